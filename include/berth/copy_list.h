@@ -1,0 +1,82 @@
+#ifndef BERTH_COPY_LIST_H_
+#define BERTH_COPY_LIST_H_
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "berth/internal/handle.h"
+#include "berth/internal/piece.h"
+#include "berth/internal/view.h"
+
+namespace berth {
+
+namespace internal {
+class Planner;
+}  // namespace internal
+
+// One block of CopyList::AddBlocks, by its index in each buffer.
+struct BlockMove {
+  size_t to = 0;
+  size_t from = 0;
+};
+
+// Copies for Service::CopyMany, of any types and directions, which act in list
+// order. The list keeps its buffers alive. Not thread-safe.
+class CopyList {
+ public:
+  template <typename To, typename From>
+  requires internal::CanCopy<To, From> CopyList& Add(const To& to,
+                                                     const From& from) {
+    AddBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type));
+    return *this;
+  }
+
+  // Treats both buffers as arrays of blocks of `block_size` elements, and adds
+  // an entry for each move. It holds two handles however many moves there are.
+  template <typename To, typename From>
+  requires internal::CanCopy<To, From> CopyList& AddBlocks(
+      const To& to, const From& from, size_t block_size,
+      std::span<const BlockMove> moves) {
+    AddBlockBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type),
+                  block_size, moves);
+    return *this;
+  }
+
+  // Entries added so far.
+  size_t size() const { return entries_; }
+  bool empty() const { return entries_ == 0; }
+
+  // Names the first bad entry. CopyMany returns it, and copies nothing.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  friend class internal::Planner;
+
+  // Consecutive entries between the same two allocations.
+  struct Run {
+    internal::View to;
+    internal::View from;
+    size_t first_entry = 0;
+    size_t first_piece = 0;
+    // What all offsets and sizes are multiples of, if that is known.
+    size_t unit_bytes = 0;
+  };
+
+  void AddBytes(const internal::View& to, const internal::View& from,
+                size_t element_bytes);
+  void AddBlockBytes(const internal::View& to, const internal::View& from,
+                     size_t element_bytes, size_t block_size,
+                     std::span<const BlockMove> moves);
+  void Reject(size_t entry, const absl::Status& why);
+
+  std::vector<Run> runs_;
+  std::vector<internal::Piece> pieces_;
+  size_t entries_ = 0;
+  absl::Status status_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_COPY_LIST_H_

@@ -1,0 +1,98 @@
+#ifndef BERTH_DEVICE_H_
+#define BERTH_DEVICE_H_
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/device_ref.h"
+#include "berth/future.h"
+#include "berth/options.h"
+#include "berth/properties.h"
+#include "berth/stats.h"
+
+namespace berth {
+
+namespace internal {
+class Runtime;
+
+// `count` elements of some type.
+struct Elements {
+  size_t count;
+  size_t element_bytes;
+  size_t alignment;
+
+  template <typename T>
+  static constexpr Elements Of(size_t count) {
+    return {count, sizeof(T), alignof(T)};
+  }
+};
+}  // namespace internal
+
+// A cheap, copyable, thread-safe handle on one device's actor. It may outlive
+// the service; its requests then give FailedPrecondition. Requests on an
+// invalid handle give its status().
+class Device {
+ public:
+  // An invalid handle.
+  Device() = default;
+
+  bool ok() const { return status().ok(); }
+  absl::Status status() const;
+
+  // The index in its service.
+  int index() const { return index_; }
+
+  // Good for as long as the service or any of its Device handles. An invalid
+  // handle has default values.
+  const DeviceProperties& properties() const;
+
+  // As Service::Allocate, on this device.
+  template <typename T>
+  Future<DeviceRef<T>> Allocate(size_t count,
+                                AllocateOptions options = {}) const {
+    return Future<DeviceRef<T>>(
+        AllocateBytes(internal::Elements::Of<T>(count), options));
+  }
+
+  // A handle on memory of this device that another library allocated. `owner`
+  // is kept until no handle or request needs the memory. The handle is invalid
+  // if the driver does not know the range as this device's.
+  template <typename T>
+  DeviceRef<T> Wrap(T* pointer, size_t count,
+                    std::shared_ptr<const void> owner = nullptr) const {
+    return DeviceRef<T>(
+        WrapBytes(pointer, internal::Elements::Of<T>(count), std::move(owner)));
+  }
+
+  // These two wait for no copy and no driver call.
+  Future<DeviceLoad> Stats() const;
+  Future<berth::MemoryStats> MemoryStats() const;
+
+  // Gives the pages that no buffer uses back to the driver.
+  Future<void> EmptyCache() const;
+
+  // Replies when the copies sent to this device before it have finished. It
+  // does not cover the application's own kernels.
+  Future<void> Synchronize() const;
+
+ private:
+  friend class Arena;
+  friend class Service;
+
+  Device(std::shared_ptr<internal::Runtime> runtime, int index)
+      : runtime_(std::move(runtime)), index_(index) {}
+
+  internal::StatePtr<internal::View> AllocateBytes(
+      internal::Elements elements, const AllocateOptions& options) const;
+  internal::View WrapBytes(const void* pointer, internal::Elements elements,
+                           std::shared_ptr<const void> owner) const;
+
+  std::shared_ptr<internal::Runtime> runtime_;
+  int index_ = -1;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_DEVICE_H_

@@ -1,0 +1,132 @@
+#ifndef BERTH_FUTURE_H_
+#define BERTH_FUTURE_H_
+
+#include <concepts>
+#include <coroutine>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "berth/internal/future_state.h"
+
+namespace berth {
+
+// Runs a task somewhere, for example by posting it to an event loop. It is
+// called from a thread of Berth's, and should return quickly.
+using Executor = std::function<void(std::function<void()>)>;
+
+// Cancels one request, from any thread and at any time. It keeps no buffer
+// alive, and may outlive the future and the service.
+class Canceller {
+ public:
+  Canceller() = default;
+  explicit Canceller(internal::RefPtr<internal::FutureCore> core)
+      : core_(std::move(core)) {}
+
+  // Best effort: the reply says whether the request took effect.
+  void Cancel() const {
+    if (core_) core_->Cancel();
+  }
+
+ private:
+  internal::RefPtr<internal::FutureCore> core_;
+};
+
+// The one reply to a request. Get(), Then(), co_await and Detach() each use the
+// future up; its result is FailedPrecondition from then on.
+//
+// Dropping a future cancels nothing. One thread uses a future at a time; to
+// cancel from another, take a canceller().
+template <typename T>
+class [[nodiscard]] Future {
+ public:
+  // absl::StatusOr<T>, or absl::Status for void.
+  using Result = internal::Result<T>;
+
+  Future() = default;
+  explicit Future(internal::StatePtr<T> state) : state_(std::move(state)) {}
+  Future(Future&&) noexcept = default;
+  Future& operator=(Future&& other) noexcept {
+    Future replaced(std::move(other));
+    std::swap(state_, replaced.state_);
+    return *this;
+  }
+  ~Future() { Detach(); }
+
+  // Whether Get() would return at once.
+  bool ready() const { return !state_ || state_->ready(); }
+
+  // Blocks for at most `timeout`, and returns ready().
+  bool WaitFor(absl::Duration timeout) const {
+    return ready() || state_->WaitFor(timeout);
+  }
+
+  // Blocks until the reply, and moves it out.
+  Result Get() {
+    WaitFor(absl::InfiniteDuration());
+    const internal::StatePtr<T> state = std::move(state_);
+    if (!state) {
+      return absl::FailedPreconditionError(
+          "this future is empty: its result was already taken");
+    }
+    return Typed(state->Take());
+  }
+
+  // Calls `callback(Result)` once, through `executor`. With no executor it runs
+  // here if the reply has come, and otherwise on the service's callback thread,
+  // where a slow callback delays later ones but never a device or a Get().
+  template <std::invocable<Result> Callback>
+  void Then(Callback callback, Executor executor = nullptr) {
+    const internal::StatePtr<T> state = state_;
+    auto next = std::make_unique<internal::Continuation>();
+    next->executor = std::move(executor);
+    next->callback = [self = std::move(*this),
+                      call = std::move(callback)]() mutable {
+      std::invoke(std::move(call), self.Get());
+    };
+    if (state) next = state->Attach(std::move(next));
+    if (next) internal::Continuation::Run(std::move(next));
+  }
+
+  // Lets the request run on, and drops its result.
+  void Detach() {
+    if (const internal::StatePtr<T> state = std::move(state_)) state->Abandon();
+  }
+
+  // Best effort: the reply says whether the request took effect.
+  void Cancel() const { canceller().Cancel(); }
+  Canceller canceller() const { return Canceller(state_); }
+
+  // `co_await future` gives the Result. If it had to wait, the coroutine goes
+  // on in the service's callback thread.
+  bool await_ready() const { return ready(); }
+  bool await_suspend(std::coroutine_handle<> coroutine) {
+    // The coroutine may finish, and destroy *this, before Attach returns.
+    const internal::StatePtr<T> state = state_;
+    auto next = std::make_unique<internal::Continuation>();
+    next->callback = [coroutine] { coroutine.resume(); };
+    return state->Attach(std::move(next)) == nullptr;
+  }
+  Result await_resume() { return Get(); }
+
+ private:
+  using Wire = typename internal::WireOf<T>::Type;
+
+  static Result Typed(internal::Result<Wire> reply) {
+    if constexpr (std::is_same_v<Wire, T>) {
+      return reply;
+    } else {
+      if (!reply.ok()) return std::move(reply).status();
+      return T(*std::move(reply));
+    }
+  }
+
+  internal::StatePtr<T> state_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_FUTURE_H_

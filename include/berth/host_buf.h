@@ -1,0 +1,70 @@
+#ifndef BERTH_HOST_BUF_H_
+#define BERTH_HOST_BUF_H_
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "berth/internal/handle.h"
+#include "berth/pinned_buf.h"
+
+namespace berth {
+
+// A counted handle on any host memory: its own, pinned, or borrowed. It is a
+// contiguous range. internal::Handle has the members that all handles share.
+template <typename T>
+class HostBuf : public internal::HostHandle<HostBuf, T> {
+  using Base = internal::HostHandle<berth::HostBuf, T>;
+  using Value = std::remove_const_t<T>;
+
+ public:
+  static constexpr const char* kName = "HostBuf";
+
+  using Base::Base;
+  HostBuf() = default;
+
+  // `count` zeroed elements, or an invalid handle if there is no memory.
+  explicit HostBuf(size_t count)
+      : Base(internal::View::Allocate(count, sizeof(T), alignof(T))) {}
+
+  // Takes over the vector's storage, without a copy.
+  explicit HostBuf(std::vector<Value>&& values)
+      : Base(Adopt(std::make_shared<std::vector<Value>>(std::move(values)))) {}
+
+  // Shares a pinned buffer, which stays as fast to copy as it was.
+  template <typename U>
+  requires std::is_same_v<U, T> || std::is_same_v<U, Value>
+  HostBuf(const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
+      : Base(ViewOf(pinned)) {}
+
+  // Refers to the caller's memory, which must last until each request on it is
+  // answered; Berth never touches it after the reply. `owner`, if given, is
+  // kept for as long as a handle or a request needs the memory.
+  static HostBuf Borrow(std::span<T> range,
+                        std::shared_ptr<const void> owner = nullptr) {
+    return HostBuf(internal::View::Borrow(range.data(), range.size_bytes(),
+                                          std::move(owner)));
+  }
+  // A temporary vector would be gone before the copy ran. Move it in instead.
+  static HostBuf Borrow(std::vector<Value>&&,
+                        std::shared_ptr<const void> = nullptr) = delete;
+
+ private:
+  static internal::View Adopt(
+      const std::shared_ptr<std::vector<Value>>& values) {
+    return internal::View::Adopt(values->data(), values->size() * sizeof(T),
+                                 values);
+  }
+};
+
+template <typename T>
+HostBuf(std::vector<T>&&) -> HostBuf<T>;
+template <typename T>
+HostBuf(const PinnedBuf<T>&) -> HostBuf<T>;
+
+}  // namespace berth
+
+#endif  // BERTH_HOST_BUF_H_

@@ -1,0 +1,122 @@
+// Not part of the public interface: what a Future and its request share.
+
+#ifndef BERTH_INTERNAL_FUTURE_STATE_H_
+#define BERTH_INTERNAL_FUTURE_STATE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "berth/internal/ref_ptr.h"
+
+namespace berth::internal {
+
+class CallbackRunner;
+
+template <typename T>
+using Result =
+    std::conditional_t<std::is_void_v<T>, absl::Status, absl::StatusOr<T>>;
+
+// What to do when a reply comes.
+struct Continuation {
+  absl::AnyInvocable<void()> callback;
+  // Empty: call it on Berth's callback thread.
+  std::function<void(std::function<void()>)> executor;
+
+  // Calls it here, or hands it to its executor.
+  static void Run(std::unique_ptr<Continuation> continuation);
+};
+
+// The part of a reply that does not depend on its type. One consumer waits for
+// it; any thread may cancel or answer.
+class FutureCore : public RefCounted {
+ public:
+  bool ready() const {
+    return (flags_.load(std::memory_order_acquire) & kReady) != 0;
+  }
+  // Returns ready().
+  bool WaitFor(absl::Duration timeout);
+  // Returns `continuation` back if the reply has come already.
+  std::unique_ptr<Continuation> Attach(
+      std::unique_ptr<Continuation> continuation);
+  // The consumer is gone: the result is dropped, now or when it comes.
+  void Abandon();
+
+  void Cancel();
+  bool cancelled() const { return (flags_.load() & kCancelled) != 0; }
+
+ protected:
+  // `callbacks` must live until the reply. It may be null only for a reply
+  // given before anyone can wait for it.
+  explicit FutureCore(CallbackRunner* callbacks) : callbacks_(callbacks) {}
+
+  // True for the first caller, which must store a result and then Publish().
+  bool Claim() { return (flags_.fetch_or(kClaimed) & kClaimed) == 0; }
+  void Publish();
+
+ private:
+  enum Flag : uint32_t {
+    kClaimed = 1,
+    kReady = 2,
+    kSleeping = 4,
+    kAttached = 8,
+    kAbandoned = 16,
+    kCancelled = 32,
+    kCancelling = 64,
+  };
+
+  // Called at most once, and never after the reply, so the service is alive.
+  virtual void OnCancel() {}
+  virtual void DropResult() = 0;
+
+  std::atomic<uint32_t> flags_ = 0;
+  CallbackRunner* callbacks_;
+  std::unique_ptr<Continuation> continuation_;
+};
+
+template <typename T>
+class FutureState : public FutureCore {
+ public:
+  explicit FutureState(CallbackRunner* callbacks) : FutureCore(callbacks) {}
+
+  // The first reply counts, and later ones are dropped.
+  void Reply(Result<T> result) {
+    if (!Claim()) return;
+    result_.emplace(std::move(result));
+    Publish();
+  }
+
+  // For the consumer, once, when ready().
+  Result<T> Take() { return *std::move(result_); }
+
+ private:
+  void DropResult() final { result_.reset(); }
+
+  std::optional<Result<T>> result_;
+};
+
+// Handles travel as untyped bytes, and get their type back in Future::Get.
+template <typename T>
+struct WireOf {
+  using Type = T;
+};
+template <typename T>
+requires requires { typename T::Wire; }
+struct WireOf<T> {
+  using Type = typename T::Wire;
+};
+
+template <typename T>
+using StatePtr = RefPtr<FutureState<typename WireOf<T>::Type>>;
+
+}  // namespace berth::internal
+
+#endif  // BERTH_INTERNAL_FUTURE_STATE_H_

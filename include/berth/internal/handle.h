@@ -1,0 +1,104 @@
+// What DeviceRef, PinnedBuf and HostBuf have in common. The members of Handle
+// and HostHandle are public interface; the names of these classes are not.
+
+#ifndef BERTH_INTERNAL_HANDLE_H_
+#define BERTH_INTERNAL_HANDLE_H_
+
+#include <concepts>
+#include <cstddef>
+#include <ostream>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/internal/view.h"
+
+namespace berth::internal {
+
+// A counted handle on `size()` elements. Copies and slices share the memory,
+// which is freed when the last handle and the last request let go of it.
+// Handles may be copied and dropped on any thread, and outlive the service.
+//
+// A failed Slice or As gives an invalid handle: null, empty, and with a
+// status() that any request on it returns. A default-constructed or moved-from
+// handle is invalid too.
+template <template <typename> class Self, typename T>
+class Handle {
+  static_assert(std::is_trivially_copyable_v<T>,
+                "Berth copies bytes, so elements must be trivially copyable");
+
+ public:
+  using element_type = T;
+  using value_type = std::remove_cv_t<T>;
+  using Wire = View;
+
+  Handle() = default;
+  explicit Handle(View view) : view_(std::move(view)) {}
+
+  // Never changes.
+  T* data() const { return reinterpret_cast<T*>(view_.data()); }
+  size_t size() const { return view_.bytes() / sizeof(T); }
+  size_t size_bytes() const { return view_.bytes(); }
+  bool empty() const { return view_.bytes() == 0; }
+
+  bool ok() const { return view_.ok(); }
+  absl::Status status() const { return view_.status(); }
+
+  // `count` elements from `offset` on.
+  Self<T> Slice(size_t offset, size_t count) const {
+    return Self<T>(view_.Slice(offset, count, sizeof(T)));
+  }
+
+  // The same bytes as elements of U, if their length and address suit U.
+  template <typename U>
+  requires(std::is_const_v<U> || !std::is_const_v<T>) Self<U> As() const {
+    return Self<U>(view_.Cast(sizeof(U), alignof(U)));
+  }
+
+  // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
+  operator Self<const T>() const requires(!std::is_const_v<T>) {
+    return Self<const T>(view_);
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const Handle& handle) {
+    return out << handle.view_.Describe(Self<T>::kName, sizeof(T));
+  }
+
+  friend const View& ViewOf(const Handle& handle) { return handle.view_; }
+
+ private:
+  View view_;
+};
+
+// A handle that the CPU can read through: a contiguous range.
+template <template <typename> class Self, typename T>
+class HostHandle : public Handle<Self, T> {
+ public:
+  using iterator = T*;
+  using const_iterator = T*;
+  using Handle<Self, T>::Handle;
+
+  T* begin() const { return this->data(); }
+  T* end() const { return this->data() + this->size(); }
+  T& operator[](size_t index) const { return this->data()[index]; }
+};
+
+template <typename H>
+concept AnyHandle = requires(const H& handle) {
+  { ViewOf(handle) } -> std::same_as<const View&>;
+};
+
+template <typename H>
+concept DeviceHandle = AnyHandle<H> && requires(const H& handle) {
+  handle.device();
+};
+
+// A copy needs a writable destination, one element type, and a device.
+template <typename To, typename From>
+concept CanCopy = AnyHandle<To> && AnyHandle<From> &&
+    std::same_as<typename To::element_type, typename From::value_type> &&
+    (DeviceHandle<To> || DeviceHandle<From>);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_INTERNAL_HANDLE_H_

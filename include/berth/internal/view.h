@@ -1,0 +1,71 @@
+// Not part of the public interface: a buffer handle without its element type.
+
+#ifndef BERTH_INTERNAL_VIEW_H_
+#define BERTH_INTERNAL_VIEW_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/stream_view.h"
+
+namespace berth::internal {
+
+class Block;
+
+// A user's counted handle on some of a block's bytes.
+class View {
+ public:
+  View() = default;
+  // Takes a new count on `block`.
+  View(Block* block, std::byte* data, size_t bytes);
+  View(const View& other) : View(other.block_, other.data_, other.bytes_) {}
+  View(View&& other) noexcept { swap(other); }
+  View& operator=(View other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~View() {
+    if (block_ != nullptr) Drop();
+  }
+
+  static View Invalid(absl::Status why);
+  // Zeroed pageable memory.
+  static View Allocate(size_t count, size_t element_bytes, size_t alignment);
+  // Pageable memory that `storage` owns and nobody else touches.
+  static View Adopt(const void* data, size_t bytes,
+                    std::shared_ptr<const void> storage);
+  static View Borrow(const void* data, size_t bytes,
+                     std::shared_ptr<const void> owner);
+
+  Block* block() const { return block_; }
+  std::byte* data() const { return data_; }
+  size_t bytes() const { return bytes_; }
+  bool ok() const;
+  absl::Status status() const;
+  // -1 unless this is valid device memory.
+  int device() const;
+
+  View Slice(size_t offset, size_t count, size_t element_bytes) const;
+  View Cast(size_t element_bytes, size_t alignment) const;
+  absl::Status RecordUse(StreamView stream) const;
+  std::string Describe(const char* handle_name, size_t element_bytes) const;
+
+ private:
+  void swap(View& other) noexcept {
+    std::swap(block_, other.block_);
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+  }
+  void Drop();
+
+  Block* block_ = nullptr;
+  std::byte* data_ = nullptr;
+  size_t bytes_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_INTERNAL_VIEW_H_

@@ -1,0 +1,99 @@
+// Settings of a service and of single requests. These structs grow only at the
+// end, so designated initialisers keep compiling.
+
+#ifndef BERTH_OPTIONS_H_
+#define BERTH_OPTIONS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <type_traits>
+
+#include "absl/time/time.h"
+#include "berth/stream_view.h"
+
+namespace berth {
+
+struct Options {
+  // `auto`, or a comma-separated list of BACKEND[:INDEX][=[COUNTx]SIZE], such
+  // as `cuda`, `cuda:0,cuda:2`, `cuda:0=4x8GiB` or `cpu=4x2GiB`.
+  std::string devices = "cuda";
+
+  // How Service::Allocate chooses a device.
+  std::string policy = "least-loaded";
+
+  // The cap on the pinned pool. Pinned pages cannot be swapped out, so 0 means
+  // a quarter of what the host, or the process's cgroup, allows.
+  uint64_t max_pinned_bytes = 0;
+
+  // Unanswered requests past which more are refused. Each device counts its own
+  // copies; allocations and queries are counted apart from them.
+  size_t max_queued_requests = 65536;
+
+  // The same, for allocations that may wait for memory.
+  size_t max_waiting_requests = 65536;
+
+  // Whether many small copies may be merged into a kernel launch. It is many
+  // times faster than DMA for those, but borrows up to 16 multiprocessors.
+  bool copy_kernel = true;
+
+  // Threads that move pageable memory through pinned chunks. 0 means three
+  // quarters of the usable cores, from 2 to 12.
+  int staging_threads = 0;
+
+  // Memory to map on each device, and to pin, before Start returns, so that the
+  // first requests are as fast as the rest.
+  uint64_t prefill_device_bytes = 0;
+  uint64_t prefill_pinned_bytes = 0;
+};
+
+enum class AllocationKind : uint8_t {
+  // Carved from the device's heap.
+  kPooled,
+  // On pages of its own, created so that they can be exported.
+  kShareable,
+  // A plain driver allocation, for RDMA and storage libraries. CUDA frees one
+  // only after every running kernel, and holds up all copies until then.
+  kDedicated,
+};
+
+struct AllocateOptions {
+  // How long to wait for memory. Zero fails at once.
+  absl::Duration wait = absl::ZeroDuration();
+  // In bytes: a power of two, up to 1 GiB.
+  size_t alignment = 256;
+  bool zeroed = false;
+  AllocationKind kind = AllocationKind::kPooled;
+};
+
+struct PinnedOptions {
+  // How long to wait for memory. Zero fails at once.
+  absl::Duration wait = absl::ZeroDuration();
+  // Use this device's NUMA node. The default is device 0's.
+  std::optional<int> near_device = std::nullopt;
+};
+
+enum class Priority : uint8_t {
+  kNormal,
+  // Passes queued copies, and takes along those that it must follow.
+  kUrgent,
+};
+
+struct CopyOptions {
+  Priority priority = Priority::kNormal;
+  // A copy that is unfinished by then fails with DeadlineExceeded.
+  absl::Time deadline = absl::InfiniteFuture();
+  // The copy starts after this. Copies of other bytes do not wait for it.
+  After after = {};
+};
+
+// g++ 12 miscompiles a co_await whose argument is an aggregate with a
+// non-trivial member.
+static_assert(std::is_trivially_copyable_v<AllocateOptions>);
+static_assert(std::is_trivially_copyable_v<PinnedOptions>);
+static_assert(std::is_trivially_copyable_v<CopyOptions>);
+
+}  // namespace berth
+
+#endif  // BERTH_OPTIONS_H_

@@ -1,0 +1,21 @@
+#ifndef BERTH_PINNED_BUF_H_
+#define BERTH_PINNED_BUF_H_
+
+#include "berth/internal/handle.h"
+
+namespace berth {
+
+// A counted handle on pinned host memory, which every device of its service
+// reaches without staging. It is a contiguous range. internal::Handle has the
+// members that all handles share.
+template <typename T>
+class PinnedBuf : public internal::HostHandle<PinnedBuf, T> {
+ public:
+  static constexpr const char* kName = "PinnedBuf";
+
+  using internal::HostHandle<berth::PinnedBuf, T>::HostHandle;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_PINNED_BUF_H_

@@ -1,0 +1,61 @@
+// What a device reports about itself.
+
+#ifndef BERTH_STATS_H_
+#define BERTH_STATS_H_
+
+#include <cstdint>
+
+#include "absl/time/time.h"
+#include "berth/properties.h"
+
+namespace berth {
+
+enum class Health : uint8_t {
+  kHealthy,
+  // The driver reported a fatal error. Requests give DataLoss.
+  kFailed,
+};
+
+struct DeviceLoad {
+  // What can be allocated now, cached pages included. Other processes' use is
+  // as last sampled.
+  uint64_t free_bytes = 0;
+  // The device's cap, or all of its memory.
+  uint64_t total_bytes = 0;
+  // Berth's streams that have work in flight.
+  uint32_t active_streams = 0;
+  // Requests admitted and not yet finished.
+  uint64_t queue_depth = 0;
+  ComputeCapability compute_capability = {};
+  // The bytes of unfinished copies.
+  uint64_t bytes_in_flight = 0;
+  Health health = Health::kHealthy;
+  absl::Time taken_at = absl::InfinitePast();
+};
+
+// A quantity that rises and falls.
+struct Gauge {
+  uint64_t current = 0;
+  uint64_t peak = 0;
+  // The sum of all rises.
+  uint64_t accumulated = 0;
+};
+
+// The accounts of one device's heap, or of the pinned pool.
+struct MemoryStats {
+  // Live buffers, as asked for.
+  Gauge requested_bytes = {};
+  // Live buffers, rounded up as they are stored.
+  Gauge allocated_bytes = {};
+  // Memory taken from the driver: live buffers and the cache.
+  Gauge reserved_bytes = {};
+  Gauge buffers = {};
+  // The cap on `reserved_bytes`.
+  uint64_t capacity_bytes = 0;
+  // Times that this pool had no room for a request.
+  uint64_t refusals = 0;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_STATS_H_

@@ -1,0 +1,13 @@
+#include <cstdint>
+
+#include "backend/cuda/copy_kernel_body.h"
+
+namespace berth::internal::cuda {
+
+extern "C" __global__ void __launch_bounds__(kKernelThreads)
+    berth_copy_tiles(const Tile* tiles, uint32_t count) {
+  CopyTiles(tiles, count, blockIdx.x * blockDim.x + threadIdx.x,
+            gridDim.x * blockDim.x);
+}
+
+}  // namespace berth::internal::cuda

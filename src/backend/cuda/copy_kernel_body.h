@@ -1,0 +1,110 @@
+// The copy kernel's work, written so that it also compiles for the host, where
+// the tests run it.
+//
+// The kernel is `berth_copy_tiles(const Tile* tiles, uint32_t count)`, launched
+// on a one-dimensional grid of kKernelThreads a block. Each warp takes whole
+// tiles, and its threads share nothing, so they may run in any order.
+
+#ifndef BERTH_BACKEND_CUDA_COPY_KERNEL_BODY_H_
+#define BERTH_BACKEND_CUDA_COPY_KERNEL_BODY_H_
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define BERTH_KERNEL_FUNCTION __device__ __forceinline__
+#define BERTH_UNROLL _Pragma("unroll")
+#else
+#define BERTH_KERNEL_FUNCTION inline
+#define BERTH_UNROLL
+#endif
+
+namespace berth::internal::cuda {
+
+inline constexpr char kKernelName[] = "berth_copy_tiles";
+inline constexpr uint32_t kWarpThreads = 32;
+inline constexpr uint32_t kKernelThreads = 512;
+// Enough to fill a PCIe 5 link, and few enough to leave the GPU to its owner.
+inline constexpr uint32_t kMaxKernelBlocks = 16;
+inline constexpr uint32_t kTileBytes = 4096;
+
+// At most kTileBytes, at any two addresses.
+struct alignas(32) Tile {
+  uint64_t to;
+  uint64_t from;
+  uint32_t bytes;
+};
+
+struct alignas(16) Word128 {
+  uint64_t low;
+  uint64_t high;
+};
+
+// One lane's share of `count` aligned words. A round's loads are all issued
+// before its stores, because a load across the link takes a microsecond.
+template <typename Word>
+BERTH_KERNEL_FUNCTION void CopyWords(uint64_t to, uint64_t from, uint32_t count,
+                                     uint32_t lane) {
+  constexpr uint32_t kRound = kTileBytes / sizeof(Word128) / kWarpThreads;
+  auto* out = reinterpret_cast<Word*>(to);
+  const auto* in = reinterpret_cast<const Word*>(from);
+  for (uint32_t first = lane; first < count; first += kRound * kWarpThreads) {
+    Word words[kRound] = {};
+    BERTH_UNROLL
+    for (uint32_t i = 0; i < kRound; ++i) {
+      const uint32_t index = first + i * kWarpThreads;
+      if (index < count) words[i] = in[index];
+    }
+    BERTH_UNROLL
+    for (uint32_t i = 0; i < kRound; ++i) {
+      const uint32_t index = first + i * kWarpThreads;
+      if (index < count) out[index] = words[i];
+    }
+  }
+}
+
+// Bytes up to the first whole word, then words, then the bytes left over.
+template <typename Word>
+BERTH_KERNEL_FUNCTION void CopyTileAs(const Tile& tile, uint32_t lane) {
+  constexpr uint32_t kSize = sizeof(Word);
+  const auto to_boundary = static_cast<uint32_t>((0 - tile.to) % kSize);
+  const uint32_t head = to_boundary < tile.bytes ? to_boundary : tile.bytes;
+  const uint32_t words = (tile.bytes - head) / kSize;
+  const uint32_t tail = head + words * kSize;
+  CopyWords<Word>(tile.to + head, tile.from + head, words, lane);
+  auto* out = reinterpret_cast<uint8_t*>(tile.to);
+  const auto* in = reinterpret_cast<const uint8_t*>(tile.from);
+  if (lane < head) out[lane] = in[lane];
+  if (tail + lane < tile.bytes) out[tail + lane] = in[tail + lane];
+}
+
+// Uses the widest word that both addresses can be aligned for at once.
+BERTH_KERNEL_FUNCTION void CopyTile(const Tile& tile, uint32_t lane) {
+  const uint64_t skew = tile.to ^ tile.from;
+  if (skew % sizeof(Word128) == 0) {
+    CopyTileAs<Word128>(tile, lane);
+  } else if (skew % sizeof(uint32_t) == 0) {
+    CopyTileAs<uint32_t>(tile, lane);
+  } else {
+    CopyTileAs<uint8_t>(tile, lane);
+  }
+}
+
+// The work of thread number `thread` of the grid's `threads`.
+BERTH_KERNEL_FUNCTION void CopyTiles(const Tile* tiles, uint32_t count,
+                                     uint32_t thread, uint32_t threads) {
+  const uint32_t warps = threads / kWarpThreads;
+  uint32_t index = thread / kWarpThreads;
+  if (index >= count) return;
+  Tile tile = tiles[index];
+  // The table is host memory too, so the next entry is fetched a tile ahead.
+  for (index += warps; index < count; index += warps) {
+    const Tile next = tiles[index];
+    CopyTile(tile, thread % kWarpThreads);
+    tile = next;
+  }
+  CopyTile(tile, thread % kWarpThreads);
+}
+
+}  // namespace berth::internal::cuda
+
+#endif  // BERTH_BACKEND_CUDA_COPY_KERNEL_BODY_H_

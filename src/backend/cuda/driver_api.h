@@ -1,0 +1,107 @@
+// The CUDA driver, loaded at run time so that one binary runs with or without
+// a GPU.
+
+#ifndef BERTH_BACKEND_CUDA_DRIVER_API_H_
+#define BERTH_BACKEND_CUDA_DRIVER_API_H_
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include <cstddef>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+// X(name, version) for each call. The version picks the ABI, so it appears once
+// and gives both the pointer's type and the look-up.
+#define BERTH_CUDA_REQUIRED_CALLS(X)      \
+  X(cuGetErrorName, 6000)                 \
+  X(cuDeviceGet, 2000)                    \
+  X(cuDeviceGetCount, 2000)               \
+  X(cuDeviceGetName, 2000)                \
+  X(cuDeviceGetAttribute, 2000)           \
+  X(cuDeviceGetUuid, 11040)               \
+  X(cuDeviceGetPCIBusId, 4010)            \
+  X(cuDeviceTotalMem, 3020)               \
+  X(cuDeviceCanAccessPeer, 4000)          \
+  X(cuDevicePrimaryCtxRetain, 7000)       \
+  X(cuDevicePrimaryCtxRelease, 11000)     \
+  X(cuCtxGetCurrent, 4000)                \
+  X(cuCtxSetCurrent, 4000)                \
+  X(cuCtxPushCurrent, 4000)               \
+  X(cuCtxPopCurrent, 4000)                \
+  X(cuCtxEnablePeerAccess, 4000)          \
+  X(cuCtxGetStreamPriorityRange, 5050)    \
+  X(cuThreadExchangeStreamCaptureMode, 10010) \
+  X(cuMemGetInfo, 3020)                   \
+  X(cuMemAlloc, 3020)                     \
+  X(cuMemFree, 3020)                      \
+  X(cuMemHostRegister, 6050)              \
+  X(cuMemHostUnregister, 4000)            \
+  X(cuMemAddressReserve, 10020)           \
+  X(cuMemAddressFree, 10020)              \
+  X(cuMemCreate, 10020)                   \
+  X(cuMemRelease, 10020)                  \
+  X(cuMemMap, 10020)                      \
+  X(cuMemUnmap, 10020)                    \
+  X(cuMemSetAccess, 10020)                \
+  X(cuMemGetAllocationGranularity, 10020) \
+  X(cuPointerGetAttributes, 7000)         \
+  X(cuStreamCreateWithPriority, 5050)     \
+  X(cuStreamDestroy, 4000)                \
+  X(cuStreamQuery, 2000)                  \
+  X(cuStreamWaitEvent, 3020)              \
+  X(cuStreamGetCtx, 9020)                 \
+  X(cuStreamIsCapturing, 10000)           \
+  X(cuEventCreate, 2000)                  \
+  X(cuEventDestroy, 4000)                 \
+  X(cuEventRecord, 2000)                  \
+  X(cuEventQuery, 2000)                   \
+  X(cuMemcpyHtoDAsync, 3020)              \
+  X(cuMemcpyDtoHAsync, 3020)              \
+  X(cuMemcpyDtoDAsync, 3020)              \
+  X(cuMemcpyPeerAsync, 4000)              \
+  X(cuMemsetD8Async, 3020)                \
+  X(cuModuleLoadData, 2000)               \
+  X(cuModuleUnload, 2000)                 \
+  X(cuModuleGetFunction, 2000)            \
+  X(cuLaunchKernel, 4000)
+
+namespace berth::internal::cuda {
+
+// Read-only once loaded, so any thread may use it.
+struct DriverApi {
+#define BERTH_DECLARE_CALL(name, version) PFN_##name##_v##version name = nullptr;
+  BERTH_CUDA_REQUIRED_CALLS(BERTH_DECLARE_CALL)
+#undef BERTH_DECLARE_CALL
+
+  // The batch call lost an argument in CUDA 13. At most one of these is set.
+  // They are spelled out because a 12.8 toolkit knows only the first.
+  CUresult (*batch_12080)(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes,
+                          size_t count, CUmemcpyAttributes* attributes,
+                          size_t* attribute_starts, size_t attribute_count,
+                          size_t* failed_index, CUstream stream) = nullptr;
+  CUresult (*batch_13000)(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes,
+                          size_t count, CUmemcpyAttributes* attributes,
+                          size_t* attribute_starts, size_t attribute_count,
+                          CUstream stream) = nullptr;
+
+  // As 13000 for CUDA 13.0.
+  int version = 0;
+
+  // OK for success. Otherwise names `call` and the driver's error, as
+  // ResourceExhausted for want of memory and DataLoss if the context is lost.
+  absl::Status Check(CUresult result, absl::string_view call) const {
+    return result == CUDA_SUCCESS ? absl::OkStatus() : Error(result, call);
+  }
+  absl::Status Error(CUresult result, absl::string_view call) const;
+};
+
+// Loads and initialises the driver, which creates no context. NotFound means
+// that there is no driver or no GPU; any other error, that one is broken.
+absl::StatusOr<DriverApi> LoadDriverApi();
+
+}  // namespace berth::internal::cuda
+
+#endif  // BERTH_BACKEND_CUDA_DRIVER_API_H_
