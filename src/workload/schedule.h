@@ -1,0 +1,33 @@
+// The order in which a trace's requests come and go.
+
+#ifndef BERTH_WORKLOAD_SCHEDULE_H_
+#define BERTH_WORKLOAD_SCHEDULE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "workload/trace.h"
+
+namespace berth::workload {
+
+struct Event {
+  enum class Kind : uint8_t { kArrival, kDeparture };
+
+  Kind kind = Kind::kArrival;
+  // An index into Trace::requests.
+  size_t request = 0;
+
+  friend bool operator==(const Event&, const Event&) = default;
+};
+
+// Both events of every request, by time. At equal times departures go first,
+// except that a request of no duration departs just after it arrives.
+std::vector<Event> Schedule(const Trace& trace);
+
+// The most bytes that are live at once if every request is placed.
+uint64_t PeakDemand(const Trace& trace);
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_SCHEDULE_H_

@@ -1,0 +1,30 @@
+// The traces that are tables. A new one is an entry in TableFormats().
+
+#ifndef BERTH_WORKLOAD_TABLE_FORMATS_H_
+#define BERTH_WORKLOAD_TABLE_FORMATS_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "workload/table.h"
+#include "workload/token_model.h"
+#include "workload/trace.h"
+
+namespace berth::workload {
+
+struct TableFormat {
+  absl::string_view name;
+  // A header with all of these is of this format.
+  std::span<const absl::string_view> required;
+  // A column "tenant" among these gives the request's tenant.
+  std::span<const absl::string_view> optional;
+  absl::StatusOr<Request> (*read)(const Row& row, const TokenModel& tokens);
+};
+
+// Where a header suits several, the first wins.
+std::span<const TableFormat> TableFormats();
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_TABLE_FORMATS_H_

@@ -1,0 +1,115 @@
+#include "workload/table_reader.h"
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/status_macros.h"
+#include "workload/csv.h"
+#include "workload/text.h"
+#include "workload/trace_builder.h"
+
+namespace berth::workload {
+namespace {
+
+// One way to read a line as a header.
+struct Header {
+  const TableFormat* format = nullptr;
+  char separator = ',';
+  // Canonical.
+  std::vector<std::string> names = {};
+  std::vector<absl::string_view> missing = {};
+};
+
+// The reading that lacks the fewest columns, among those that have most of what
+// their format requires. One matching word could be part of a title.
+std::optional<Header> ClosestHeader(absl::string_view line) {
+  std::optional<Header> best;
+  for (const char separator : {',', ';', '\t'}) {
+    absl::StatusOr<std::vector<std::string>> names =
+        SplitFields(line, separator);
+    if (!names.ok()) continue;
+    names->resize(UsedWidth(*names));
+    for (std::string& name : *names) name = CanonicalName(name);
+
+    for (const TableFormat& format : TableFormats()) {
+      std::vector<absl::string_view> missing;
+      for (const absl::string_view name : format.required) {
+        if (std::count(names->begin(), names->end(), CanonicalName(name)) ==
+            0) {
+          missing.push_back(name);
+        }
+      }
+      if (2 * missing.size() >= format.required.size()) continue;
+      if (best && best->missing.size() <= missing.size()) continue;
+      best = Header{&format, separator, *names, std::move(missing)};
+    }
+  }
+  return best;
+}
+
+// Adds those of `wanted` that the header has.
+absl::Status AddColumns(const Header& header,
+                        std::span<const absl::string_view> wanted,
+                        Layout& layout) {
+  const std::vector<std::string>& names = header.names;
+  for (const absl::string_view name : wanted) {
+    const auto found =
+        std::find(names.begin(), names.end(), CanonicalName(name));
+    if (found == names.end()) continue;
+    if (std::count(found, names.end(), *found) > 1) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the header has more than one column ", name));
+    }
+    layout.columns.push_back(
+        {name, static_cast<size_t>(found - names.begin())});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+TableReader::TableReader(const TableFormat& format, Layout layout,
+                         const TokenModel& tokens)
+    : format_(&format), layout_(std::move(layout)), tokens_(tokens) {}
+
+absl::StatusOr<std::optional<TableReader>> TableReader::ForHeader(
+    absl::string_view line, const TokenModel& tokens) {
+  const std::optional<Header> header = ClosestHeader(line);
+  if (!header) return std::nullopt;
+  const TableFormat& format = *header->format;
+  if (!header->missing.empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the header has no column %s, which the %s format needs",
+        header->missing.front(), format.name));
+  }
+  Layout layout = {.separator = header->separator,
+                   .width = header->names.size()};
+  BERTH_RETURN_IF_ERROR(AddColumns(*header, format.required, layout));
+  BERTH_RETURN_IF_ERROR(AddColumns(*header, format.optional, layout));
+  return TableReader(format, std::move(layout), tokens);
+}
+
+bool TableReader::Accepts(absl::string_view line) const {
+  const absl::StatusOr<Row> row = Row::Parse(layout_, line);
+  return row.ok() && !row->blank() && format_->read(*row, tokens_).ok();
+}
+
+absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
+  TraceBuilder builder(format_->name);
+  while (lines.Next()) {
+    BERTH_ASSIGN_OR_RETURN(const Row row, Row::Parse(layout_, lines.line()));
+    if (row.blank()) continue;
+    BERTH_ASSIGN_OR_RETURN(Request request, format_->read(row, tokens_));
+    request.line = lines.number();
+    BERTH_RETURN_IF_ERROR(builder.Add(request, row.Text("tenant")));
+  }
+  BERTH_RETURN_IF_ERROR(lines.status());
+  return std::move(builder).Finish();
+}
+
+}  // namespace berth::workload

@@ -1,0 +1,49 @@
+// A workload, whichever file it came from.
+
+#ifndef BERTH_WORKLOAD_TRACE_H_
+#define BERTH_WORKLOAD_TRACE_H_
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace berth::workload {
+
+// Trace time is in whole nanoseconds, so that ties are exact.
+using Nanos = std::chrono::nanoseconds;
+
+// A buffer that is wanted for a while.
+struct Request {
+  Nanos arrival = {};
+  Nanos duration = {};
+  uint64_t bytes = 0;
+  // Requests with one key gain from sharing a device.
+  std::optional<uint64_t> affinity_key = std::nullopt;
+  // An index into Trace::tenants.
+  uint32_t tenant = 0;
+  int32_t priority = 0;
+  // Where it is in its file, counted from 1.
+  uint64_t line = 0;
+
+  Nanos departure() const { return arrival + duration; }
+};
+
+struct Trace {
+  // "azure", "mooncake", "minimalloc" or "berth".
+  std::string format = {};
+  // By arrival, then in file order. The first arrives at time zero, and no
+  // departure overflows.
+  std::vector<Request> requests = {};
+  // The first is the nameless tenant of requests that give none.
+  std::vector<std::string> tenants = {""};
+  // The sum over `requests`.
+  uint64_t total_bytes = 0;
+  // Lines of text above the data, which the user should hear were skipped.
+  uint64_t title_lines = 0;
+};
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_TRACE_H_

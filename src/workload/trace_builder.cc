@@ -1,0 +1,39 @@
+#include "workload/trace_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace berth::workload {
+
+TraceBuilder::TraceBuilder(absl::string_view format)
+    : trace_{.format = std::string(format)} {}
+
+absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
+  if (request.duration > Nanos::max() - request.arrival) {
+    return absl::InvalidArgumentError(
+        "the request ends too late: its time in nanoseconds overflows");
+  }
+  if (request.bytes > UINT64_MAX - trace_.total_bytes) {
+    return absl::InvalidArgumentError(
+        "the sum of the requests' bytes overflows 64 bits");
+  }
+  const auto [entry, is_new] = tenant_indices_.try_emplace(
+      tenant, static_cast<uint32_t>(trace_.tenants.size()));
+  if (is_new) trace_.tenants.emplace_back(tenant);
+  request.tenant = entry->second;
+  trace_.total_bytes += request.bytes;
+  trace_.requests.push_back(request);
+  return absl::OkStatus();
+}
+
+Trace TraceBuilder::Finish() && {
+  std::vector<Request>& requests = trace_.requests;
+  std::stable_sort(
+      requests.begin(), requests.end(),
+      [](const Request& a, const Request& b) { return a.arrival < b.arrival; });
+  const Nanos start = requests.empty() ? Nanos() : requests.front().arrival;
+  for (Request& request : requests) request.arrival -= start;
+  return std::move(trace_);
+}
+
+}  // namespace berth::workload

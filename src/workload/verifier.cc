@@ -1,0 +1,102 @@
+#include "workload/verifier.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/size.h"
+#include "core/status_macros.h"
+#include "workload/payload.h"
+
+namespace berth::workload {
+namespace {
+
+// Enough copies in flight to be batched, each long enough to fill a link.
+constexpr size_t kSlots = 64;
+constexpr uint64_t kMaxSlotBytes = 512 * internal::kKiB;
+
+}  // namespace
+
+absl::StatusOr<Verifier> Verifier::Create(const Service& service,
+                                          uint64_t payload_bytes) {
+  PinnedBuf<std::byte> ring;
+  if (payload_bytes > 0) {
+    const uint64_t slot_bytes = std::min(payload_bytes, kMaxSlotBytes);
+    BERTH_ASSIGN_OR_RETURN(
+        ring, service.AllocatePinned<std::byte>(kSlots * slot_bytes).Get());
+  }
+  return Verifier(service, payload_bytes, std::move(ring));
+}
+
+Verifier::Verifier(const Service& service, uint64_t payload_bytes,
+                   PinnedBuf<std::byte> ring)
+    : service_(&service),
+      payload_bytes_(payload_bytes),
+      ring_(std::move(ring)) {}
+
+absl::Status Verifier::Write(uint64_t id, const DeviceRef<std::byte>& buffer) {
+  return Send(Direction::kUpload, id, buffer);
+}
+
+absl::Status Verifier::Check(uint64_t id, const DeviceRef<std::byte>& buffer) {
+  return Send(Direction::kDownload, id, buffer);
+}
+
+absl::StatusOr<Verification> Verifier::Finish() {
+  while (!in_flight_.empty()) BERTH_RETURN_IF_ERROR(RetireOldest());
+  return result_;
+}
+
+absl::Status Verifier::Send(Direction direction, uint64_t id,
+                            const DeviceRef<std::byte>& buffer) {
+  for (const Extent& extent : PayloadExtents(buffer.size(), payload_bytes_)) {
+    const uint64_t end = extent.offset + extent.bytes;
+    for (uint64_t offset = extent.offset; offset < end;) {
+      BERTH_ASSIGN_OR_RETURN(const PinnedBuf<std::byte> slot,
+                             TakeSlot(end - offset));
+      const DeviceRef<std::byte> piece = buffer.Slice(offset, slot.size());
+      Future<void> done;
+      if (direction == Direction::kUpload) {
+        FillPayload(id, offset, slot);
+        done = service_->Copy(piece, slot);
+      } else {
+        // The slot may still hold this very piece from its upload, which would
+        // hide a download that never happened.
+        std::memset(slot.data(), 0, slot.size());
+        done = service_->Copy(slot, piece);
+      }
+      in_flight_.push_back(
+          {direction, id, buffer.device(), offset, slot, std::move(done)});
+      offset += slot.size();
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The next slot, once it is free, cut to at most `bytes`.
+absl::StatusOr<PinnedBuf<std::byte>> Verifier::TakeSlot(size_t bytes) {
+  if (in_flight_.size() == kSlots) BERTH_RETURN_IF_ERROR(RetireOldest());
+  const size_t slot_bytes = ring_.size() / kSlots;
+  return ring_.Slice(slots_taken_++ % kSlots * slot_bytes,
+                     std::min(bytes, slot_bytes));
+}
+
+absl::Status Verifier::RetireOldest() {
+  Transfer transfer = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  BERTH_RETURN_IF_ERROR(transfer.done.Get());
+  if (transfer.direction == Direction::kUpload) return absl::OkStatus();
+
+  result_.bytes += transfer.slot.size();
+  if (last_mismatched_id_ == transfer.id) return absl::OkStatus();
+  if (const std::optional<uint64_t> offset =
+          FindMismatch(transfer.id, transfer.offset, transfer.slot)) {
+    last_mismatched_id_ = transfer.id;
+    if (result_.mismatches++ == 0) {
+      result_.first_mismatch = Mismatch{transfer.id, transfer.device, *offset};
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace berth::workload

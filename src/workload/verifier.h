@@ -1,0 +1,80 @@
+#ifndef BERTH_WORKLOAD_VERIFIER_H_
+#define BERTH_WORKLOAD_VERIFIER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "berth/berth.h"
+
+namespace berth::workload {
+
+struct Mismatch {
+  uint64_t id = 0;
+  int device = 0;
+  // Of the buffer's first wrong byte.
+  uint64_t offset = 0;
+};
+
+struct Verification {
+  // Downloaded and compared.
+  uint64_t bytes = 0;
+  // Buffers with at least one wrong byte.
+  uint64_t mismatches = 0;
+  std::optional<Mismatch> first_mismatch = std::nullopt;
+};
+
+// Writes payloads to device buffers and checks them later. Its copies overlap:
+// they pass through a fixed ring of pinned slots, and a call waits only when
+// the ring is full. So a failed copy is reported by a later call. Not
+// thread-safe.
+class Verifier {
+ public:
+  // `service` must outlive the verifier.
+  static absl::StatusOr<Verifier> Create(const Service& service,
+                                         uint64_t payload_bytes);
+
+  // `id` is the buffer's alone. The caller may drop its handle after either
+  // call: the copies keep the memory.
+  absl::Status Write(uint64_t id, const DeviceRef<std::byte>& buffer);
+  absl::Status Check(uint64_t id, const DeviceRef<std::byte>& buffer);
+
+  // Waits for all copies.
+  absl::StatusOr<Verification> Finish();
+
+ private:
+  enum class Direction : uint8_t { kUpload, kDownload };
+
+  // A copy between one slot and a piece of a buffer.
+  struct Transfer {
+    Direction direction = Direction::kUpload;
+    uint64_t id = 0;
+    int device = 0;
+    uint64_t offset = 0;
+    PinnedBuf<std::byte> slot;
+    Future<void> done;
+  };
+
+  Verifier(const Service& service, uint64_t payload_bytes,
+           PinnedBuf<std::byte> ring);
+
+  absl::Status Send(Direction direction, uint64_t id,
+                    const DeviceRef<std::byte>& buffer);
+  absl::StatusOr<PinnedBuf<std::byte>> TakeSlot(size_t bytes);
+  absl::Status RetireOldest();
+
+  const Service* service_;
+  uint64_t payload_bytes_;
+  PinnedBuf<std::byte> ring_;
+  uint64_t slots_taken_ = 0;
+  std::deque<Transfer> in_flight_;
+  // A buffer's pieces retire together, so this is enough to count it once.
+  std::optional<uint64_t> last_mismatched_id_;
+  Verification result_;
+};
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_VERIFIER_H_

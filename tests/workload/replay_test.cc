@@ -1,0 +1,119 @@
+#include "workload/replay.h"
+
+#include <cstddef>
+
+#include "core/size.h"
+#include "support/matchers.h"
+#include "workload/payload.h"
+#include "workload/read_text.h"
+#include "workload/verifier.h"
+
+namespace berth::workload {
+namespace {
+
+using ::berth::internal::kKiB;
+using ::berth::internal::kMiB;
+using ::berth::test::StatusIs;
+using ::testing::FieldsAre;
+using ::testing::Optional;
+
+Service Start(const char* devices) {
+  return Service::Start({.devices = devices}).value();
+}
+
+// The CPU can reach a cpu device's memory.
+void Corrupt(const Service& service, std::byte* address) {
+  ASSERT_OK(service.device(0).Synchronize().Get());
+  *address ^= std::byte{1};
+}
+
+TEST(VerifierTest, CountsEachCorruptedBufferOnce) {
+  const Service service = Start("cpu=64MiB");
+  ASSERT_OK_AND_ASSIGN(Verifier verifier, Verifier::Create(service, 2 * kKiB));
+  for (uint64_t id = 0; id < 4; ++id) {
+    ASSERT_OK_AND_ASSIGN(const DeviceRef<std::byte> buffer,
+                         service.Allocate<std::byte>(kMiB).Get());
+    ASSERT_OK(verifier.Write(id, buffer));
+    if (id == 1) Corrupt(service, buffer.data() + 5);
+    if (id % 2 == 1) Corrupt(service, buffer.data() + kMiB - 1);
+    ASSERT_OK(verifier.Check(id, buffer));
+  }
+  ASSERT_OK_AND_ASSIGN(const Verification result, verifier.Finish());
+  EXPECT_EQ(result.bytes, 8 * kKiB);
+  EXPECT_EQ(result.mismatches, 2);
+  EXPECT_THAT(result.first_mismatch, Optional(FieldsAre(1, 0, 5)));
+}
+
+TEST(ReplayTest, CountsACorruptedPayload) {
+  const Service service = Start("cpu=64MiB");
+  // An empty heap hands out this address again.
+  std::byte* first = service.Allocate<std::byte>(100).Get().value().data();
+  const auto corrupt_after_arrival = [&](uint64_t done, uint64_t) {
+    if (done == 1) Corrupt(service, first + 9);
+  };
+  ASSERT_OK_AND_ASSIGN(const ReplayReport report,
+                       Replay(service, TraceOf("0,100,5\n1,100,5\n"),
+                              {.on_progress = corrupt_after_arrival}));
+  EXPECT_EQ(report.verification.mismatches, 1);
+  EXPECT_THAT(report.verification.first_mismatch, Optional(FieldsAre(0, 0, 9)));
+}
+
+TEST(ReplayTest, PlacesVerifiesAndFreesEverything) {
+  const Service service = Start("cpu=2x64MiB");
+  ASSERT_OK_AND_ASSIGN(
+      const ReplayReport report,
+      Replay(service, TraceOf("0,40e6,10\n1,40e6,10\n20,1001,1\n")));
+  EXPECT_EQ(report.placed, 3);
+  EXPECT_EQ(report.rejected, 0);
+  EXPECT_EQ(report.peak_live_bytes, 80'000'000);
+  EXPECT_EQ(report.verification.bytes, 128 * kKiB + 1001);
+  EXPECT_EQ(report.verification.mismatches, 0);
+  ASSERT_EQ(report.devices.size(), 2);
+  EXPECT_EQ(report.devices[0].placed + report.devices[1].placed, 3);
+  for (const DeviceReport& device : report.devices) {
+    EXPECT_GE(device.memory.allocated_bytes.peak, 40'000'000);
+    EXPECT_EQ(device.memory.allocated_bytes.current, 0);
+  }
+}
+
+TEST(ReplayTest, CountsWhatHasNoRoomAsRejected) {
+  const Service service = Start("cpu=64MiB");
+  ASSERT_OK_AND_ASSIGN(
+      const ReplayReport report,
+      Replay(service, TraceOf("0,40e6,10\n1,50e6,1\n2,1e19,1\n")));
+  EXPECT_EQ(report.placed, 1);
+  EXPECT_EQ(report.rejected, 2);
+  EXPECT_EQ(report.peak_live_bytes, 40'000'000);
+}
+
+// Each buffer is larger than the ring of slots, and needs the memory that the
+// one before it is still being downloaded from.
+TEST(ReplayTest, ChecksWholeBuffersBackToBack) {
+  const Service service = Start("cpu=64MiB");
+  ASSERT_OK_AND_ASSIGN(const ReplayReport report,
+                       Replay(service, TraceOf("0,40000001,5\n5,40000002,0\n"),
+                              {.payload_bytes = kWholeBuffer}));
+  EXPECT_EQ(report.rejected, 0);
+  EXPECT_EQ(report.verification.bytes, 80'000'003);
+  EXPECT_EQ(report.verification.mismatches, 0);
+}
+
+TEST(ReplayTest, PlacesRequestsOfNoBytes) {
+  const Service service = Start("cpu=64MiB");
+  ASSERT_OK_AND_ASSIGN(const ReplayReport report,
+                       Replay(service, TraceOf("0,0,0\n0,0,5\n")));
+  EXPECT_EQ(report.placed, 2);
+  EXPECT_EQ(report.devices[0].placed, 2);
+  EXPECT_EQ(report.verification.bytes, 0);
+}
+
+TEST(ReplayTest, EndsOnAnyOtherFailure) {
+  Service service = Start("cpu=64MiB");
+  const auto shut_down = [&](uint64_t, uint64_t) { service.Shutdown(); };
+  EXPECT_THAT(
+      Replay(service, TraceOf("0,1,5\n1,1,5\n"), {.on_progress = shut_down}),
+      StatusIs(absl::StatusCode::kFailedPrecondition));
+}
+
+}  // namespace
+}  // namespace berth::workload
