@@ -1,0 +1,28 @@
+// Primary contexts, and the stack of current contexts that each thread has.
+
+#ifndef BERTH_TESTS_FAKE_CUDA_CONTEXTS_H_
+#define BERTH_TESTS_FAKE_CUDA_CONTEXTS_H_
+
+#include <cuda.h>
+
+#include <optional>
+
+#include "fake_cuda/state.h"
+
+namespace fake_cuda::internal {
+
+CUcontext ContextOf(int gpu);
+std::optional<int> GpuOf(const State& state, CUcontext context);
+
+// Fails if the GPU's context is destroyed or has a sticky error.
+CUresult CheckContext(const State& state, int gpu);
+
+// The top of this thread's stack, whatever its condition.
+std::optional<int> BoundGpu(const State& state);
+
+// Fails unless this thread has a context that can be used.
+CUresult CurrentGpu(const State& state, int& gpu);
+
+}  // namespace fake_cuda::internal
+
+#endif  // BERTH_TESTS_FAKE_CUDA_CONTEXTS_H_

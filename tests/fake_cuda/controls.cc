@@ -1,0 +1,183 @@
+// Implements fake_cuda.h.
+
+#include <chrono>
+#include <mutex>
+#include <ostream>
+#include <string>
+
+#include "fake_cuda/entry_points.h"
+#include "fake_cuda/fake_cuda.h"
+#include "fake_cuda/state.h"
+
+namespace fake_cuda {
+namespace {
+
+using internal::Die;
+using internal::Region;
+using internal::State;
+using internal::Stream;
+
+// Long enough for a loaded machine, and a hang then says what it waited for.
+constexpr std::chrono::minutes kPatience(1);
+
+// The state, locked for as long as this lives.
+class LockedState {
+ public:
+  LockedState() : lock_(internal::Mutex()), state_(internal::CurrentState()) {}
+
+  State& operator*() const { return state_; }
+  State* operator->() const { return &state_; }
+
+  internal::Gpu& gpu(int index) const {
+    if (!state_.HasGpu(index)) Die("there is no GPU " + std::to_string(index));
+    return state_.gpus[index];
+  }
+
+  template <typename Predicate>
+  void Await(const std::string& what, Predicate done) {
+    if (!state_.changed.wait_for(lock_, kPatience, done)) {
+      Die("gave up waiting for " + what);
+    }
+  }
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+  State& state_;
+};
+
+std::string CheckedName(std::string_view base_name) {
+  std::string name(base_name);
+  if (!internal::IsImplemented(name)) Die("there is no call named " + name);
+  return name;
+}
+
+internal::CallRecord RecordOf(std::string_view base_name) {
+  const std::string name = CheckedName(base_name);
+  const LockedState state;
+  const auto found = state->calls.find(name);
+  return found == state->calls.end() ? internal::CallRecord() : found->second;
+}
+
+}  // namespace
+
+void Reset(const Config& config) {
+  if (config.gpus < 0) Die("the number of GPUs is negative");
+  const std::lock_guard lock(internal::Mutex());
+  internal::ReplaceState(config);
+}
+
+std::ostream& operator<<(std::ostream& out, const Usage& usage) {
+  return out << "{retained_contexts: " << usage.retained_contexts
+             << ", streams: " << usage.streams << ", events: " << usage.events
+             << ", modules: " << usage.modules
+             << ", reservations: " << usage.reservations
+             << ", registrations: " << usage.registrations
+             << ", device_bytes: " << usage.device_bytes
+             << ", host_bytes: " << usage.host_bytes << "}";
+}
+
+Usage CurrentUsage() {
+  const LockedState state;
+  Usage usage = {.events = static_cast<int>(state->events.size()),
+                 .modules = static_cast<int>(state->module_gpus.size()),
+                 .reservations = static_cast<int>(state->reservations.size()),
+                 .host_bytes = state->host_bytes};
+  for (const internal::Gpu& gpu : state->gpus) {
+    usage.retained_contexts += gpu.retains;
+    usage.device_bytes += gpu.used_bytes;
+  }
+  for (const auto& [handle, stream] : state->streams) {
+    if (stream->kind == Stream::Kind::kBlocking ||
+        stream->kind == Stream::Kind::kNonBlocking) {
+      ++usage.streams;
+    }
+  }
+  for (const auto& [address, region] : state->regions) {
+    if (region->kind == Region::Kind::kRegistration) ++usage.registrations;
+  }
+  return usage;
+}
+
+uint64_t DeviceBytes(int gpu) { return LockedState().gpu(gpu).used_bytes; }
+
+bool ContextWasCreated(int gpu) { return LockedState().gpu(gpu).lives > 0; }
+
+int NumaNodeOf(const void* host_vmm_address) {
+  const LockedState state;
+  const auto region = FindRegion(*state, internal::AddressOf(host_vmm_address));
+  if (region == nullptr || region->kind != Region::Kind::kMapping) return -1;
+  return region->pages->numa_node();
+}
+
+uint64_t Calls(std::string_view base_name) { return RecordOf(base_name).count; }
+
+std::set<std::thread::id> ThreadsThatCalled(std::string_view base_name) {
+  return RecordOf(base_name).threads;
+}
+
+uint64_t Submissions() { return LockedState()->submissions; }
+
+void WaitForSubmissions(uint64_t total) {
+  LockedState state;
+  state.Await(std::to_string(total) + " submissions",
+              [&] { return state->submissions >= total; });
+}
+
+void FailCalls(std::string_view base_name, CUresult error, int skip,
+               int count) {
+  const LockedState state;
+  state->failures[CheckedName(base_name)] = {error, skip, count};
+}
+
+void ClearFailures() { LockedState()->failures.clear(); }
+
+void SetOutsideUse(int gpu, uint64_t bytes) {
+  LockedState().gpu(gpu).outside_bytes = bytes;
+}
+
+void RaiseStickyError(int gpu, CUresult error) {
+  const LockedState state;
+  if (state.gpu(gpu).sticky_error == CUDA_SUCCESS) FailGpu(*state, gpu, error);
+}
+
+HeldCalls::HeldCalls(std::string_view base_name) {
+  const LockedState state;
+  id_ = internal::NewId();
+  state->holds[id_] = {CheckedName(base_name)};
+}
+
+void HeldCalls::WaitForArrivals(int n) {
+  LockedState state;
+  state.Await(std::to_string(n) + " held calls", [&] {
+    const auto hold = state->holds.find(id_);
+    return hold == state->holds.end() || hold->second.arrivals >= n;
+  });
+}
+
+void HeldCalls::Release() {
+  const LockedState state;
+  state->holds.erase(id_);
+  state->changed.notify_all();
+}
+
+PausedGpu::PausedGpu(int gpu, bool kernels_only) {
+  const LockedState state;
+  state.gpu(gpu);  // Checks the number.
+  id_ = internal::NewId();
+  state->pauses.emplace(id_, internal::Pause{gpu, kernels_only});
+}
+
+void PausedGpu::Step(int operations) {
+  const LockedState state;
+  const auto pause = state->pauses.find(id_);
+  if (pause != state->pauses.end()) pause->second.steps += operations;
+  state->changed.notify_all();
+}
+
+void PausedGpu::Resume() {
+  const LockedState state;
+  state->pauses.erase(id_);
+  state->changed.notify_all();
+}
+
+}  // namespace fake_cuda

@@ -1,0 +1,214 @@
+// The driver calls that start the driver and describe its GPUs and errors.
+
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "fake_cuda/state.h"
+
+namespace fake_cuda::internal {
+namespace {
+
+// CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which
+// older toolkits do not name.
+constexpr int kHostVirtualMemoryAttribute = 141;
+
+#define FAKE_CUDA_ERROR(name) \
+  { CUDA_ERROR_##name, "CUDA_ERROR_" #name }
+constexpr std::pair<CUresult, const char*> kErrorNames[] = {
+    {CUDA_SUCCESS, "CUDA_SUCCESS"},
+    FAKE_CUDA_ERROR(INVALID_VALUE),
+    FAKE_CUDA_ERROR(OUT_OF_MEMORY),
+    FAKE_CUDA_ERROR(NOT_INITIALIZED),
+    FAKE_CUDA_ERROR(DEINITIALIZED),
+    FAKE_CUDA_ERROR(STUB_LIBRARY),
+    FAKE_CUDA_ERROR(DEVICE_UNAVAILABLE),
+    FAKE_CUDA_ERROR(NO_DEVICE),
+    FAKE_CUDA_ERROR(INVALID_DEVICE),
+    FAKE_CUDA_ERROR(INVALID_IMAGE),
+    FAKE_CUDA_ERROR(INVALID_CONTEXT),
+    FAKE_CUDA_ERROR(MAP_FAILED),
+    FAKE_CUDA_ERROR(NO_BINARY_FOR_GPU),
+    FAKE_CUDA_ERROR(ECC_UNCORRECTABLE),
+    FAKE_CUDA_ERROR(PEER_ACCESS_UNSUPPORTED),
+    FAKE_CUDA_ERROR(INVALID_PTX),
+    FAKE_CUDA_ERROR(NVLINK_UNCORRECTABLE),
+    FAKE_CUDA_ERROR(JIT_COMPILER_NOT_FOUND),
+    FAKE_CUDA_ERROR(UNSUPPORTED_PTX_VERSION),
+    FAKE_CUDA_ERROR(JIT_COMPILATION_DISABLED),
+    FAKE_CUDA_ERROR(CONTAINED),
+    FAKE_CUDA_ERROR(OPERATING_SYSTEM),
+    FAKE_CUDA_ERROR(INVALID_HANDLE),
+    FAKE_CUDA_ERROR(ILLEGAL_STATE),
+    FAKE_CUDA_ERROR(NOT_FOUND),
+    FAKE_CUDA_ERROR(NOT_READY),
+    FAKE_CUDA_ERROR(ILLEGAL_ADDRESS),
+    FAKE_CUDA_ERROR(LAUNCH_OUT_OF_RESOURCES),
+    FAKE_CUDA_ERROR(LAUNCH_TIMEOUT),
+    FAKE_CUDA_ERROR(PEER_ACCESS_ALREADY_ENABLED),
+    FAKE_CUDA_ERROR(PEER_ACCESS_NOT_ENABLED),
+    FAKE_CUDA_ERROR(CONTEXT_IS_DESTROYED),
+    FAKE_CUDA_ERROR(ASSERT),
+    FAKE_CUDA_ERROR(TOO_MANY_PEERS),
+    FAKE_CUDA_ERROR(HOST_MEMORY_ALREADY_REGISTERED),
+    FAKE_CUDA_ERROR(HOST_MEMORY_NOT_REGISTERED),
+    FAKE_CUDA_ERROR(HARDWARE_STACK_ERROR),
+    FAKE_CUDA_ERROR(ILLEGAL_INSTRUCTION),
+    FAKE_CUDA_ERROR(MISALIGNED_ADDRESS),
+    FAKE_CUDA_ERROR(INVALID_ADDRESS_SPACE),
+    FAKE_CUDA_ERROR(INVALID_PC),
+    FAKE_CUDA_ERROR(LAUNCH_FAILED),
+    FAKE_CUDA_ERROR(NOT_PERMITTED),
+    FAKE_CUDA_ERROR(NOT_SUPPORTED),
+    FAKE_CUDA_ERROR(SYSTEM_NOT_READY),
+    FAKE_CUDA_ERROR(SYSTEM_DRIVER_MISMATCH),
+    FAKE_CUDA_ERROR(COMPAT_NOT_SUPPORTED_ON_DEVICE),
+    FAKE_CUDA_ERROR(STREAM_CAPTURE_UNSUPPORTED),
+    FAKE_CUDA_ERROR(STREAM_CAPTURE_INVALIDATED),
+    FAKE_CUDA_ERROR(STREAM_CAPTURE_ISOLATION),
+    FAKE_CUDA_ERROR(CAPTURED_EVENT),
+    FAKE_CUDA_ERROR(STREAM_CAPTURE_WRONG_THREAD),
+    FAKE_CUDA_ERROR(UNKNOWN),
+};
+#undef FAKE_CUDA_ERROR
+
+int PciBusOf(int gpu) { return 0xE0 + gpu; }
+
+int AttributeOf(const Config& config, int gpu, int attribute) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return 9;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return 132;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return 1024;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT:
+      return 3;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+      return PciBusOf(gpu);
+    case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
+      return gpu < std::ssize(config.numa_nodes) ? config.numa_nodes[gpu] : 0;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      return config.virtual_memory;
+    case kHostVirtualMemoryAttribute:
+      return config.virtual_memory && config.host_virtual_memory;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+      return config.host_pointer_for_registered;
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+      return 1;
+    default:
+      return 0;
+  }
+}
+
+// Runs `body(config)` as a call about one GPU.
+template <typename Body>
+CUresult DeviceCall(std::string_view base_name, CUdevice device, Body body) {
+  return Call(base_name, [&](State& state) {
+    return state.HasGpu(device) ? body(state.config)
+                                : CUDA_ERROR_INVALID_DEVICE;
+  });
+}
+
+}  // namespace
+
+extern "C" {
+
+CUresult cuInit(unsigned int flags) {
+  return EarlyCall("cuInit", [&](State& state) {
+    if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+    FAKE_CUDA_TRY(state.config.init_result);
+    if (state.config.gpus == 0) return CUDA_ERROR_NO_DEVICE;
+    state.initialized = true;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  return EarlyCall("cuDriverGetVersion", [&](State& state) {
+    return Output(version, state.config.version);
+  });
+}
+
+CUresult cuGetErrorName(CUresult error, const char** str) {
+  return EarlyCall("cuGetErrorName", [&](State&) {
+    FAKE_CUDA_TRY(Output(str, nullptr));
+    for (const auto& [code, name] : kErrorNames) {
+      if (code == error) return Output(str, name);
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return Call("cuDeviceGetCount",
+              [&](State& state) { return Output(count, state.config.gpus); });
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return DeviceCall("cuDeviceGet", ordinal,
+                    [&](const Config&) { return Output(device, ordinal); });
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  return DeviceCall("cuDeviceGetName", device, [&](const Config&) {
+    if (name == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
+    std::snprintf(name, length, "Fake GPU");
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice device) {
+  return DeviceCall("cuDeviceGetPCIBusId", device, [&](const Config&) {
+    if (id == nullptr || length <= 0) return CUDA_ERROR_INVALID_VALUE;
+    std::snprintf(id, length, "0000:%02X:00.0", PciBusOf(device));
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return DeviceCall("cuDeviceGetUuid", device, [&](const Config&) {
+    CUuuid value;
+    std::memset(value.bytes, 0xFA, sizeof(value.bytes));
+    value.bytes[sizeof(value.bytes) - 1] = static_cast<char>(device);
+    return Output(uuid, value);
+  });
+}
+
+CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
+  return DeviceCall("cuDeviceTotalMem", device, [&](const Config& config) {
+    return Output(bytes, config.gpu_bytes);
+  });
+}
+
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attribute,
+                              CUdevice device) {
+  return DeviceCall("cuDeviceGetAttribute", device, [&](const Config& config) {
+    if (attribute <= 0 || attribute >= CU_DEVICE_ATTRIBUTE_MAX) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    return Output(pi, AttributeOf(config, device, attribute));
+  });
+}
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  return DeviceCall("cuDeviceCanAccessPeer", device, [&](const Config& config) {
+    if (peer < 0 || peer >= config.gpus) return CUDA_ERROR_INVALID_DEVICE;
+    return Output(can, config.peer_access && peer != device ? 1 : 0);
+  });
+}
+
+}  // extern "C"
+
+}  // namespace fake_cuda::internal

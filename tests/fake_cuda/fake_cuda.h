@@ -1,0 +1,145 @@
+// Controls for the fake CUDA driver. Any thread may use them.
+//
+// A `base_name` is a call's name without a version suffix, as "cuMemAlloc". A
+// name or a GPU that the fake does not have aborts, so that a typo cannot make
+// a test pass. So does a wait that lasts for a minute.
+
+#ifndef BERTH_TESTS_FAKE_CUDA_FAKE_CUDA_H_
+#define BERTH_TESTS_FAKE_CUDA_FAKE_CUDA_H_
+
+#include <cuda.h>
+
+#include <chrono>
+#include <cstdint>
+#include <iosfwd>
+#include <set>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace fake_cuda {
+
+struct Config {
+  int gpus = 4;
+  uint64_t gpu_bytes = uint64_t{8} << 30;
+  // What cuDriverGetVersion says. Below 12080 there is no batch call.
+  int version = 13000;
+  bool virtual_memory = true;
+  // Whether cuMemCreate takes a HOST_NUMA location.
+  bool host_virtual_memory = true;
+  // If false, kernels and batches fault on registered memory.
+  bool host_pointer_for_registered = true;
+  bool peer_access = true;
+  // Copies over an enabled or granted peer link succeed and write nothing.
+  bool peer_drops_writes = false;
+  // For each GPU. Those past the end are on node 0.
+  std::vector<int> numa_nodes = {};
+  // Fills, and so commits, up to 64 MiB of each allocation with kPoison.
+  bool poison_new_memory = false;
+  // Decides the delays and the order within batches and grids.
+  uint64_t seed = 1;
+  std::chrono::microseconds max_delay{50};
+  CUresult init_result = CUDA_SUCCESS;
+};
+
+inline constexpr uint8_t kPoison = 0xCD;
+
+// Starts afresh, as in a new process: cuInit must be called again. Call only
+// while nothing uses the driver and no host function is blocked.
+void Reset(const Config& config = {});
+
+// What is held now; all zero means that nothing has leaked. A context's last
+// release frees what belongs to it, so retain it to see leaks within it.
+struct Usage {
+  int retained_contexts = 0;  // Retains less releases, over all GPUs.
+  int streams = 0;
+  int events = 0;
+  int modules = 0;
+  int reservations = 0;
+  int registrations = 0;
+  uint64_t device_bytes = 0;
+  uint64_t host_bytes = 0;  // From cuMemHostAlloc and cuMemCreate.
+
+  friend bool operator==(const Usage&, const Usage&) = default;
+};
+std::ostream& operator<<(std::ostream& out, const Usage& usage);
+
+Usage CurrentUsage();
+// Leaves out the outside use.
+uint64_t DeviceBytes(int gpu);
+// At any time since the last Reset.
+bool ContextWasCreated(int gpu);
+// -1 unless the address is in mapped host pages from cuMemCreate.
+int NumaNodeOf(const void* host_vmm_address);
+
+// Calls begun so far, failed and held ones included.
+uint64_t Calls(std::string_view base_name);
+std::set<std::thread::id> ThreadsThatCalled(std::string_view base_name);
+
+// Copies, batches, memsets and kernel launches that have been queued. Host
+// functions and refused calls do not count.
+uint64_t Submissions();
+void WaitForSubmissions(uint64_t total);
+
+// After `skip` more calls, the next `count` do nothing and return `error`. A
+// count of -1 means for ever. Replaces an earlier failure of the same call.
+void FailCalls(std::string_view base_name, CUresult error, int skip = 0,
+               int count = 1);
+void ClearFailures();
+
+// Makes another process hold this much of the GPU's memory.
+void SetOutsideUse(int gpu, uint64_t bytes);
+
+// Fails the GPU until the next Reset. Its queued work never runs.
+void RaiseStickyError(int gpu, CUresult error = CUDA_ERROR_ILLEGAL_ADDRESS);
+
+// Blocks the callers of one driver call before it has any effect. Other calls
+// go on as usual.
+class HeldCalls {
+ public:
+  explicit HeldCalls(std::string_view base_name);
+  HeldCalls(const HeldCalls&) = delete;
+  HeldCalls& operator=(const HeldCalls&) = delete;
+  ~HeldCalls() { Release(); }
+
+  // Returns once `n` callers in all are held.
+  void WaitForArrivals(int n);
+  void Release();
+
+ private:
+  uint64_t id_;
+};
+
+// Keeps a GPU's copies, memsets and kernels from starting. Events and host
+// functions still complete when they reach the front of their streams.
+class PausedGpu {
+ public:
+  explicit PausedGpu(int gpu) : PausedGpu(gpu, /*kernels_only=*/false) {}
+  PausedGpu(const PausedGpu&) = delete;
+  PausedGpu& operator=(const PausedGpu&) = delete;
+  ~PausedGpu() { Resume(); }
+
+  // Lets each stream run this many more, now or when they are queued. A batch
+  // is one operation. Does not wait for them.
+  void Step(int operations);
+  void Resume();
+
+ protected:
+  PausedGpu(int gpu, bool kernels_only);
+
+ private:
+  uint64_t id_;
+};
+
+// The same for kernels alone, as if every multiprocessor were taken.
+class PausedKernels : private PausedGpu {
+ public:
+  explicit PausedKernels(int gpu) : PausedGpu(gpu, /*kernels_only=*/true) {}
+
+  using PausedGpu::Resume;
+  using PausedGpu::Step;
+};
+
+}  // namespace fake_cuda
+
+#endif  // BERTH_TESTS_FAKE_CUDA_FAKE_CUDA_H_

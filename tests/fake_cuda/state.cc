@@ -1,0 +1,128 @@
+#include "fake_cuda/state.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+namespace fake_cuda::internal {
+namespace {
+
+constinit std::mutex mutex;
+State* current_state = nullptr;
+
+template <typename Number>
+void ReadVariable(const char* name, Number& value) {
+  const char* text = std::getenv(name);
+  if (text == nullptr) return;
+  const char* end = text + std::strlen(text);
+  const auto [stop, error] = std::from_chars(text, end, value);
+  if (error != std::errc() || stop != end || *text == '-') {
+    Die(std::string(name) + " must be a whole number, not '" + text + "'");
+  }
+}
+
+Config ConfigFromEnvironment() {
+  Config config;
+  ReadVariable("FAKE_CUDA_GPUS", config.gpus);
+  ReadVariable("FAKE_CUDA_GPU_BYTES", config.gpu_bytes);
+  ReadVariable("FAKE_CUDA_VERSION", config.version);
+  ReadVariable("FAKE_CUDA_SEED", config.seed);
+  return config;
+}
+
+// The lock is held across a fork so that the child finds the state whole.
+void WatchForks() {
+  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
+                 [] {
+                   current_state->inherited = current_state->initialized;
+                   mutex.unlock();
+                 });
+}
+
+void WaitWhileHeld(State& state, std::string_view base_name) {
+  const auto hold = std::ranges::find_if(state.holds, [&](const auto& entry) {
+    return entry.second.base_name == base_name;
+  });
+  if (hold == state.holds.end()) return;
+  ++hold->second.arrivals;
+  state.changed.notify_all();
+  Await(state.changed,
+        [&state, id = hold->first] { return !state.holds.contains(id); });
+}
+
+CUresult InjectedFailure(State& state, std::string_view base_name) {
+  const auto found = state.failures.find(base_name);
+  if (found == state.failures.end()) return CUDA_SUCCESS;
+  Failure& failure = found->second;
+  if (failure.skip > 0) {
+    --failure.skip;
+    return CUDA_SUCCESS;
+  }
+  if (failure.count == 0) return CUDA_SUCCESS;
+  if (failure.count > 0) --failure.count;
+  return failure.error;
+}
+
+}  // namespace
+
+State::State(Config initial)
+    : config(std::move(initial)), id(NewId()), gpus(config.gpus) {}
+
+ThreadState& ThisThread(const State& state) {
+  thread_local ThreadState thread;
+  if (thread.state_id != state.id) thread = {.state_id = state.id};
+  return thread;
+}
+
+std::mutex& Mutex() { return mutex; }
+
+State& CurrentState() {
+  if (current_state == nullptr) ReplaceState(ConfigFromEnvironment());
+  return *current_state;
+}
+
+void ReplaceState(const Config& config) {
+  if (current_state == nullptr) {
+    WatchForks();
+  } else if (current_state->inherited) {
+    // Destroying it would wait for threads that the child does not have.
+    static auto* const abandoned = new std::vector<State*>;
+    abandoned->push_back(current_state);
+  } else {
+    StopAllStreams(*current_state);
+    delete current_state;
+  }
+  current_state = new State(config);
+}
+
+uint64_t NewId() {
+  // Starts above the special stream handles, and looks like an aligned pointer.
+  static uint64_t last = 0x10000;
+  return last += 16;
+}
+
+CUresult Intercept(State& state, std::string_view base_name) {
+  if (state.inherited) return CUDA_ERROR_NOT_INITIALIZED;
+  CallRecord& record = state.calls[base_name];
+  ++record.count;
+  record.threads.insert(std::this_thread::get_id());
+  WaitWhileHeld(state, base_name);
+  FAKE_CUDA_TRY(InjectedFailure(state, base_name));
+  if (state.config.init_result == CUDA_ERROR_STUB_LIBRARY) {
+    return CUDA_ERROR_STUB_LIBRARY;
+  }
+  return ThisThread(state).in_host_function ? CUDA_ERROR_NOT_PERMITTED
+                                            : CUDA_SUCCESS;
+}
+
+void Die(const std::string& message) {
+  std::fprintf(stderr, "fake CUDA driver: %s\n", message.c_str());
+  std::abort();
+}
+
+}  // namespace fake_cuda::internal

@@ -1,0 +1,189 @@
+// Everything that the fake driver knows, and the one lock that guards it.
+// A function that takes a State expects that lock to be held.
+
+#ifndef BERTH_TESTS_FAKE_CUDA_STATE_H_
+#define BERTH_TESTS_FAKE_CUDA_STATE_H_
+
+#include <cuda.h>
+
+#include <array>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "fake_cuda/address_space.h"
+#include "fake_cuda/fake_cuda.h"
+#include "fake_cuda/work_queue.h"
+
+#define FAKE_CUDA_TRY(expression)            \
+  do {                                       \
+    const CUresult tried = (expression);     \
+    if (tried != CUDA_SUCCESS) return tried; \
+  } while (false)
+
+namespace fake_cuda::internal {
+
+// A GPU and its primary context, which is the only kind that the fake has.
+struct Gpu {
+  int retains = 0;
+  // How many times the context has been created.
+  int lives = 0;
+  CUresult sticky_error = CUDA_SUCCESS;
+  std::set<int> enabled_peers;
+  uint64_t used_bytes = 0;
+  uint64_t outside_bytes = 0;
+  // Kernels and host functions that are queued or running.
+  int unfinished_kernels = 0;
+  // Calls that wait for those kernels, and hold up submissions meanwhile.
+  int draining_calls = 0;
+};
+
+struct Event {
+  int gpu = 0;
+  Position last_record = {};
+  bool recorded_in_capture = false;
+};
+
+struct CallRecord {
+  uint64_t count = 0;
+  std::set<std::thread::id> threads;
+};
+
+struct Failure {
+  CUresult error;
+  int skip;
+  int count;
+};
+
+struct Hold {
+  std::string base_name;
+  int arrivals = 0;
+};
+
+struct Pause {
+  int gpu;
+  bool kernels_only;
+  int64_t steps = 0;
+  std::map<CUstream, int64_t> steps_taken = {};
+};
+
+struct State {
+  explicit State(Config initial);
+
+  bool HasGpu(int gpu) const { return gpu >= 0 && gpu < config.gpus; }
+
+  const Config config;
+  // Tells this state from those before a Reset.
+  const uint64_t id;
+  bool initialized = false;
+  // In a forked child: the streams' threads are the parent's.
+  bool inherited = false;
+  // Signalled whenever something that a thread may wait for has happened.
+  std::condition_variable changed;
+
+  // These two come first because pages refund them when destroyed.
+  std::vector<Gpu> gpus;
+  uint64_t host_bytes = 0;
+
+  std::map<uint64_t, std::unique_ptr<Mmap>> reservations;
+  std::map<CUmemGenericAllocationHandle, std::shared_ptr<Pages>> handles;
+  std::map<uint64_t, std::shared_ptr<Region>> regions;
+
+  std::map<CUstream, std::shared_ptr<Stream>> streams;
+  std::map<CUevent, Event> events;
+  std::map<CUmodule, int> module_gpus;
+  std::set<CUgraph> graphs;
+  uint64_t streams_made = 0;
+  int stream_threads = 0;
+  bool stopping = false;
+
+  uint64_t submissions = 0;
+  std::map<std::string_view, CallRecord> calls;
+  std::map<std::string, Failure, std::less<>> failures;
+  std::map<uint64_t, Hold> holds;
+  std::map<uint64_t, Pause> pauses;
+};
+
+// Has no destructor, because static destructors may still call the driver.
+struct ThreadState {
+  uint64_t state_id = 0;
+  std::array<int, 64> context_stack = {};
+  size_t context_depth = 0;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  bool in_host_function = false;
+};
+
+ThreadState& ThisThread(const State& state);
+
+std::mutex& Mutex();
+
+// These need the lock too. The state is never destroyed at exit, when streams
+// may still be running.
+State& CurrentState();
+void ReplaceState(const Config& config);
+
+// Never repeats, even after a Reset, so a stale handle is always noticed.
+uint64_t NewId();
+
+template <typename Handle>
+Handle NewHandle() {
+  return reinterpret_cast<Handle>(NewId());
+}
+
+// Gives up the lock until `done()`.
+template <typename Predicate>
+void Await(std::condition_variable& signal, Predicate done) {
+  std::unique_lock lock(Mutex(), std::adopt_lock);
+  signal.wait(lock, done);
+  lock.release();
+}
+
+// Gives up the lock for a scope.
+class Unlocked {
+ public:
+  Unlocked() { Mutex().unlock(); }
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { Mutex().lock(); }
+};
+
+// Counts a call and applies the holds and failures that a test has set.
+CUresult Intercept(State& state, std::string_view base_name);
+
+// Runs `body(state)` as one of the few calls that may precede cuInit.
+template <typename Body>
+CUresult EarlyCall(std::string_view base_name, Body body) {
+  const std::lock_guard lock(Mutex());
+  State& state = CurrentState();
+  FAKE_CUDA_TRY(Intercept(state, base_name));
+  return body(state);
+}
+
+// Runs `body(state)` as a driver call. `base_name` must be a literal.
+template <typename Body>
+CUresult Call(std::string_view base_name, Body body) {
+  return EarlyCall(base_name, [&](State& state) {
+    return state.initialized ? body(state) : CUDA_ERROR_NOT_INITIALIZED;
+  });
+}
+
+// Stores a call's result, unless the caller gave nowhere to put it.
+template <typename T, typename Value>
+CUresult Output(T* out, Value value) {
+  if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+[[noreturn]] void Die(const std::string& message);
+
+}  // namespace fake_cuda::internal
+
+#endif  // BERTH_TESTS_FAKE_CUDA_STATE_H_

@@ -1,0 +1,234 @@
+#include "fake_cuda/work_queue.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "fake_cuda/contexts.h"
+#include "fake_cuda/state.h"
+
+namespace fake_cuda::internal {
+namespace {
+
+// A real stream takes about this many operations before its calls block.
+constexpr int kMaxBacklog = 1024;
+// A sleep costs more than it asks for, so a busy stream seldom takes one.
+constexpr uint64_t kOperationsPerDelay = 8;
+
+bool CountsAsKernel(Operation::Kind kind) {
+  return kind == Operation::Kind::kKernel ||
+         kind == Operation::Kind::kHostFunction;
+}
+
+bool IsSubmission(Operation::Kind kind) {
+  return kind == Operation::Kind::kCopy || kind == Operation::Kind::kKernel;
+}
+
+bool Covers(const Pause& pause, const Stream& stream, Operation::Kind kind) {
+  return pause.gpu == stream.gpu &&
+         (pause.kernels_only ? kind == Operation::Kind::kKernel
+                             : IsSubmission(kind));
+}
+
+bool MayStart(State& state, const Stream& stream, const Operation& operation) {
+  for (auto& [id, pause] : state.pauses) {
+    if (Covers(pause, stream, operation.kind) &&
+        pause.steps_taken[stream.handle] >= pause.steps) {
+      return false;
+    }
+  }
+  return std::ranges::all_of(operation.after, &Position::Reached);
+}
+
+void Delay(const State& state, Stream& stream) {
+  const int64_t longest = state.config.max_delay.count();
+  if (longest <= 0) return;
+  const std::chrono::microseconds delay(stream.random() % (longest + 1));
+  const Unlocked unlocked;
+  std::this_thread::sleep_for(delay);
+}
+
+void Run(State& state, Stream& stream, const Operation& operation) {
+  const auto dropped = [&] {
+    return state.stopping || CheckContext(state, stream.gpu) != CUDA_SUCCESS ||
+           state.gpus[stream.gpu].lives != stream.context_life;
+  };
+  Await(state.changed,
+        [&] { return dropped() || MayStart(state, stream, operation); });
+  if (dropped() || operation.run == nullptr) return;
+  for (auto& [id, pause] : state.pauses) {
+    if (Covers(pause, stream, operation.kind)) {
+      ++pause.steps_taken[stream.handle];
+    }
+  }
+  const CUresult result = operation.run(state, stream);
+  if (result != CUDA_SUCCESS) FailGpu(state, stream.gpu, result);
+}
+
+void RunNext(State& state, Stream& stream) {
+  const Operation operation = std::move(stream.queue.front());
+  stream.queue.pop_front();
+  Run(state, stream, operation);
+  ++stream.finished;
+  if (operation.kind != Operation::Kind::kMarker) --stream.backlog;
+  if (CountsAsKernel(operation.kind)) {
+    --state.gpus[stream.gpu].unfinished_kernels;
+  }
+  state.changed.notify_all();
+}
+
+void Serve(State& state, Stream& stream) {
+  const std::lock_guard lock(Mutex());
+  for (bool was_idle = true;; was_idle = stream.queue.empty()) {
+    Await(stream.wake,
+          [&] { return !stream.queue.empty() || stream.destroyed; });
+    if (stream.queue.empty()) break;
+    if (stream.random() % kOperationsPerDelay == 0 || was_idle) {
+      Delay(state, stream);
+    }
+    RunNext(state, stream);
+  }
+  stream.has_thread = false;
+  --state.stream_threads;
+  state.changed.notify_all();
+}
+
+void Wake(State& state, const std::shared_ptr<Stream>& stream) {
+  stream->wake.notify_one();
+  if (std::exchange(stream->has_thread, true)) return;
+  ++state.stream_threads;
+  // Detached, so that the process may exit with work in flight.
+  std::thread([&state, stream] { Serve(state, *stream); }).detach();
+}
+
+// The legacy stream and its context's blocking streams wait for each other.
+void AddImplicitWaits(const State& state, const Stream& stream,
+                      Operation& operation) {
+  if (stream.kind == Stream::Kind::kNonBlocking) return;
+  const bool legacy = stream.kind == Stream::Kind::kLegacy;
+  for (const auto& [handle, other] : state.streams) {
+    if (other->gpu == stream.gpu && other->kind != Stream::Kind::kNonBlocking &&
+        (other->kind == Stream::Kind::kLegacy) != legacy) {
+      operation.after.push_back(EndOf(other));
+    }
+  }
+}
+
+std::shared_ptr<Stream> ImplicitStream(State& state, int gpu,
+                                       Stream::Kind kind) {
+  for (const auto& [handle, stream] : state.streams) {
+    if (stream->gpu == gpu && stream->kind == kind &&
+        (kind == Stream::Kind::kLegacy ||
+         stream->creator == std::this_thread::get_id())) {
+      return stream;
+    }
+  }
+  return CreateStream(state, gpu, kind);
+}
+
+}  // namespace
+
+bool Position::Reached() const {
+  return stream == nullptr || stream->finished >= operations;
+}
+
+std::shared_ptr<Stream> CreateStream(State& state, int gpu, Stream::Kind kind) {
+  auto stream = std::make_shared<Stream>();
+  stream->handle = NewHandle<CUstream>();
+  stream->gpu = gpu;
+  stream->context_life = state.gpus[gpu].lives;
+  stream->kind = kind;
+  stream->creator = std::this_thread::get_id();
+  stream->random.seed(state.config.seed * 1'000'003 + state.streams_made++);
+  state.streams[stream->handle] = stream;
+  return stream;
+}
+
+void DestroyStream(State& state, Stream& stream) {
+  stream.destroyed = true;
+  stream.wake.notify_one();
+  state.streams.erase(CUstream{stream.handle});
+}
+
+void StopAllStreams(State& state) {
+  state.stopping = true;
+  while (!state.streams.empty()) {
+    DestroyStream(state, *state.streams.begin()->second);
+  }
+  state.changed.notify_all();
+  Await(state.changed, [&] { return state.stream_threads == 0; });
+}
+
+CUresult FindStream(State& state, CUstream handle,
+                    std::shared_ptr<Stream>& stream) {
+  const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
+  if (legacy || handle == CU_STREAM_PER_THREAD) {
+    int gpu = 0;
+    FAKE_CUDA_TRY(CurrentGpu(state, gpu));
+    stream = ImplicitStream(
+        state, gpu, legacy ? Stream::Kind::kLegacy : Stream::Kind::kPerThread);
+    return CUDA_SUCCESS;
+  }
+  const auto found = state.streams.find(handle);
+  if (found == state.streams.end()) return CUDA_ERROR_INVALID_HANDLE;
+  stream = found->second;
+  return CheckContext(state, stream->gpu);
+}
+
+CUresult Submit(State& state, const std::shared_ptr<Stream>& stream,
+                Operation operation) {
+  if (stream->capture.has_value()) {
+    return stream->capture->spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                                    : CUDA_SUCCESS;
+  }
+  Gpu& gpu = state.gpus[stream->gpu];
+  const bool marker = operation.kind == Operation::Kind::kMarker;
+  Await(state.changed, [&] {
+    return gpu.draining_calls == 0 && (marker || stream->backlog < kMaxBacklog);
+  });
+  FAKE_CUDA_TRY(CheckContext(state, stream->gpu));
+  AddImplicitWaits(state, *stream, operation);
+  ++stream->queued;
+  if (!marker) ++stream->backlog;
+  if (CountsAsKernel(operation.kind)) ++gpu.unfinished_kernels;
+  if (IsSubmission(operation.kind)) {
+    ++state.submissions;
+    state.changed.notify_all();
+  }
+  stream->queue.push_back(std::move(operation));
+  Wake(state, stream);
+  return CUDA_SUCCESS;
+}
+
+Position EndOf(const std::shared_ptr<Stream>& stream) {
+  return {stream, stream->queued};
+}
+
+CUresult WaitFor(State& state, const Position& position) {
+  if (position.stream == nullptr) return CUDA_SUCCESS;
+  // Not cut short by a failure: the caller's memory may still be in use.
+  Await(state.changed, [&] { return position.Reached(); });
+  return CheckContext(state, position.stream->gpu);
+}
+
+void DrainKernels(State& state, std::optional<int> gpu) {
+  const auto first = state.gpus.begin() + gpu.value_or(0);
+  const auto last = gpu.has_value() ? first + 1 : state.gpus.end();
+  const auto drained = [&] {
+    return std::all_of(first, last, [](const Gpu& each) {
+      return each.unfinished_kernels == 0 || each.sticky_error != CUDA_SUCCESS;
+    });
+  };
+  std::for_each(first, last, [](Gpu& each) { ++each.draining_calls; });
+  Await(state.changed, drained);
+  std::for_each(first, last, [](Gpu& each) { --each.draining_calls; });
+  state.changed.notify_all();
+}
+
+void FailGpu(State& state, int gpu, CUresult error) {
+  CUresult& sticky_error = state.gpus[gpu].sticky_error;
+  if (sticky_error == CUDA_SUCCESS) sticky_error = error;
+  state.changed.notify_all();
+}
+
+}  // namespace fake_cuda::internal
