@@ -71,6 +71,8 @@ constexpr std::pair<CUresult, const char*> kErrorNames[] = {
     FAKE_CUDA_ERROR(STREAM_CAPTURE_ISOLATION),
     FAKE_CUDA_ERROR(CAPTURED_EVENT),
     FAKE_CUDA_ERROR(STREAM_CAPTURE_WRONG_THREAD),
+    FAKE_CUDA_ERROR(MPS_CLIENT_TERMINATED),
+    FAKE_CUDA_ERROR(EXTERNAL_DEVICE),
     FAKE_CUDA_ERROR(UNKNOWN),
 };
 #undef FAKE_CUDA_ERROR
@@ -94,6 +96,7 @@ int AttributeOf(const Config& config, int gpu, int attribute) {
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
       return gpu < std::ssize(config.numa_nodes) ? config.numa_nodes[gpu] : 0;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
       return config.virtual_memory;
     case kHostVirtualMemoryAttribute:
       return config.virtual_memory && config.host_virtual_memory;
