@@ -19,7 +19,7 @@ include(BerthTarget)
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 find_package(Boost 1.74 REQUIRED)
-find_package(CAF REQUIRED)
+find_package(CAF 0.17...<0.18 REQUIRED)
 find_package(Hwloc REQUIRED)
 
 set(BERTH_HAS_CUDA OFF)

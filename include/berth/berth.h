@@ -4,18 +4,20 @@
 #ifndef BERTH_BERTH_H_
 #define BERTH_BERTH_H_
 
-#include "berth/copy_list.h"    // IWYU pragma: export
-#include "berth/device.h"       // IWYU pragma: export
-#include "berth/device_ref.h"   // IWYU pragma: export
-#include "berth/future.h"       // IWYU pragma: export
-#include "berth/half.h"         // IWYU pragma: export
-#include "berth/host_buf.h"     // IWYU pragma: export
-#include "berth/options.h"      // IWYU pragma: export
-#include "berth/pinned_buf.h"   // IWYU pragma: export
-#include "berth/properties.h"   // IWYU pragma: export
-#include "berth/reason.h"       // IWYU pragma: export
-#include "berth/service.h"      // IWYU pragma: export
-#include "berth/stats.h"        // IWYU pragma: export
-#include "berth/stream_view.h"  // IWYU pragma: export
+#include "berth/arena.h"            // IWYU pragma: export
+#include "berth/copy_list.h"        // IWYU pragma: export
+#include "berth/device.h"           // IWYU pragma: export
+#include "berth/device_ref.h"       // IWYU pragma: export
+#include "berth/future.h"           // IWYU pragma: export
+#include "berth/half.h"             // IWYU pragma: export
+#include "berth/host_buf.h"         // IWYU pragma: export
+#include "berth/options.h"          // IWYU pragma: export
+#include "berth/pinned_buf.h"       // IWYU pragma: export
+#include "berth/pinned_resource.h"  // IWYU pragma: export
+#include "berth/properties.h"       // IWYU pragma: export
+#include "berth/reason.h"           // IWYU pragma: export
+#include "berth/service.h"          // IWYU pragma: export
+#include "berth/stats.h"            // IWYU pragma: export
+#include "berth/stream_view.h"      // IWYU pragma: export
 
 #endif  // BERTH_BERTH_H_

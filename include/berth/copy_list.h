@@ -60,8 +60,6 @@ class CopyList {
     internal::View from;
     size_t first_entry = 0;
     size_t first_piece = 0;
-    // What all offsets and sizes are multiples of, if that is known.
-    size_t unit_bytes = 0;
   };
 
   void AddBytes(const internal::View& to, const internal::View& from,
@@ -69,6 +67,8 @@ class CopyList {
   void AddBlockBytes(const internal::View& to, const internal::View& from,
                      size_t element_bytes, size_t block_size,
                      std::span<const BlockMove> moves);
+  void EnsureRun(const internal::View& to, const internal::View& from,
+                 size_t entry);
   void Reject(size_t entry, const absl::Status& why);
 
   std::vector<Run> runs_;

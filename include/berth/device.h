@@ -66,8 +66,10 @@ class Device {
         WrapBytes(pointer, internal::Elements::Of<T>(count), std::move(owner)));
   }
 
-  // These two wait for no copy and no driver call.
+  // Waits for no other request, and for no driver call.
   Future<DeviceLoad> Stats() const;
+
+  // The accounts as they stand after the allocations sent before it.
   Future<berth::MemoryStats> MemoryStats() const;
 
   // Gives the pages that no buffer uses back to the driver.

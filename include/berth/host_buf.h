@@ -36,8 +36,8 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
 
   // Shares a pinned buffer, which stays as fast to copy as it was.
   template <typename U>
-  requires std::is_same_v<U, T> || std::is_same_v<U, Value>
-  HostBuf(const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
+  requires std::is_same_v<U, T> || std::is_same_v<U, Value> HostBuf(
+      const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
       : Base(ViewOf(pinned)) {}
 
   // Refers to the caller's memory, which must last until each request on it is

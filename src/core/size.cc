@@ -39,7 +39,8 @@ absl::StatusOr<uint64_t> ParseSize(absl::string_view text) {
       absl::StripLeadingAsciiWhitespace(trimmed.substr(number.size())));
   const auto points = std::count(number.begin(), number.end(), '.');
   if (!unit || points > 1 || number.size() == static_cast<size_t>(points)) {
-    return error("is not a number with an optional unit, such as 64KiB or 8GiB");
+    return error(
+        "is not a number with an optional unit, such as 64KiB or 8GiB");
   }
   // Few enough that the product below fits in 128 bits.
   constexpr size_t kMaxDigits = 24;

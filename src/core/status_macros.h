@@ -27,18 +27,18 @@
 // NOLINTEND(bugprone-macro-parentheses)
 
 // BERTH_ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
-#define BERTH_ASSIGN_OR_RETURN(target, expression)                     \
+#define BERTH_ASSIGN_OR_RETURN(target, expression)                       \
   BERTH_ASSIGN_OR_RETURN_AS(BERTH_JOIN(berth_result_, __LINE__), target, \
                             expression)
 
 // For Berth's own invariants. Bad input gets a status instead.
-#define BERTH_CHECK(condition)                                          \
-  do {                                                                  \
-    if (!(condition)) {                                                 \
-      std::fprintf(stderr, "berth: %s:%d: broken invariant: %s\n",      \
-                   __FILE_NAME__, __LINE__, #condition);                \
-      std::abort();                                                     \
-    }                                                                   \
+#define BERTH_CHECK(condition)                                     \
+  do {                                                             \
+    if (!(condition)) {                                            \
+      std::fprintf(stderr, "berth: %s:%d: broken invariant: %s\n", \
+                   __FILE_NAME__, __LINE__, #condition);           \
+      std::abort();                                                \
+    }                                                              \
   } while (false)
 
 #endif  // BERTH_CORE_STATUS_MACROS_H_

@@ -51,9 +51,8 @@ class Handle {
 
   // The same bytes as elements of U, if their length and address suit U.
   template <typename U>
-  requires(std::is_const_v<U> || !std::is_const_v<T>) Self<U> As() const {
-    return Self<U>(view_.Cast(sizeof(U), alignof(U)));
-  }
+  requires(std::is_const_v<U> || !std::is_const_v<T>) Self<U> As()
+  const { return Self<U>(view_.Cast(sizeof(U), alignof(U))); }
 
   // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
   operator Self<const T>() const requires(!std::is_const_v<T>) {

@@ -19,9 +19,10 @@ class Block;
 class View {
  public:
   View() = default;
-  // Takes a new count on `block`.
-  View(Block* block, std::byte* data, size_t bytes);
-  View(const View& other) : View(other.block_, other.data_, other.bytes_) {}
+  // Takes over one user's count, such as the one that a new block starts with.
+  View(Block* block, std::byte* data, size_t bytes)
+      : block_(block), data_(data), bytes_(bytes) {}
+  View(const View& other);
   View(View&& other) noexcept { swap(other); }
   View& operator=(View other) noexcept {
     swap(other);

@@ -15,64 +15,65 @@
 
 // X(name, version) for each call. The version picks the ABI, so it appears once
 // and gives both the pointer's type and the look-up.
-#define BERTH_CUDA_REQUIRED_CALLS(X)      \
-  X(cuGetErrorName, 6000)                 \
-  X(cuDeviceGet, 2000)                    \
-  X(cuDeviceGetCount, 2000)               \
-  X(cuDeviceGetName, 2000)                \
-  X(cuDeviceGetAttribute, 2000)           \
-  X(cuDeviceGetUuid, 11040)               \
-  X(cuDeviceGetPCIBusId, 4010)            \
-  X(cuDeviceTotalMem, 3020)               \
-  X(cuDeviceCanAccessPeer, 4000)          \
-  X(cuDevicePrimaryCtxRetain, 7000)       \
-  X(cuDevicePrimaryCtxRelease, 11000)     \
-  X(cuCtxGetCurrent, 4000)                \
-  X(cuCtxSetCurrent, 4000)                \
-  X(cuCtxPushCurrent, 4000)               \
-  X(cuCtxPopCurrent, 4000)                \
-  X(cuCtxEnablePeerAccess, 4000)          \
-  X(cuCtxGetStreamPriorityRange, 5050)    \
+#define BERTH_CUDA_REQUIRED_CALLS(X)          \
+  X(cuGetErrorName, 6000)                     \
+  X(cuDeviceGet, 2000)                        \
+  X(cuDeviceGetCount, 2000)                   \
+  X(cuDeviceGetName, 2000)                    \
+  X(cuDeviceGetAttribute, 2000)               \
+  X(cuDeviceGetUuid, 11040)                   \
+  X(cuDeviceGetPCIBusId, 4010)                \
+  X(cuDeviceTotalMem, 3020)                   \
+  X(cuDeviceCanAccessPeer, 4000)              \
+  X(cuDevicePrimaryCtxRetain, 7000)           \
+  X(cuDevicePrimaryCtxRelease, 11000)         \
+  X(cuCtxGetCurrent, 4000)                    \
+  X(cuCtxSetCurrent, 4000)                    \
+  X(cuCtxPushCurrent, 4000)                   \
+  X(cuCtxPopCurrent, 4000)                    \
+  X(cuCtxEnablePeerAccess, 4000)              \
+  X(cuCtxGetStreamPriorityRange, 5050)        \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
-  X(cuMemGetInfo, 3020)                   \
-  X(cuMemAlloc, 3020)                     \
-  X(cuMemFree, 3020)                      \
-  X(cuMemHostRegister, 6050)              \
-  X(cuMemHostUnregister, 4000)            \
-  X(cuMemAddressReserve, 10020)           \
-  X(cuMemAddressFree, 10020)              \
-  X(cuMemCreate, 10020)                   \
-  X(cuMemRelease, 10020)                  \
-  X(cuMemMap, 10020)                      \
-  X(cuMemUnmap, 10020)                    \
-  X(cuMemSetAccess, 10020)                \
-  X(cuMemGetAllocationGranularity, 10020) \
-  X(cuPointerGetAttributes, 7000)         \
-  X(cuStreamCreateWithPriority, 5050)     \
-  X(cuStreamDestroy, 4000)                \
-  X(cuStreamQuery, 2000)                  \
-  X(cuStreamWaitEvent, 3020)              \
-  X(cuStreamGetCtx, 9020)                 \
-  X(cuStreamIsCapturing, 10000)           \
-  X(cuEventCreate, 2000)                  \
-  X(cuEventDestroy, 4000)                 \
-  X(cuEventRecord, 2000)                  \
-  X(cuEventQuery, 2000)                   \
-  X(cuMemcpyHtoDAsync, 3020)              \
-  X(cuMemcpyDtoHAsync, 3020)              \
-  X(cuMemcpyDtoDAsync, 3020)              \
-  X(cuMemcpyPeerAsync, 4000)              \
-  X(cuMemsetD8Async, 3020)                \
-  X(cuModuleLoadData, 2000)               \
-  X(cuModuleUnload, 2000)                 \
-  X(cuModuleGetFunction, 2000)            \
+  X(cuMemGetInfo, 3020)                       \
+  X(cuMemAlloc, 3020)                         \
+  X(cuMemFree, 3020)                          \
+  X(cuMemHostRegister, 6050)                  \
+  X(cuMemHostUnregister, 4000)                \
+  X(cuMemAddressReserve, 10020)               \
+  X(cuMemAddressFree, 10020)                  \
+  X(cuMemCreate, 10020)                       \
+  X(cuMemRelease, 10020)                      \
+  X(cuMemMap, 10020)                          \
+  X(cuMemUnmap, 10020)                        \
+  X(cuMemSetAccess, 10020)                    \
+  X(cuMemGetAllocationGranularity, 10020)     \
+  X(cuPointerGetAttributes, 7000)             \
+  X(cuStreamCreateWithPriority, 5050)         \
+  X(cuStreamDestroy, 4000)                    \
+  X(cuStreamQuery, 2000)                      \
+  X(cuStreamWaitEvent, 3020)                  \
+  X(cuStreamGetCtx, 9020)                     \
+  X(cuStreamIsCapturing, 10000)               \
+  X(cuEventCreate, 2000)                      \
+  X(cuEventDestroy, 4000)                     \
+  X(cuEventRecord, 2000)                      \
+  X(cuEventQuery, 2000)                       \
+  X(cuMemcpyHtoDAsync, 3020)                  \
+  X(cuMemcpyDtoHAsync, 3020)                  \
+  X(cuMemcpyDtoDAsync, 3020)                  \
+  X(cuMemcpyPeerAsync, 4000)                  \
+  X(cuMemsetD8Async, 3020)                    \
+  X(cuModuleLoadData, 2000)                   \
+  X(cuModuleUnload, 2000)                     \
+  X(cuModuleGetFunction, 2000)                \
   X(cuLaunchKernel, 4000)
 
 namespace berth::internal::cuda {
 
 // Read-only once loaded, so any thread may use it.
 struct DriverApi {
-#define BERTH_DECLARE_CALL(name, version) PFN_##name##_v##version name = nullptr;
+#define BERTH_DECLARE_CALL(name, version) \
+  PFN_##name##_v##version name = nullptr;
   BERTH_CUDA_REQUIRED_CALLS(BERTH_DECLARE_CALL)
 #undef BERTH_DECLARE_CALL
 

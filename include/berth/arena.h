@@ -1,0 +1,65 @@
+#ifndef BERTH_ARENA_H_
+#define BERTH_ARENA_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "berth/device.h"
+#include "berth/stream_view.h"
+
+namespace berth {
+
+struct ArenaOptions {
+  // How much is leased from the device at a time, for smaller requests.
+  size_t slab_bytes = size_t{32} << 20;
+};
+
+// A synchronous, stream-ordered allocator for hot loops and for other
+// libraries' allocator hooks. It leases slabs from a device and carves them
+// without a message or a driver call. The slabs count in the device's load, and
+// idle ones go back when another request needs them. Thread-safe.
+//
+// A stream must outlive the arena, or be passed to Forget first. It cannot be
+// the per-thread default stream, or be capturing a graph. On a cpu device,
+// streams are only labels.
+class Arena {
+ public:
+  explicit Arena(const Device& device, ArenaOptions options = {});
+  Arena(Arena&&) noexcept = default;
+  Arena& operator=(Arena&& other) noexcept;
+  // Frees everything, once the work now on the streams has finished. It waits
+  // only for frees on other streams than the allocation's, or after Shutdown.
+  ~Arena();
+
+  // Memory that work on `stream` may use from now on; null for 0 bytes. It
+  // blocks only to lease a slab, and then fails as Device::Allocate does.
+  absl::StatusOr<void*> Allocate(size_t bytes, StreamView stream = {},
+                                 size_t alignment = 256);
+
+  // Frees `pointer` after the work now on `stream`, which must come after every
+  // use. On the allocation's own stream that costs no driver call. Null is
+  // ignored, and a pointer that is not live here is InvalidArgument.
+  absl::Status Free(void* pointer, StreamView stream = {});
+
+  // Lets `stream` be destroyed. What is still live can be freed on another.
+  absl::Status Forget(StreamView stream);
+
+  // Gives the idle slabs back now.
+  void Trim();
+
+  // In live allocations, and in slabs.
+  uint64_t allocated_bytes() const;
+  uint64_t leased_bytes() const;
+
+ private:
+  class Shelves;
+
+  std::shared_ptr<Shelves> shelves_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_ARENA_H_

@@ -1,0 +1,48 @@
+#ifndef BERTH_PINNED_RESOURCE_H_
+#define BERTH_PINNED_RESOURCE_H_
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+#include <span>
+
+#include "berth/options.h"
+#include "berth/pinned_buf.h"
+#include "berth/service.h"
+
+namespace berth {
+
+// The service's pinned pool, for std::pmr containers. Thread-safe. Its memory
+// stays valid after the service is gone, and until the resource is destroyed.
+// As the standard requires, a failed allocation throws std::bad_alloc.
+class PinnedResource final : public std::pmr::memory_resource {
+ public:
+  explicit PinnedResource(const Service& service, PinnedOptions options = {})
+      : runtime_(service.runtime_), options_(options) {}
+
+  // A handle for Copy on part of one live allocation, or else an invalid one.
+  template <typename T>
+  PinnedBuf<T> Share(std::span<T> range) const {
+    return PinnedBuf<T>(ShareBytes(range.data(), range.size_bytes()));
+  }
+
+ private:
+  void* do_allocate(size_t bytes, size_t alignment) override;
+  void do_deallocate(void* pointer, size_t bytes, size_t alignment) override;
+  bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  internal::View ShareBytes(const void* data, size_t bytes) const;
+
+  const std::shared_ptr<internal::Runtime> runtime_;
+  const PinnedOptions options_;
+  mutable std::mutex mutex_;
+  std::map<const void*, internal::View> live_;
+};
+
+}  // namespace berth
+
+#endif  // BERTH_PINNED_RESOURCE_H_

@@ -1,0 +1,76 @@
+add_library(berth STATIC
+  actors/device_actor.cc
+  actors/placement_actor.cc
+  actors/pool_actor.cc
+  actors/shared_pool.cc
+  actors/stage.cc
+  actors/station.cc
+  actors/station_blocks.cc
+  backend/host_mapping.cc
+  backend/registry.cc
+  backend/trial.cc
+  core/block.cc
+  core/copy_check.cc
+  core/copy_list.cc
+  core/errors.cc
+  core/future_state.cc
+  core/gate.cc
+  core/half.cc
+  core/host_limits.cc
+  core/size.cc
+  core/view.cc
+  core/worker_pool.cc
+  host/pinned_pool.cc
+  host/staging_reserve.cc
+  memory/heap.cc
+  memory/paged_heap.cc
+  memory/pool.cc
+  memory/range_allocator.cc
+  memory/slab_heap.cc
+  placement/ledger.cc
+  placement/placer.cc
+  placement/policy.cc
+  placement/wait_queue.cc
+  service/arena.cc
+  service/device.cc
+  service/device_list.cc
+  service/door.cc
+  service/fleet.cc
+  service/pinned_resource.cc
+  service/runtime.cc
+  service/service.cc
+  service/shelf.cc
+  transfer/copy_engine.cc
+  transfer/extent_index.cc
+  transfer/footprint.cc
+  transfer/lane.cc
+  transfer/lane_set.cc
+  transfer/peer_links.cc
+  transfer/planner.cc
+  transfer/route_chooser.cc
+  transfer/stager.cc
+  transfer/step_graph.cc
+  transfer/transfer.cc)
+add_library(berth::berth ALIAS berth)
+berth_configure_target(berth)
+set_target_properties(berth PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# Without this, position-independent code inlines no exported function.
+target_compile_options(berth PRIVATE -fno-semantic-interposition)
+
+set(BERTH_GENERATED_DIR ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_include_directories(berth
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(berth SYSTEM PRIVATE ${BERTH_GENERATED_DIR})
+target_link_libraries(berth
+  PUBLIC absl::any_invocable absl::status absl::statusor absl::time
+  PRIVATE absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector
+          absl::int128 absl::str_format absl::strings CAF::core Hwloc::hwloc
+          Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
+
+include(BerthBackends)
+
+if(BERTH_BUILD_CLI)
+  add_subdirectory(workload)
+  add_subdirectory(cli)
+endif()

@@ -1,0 +1,124 @@
+#include "actors/device_actor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "transfer/planner.h"
+
+namespace berth::internal {
+namespace {
+
+// Polling sees a copy end in 8 us, where a callback takes 26. The actor spins
+// while copies keep ending, which they do at least this often.
+constexpr std::chrono::microseconds kCopySpinTime(1000);
+// The application's own kernels can take any time.
+constexpr std::chrono::microseconds kFenceSpinTime(50);
+// After that it sleeps for a share of the time that nothing has moved.
+constexpr int kSleepDivisor = 8;
+constexpr std::chrono::milliseconds kLongestSleep(4);
+
+// Clears a new buffer, and then hands it over.
+class Zeroing final : public Transfer {
+ public:
+  Zeroing(RefPtr<AllocateRequest> request, View buffer)
+      : Transfer(nullptr),
+        request_(std::move(request)),
+        buffer_(std::move(buffer)) {
+    Planner::PlanZero(buffer_, *this);
+  }
+
+ private:
+  void Answer(absl::Status status) override {
+    if (status.ok()) return request_->Answer(std::move(buffer_));
+    buffer_ = {};
+    request_->Answer(std::move(status));
+  }
+
+  const RefPtr<AllocateRequest> request_;
+  View buffer_;
+};
+
+}  // namespace
+
+void DeviceActor::Handle(message::Copy message, Instant now) {
+  last_movement_ = now;
+  engine_->Admit(std::move(message.transfer));
+}
+
+void DeviceActor::Handle(const message::LegSignal& message, Instant /*now*/) {
+  engine_->OnSignal(*message.transfer, message.leg);
+}
+
+void DeviceActor::Handle(const message::CancelCopy& message, Instant /*now*/) {
+  engine_->Cancel(*message.transfer);
+}
+
+void DeviceActor::Handle(message::KeepUntil message, Instant now) {
+  last_movement_ = now;
+  uses_.Add(std::move(message.use));
+}
+
+void DeviceActor::Handle(const message::GetLoad& message, Instant now) {
+  Publish();
+  PoolActor::Handle(message, now);
+}
+
+// The pool goes first, since it can give the engine work. What the engine frees
+// comes back to the pool as a message.
+Instant DeviceActor::Advance(Instant now) {
+  bool moved = uses_.Poll([this](const Use& use) { return EndUseIfDone(use); });
+  const Instant pool_alarm = PoolActor::Advance(now);
+  moved |= engine_->Poll(now);
+  if (moved) last_movement_ = now;
+  Publish();
+  return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
+}
+
+void DeviceActor::Grant(RefPtr<AllocateRequest> request, View buffer) {
+  if (!request->zeroed || buffer.bytes() == 0) {
+    return request->Answer(std::move(buffer));
+  }
+  engine_->Admit(MakeRef<Zeroing>(std::move(request), std::move(buffer)));
+}
+
+void DeviceActor::Synchronize(RefPtr<Request<void>> request) {
+  const uint64_t ticket = request->ticket();
+  engine_->AfterTicket(ticket, [this, request = std::move(request)] {
+    request->Answer(station().pool.failure());
+  });
+}
+
+void DeviceActor::ReleaseWhatIsDone() {
+  uses_.PollAll([this](const Use& use) { return EndUseIfDone(use); });
+  engine_->CheckApplication();
+}
+
+void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }
+
+// A stream that has failed will not use the buffer either.
+bool DeviceActor::EndUseIfDone(const Use& use) {
+  if (!use->fence->Passed().value_or(true)) return false;
+  Hold hold(use->buffer.block());
+  use->pass = {};
+  use->buffer = {};
+  if (!hold.TryRelease()) releaser_.Post([last = std::move(hold)] {});
+  return true;
+}
+
+void DeviceActor::Publish() {
+  station().PublishActivity(engine_->bytes_in_flight(),
+                            engine_->active_streams());
+}
+
+Instant DeviceActor::NextPoll(Instant now) const {
+  if (!engine_->needs_polling() && uses_.empty()) return kNever;
+  const Clock::duration still = now - last_movement_;
+  if (still <
+      (engine_->active_streams() != 0 ? kCopySpinTime : kFenceSpinTime)) {
+    return kAtOnce;
+  }
+  return now + std::min<Clock::duration>(still / kSleepDivisor, kLongestSleep);
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,56 @@
+#ifndef BERTH_ACTORS_DEVICE_ACTOR_H_
+#define BERTH_ACTORS_DEVICE_ACTOR_H_
+
+#include <memory>
+
+#include "actors/pool_actor.h"
+#include "transfer/copy_engine.h"
+#include "transfer/watchlist.h"
+
+namespace berth::internal {
+
+// The behaviour of the actor that owns a device: its pool, and its copy engine.
+// Handlers only take note; Advance submits whatever has piled up. Not
+// thread-safe; it has no thread or clock of its own.
+class DeviceActor final : public PoolActor {
+ public:
+  DeviceActor(std::shared_ptr<Station> station,
+              std::unique_ptr<CopyEngine> engine, TaskRunner& mapper,
+              TaskRunner& releaser)
+      : PoolActor(std::move(station), mapper),
+        engine_(std::move(engine)),
+        releaser_(releaser) {}
+
+  // On the actor's own thread.
+  void OnStart() { station().processor().BindThisThread(); }
+
+  using PoolActor::Handle;
+  void Handle(message::Copy message, Instant now);
+  void Handle(const message::LegSignal& message, Instant now);
+  void Handle(const message::CancelCopy& message, Instant now);
+  void Handle(message::KeepUntil message, Instant now);
+  void Handle(const message::GetLoad& message, Instant now);
+
+  Instant Advance(Instant now);
+
+ private:
+  using Use = std::shared_ptr<message::KeepUntil::Use>;
+
+  void Grant(RefPtr<AllocateRequest> request, View buffer) override;
+  void Synchronize(RefPtr<Request<void>> request) override;
+  void ReleaseWhatIsDone() override;
+  void OnFatalError(const absl::Status& why) override;
+
+  bool EndUseIfDone(const Use& use);
+  void Publish();
+  Instant NextPoll(Instant now) const;
+
+  const std::unique_ptr<CopyEngine> engine_;
+  TaskRunner& releaser_;
+  Watchlist<Use> uses_;
+  Instant last_movement_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_DEVICE_ACTOR_H_

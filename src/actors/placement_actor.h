@@ -1,0 +1,55 @@
+#ifndef BERTH_ACTORS_PLACEMENT_ACTOR_H_
+#define BERTH_ACTORS_PLACEMENT_ACTOR_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "actors/placement_port.h"
+#include "actors/station.h"
+#include "core/clock.h"
+#include "messages/messages.h"
+#include "placement/placer.h"
+
+namespace berth::internal {
+
+// The behaviour of the actor that chooses among pools and keeps their wait
+// queue. One serves the devices; another, the pinned pool. Not thread-safe; it
+// has no thread or clock of its own.
+class PlacementActor {
+ public:
+  PlacementActor(std::shared_ptr<PlacementPort> port,
+                 std::vector<std::shared_ptr<Station>> stations,
+                 std::unique_ptr<Policy> policy);
+
+  void OnStart() {}
+  void Handle(message::Place message, Instant now);
+  void Handle(message::Refused message, Instant now);
+  void Handle(message::Wake /*message*/, Instant /*now*/) {}
+  void Handle(const message::Withdraw& message, Instant now);
+  void Handle(message::Relay message, Instant now);
+  void Handle(message::EndWaits message, Instant now);
+
+  // Does what can be done, and returns when it should next be called, if no
+  // message comes first.
+  Instant Advance(Instant now);
+
+ private:
+  // Reads every load afresh, and serves the waiters that now fit.
+  void Gather(Instant now);
+  void Place(RefPtr<AllocateRequest> request, Instant now);
+  // For a claim that has left the placer's queue.
+  RefPtr<AllocateRequest> Release(Claim* claim);
+
+  const std::shared_ptr<PlacementPort> port_;
+  const std::vector<std::shared_ptr<Station>> stations_;
+  Placer placer_;
+  absl::flat_hash_map<const Claim*, RefPtr<AllocateRequest>> waiting_;
+  size_t failed_stations_ = 0;
+  Instant next_tick_;
+  bool waits_ended_ = false;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_PLACEMENT_ACTOR_H_

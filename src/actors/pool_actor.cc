@@ -1,0 +1,234 @@
+#include "actors/pool_actor.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "actors/station_blocks.h"
+
+namespace berth::internal {
+namespace {
+
+constexpr uint64_t kAllTurns = std::numeric_limits<uint64_t>::max();
+
+}  // namespace
+
+void PoolActor::Handle(message::Allocate message, Instant /*now*/) {
+  RefPtr<AllocateRequest>& request = message.request;
+  const bool cancelled = request->cancelled();
+  std::optional<Lease> lease = station_->pool.Arrive(
+      request->demand, message.booked_bytes, !cancelled && chores_.empty());
+  if (lease) {
+    return Grant(std::move(request),
+                 MakeLeasedView(station_, *std::move(lease)));
+  }
+  if (cancelled) return Dismiss(*request, AllocationCancelled());
+  first_deadline_ =
+      std::min(first_deadline_, request->deadline.value_or(kNever));
+  allocations_.push_back({++last_turn_, std::move(request)});
+}
+
+void PoolActor::Handle(message::Free message, Instant /*now*/) {
+  ReclaimBlock(message.block);
+}
+
+void PoolActor::Handle(const message::Withdraw& message, Instant /*now*/) {
+  const auto queued = std::find_if(
+      allocations_.begin(), allocations_.end(), [&](const Allocation& next) {
+        return next.request.get() == message.request.get();
+      });
+  if (queued == allocations_.end()) return;
+  allocations_.erase(queued);
+  Dismiss(*message.request, AllocationCancelled());
+}
+
+void PoolActor::Handle(message::Resample /*message*/, Instant /*now*/) {
+  wants_sample_ = true;
+}
+
+void PoolActor::Handle(const message::GetLoad& message, Instant now) {
+  DeviceLoad load = station_->Measure(/*for_placement=*/false).load;
+  load.taken_at = absl::Now();
+  message.request->Answer(load);
+  station_->ResampleIfOlder(now, kSampleLifetime);
+}
+
+void PoolActor::Handle(message::GetMemoryStats message, Instant /*now*/) {
+  chores_.push_back(
+      {++last_turn_, [this, request = std::move(message.request)] {
+         request->Answer(station_->pool.stats());
+       }});
+}
+
+void PoolActor::Handle(message::EmptyCache message, Instant /*now*/) {
+  chores_.push_back(
+      {++last_turn_, [this, request = std::move(message.request)] {
+         ReleaseWhatIsDone();
+         Start({.job = station_->pool.PlanTrim(), .trim = request});
+       }});
+}
+
+void PoolActor::Handle(message::Synchronize message, Instant /*now*/) {
+  chores_.push_back(
+      {++last_turn_,
+       [this, request = std::move(message.request)] { Synchronize(request); }});
+}
+
+Instant PoolActor::Advance(Instant now) {
+  if (running_ && has_run_.load(std::memory_order_acquire)) FinishRunning();
+  bool stuck = false;
+  while (!running_ && !stuck) {
+    RunChores(allocations_.empty() ? kAllTurns : allocations_.front().turn);
+    if (running_ || allocations_.empty()) break;
+    stuck = !ServeOldest();
+  }
+  // An allocation that waits for the device holds up no question.
+  if (stuck) RunChores(kAllTurns);
+  if (!stuck && station_->awaits_leavers) station_->awaits_leavers = false;
+
+  if (!running_ && (wants_sample_ || station_->pool.needs_upkeep())) {
+    Start({.job = station_->pool.PlanUpkeep()},
+          /*ask_hoards=*/station_->placement().has_waiters());
+  }
+  if (!stuck) return kNever;
+  if (first_deadline_ > now) return first_deadline_;
+  ExpireWaits(now);
+  return kAtOnce;
+}
+
+void PoolActor::Close() {
+  if (running_) FinishRunning();
+  station_->pool.Close();
+}
+
+void PoolActor::Grant(RefPtr<AllocateRequest> request, View buffer) {
+  request->Answer(std::move(buffer));
+}
+
+void PoolActor::Synchronize(RefPtr<Request<void>> request) {
+  request->Answer(absl::OkStatus());
+}
+
+bool PoolActor::ServeOldest() {
+  SharedPool& pool = station_->pool;
+  const Demand demand = allocations_.front().request->demand;
+  const auto take = [this] {
+    Allocation oldest = std::move(allocations_.front());
+    allocations_.pop_front();
+    return oldest;
+  };
+  // Both before looking, so that memory freed meanwhile is not missed.
+  station_->awaits_leavers = true;
+  const uint64_t room_version = pool.room_version();
+
+  if (pool.failed()) {
+    Refuse(take().request, pool.failure(), room_version);
+    return true;
+  }
+  if (std::optional<Lease> lease = pool.TryServe(demand)) {
+    Grant(take().request, MakeLeasedView(station_, *std::move(lease)));
+    return true;
+  }
+  if (std::optional<Pool::Job> job = pool.PlanAllocation(demand)) {
+    Start({.job = *std::move(job), .allocation = take()});
+    return true;
+  }
+  ReleaseWhatIsDone();
+  if (pool.IsWorthWaiting(demand)) return false;
+  if (pool.room_version() != room_version) return true;
+
+  if (allocations_.front().turn > looked_after_turn_ &&
+      (pool.IsLimitedFromOutside() || station_->has_hoards())) {
+    looked_after_turn_ = last_turn_;
+    Start({.job = pool.PlanUpkeep()}, /*ask_hoards=*/true);
+    return true;
+  }
+  Refuse(take().request, pool.Refuse(demand), room_version);
+  return true;
+}
+
+void PoolActor::RunChores(uint64_t before_turn) {
+  while (!running_ && !chores_.empty() && chores_.front().turn < before_turn) {
+    Task task = std::move(chores_.front().task);
+    chores_.pop_front();
+    task();
+  }
+}
+
+void PoolActor::Start(Running running, bool ask_hoards) {
+  wants_sample_ = false;
+  running_.emplace(std::move(running));
+  has_run_.store(false, std::memory_order_relaxed);
+  mapper_.Post([this, ask_hoards] {
+    if (ask_hoards) station_->AskHoards();
+    running_->job.Run();
+    has_run_.store(true, std::memory_order_release);
+    station_->pool_address.Send(message::Wake{});
+  });
+}
+
+void PoolActor::FinishRunning() {
+  Running done = *std::move(running_);
+  running_.reset();
+  SharedPool& pool = station_->pool;
+  const uint64_t room_version = pool.room_version();
+  absl::StatusOr<Lease> lease = pool.Finish(
+      std::move(done.job),
+      done.allocation ? &done.allocation->request->demand : nullptr);
+  if (pool.room_version() != room_version) station_->placement().NoteRoom();
+  if (absl::IsDataLoss(lease.status())) OnFatalError(lease.status());
+  if (done.trim)
+    done.trim->Answer(pool.failed() ? pool.failure() : lease.status());
+  if (!done.allocation) return;
+
+  Allocation& allocation = *done.allocation;
+  if (lease.ok()) {
+    Grant(std::move(allocation.request),
+          MakeLeasedView(station_, *std::move(lease)));
+  } else if (allocation.request->cancelled()) {
+    Dismiss(*allocation.request, AllocationCancelled());
+  } else if (absl::IsResourceExhausted(lease.status()) && !allocation.retried &&
+             pool.IsLimitedFromOutside()) {
+    // The job has seen what the driver really has. A new plan may make room.
+    allocation.retried = true;
+    allocations_.push_front(std::move(allocation));
+  } else {
+    Refuse(std::move(allocation.request),
+           pool.failed() ? pool.failure() : lease.status(), room_version);
+  }
+}
+
+// Placement decides what comes next: another device, a wait, or the reply.
+void PoolActor::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
+                       uint64_t room_version) {
+  station_->pool.Leave(request->demand);
+  station_->placement().address.Send(message::Refused{
+      std::move(request), station_->slot(), std::move(why), room_version});
+}
+
+void PoolActor::Dismiss(AllocateRequest& request, absl::Status why) {
+  station_->pool.Leave(request.demand);
+  request.Answer(std::move(why));
+  station_->placement().NoteRoom();
+}
+
+void PoolActor::ExpireWaits(Instant now) {
+  first_deadline_ = kNever;
+  std::erase_if(allocations_, [&](const Allocation& allocation) {
+    AllocateRequest& request = *allocation.request;
+    const Instant deadline = request.deadline.value_or(kNever);
+    if (deadline > now) {
+      first_deadline_ = std::min(first_deadline_, deadline);
+      return false;
+    }
+    Dismiss(request, absl::DeadlineExceededError(absl::StrFormat(
+                         "the wait for %d bytes ended while unfinished copies "
+                         "still held dropped buffers of %s",
+                         request.bytes, station_->name())));
+    return true;
+  });
+}
+
+}  // namespace berth::internal

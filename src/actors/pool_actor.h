@@ -1,0 +1,100 @@
+#ifndef BERTH_ACTORS_POOL_ACTOR_H_
+#define BERTH_ACTORS_POOL_ACTOR_H_
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "actors/station.h"
+#include "core/clock.h"
+#include "core/worker_pool.h"
+#include "messages/messages.h"
+
+namespace berth::internal {
+
+// The behaviour of an actor that owns a pool: the host's actor as it stands,
+// and the memory half of a device's. A request that the cache can serve is
+// answered at once. The rest take turns, in order, while a worker maps for
+// them. Not thread-safe; it has no thread or clock of its own.
+class PoolActor {
+ public:
+  // `mapper` runs the pool's jobs. It must be stopped before Close.
+  PoolActor(std::shared_ptr<Station> station, TaskRunner& mapper)
+      : station_(std::move(station)), mapper_(mapper) {}
+  virtual ~PoolActor() = default;
+
+  void OnStart() {}
+  void Handle(message::Allocate message, Instant now);
+  void Handle(message::Free message, Instant now);
+  void Handle(message::Wake /*message*/, Instant /*now*/) {}
+  void Handle(const message::Withdraw& message, Instant now);
+  void Handle(message::Resample message, Instant now);
+  void Handle(const message::GetLoad& message, Instant now);
+  void Handle(message::GetMemoryStats message, Instant now);
+  void Handle(message::EmptyCache message, Instant now);
+  void Handle(message::Synchronize message, Instant now);
+
+  // Does what can be done, and returns when it should next be called, if no
+  // message comes first.
+  Instant Advance(Instant now);
+
+  // After the last message. Blocks.
+  void Close();
+
+ protected:
+  Station& station() const { return *station_; }
+
+ private:
+  struct Allocation {
+    uint64_t turn;
+    RefPtr<AllocateRequest> request;
+    // The driver has refused it once.
+    bool retried = false;
+  };
+  // Anything else that must not overtake an allocation.
+  struct Chore {
+    uint64_t turn;
+    Task task;
+  };
+  struct Running {
+    Pool::Job job;
+    std::optional<Allocation> allocation = std::nullopt;
+    RefPtr<Request<void>> trim = {};
+  };
+
+  // What a device's actor does differently.
+  virtual void Grant(RefPtr<AllocateRequest> request, View buffer);
+  virtual void Synchronize(RefPtr<Request<void>> request);
+  // The last chance to let go of memory before a request is refused.
+  virtual void ReleaseWhatIsDone() {}
+  virtual void OnFatalError(const absl::Status& /*why*/) {}
+
+  // Returns false if the oldest allocation has to wait for leaving memory.
+  bool ServeOldest();
+  void RunChores(uint64_t before_turn);
+  void Start(Running running, bool ask_hoards = false);
+  void FinishRunning();
+  void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
+              uint64_t room_version);
+  void Dismiss(AllocateRequest& request, absl::Status why);
+  void ExpireWaits(Instant now);
+
+  const std::shared_ptr<Station> station_;
+  TaskRunner& mapper_;
+  std::deque<Allocation> allocations_;
+  std::deque<Chore> chores_;
+  uint64_t last_turn_ = 0;
+  // Turns up to this one came before the last look at the driver and hoards.
+  uint64_t looked_after_turn_ = 0;
+  // No queued allocation has an earlier deadline.
+  Instant first_deadline_ = kNever;
+  bool wants_sample_ = false;
+  std::optional<Running> running_;
+  std::atomic<bool> has_run_ = false;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_POOL_ACTOR_H_

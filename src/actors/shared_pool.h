@@ -1,0 +1,95 @@
+#ifndef BERTH_ACTORS_SHARED_POOL_H_
+#define BERTH_ACTORS_SHARED_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "memory/pool.h"
+#include "placement/ledger.h"
+
+namespace berth::internal {
+
+// A pool, with the accounts of what is on its way in and out. Thread-safe:
+// placement reads it, pinned requests are served from it on the caller's
+// thread, and buffers outlive the actor. The lock is never held over a call
+// that blocks.
+class SharedPool {
+ public:
+  explicit SharedPool(Pool pool) : pool_(std::move(pool)) {}
+
+  uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }
+  bool CouldEverFit(const Demand& demand) const {
+    return pool_.CouldEverFit(demand);
+  }
+  // Whether other processes can take its memory.
+  bool shared() const { return pool_.shared(); }
+
+  // From the cache, if that leaves room for all that is queued.
+  std::optional<Lease> TryAllocate(const Demand& demand);
+
+  // A request reaches the actor. It is served as by TryAllocate if `may_pass`,
+  // and otherwise counts as queued until one of the next three ends that.
+  std::optional<Lease> Arrive(const Demand& demand, uint64_t booked_bytes,
+                              bool may_pass);
+  std::optional<Lease> TryServe(const Demand& queued);
+  absl::StatusOr<Lease> Finish(Pool::Job job, const Demand* queued);
+  void Leave(const Demand& queued);
+
+  std::optional<Pool::Job> PlanAllocation(const Demand& demand);
+  Pool::Job PlanTrim();
+  Pool::Job PlanUpkeep();
+  bool needs_upkeep() const { return needs_upkeep_; }
+
+  // Leases whose handles are gone count as leaving until they are freed.
+  void NoteLeaving(int64_t bytes) { leaving_bytes_ += bytes; }
+  void Free(Lease lease);
+  // Whether `demand` could fit once what is leaving has left.
+  bool IsWorthWaiting(const Demand& demand) const;
+  // Whether other processes' use, as last sampled, is what limits the pool.
+  bool IsLimitedFromOutside() const;
+
+  absl::Status Refuse(const Demand& demand);
+  void Fail(absl::Status why);
+  absl::Status failure() const;
+  bool failed() const { return failed_; }
+  uint64_t room_version() const { return room_version_; }
+
+  // The memory and health in a report, and the queued allocations as its depth.
+  // For placement, what is leaving counts as free.
+  Report Measure(bool for_placement) const;
+  MemoryStats stats() const;
+
+  // The actor is gone. From now on memory goes back to the driver as it is
+  // freed, on the thread that frees it. Blocks.
+  void Close();
+
+ private:
+  std::optional<Lease> TryPass(const Demand& demand);
+  void Dequeue(const Demand& queued);
+  uint64_t StayingBytes() const;
+  void TrimNow();
+
+  mutable std::mutex mutex_;
+  Pool pool_;
+  uint64_t queued_ = 0;
+  uint64_t queued_bytes_ = 0;
+  uint64_t arrived_bytes_ = 0;
+  absl::Status failure_;
+
+  // Below zero for a moment when a lease is used again just as it is dropped.
+  std::atomic<int64_t> leaving_bytes_ = 0;
+  std::atomic<uint64_t> room_version_ = 0;
+  std::atomic<bool> needs_upkeep_ = false;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> closed_ = false;
+  // Keeps jobs one at a time once there is no actor to.
+  std::mutex trim_mutex_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_SHARED_POOL_H_

@@ -1,0 +1,143 @@
+// The CAF side of an actor. Written for, and tested with, CAF 0.17.
+
+#ifndef BERTH_ACTORS_SHELL_H_
+#define BERTH_ACTORS_SHELL_H_
+
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/typed_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <utility>
+
+#include "core/clock.h"
+#include "core/spin.h"
+#include "core/worker_pool.h"
+#include "messages/messages.h"
+
+namespace berth::internal::message {
+
+// The shell's own.
+struct Alarm {
+  Instant set_for;
+};
+struct Quit {};
+
+}  // namespace berth::internal::message
+
+// None of these leaves the process, so none needs to be serialisable.
+#define BERTH_LOCAL_MESSAGE(name) \
+  CAF_ALLOW_UNSAFE_MESSAGE_TYPE(berth::internal::message::name)
+BERTH_LOCAL_MESSAGE(Alarm)
+BERTH_LOCAL_MESSAGE(Allocate)
+BERTH_LOCAL_MESSAGE(CancelCopy)
+BERTH_LOCAL_MESSAGE(Copy)
+BERTH_LOCAL_MESSAGE(EmptyCache)
+BERTH_LOCAL_MESSAGE(EndWaits)
+BERTH_LOCAL_MESSAGE(Free)
+BERTH_LOCAL_MESSAGE(GetLoad)
+BERTH_LOCAL_MESSAGE(GetMemoryStats)
+BERTH_LOCAL_MESSAGE(KeepUntil)
+BERTH_LOCAL_MESSAGE(LegSignal)
+BERTH_LOCAL_MESSAGE(Place)
+BERTH_LOCAL_MESSAGE(Quit)
+BERTH_LOCAL_MESSAGE(Refused)
+BERTH_LOCAL_MESSAGE(Relay)
+BERTH_LOCAL_MESSAGE(Resample)
+BERTH_LOCAL_MESSAGE(Synchronize)
+BERTH_LOCAL_MESSAGE(Wake)
+BERTH_LOCAL_MESSAGE(Withdraw)
+#undef BERTH_LOCAL_MESSAGE
+
+namespace berth::internal {
+
+// No handler replies through CAF, so no reply can bounce or be dropped.
+template <typename... Messages>
+using Interface = caf::typed_actor<caf::reacts_to<Messages>...,
+                                   caf::reacts_to<message::Alarm>,
+                                   caf::reacts_to<message::Quit>>;
+
+// A typed actor that hands `Messages` to a behaviour, and calls its Advance at
+// the end of each burst and at the times that it asks for.
+template <typename Behaviour, typename... Messages>
+class Shell final : public Interface<Messages...>::base {
+ public:
+  using Handle = Interface<Messages...>;
+
+  Shell(caf::actor_config& config, Behaviour* behaviour,
+        const char* thread_name)
+      : Handle::base(config),
+        behaviour_(*behaviour),
+        thread_name_(thread_name) {}
+
+  typename Handle::behavior_type make_behavior() override {
+    NameThisThread(thread_name_);
+    behaviour_.OnStart();
+    // By default either would end the actor quietly, and its callers would wait
+    // for ever. Only std::bad_alloc can be thrown here.
+    this->set_error_handler([](caf::error&) {});
+    this->set_exception_handler([](std::exception_ptr& error) -> caf::error {
+      [&]() noexcept { std::rethrow_exception(error); }();
+      return {};
+    });
+    return {
+        [this](Messages& message) {
+          if (burst_++ == 0) now_ = Clock::now();
+          behaviour_.Handle(std::move(message), now_);
+          if (burst_ >= kLongestBurst || this->mailbox().empty()) Run(kLinger);
+        }...,
+        [this](message::Alarm alarm) {
+          if (alarm.set_for == alarm_) alarm_ = kNever;
+          Run(Clock::duration::zero());
+        },
+        [this](message::Quit) { this->quit(); },
+    };
+  }
+
+ private:
+  // A steady stream of messages never empties the mailbox.
+  static constexpr size_t kLongestBurst = 256;
+  // Waking a sleeping actor takes as long as a small copy, and callers that
+  // have just been answered tend to ask again.
+  static constexpr std::chrono::microseconds kLinger{50};
+
+  // Advances the behaviour until a message comes or there is time to sleep.
+  void Run(Clock::duration linger) {
+    burst_ = 0;
+    Instant now = Clock::now();
+    Instant next = behaviour_.Advance(now);
+    Instant sleep_from = now + linger;
+    for (Spinner spinner; this->mailbox().empty(); spinner.Pause()) {
+      now = Clock::now();
+      if (next <= now) {
+        if (next == kAtOnce) sleep_from = now + linger;
+        next = behaviour_.Advance(now);
+      } else if (now >= sleep_from) {
+        return SetAlarm(next, now);
+      }
+    }
+  }
+
+  // CAF cannot take an alarm back, so none is set far ahead, and a later one
+  // waits until the one that is set has rung.
+  void SetAlarm(Instant when, Instant now) {
+    if (when == kNever) return;
+    when = std::min<Instant>(when, now + std::chrono::seconds(1));
+    if (when >= alarm_) return;
+    alarm_ = when;
+    this->delayed_anon_send(caf::actor_cast<Handle>(this), when - now,
+                            message::Alarm{when});
+  }
+
+  Behaviour& behaviour_;
+  const char* const thread_name_;
+  size_t burst_ = 0;
+  // When the burst began.
+  Instant now_;
+  Instant alarm_ = kNever;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_SHELL_H_

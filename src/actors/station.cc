@@ -1,0 +1,69 @@
+#include "actors/station.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace berth::internal {
+
+Station::Station(Setup setup, Pool memory)
+    : pool(std::move(memory)),
+      copies(setup.max_queued),
+      queries(setup.max_queued),
+      recorded_uses(setup.max_queued),
+      setup_(std::move(setup)),
+      name_(is_host() ? "pinned memory" : absl::StrCat("device ", device())),
+      sampled_at_(Clock::now()) {}
+
+// The actor looks for a cancel on arrival, so one that comes before
+// `offered_to` is set is not lost.
+void Station::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes) {
+  request->offered_to = slot();
+  pool_address.Send(message::Allocate{std::move(request), booked_bytes});
+}
+
+void Station::PublishActivity(uint64_t bytes_in_flight,
+                              uint32_t active_streams) {
+  bytes_in_flight_.store(bytes_in_flight, std::memory_order_relaxed);
+  active_streams_.store(active_streams, std::memory_order_relaxed);
+}
+
+Report Station::Measure(bool for_placement) const {
+  Report report = pool.Measure(for_placement);
+  DeviceLoad& load = report.load;
+  load.queue_depth += copies.depth();
+  load.bytes_in_flight = bytes_in_flight_.load(std::memory_order_relaxed);
+  load.active_streams = active_streams_.load(std::memory_order_relaxed);
+  if (!is_host()) {
+    load.compute_capability = processor().properties().compute_capability;
+  }
+  return report;
+}
+
+void Station::ResampleIfOlder(Instant now, Clock::duration age) {
+  if (!pool.shared()) return;
+  Instant last = sampled_at_.load(std::memory_order_relaxed);
+  if (now - last >= age && sampled_at_.compare_exchange_strong(last, now)) {
+    pool_address.Send(message::Resample{});
+  }
+}
+
+void Station::AddHoard(std::weak_ptr<Hoard> hoard) {
+  const std::lock_guard lock(hoards_mutex_);
+  std::erase_if(hoards_, [](const auto& old) { return old.expired(); });
+  hoards_.push_back(std::move(hoard));
+  has_hoards_ = true;
+}
+
+void Station::AskHoards() {
+  std::unique_lock lock(hoards_mutex_);
+  std::erase_if(hoards_, [](const auto& old) { return old.expired(); });
+  has_hoards_ = !hoards_.empty();
+  const std::vector<std::weak_ptr<Hoard>> hoards = hoards_;
+  lock.unlock();
+  for (const std::weak_ptr<Hoard>& weak : hoards) {
+    if (const std::shared_ptr<Hoard> hoard = weak.lock()) hoard->GiveBack();
+  }
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,99 @@
+#ifndef BERTH_ACTORS_STATION_H_
+#define BERTH_ACTORS_STATION_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "actors/placement_port.h"
+#include "actors/shared_pool.h"
+#include "backend/backend.h"
+#include "core/clock.h"
+#include "core/gate.h"
+#include "messages/address.h"
+#include "messages/messages.h"
+
+namespace berth::internal {
+
+// A holder of a device's memory that can give some back: an Arena.
+class Hoard {
+ public:
+  virtual ~Hoard() = default;
+  // Drops what it holds and does not use. Called on a worker.
+  virtual void GiveBack() = 0;
+};
+
+// The outside of a device's actor, or of the host's: its mailbox, the gates in
+// front of that, and what it publishes. Buffers hold it, so it can outlive the
+// actor. Thread-safe.
+class Station {
+ public:
+  struct Setup {
+    uint64_t service = 0;
+    // -1 and null for the host.
+    int device = -1;
+    std::shared_ptr<Processor> processor = nullptr;
+    std::shared_ptr<PlacementPort> placement = nullptr;
+    uint64_t max_queued = 0;
+  };
+
+  Station(Setup setup, Pool memory);
+
+  uint64_t service() const { return setup_.service; }
+  int device() const { return setup_.device; }
+  bool is_host() const { return setup_.device < 0; }
+  // Its index among the pools of its placement actor.
+  int slot() const { return is_host() ? 0 : setup_.device; }
+  // "device 2" or "pinned memory".
+  const std::string& name() const { return name_; }
+  Processor& processor() const { return *setup_.processor; }
+  PlacementPort& placement() const { return *setup_.placement; }
+
+  SharedPool pool;
+  Address<PoolMessage> pool_address;
+  Address<CopyMessage> copy_address;
+  // Apart, so that a device full of copies still answers questions.
+  Gate copies;
+  Gate queries;
+  Gate recorded_uses;
+
+  // Sends a request to this pool.
+  void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes);
+
+  // The actor publishes its load here, and placement gathers it: a mailbox of
+  // one message, which costs nothing while nobody asks.
+  void PublishActivity(uint64_t bytes_in_flight, uint32_t active_streams);
+  Report Measure(bool for_placement) const;
+
+  // Has other processes' use sampled, in the background, if it is that old.
+  void ResampleIfOlder(Instant now, Clock::duration age);
+
+  // Whether the actor's oldest allocation waits for memory that is leaving.
+  std::atomic<bool> awaits_leavers = false;
+
+  void AddHoard(std::weak_ptr<Hoard> hoard);
+  bool has_hoards() const { return has_hoards_; }
+  // Blocks.
+  void AskHoards();
+
+ private:
+  const Setup setup_;
+  const std::string name_;
+  std::atomic<uint64_t> bytes_in_flight_ = 0;
+  std::atomic<uint32_t> active_streams_ = 0;
+  std::atomic<Instant> sampled_at_;
+
+  std::mutex hoards_mutex_;
+  std::vector<std::weak_ptr<Hoard>> hoards_;
+  std::atomic<bool> has_hoards_ = false;
+};
+
+// The age at which a request finds that sample old.
+inline constexpr std::chrono::milliseconds kSampleLifetime(100);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_STATION_H_

@@ -1,0 +1,73 @@
+// Asynchronous work, as a back end offers it.
+
+#ifndef BERTH_BACKEND_COPY_QUEUE_H_
+#define BERTH_BACKEND_COPY_QUEUE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "berth/internal/piece.h"
+
+namespace berth::internal {
+
+class Processor;
+
+enum class Direction : uint8_t {
+  // From and to pinned memory.
+  kUp,
+  kDown,
+  kWithin,
+  // From the memory of Batch::peer.
+  kPeer,
+  // Zeroes the destination.
+  kZero,
+};
+
+// How the pieces reach the hardware. A back end without the route loops.
+enum class Route : uint8_t { kLoop, kBatchCall, kKernel };
+
+// Pieces that may be copied in any order. None is empty, or crosses from one
+// allocation into the next.
+struct Batch {
+  // The limits of Route::kKernel.
+  static constexpr size_t kMaxKernelPieces = 2048;
+  static constexpr uint64_t kMaxKernelBytes = uint64_t{16} << 20;
+
+  Direction direction = Direction::kUp;
+  Route route = Route::kLoop;
+  std::span<const Piece> pieces = {};
+  const Processor* peer = nullptr;
+};
+
+// Runs batches one after another. No call waits for the device. Not
+// thread-safe. Destroy it only when it is empty or has failed.
+class CopyQueue {
+ public:
+  // The most batches in flight.
+  static constexpr size_t kDepth = 4;
+
+  virtual ~CopyQueue() = default;
+
+  // Takes a place in the queue even if it fails, since some pieces may have
+  // started. An empty batch just marks that place.
+  virtual absl::Status Submit(const Batch& batch) = 0;
+
+  // How many more of the oldest batches have finished. An error is fatal to
+  // the device, and means that nothing is running any more.
+  virtual absl::StatusOr<size_t> Retire() = 0;
+};
+
+// A point in the application's own work. Thread-safe.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  // Never waits. An error means that the work will not go on.
+  virtual absl::StatusOr<bool> Passed() = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_BACKEND_COPY_QUEUE_H_

@@ -1,0 +1,16 @@
+#ifndef BERTH_BACKEND_CPU_CPU_MEMORY_H_
+#define BERTH_BACKEND_CPU_CPU_MEMORY_H_
+
+#include <memory>
+
+#include "backend/memory_source.h"
+
+namespace berth::internal::cpu {
+
+// Host memory that is committed only when touched, and never as huge pages, so
+// devices can be far larger than the machine.
+std::shared_ptr<MemorySource> MakeMemorySource();
+
+}  // namespace berth::internal::cpu
+
+#endif  // BERTH_BACKEND_CPU_CPU_MEMORY_H_

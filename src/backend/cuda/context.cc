@@ -1,0 +1,56 @@
+#include "backend/cuda/context.h"
+
+#include <utility>
+
+#include "core/status_macros.h"
+
+namespace berth::internal::cuda {
+namespace {
+
+// The context that Berth itself has made current on this thread, if any.
+thread_local CUcontext entered = nullptr;
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Context>> Context::Retain(
+    const DriverApi& api, int ordinal) {
+  CUdevice device = 0;
+  BERTH_RETURN_IF_ERROR(
+      api.Check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet"));
+  CUcontext handle = nullptr;
+  BERTH_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&handle, device),
+                                  "cuDevicePrimaryCtxRetain"));
+  return std::make_shared<const Context>(api, ordinal, device, handle);
+}
+
+int Context::Attribute(CUdevice_attribute attribute, int fallback) const {
+  int value = 0;
+  return api_.cuDeviceGetAttribute(&value, attribute, device_) == CUDA_SUCCESS
+             ? value
+             : fallback;
+}
+
+void Context::BindThisThread() const {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (api_.cuCtxSetCurrent(handle_) == CUDA_SUCCESS &&
+      api_.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) {
+    entered = handle_;
+  }
+}
+
+Scope::Scope(const DriverApi& api, CUcontext context)
+    : api_(api), outer_(std::exchange(entered, context)) {
+  if (outer_ == context) return;
+  pushed_ = api_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  exchanged_ = outer_ == nullptr &&
+               api_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+}
+
+Scope::~Scope() {
+  entered = outer_;
+  if (exchanged_) api_.cuThreadExchangeStreamCaptureMode(&mode_);
+  CUcontext popped = nullptr;
+  if (pushed_) api_.cuCtxPopCurrent(&popped);
+}
+
+}  // namespace berth::internal::cuda

@@ -1,0 +1,57 @@
+#include "backend/cuda/copy_kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "copy_kernel_image.h"
+#include "core/status_macros.h"
+
+namespace berth::internal::cuda {
+
+absl::StatusOr<std::shared_ptr<const CopyKernel>> CopyKernel::Load(
+    std::shared_ptr<const Context> context) {
+  const Scope scope(*context);
+  const DriverApi& api = context->api();
+  CUmodule module = nullptr;
+  BERTH_RETURN_IF_ERROR(api.Check(
+      api.cuModuleLoadData(&module, kCopyKernelImage), "cuModuleLoadData"));
+  auto kernel = std::make_shared<CopyKernel>(context, module);
+  BERTH_RETURN_IF_ERROR(api.Check(
+      api.cuModuleGetFunction(&kernel->function_, module, kKernelName),
+      "cuModuleGetFunction"));
+  return kernel;
+}
+
+CopyKernel::~CopyKernel() {
+  const Scope scope(*context_);
+  context_->api().cuModuleUnload(module_);
+}
+
+CUresult CopyKernel::Launch(std::span<const Piece> pieces, Tile* table,
+                            CUstream stream) const {
+  uint32_t count = 0;
+  for (const Piece& piece : pieces) {
+    uint64_t to = DeviceAddress(piece.to);
+    uint64_t from = DeviceAddress(piece.from);
+    for (uint64_t left = piece.bytes; left != 0;) {
+      // After a short first tile, the rest start on whole words.
+      const auto bytes = static_cast<uint32_t>(
+          std::min<uint64_t>(left, kTileBytes - to % sizeof(Word128)));
+      table[count++] = {to, from, bytes};
+      to += bytes;
+      from += bytes;
+      left -= bytes;
+    }
+  }
+  constexpr uint32_t kWarpsPerBlock = kKernelThreads / kWarpThreads;
+  const uint32_t blocks =
+      std::min(kMaxKernelBlocks, (count + kWarpsPerBlock - 1) / kWarpsPerBlock);
+  std::array<void*, 2> arguments = {&table, &count};
+  return context_->api().cuLaunchKernel(function_, blocks, 1, 1, kKernelThreads,
+                                        1, 1, 0, stream, arguments.data(),
+                                        nullptr);
+}
+
+}  // namespace berth::internal::cuda

@@ -1,0 +1,307 @@
+#include "backend/cuda/cuda_memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "backend/host_mapping.h"
+#include "core/errors.h"
+#include "core/host_limits.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal::cuda {
+namespace {
+
+// What cuMemAlloc rounds to.
+constexpr uint64_t kDeviceSlabGranule = 2 * kMiB;
+// A whole number of host pages on every architecture.
+constexpr uint64_t kHostSlabGranule = 64 * kKiB;
+constexpr uint64_t kHugePageBytes = 2 * kMiB;
+
+// Where pages are created, and who may use them.
+struct PageKind {
+  CUmemAllocationProp properties = {};
+  std::vector<CUmemAccessDesc> access;
+};
+
+CUmemLocation Location(CUmemLocationType type, int id) {
+  CUmemLocation location = {};
+  location.type = type;
+  location.id = id;
+  return location;
+}
+
+PageKind PagesAt(CUmemLocation location, const std::vector<int>& users) {
+  PageKind kind;
+  kind.properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  kind.properties.location = location;
+  for (const int user : users) {
+    kind.access.push_back({Location(CU_MEM_LOCATION_TYPE_DEVICE, user),
+                           CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  }
+  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+    kind.access.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  }
+  return kind;
+}
+
+// 0 if the driver cannot make such pages.
+uint64_t GranuleOf(const Context& context, const PageKind& kind) {
+  const Scope scope(context);
+  size_t granule = 0;
+  return context.api().cuMemGetAllocationGranularity(
+             &granule, &kind.properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) ==
+                 CUDA_SUCCESS
+             ? granule
+             : 0;
+}
+
+// Destructors here ignore errors: those mean that the context is lost or the
+// process is ending, and the memory goes with either.
+class Pages final : public Reservation {
+ public:
+  static absl::StatusOr<std::unique_ptr<Reservation>> Reserve(
+      std::shared_ptr<const Context> context, const PageKind& kind,
+      uint64_t page_bytes, size_t pages, uint64_t alignment) {
+    const Scope scope(*context);
+    const DriverApi& api = context->api();
+    CUdeviceptr base = 0;
+    BERTH_RETURN_IF_ERROR(api.Check(
+        api.cuMemAddressReserve(&base, pages * page_bytes, alignment, 0, 0),
+        "cuMemAddressReserve"));
+    return std::make_unique<Pages>(std::move(context), kind, base, page_bytes,
+                                   pages);
+  }
+
+  Pages(std::shared_ptr<const Context> context, PageKind kind, CUdeviceptr base,
+        uint64_t page_bytes, size_t pages)
+      : Reservation(Pointer(base), pages * page_bytes),
+        context_(std::move(context)),
+        kind_(std::move(kind)),
+        page_bytes_(page_bytes) {}
+
+  ~Pages() override {
+    const Scope scope(*context_);
+    context_->api().cuMemAddressFree(Address(0), bytes());
+  }
+
+  absl::Status Map(size_t first, size_t count) override {
+    const Scope scope(*context_);
+    const DriverApi& api = context_->api();
+    absl::Status status;
+    size_t mapped = 0;
+    while (mapped < count && (status = MapPage(first + mapped)).ok()) ++mapped;
+    if (status.ok()) {
+      status = api.Check(
+          api.cuMemSetAccess(Address(first), count * page_bytes_,
+                             kind_.access.data(), kind_.access.size()),
+          "cuMemSetAccess");
+    }
+    if (!status.ok()) Unmap(first, mapped);
+    return status;
+  }
+
+  void Unmap(size_t first, size_t count) override {
+    const Scope scope(*context_);
+    for (size_t page = first; page < first + count; ++page) {
+      context_->api().cuMemUnmap(Address(page), page_bytes_);
+    }
+  }
+
+ private:
+  CUdeviceptr Address(size_t page) const {
+    return DeviceAddress(data()) + page * page_bytes_;
+  }
+
+  absl::Status MapPage(size_t page) {
+    const DriverApi& api = context_->api();
+    CUmemGenericAllocationHandle handle = 0;
+    BERTH_RETURN_IF_ERROR(
+        api.Check(api.cuMemCreate(&handle, page_bytes_, &kind_.properties, 0),
+                  "cuMemCreate"));
+    const CUresult result =
+        api.cuMemMap(Address(page), page_bytes_, 0, handle, 0);
+    // The mapping alone keeps the page from here on.
+    api.cuMemRelease(handle);
+    return api.Check(result, "cuMemMap");
+  }
+
+  const std::shared_ptr<const Context> context_;
+  const PageKind kind_;
+  const uint64_t page_bytes_;
+};
+
+// A reservation of one page, mapped for as long as it lives.
+class SinglePage final : public Region {
+ public:
+  explicit SinglePage(std::unique_ptr<Reservation> mapped)
+      : Region(mapped->data(), mapped->bytes()), page_(std::move(mapped)) {}
+  ~SinglePage() override { page_->Unmap(0, 1); }
+
+ private:
+  const std::unique_ptr<Reservation> page_;
+};
+
+class DeviceSlab final : public Region {
+ public:
+  DeviceSlab(std::shared_ptr<const Context> context, CUdeviceptr address,
+             uint64_t bytes)
+      : Region(Pointer(address), bytes), context_(std::move(context)) {}
+  ~DeviceSlab() override {
+    const Scope scope(*context_);
+    context_->api().cuMemFree(DeviceAddress(data()));
+  }
+
+ private:
+  const std::shared_ptr<const Context> context_;
+};
+
+// Unlike cuMemHostAlloc memory, this stays readable after a fault.
+class RegisteredSlab final : public Region {
+ public:
+  RegisteredSlab(std::shared_ptr<const Context> context, HostMapping mapping)
+      : Region(mapping.get(), mapping.get_deleter().bytes),
+        context_(std::move(context)),
+        mapping_(std::move(mapping)) {}
+  ~RegisteredSlab() override {
+    const Scope scope(*context_);
+    context_->api().cuMemHostUnregister(data());
+  }
+
+ private:
+  const std::shared_ptr<const Context> context_;
+  const HostMapping mapping_;
+};
+
+// What device and pinned memory share: pages.
+class PagedSource : public MemorySource {
+ public:
+  PagedSource(std::shared_ptr<const Context> context, PageKind kind,
+              bool virtual_memory)
+      : context_(std::move(context)),
+        kind_(std::move(kind)),
+        page_granule_(virtual_memory ? GranuleOf(*context_, kind_) : 0) {}
+
+  uint64_t granule() const final {
+    if (has_virtual_memory()) return page_granule_;
+    return kind_.properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE
+               ? kDeviceSlabGranule
+               : kHostSlabGranule;
+  }
+  bool has_virtual_memory() const final { return page_granule_ != 0; }
+
+  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(uint64_t page_bytes,
+                                                       size_t pages) final {
+    return Pages::Reserve(context_, kind_, page_bytes, pages,
+                          std::max(page_bytes, kBaseAlignment));
+  }
+
+ protected:
+  const std::shared_ptr<const Context>& context() const { return context_; }
+  const PageKind& kind() const { return kind_; }
+
+  absl::StatusOr<std::unique_ptr<Region>> AllocatePage(const PageKind& kind,
+                                                       uint64_t bytes) const {
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Reservation> page,
+                           Pages::Reserve(context_, kind, bytes, 1, granule()));
+    BERTH_RETURN_IF_ERROR(page->Map(0, 1));
+    return std::make_unique<SinglePage>(std::move(page));
+  }
+
+ private:
+  const std::shared_ptr<const Context> context_;
+  const PageKind kind_;
+  const uint64_t page_granule_;
+};
+
+class DeviceMemory final : public PagedSource {
+ public:
+  using PagedSource::PagedSource;
+
+  absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
+      uint64_t bytes) override {
+    const Scope scope(*context());
+    const DriverApi& api = context()->api();
+    CUdeviceptr address = 0;
+    BERTH_RETURN_IF_ERROR(
+        api.Check(api.cuMemAlloc(&address, bytes), "cuMemAlloc"));
+    return std::make_unique<DeviceSlab>(context(), address, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(
+      uint64_t bytes) override {
+    PageKind exportable = kind();
+    exportable.properties.requestedHandleTypes =
+        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    return AllocatePage(exportable, bytes);
+  }
+
+  absl::StatusOr<uint64_t> FreeBytes() override {
+    const Scope scope(*context());
+    const DriverApi& api = context()->api();
+    size_t free = 0;
+    size_t total = 0;
+    BERTH_RETURN_IF_ERROR(
+        api.Check(api.cuMemGetInfo(&free, &total), "cuMemGetInfo"));
+    return free;
+  }
+};
+
+class PinnedMemory final : public PagedSource {
+ public:
+  using PagedSource::PagedSource;
+
+  absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
+      uint64_t bytes) override {
+    if (has_virtual_memory()) return AllocatePage(kind(), bytes);
+
+    BERTH_ASSIGN_OR_RETURN(
+        HostMapping mapping,
+        MapAnonymous(bytes, kHugePageBytes, PROT_READ | PROT_WRITE));
+    PreferNumaNode(mapping.get(), bytes, kind().properties.location.id);
+    // Registering holds up every copy for as long as it runs. It is quickest on
+    // huge pages that are there already.
+    madvise(mapping.get(), bytes, MADV_HUGEPAGE);
+    const uint64_t page_bytes = HostPageBytes();
+    for (uint64_t offset = 0; offset < bytes; offset += page_bytes) {
+      mapping.get()[offset] = std::byte{0};
+    }
+    const Scope scope(*context());
+    const DriverApi& api = context()->api();
+    BERTH_RETURN_IF_ERROR(api.Check(
+        api.cuMemHostRegister(
+            mapping.get(), bytes,
+            CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
+        "cuMemHostRegister"));
+    return std::make_unique<RegisteredSlab>(context(), std::move(mapping));
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<MemorySource> MakeDeviceMemory(
+    std::shared_ptr<const Context> context, const std::vector<int>& users) {
+  const bool virtual_memory =
+      context->Attribute(
+          CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
+  PageKind kind =
+      PagesAt(Location(CU_MEM_LOCATION_TYPE_DEVICE, context->ordinal()), users);
+  return std::make_shared<DeviceMemory>(std::move(context), std::move(kind),
+                                        virtual_memory);
+}
+
+std::shared_ptr<MemorySource> MakePinnedMemory(
+    std::shared_ptr<const Context> context, const std::vector<int>& users,
+    int numa_node, bool virtual_memory) {
+  // A host without NUMA is node 0 to the driver.
+  PageKind kind = PagesAt(
+      Location(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)), users);
+  return std::make_shared<PinnedMemory>(std::move(context), std::move(kind),
+                                        virtual_memory);
+}
+
+}  // namespace berth::internal::cuda

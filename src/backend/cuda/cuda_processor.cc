@@ -1,0 +1,204 @@
+#include "backend/cuda/cuda_processor.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "backend/cuda/cuda_fence.h"
+#include "backend/cuda/cuda_memory.h"
+#include "backend/cuda/cuda_queue.h"
+#include "backend/trial.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal::cuda {
+namespace {
+
+// CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which a
+// 12.8 toolkit does not name.
+constexpr auto kHostPagesSupported = static_cast<CUdevice_attribute>(141);
+
+// As nvidia-smi prints it.
+std::string FormatUuid(const CUuuid& uuid) {
+  const std::string hex =
+      absl::BytesToHexString(absl::string_view(uuid.bytes, sizeof(uuid.bytes)));
+  return absl::StrFormat("GPU-%s-%s-%s-%s-%s", hex.substr(0, 8),
+                         hex.substr(8, 4), hex.substr(12, 4), hex.substr(16, 4),
+                         hex.substr(20));
+}
+
+bool CanReach(const Context& user, const Context& owner) {
+  int can = 0;
+  return user.ordinal() == owner.ordinal() ||
+         (user.api().cuDeviceCanAccessPeer(&can, user.device(),
+                                           owner.device()) == CUDA_SUCCESS &&
+          can != 0);
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Processor>> CudaProcessor::Open(
+    std::shared_ptr<const Context> context, Contexts all,
+    const OpenOptions& options) {
+  auto gpu = std::make_shared<CudaProcessor>(std::move(context));
+  BERTH_RETURN_IF_ERROR(gpu->ReadProperties());
+  gpu->OpenMemory(all);
+
+  const Context& own = gpu->context();
+  Capabilities& can = gpu->properties_.capabilities;
+  can.cuda_streams = true;
+  can.shareable_memory =
+      can.virtual_memory &&
+      own.Attribute(
+          CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0;
+  // The kernel and the batch call take pinned memory by its host address.
+  const bool host_addresses_work =
+      can.pinned_virtual_memory ||
+      own.Attribute(
+          CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0;
+  // Repeated batch calls have been seen to hang compute capability 10.
+  can.batch_copy =
+      host_addresses_work && gpu->properties_.compute_capability.major != 10 &&
+      (own.api().batch_13000 != nullptr || own.api().batch_12080 != nullptr);
+
+  if (options.copy_kernel && host_addresses_work) {
+    // DMA can do all that the kernel does, unless the trial killed the context.
+    const absl::Status loaded = gpu->LoadKernel();
+    if (absl::IsDataLoss(loaded)) return loaded;
+    can.copy_kernel = loaded.ok();
+    if (!loaded.ok()) gpu->kernel_ = nullptr;
+  }
+  return gpu;
+}
+
+absl::Status CudaProcessor::ReadProperties() {
+  const DriverApi& api = context_->api();
+  const CUdevice device = context_->device();
+  constexpr int kTextBytes = 256;
+  std::array<char, kTextBytes> name = {};
+  std::array<char, kTextBytes> pci_address = {};
+  CUuuid uuid = {};
+  size_t total_bytes = 0;
+  BERTH_RETURN_IF_ERROR(api.Check(
+      api.cuDeviceGetName(name.data(), kTextBytes, device), "cuDeviceGetName"));
+  BERTH_RETURN_IF_ERROR(
+      api.Check(api.cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid"));
+  BERTH_RETURN_IF_ERROR(api.Check(api.cuDeviceTotalMem(&total_bytes, device),
+                                  "cuDeviceTotalMem"));
+  // An integrated GPU has none.
+  api.cuDeviceGetPCIBusId(pci_address.data(), kTextBytes, device);
+
+  properties_ = {
+      .backend = "cuda",
+      .ordinal = context_->ordinal(),
+      .name = name.data(),
+      .uuid = FormatUuid(uuid),
+      .pci_address = pci_address.data(),
+      .numa_node = context_->Attribute(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, -1),
+      .multiprocessors =
+          context_->Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .compute_capability =
+          {context_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+           context_->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)},
+      .physical_bytes = total_bytes,
+  };
+  return absl::OkStatus();
+}
+
+void CudaProcessor::OpenMemory(Contexts all) {
+  std::vector<int> everyone;
+  std::vector<int> peers;
+  bool host_pages = true;
+  for (const std::shared_ptr<const Context>& other : all) {
+    everyone.push_back(other->ordinal());
+    if (CanReach(*other, *context_)) peers.push_back(other->ordinal());
+    host_pages = host_pages && other->Attribute(kHostPagesSupported) != 0;
+  }
+  device_ = MakeDeviceMemory(context_, peers);
+  pinned_ =
+      MakePinnedMemory(context_, everyone, properties_.numa_node, host_pages);
+  // A container can forbid the NUMA binding that host pages need.
+  if (pinned_->has_virtual_memory() &&
+      !pinned_->AllocateSlab(pinned_->granule()).ok()) {
+    pinned_ =
+        MakePinnedMemory(context_, everyone, properties_.numa_node, false);
+  }
+  properties_.capabilities.virtual_memory = device_->has_virtual_memory();
+  properties_.capabilities.pinned_virtual_memory =
+      pinned_->has_virtual_memory();
+}
+
+absl::Status CudaProcessor::LoadKernel() {
+  BERTH_ASSIGN_OR_RETURN(kernel_, CopyKernel::Load(context_));
+  return TryKernel(*this);
+}
+
+absl::StatusOr<std::unique_ptr<CopyQueue>> CudaProcessor::CreateQueue(
+    QueueOptions options) {
+  CudaQueue::Parts parts;
+  parts.context = context_;
+  parts.high_priority = options.high_priority;
+  parts.batch_call = properties_.capabilities.batch_copy;
+  if (options.kernel && kernel_ != nullptr) {
+    parts.kernel = kernel_;
+    BERTH_ASSIGN_OR_RETURN(
+        parts.tables, pinned_->AllocateSlab(
+                          RoundUp(CudaQueue::kTableBytes, pinned_->granule())));
+  }
+  return CudaQueue::Create(std::move(parts));
+}
+
+absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
+  return CaptureFence(context_, after);
+}
+
+absl::Status CudaProcessor::CheckRange(const void* data, uint64_t bytes) {
+  const DriverApi& api = context_->api();
+  const Scope scope(*context_);
+  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                           CU_POINTER_ATTRIBUTE_RANGE_START_ADDR};
+  std::array<CUdeviceptr, 2> allocations = {};
+  const std::array ends = {DeviceAddress(data),
+                           DeviceAddress(data) + bytes - 1};
+  for (size_t i = 0; i < ends.size(); ++i) {
+    unsigned type = 0;
+    int ordinal = -1;
+    std::array<void*, 3> values = {&type, &ordinal, &allocations[i]};
+    BERTH_RETURN_IF_ERROR(api.Check(
+        api.cuPointerGetAttributes(attributes.size(), attributes.data(),
+                                   values.data(), ends[i]),
+        "cuPointerGetAttributes"));
+    if (type != CU_MEMORYTYPE_DEVICE || ordinal != context_->ordinal()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%d bytes at %p are not all memory of GPU %d", bytes,
+                          data, context_->ordinal()));
+    }
+  }
+  if (allocations[0] != allocations[1]) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%d bytes at %p run past the end of their allocation", bytes, data));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CudaProcessor::OpenLinkFrom(Processor& source) {
+  const Context& other = static_cast<CudaProcessor&>(source).context();
+  if (!CanReach(*context_, other)) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "GPU %d cannot reach GPU %d", context_->ordinal(), other.ordinal()));
+  }
+  // Pages are opened to peers as they are mapped. This is for plain
+  // allocations.
+  const Scope scope(*context_);
+  const CUresult result =
+      context_->api().cuCtxEnablePeerAccess(other.handle(), 0);
+  if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return absl::OkStatus();
+  return context_->api().Check(result, "cuCtxEnablePeerAccess");
+}
+
+}  // namespace berth::internal::cuda

@@ -1,0 +1,52 @@
+#ifndef BERTH_BACKEND_CUDA_CUDA_PROCESSOR_H_
+#define BERTH_BACKEND_CUDA_CUDA_PROCESSOR_H_
+
+#include <memory>
+#include <span>
+
+#include "backend/backend.h"
+#include "backend/cuda/context.h"
+#include "backend/cuda/copy_kernel.h"
+
+namespace berth::internal::cuda {
+
+// One GPU.
+class CudaProcessor final : public Processor {
+ public:
+  using Contexts = std::span<const std::shared_ptr<const Context>>;
+
+  // `all` are the GPUs being opened together, `context`'s among them.
+  static absl::StatusOr<std::shared_ptr<Processor>> Open(
+      std::shared_ptr<const Context> context, Contexts all,
+      const OpenOptions& options);
+
+  explicit CudaProcessor(std::shared_ptr<const Context> context)
+      : context_(std::move(context)) {}
+
+  const Context& context() const { return *context_; }
+
+  const DeviceProperties& properties() const override { return properties_; }
+  void BindThisThread() override { context_->BindThisThread(); }
+  std::shared_ptr<MemorySource> device_memory() override { return device_; }
+  std::shared_ptr<MemorySource> pinned_memory() override { return pinned_; }
+  absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
+      QueueOptions options) override;
+  absl::StatusOr<std::unique_ptr<Fence>> Capture(After after) override;
+  absl::Status CheckRange(const void* data, uint64_t bytes) override;
+  absl::Status OpenLinkFrom(Processor& source) override;
+
+ private:
+  absl::Status ReadProperties();
+  void OpenMemory(Contexts all);
+  absl::Status LoadKernel();
+
+  const std::shared_ptr<const Context> context_;
+  DeviceProperties properties_;
+  std::shared_ptr<MemorySource> device_;
+  std::shared_ptr<MemorySource> pinned_;
+  std::shared_ptr<const CopyKernel> kernel_;
+};
+
+}  // namespace berth::internal::cuda
+
+#endif  // BERTH_BACKEND_CUDA_CUDA_PROCESSOR_H_

@@ -1,0 +1,143 @@
+#include "backend/cuda/cuda_queue.h"
+
+#include <utility>
+
+#include "backend/cuda/cuda_processor.h"
+#include "core/status_macros.h"
+
+namespace berth::internal::cuda {
+
+absl::StatusOr<std::unique_ptr<CopyQueue>> CudaQueue::Create(Parts parts) {
+  auto queue = std::make_unique<CudaQueue>(std::move(parts));
+  BERTH_RETURN_IF_ERROR(queue->Open());
+  return queue;
+}
+
+absl::Status CudaQueue::Open() {
+  const Scope scope(*parts_.context);
+  int least = 0;
+  int greatest = 0;
+  BERTH_RETURN_IF_ERROR(
+      api().Check(api().cuCtxGetStreamPriorityRange(&least, &greatest),
+                  "cuCtxGetStreamPriorityRange"));
+  BERTH_RETURN_IF_ERROR(api().Check(
+      api().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING,
+                                       parts_.high_priority ? greatest : least),
+      "cuStreamCreateWithPriority"));
+  for (Slot& slot : slots_) {
+    BERTH_RETURN_IF_ERROR(
+        api().Check(api().cuEventCreate(&slot.event, CU_EVENT_DISABLE_TIMING),
+                    "cuEventCreate"));
+  }
+  return absl::OkStatus();
+}
+
+CudaQueue::~CudaQueue() {
+  const Scope scope(*parts_.context);
+  for (const Slot& slot : slots_) {
+    if (slot.event != nullptr) api().cuEventDestroy(slot.event);
+  }
+  if (stream_ != nullptr) api().cuStreamDestroy(stream_);
+}
+
+absl::Status CudaQueue::Submit(const Batch& batch) {
+  BERTH_CHECK(submitted_ - retired_ < kDepth);
+  const Scope scope(*parts_.context);
+  const size_t index = submitted_++ % kDepth;
+  absl::Status status = Issue(batch, index);
+  Slot& slot = slots_[index];
+  slot.recorded = api().cuEventRecord(slot.event, stream_) == CUDA_SUCCESS;
+  return status;
+}
+
+absl::StatusOr<size_t> CudaQueue::Retire() {
+  const Scope scope(*parts_.context);
+  const size_t before = retired_;
+  while (retired_ != submitted_) {
+    const Slot& slot = slots_[retired_ % kDepth];
+    const CUresult result = slot.recorded ? api().cuEventQuery(slot.event)
+                                          : api().cuStreamQuery(stream_);
+    if (result == CUDA_ERROR_NOT_READY) break;
+    // What did finish is reported first. The error will be there next time.
+    if (result != CUDA_SUCCESS && retired_ != before) break;
+    BERTH_RETURN_IF_ERROR(api().Check(result, "a copy"));
+    ++retired_;
+  }
+  return retired_ - before;
+}
+
+absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
+  if (batch.pieces.empty()) return absl::OkStatus();
+  // A faster route that is refused has copied nothing twice that matters: the
+  // loop writes the same bytes, or meets the same fatal error.
+  if (batch.route == Route::kKernel && parts_.kernel != nullptr) {
+    Tile* table = reinterpret_cast<Tile*>(parts_.tables->data()) +
+                  slot * CopyKernel::kMaxTiles;
+    if (parts_.kernel->Launch(batch.pieces, table, stream_) == CUDA_SUCCESS) {
+      return absl::OkStatus();
+    }
+  }
+  if (batch.route != Route::kLoop && parts_.batch_call &&
+      IssueBatchCall(batch.pieces) == CUDA_SUCCESS) {
+    return absl::OkStatus();
+  }
+  for (const Piece& piece : batch.pieces) {
+    BERTH_RETURN_IF_ERROR(IssueOne(batch, piece));
+  }
+  return absl::OkStatus();
+}
+
+CUresult CudaQueue::IssueBatchCall(std::span<const Piece> pieces) {
+  destinations_.clear();
+  sources_.clear();
+  sizes_.clear();
+  for (const Piece& piece : pieces) {
+    destinations_.push_back(DeviceAddress(piece.to));
+    sources_.push_back(DeviceAddress(piece.from));
+    sizes_.push_back(piece.bytes);
+  }
+  CUmemcpyAttributes attributes = {};
+  attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+  size_t first_entry = 0;
+  if (api().batch_13000 != nullptr) {
+    return api().batch_13000(destinations_.data(), sources_.data(),
+                             sizes_.data(), pieces.size(), &attributes,
+                             &first_entry, 1, stream_);
+  }
+  size_t failed_entry = 0;
+  return api().batch_12080(destinations_.data(), sources_.data(), sizes_.data(),
+                           pieces.size(), &attributes, &first_entry, 1,
+                           &failed_entry, stream_);
+}
+
+absl::Status CudaQueue::IssueOne(const Batch& batch, const Piece& piece) {
+  const CUdeviceptr to = DeviceAddress(piece.to);
+  const CUdeviceptr from = DeviceAddress(piece.from);
+  switch (batch.direction) {
+    case Direction::kUp:
+      return api().Check(
+          api().cuMemcpyHtoDAsync(to, piece.from, piece.bytes, stream_),
+          "cuMemcpyHtoDAsync");
+    case Direction::kDown:
+      return api().Check(
+          api().cuMemcpyDtoHAsync(piece.to, from, piece.bytes, stream_),
+          "cuMemcpyDtoHAsync");
+    case Direction::kWithin:
+      return api().Check(
+          api().cuMemcpyDtoDAsync(to, from, piece.bytes, stream_),
+          "cuMemcpyDtoDAsync");
+    case Direction::kPeer:
+      return api().Check(
+          api().cuMemcpyPeerAsync(
+              to, parts_.context->handle(), from,
+              static_cast<const CudaProcessor*>(batch.peer)->context().handle(),
+              piece.bytes, stream_),
+          "cuMemcpyPeerAsync");
+    case Direction::kZero:
+      break;
+  }
+  return api().Check(api().cuMemsetD8Async(to, 0, piece.bytes, stream_),
+                     "cuMemsetD8Async");
+}
+
+}  // namespace berth::internal::cuda

@@ -1,0 +1,66 @@
+#ifndef BERTH_BACKEND_CUDA_CUDA_QUEUE_H_
+#define BERTH_BACKEND_CUDA_CUDA_QUEUE_H_
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "backend/copy_queue.h"
+#include "backend/cuda/context.h"
+#include "backend/cuda/copy_kernel.h"
+#include "backend/memory_source.h"
+
+namespace berth::internal::cuda {
+
+// A stream, with an event after each batch.
+class CudaQueue final : public CopyQueue {
+ public:
+  struct Parts {
+    std::shared_ptr<const Context> context;
+    bool high_priority = false;
+    bool batch_call = false;
+    // Both null, or the kernel and kTableBytes of pinned memory for it.
+    std::shared_ptr<const CopyKernel> kernel;
+    std::unique_ptr<Region> tables;
+  };
+
+  static constexpr uint64_t kTableBytes =
+      kDepth * CopyKernel::kMaxTiles * sizeof(Tile);
+
+  static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(Parts parts);
+
+  explicit CudaQueue(Parts parts) : parts_(std::move(parts)) {}
+  ~CudaQueue() override;
+
+  absl::Status Submit(const Batch& batch) override;
+  absl::StatusOr<size_t> Retire() override;
+
+ private:
+  struct Slot {
+    CUevent event = nullptr;
+    // If recording failed, only an idle stream shows that the batch is done.
+    bool recorded = false;
+  };
+
+  const DriverApi& api() const { return parts_.context->api(); }
+  absl::Status Open();
+  absl::Status Issue(const Batch& batch, size_t slot);
+  CUresult IssueBatchCall(std::span<const Piece> pieces);
+  absl::Status IssueOne(const Batch& batch, const Piece& piece);
+
+  Parts parts_;
+  CUstream stream_ = nullptr;
+  std::array<Slot, kDepth> slots_;
+  size_t submitted_ = 0;
+  size_t retired_ = 0;
+
+  // The batch call's arguments, kept for their capacity.
+  std::vector<CUdeviceptr> destinations_;
+  std::vector<CUdeviceptr> sources_;
+  std::vector<size_t> sizes_;
+};
+
+}  // namespace berth::internal::cuda
+
+#endif  // BERTH_BACKEND_CUDA_CUDA_QUEUE_H_

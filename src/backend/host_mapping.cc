@@ -1,0 +1,60 @@
+#include "backend/host_mapping.h"
+
+#include <hwloc.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "absl/strings/str_format.h"
+#include "core/size.h"
+
+namespace berth::internal {
+namespace {
+
+// Loaded on first use, and kept: handles may be dropped at any time.
+hwloc_topology_t Topology() {
+  static hwloc_topology* const topology = []() -> hwloc_topology_t {
+    hwloc_topology_t loaded = nullptr;
+    if (hwloc_topology_init(&loaded) != 0) return nullptr;
+    hwloc_topology_set_all_types_filter(loaded, HWLOC_TYPE_FILTER_KEEP_NONE);
+    hwloc_topology_set_flags(loaded, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+    if (hwloc_topology_load(loaded) == 0) return loaded;
+    hwloc_topology_destroy(loaded);
+    return nullptr;
+  }();
+  return topology;
+}
+
+}  // namespace
+
+void Unmapper::operator()(std::byte* data) const { munmap(data, bytes); }
+
+absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
+                                         int protection) {
+  void* mapped = mmap(nullptr, bytes + alignment, protection,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("cannot map %d bytes of host memory: %s", bytes,
+                        std::generic_category().message(errno)));
+  }
+  const auto start = reinterpret_cast<uintptr_t>(mapped);
+  const uint64_t head = RoundUp(start, alignment) - start;
+  std::byte* data = static_cast<std::byte*>(mapped) + head;
+  if (head != 0) munmap(mapped, head);
+  munmap(data + bytes, alignment - head);
+  return HostMapping(data, Unmapper{bytes});
+}
+
+bool PreferNumaNode(std::byte* data, uint64_t bytes, int node) {
+  if (node < 0 || Topology() == nullptr) return false;
+  const hwloc_obj* object = hwloc_get_numanode_obj_by_os_index(
+      Topology(), static_cast<unsigned>(node));
+  return object != nullptr &&
+         hwloc_set_area_membind(Topology(), data, bytes, object->nodeset,
+                                HWLOC_MEMBIND_BIND,
+                                HWLOC_MEMBIND_BYNODESET) == 0;
+}
+
+}  // namespace berth::internal

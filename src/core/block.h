@@ -1,0 +1,117 @@
+// What is behind a buffer handle.
+
+#ifndef BERTH_CORE_BLOCK_H_
+#define BERTH_CORE_BLOCK_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/internal/view.h"
+#include "berth/stream_view.h"
+
+namespace berth::internal {
+
+// One allocation. It counts users' handles apart from requests' holds, because
+// memory that only requests hold is about to be free, and is worth waiting for.
+// Subclasses are the port through which a dropped handle reaches the owner.
+class Block {
+ public:
+  enum class Kind : uint8_t {
+    kInvalid,
+    kDevice,
+    kPinned,
+    // Pageable memory that the block owns.
+    kPageable,
+    kBorrowed,
+  };
+
+  struct Origin {
+    Kind kind = Kind::kInvalid;
+    // Not from a pool: releasing it can run user code, or take long.
+    bool foreign = false;
+    int device = -1;
+    // 0 for memory that any service may use.
+    uint64_t service = 0;
+  };
+
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  const Origin& origin() const { return origin_; }
+  Kind kind() const { return origin_.kind; }
+
+  // Why the block is kInvalid.
+  virtual absl::Status status() const { return absl::OkStatus(); }
+  virtual absl::Status RecordUse(const View& view, StreamView stream);
+
+  // The caller is a user already, or has a hold.
+  void AddUser() {
+    if (users_.fetch_add(1, std::memory_order_relaxed) != 0) return;
+    AddHold();
+    OnUsedAgain();
+  }
+  void DropUser() {
+    if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+    OnUnused();
+    DropHold();
+  }
+
+ protected:
+  // Starts with one user.
+  explicit Block(Origin origin) : origin_(origin) {}
+  virtual ~Block() = default;
+
+ private:
+  friend class Hold;
+
+  // Each is called on whichever thread changed the count.
+  virtual void OnUnused() {}
+  virtual void OnUsedAgain() {}
+  virtual void OnReleased() { delete this; }
+
+  void AddHold() { holds_.fetch_add(1, std::memory_order_relaxed); }
+  void DropHold() {
+    if (holds_.fetch_sub(1, std::memory_order_acq_rel) == 1) OnReleased();
+  }
+
+  const Origin origin_;
+  std::atomic<uint32_t> users_ = 1;
+  // Callers change `users_`; actors change `holds_`.
+  [[maybe_unused]] std::array<char, 60> to_next_cache_line_;
+  // All users together have one.
+  std::atomic<uint32_t> holds_ = 1;
+};
+
+// A request's count on a block.
+class Hold {
+ public:
+  Hold() = default;
+  // `block` may be null. Otherwise the caller is a user, or has a hold.
+  explicit Hold(Block* block) : block_(block) {
+    if (block_ != nullptr) block_->AddHold();
+  }
+  Hold(Hold&& other) noexcept : block_(std::exchange(other.block_, nullptr)) {}
+  Hold& operator=(Hold other) noexcept {
+    std::swap(block_, other.block_);
+    return *this;
+  }
+  ~Hold() {
+    if (block_ != nullptr) block_->DropHold();
+  }
+
+  Block* block() const { return block_; }
+
+  // Lets go and returns true, unless that would release a foreign block, which
+  // is no job for an actor.
+  bool TryRelease();
+
+ private:
+  Block* block_ = nullptr;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_BLOCK_H_

@@ -1,0 +1,45 @@
+#ifndef BERTH_CORE_CALLBACK_RUNNER_H_
+#define BERTH_CORE_CALLBACK_RUNNER_H_
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "berth/internal/future_state.h"
+#include "core/worker_pool.h"
+
+namespace berth::internal {
+
+// Runs continuations, which are user code, away from the actors and in the
+// order of the replies. Hand-overs to executors have a thread of their own, so
+// that a slow callback does not hold up an event loop.
+class CallbackRunner {
+ public:
+  void Post(std::unique_ptr<Continuation> continuation) {
+    WorkerPool& thread = continuation->executor ? hand_overs_ : callbacks_;
+    thread.Post([next = std::move(continuation)]() mutable {
+      Continuation::Run(std::move(next));
+    });
+  }
+
+  // Runs what was posted, and joins.
+  void Stop() {
+    hand_overs_.Stop();
+    callbacks_.Stop();
+  }
+
+  bool OwnsThisThread() const {
+    return callbacks_.OwnsThisThread() || hand_overs_.OwnsThisThread();
+  }
+  size_t backlog() const {
+    return callbacks_.backlog() + hand_overs_.backlog();
+  }
+
+ private:
+  WorkerPool callbacks_{"berth-callback", 1};
+  WorkerPool hand_overs_{"berth-executor", 1};
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_CALLBACK_RUNNER_H_

@@ -1,0 +1,32 @@
+#ifndef BERTH_CORE_COPY_CHECK_H_
+#define BERTH_CORE_COPY_CHECK_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "berth/internal/piece.h"
+#include "berth/internal/view.h"
+
+namespace berth::internal {
+
+inline uintptr_t AddressOf(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+inline bool OverlapsItself(const Piece& piece) {
+  return AddressOf(piece.to) < AddressOf(piece.from) + piece.bytes &&
+         AddressOf(piece.from) < AddressOf(piece.to) + piece.bytes;
+}
+
+// That both handles are valid.
+absl::Status CheckHandles(const View& to, const View& from);
+
+// That, and that they have one length and do not overlap.
+absl::Status CheckCopy(const View& to, const View& from, size_t element_bytes);
+
+absl::Status OverlapError(const Piece& piece);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_COPY_CHECK_H_

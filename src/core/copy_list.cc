@@ -1,0 +1,75 @@
+#include "berth/copy_list.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "core/copy_check.h"
+#include "core/errors.h"
+#include "core/size.h"
+
+namespace berth {
+
+using internal::Piece;
+using internal::View;
+
+void CopyList::AddBytes(const View& to, const View& from,
+                        size_t element_bytes) {
+  const size_t entry = entries_++;
+  if (const absl::Status status = internal::CheckCopy(to, from, element_bytes);
+      !status.ok()) {
+    return Reject(entry, status);
+  }
+  EnsureRun(to, from, entry);
+  if (to.bytes() != 0) pieces_.push_back({to.data(), from.data(), to.bytes()});
+}
+
+void CopyList::AddBlockBytes(const View& to, const View& from,
+                             size_t element_bytes, size_t block_size,
+                             std::span<const BlockMove> moves) {
+  const size_t first_entry = entries_;
+  entries_ += moves.size();
+  const absl::StatusOr<uint64_t> block_bytes =
+      internal::BytesOf(block_size, element_bytes);
+  absl::Status status = internal::CheckHandles(to, from);
+  status.Update(block_bytes.status());
+  if (block_size == 0) {
+    status.Update(absl::InvalidArgumentError("the block size is 0"));
+  }
+  if (!status.ok()) return Reject(first_entry, status);
+
+  const size_t bytes = *block_bytes;
+  const size_t to_blocks = to.bytes() / bytes;
+  const size_t from_blocks = from.bytes() / bytes;
+  const size_t first_piece = pieces_.size();
+  EnsureRun(to, from, first_entry);
+  pieces_.resize(first_piece + moves.size());
+  for (size_t i = 0; i < moves.size(); ++i) {
+    const BlockMove move = moves[i];
+    if (move.to >= to_blocks || move.from >= from_blocks) {
+      return Reject(first_entry + i,
+                    absl::OutOfRangeError(absl::StrFormat(
+                        "from block %d of %d to block %d of %d is out of range",
+                        move.from, from_blocks, move.to, to_blocks)));
+    }
+    const Piece piece{to.data() + move.to * bytes,
+                      from.data() + move.from * bytes, bytes};
+    if (internal::OverlapsItself(piece)) {
+      return Reject(first_entry + i, internal::OverlapError(piece));
+    }
+    pieces_[first_piece + i] = piece;
+  }
+}
+
+void CopyList::EnsureRun(const View& to, const View& from, size_t entry) {
+  if (runs_.empty() || runs_.back().to.block() != to.block() ||
+      runs_.back().from.block() != from.block()) {
+    runs_.push_back({to, from, entry, pieces_.size()});
+  }
+}
+
+void CopyList::Reject(size_t entry, const absl::Status& why) {
+  if (!status_.ok()) return;
+  status_ = internal::Annotate(why, absl::StrFormat("entry %d", entry));
+}
+
+}  // namespace berth

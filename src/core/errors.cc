@@ -1,0 +1,53 @@
+#include "core/errors.h"
+
+#include <string>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace berth {
+namespace {
+
+constexpr absl::string_view kReasonPayload = "berth.Reason";
+
+}  // namespace
+
+Reason ReasonOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kReasonPayload);
+  if (!payload || payload->size() != 1) return Reason::kNone;
+  return static_cast<Reason>((*payload)[0] - '0');
+}
+
+namespace internal {
+
+absl::Status Unavailable(Reason reason, absl::string_view message) {
+  absl::Status status = absl::UnavailableError(message);
+  status.SetPayload(kReasonPayload,
+                    absl::Cord(absl::StrCat(static_cast<int>(reason))));
+  return status;
+}
+
+absl::Status ShutDownError() {
+  return absl::FailedPreconditionError("the service has shut down");
+}
+
+absl::Status RefusalAt(const Gate& gate, absl::string_view queue) {
+  if (gate.closed()) return ShutDownError();
+  return Unavailable(Reason::kQueueFull,
+                     absl::StrFormat("the queue of %s is at its limit of %d",
+                                     queue, gate.limit()));
+}
+
+absl::Status Annotate(const absl::Status& status, absl::string_view context) {
+  if (status.ok()) return status;
+  absl::Status result(status.code(),
+                      absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload([&](absl::string_view type, const absl::Cord& payload) {
+    result.SetPayload(type, payload);
+  });
+  return result;
+}
+
+}  // namespace internal
+}  // namespace berth

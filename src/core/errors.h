@@ -1,0 +1,25 @@
+// Statuses that several layers give.
+
+#ifndef BERTH_CORE_ERRORS_H_
+#define BERTH_CORE_ERRORS_H_
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "berth/reason.h"
+#include "core/gate.h"
+
+namespace berth::internal {
+
+absl::Status Unavailable(Reason reason, absl::string_view message);
+
+absl::Status ShutDownError();
+
+// Why `gate` gave no pass. `queue` says what it counts.
+absl::Status RefusalAt(const Gate& gate, absl::string_view queue);
+
+// The same status, with "`context`: " before its message.
+absl::Status Annotate(const absl::Status& status, absl::string_view context);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_ERRORS_H_

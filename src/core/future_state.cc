@@ -1,0 +1,109 @@
+#include "berth/internal/future_state.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <cstdio>
+#include <ctime>
+#include <exception>
+
+#include "core/callback_runner.h"
+#include "core/clock.h"
+#include "core/spin.h"
+
+namespace berth::internal {
+namespace {
+
+// A small copy is answered in about 12 us, and a sleeper takes longer than that
+// to wake.
+constexpr std::chrono::microseconds kSpinTime(40);
+
+// std::atomic::wait has no timeout.
+void SleepWhile(std::atomic<uint32_t>& word, uint32_t value,
+                Clock::duration timeout) {
+  const timespec relative = absl::ToTimespec(absl::FromChrono(timeout));
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &relative, nullptr, 0);
+}
+
+void WakeSleepers(std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+// There is no caller to throw to, and other callbacks must still run.
+template <typename Function>
+void CallUserCode(const char* what, Function&& function) {
+  try {
+    function();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "berth: %s threw: %s\n", what, error.what());
+  } catch (...) {
+    std::fprintf(stderr, "berth: %s threw\n", what);
+  }
+}
+
+}  // namespace
+
+void Continuation::Run(std::unique_ptr<Continuation> continuation) {
+  if (!continuation->executor) {
+    CallUserCode("a callback", continuation->callback);
+    return;
+  }
+  const auto executor = std::move(continuation->executor);
+  const std::shared_ptr<Continuation> shared = std::move(continuation);
+  CallUserCode("an executor",
+               [&] { executor([shared] { shared->callback(); }); });
+}
+
+bool FutureCore::WaitFor(absl::Duration timeout) {
+  Instant now = Clock::now();
+  const Instant deadline = Later(now, timeout);
+  const Instant stop_spinning = std::min(deadline, now + kSpinTime);
+  Spinner spinner;
+  for (; !ready() && now < deadline; now = Clock::now()) {
+    if (now < stop_spinning) {
+      spinner.Pause();
+      continue;
+    }
+    const uint32_t flags = flags_.fetch_or(kSleeping) | kSleeping;
+    if ((flags & kReady) == 0) SleepWhile(flags_, flags, deadline - now);
+  }
+  return ready();
+}
+
+std::unique_ptr<Continuation> FutureCore::Attach(
+    std::unique_ptr<Continuation> continuation) {
+  continuation_ = std::move(continuation);
+  if ((flags_.fetch_or(kAttached) & kReady) == 0) return nullptr;
+  return std::move(continuation_);
+}
+
+void FutureCore::Abandon() {
+  if ((flags_.fetch_or(kAbandoned) & kReady) != 0) DropResult();
+}
+
+void FutureCore::Cancel() {
+  uint32_t flags = flags_.load();
+  do {
+    if ((flags & (kClaimed | kCancelled)) != 0) return;
+  } while (
+      !flags_.compare_exchange_weak(flags, flags | kCancelled | kCancelling));
+  OnCancel();
+  flags_.fetch_and(~uint32_t{kCancelling});
+}
+
+void FutureCore::Publish() {
+  // The service cannot go away before this reply, so holding it back for the
+  // length of one send keeps the service there for OnCancel.
+  for (Spinner spinner; (flags_.load() & kCancelling) != 0;) spinner.Pause();
+
+  const uint32_t flags = flags_.fetch_or(kReady);
+  if ((flags & kSleeping) != 0) WakeSleepers(flags_);
+  if ((flags & kAttached) != 0) callbacks_->Post(std::move(continuation_));
+  if ((flags & kAbandoned) != 0) DropResult();
+}
+
+}  // namespace berth::internal

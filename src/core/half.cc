@@ -1,0 +1,73 @@
+#include "berth/half.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace berth::internal {
+namespace {
+
+constexpr int kFloatFractionBits = 23;
+constexpr int kFloatBias = 127;
+constexpr uint32_t kSign = 0x8000;
+
+template <int ExponentBits>
+struct Layout {
+  static constexpr int kFractionBits = 15 - ExponentBits;
+  static constexpr int kBias = (1 << (ExponentBits - 1)) - 1;
+  static constexpr uint32_t kOne = 1U << kFractionBits;
+  static constexpr uint32_t kInfinity = kSign - kOne;
+};
+
+// value / 2^shift, to nearest, ties to even.
+uint32_t ShiftRounding(uint32_t value, int shift) {
+  if (shift > kFloatFractionBits + 1) return 0;
+  const uint32_t odd = (value >> shift) & 1;
+  return (value + (1U << (shift - 1)) - 1 + odd) >> shift;
+}
+
+}  // namespace
+
+template <int ExponentBits>
+Float16<ExponentBits>::Float16(float value) {
+  using Format = Layout<ExponentBits>;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const auto field = static_cast<int>((bits >> kFloatFractionBits) & 0xff);
+  const uint32_t significand = (bits & ((1U << kFloatFractionBits) - 1)) |
+                               (field == 0 ? 0 : 1U << kFloatFractionBits);
+  const int exponent = std::max(field, 1) - kFloatBias + Format::kBias;
+  // The leading 1 of a normal number carries into the exponent's field, and so
+  // does rounding up.
+  const uint32_t rounded =
+      static_cast<uint32_t>(std::max(exponent - 1, 0)) * Format::kOne +
+      ShiftRounding(significand, kFloatFractionBits - Format::kFractionBits +
+                                     std::max(1 - exponent, 0));
+  const uint32_t magnitude = std::isnan(value)
+                                 ? Format::kInfinity | Format::kOne / 2
+                                 : std::min(rounded, Format::kInfinity);
+  bits_ = static_cast<uint16_t>(((bits >> 16) & kSign) | magnitude);
+}
+
+template <int ExponentBits>
+Float16<ExponentBits>::operator float() const {
+  using Format = Layout<ExponentBits>;
+  const uint32_t magnitude = bits_ & (kSign - 1);
+  const auto field = static_cast<int>(magnitude / Format::kOne);
+  const uint32_t significand =
+      magnitude % Format::kOne + (field == 0 ? 0 : Format::kOne);
+  float value =
+      std::ldexp(static_cast<float>(significand),
+                 std::max(field, 1) - Format::kBias - Format::kFractionBits);
+  if (magnitude >= Format::kInfinity) {
+    value = magnitude == Format::kInfinity
+                ? std::numeric_limits<float>::infinity()
+                : std::numeric_limits<float>::quiet_NaN();
+  }
+  return (bits_ & kSign) != 0 ? -value : value;
+}
+
+template class Float16<5>;
+template class Float16<8>;
+
+}  // namespace berth::internal

@@ -1,0 +1,77 @@
+#include "core/worker_pool.h"
+
+#include <pthread.h>
+
+#include <system_error>
+#include <utility>
+
+namespace berth::internal {
+namespace {
+
+thread_local const WorkerPool* this_threads_pool = nullptr;
+
+}  // namespace
+
+void WorkerPool::Post(Task task) {
+  std::unique_lock lock(mutex_);
+  if (!EnsureThread()) {
+    lock.unlock();
+    task();
+    return;
+  }
+  ++backlog_;
+  tasks_.push_back(std::move(task));
+  // Under the lock, because the task may be what the pool's owner waits for
+  // before it destroys the pool.
+  posted_.notify_one();
+}
+
+void WorkerPool::Stop() {
+  std::vector<std::thread> threads;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    threads.swap(threads_);
+  }
+  posted_.notify_all();
+  for (std::thread& thread : threads) thread.join();
+}
+
+bool WorkerPool::OwnsThisThread() const { return this_threads_pool == this; }
+
+bool WorkerPool::EnsureThread() {
+  if (!stopping_ && running_threads_ <= backlog_ &&
+      running_threads_ < max_threads_) {
+    try {
+      threads_.emplace_back([this] { Work(); });
+      ++running_threads_;
+    } catch (const std::system_error&) {
+      // The threads that there are will have to do.
+    }
+  }
+  return running_threads_ > 0;
+}
+
+void WorkerPool::Work() {
+  NameThisThread(name_);
+  this_threads_pool = this;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    posted_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
+    if (tasks_.empty()) break;
+    Task task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    task();
+    task = nullptr;  // What it captured may post, so not under the lock.
+    --backlog_;
+    lock.lock();
+  }
+  --running_threads_;
+}
+
+void NameThisThread(const char* name) {
+  pthread_setname_np(pthread_self(), name);
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,66 @@
+#ifndef BERTH_CORE_WORKER_POOL_H_
+#define BERTH_CORE_WORKER_POOL_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+
+namespace berth::internal {
+
+using Task = absl::AnyInvocable<void()>;
+
+// Somewhere to run what an actor must not: anything that blocks.
+class TaskRunner {
+ public:
+  virtual ~TaskRunner() = default;
+  // Thread-safe. Tasks start in the order posted.
+  virtual void Post(Task task) = 0;
+};
+
+// Threads that start when first needed and sleep when idle. Those who post are
+// themselves bounded, which bounds the queue.
+class WorkerPool final : public TaskRunner {
+ public:
+  // `name` is a literal of at most 15 characters, shown by top and debuggers.
+  WorkerPool(const char* name, size_t max_threads)
+      : name_(name), max_threads_(max_threads) {}
+  ~WorkerPool() override { Stop(); }
+
+  // Runs `task` here if the pool has stopped, or no thread can be started.
+  void Post(Task task) override;
+
+  // Finishes what was posted, and joins. Not for the pool's own threads.
+  void Stop();
+
+  bool OwnsThisThread() const;
+  // Tasks posted and not yet finished.
+  size_t backlog() const { return backlog_.load(std::memory_order_relaxed); }
+
+ private:
+  bool EnsureThread();
+  void Work();
+
+  const char* const name_;
+  const size_t max_threads_;
+  std::atomic<size_t> backlog_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<Task> tasks_;
+  std::vector<std::thread> threads_;
+  size_t running_threads_ = 0;
+  bool stopping_ = false;
+};
+
+// Names the calling thread, in at most 15 characters.
+void NameThisThread(const char* name);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_WORKER_POOL_H_

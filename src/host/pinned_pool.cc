@@ -1,0 +1,49 @@
+#include "host/pinned_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_format.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal {
+
+absl::StatusOr<uint64_t> PinnedCap(uint64_t asked_bytes,
+                                   const MemoryLimit& limit) {
+  if (asked_bytes == 0) return limit.bytes / 4;
+  if (asked_bytes <= limit.bytes) return asked_bytes;
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%d bytes (%s) is more than %s, which is %d (%s)",
+                      asked_bytes, FormatSize(asked_bytes), limit.source,
+                      limit.bytes, FormatSize(limit.bytes)));
+}
+
+absl::StatusOr<PinnedPool> MakePinnedPool(
+    std::span<const std::shared_ptr<Processor>> processors,
+    uint64_t cap_bytes) {
+  const auto needs_pinning = [](const std::shared_ptr<Processor>& processor) {
+    return !processor->properties().capabilities.host_addressable;
+  };
+  // A cpu device can use a GPU's pinned memory, but not the other way round.
+  const auto gpu =
+      std::find_if(processors.begin(), processors.end(), needs_pinning);
+  const auto& stand_in = gpu == processors.end() ? processors.front() : *gpu;
+
+  std::vector<std::shared_ptr<MemorySource>> sources;
+  std::vector<size_t> source_near;
+  absl::flat_hash_map<int, size_t> source_on_node;
+  for (const std::shared_ptr<Processor>& processor : processors) {
+    Processor& owner = needs_pinning(processor) ? *processor : *stand_in;
+    const auto [entry, added] =
+        source_on_node.emplace(owner.properties().numa_node, sources.size());
+    if (added) sources.push_back(owner.pinned_memory());
+    source_near.push_back(entry->second);
+  }
+  BERTH_ASSIGN_OR_RETURN(Pool pool,
+                         Pool::Create(std::move(sources), cap_bytes));
+  return PinnedPool{std::move(pool), std::move(source_near)};
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,178 @@
+#include "memory/paged_heap.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/size.h"
+
+namespace berth::internal {
+namespace {
+
+// Mapping costs by the page, and waste comes by the page too.
+constexpr uint64_t kLargestPageBytes = 8 * kMiB;
+constexpr uint64_t kFewestPages = 2048;
+
+// Room for holes between buffers. Addresses are cheap, but a process has only
+// 128 TiB of them.
+constexpr uint64_t kAddressesPerByte = 8;
+
+}  // namespace
+
+class PagedHeap::PageGrowth final : public Growth {
+ public:
+  PageGrowth(PagedHeap& heap, Range range) : heap_(heap), range_(range) {
+    const PageRun all = heap_.RunOf(range_);
+    for (size_t page = all.first; page < all.first + all.count; ++page) {
+      if (heap_.pages_[page].mapped) continue;
+      if (runs_.empty() || runs_.back().first + runs_.back().count != page) {
+        runs_.push_back({page, 0});
+      }
+      ++runs_.back().count;
+      ++pages_;
+    }
+  }
+
+  uint64_t new_bytes() const override { return pages_ << heap_.page_shift_; }
+
+  absl::Status Run() override {
+    Reservation& reservation = *heap_.reservation_;
+    for (size_t i = 0; i < runs_.size(); ++i) {
+      absl::Status status = reservation.Map(runs_[i].first, runs_[i].count);
+      if (status.ok()) continue;
+      while (i-- > 0) reservation.Unmap(runs_[i].first, runs_[i].count);
+      return status;
+    }
+    return absl::OkStatus();
+  }
+
+  Range Commit() override {
+    for (Page& page : heap_.PagesOf(range_)) page.mapped = true;
+    const PageRun all = heap_.RunOf(range_);
+    heap_.frontier_ = std::max(heap_.frontier_, all.first + all.count);
+    heap_.mapped_ += pages_;
+    return range_;
+  }
+
+  void Abort() override { heap_.Free(range_); }
+
+ private:
+  PagedHeap& heap_;
+  const Range range_;
+  std::vector<PageRun> runs_;
+  uint64_t pages_ = 0;
+};
+
+absl::StatusOr<std::unique_ptr<Heap>> PagedHeap::Create(MemorySource& source,
+                                                        uint64_t capacity) {
+  const uint64_t page_bytes = std::max(
+      source.granule(),
+      std::min(std::bit_floor(capacity / kFewestPages), kLargestPageBytes));
+  const uint64_t pages = std::max<uint64_t>(capacity / page_bytes, 1);
+  for (uint64_t factor = kAddressesPerByte;; factor /= 2) {
+    auto reservation = source.Reserve(page_bytes, pages * factor);
+    if (reservation.ok()) {
+      return std::make_unique<PagedHeap>(*std::move(reservation), page_bytes);
+    }
+    if (factor == 1) return reservation.status();
+  }
+}
+
+PagedHeap::PagedHeap(std::unique_ptr<Reservation> reservation,
+                     uint64_t page_bytes)
+    : reservation_(std::move(reservation)),
+      page_shift_(std::countr_zero(page_bytes)),
+      pages_(reservation_->bytes() / page_bytes) {
+  ranges_.AddRegion(reinterpret_cast<uintptr_t>(reservation_->data()),
+                    reservation_->bytes());
+}
+
+PagedHeap::~PagedHeap() {
+  for (size_t page = 0; page < frontier_; ++page) {
+    if (pages_[page].mapped) reservation_->Unmap(page, 1);
+  }
+}
+
+std::optional<Heap::Range> PagedHeap::TryAllocate(uint64_t bytes,
+                                                  uint64_t alignment) {
+  const std::optional<Range> range = ranges_.Allocate(bytes, alignment);
+  if (!range) return std::nullopt;
+  const std::span<Page> pages = PagesOf(*range);
+  if (!std::all_of(pages.begin(), pages.end(),
+                   [](const Page& page) { return page.mapped; })) {
+    ranges_.Free(range->id);
+    return std::nullopt;
+  }
+  Use(*range);
+  return range;
+}
+
+std::unique_ptr<Heap::Growth> PagedHeap::Grow(uint64_t bytes,
+                                              uint64_t alignment,
+                                              uint64_t room) {
+  std::optional<Range> range = Place(bytes, alignment, room);
+  // Starting on a page boundary can take one page less.
+  if (!range) range = Place(bytes, std::max(alignment, unit_bytes()), room);
+  if (!range) return nullptr;
+  Use(*range);
+  return std::make_unique<PageGrowth>(*this, *range);
+}
+
+void PagedHeap::Free(const Range& range) {
+  for (Page& page : PagesOf(range)) {
+    if (--page.users == 0 && page.mapped) ++idle_;
+  }
+  ranges_.Free(range.id);
+}
+
+// From the top down: best fit turns to the top last.
+Task PagedHeap::Evict(uint64_t bytes) {
+  std::vector<PageRun> runs;
+  for (size_t index = frontier_; index-- > 0 && idle_ != 0 && bytes != 0;) {
+    Page& page = pages_[index];
+    if (!page.mapped || page.users != 0) continue;
+    page.mapped = false;
+    --mapped_;
+    --idle_;
+    bytes = Excess(bytes, unit_bytes());
+    if (runs.empty() || runs.back().first != index + 1) runs.emplace_back();
+    runs.back() = {index, runs.back().count + 1};
+  }
+  while (frontier_ != 0 && !pages_[frontier_ - 1].mapped) --frontier_;
+  return [reservation = reservation_.get(), runs = std::move(runs)] {
+    for (const PageRun& run : runs) reservation->Unmap(run.first, run.count);
+  };
+}
+
+PagedHeap::PageRun PagedHeap::RunOf(const Range& range) const {
+  const uint64_t offset =
+      range.address - reinterpret_cast<uintptr_t>(reservation_->data());
+  const size_t first = offset >> page_shift_;
+  return {first, ((offset + range.bytes - 1) >> page_shift_) + 1 - first};
+}
+
+std::span<PagedHeap::Page> PagedHeap::PagesOf(const Range& range) {
+  const PageRun run = RunOf(range);
+  return std::span(pages_).subspan(run.first, run.count);
+}
+
+std::optional<Heap::Range> PagedHeap::Place(uint64_t bytes, uint64_t alignment,
+                                            uint64_t room) {
+  const std::optional<Range> range = ranges_.Allocate(bytes, alignment);
+  if (!range) return std::nullopt;
+  const std::span<Page> pages = PagesOf(*range);
+  const auto unused = static_cast<uint64_t>(
+      std::count_if(pages.begin(), pages.end(),
+                    [](const Page& page) { return page.users == 0; }));
+  if (unused << page_shift_ <= room) return range;
+  ranges_.Free(range->id);
+  return std::nullopt;
+}
+
+void PagedHeap::Use(const Range& range) {
+  for (Page& page : PagesOf(range)) {
+    if (page.users++ == 0 && page.mapped) --idle_;
+  }
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,68 @@
+#ifndef BERTH_MEMORY_PAGED_HEAP_H_
+#define BERTH_MEMORY_PAGED_HEAP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "memory/heap.h"
+
+namespace berth::internal {
+
+// A heap in an address range several times its capacity, with equal pages
+// mapped where buffers are. Holes cost addresses and not memory, so what fits
+// by count fits in fact, to within two pages per live buffer.
+class PagedHeap final : public Heap {
+ public:
+  static absl::StatusOr<std::unique_ptr<Heap>> Create(MemorySource& source,
+                                                      uint64_t capacity);
+
+  PagedHeap(std::unique_ptr<Reservation> reservation, uint64_t page_bytes);
+  ~PagedHeap() override;
+
+  uint64_t unit_bytes() const override { return uint64_t{1} << page_shift_; }
+  uint64_t reserved_bytes() const override { return mapped_ << page_shift_; }
+  uint64_t idle_bytes() const override { return idle_ << page_shift_; }
+
+  std::optional<Range> TryAllocate(uint64_t bytes, uint64_t alignment) override;
+  std::unique_ptr<Growth> Grow(uint64_t bytes, uint64_t alignment,
+                               uint64_t room) override;
+  void Free(const Range& range) override;
+  Task Evict(uint64_t bytes) override;
+
+ private:
+  class PageGrowth;
+
+  struct Page {
+    // Live ranges that touch it.
+    uint32_t users = 0;
+    bool mapped = false;
+  };
+  struct PageRun {
+    size_t first = 0;
+    size_t count = 0;
+  };
+
+  PageRun RunOf(const Range& range) const;
+  std::span<Page> PagesOf(const Range& range);
+  // A range that puts no more than `room` bytes of pages to new use.
+  std::optional<Range> Place(uint64_t bytes, uint64_t alignment, uint64_t room);
+  void Use(const Range& range);
+
+  const std::unique_ptr<Reservation> reservation_;
+  const int page_shift_;
+  RangeAllocator ranges_;
+  std::vector<Page> pages_;
+  // No page from here on is mapped.
+  size_t frontier_ = 0;
+  uint64_t mapped_ = 0;
+  // Mapped, with no user.
+  uint64_t idle_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MEMORY_PAGED_HEAP_H_

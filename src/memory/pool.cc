@@ -1,0 +1,274 @@
+#include "memory/pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "core/errors.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal {
+namespace {
+
+void Raise(Gauge& gauge, uint64_t amount) {
+  gauge.current += amount;
+  gauge.accumulated += amount;
+  gauge.peak = std::max(gauge.peak, gauge.current);
+}
+
+// The size of a region of its own, with room to align the buffer in it.
+uint64_t OwnRegionBytes(const Demand& demand, uint64_t granule) {
+  const uint64_t given = demand.kind == AllocationKind::kShareable
+                             ? granule
+                             : RangeAllocator::kQuantum;
+  return RoundUp(demand.bytes + Excess(demand.alignment, given), granule);
+}
+
+}  // namespace
+
+void Pool::Job::Run() {
+  for (Task& release : releases_) release();
+  releases_.clear();
+  if (demand_) {
+    status_ = Annotate(
+        Acquire(),
+        absl::StrFormat("cannot get %d bytes from the driver", new_bytes_));
+  }
+  driver_free_bytes_ = source_->FreeBytes();
+}
+
+absl::Status Pool::Job::Acquire() {
+  // Asking first spares other processes a moment with no memory at all.
+  BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
+  if (free_bytes < new_bytes_) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("it has %d left", free_bytes));
+  }
+  if (growth_ != nullptr) return growth_->Run();
+  BERTH_ASSIGN_OR_RETURN(own_region_,
+                         demand_->kind == AllocationKind::kShareable
+                             ? source_->AllocateShareable(new_bytes_)
+                             : source_->AllocateSlab(new_bytes_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Pool> Pool::Create(
+    std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity) {
+  const uint64_t granule = sources.front()->granule();
+  if (capacity < granule || capacity > kMaxCapacity) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a size of %d bytes is not between one page (%s) and %s", capacity,
+        FormatSize(granule), FormatSize(kMaxCapacity)));
+  }
+  Pool pool;
+  pool.sources_ = std::move(sources);
+  for (const std::shared_ptr<MemorySource>& source : pool.sources_) {
+    BERTH_ASSIGN_OR_RETURN(pool.heaps_.emplace_back(),
+                           Heap::Create(source, capacity));
+  }
+  pool.stats_.capacity_bytes =
+      RoundDown(capacity, pool.heaps_.front()->unit_bytes());
+  BERTH_ASSIGN_OR_RETURN(pool.ceiling_bytes_,
+                         pool.sources_.front()->FreeBytes());
+  pool.shared_ = pool.ceiling_bytes_ != MemorySource::kUnlimited;
+  return pool;
+}
+
+absl::Status Pool::Prefill(uint64_t bytes) {
+  if (bytes > limit_bytes()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("cannot prefill %d bytes where there is room for %d",
+                        bytes, limit_bytes()));
+  }
+  for (const std::unique_ptr<Heap>& heap : heaps_) {
+    // Small steps, because a slab serves only requests near its size.
+    constexpr uint64_t kStepBytes = 32 * kMiB;
+    std::vector<Heap::Range> ranges;
+    absl::Status status;
+    while (status.ok() && heap->reserved_bytes() < bytes / heaps_.size()) {
+      const uint64_t step =
+          std::min(kStepBytes, bytes / heaps_.size() - heap->reserved_bytes());
+      const std::unique_ptr<Heap::Growth> growth =
+          heap->Grow(step, RangeAllocator::kQuantum,
+                     Excess(limit_bytes(), ReservedBytes()));
+      if (growth == nullptr) break;
+      if ((status = growth->Run()).ok()) {
+        ranges.push_back(growth->Commit());
+      } else {
+        growth->Abort();
+      }
+    }
+    for (const Heap::Range& range : ranges) heap->Free(range);
+    CountReserved();
+    BERTH_RETURN_IF_ERROR(
+        Annotate(status, absl::StrFormat("cannot prefill %d bytes", bytes)));
+  }
+  return absl::OkStatus();
+}
+
+std::optional<Lease> Pool::TryAllocate(const Demand& demand) {
+  if (demand.bytes == 0) return Grant(demand, {});
+  if (demand.kind != AllocationKind::kPooled) return std::nullopt;
+  const std::optional<Heap::Range> range =
+      heaps_[demand.source]->TryAllocate(demand.bytes, demand.alignment);
+  if (!range) return std::nullopt;
+  return Grant(demand, *range);
+}
+
+void Pool::Free(Lease lease) {
+  stats_.requested_bytes.current -= lease.requested_bytes;
+  stats_.allocated_bytes.current -= lease.bytes;
+  --stats_.buffers.current;
+  if (lease.own_region != nullptr) {
+    own_region_bytes_ -= lease.bytes;
+    retired_.push_back(std::move(lease.own_region));
+    CountReserved();
+  } else if (lease.bytes != 0) {
+    heaps_[lease.source]->Free(
+        {reinterpret_cast<uintptr_t>(lease.data), lease.bytes, lease.id});
+  }
+}
+
+std::optional<Pool::Job> Pool::PlanAllocation(const Demand& demand) {
+  if (!CouldEverFit(demand)) return std::nullopt;
+  const uint64_t room = Excess(limit_bytes(), ReservedBytes() - IdleBytes());
+  std::unique_ptr<Heap::Growth> growth;
+  uint64_t new_bytes = 0;
+  if (demand.kind == AllocationKind::kPooled) {
+    growth = heaps_[demand.source]->Grow(demand.bytes, demand.alignment, room);
+    if (growth == nullptr) return std::nullopt;
+    new_bytes = growth->new_bytes();
+  } else {
+    new_bytes = OwnRegionBytes(demand, sources_[demand.source]->granule());
+    if (new_bytes > room) return std::nullopt;
+  }
+  Job job = PlanUpkeep();
+  job.source_ = sources_[demand.source].get();
+  job.demand_ = demand;
+  job.new_bytes_ = new_bytes;
+  job.growth_ = std::move(growth);
+  Evict(Excess(ReservedBytes() + new_bytes, limit_bytes()), job);
+  return job;
+}
+
+Pool::Job Pool::PlanTrim() {
+  Job job = PlanUpkeep();
+  Evict(IdleBytes(), job);
+  return job;
+}
+
+Pool::Job Pool::PlanUpkeep() {
+  Job job;
+  job.source_ = sources_.front().get();
+  if (needs_upkeep()) {
+    job.releases_.emplace_back(
+        [regions = std::exchange(retired_, {})]() mutable { regions.clear(); });
+  }
+  return job;
+}
+
+absl::StatusOr<Lease> Pool::Finish(Job job) {
+  Lease lease;
+  if (job.growth_ != nullptr && !job.status_.ok()) {
+    job.growth_->Abort();
+  } else if (job.growth_ != nullptr) {
+    lease = Grant(*job.demand_, job.growth_->Commit());
+  } else if (job.own_region_ != nullptr) {
+    const auto start = reinterpret_cast<uintptr_t>(job.own_region_->data());
+    lease.data = job.own_region_->data() +
+                 (RoundUp(start, job.demand_->alignment) - start);
+    lease.requested_bytes = job.demand_->bytes;
+    lease.bytes = job.new_bytes_;
+    lease.own_region = std::move(job.own_region_);
+    own_region_bytes_ += lease.bytes;
+    Count(lease);
+  }
+  CountReserved();
+  if (shared_ && job.driver_free_bytes_.ok()) {
+    ceiling_bytes_ = *job.driver_free_bytes_ + ReservedBytes();
+    for (const auto& region : retired_) ceiling_bytes_ += region->bytes();
+  }
+  BERTH_RETURN_IF_ERROR(job.status_);
+  // With no lease to lose, a lost context is worth reporting.
+  if (!job.demand_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
+  return lease;
+}
+
+absl::Status Pool::Refuse(const Demand& demand) {
+  ++stats_.refusals;
+  const uint64_t free = Excess(limit_bytes(), stats_.allocated_bytes.current);
+  std::string why =
+      absl::StrFormat("%d of %d bytes are free", free, capacity_bytes());
+  if (limit_bytes() < capacity_bytes()) {
+    absl::StrAppendFormat(&why, ", with %d in use outside this service",
+                          capacity_bytes() - limit_bytes());
+  }
+  if (free >= demand.bytes) {
+    absl::StrAppendFormat(&why, ", but only %d in whole pages",
+                          Excess(limit_bytes(), ReservedBytes() - IdleBytes()));
+  }
+  return absl::ResourceExhaustedError(why);
+}
+
+bool Pool::CouldEverFit(const Demand& demand) const {
+  if (demand.bytes == 0) return true;
+  if (demand.bytes > capacity_bytes()) return false;
+  const MemorySource& source = *sources_[demand.source];
+  if (demand.kind == AllocationKind::kPooled && source.has_virtual_memory()) {
+    return demand.alignment <=
+           std::max(capacity_bytes(), MemorySource::kBaseAlignment);
+  }
+  return OwnRegionBytes(demand, source.granule()) <= capacity_bytes();
+}
+
+uint64_t Pool::limit_bytes() const {
+  return std::min(capacity_bytes(),
+                  RoundDown(ceiling_bytes_, heaps_.front()->unit_bytes()));
+}
+
+uint64_t Pool::ReservedBytes() const {
+  uint64_t bytes = own_region_bytes_;
+  for (const auto& heap : heaps_) bytes += heap->reserved_bytes();
+  return bytes;
+}
+
+uint64_t Pool::IdleBytes() const {
+  uint64_t bytes = 0;
+  for (const auto& heap : heaps_) bytes += heap->idle_bytes();
+  return bytes;
+}
+
+void Pool::Evict(uint64_t bytes, Job& job) {
+  for (const std::unique_ptr<Heap>& heap : heaps_) {
+    if (bytes == 0 || heap->idle_bytes() == 0) continue;
+    const uint64_t before = heap->reserved_bytes();
+    job.releases_.push_back(heap->Evict(bytes));
+    bytes = Excess(bytes, before - heap->reserved_bytes());
+  }
+  CountReserved();
+}
+
+Lease Pool::Grant(const Demand& demand, const Heap::Range& range) {
+  Lease lease{.data = reinterpret_cast<std::byte*>(range.address),
+              .requested_bytes = demand.bytes,
+              .bytes = range.bytes,
+              .source = demand.source,
+              .id = range.id};
+  Count(lease);
+  return lease;
+}
+
+void Pool::Count(const Lease& lease) {
+  Raise(stats_.requested_bytes, lease.requested_bytes);
+  Raise(stats_.allocated_bytes, lease.bytes);
+  Raise(stats_.buffers, 1);
+}
+
+void Pool::CountReserved() {
+  const uint64_t bytes = ReservedBytes();
+  Raise(stats_.reserved_bytes, Excess(bytes, stats_.reserved_bytes.current));
+  stats_.reserved_bytes.current = bytes;
+}
+
+}  // namespace berth::internal

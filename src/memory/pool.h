@@ -1,0 +1,131 @@
+#ifndef BERTH_MEMORY_POOL_H_
+#define BERTH_MEMORY_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backend/memory_source.h"
+#include "berth/options.h"
+#include "berth/stats.h"
+#include "memory/heap.h"
+
+namespace berth::internal {
+
+// What a request needs of a pool.
+struct Demand {
+  uint64_t bytes = 0;
+  uint64_t alignment = RangeAllocator::kQuantum;
+  AllocationKind kind = AllocationKind::kPooled;
+  // Which of the pool's sources.
+  size_t source = 0;
+};
+
+// Memory granted by a pool, to be given back to it.
+struct Lease {
+  std::byte* data = nullptr;
+  uint64_t requested_bytes = 0;
+  // What it takes up.
+  uint64_t bytes = 0;
+  size_t source = 0;
+  RangeAllocator::Id id = 0;
+  // Set unless it is kPooled.
+  std::unique_ptr<Region> own_region = nullptr;
+};
+
+// All the memory under one cap: a device's, or the pinned memory of every NUMA
+// node. Whatever can block is handed out as a Job, one at a time. Not
+// thread-safe, and has no clock or thread of its own.
+class Pool {
+ public:
+  // Gives back what the pool let go of, gets what it needs, and reads how much
+  // the driver has left.
+  class Job {
+   public:
+    // Blocks. The pool may be used meanwhile.
+    void Run();
+
+   private:
+    friend class Pool;
+
+    absl::Status Acquire();
+
+    MemorySource* source_ = nullptr;
+    std::vector<Task> releases_;
+    std::optional<Demand> demand_;
+    uint64_t new_bytes_ = 0;
+    std::unique_ptr<Heap::Growth> growth_;
+    std::unique_ptr<Region> own_region_;
+    absl::Status status_;
+    absl::StatusOr<uint64_t> driver_free_bytes_;
+  };
+
+  static constexpr uint64_t kMaxCapacity = uint64_t{1} << 44;
+
+  // Blocks. `capacity` is rounded down to whole pages.
+  static absl::StatusOr<Pool> Create(
+      std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity);
+
+  // Fills the cache, in equal parts from each source. Blocks.
+  absl::Status Prefill(uint64_t bytes);
+
+  // From the cache, if that can be done.
+  std::optional<Lease> TryAllocate(const Demand& demand);
+  void Free(Lease lease);
+
+  // Nothing, and no change, if there is no room.
+  std::optional<Job> PlanAllocation(const Demand& demand);
+  // Gives back the whole cache.
+  Job PlanTrim();
+  // Only what every job does.
+  Job PlanUpkeep();
+  // Whether freed memory is waiting for a job to give it back.
+  bool needs_upkeep() const { return !retired_.empty(); }
+
+  // Takes a job that has run. The lease is empty unless it was an allocation.
+  absl::StatusOr<Lease> Finish(Job job);
+
+  // Counts a refusal, and says why there is no room.
+  absl::Status Refuse(const Demand& demand);
+
+  // These two read only what never changes, so they are thread-safe.
+  uint64_t capacity_bytes() const { return stats_.capacity_bytes; }
+  bool CouldEverFit(const Demand& demand) const;
+
+  // The capacity, less what the driver was last seen not to have.
+  uint64_t limit_bytes() const;
+  // Whether there is a driver whose memory others can take.
+  bool shared() const { return shared_; }
+  bool has_cache() const { return IdleBytes() != 0; }
+  const MemoryStats& stats() const { return stats_; }
+
+ private:
+  Pool() = default;
+
+  uint64_t ReservedBytes() const;
+  uint64_t IdleBytes() const;
+  // Adds to `job` the eviction of this many bytes of cache.
+  void Evict(uint64_t bytes, Job& job);
+  Lease Grant(const Demand& demand, const Heap::Range& range);
+  void Count(const Lease& lease);
+  void CountReserved();
+
+  std::vector<std::shared_ptr<MemorySource>> sources_;
+  std::vector<std::unique_ptr<Heap>> heaps_;
+  // In live leases that have regions of their own.
+  uint64_t own_region_bytes_ = 0;
+  // Such regions, once freed.
+  std::vector<std::unique_ptr<Region>> retired_;
+  // What the pool had, plus what the driver had left, after the last job.
+  uint64_t ceiling_bytes_ = MemorySource::kUnlimited;
+  bool shared_ = false;
+  MemoryStats stats_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MEMORY_POOL_H_

@@ -1,0 +1,88 @@
+#ifndef BERTH_MEMORY_RANGE_ALLOCATOR_H_
+#define BERTH_MEMORY_RANGE_ALLOCATOR_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace berth::internal {
+
+// Carves ranges out of regions of addresses, and never touches the memory.
+// Free ranges are kept in bins 1/64 apart in size, found through two bitmaps
+// (the TLSF scheme), so it comes close to best fit in constant time. Whatever
+// fits is found. Not thread-safe.
+class RangeAllocator {
+ public:
+  // Addresses and sizes are multiples of this.
+  static constexpr uint64_t kQuantum = 256;
+  // Regions and requests are smaller than this.
+  static constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
+
+  using Id = uint32_t;
+  struct Range {
+    uint64_t address = 0;
+    uint64_t bytes = 0;
+    Id id = 0;
+  };
+
+  RangeAllocator() { bins_.fill(kNone); }
+
+  // No range ever spans two regions, even adjacent ones.
+  Id AddRegion(uint64_t address, uint64_t bytes);
+  bool IsUnused(Id region) const {
+    return nodes_[region].free && nodes_[region].above == kNone;
+  }
+  // The region must be unused.
+  void RemoveRegion(Id region);
+
+  // `bytes` is not 0, and is rounded up. `alignment` is a power of two.
+  std::optional<Range> Allocate(uint64_t bytes, uint64_t alignment);
+  void Free(Id id);
+
+  uint64_t BytesOf(Id id) const { return nodes_[id].bytes; }
+
+ private:
+  static constexpr Id kNone = ~Id{0};
+  static constexpr size_t kBinsPerLevel = 64;
+  static constexpr size_t kLevels = 36;
+  static constexpr size_t kBins = kLevels * kBinsPerLevel;
+
+  // A range, used or free. When two merge, or one splits, the lower part keeps
+  // the node; that is why a region's first node can stand for the region.
+  struct Node {
+    uint64_t address = 0;
+    uint64_t bytes = 0;
+    // Neighbours in the region.
+    Id below = kNone;
+    Id above = kNone;
+    // Neighbours in the bin.
+    Id previous = kNone;
+    Id next = kNone;
+    bool free = false;
+  };
+
+  static size_t BinOf(uint64_t bytes);
+  // The first bin from `bin` on that has a range, or kBins.
+  size_t FilledBinFrom(size_t bin) const;
+  Id Find(uint64_t bytes, uint64_t alignment) const;
+  Id BestIn(size_t bin, uint64_t bytes, uint64_t alignment, size_t tries) const;
+
+  Id NewNode();
+  void AddToBin(Id id);
+  void RemoveFromBin(Id id);
+  // Returns the upper part.
+  Id Split(Id id, uint64_t lower_bytes);
+  void AbsorbAbove(Id id);
+
+  std::vector<Node> nodes_;
+  std::vector<Id> spare_nodes_;
+  uint64_t filled_levels_ = 0;
+  std::array<uint64_t, kLevels> filled_bins_ = {};
+  std::array<Id, kBins> bins_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MEMORY_RANGE_ALLOCATOR_H_

@@ -1,0 +1,119 @@
+// Everything that Berth's actors are sent. Messages carry bytes, not types, and
+// are copyable, as CAF requires.
+
+#ifndef BERTH_MESSAGES_MESSAGES_H_
+#define BERTH_MESSAGES_MESSAGES_H_
+
+#include <cstdint>
+#include <memory>
+#include <variant>
+
+#include "absl/status/status.h"
+#include "backend/copy_queue.h"
+#include "berth/internal/ref_ptr.h"
+#include "berth/stats.h"
+#include "core/block.h"
+#include "messages/requests.h"
+#include "transfer/transfer.h"
+
+namespace berth::internal {
+namespace message {
+
+// Something has changed that the actor should look at.
+struct Wake {};
+
+// To the actor of a pool: a device's, or the host's.
+
+struct Allocate {
+  RefPtr<AllocateRequest> request;
+  // What placement booked for it.
+  uint64_t booked_bytes = 0;
+};
+// The request was cancelled. Placement gets this too.
+struct Withdraw {
+  RefPtr<AllocateRequest> request;
+};
+// Nothing holds the block any more. It is the receiver's to destroy.
+struct Free {
+  Block* block;
+};
+// Read again how much the driver has left.
+struct Resample {};
+struct GetLoad {
+  RefPtr<Request<DeviceLoad>> request;
+};
+struct GetMemoryStats {
+  RefPtr<Request<MemoryStats>> request;
+};
+struct EmptyCache {
+  RefPtr<Request<void>> request;
+};
+struct Synchronize {
+  RefPtr<Request<void>> request;
+};
+
+}  // namespace message
+
+// Hot messages come first, because CAF tries handlers in order.
+using PoolMessage =
+    std::variant<message::Allocate, message::Free, message::Wake,
+                 message::Withdraw, message::Resample, message::GetLoad,
+                 message::GetMemoryStats, message::EmptyCache,
+                 message::Synchronize>;
+
+namespace message {
+
+// To a device's actor only.
+
+struct Copy {
+  RefPtr<Transfer> transfer;
+};
+// A leg of another device, which leg number `leg` waits for, is done.
+struct LegSignal {
+  RefPtr<Transfer> transfer;
+  uint32_t leg;
+};
+struct CancelCopy {
+  RefPtr<Transfer> transfer;
+};
+// Keep a buffer in use until the application's stream passes a fence.
+struct KeepUntil {
+  struct Use {
+    std::unique_ptr<Fence> fence;
+    View buffer;
+    Gate::Pass pass;
+  };
+  std::shared_ptr<Use> use;
+};
+
+// To placement.
+
+struct Place {
+  RefPtr<AllocateRequest> request;
+};
+struct Refused {
+  RefPtr<AllocateRequest> request;
+  int device;
+  absl::Status why;
+  uint64_t room_version;
+};
+// Pass this on, so that it does not overtake the allocations sent before it.
+struct Relay {
+  int device;
+  PoolMessage message;
+};
+// The service is shutting down: let nothing wait any more.
+struct EndWaits {};
+
+}  // namespace message
+
+using CopyMessage = std::variant<message::Copy, message::LegSignal,
+                                 message::CancelCopy, message::KeepUntil>;
+
+using PlacementMessage =
+    std::variant<message::Place, message::Refused, message::Wake,
+                 message::Withdraw, message::Relay, message::EndWaits>;
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MESSAGES_MESSAGES_H_

@@ -1,0 +1,68 @@
+#ifndef BERTH_PLACEMENT_LEDGER_H_
+#define BERTH_PLACEMENT_LEDGER_H_
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "berth/stats.h"
+
+namespace berth::internal {
+
+// What a device tells placement.
+struct Report {
+  // Here `free_bytes` includes dropped buffers that copies still hold.
+  DeviceLoad load = {};
+  // Of all the bytes ever booked on this device, those that have reached it.
+  uint64_t arrived_bytes = 0;
+  // Rises whenever the device may have more room than before.
+  uint64_t room_version = 0;
+  // The cause, once `load.health` is kFailed.
+  absl::Status failure = {};
+};
+
+// Placement's picture of the devices: each one's last report, less what has
+// been booked on it since. So a stale report causes no stampede, and nothing
+// counts twice. Not thread-safe.
+class Ledger {
+ public:
+  explicit Ledger(int devices) : accounts_(devices) {}
+
+  int size() const { return static_cast<int>(accounts_.size()); }
+
+  void Update(int device, const Report& report);
+  void Book(int device, uint64_t bytes);
+
+  // The device had no room for `bytes`, whatever its count says. That is
+  // believed until its room version changes, or ForgetRefusals.
+  void NoteRefusal(int device, uint64_t bytes, uint64_t room_version);
+  void ForgetRefusals();
+
+  const DeviceLoad& load(int device) const { return accounts_[device].load; }
+  const absl::Status& failure(int device) const {
+    return accounts_[device].failure;
+  }
+  // Whether it looks as if there is room.
+  bool Fits(int device, uint64_t bytes) const {
+    const Account& account = accounts_[device];
+    return bytes <= account.load.free_bytes && bytes < account.refused_bytes;
+  }
+
+ private:
+  static constexpr uint64_t kNoRefusal = std::numeric_limits<uint64_t>::max();
+
+  struct Account {
+    DeviceLoad load;
+    absl::Status failure;
+    uint64_t booked_bytes = 0;
+    uint64_t room_version = 0;
+    uint64_t refused_bytes = kNoRefusal;
+  };
+
+  std::vector<Account> accounts_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_PLACEMENT_LEDGER_H_

@@ -1,0 +1,328 @@
+#include "berth/arena.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+#include "service/runtime.h"
+#include "service/shelf.h"
+
+namespace berth {
+namespace {
+
+using internal::Fence;
+using internal::RangeAllocator;
+using internal::View;
+
+// Threads that share a stream are spread over this many shelves, so that they
+// do not queue for one lock.
+constexpr uint32_t kThreadGroups = 8;
+
+// CU_STREAM_PER_THREAD: one handle for a different stream on each thread.
+constexpr uintptr_t kPerThreadStream = 2;
+
+uint32_t ThisThreadsGroup() {
+  static std::atomic<uint32_t> threads = 0;
+  thread_local const uint32_t group = threads++ % kThreadGroups;
+  return group;
+}
+
+absl::Status CheckStream(StreamView stream) {
+  if (reinterpret_cast<uintptr_t>(stream.handle()) != kPerThreadStream) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "an arena cannot use the per-thread default stream");
+}
+
+absl::Status MovedFrom() {
+  return absl::FailedPreconditionError("this Arena was moved from");
+}
+
+void Nap() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
+
+}  // namespace
+
+class Arena::Shelves final : public internal::Hoard {
+ public:
+  Shelves(Device device, std::shared_ptr<internal::Station> station,
+          size_t slab_bytes)
+      : device_(std::move(device)),
+        station_(std::move(station)),
+        slab_bytes_(slab_bytes) {}
+
+  absl::StatusOr<void*> Allocate(size_t bytes, StreamView stream,
+                                 size_t alignment) {
+    if (Rack* rack = Recent(stream); rack != nullptr) {
+      const std::lock_guard lock(rack->mutex);
+      void* const pointer = rack->stream == stream
+                                ? rack->shelf.Allocate(bytes, alignment)
+                                : nullptr;
+      if (pointer != nullptr) return pointer;
+    }
+    return AllocateSlowly(bytes, stream, alignment);
+  }
+
+  absl::Status Free(void* pointer, StreamView stream) {
+    if (Rack* rack = Recent(stream); rack != nullptr) {
+      const std::lock_guard lock(rack->mutex);
+      if (rack->stream == stream && rack->shelf.Free(pointer)) {
+        return absl::OkStatus();
+      }
+    }
+    return FreeSlowly(pointer, stream);
+  }
+
+  absl::Status Forget(StreamView stream);
+  void GiveBack() override;
+  // Lets go of every slab. Blocks only where RecordUse cannot be used.
+  void Close();
+
+  uint64_t Sum(uint64_t (internal::Shelf::*figure)() const) const {
+    uint64_t sum = 0;
+    for (Rack* rack : Racks()) {
+      const std::lock_guard lock(rack->mutex);
+      sum += (rack->shelf.*figure)();
+    }
+    return sum;
+  }
+
+ private:
+  // A shelf, and whose it is. Racks last as long as the arena.
+  struct Rack {
+    std::mutex mutex;
+    // Unset once the stream is forgotten.
+    std::optional<StreamView> stream;
+    uint32_t group = 0;
+    internal::Shelf shelf;
+  };
+  struct Memo {
+    uint64_t arena = 0;
+    Rack* rack = nullptr;
+  };
+
+  // Where this thread remembers the rack that it last used for a stream.
+  Memo& MemoFor(StreamView stream) const {
+    thread_local std::array<Memo, 16> memos;
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    const uint64_t key = reinterpret_cast<uintptr_t>(stream.handle()) + serial_;
+    return memos[(key * kGoldenRatio >> 32) % memos.size()];
+  }
+  Rack* Recent(StreamView stream) const {
+    const Memo& memo = MemoFor(stream);
+    return memo.arena == serial_ ? memo.rack : nullptr;
+  }
+
+  absl::StatusOr<void*> AllocateSlowly(size_t bytes, StreamView stream,
+                                       size_t alignment);
+  absl::Status FreeSlowly(void* pointer, StreamView stream);
+  Rack& RackFor(StreamView stream);
+  std::vector<Rack*> Racks() const;
+  bool has_streams() const {
+    return device_.properties().capabilities.cuda_streams;
+  }
+  // Keeps `slabs` in use until the work now on the rack's stream has finished.
+  absl::Status KeepForStream(const Rack& rack, const std::vector<View>& slabs);
+
+  static inline std::atomic<uint64_t> last_serial = 0;
+
+  const uint64_t serial_ = ++last_serial;
+  const Device device_;
+  // Null if the device is invalid, and then no slab is ever leased.
+  const std::shared_ptr<internal::Station> station_;
+  const size_t slab_bytes_;
+  // Taken before any rack's.
+  mutable std::shared_mutex racks_mutex_;
+  std::vector<std::unique_ptr<Rack>> racks_;
+};
+
+absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
+                                                     StreamView stream,
+                                                     size_t alignment) {
+  BERTH_RETURN_IF_ERROR(CheckStream(stream));
+  const auto carve = [&](Rack& rack) -> void* {
+    const std::lock_guard lock(rack.mutex);
+    if (rack.stream != stream) return nullptr;
+    if (void* pointer = rack.shelf.Allocate(bytes, alignment)) return pointer;
+    rack.shelf.Collect();
+    return rack.shelf.Allocate(bytes, alignment);
+  };
+  Rack& own = RackFor(stream);
+  if (void* pointer = carve(own)) return pointer;
+
+  // No lock is held meanwhile, because the device may ask for slabs back.
+  const auto lease = [&](size_t size) {
+    const size_t whole = internal::RoundUp(size, RangeAllocator::kQuantum);
+    return device_
+        .Allocate<std::byte>(std::max(size, whole), {.alignment = alignment})
+        .Get();
+  };
+  auto slab = lease(std::max(bytes, slab_bytes_));
+  if (absl::IsResourceExhausted(slab.status())) {
+    for (Rack* other : Racks()) {
+      if (void* pointer = carve(*other)) return pointer;
+    }
+    if (bytes < slab_bytes_) slab = lease(bytes);
+  }
+  BERTH_RETURN_IF_ERROR(slab.status());
+  const std::lock_guard lock(own.mutex);
+  own.shelf.AddSlab(ViewOf(*slab));
+  return own.shelf.Allocate(bytes, alignment);
+}
+
+absl::Status Arena::Shelves::FreeSlowly(void* pointer, StreamView stream) {
+  BERTH_RETURN_IF_ERROR(CheckStream(stream));
+  const std::shared_lock racks_lock(racks_mutex_);
+  for (const std::unique_ptr<Rack>& rack : racks_) {
+    const std::lock_guard lock(rack->mutex);
+    if (!rack->shelf.Owns(pointer)) continue;
+    std::unique_ptr<Fence> fence;
+    if (rack->stream != stream && has_streams()) {
+      BERTH_ASSIGN_OR_RETURN(fence, station_->processor().Capture(stream));
+    }
+    if (fence == nullptr) {
+      rack->shelf.Free(pointer);
+    } else {
+      rack->shelf.FreeAfter(pointer, std::move(fence));
+    }
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%p is not a live allocation of this arena", pointer));
+}
+
+absl::Status Arena::Shelves::Forget(StreamView stream) {
+  for (Rack* rack : Racks()) {
+    const std::lock_guard lock(rack->mutex);
+    if (rack->stream != stream) continue;
+    BERTH_RETURN_IF_ERROR(KeepForStream(*rack, rack->shelf.slabs()));
+    rack->stream.reset();
+    rack->shelf.Collect();
+    rack->shelf.TakeIdleSlabs();
+  }
+  return absl::OkStatus();
+}
+
+void Arena::Shelves::GiveBack() {
+  for (Rack* rack : Racks()) {
+    const std::lock_guard lock(rack->mutex);
+    rack->shelf.Collect();
+    std::vector<View> idle = rack->shelf.TakeIdleSlabs();
+    if (KeepForStream(*rack, idle).ok()) continue;
+    for (View& slab : idle) rack->shelf.AddSlab(std::move(slab));
+  }
+}
+
+void Arena::Shelves::Close() {
+  for (Rack* rack : Racks()) {
+    const std::lock_guard lock(rack->mutex);
+    while (rack->shelf.Collect()) Nap();
+    if (!KeepForStream(*rack, rack->shelf.slabs()).ok()) {
+      const auto fence = station_->processor().Capture(*rack->stream);
+      while (fence.ok() && *fence && !(*fence)->Passed().value_or(true)) Nap();
+    }
+    rack->stream.reset();
+    rack->shelf = {};
+  }
+}
+
+Arena::Shelves::Rack& Arena::Shelves::RackFor(StreamView stream) {
+  const uint32_t group = ThisThreadsGroup();
+  const std::lock_guard racks_lock(racks_mutex_);
+  Rack* found = nullptr;
+  for (const std::unique_ptr<Rack>& rack : racks_) {
+    const std::lock_guard lock(rack->mutex);
+    if (rack->stream == stream && rack->group == group) {
+      found = rack.get();
+      break;
+    }
+    if (!rack->stream && rack->shelf.empty()) found = rack.get();
+  }
+  if (found == nullptr)
+    found = racks_.emplace_back(std::make_unique<Rack>()).get();
+  const std::lock_guard lock(found->mutex);
+  found->stream = stream;
+  found->group = group;
+  MemoFor(stream) = {serial_, found};
+  return *found;
+}
+
+std::vector<Arena::Shelves::Rack*> Arena::Shelves::Racks() const {
+  const std::shared_lock lock(racks_mutex_);
+  std::vector<Rack*> racks;
+  racks.reserve(racks_.size());
+  for (const std::unique_ptr<Rack>& rack : racks_) racks.push_back(rack.get());
+  return racks;
+}
+
+absl::Status Arena::Shelves::KeepForStream(const Rack& rack,
+                                           const std::vector<View>& slabs) {
+  if (!rack.stream || !has_streams()) return absl::OkStatus();
+  for (const View& slab : slabs) {
+    BERTH_RETURN_IF_ERROR(slab.RecordUse(*rack.stream));
+  }
+  return absl::OkStatus();
+}
+
+Arena::Arena(const Device& device, ArenaOptions options) {
+  const std::shared_ptr<internal::Station> station =
+      device.ok() ? device.runtime_->door().station(device.index()) : nullptr;
+  shelves_ = std::make_shared<Shelves>(device, station, options.slab_bytes);
+  if (station != nullptr) station->AddHoard(shelves_);
+}
+
+Arena& Arena::operator=(Arena&& other) noexcept {
+  Arena replaced(std::move(other));
+  shelves_.swap(replaced.shelves_);
+  return *this;
+}
+
+Arena::~Arena() {
+  if (shelves_ != nullptr) shelves_->Close();
+}
+
+absl::StatusOr<void*> Arena::Allocate(size_t bytes, StreamView stream,
+                                      size_t alignment) {
+  if (shelves_ == nullptr) return MovedFrom();
+  if (!std::has_single_bit(alignment)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the alignment is %d, and must be a power of two", alignment));
+  }
+  if (bytes == 0) return nullptr;
+  return shelves_->Allocate(bytes, stream, alignment);
+}
+
+absl::Status Arena::Free(void* pointer, StreamView stream) {
+  if (shelves_ == nullptr) return MovedFrom();
+  return pointer == nullptr ? absl::OkStatus()
+                            : shelves_->Free(pointer, stream);
+}
+
+absl::Status Arena::Forget(StreamView stream) {
+  return shelves_ == nullptr ? MovedFrom() : shelves_->Forget(stream);
+}
+
+void Arena::Trim() {
+  if (shelves_ != nullptr) shelves_->GiveBack();
+}
+
+uint64_t Arena::allocated_bytes() const {
+  return shelves_ ? shelves_->Sum(&internal::Shelf::allocated_bytes) : 0;
+}
+
+uint64_t Arena::leased_bytes() const {
+  return shelves_ ? shelves_->Sum(&internal::Shelf::leased_bytes) : 0;
+}
+
+}  // namespace berth

@@ -1,0 +1,30 @@
+#ifndef BERTH_SERVICE_FLEET_H_
+#define BERTH_SERVICE_FLEET_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "backend/backend.h"
+
+namespace berth::internal {
+
+// The devices that a list names, with their hardware opened.
+struct Fleet {
+  // Each has an entry for each device.
+  std::vector<std::shared_ptr<Processor>> processors;
+  std::vector<uint64_t> capacities;
+  // Why `auto` took the CPU, if it did.
+  std::string fallback_reason;
+};
+
+// Nothing is opened until the whole list has been checked.
+absl::StatusOr<Fleet> OpenFleet(absl::string_view devices,
+                                const OpenOptions& options);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_SERVICE_FLEET_H_

@@ -1,0 +1,81 @@
+#ifndef BERTH_SERVICE_RUNTIME_H_
+#define BERTH_SERVICE_RUNTIME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "actors/device_actor.h"
+#include "actors/placement_actor.h"
+#include "actors/stage.h"
+#include "berth/options.h"
+#include "core/callback_runner.h"
+#include "core/worker_pool.h"
+#include "service/door.h"
+#include "service/fleet.h"
+#include "transfer/peer_links.h"
+
+namespace berth::internal {
+
+// A running service: it builds the actors and their workers, and takes them
+// down in order. Service and Device handles share it. Thread-safe.
+class Runtime : public std::enable_shared_from_this<Runtime> {
+ public:
+  static absl::StatusOr<std::shared_ptr<Runtime>> Start(const Options& options);
+
+  Runtime(Fleet fleet, size_t staging_threads);
+  ~Runtime() { Stop(); }
+
+  // Requests go through this.
+  Door& door() { return *door_; }
+
+  int device_count() const { return static_cast<int>(devices_.size()); }
+  const DeviceProperties& properties(int device) const {
+    return fleet_.processors[device]->properties();
+  }
+  const std::string& fallback_reason() const { return fleet_.fallback_reason; }
+
+  void Shutdown();
+
+ private:
+  absl::Status OpenDevices(const Options& options, uint64_t service,
+                           size_t staging_threads);
+  absl::StatusOr<std::unique_ptr<CopyEngine>> OpenEngine(
+      int device, size_t staging_threads);
+  absl::StatusOr<std::vector<size_t>> OpenHost(const Options& options,
+                                               uint64_t service,
+                                               uint64_t cap_bytes);
+  absl::Status SpawnActors();
+  void Stop();
+
+  const Fleet fleet_;
+  std::vector<std::shared_ptr<Station>> devices_;
+  std::shared_ptr<Station> host_;
+
+  CallbackRunner callbacks_;
+  WorkerPool releaser_{"berth-release", 1};
+  WorkerPool link_trials_{"berth-link", 1};
+  WorkerPool staging_;
+  // One for each pool, so that a slow driver call holds up only its own.
+  std::deque<WorkerPool> mappers_;
+  PeerLinks links_{link_trials_};
+
+  std::vector<std::unique_ptr<DeviceActor>> device_actors_;
+  std::unique_ptr<PoolActor> host_actor_;
+  std::unique_ptr<PlacementActor> placement_;
+  std::unique_ptr<PlacementActor> host_placement_;
+  std::optional<Stage> stage_;
+  std::optional<Door> door_;
+
+  std::once_flag stopped_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_SERVICE_RUNTIME_H_

@@ -1,0 +1,132 @@
+#ifndef BERTH_TRANSFER_COPY_ENGINE_H_
+#define BERTH_TRANSFER_COPY_ENGINE_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/status/statusor.h"
+#include "backend/backend.h"
+#include "core/clock.h"
+#include "core/worker_pool.h"
+#include "transfer/lane_set.h"
+#include "transfer/stager.h"
+#include "transfer/step_graph.h"
+#include "transfer/transfer.h"
+#include "transfer/watchlist.h"
+
+namespace berth::internal {
+
+// Carries out one device's share of transfers, from admission to reply. It has
+// no thread or clock: its actor calls Poll, and no call waits for the device.
+// Not thread-safe.
+class CopyEngine {
+ public:
+  struct Setup {
+    int device = 0;
+    // The processor of each of the service's devices.
+    std::vector<std::shared_ptr<Processor>> processors = {};
+    size_t staging_threads = 1;
+    TaskRunner* staging = nullptr;
+    // One thread, for letting go of foreign memory.
+    TaskRunner* releaser = nullptr;
+    // From any thread: has Poll called soon.
+    std::function<void()> wake = {};
+    // From any thread: has OnSignal called on the engine of that leg's device.
+    std::function<void(RefPtr<Transfer>, uint32_t leg)> signal = {};
+    // Told once, before any reply says so, that the device has failed.
+    std::function<void(const absl::Status&)> failed = {};
+  };
+
+  // Pins memory, and so blocks.
+  static absl::StatusOr<std::unique_ptr<CopyEngine>> Create(Setup setup);
+
+  explicit CopyEngine(Setup setup);
+  ~CopyEngine();
+
+  // These only take note. The work happens in Poll.
+  void Admit(RefPtr<Transfer> transfer);
+  void OnSignal(Transfer& transfer, uint32_t leg);
+  void Cancel(Transfer& transfer);
+  // Calls `done` after the replies to all transfers with an earlier ticket.
+  void AfterTicket(uint64_t ticket, Task done);
+  // Fails all that has not started, and all that comes later.
+  void Fail(const absl::Status& why);
+
+  // Retires and submits what it can. Returns whether anything moved.
+  bool Poll(Instant now);
+  // Looks at every stream of the application's that a copy waits for.
+  void CheckApplication();
+
+  // Whether something can happen that only polling will notice.
+  bool needs_polling() const { return !lanes_.idle() || !held_up_.empty(); }
+  Instant next_alarm() const {
+    return alarms_.empty() ? kNever : alarms_.begin()->first;
+  }
+  uint64_t bytes_in_flight() const { return bytes_in_flight_; }
+  uint32_t active_streams() const { return lanes_.active_streams(); }
+
+ private:
+  // A share whose legs from `next_leg` on are not yet in the graph.
+  struct Arrival {
+    Share* share;
+    size_t next_leg;
+  };
+  struct Barrier {
+    uint64_t ticket;
+    Task done;
+  };
+
+  // From a leg to a running step.
+  bool TakeIn(Arrival& arrival);
+  void AddStep(Share& share, Leg& leg);
+  absl::StatusOr<Lane*> LaneFor(const Leg& leg, bool urgent);
+  void Start(Step& step);
+  void Enqueue(Step& step);
+
+  // Waiting for the application.
+  bool CheckFence(Transfer& transfer);
+  void StopWaitingForApplication(Share& share);
+  static void UseBuffers(Step& step, bool use);
+
+  // Ending early.
+  void Stop(Share& share, const absl::Status& why);
+  void Drop(Step& step, const absl::Status& why);
+  void RingAlarms(Instant now);
+  void SetAlarm(Share& share, Instant when);
+
+  // Ending.
+  void Settle();
+  void EndLeg(Step& step);
+  void Conclude(Transfer& transfer, Leg& leg) const;
+  void PassBarriers();
+
+  const Setup setup_;
+  LaneSet lanes_;
+  std::optional<Stager> stager_;
+  StepGraph graph_;
+  Progress progress_;
+
+  // With open legs, in order of arrival.
+  IntrusiveList<Share> shares_;
+  std::deque<Arrival> backlog_;
+  Watchlist<RefPtr<Transfer>> held_up_;
+  absl::btree_set<std::pair<Instant, Share*>> alarms_;
+  std::deque<Barrier> barriers_;
+  // Legs that the releaser has yet to conclude.
+  std::atomic<size_t> with_releaser_ = 0;
+  uint64_t bytes_in_flight_ = 0;
+  // DataLoss, once the device has failed.
+  absl::Status failure_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_COPY_ENGINE_H_

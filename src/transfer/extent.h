@@ -1,0 +1,30 @@
+#ifndef BERTH_TRANSFER_EXTENT_H_
+#define BERTH_TRANSFER_EXTENT_H_
+
+#include <cstdint>
+
+namespace berth::internal {
+
+// The addresses from `begin` up to `end`.
+struct Extent {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+
+  static Extent Of(const void* data, uint64_t bytes) {
+    const auto start = reinterpret_cast<uintptr_t>(data);
+    return {start, start + bytes};
+  }
+
+  uint64_t bytes() const { return end - begin; }
+  bool empty() const { return begin == end; }
+  bool Overlaps(Extent other) const {
+    return begin < other.end && other.begin < end;
+  }
+  bool Covers(Extent other) const {
+    return begin <= other.begin && other.end <= end;
+  }
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_EXTENT_H_

@@ -1,0 +1,32 @@
+#ifndef BERTH_TRANSFER_FOOTPRINT_H_
+#define BERTH_TRANSFER_FOOTPRINT_H_
+
+#include <cstdint>
+#include <span>
+
+#include "berth/internal/piece.h"
+#include "transfer/extent.h"
+
+namespace berth::internal {
+
+// What some pieces touch: from the lowest address to the highest, on each side.
+struct Footprint {
+  Extent written;
+  Extent read;
+  uint64_t bytes = 0;
+
+  static Footprint Of(const Piece& piece) {
+    return {Extent::Of(piece.to, piece.bytes),
+            Extent::Of(piece.from, piece.bytes), piece.bytes};
+  }
+  // There is at least one piece.
+  static Footprint Of(std::span<const Piece> pieces);
+};
+
+// Whether no piece writes what another reads or writes, so that their order
+// cannot matter.
+bool AreIndependent(std::span<const Piece> pieces, const Footprint& footprint);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_FOOTPRINT_H_

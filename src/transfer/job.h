@@ -1,0 +1,97 @@
+// The unit of work that lanes and the stager take.
+
+#ifndef BERTH_TRANSFER_JOB_H_
+#define BERTH_TRANSFER_JOB_H_
+
+#include <algorithm>
+#include <boost/intrusive/list.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "berth/internal/piece.h"
+#include "transfer/transfer.h"
+
+namespace berth::internal {
+
+template <typename T>
+using IntrusiveList =
+    boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
+
+// Pieces that are handed to the hardware a part at a time.
+struct Job : ListHook {
+  // What is not yet handed over: these, less `cut_bytes` of the first.
+  std::span<const Piece> pieces;
+  uint64_t cut_bytes = 0;
+  // The batches or parcels that have some of it.
+  uint32_t parts_in_flight = 0;
+  bool urgent = false;
+  bool is_parcel = false;
+  // The allocations on each side. Null if pieces must not be merged.
+  const Block* to = nullptr;
+  const Block* from = nullptr;
+  absl::Status status;
+
+  // Cuts off the next piece, or its first `max_bytes`.
+  Piece Cut(uint64_t max_bytes) {
+    const Piece& whole = pieces.front();
+    const Piece part{whole.to + cut_bytes, whole.from + cut_bytes,
+                     std::min(whole.bytes - cut_bytes, max_bytes)};
+    cut_bytes += part.bytes;
+    if (cut_bytes == whole.bytes) {
+      pieces = pieces.subspan(1);
+      cut_bytes = 0;
+    }
+    return part;
+  }
+
+  // Notes the end of one part, and returns whether the job is over. A failure
+  // drops whatever was not yet handed over.
+  bool EndPart(const absl::Status& outcome) {
+    if (!outcome.ok()) {
+      status.Update(outcome);
+      pieces = {};
+      unlink();
+    }
+    return --parts_in_flight == 0 && !is_linked();
+  }
+};
+
+// Jobs that are ready to run. Urgent ones go first, but not for ever.
+class JobQueue {
+ public:
+  void Push(Job& job) { (job.urgent ? urgent_ : normal_).push_back(job); }
+
+  bool empty() const { return urgent_.empty() && normal_.empty(); }
+  bool has_urgent() const { return !urgent_.empty(); }
+
+  // The list to fill the next batch from. There must be a job.
+  IntrusiveList<Job>& TakeTurn() {
+    if (normal_.empty()) return urgent_;
+    if (has_urgent() && urgent_turns_++ < kUrgentTurns) return urgent_;
+    urgent_turns_ = 0;
+    return normal_;
+  }
+
+ private:
+  static constexpr int kUrgentTurns = 3;
+
+  IntrusiveList<Job> urgent_;
+  IntrusiveList<Job> normal_;
+  int urgent_turns_ = 0;
+};
+
+// What happened to jobs in one round of polling.
+struct Progress {
+  // All of it is now in its lane's stream.
+  std::vector<Job*> submitted;
+  std::vector<Job*> finished;
+  // Whether anything moved at all.
+  bool moved = false;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_JOB_H_

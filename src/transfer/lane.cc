@@ -1,0 +1,126 @@
+#include "transfer/lane.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/size.h"
+
+namespace berth::internal {
+namespace {
+
+// An urgent job waits for two of these, some 40 us, and bulk loses a tenth of
+// its rate. So bulk is paced only while urgent jobs keep coming.
+constexpr uint64_t kPacedBatchBytes = kMiB;
+constexpr size_t kPacedDepth = 2;
+constexpr std::chrono::milliseconds kPacingTime(100);
+
+// Extends `last` by `next`, if they are neighbours on both sides.
+bool Merge(Piece& last, const Piece& next) {
+  if (last.to + last.bytes != next.to || last.from + last.bytes != next.from) {
+    return false;
+  }
+  last.bytes += next.bytes;
+  return true;
+}
+
+}  // namespace
+
+void Lane::Retire(Instant now, Progress& progress) {
+  if (!in_flight()) return;
+  size_t finished = submitted_ - retired_;
+  if (failure_.ok()) {
+    const absl::StatusOr<size_t> count = setup_.queue->Retire();
+    failure_ = count.status();
+    finished = count.value_or(finished);
+  }
+
+  Flight& oldest = flights_[retired_ % flights_.size()];
+  // Judged only while it is seen unfinished, so slow polling cannot count.
+  if (finished == 0 && oldest.by_kernel &&
+      now - oldest_since_ > oldest.allowance) {
+    routes_.KernelWasLate(now);
+    oldest.by_kernel = false;
+  }
+
+  for (; finished != 0; --finished) {
+    Flight& flight = flights_[retired_++ % flights_.size()];
+    flight.status.Update(failure_);
+    if (flight.by_kernel) routes_.KernelWasOnTime();
+    for (Job* job : flight.jobs) {
+      if (job->EndPart(flight.status)) progress.finished.push_back(job);
+    }
+    flight.jobs.clear();
+    oldest_since_ = now;
+    progress.moved = true;
+  }
+}
+
+void Lane::Submit(Instant now, Progress& progress) {
+  while (!jobs_.empty() && HasRoom(now)) SubmitBatch(now, progress);
+}
+
+// The last place is kept for urgent jobs.
+bool Lane::HasRoom(Instant now) const {
+  size_t depth = now < paced_until_ ? kPacedDepth : flights_.size() - 1;
+  if (jobs_.has_urgent()) depth = flights_.size();
+  return submitted_ - retired_ < depth;
+}
+
+void Lane::SubmitBatch(Instant now, Progress& progress) {
+  if (jobs_.has_urgent()) paced_until_ = now + kPacingTime;
+  IntrusiveList<Job>& jobs = jobs_.TakeTurn();
+  const Job& first = jobs.front();
+  const bool kernel = setup_.kernel && routes_.kernel_ready(now);
+  RouteChooser::Limits limits = routes_.LimitsFor(
+      setup_.direction, first.pieces.empty() ? 0 : first.pieces.front().bytes,
+      kernel);
+  if (!first.urgent && now < paced_until_) {
+    limits.bytes = std::min(limits.bytes, kPacedBatchBytes);
+  }
+
+  if (!in_flight()) oldest_since_ = now;
+  Flight& flight = flights_[submitted_++ % flights_.size()];
+  const uint64_t bytes = Gather(jobs, limits, flight, progress);
+  Route route = routes_.Choose(setup_.direction, pieces_.size(), bytes, kernel);
+  if (setup_.rival != nullptr && setup_.rival->in_flight()) {
+    route = Route::kKernel;
+  }
+  flight.by_kernel = route == Route::kKernel;
+  flight.allowance = RouteChooser::KernelAllowance(bytes);
+  flight.status = failure_.ok() ? setup_.queue->Submit({setup_.direction, route,
+                                                        pieces_, setup_.peer})
+                                : failure_;
+  progress.moved = true;
+}
+
+uint64_t Lane::Gather(IntrusiveList<Job>& jobs, RouteChooser::Limits limits,
+                      Flight& flight, Progress& progress) {
+  pieces_.clear();
+  uint64_t bytes = 0;
+  // Whose the last piece is.
+  const Job* last = nullptr;
+  const auto has_room = [&] {
+    return pieces_.size() < limits.pieces && bytes < limits.bytes;
+  };
+  while (!jobs.empty() && has_room()) {
+    Job& job = jobs.front();
+    while (!job.pieces.empty() && has_room()) {
+      const Piece piece = job.Cut(limits.bytes - bytes);
+      bytes += piece.bytes;
+      // Never across a seam between allocations, which the driver refuses.
+      const bool may_merge = job.to != nullptr && last != nullptr &&
+                             last->to == job.to && last->from == job.from;
+      if (!may_merge || !Merge(pieces_.back(), piece)) pieces_.push_back(piece);
+      last = &job;
+    }
+    ++job.parts_in_flight;
+    flight.jobs.push_back(&job);
+    if (job.pieces.empty()) {
+      jobs.pop_front();
+      progress.submitted.push_back(&job);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,80 @@
+#ifndef BERTH_TRANSFER_LANE_H_
+#define BERTH_TRANSFER_LANE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "backend/copy_queue.h"
+#include "core/clock.h"
+#include "transfer/job.h"
+#include "transfer/route_chooser.h"
+
+namespace berth::internal {
+
+// One stream, in one direction, and the jobs that wait for it. A few batches
+// are in flight at a time, and whatever piles up meanwhile makes the next; no
+// timer holds work back. Not thread-safe.
+class Lane {
+ public:
+  struct Setup {
+    std::unique_ptr<CopyQueue> queue = nullptr;
+    Direction direction = Direction::kUp;
+    // Whether the queue was made for the kernel.
+    bool kernel = false;
+    // The source, for Direction::kPeer.
+    const Processor* peer = nullptr;
+    // A lane whose DMA would starve this one's. While it is busy, this lane
+    // uses the kernel.
+    const Lane* rival = nullptr;
+  };
+
+  Lane(Setup setup, RouteChooser& routes)
+      : setup_(std::move(setup)), routes_(routes) {}
+
+  // A job with no pieces finishes when all that is before it has.
+  void Push(Job& job) { jobs_.Push(job); }
+
+  void Retire(Instant now, Progress& progress);
+  void Submit(Instant now, Progress& progress);
+
+  bool in_flight() const { return submitted_ != retired_; }
+  bool idle() const { return !in_flight() && jobs_.empty(); }
+  // The fatal error that this lane met, if any.
+  const absl::Status& failure() const { return failure_; }
+
+ private:
+  struct Flight {
+    std::vector<Job*> jobs;
+    absl::Status status;
+    // When a kernel batch becomes late, once it is the oldest.
+    Clock::duration allowance = {};
+    bool by_kernel = false;
+  };
+
+  bool HasRoom(Instant now) const;
+  void SubmitBatch(Instant now, Progress& progress);
+  // Fills `pieces_` and `flight.jobs`, and returns the bytes.
+  uint64_t Gather(IntrusiveList<Job>& jobs, RouteChooser::Limits limits,
+                  Flight& flight, Progress& progress);
+
+  Setup setup_;
+  RouteChooser& routes_;
+  JobQueue jobs_;
+  std::array<Flight, CopyQueue::kDepth> flights_;
+  size_t submitted_ = 0;
+  size_t retired_ = 0;
+  // Since when the oldest flight has been the oldest.
+  Instant oldest_since_;
+  // Until then bulk goes in small batches, so that urgent jobs get between.
+  Instant paced_until_ = Instant::min();
+  std::vector<Piece> pieces_;
+  absl::Status failure_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_LANE_H_

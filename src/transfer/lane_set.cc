@@ -1,0 +1,89 @@
+#include "transfer/lane_set.h"
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+
+namespace berth::internal {
+
+absl::Status LaneSet::Open() {
+  BERTH_ASSIGN_OR_RETURN(
+      up_, Add(processor_, {.direction = Direction::kUp, .kernel = true}));
+  BERTH_ASSIGN_OR_RETURN(
+      down_, Add(processor_, {.direction = Direction::kDown, .kernel = true}));
+  BERTH_ASSIGN_OR_RETURN(
+      within_,
+      Add(processor_, {.direction = Direction::kWithin, .kernel = true}));
+  BERTH_ASSIGN_OR_RETURN(zero_,
+                         Add(processor_, {.direction = Direction::kZero}));
+  // An upload on a stream of its own gets between those of other streams. A
+  // download does not, whatever its priority, unless a kernel does it.
+  BERTH_ASSIGN_OR_RETURN(
+      urgent_up_, Add(processor_, {.direction = Direction::kUp, .kernel = true},
+                      /*high_priority=*/true));
+  BERTH_ASSIGN_OR_RETURN(
+      urgent_down_,
+      Add(processor_,
+          {.direction = Direction::kDown, .kernel = true, .rival = down_},
+          /*high_priority=*/true));
+  return absl::OkStatus();
+}
+
+Lane& LaneSet::For(Direction direction, bool urgent, uint64_t bytes) {
+  const bool express = urgent && bytes <= RouteChooser::kKernelPieceBytes;
+  if (direction == Direction::kUp) return express ? *urgent_up_ : *up_;
+  if (direction == Direction::kDown) {
+    return express && routes_.kernel_ready(now_) ? *urgent_down_ : *down_;
+  }
+  return direction == Direction::kZero ? *zero_ : *within_;
+}
+
+absl::StatusOr<Lane*> LaneSet::From(Processor& source, Direction direction) {
+  Lane*& lane = from_[{&source, direction}];
+  if (lane == nullptr) {
+    BERTH_ASSIGN_OR_RETURN(
+        lane, Add(direction == Direction::kPeer ? processor_ : source,
+                  {.direction = direction, .peer = &source}));
+  }
+  return lane;
+}
+
+void LaneSet::Retire(Instant now, Progress& progress) {
+  now_ = now;
+  for (const std::unique_ptr<Member>& member : members_) {
+    if (!member->lane.in_flight()) continue;
+    member->lane.Retire(now, progress);
+    if (!member->abroad) failure_.Update(member->lane.failure());
+  }
+}
+
+void LaneSet::Submit(Instant now, Progress& progress) {
+  urgent_up_->Submit(now, progress);
+  urgent_down_->Submit(now, progress);
+  for (const std::unique_ptr<Member>& member : members_) {
+    member->lane.Submit(now, progress);
+  }
+}
+
+bool LaneSet::idle() const {
+  return std::all_of(members_.begin(), members_.end(),
+                     [](const auto& member) { return member->lane.idle(); });
+}
+
+uint32_t LaneSet::active_streams() const {
+  return static_cast<uint32_t>(std::count_if(
+      members_.begin(), members_.end(),
+      [](const auto& member) { return member->lane.in_flight(); }));
+}
+
+absl::StatusOr<Lane*> LaneSet::Add(Processor& owner, Lane::Setup setup,
+                                   bool high_priority) {
+  BERTH_ASSIGN_OR_RETURN(setup.queue,
+                         owner.CreateQueue({.high_priority = high_priority,
+                                            .kernel = setup.kernel}));
+  members_.push_back(std::make_unique<Member>(
+      Member{Lane(std::move(setup), routes_), &owner != &processor_}));
+  return &members_.back()->lane;
+}
+
+}  // namespace berth::internal

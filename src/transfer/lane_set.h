@@ -1,0 +1,68 @@
+#ifndef BERTH_TRANSFER_LANE_SET_H_
+#define BERTH_TRANSFER_LANE_SET_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backend/backend.h"
+#include "transfer/lane.h"
+#include "transfer/route_chooser.h"
+
+namespace berth::internal {
+
+// All of one device's lanes. Each direction has its own, so that uploads
+// overlap downloads. Not thread-safe.
+class LaneSet {
+ public:
+  // `processor` must outlive it.
+  explicit LaneSet(Processor& processor)
+      : processor_(processor), routes_(processor.properties().capabilities) {}
+
+  // Makes the lanes that need pinned memory, and so blocks.
+  absl::Status Open();
+
+  // For a job of `bytes` that stays on this device, or between it and the host.
+  Lane& For(Direction direction, bool urgent, uint64_t bytes);
+  // For reading another processor's memory: straight into this one's (kPeer),
+  // or into the host's (kDown). Made on first use.
+  absl::StatusOr<Lane*> From(Processor& source, Direction direction);
+
+  void Retire(Instant now, Progress& progress);
+  void Submit(Instant now, Progress& progress);
+
+  bool idle() const;
+  uint32_t active_streams() const;
+  // The first fatal error on this device's own processor.
+  const absl::Status& failure() const { return failure_; }
+
+ private:
+  struct Member {
+    Lane lane;
+    // Its stream is on another processor.
+    bool abroad;
+  };
+
+  absl::StatusOr<Lane*> Add(Processor& owner, Lane::Setup setup,
+                            bool high_priority = false);
+
+  Processor& processor_;
+  RouteChooser routes_;
+  std::vector<std::unique_ptr<Member>> members_;
+  Lane* urgent_up_ = nullptr;
+  Lane* urgent_down_ = nullptr;
+  Lane* up_ = nullptr;
+  Lane* down_ = nullptr;
+  Lane* within_ = nullptr;
+  Lane* zero_ = nullptr;
+  std::map<std::pair<const Processor*, Direction>, Lane*> from_;
+  Instant now_;
+  absl::Status failure_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_LANE_SET_H_

@@ -1,0 +1,26 @@
+#include "transfer/peer_links.h"
+
+#include "backend/trial.h"
+
+namespace berth::internal {
+
+bool PeerLinks::Works(Processor& to, Processor& from) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto [link, added] = works_.try_emplace({&to, &from}, false);
+    if (!added) return link->second;
+  }
+  trials_.Post([this, &to, &from] {
+    const absl::Status outcome = TryLink(to, from);
+    const std::lock_guard lock(mutex_);
+    if (absl::IsResourceExhausted(outcome)) {
+      // That says nothing about the link, so the next copy tries again.
+      works_.erase({&to, &from});
+    } else {
+      works_[{&to, &from}] = outcome.ok();
+    }
+  });
+  return false;
+}
+
+}  // namespace berth::internal

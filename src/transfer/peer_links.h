@@ -1,0 +1,31 @@
+#ifndef BERTH_TRANSFER_PEER_LINKS_H_
+#define BERTH_TRANSFER_PEER_LINKS_H_
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "backend/backend.h"
+#include "core/worker_pool.h"
+
+namespace berth::internal {
+
+// Which direct links between processors are known to work. Thread-safe.
+class PeerLinks {
+ public:
+  // `trials` must be stopped before this or any processor is destroyed.
+  explicit PeerLinks(TaskRunner& trials) : trials_(trials) {}
+
+  // The first question about a link starts its trial. Nobody waits for that:
+  // until it has passed, copies go through the host.
+  bool Works(Processor& to, Processor& from);
+
+ private:
+  TaskRunner& trials_;
+  std::mutex mutex_;
+  std::map<std::pair<const Processor*, const Processor*>, bool> works_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_PEER_LINKS_H_

@@ -1,0 +1,57 @@
+#ifndef BERTH_TRANSFER_PLANNER_H_
+#define BERTH_TRANSFER_PLANNER_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "backend/backend.h"
+#include "berth/copy_list.h"
+#include "transfer/peer_links.h"
+#include "transfer/transfer.h"
+
+namespace berth::internal {
+
+// Turns a request into legs. It runs on the caller's thread, where the work is
+// spread over all callers. Thread-safe.
+class Planner {
+ public:
+  // `processors` has an entry for each device of service number `service`.
+  Planner(uint64_t service,
+          std::span<const std::shared_ptr<Processor>> processors,
+          PeerLinks& links);
+
+  // Each fills in and seals `transfer`. Nothing to copy leaves it without legs.
+  absl::Status Plan(const View& to, const View& from, size_t element_bytes,
+                    Transfer& transfer) const;
+  absl::Status Plan(CopyList list, Transfer& transfer) const;
+  static void PlanZero(const View& to, Transfer& transfer);
+
+ private:
+  struct Site {
+    Processor* processor;
+    bool host_addressable;
+  };
+  // Who does the work, and which other device is involved, if any.
+  struct Assignment {
+    Work work;
+    int device;
+    int bystander = -1;
+  };
+
+  absl::Status CheckOwner(const Block& to, const Block& from) const;
+  Assignment Assign(const Block& to, const Block& from) const;
+  static void AddLegs(const Assignment& assignment, Block* to, Block* from,
+                      std::span<const Piece> pieces, Footprint footprint,
+                      Transfer& transfer);
+
+  const uint64_t service_;
+  std::vector<Site> sites_;
+  PeerLinks& links_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_PLANNER_H_

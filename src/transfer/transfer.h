@@ -1,0 +1,146 @@
+// A copy request, planned at the door and carried out by one engine or several.
+
+#ifndef BERTH_TRANSFER_TRANSFER_H_
+#define BERTH_TRANSFER_TRANSFER_H_
+
+#include <atomic>
+#include <boost/intrusive/list_hook.hpp>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "backend/copy_queue.h"
+#include "berth/internal/future_state.h"
+#include "berth/internal/piece.h"
+#include "berth/options.h"
+#include "core/block.h"
+#include "core/clock.h"
+#include "core/gate.h"
+#include "transfer/footprint.h"
+
+namespace berth::internal {
+
+class Transfer;
+struct Step;
+
+using ListHook = boost::intrusive::list_base_hook<
+    boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+enum class Work : uint8_t {
+  // Straight to the hardware.
+  kUp,
+  kDown,
+  kWithin,
+  kPeer,
+  kZero,
+  // Through pinned chunks.
+  kStagedUp,
+  kStagedDown,
+  kBounce,
+  // In a copy between devices, the one that does not do the work has these two.
+  // They copy nothing. kOpen ends when that device's earlier copies are out of
+  // the way, and kClose holds back its later ones until the work is done.
+  kOpen,
+  kClose,
+};
+
+// Pieces between two allocations, for one device, in no particular order. Once
+// the transfer is sent, only that device's engine touches it.
+struct Leg {
+  Work work = Work::kUp;
+  // Whether legs of other devices wait for this one.
+  bool signals = false;
+  int16_t device = 0;
+  // Where the source is, for kPeer and kBounce.
+  int16_t source_device = 0;
+  // The legs of other devices that this one still waits for.
+  uint32_t awaits = 0;
+  std::span<const Piece> pieces = {};
+  // Leaves out the memory of other devices.
+  Footprint footprint = {};
+  Hold to = {};
+  Hold from = {};
+  // Set while the engine is working on it.
+  Step* step = nullptr;
+};
+
+// Leg `follower` waits for leg `leader`, of another device.
+struct Signal {
+  uint32_t leader;
+  uint32_t follower;
+};
+
+// One device's part in a transfer. All but `pass` belongs to its engine.
+struct Share : ListHook {
+  int16_t device = 0;
+  // Some of its legs are not yet steps.
+  bool in_backlog = true;
+  bool waits_for_application = false;
+  // Its deadline has passed.
+  bool overdue = false;
+  uint32_t open_legs = 0;
+  // The place in the device's queue, kept until the reply.
+  Gate::Pass pass;
+  uint64_t ticket = 0;
+  // When the engine next looks at its deadline.
+  Instant alarm = kNever;
+  // The engine's reference, while legs are open.
+  RefPtr<Transfer> transfer;
+};
+
+class Transfer : public FutureState<void> {
+ public:
+  using FutureState::FutureState;
+
+  // The plan. It does not change once the transfer is sent.
+  Priority priority = Priority::kNormal;
+  Instant deadline = kNever;
+  std::unique_ptr<Fence> after;
+  absl::InlinedVector<Share, 1> shares;
+  absl::InlinedVector<Leg, 1> legs;
+  // By leader.
+  std::vector<Signal> signals;
+  // What the legs' pieces point into: one, or a list's.
+  Piece piece = {};
+  std::vector<Piece> pieces;
+
+  // Makes `shares` from `legs`, which are complete.
+  void Seal();
+  Share& ShareOf(int device);
+
+  // The rest is thread-safe.
+
+  // Records the first failure. Legs that have not started then never do.
+  void Fail(const absl::Status& why);
+  bool failed() const { return outcome_.load() != Outcome::kOk; }
+
+  // For each leg but kClose, once it holds nothing. The last one replies.
+  void LegDone();
+
+  // Surround any touch of pageable memory. Begin is false after ReplyEarly.
+  bool BeginHostAccess();
+  void EndHostAccess() { host_access_.fetch_sub(1); }
+
+  // Replies though legs are still open. Returns false, and must be called
+  // again, while pageable memory is being touched.
+  bool ReplyEarly(const absl::Status& why);
+
+ private:
+  enum class Outcome : uint8_t { kOk, kBeingWritten, kFailed };
+
+  static constexpr uint32_t kHostClosed = uint32_t{1} << 31;
+
+  virtual void Answer(absl::Status status) { Reply(std::move(status)); }
+
+  std::atomic<uint32_t> legs_left_ = 0;
+  std::atomic<uint32_t> host_access_ = 0;
+  std::atomic<Outcome> outcome_ = Outcome::kOk;
+  absl::Status failure_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_TRANSFER_H_
