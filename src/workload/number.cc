@@ -48,7 +48,7 @@ struct Decimal {
 std::optional<Decimal> ScanDecimal(absl::string_view text) {
   Decimal number;
   number.negative = ConsumeSign(text);
-  number.digits = std::string(ConsumeDigits(text));
+  number.digits = std::string{ConsumeDigits(text)};
   if (absl::ConsumePrefix(&text, ".")) {
     const absl::string_view fraction = ConsumeDigits(text);
     absl::StrAppend(&number.digits, fraction);

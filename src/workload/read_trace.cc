@@ -40,7 +40,7 @@ class TraceReader {
       if (LooksLikeJson(lines_.line())) {
         return Finish(ReadMooncake(lines_, tokens_));
       }
-      titles_.push_back({lines_.number(), std::string(lines_.line())});
+      titles_.push_back({lines_.number(), std::string{lines_.line()}});
     }
     if (!lines_.status().ok()) return ErrorHere(lines_.status());
     if (titles_.empty()) return ErrorAt(1, "the trace is empty");

@@ -6,7 +6,7 @@
 namespace berth::workload {
 
 TraceBuilder::TraceBuilder(absl::string_view format)
-    : trace_{.format = std::string(format)} {}
+    : trace_{.format = std::string{format}} {}
 
 absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
   if (request.duration > Nanos::max() - request.arrival) {

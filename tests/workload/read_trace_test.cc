@@ -187,7 +187,8 @@ TEST(ReadTraceTest, DoubtsAPointInATimeOnlyAmongSemicolons) {
 }
 
 TEST(ReadTraceTest, NamesWhatIsWrongWithJson) {
-  EXPECT_THAT(ReadText("[" + Mooncake()), FailsAt(1, "one JSON object"));
+  EXPECT_THAT(ReadText(absl::StrCat("[", Mooncake())),
+              FailsAt(1, "one JSON object"));
   EXPECT_THAT(ReadText(Mooncake() + "7"), FailsAt(2, "one JSON object"));
   EXPECT_THAT(ReadText("{\n"), FailsAt(1, "ends inside"));
   EXPECT_THAT(ReadText(Mooncake("} {")), FailsAt(1, "not valid JSON"));
@@ -220,8 +221,8 @@ TEST(ReadTraceTest, LimitsTheLengthOfALine) {
 
 TEST(ReadTraceTest, LimitsNesting) {
   const auto nested = [](size_t lists) {
-    return Mooncake(",\"x\":" + std::string(lists, '[') +
-                    std::string(lists, ']'));
+    return Mooncake(absl::StrCat(",\"x\":", std::string(lists, '['),
+                                 std::string(lists, ']')));
   };
   EXPECT_OK(ReadText(nested(kMaxJsonDepth - 1)));
   EXPECT_THAT(ReadText(nested(kMaxJsonDepth)), FailsAt(1, "limit of 32"));

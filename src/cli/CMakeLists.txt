@@ -1,0 +1,22 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+add_executable(berth_cli
+  arguments.cc
+  commands.cc
+  console.cc
+  json_output.cc
+  main.cc
+  text_output.cc
+  text_table.cc)
+berth_configure_target(berth_cli)
+set_target_properties(berth_cli PROPERTIES
+  OUTPUT_NAME berth
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set_source_files_properties(arguments.cc PROPERTIES
+  COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(berth_cli PRIVATE
+  berth_workload absl::str_format absl::strings absl::time
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+install(TARGETS berth_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -1,0 +1,45 @@
+// Standard output, for results, and standard error, for all else.
+
+#ifndef BERTH_CLI_CONSOLE_H_
+#define BERTH_CLI_CONSOLE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace berth::cli {
+
+// Escapes control characters, so that a name can neither break a line nor
+// command the terminal.
+std::string Printable(absl::string_view text);
+
+// Writes "berth: message" to standard error, always as one line.
+void PrintMessage(absl::string_view message);
+
+// These fail if anything written to std::cout was lost.
+absl::Status PrintResult(absl::string_view text);
+absl::Status FlushResults();
+
+// A bar on standard error, if that is a terminal. It is erased on destruction.
+class ProgressBar {
+ public:
+  explicit ProgressBar(absl::string_view label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  // Cheap: it draws only when the percentage changes. `total` is not zero.
+  void Update(uint64_t done, uint64_t total);
+
+ private:
+  std::string label_;
+  bool on_terminal_;
+  int percent_ = -1;
+  std::string drawn_;
+};
+
+}  // namespace berth::cli
+
+#endif  // BERTH_CLI_CONSOLE_H_

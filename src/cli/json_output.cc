@@ -1,0 +1,94 @@
+#include "cli/json_output.h"
+
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "workload/schedule.h"
+
+namespace berth::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string Dump(const Json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/false,
+                   Json::error_handler_t::replace) +
+         "\n";
+}
+
+Json DeviceIdentity(size_t index, const DeviceProperties& properties) {
+  return {{"index", index},
+          {"backend", properties.backend},
+          {"ordinal", properties.ordinal},
+          {"name", properties.name}};
+}
+
+// "cuda", or "cpu,cuda" for a mixed fleet.
+std::string Backends(const workload::ReplayReport& report) {
+  std::set<std::string> backends;
+  for (const workload::DeviceReport& device : report.devices) {
+    backends.insert(device.properties.backend);
+  }
+  return absl::StrJoin(backends, ",");
+}
+
+}  // namespace
+
+std::string ToJson(const DevicesResult& result) {
+  Json devices = Json::array();
+  for (const auto& [properties, load] : result.devices) {
+    Json device = DeviceIdentity(devices.size(), properties);
+    device["uuid"] = properties.uuid;
+    device["pci_address"] = properties.pci_address;
+    device["numa_node"] = properties.numa_node;
+    device["multiprocessors"] = properties.multiprocessors;
+    device["compute_capability"]["major"] = properties.compute_capability.major;
+    device["compute_capability"]["minor"] = properties.compute_capability.minor;
+    device["physical_bytes"] = properties.physical_bytes;
+    device["total_bytes"] = load.total_bytes;
+    device["free_bytes"] = load.free_bytes;
+    device["active_streams"] = load.active_streams;
+    device["queue_depth"] = load.queue_depth;
+    device["bytes_in_flight"] = load.bytes_in_flight;
+    device["health"] = HealthName(load.health);
+    for (const auto& [name, member] : kCapabilities) {
+      device["capabilities"][name] = properties.capabilities.*member;
+    }
+    devices.push_back(device);
+  }
+  return Dump({{"policy", result.policy},
+               {"fallback_reason", result.fallback_reason},
+               {"devices", devices}});
+}
+
+std::string ToJson(const ReplayResult& result) {
+  const workload::Trace& trace = result.trace;
+  const workload::ReplayReport& report = result.report;
+  Json devices = Json::array();
+  for (const workload::DeviceReport& entry : report.devices) {
+    Json device = DeviceIdentity(devices.size(), entry.properties);
+    device["placed"] = entry.placed;
+    device["peak_allocated_bytes"] = entry.memory.allocated_bytes.peak;
+    device["peak_reserved_bytes"] = entry.memory.reserved_bytes.peak;
+    device["capacity_bytes"] = entry.memory.capacity_bytes;
+    devices.push_back(device);
+  }
+  return Dump({{"trace", result.name},
+               {"format", trace.format},
+               {"backend", Backends(report)},
+               {"policy", result.policy},
+               {"requests", trace.requests.size()},
+               {"placed", report.placed},
+               {"rejected", report.rejected},
+               {"bytes_requested", trace.total_bytes},
+               {"peak_demand_bytes", workload::PeakDemand(trace)},
+               {"peak_live_bytes", report.peak_live_bytes},
+               {"bytes_verified", report.verification.bytes},
+               {"mismatches", report.verification.mismatches},
+               {"seconds", absl::ToDoubleSeconds(report.elapsed)},
+               {"devices", devices}});
+}
+
+}  // namespace berth::cli

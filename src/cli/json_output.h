@@ -1,0 +1,19 @@
+// Results for programs. Keys may be added, but none changes its meaning.
+
+#ifndef BERTH_CLI_JSON_OUTPUT_H_
+#define BERTH_CLI_JSON_OUTPUT_H_
+
+#include <string>
+
+#include "cli/results.h"
+
+namespace berth::cli {
+
+// One object, ending in a newline. Bytes of a name that are not UTF-8 become
+// U+FFFD.
+std::string ToJson(const DevicesResult& result);
+std::string ToJson(const ReplayResult& result);
+
+}  // namespace berth::cli
+
+#endif  // BERTH_CLI_JSON_OUTPUT_H_

@@ -1,0 +1,20 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+
+add_executable(cli_test cli_test.cc run_berth.cc)
+berth_configure_target(cli_test)
+target_include_directories(cli_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(cli_test PRIVATE
+  BERTH_PROGRAM="$<TARGET_FILE:berth_cli>"
+  BERTH_SHARED_DIR="${BERTH_SHARED_DIR}"
+  BERTH_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cli_test PRIVATE
+  absl::status GTest::gmock_main nlohmann_json::nlohmann_json)
+add_dependencies(cli_test berth_cli)
+
+if(BERTH_HAS_CUDA)
+  target_compile_definitions(cli_test PRIVATE
+    BERTH_FAKE_CUDA_DIR="${PROJECT_BINARY_DIR}/fake_cuda")
+  add_dependencies(cli_test fake_cuda)
+endif()
+
+gtest_discover_tests(cli_test)

@@ -1,0 +1,246 @@
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "cli/run_berth.h"
+
+namespace berth::cli {
+namespace {
+
+using Json = nlohmann::json;
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
+
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+constexpr const char* kSmallTrace =
+    "arrival_us,bytes,duration_us\n0,1000000,10\n5,300,10\n";
+
+Json JsonOf(const Outcome& outcome) {
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  return Json::parse(outcome.out);
+}
+
+void ExpectFailure(const Outcome& outcome, int status,
+                   const std::string& cause) {
+  EXPECT_EQ(outcome.status, status) << outcome.err;
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err,
+              AllOf(MatchesRegex("berth: [^\n]+\n"), HasSubstr(cause)));
+}
+
+TEST(ProgramTest, PrintsItsVersion) {
+  const Outcome outcome = RunBerth({"--version"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, "berth " BERTH_VERSION "\n");
+}
+
+TEST(ProgramTest, EachHelpHasAnExample) {
+  EXPECT_THAT(RunBerth({"--help"}).out, HasSubstr("Example:"));
+  for (const std::string command : {"devices", "replay", "generate"}) {
+    const Outcome outcome = RunBerth({command, "--help"});
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(outcome.out, HasSubstr("Example:\n  berth " + command));
+  }
+}
+
+TEST(ProgramTest, BadUsageGetsOneLineAndStatus2) {
+  ExpectFailure(RunBerth({}), 2, "a command is required");
+  ExpectFailure(RunBerth({"repaly"}), 2, "\"repaly\"");
+  ExpectFailure(RunBerth({"replay"}), 2, "TRACE is required");
+  ExpectFailure(RunBerth({"replay", "a", "b\nc"}), 2, "\"b\\nc\"");
+  ExpectFailure(RunBerth({"replay", "-", "--payload", "lots"}), 2, "--payload");
+  ExpectFailure(RunBerth({"replay", "-", "--block-tokens", "0"}), 2, "from 1");
+  ExpectFailure(RunBerth({"generate", "--seed=-1"}), 2, "negative");
+  ExpectFailure(RunBerth({"devices", "--jsn"}), 2, "berth devices --help");
+  ExpectFailure(RunBerth({"devices", "--devices", "cpu=4xlots"}), 2, "lots");
+  ExpectFailure(RunBerth({"devices", "--devices=cpu=1GiB", "--policy=psychic"}),
+                2, "psychic");
+}
+
+TEST(ProgramTest, FailsIfItCannotWriteItsResult) {
+  const RunOptions full = {.input = kSmallTrace, .out_path = "/dev/full"};
+  for (const std::vector<std::string>& arguments :
+       {std::vector<std::string>{"--version"},
+        {"generate"},
+        {"devices", "--devices=cpu=1GiB"},
+        {"replay", "-", "--devices=cpu=1GiB"}}) {
+    ExpectFailure(RunBerth(arguments, full), 1, "standard output: No space");
+  }
+}
+
+TEST(DevicesTest, PrintsATable) {
+  const Outcome outcome = RunBerth({"devices", "--devices=cpu=1GiB,cpu=2GiB"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_THAT(outcome.out, ContainsRegex("1  cpu.* 2 GiB +2 GiB .* healthy"));
+  EXPECT_THAT(outcome.out, ContainsRegex("host_addressable +all"));
+}
+
+TEST(DevicesTest, PrintsJson) {
+  const Json devices = JsonOf(
+      RunBerth({"devices", "--devices=cpu=3x1GiB", "--json"}))["devices"];
+  ASSERT_EQ(devices.size(), 3);
+  EXPECT_EQ(devices[2].at("index"), 2);
+  EXPECT_EQ(devices[2].at("backend"), "cpu");
+  EXPECT_EQ(devices[2].at("free_bytes"), kGiB);
+  EXPECT_EQ(devices[2].at("capabilities").at("host_addressable"), true);
+}
+
+TEST(DevicesTest, AutoSaysWhyItTookTheCpu) {
+  const Outcome outcome = RunBerth({"devices", "--json"},
+                                   {.environment = {"CUDA_VISIBLE_DEVICES="}});
+  const Json result = JsonOf(outcome);
+  EXPECT_EQ(result.at("devices").at(0).at("backend"), "cpu");
+  EXPECT_EQ(outcome.err,
+            "berth: " + result.at("fallback_reason").get<std::string>() + "\n");
+}
+
+TEST(ReplayTest, ReplaysAGeneratedTraceFromStandardInput) {
+  const Outcome outcome = RunBerth({"replay", "-", "--devices=cpu=4x1GiB"},
+                                   {.input = RunBerth({"generate"}).out});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("2000 placed, 0 rejected"),
+                    HasSubstr("125 MiB, mismatches: 0"),
+                    ContainsRegex("3  cpu.* [1-9][0-9]+ .* 1 GiB\n$")));
+}
+
+TEST(ReplayTest, VerifiesAsMuchAsPayloadSays) {
+  const auto verified = [](const std::string& payload) {
+    return JsonOf(RunBerth(
+        {"replay", "-", "--devices=cpu=1GiB", "--json", "--payload", payload},
+        {.input = kSmallTrace}))["bytes_verified"];
+  };
+  EXPECT_EQ(verified("0"), 0);
+  EXPECT_EQ(verified("1"), 2);
+  EXPECT_EQ(verified("1KiB"), 1024 + 300);
+  EXPECT_EQ(verified("all"), 1000300);
+}
+
+TEST(ReplayTest, TakesTheTokenAssumptionsFromFlags) {
+  // The first request is over by the time of the second only at these speeds.
+  const Json result = JsonOf(RunBerth(
+      {"replay", "-", "--devices=cpu=1GiB", "--json", "--bytes-per-token=1KiB",
+       "--block-tokens=100", "--input-token-us=0.5", "--output-token-us=99"},
+      {.input = R"({"timestamp": 0, "input_length": 20, "output_length": 10}
+                   {"timestamp": 1, "input_length": 20, "output_length": 10})"}));
+  EXPECT_EQ(result.at("bytes_requested"), 200 * 1024);
+  EXPECT_EQ(result.at("peak_live_bytes"), 100 * 1024);
+}
+
+TEST(ReplayTest, ABadTraceGetsOneLineAndStatus2) {
+  const ScratchFolder folder;
+  const std::string path =
+      folder.Write("bad.csv", std::string(kSmallTrace) + "6,many,1\n");
+  ExpectFailure(RunBerth({"replay", path}), 2, path + ":4: bytes \"many\"");
+  ExpectFailure(RunBerth({"replay", "-"}), 2, "<stdin>:1: the trace is empty");
+  ExpectFailure(RunBerth({"replay", path + "\n"}), 2, "\\x0a: cannot open");
+}
+
+TEST(ReplayTest, SaysThatItSkippedATitle) {
+  const Outcome outcome =
+      RunBerth({"replay", "-", "--devices=cpu=1GiB"},
+               {.input = std::string("Monday\n") + kSmallTrace});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("skipped 1 line"));
+}
+
+TEST(ReplayTest, AnyPathStaysTextInJson) {
+  const ScratchFolder folder;
+  const std::string path = folder.Write("é \"\\\n\xFF.csv", kSmallTrace);
+  const Json result =
+      JsonOf(RunBerth({"replay", path, "--devices=cpu=1GiB", "--json"}));
+  EXPECT_THAT(result.at("trace").get<std::string>(),
+              EndsWith("é \"\\\n\uFFFD.csv"));
+}
+
+TEST(ReplayTest, ShowsProgressOnATerminal) {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+  if (terminal < 0) GTEST_SKIP() << "this machine has no pseudo-terminals";
+  ASSERT_EQ(unlockpt(terminal), 0);
+  JsonOf(RunBerth({"replay", "-", "--devices=cpu=1GiB", "--json"},
+                  {.input = kSmallTrace, .err_path = ptsname(terminal)}));
+  std::string shown;
+  std::array<char, 256> chunk;
+  for (ssize_t n; (n = read(terminal, chunk.data(), chunk.size())) > 0;) {
+    shown.append(chunk.data(), n);
+  }
+  close(terminal);
+  EXPECT_THAT(shown, ContainsRegex(" 50%.*100%\r +\r$"));
+}
+
+class AzureReplayTest : public testing::Test {
+ protected:
+  static constexpr const char* kPath =
+      BERTH_SHARED_DIR "/traces/azure-llm-2023/AzureLLMInferenceTrace_conv.csv";
+  static constexpr uint64_t kRequests = 19366;
+
+  void SetUp() override {
+    if (!std::filesystem::exists(kPath))
+      GTEST_SKIP() << "no trace at " << kPath;
+  }
+
+  // Also checks what holds on any devices.
+  static Json Replay(const std::string& devices,
+                     const RunOptions& options = {}) {
+    Json result = JsonOf(
+        RunBerth({"replay", kPath, "--devices", devices, "--json"}, options));
+    uint64_t placed = 0;
+    for (const Json& device : result.at("devices")) {
+      EXPECT_GT(device.at("placed"), 0);
+      EXPECT_LE(device.at("peak_allocated_bytes"),
+                device.at("peak_reserved_bytes"));
+      EXPECT_LE(device.at("peak_reserved_bytes"), device.at("capacity_bytes"));
+      placed += device.at("placed").get<uint64_t>();
+    }
+    EXPECT_EQ(result.at("requests"), kRequests);
+    EXPECT_EQ(result.at("placed"), placed);
+    EXPECT_EQ(result.at("rejected"), kRequests - placed);
+    EXPECT_EQ(result.at("bytes_requested"), 3485879762944);
+    EXPECT_EQ(result.at("bytes_verified"), placed * 65536);
+    EXPECT_EQ(result.at("mismatches"), 0);
+    return result;
+  }
+};
+
+TEST_F(AzureReplayTest, PlacesAllOnEightCpuDevices) {
+  const Json result = Replay("cpu=8x4GiB");
+  EXPECT_EQ(result.at("backend"), "cpu");
+  EXPECT_EQ(result.at("placed"), kRequests);
+  EXPECT_EQ(result.at("peak_live_bytes"), 12805210112);
+}
+
+TEST_F(AzureReplayTest, CountsRejectionsOnTooLittleMemory) {
+  const Json result = Replay("cpu=2x2GiB");
+  EXPECT_GT(result.at("rejected"), 0);
+  EXPECT_LE(result.at("peak_live_bytes"), 4 * kGiB);
+}
+
+TEST_F(AzureReplayTest, PlacesAllOnTheFakeDriver) {
+#ifdef BERTH_FAKE_CUDA_DIR
+  const Json result =
+      Replay("cuda", {.environment = {"LD_LIBRARY_PATH=" BERTH_FAKE_CUDA_DIR}});
+  EXPECT_EQ(result.at("backend"), "cuda");
+  EXPECT_EQ(result.at("devices").size(), 4);
+  EXPECT_EQ(result.at("placed"), kRequests);
+  EXPECT_EQ(result.at("peak_live_bytes"), 12805210112);
+#else
+  GTEST_SKIP() << "this build has no cuda back end";
+#endif
+}
+
+}  // namespace
+}  // namespace berth::cli
