@@ -19,7 +19,7 @@ namespace {
 absl::StatusOr<Service> StartService(const SharedFlags& flags) {
   BERTH_ASSIGN_OR_RETURN(Service service, Service::Start(flags.service));
   if (const std::string reason = service.fallback_reason(); !reason.empty()) {
-    PrintMessage(reason);
+    PrintMessage(absl::StrCat("using the cpu back end: ", reason));
   }
   return service;
 }

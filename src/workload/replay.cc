@@ -56,7 +56,7 @@ class Replayer {
   }
 
   // The download may outlast the handle. An allocation that needs the memory
-  // waits for it, so running ahead changes no rejection.
+  // waits for it, and is not rejected.
   absl::Status Depart(size_t request) {
     const auto entry = live_.extract(request);
     if (entry.empty()) return absl::OkStatus();  // It was rejected.

@@ -103,8 +103,9 @@ TEST(DevicesTest, AutoSaysWhyItTookTheCpu) {
                                    {.environment = {"CUDA_VISIBLE_DEVICES="}});
   const Json result = JsonOf(outcome);
   EXPECT_EQ(result.at("devices").at(0).at("backend"), "cpu");
-  EXPECT_EQ(outcome.err,
-            "berth: " + result.at("fallback_reason").get<std::string>() + "\n");
+  EXPECT_EQ(outcome.err, "berth: using the cpu back end: " +
+                             result.at("fallback_reason").get<std::string>() +
+                             "\n");
 }
 
 TEST(ReplayTest, ReplaysAGeneratedTraceFromStandardInput) {
