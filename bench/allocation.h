@@ -1,0 +1,88 @@
+// Rates of allocating and freeing, whoever does it.
+
+#ifndef BERTH_BENCH_ALLOCATION_H_
+#define BERTH_BENCH_ALLOCATION_H_
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "bench/device_access.h"
+#include "bench/settings.h"
+#include "berth/berth.h"
+
+namespace berth::bench {
+
+// A synchronous allocator. `thread` counts from 0, and picks a stream.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Called on each thread before it allocates.
+  virtual absl::Status Enter() { return absl::OkStatus(); }
+  virtual absl::StatusOr<void*> Allocate(size_t thread, size_t bytes) = 0;
+  virtual absl::Status Free(size_t thread, void* pointer, size_t bytes) = 0;
+  // Waits until any stream may use what has been allocated.
+  virtual absl::Status Settle() { return absl::OkStatus(); }
+};
+
+// One Arena for all threads. The streams must outlive it.
+class ArenaAllocator final : public Allocator {
+ public:
+  ArenaAllocator(const Device& device, std::vector<StreamView> streams)
+      : arena_(device), streams_(std::move(streams)) {}
+
+  absl::StatusOr<void*> Allocate(size_t thread, size_t bytes) override {
+    return arena_.Allocate(bytes, streams_[thread]);
+  }
+  absl::Status Free(size_t thread, void* pointer, size_t /*bytes*/) override {
+    return arena_.Free(pointer, streams_[thread]);
+  }
+
+ private:
+  Arena arena_;
+  const std::vector<StreamView> streams_;
+};
+
+// Sizes whose logarithms are spread evenly.
+struct SizeRange {
+  size_t smallest;
+  size_t largest;
+};
+SizeRange MixedSizes(const Settings& settings);
+SizeRange LargeSizes(const Settings& settings);
+
+// Each thread keeps `live` buffers, and `pairs` times replaces one at random.
+struct Churn {
+  std::string name() const;
+
+  size_t threads = 1;
+  size_t live = 1;
+  size_t pairs = 0;
+  SizeRange sizes = {};
+};
+
+// With 1 and 8 threads, and with few and many live buffers.
+std::vector<Churn> ArenaChurns(const Settings& settings);
+
+// Millions of allocate-and-free pairs a second, over all threads. Afterwards it
+// checks that the live buffers are apart, and hold what is written to them.
+absl::StatusOr<double> ChurnRate(const Settings& settings, const Churn& churn,
+                                 Allocator& allocator,
+                                 const DeviceAccess& access);
+
+// How many requests MessageRate has in flight.
+inline constexpr size_t kAllocationsInFlight = 32;
+
+// The same figure for large buffers by message, each dropped when its reply is
+// taken. With `placed` the service chooses the device.
+absl::StatusOr<double> MessageRate(const Settings& settings,
+                                   const Service& service, bool placed,
+                                   const DeviceAccess& access);
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_ALLOCATION_H_

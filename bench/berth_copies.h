@@ -1,0 +1,62 @@
+#ifndef BERTH_BENCH_BERTH_COPIES_H_
+#define BERTH_BENCH_BERTH_COPIES_H_
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "bench/copies.h"
+#include "berth/berth.h"
+
+namespace berth::bench {
+
+// How many threads make single copies, and how.
+struct Traffic {
+  size_t threads = 1;
+  // For each thread.
+  size_t in_flight = 1;
+  // Times that every block is copied.
+  size_t passes = 1;
+};
+
+// Copies in Berth's memory, made by Berth. The service must outlive it.
+class BerthCopies : public Copies {
+ public:
+  // With the source filled.
+  static absl::StatusOr<BerthCopies> Create(const Service& service,
+                                            const Shape& shape,
+                                            const DeviceAccess& access);
+
+  // Slices both buffers, as a caller would have to.
+  Future<void> Copy(size_t block, CopyOptions options = {}) const;
+
+  // Every block, by AddBlocks or by an Add for each.
+  CopyList ListByBlocks() const;
+  CopyList ListByEntries() const;
+
+  // Seconds for each copy, over all threads. Each has its share of the blocks.
+  absl::StatusOr<double> Send(const Traffic& traffic) const;
+
+ private:
+  BerthCopies(const Service& service, const Shape& shape,
+              HostBuf<std::byte> host, DeviceRef<std::byte> device,
+              const DeviceAccess& access)
+      : Copies(shape, host.data(), device.data(), access),
+        service_(&service),
+        host_(std::move(host)),
+        device_(std::move(device)) {}
+
+  // Calls `use(to, from)` with both buffers, or with one block's slices.
+  template <typename Use>
+  decltype(auto) WithBuffers(const Use& use) const;
+  template <typename Use>
+  decltype(auto) WithSlices(size_t block, const Use& use) const;
+
+  const Service* service_;
+  HostBuf<std::byte> host_;
+  DeviceRef<std::byte> device_;
+};
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_BERTH_COPIES_H_

@@ -1,0 +1,79 @@
+// What is copied, whoever copies it, and the proof that it was.
+
+#ifndef BERTH_BENCH_COPIES_H_
+#define BERTH_BENCH_COPIES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backend/copy_queue.h"
+#include "bench/device_access.h"
+#include "bench/measure.h"
+#include "bench/settings.h"
+#include "berth/copy_list.h"
+#include "berth/internal/piece.h"
+
+namespace berth::bench {
+
+using internal::Direction;
+
+struct Shape {
+  uint64_t bytes() const { return blocks * block_bytes; }
+  // The size of each buffer. There is room for gaps between the blocks, so that
+  // nobody can join them up.
+  size_t buffer_bytes() const;
+
+  // Up or down.
+  Direction direction = Direction::kUp;
+  size_t block_bytes = 0;
+  size_t blocks = 1;
+  bool pageable = false;
+};
+
+const char* NameOf(Direction direction);
+
+// Blocks that go between random places in a host buffer and a device buffer.
+// Equal shapes give equal places. It owns neither buffer.
+class Copies {
+ public:
+  Copies(const Shape& shape, std::byte* host, std::byte* device,
+         const DeviceAccess& access);
+
+  const Shape& shape() const { return shape_; }
+  std::span<const BlockMove> moves() const { return moves_; }
+  internal::Piece piece(size_t block) const {
+    return {to_ + moves_[block].to * shape_.block_bytes,
+            from_ + moves_[block].from * shape_.block_bytes,
+            shape_.block_bytes};
+  }
+
+  absl::Status FillSource() const;
+  absl::Status ClearDestination() const;
+  // DataLoss unless every block has arrived and every gap is still clear.
+  absl::Status Check() const;
+
+ protected:
+  bool up() const { return shape_.direction == Direction::kUp; }
+
+ private:
+  Shape shape_;
+  std::byte* to_;
+  std::byte* from_;
+  const DeviceAccess* access_;
+  std::vector<BlockMove> moves_;
+};
+
+// Warms `trial` up, clears the destinations, takes the median of its repeats
+// and checks what they wrote.
+absl::StatusOr<double> CheckedMedian(const Settings& settings,
+                                     std::initializer_list<const Copies*> all,
+                                     const Trial& trial);
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_COPIES_H_

@@ -1,0 +1,60 @@
+// The unit of work: a few rows, measured in a process of their own.
+
+#ifndef BERTH_BENCH_EXPERIMENT_H_
+#define BERTH_BENCH_EXPERIMENT_H_
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "bench/row.h"
+#include "bench/settings.h"
+
+namespace berth::bench {
+
+// Where an experiment puts each row, as soon as it has it.
+class Report {
+ public:
+  explicit Report(std::function<void(const Row&)> add) : add_(std::move(add)) {}
+
+  void Add(const Row& row) const { add_(row); }
+  void Skip(const std::string& name, const std::string& why) const {
+    Add({.name = name, .note = why});
+  }
+  // Adds a failed row if `status` is an error, so that the next can go ahead.
+  void Check(const std::string& name, const absl::Status& status) const {
+    if (status.ok()) return;
+    Add({.name = name, .note = status.ToString(), .failed = true});
+  }
+
+ private:
+  std::function<void(const Row&)> add_;
+};
+
+struct Experiment {
+  // It starts the name of each of its rows.
+  std::string name;
+  // Several times what it needs. It is killed after this.
+  absl::Duration budget;
+  std::function<absl::Status(const Settings&, const Report&)> run;
+};
+
+// On the cpu back end.
+std::vector<Experiment> CpuExperiments();
+// On the heap's bookkeeping alone. They count, so every machine agrees.
+std::vector<Experiment> HeapExperiments();
+std::vector<Experiment> GpuExperiments();
+
+// The GPU's name and its driver's version, or NotFound. It loads the driver.
+absl::StatusOr<std::string> DescribeGpu(int ordinal);
+
+// What the fake driver calls its GPUs.
+inline constexpr char kFakeGpuName[] = "Fake GPU";
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_EXPERIMENT_H_

@@ -1,0 +1,82 @@
+#include "bench/measure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <latch>
+#include <thread>
+#include <utility>
+
+namespace berth::bench {
+namespace {
+
+double ProcessCpuSeconds() {
+  timespec used = {};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  return absl::ToDoubleSeconds(absl::DurationFromTimespec(used));
+}
+
+}  // namespace
+
+absl::StatusOr<double> Time(const std::function<absl::Status()>& work) {
+  const Stopwatch watch;
+  BERTH_RETURN_IF_ERROR(work());
+  return watch.seconds();
+}
+
+absl::StatusOr<double> TimeOnThreads(
+    size_t threads, const std::function<absl::Status(size_t)>& work) {
+  std::vector<double> starts(threads);
+  std::vector<double> ends(threads);
+  std::vector<absl::Status> statuses(threads);
+  std::latch ready(static_cast<std::ptrdiff_t>(threads));
+  const Stopwatch watch;
+  std::vector<std::thread> team;
+  team.reserve(threads);
+  for (size_t thread = 0; thread < threads; ++thread) {
+    team.emplace_back([&, thread] {
+      ready.arrive_and_wait();
+      starts[thread] = watch.seconds();
+      statuses[thread] = work(thread);
+      ends[thread] = watch.seconds();
+    });
+  }
+  for (std::thread& thread : team) thread.join();
+  for (const absl::Status& status : statuses) BERTH_RETURN_IF_ERROR(status);
+  return Quantile(ends, 1) - Quantile(starts, 0);
+}
+
+double Quantile(std::vector<double> samples, double share) {
+  std::sort(samples.begin(), samples.end());
+  const auto rank = static_cast<size_t>(
+      std::ceil(share * static_cast<double>(samples.size())));
+  return samples[std::max<size_t>(rank, 1) - 1];
+}
+
+absl::StatusOr<double> Median(const Settings& settings, const Trial& trial) {
+  const size_t fewest = settings.Scale(3, 1);
+  const size_t most = settings.Scale(15, 1);
+  constexpr double kEnoughSeconds = 0.7;
+  std::vector<double> samples;
+  const Stopwatch watch;
+  // An odd number has a true middle.
+  while (samples.size() < fewest || samples.size() % 2 == 0 ||
+         (samples.size() < most && watch.seconds() < kEnoughSeconds)) {
+    BERTH_ASSIGN_OR_RETURN(samples.emplace_back(), trial());
+  }
+  return Quantile(std::move(samples), 0.5);
+}
+
+absl::StatusOr<double> CpuPercent(
+    const Settings& settings,
+    const std::function<absl::Status(absl::Duration)>& wait) {
+  const absl::Duration period = absl::Milliseconds(settings.Scale(1000, 20));
+  return Median(settings, [&]() -> absl::StatusOr<double> {
+    const double before = ProcessCpuSeconds();
+    BERTH_ASSIGN_OR_RETURN(const double seconds,
+                           Time([&] { return wait(period); }));
+    return 100 * (ProcessCpuSeconds() - before) / seconds;
+  });
+}
+
+}  // namespace berth::bench

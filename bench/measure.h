@@ -1,0 +1,87 @@
+// Clocks, repeats and threads.
+
+#ifndef BERTH_BENCH_MEASURE_H_
+#define BERTH_BENCH_MEASURE_H_
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "bench/settings.h"
+#include "core/clock.h"
+#include "core/status_macros.h"
+
+namespace berth::bench {
+
+// From seconds, and from rates a second, to the units of the table.
+inline constexpr double kMilli = 1e-3;
+inline constexpr double kMicro = 1e-6;
+inline constexpr double kNano = 1e-9;
+inline constexpr double kMega = 1e6;
+inline constexpr double kGiga = 1e9;
+
+template <typename Amount, typename Unit>
+double Divide(Amount amount, Unit unit) {
+  return static_cast<double>(amount) / static_cast<double>(unit);
+}
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(internal::Clock::now() - start_)
+        .count();
+  }
+
+ private:
+  internal::Instant start_ = internal::Clock::now();
+};
+
+// How many seconds `work` takes.
+absl::StatusOr<double> Time(const std::function<absl::Status()>& work);
+
+// The same, from when the first of `threads` threads starts until the last has
+// finished. `work` is given the thread's number.
+absl::StatusOr<double> TimeOnThreads(
+    size_t threads, const std::function<absl::Status(size_t)>& work);
+
+// The least sample that `share` of the samples do not exceed.
+double Quantile(std::vector<double> samples, double share);
+
+// One repeat, which gives one figure.
+using Trial = std::function<absl::StatusOr<double>()>;
+
+// The median of 3 to 15 repeats: as many as fit in about a second.
+absl::StatusOr<double> Median(const Settings& settings, const Trial& trial);
+
+// The share of one core that the process uses while `wait` blocks for as long
+// as it is told, in per cent.
+absl::StatusOr<double> CpuPercent(
+    const Settings& settings,
+    const std::function<absl::Status(absl::Duration)>& wait);
+
+inline absl::Status StatusOf(absl::Status result) { return result; }
+template <typename T>
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+// Makes `request(i)` for each i below `count`, with `window` of them in flight.
+template <typename Request>
+absl::Status Pipeline(size_t count, size_t window, const Request& request) {
+  std::vector<decltype(request(0))> ring(window);
+  size_t slot = 0;
+  for (size_t i = 0; i < count + window; ++i) {
+    if (i >= window) BERTH_RETURN_IF_ERROR(StatusOf(ring[slot].Get()));
+    if (i < count) ring[slot] = request(i);
+    if (++slot == window) slot = 0;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_MEASURE_H_

@@ -1,0 +1,16 @@
+// Stands in for gpu/ in a build without the CUDA Toolkit.
+
+#include "bench/experiment.h"
+
+namespace berth::bench {
+
+// With no GPU it is never run: it only marks its rows as not measured.
+std::vector<Experiment> GpuExperiments() {
+  return {{"gpu/all", absl::ZeroDuration(), nullptr}};
+}
+
+absl::StatusOr<std::string> DescribeGpu(int /*ordinal*/) {
+  return absl::NotFoundError("this build was made without the CUDA Toolkit");
+}
+
+}  // namespace berth::bench
