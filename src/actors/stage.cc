@@ -3,6 +3,8 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
+#include <future>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -17,6 +19,13 @@ namespace {
 caf::actor_system_config& WithIdleScheduler(caf::actor_system_config& config) {
   return config.set("scheduler.policy", caf::atom("sharing"))
       .set("scheduler.max-threads", 1);
+}
+
+// CAF leaves a reference to a system in each thread that makes it or spawns in
+// it, and no other thread can destroy the system while that one lives.
+template <typename Function>
+auto OnPassingThread(Function function) {
+  return std::async(std::launch::async, std::move(function)).get();
 }
 
 template <typename Handle, typename Message>
@@ -37,9 +46,10 @@ struct Stage::System {
              std::type_identity<std::variant<First...>> /*first*/,
              std::type_identity<std::variant<Second...>> /*second*/,
              Addresses&... addresses) {
-    const auto actor =
-        actors.spawn<Shell<Behaviour, First..., Second...>, caf::detached>(
-            &behaviour, thread_name);
+    const auto actor = OnPassingThread([&] {
+      return actors.spawn<Shell<Behaviour, First..., Second...>, caf::detached>(
+          &behaviour, thread_name);
+    });
     (Connect(actor, addresses), ...);
     stops.emplace_back([actor, &addresses...] {
       (addresses.Close(), ...);
@@ -53,7 +63,8 @@ struct Stage::System {
   std::vector<Task> stops;
 };
 
-Stage::Stage() : system_(std::make_unique<System>()) {}
+Stage::Stage()
+    : system_(OnPassingThread([] { return std::make_unique<System>(); })) {}
 
 Stage::~Stage() {
   for (Task& stop : system_->stops) stop();
