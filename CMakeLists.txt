@@ -14,6 +14,7 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
+include(BerthKernel)
 include(BerthTarget)
 
 find_package(Threads REQUIRED)

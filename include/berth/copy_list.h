@@ -26,19 +26,17 @@ struct BlockMove {
 // order. The list keeps its buffers alive. Not thread-safe.
 class CopyList {
  public:
-  template <typename To, typename From>
-  requires internal::CanCopy<To, From> CopyList& Add(const To& to,
-                                                     const From& from) {
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList& Add(const To& to, const From& from) {
     AddBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type));
     return *this;
   }
 
   // Treats both buffers as arrays of blocks of `block_size` elements, and adds
   // an entry for each move. It holds two handles however many moves there are.
-  template <typename To, typename From>
-  requires internal::CanCopy<To, From> CopyList& AddBlocks(
-      const To& to, const From& from, size_t block_size,
-      std::span<const BlockMove> moves) {
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList& AddBlocks(const To& to, const From& from, size_t block_size,
+                      std::span<const BlockMove> moves) {
     AddBlockBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type),
                   block_size, moves);
     return *this;

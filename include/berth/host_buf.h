@@ -35,9 +35,8 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
       : Base(Adopt(std::make_shared<std::vector<Value>>(std::move(values)))) {}
 
   // Shares a pinned buffer, which stays as fast to copy as it was.
-  template <typename U>
-  requires std::is_same_v<U, T> || std::is_same_v<U, Value> HostBuf(
-      const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
+  template <internal::ElementFor<T> U>
+  HostBuf(const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
       : Base(ViewOf(pinned)) {}
 
   // Refers to the caller's memory, which must last until each request on it is

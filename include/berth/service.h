@@ -61,10 +61,9 @@ class Service {
   // a DeviceRef. The request keeps both alive. Copies that touch one device act
   // in the order of the calls, with no wait between them. A copy that fails
   // leaves its destination unspecified.
-  template <typename To, typename From>
-  requires internal::CanCopy<To, From> Future<void> Copy(
-      const To& to, const From& from, CopyOptions options = {})
-  const {
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  Future<void> Copy(const To& to, const From& from,
+                    CopyOptions options = {}) const {
     return CopyBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type),
                      options);
   }

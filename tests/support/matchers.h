@@ -36,7 +36,7 @@ MATCHER_P2(StatusIs, code, text, "") {
   const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return status.code() == code &&
-         testing::Value(std::string(status.message()), text);
+         testing::Value(std::string{status.message()}, text);
 }
 
 }  // namespace berth::test

@@ -103,13 +103,17 @@ class FutureState : public FutureCore {
   std::optional<Result<T>> result_;
 };
 
+template <typename T>
+concept HasWire = requires {
+  typename T::Wire;
+};
+
 // Handles travel as untyped bytes, and get their type back in Future::Get.
 template <typename T>
 struct WireOf {
   using Type = T;
 };
-template <typename T>
-requires requires { typename T::Wire; }
+template <HasWire T>
 struct WireOf<T> {
   using Type = typename T::Wire;
 };

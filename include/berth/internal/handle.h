@@ -15,6 +15,13 @@
 
 namespace berth::internal {
 
+template <typename U, typename T>
+concept KeepsConstOf = std::is_const_v<U> || !std::is_const_v<T>;
+
+// T, or T without its const.
+template <typename U, typename T>
+concept ElementFor = std::same_as<U, T> || std::same_as<const U, T>;
+
 // A counted handle on `size()` elements. Copies and slices share the memory,
 // which is freed when the last handle and the last request let go of it.
 // Handles may be copied and dropped on any thread, and outlive the service.
@@ -50,13 +57,15 @@ class Handle {
   }
 
   // The same bytes as elements of U, if their length and address suit U.
-  template <typename U>
-  requires(std::is_const_v<U> || !std::is_const_v<T>) Self<U> As()
-  const { return Self<U>(view_.Cast(sizeof(U), alignof(U))); }
+  template <KeepsConstOf<T> U>
+  Self<U> As() const {
+    return Self<U>(view_.Cast(sizeof(U), alignof(U)));
+  }
 
-  // NOLINTNEXTLINE(google-explicit-constructor): as T* converts to const T*.
-  operator Self<const T>() const requires(!std::is_const_v<T>) {
-    return Self<const T>(view_);
+  // As T* converts to const T*.
+  template <std::same_as<const T> U>
+  operator Self<U>() const {  // NOLINT(google-explicit-constructor)
+    return Self<U>(view_);
   }
 
   friend std::ostream& operator<<(std::ostream& out, const Handle& handle) {
@@ -93,8 +102,8 @@ concept DeviceHandle = AnyHandle<H> && requires(const H& handle) {
 };
 
 // A copy needs a writable destination, one element type, and a device.
-template <typename To, typename From>
-concept CanCopy = AnyHandle<To> && AnyHandle<From> &&
+template <typename From, typename To>
+concept SourceFor = AnyHandle<From> &&
     std::same_as<typename To::element_type, typename From::value_type> &&
     (DeviceHandle<To> || DeviceHandle<From>);
 

@@ -1,0 +1,7 @@
+# A project of a user's, built against the installed package.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+find_package(berth REQUIRED)
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE berth::berth)

@@ -1,0 +1,37 @@
+set(fake_path LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake_cuda)
+
+# Tests that need the fake driver's controls.
+berth_add_test_program(fake_driver_test
+  engine_test.cc
+  guest_test.cc
+  memory_test.cc)
+target_link_libraries(fake_driver_test PRIVATE fake_cuda)
+gtest_discover_tests(fake_driver_test)
+
+# Tests that use CUDA beside Berth, as an application does. The library path
+# picks the driver, so the program has no run path.
+berth_add_test_program(cuda_app_test application_test.cc busy_stream.cc)
+berth_embed_kernel(cuda_app_test ${CMAKE_CURRENT_SOURCE_DIR}/spin_kernel.cu
+                   kSpinKernelImage)
+target_link_libraries(cuda_app_test PRIVATE CUDA::cuda_driver)
+set_target_properties(cuda_app_test PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests SKIP_BUILD_RPATH ON)
+add_dependencies(cuda_app_test fake_cuda)
+add_dependencies(conformance_test fake_cuda)
+
+function(add_fake_run name program)
+  add_test(NAME ${name} COMMAND ${program})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "${fake_path};FAKE_CUDA_GPU_BYTES=34359738368;BERTH_TEST_BACKEND=cuda;BERTH_TEST_REQUIRE_BACKEND=1;${ARGN}")
+endfunction()
+add_fake_run(fake.Conformance conformance_test)
+add_fake_run(fake.ConformanceOnCuda12 conformance_test FAKE_CUDA_VERSION=12020)
+add_fake_run(fake.Application cuda_app_test)
+
+# The same programs on a real GPU, where there is one.
+foreach(program conformance_test cuda_app_test)
+  add_test(NAME gpu.${program}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-gpu $<TARGET_FILE:${program}>)
+  set_tests_properties(gpu.${program} PROPERTIES SKIP_RETURN_CODE 77
+                       RESOURCE_LOCK gpu)
+endforeach()

@@ -1,0 +1,247 @@
+// Berth beside an application's own CUDA work. These run on the fake driver and
+// on real GPUs.
+
+#include <array>
+
+#include "cuda/busy_stream.h"
+#include "support/service_test.h"
+
+namespace berth::test {
+namespace {
+
+CUdeviceptr Address(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+class ApplicationTest : public ServiceTest {
+ protected:
+  void SetUp() override {
+    Check(cuInit(0));
+    CUcontext context = nullptr;
+    Check(cuDevicePrimaryCtxRetain(&context, 0));
+    Check(cuCtxSetCurrent(context));
+  }
+  void TearDown() override {
+    DestroyService();
+    cuCtxSetCurrent(nullptr);
+    cuDevicePrimaryCtxRelease(0);
+  }
+
+  // Queues the application's own write of `value` to all of `buffer`.
+  static void Write(const DeviceRef<uint8_t>& buffer, uint8_t value,
+                    const BusyStream& stream) {
+    Check(cuMemsetD8Async(Address(buffer.data()), value, buffer.size(),
+                          stream.get()));
+  }
+
+  // A round trip that shows the device's actor to be working.
+  void ExpectCopiesFinish() {
+    EXPECT_TRUE(HasPattern(DevicePattern(4096, 9), 9));
+  }
+};
+
+TEST_F(ApplicationTest, O2_ACopyAfterAStreamOrEventIsNeverStale) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(4096);
+  const DeviceRef<uint8_t> snapshot = OnDevice(4096);
+  const PinnedBuf<uint8_t> host = Pinned(4096);
+  BusyStream stream;
+  CUevent event = nullptr;
+  Check(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  for (uint8_t run = 1; run <= 150; ++run) {
+    const auto after = [&]() -> After {
+      if (run % 2 == 0) return stream.get();
+      Check(cuEventRecord(event, stream.get()));
+      return event;
+    };
+    stream.Block();
+    Write(buffer, run, stream);
+    Future<void> down = service().Copy(host, buffer, {.after = after()});
+    ASSERT_FALSE(down.WaitFor(absl::Microseconds(300)));
+    stream.Unblock();
+    ASSERT_OK(down.Get());
+    ASSERT_TRUE(SameBytes(host, Bytes(4096, run)));
+
+    // An upload must not overwrite what the stream has yet to read.
+    stream.Block();
+    Check(cuMemcpyDtoDAsync(Address(snapshot.data()), Address(buffer.data()),
+                            4096, stream.get()));
+    Future<void> up =
+        service().Copy(buffer, HostBuf<uint8_t>(4096), {.after = after()});
+    ASSERT_FALSE(up.WaitFor(absl::Microseconds(300)));
+    stream.Unblock();
+    ASSERT_OK(up.Get());
+    ASSERT_TRUE(SameBytes(Download(snapshot), Bytes(4096, run)));
+  }
+  cuEventDestroy(event);
+}
+
+TEST_F(ApplicationTest, AnEventIsCapturedAtTheCall) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  const PinnedBuf<uint8_t> host = Pinned(64);
+  BusyStream stream;
+  CUevent event = nullptr;
+  Check(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  stream.Block();
+  Write(buffer, 7, stream);
+  Check(cuEventRecord(event, stream.get()));
+  Future<void> down = service().Copy(host, buffer, {.after = event});
+  Check(cuEventDestroy(event));
+  EXPECT_FALSE(down.WaitFor(absl::Milliseconds(2)));
+  stream.Unblock();
+  EXPECT_OK(down.Get());
+  EXPECT_EQ(host[63], 7);
+}
+
+TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
+  StartWith({.devices = "cuda:0=8MiB", .max_pinned_bytes = 4 * kMiB});
+  BusyStream stream;
+  stream.Block();
+  DeviceRef<uint8_t> buffer = OnDevice(4 * kMiB);
+  Future<void> held =
+      service().Copy(buffer, Pinned(4 * kMiB), {.after = stream.get()});
+  Future<void> behind =
+      service().Copy(OnDevice(2 * kMiB), buffer.Slice(0, 2 * kMiB));
+  buffer = {};
+  ExpectCopiesFinish();
+
+  // Their memory is in use, so nobody waits for it.
+  EXPECT_THAT(device().Allocate<char>(4 * kMiB).Get(),
+              StatusIs(Code::kResourceExhausted));
+  EXPECT_THAT(service().AllocatePinned<char>(kMiB).Get(),
+              StatusIs(Code::kResourceExhausted));
+  held.Cancel();
+  EXPECT_THAT(held.Get(), StatusIs(Code::kCancelled));
+  EXPECT_OK(behind.Get());
+  EXPECT_OK(device().Allocate<char>(8 * kMiB).Get());
+
+  EXPECT_THAT(service()
+                  .Copy(OnDevice(64), Pinned(64),
+                        {.deadline = absl::Now() + absl::Milliseconds(5),
+                         .after = stream.get()})
+                  .Get(),
+              StatusIs(Code::kDeadlineExceeded));
+}
+
+TEST_F(ApplicationTest, M2_MemoryLastUsedOnStreamsComesBackWhenTheyAreDone) {
+  StartWith({.devices = "cuda:0=1GiB"});
+  std::array<BusyStream, 2> streams;
+  for (BusyStream& stream : streams) stream.Block();
+  for (int i = 0; i < 256; ++i) {
+    const DeviceRef<uint8_t> buffer = OnDevice(4 * kMiB);
+    Write(buffer.Slice(0, 64), 1, streams[i % 2]);
+    ASSERT_OK(buffer.RecordUse(streams[i % 2].get()));
+  }
+  EXPECT_THAT(device().Allocate<char>(1).Get(),
+              StatusIs(Code::kResourceExhausted));
+  for (BusyStream& stream : streams) stream.Unblock();
+  EXPECT_OK(device().Allocate<char>(kGiB).Get());
+}
+
+TEST_F(ApplicationTest, O7_PoolsGrowAndShrinkBesideARunningKernel) {
+  StartWith({.devices = "cuda:0=1GiB"});
+  const Capabilities& can = device().properties().capabilities;
+  if (!can.virtual_memory || !can.pinned_virtual_memory) {
+    GTEST_SKIP() << "freeing slabs waits for kernels";
+  }
+  BusyStream stream;
+  stream.Block();
+  for (int round = 0; round < 3; ++round) {
+    auto on_device = device().Allocate<char>(512 * kMiB);
+    auto pinned = service().AllocatePinned<char>(64 * kMiB);
+    ExpectCopiesFinish();
+    EXPECT_OK(on_device.Get());
+    EXPECT_OK(pinned.Get());
+    Future<void> emptied = device().EmptyCache();
+    EXPECT_OK(service().EmptyHostCache().Get());
+    ExpectCopiesFinish();
+    EXPECT_OK(emptied.Get());
+  }
+  EXPECT_EQ(cuStreamQuery(stream.get()), CUDA_ERROR_NOT_READY);
+}
+
+TEST_F(ApplicationTest, O3_AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
+  StartWith({.devices = "cuda:0=1GiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(64 * kMiB);
+  const PinnedBuf<uint8_t> pinned = Pinned(64 * kMiB);
+  const DeviceRef<uint8_t> small = OnDevice(4096);
+  const PinnedBuf<uint8_t> note = Pinned(4096);
+  const CopyOptions urgent{.priority = Priority::kUrgent};
+  for (const bool up : {true, false}) {
+    std::vector<Future<void>> bulk(64);
+    for (Future<void>& next : bulk) {
+      next =
+          up ? service().Copy(buffer, pinned) : service().Copy(pinned, buffer);
+    }
+    auto growth = service().AllocatePinned<char>(64 * kMiB);
+    EXPECT_OK((up ? service().Copy(small, note, urgent)
+                  : service().Copy(note, small, urgent))
+                  .Get());
+    EXPECT_GT(Must(device().Stats()).bytes_in_flight, 0);
+    for (auto next = bulk.rbegin(); next != bulk.rend(); ++next) next->Cancel();
+    EXPECT_OK(device().Synchronize().Get());
+  }
+}
+
+TEST_F(ApplicationTest, WrapsTheApplicationsAllocationAndNoMore) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  CUdeviceptr address = 0;
+  Check(cuMemAlloc(&address, 2 * kMiB));
+  auto* const pointer = reinterpret_cast<uint8_t*>(address);
+  const DeviceRef<uint8_t> wrapped = device().Wrap(pointer, 2 * kMiB);
+  ASSERT_OK(service().Copy(wrapped, HostBuf(Pattern(2 * kMiB, 1))).Get());
+  Bytes seen(2 * kMiB);
+  Check(cuMemcpyDtoH(seen.data(), address, seen.size()));
+  EXPECT_TRUE(SameBytes(seen, Pattern(2 * kMiB, 1)));
+
+  const auto refused = StatusIs(Code::kInvalidArgument);
+  EXPECT_THAT(device().Wrap(pointer, 2 * kMiB + 1).status(), refused);
+  EXPECT_THAT(device().Wrap(seen.data(), 16).status(), refused);
+  Check(cuMemFree(address));
+}
+
+TEST_F(ApplicationTest, AnArenaReusesMemoryOnlyInStreamOrder) {
+  StartWith({.devices = "cuda:0=4MiB"});
+  std::array<BusyStream, 2> streams;
+  const auto [first, second] = std::array{streams[0].get(), streams[1].get()};
+  Arena arena(device());
+  const auto no_room = StatusIs(Code::kResourceExhausted);
+
+  streams[0].Block();
+  void* const pointer = Must(arena.Allocate(4 * kMiB, first));
+  EXPECT_OK(arena.Free(pointer, first));
+  EXPECT_EQ(Must(arena.Allocate(4 * kMiB, first)), pointer);
+
+  // Freed on another stream, it is nobody's until that one gets there.
+  streams[1].Block();
+  EXPECT_OK(arena.Free(pointer, second));
+  EXPECT_THAT(arena.Allocate(kMiB, first), no_room);
+  streams[1].Unblock();
+  EXPECT_OK(arena.Free(Must(arena.Allocate(kMiB, first)), first));
+
+  // The idle slab cannot change streams while its own is busy.
+  EXPECT_THAT(arena.Allocate(kMiB, second), no_room);
+  streams[0].Unblock();
+  void* const moved = Must(arena.Allocate(kMiB, second));
+  EXPECT_OK(arena.Forget(second));
+  EXPECT_OK(arena.Free(moved, first));
+  EXPECT_THAT(arena.Allocate(1, CU_STREAM_PER_THREAD),
+              StatusIs(Code::kInvalidArgument));
+}
+
+TEST_F(ApplicationTest, O5_AGraphCaptureSurvivesTheServicesWork) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  BusyStream stream;
+  Check(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+  ExpectCopiesFinish();
+  EXPECT_OK(device().EmptyCache().Get());
+  EXPECT_THAT(OnDevice(1).RecordUse(stream.get()),
+              StatusIs(Code::kInvalidArgument, HasSubstr("capturing")));
+  CUgraph graph = nullptr;
+  EXPECT_EQ(cuStreamEndCapture(stream.get(), &graph), CUDA_SUCCESS);
+  cuGraphDestroy(graph);
+}
+
+}  // namespace
+}  // namespace berth::test

@@ -1,0 +1,211 @@
+// Pools and placement over the fake driver.
+
+#include <array>
+
+#include "cuda/fake_test.h"
+
+namespace berth::test {
+namespace {
+
+using MemoryTest = FakeTest;
+using Allocation = Future<DeviceRef<uint8_t>>;
+using fake_cuda::FailCalls;
+using fake_cuda::HeldCalls;
+
+TEST_F(MemoryTest, L1_SlowAllocationsCauseNoStampede) {
+  Start({.devices = "cuda"}, {.gpu_bytes = 16 * kGiB});
+  HeldCalls slow("cuMemCreate");
+  std::vector<Allocation> pending(16);
+  for (Allocation& next : pending) next = service().Allocate<uint8_t>(3 * kGiB);
+  slow.WaitForArrivals(4);
+  // This follows the allocations through placement, and waits for no mapping.
+  EXPECT_EQ(Must(device().Stats()).free_bytes, 4 * kGiB);
+  slow.Release();
+
+  std::array<int, 4> placed = {};
+  std::vector<DeviceRef<uint8_t>> kept;
+  for (Allocation& next : pending) {
+    ++placed.at(kept.emplace_back(Must(next.Get())).device());
+  }
+  EXPECT_THAT(placed, testing::Each(4));
+}
+
+TEST_F(MemoryTest, L2_AnotherProcessTakesAGpuAndLetsGo) {
+  Start({.devices = "cuda:0,cuda:1"}, {.gpu_bytes = 16 * kGiB});
+  fake_cuda::SetOutsideUse(0, 14 * kGiB);
+  const DeviceRef<uint8_t> first = Must(service().Allocate<uint8_t>(4 * kGiB));
+  EXPECT_EQ(first.device(), 1);
+  EXPECT_THAT(
+      service().Allocate<uint8_t>(13 * kGiB).Get(),
+      StatusIs(Code::kResourceExhausted, HasSubstr("outside this service")));
+  EXPECT_EQ(Must(device().Stats()).free_bytes, 2 * kGiB);
+
+  Allocation waiter =
+      service().Allocate<uint8_t>(13 * kGiB, {.wait = kLongWait});
+  EXPECT_FALSE(waiter.WaitFor(absl::Milliseconds(20)));
+  fake_cuda::SetOutsideUse(0, 0);
+  EXPECT_EQ(Must(waiter.Get()).device(), 0);
+  EXPECT_EQ(Must(service().Allocate<uint8_t>(kGiB)).device(), 0);
+}
+
+TEST_F(MemoryTest, AStaleSampleRefusesNothingThatFits) {
+  Start({.devices = "cuda:0"});
+  fake_cuda::SetOutsideUse(0, 7 * kGiB);
+  EXPECT_THAT(device().Allocate<char>(4 * kGiB).Get(),
+              StatusIs(Code::kResourceExhausted));
+  fake_cuda::SetOutsideUse(0, 0);
+  EXPECT_OK(device().Allocate<char>(4 * kGiB).Get());
+}
+
+TEST_F(MemoryTest, QueuedWorkSteersPlacementAway) {
+  Start({.devices = "cuda:0,cuda:1"});
+  const std::array held = {OnDevice(64 * kMiB, 0), OnDevice(128 * kMiB, 1)};
+  EXPECT_EQ(Must(service().Allocate<char>(1)).device(), 0);
+  fake_cuda::PausedGpu paused(0);
+  Future<void> busy = service().Copy(held[0], Pinned(64 * kMiB));
+  Flush();
+  EXPECT_EQ(Must(service().Allocate<char>(1)).device(), 1);
+}
+
+TEST_F(MemoryTest, AnAllocationWaitsForCopiesThatHoldDroppedMemory) {
+  Start({.devices = "cuda:0=8MiB", .max_pinned_bytes = 8 * kMiB});
+  fake_cuda::PausedGpu paused(0);
+  service().Copy(OnDevice(8 * kMiB), Pinned(8 * kMiB)).Detach();
+
+  EXPECT_THAT(
+      service().Allocate<char>(kMiB, {.wait = absl::Milliseconds(5)}).Get(),
+      StatusIs(Code::kDeadlineExceeded));
+  Allocation cancelled = device().Allocate<uint8_t>(kMiB);
+  cancelled.Cancel();
+  EXPECT_THAT(cancelled.Get(), StatusIs(Code::kCancelled));
+
+  Allocation on_device = service().Allocate<uint8_t>(8 * kMiB);
+  auto pinned = service().AllocatePinned<uint8_t>(8 * kMiB);
+  EXPECT_EQ(DeviceStats().buffers.current, 1);
+  EXPECT_EQ(HostStats().buffers.current, 1);
+  EXPECT_FALSE(on_device.ready() || pinned.ready());
+  paused.Resume();
+  EXPECT_OK(on_device.Get());
+  EXPECT_OK(pinned.Get());
+}
+
+TEST_F(MemoryTest, CopiesAndCachedAllocationsGoOnWhileAPageIsMapped) {
+  Start({.devices = "cuda:0", .prefill_device_bytes = 16 * kMiB});
+  HeldCalls slow("cuMemCreate");
+  Allocation large = device().Allocate<uint8_t>(kGiB, {.alignment = 16 * kMiB});
+  slow.WaitForArrivals(1);
+  const DeviceRef<uint8_t> none = OnDevice(0);
+  EXPECT_EQ(Must(device().Stats()).queue_depth, 1);
+  slow.Release();
+  const DeviceRef<uint8_t> buffer = Must(large.Get()).Slice(0, 4096);
+
+  HeldCalls again("cuMemCreate");
+  large = device().Allocate<uint8_t>(kGiB);
+  again.WaitForArrivals(1);
+  EXPECT_OK(service().Copy(buffer, HostBuf(Pattern(4096, 1))).Get());
+  EXPECT_TRUE(HasPattern(buffer, 1));
+}
+
+TEST_F(MemoryTest, H4_AFailureHalfwayLeavesNothingBehind) {
+  Start({.devices = "cuda:0=64MiB", .max_pinned_bytes = 64 * kMiB});
+  const fake_cuda::Usage before = fake_cuda::CurrentUsage();
+  constexpr std::array kCalls = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
+  for (int round = 0; round < 1000; ++round) {
+    // Each buffer is two pages, and the fifth fails on its last call.
+    const int call = round % 3;
+    FailCalls(kCalls[call], CUDA_ERROR_OUT_OF_MEMORY, call == 2 ? 4 : 9);
+    {
+      std::vector<absl::StatusOr<PinnedBuf<char>>> buffers(8);
+      for (auto& next : buffers)
+        next = service().AllocatePinned<char>(4 * kMiB).Get();
+      ASSERT_THAT(buffers[4], StatusIs(Code::kResourceExhausted));
+      ASSERT_OK(buffers[5]);
+    }
+    ASSERT_OK(service().EmptyHostCache().Get());
+  }
+  EXPECT_EQ(HostStats().allocated_bytes.current, 0);
+  EXPECT_EQ(fake_cuda::CurrentUsage(), before);
+}
+
+TEST_F(MemoryTest, H8_ARefusalToPinGivesTheSizeAndTheReason) {
+  for (const bool old : {false, true}) {
+    Start({.devices = "cuda:0"}, old ? OldDriver() : fake_cuda::Config{});
+    FailCalls(old ? "cuMemHostRegister" : "cuMemCreate",
+              CUDA_ERROR_OUT_OF_MEMORY, 0, -1);
+    EXPECT_THAT(service().AllocatePinned<char>(64 * kMiB).Get(),
+                StatusIs(Code::kResourceExhausted,
+                         AllOf(HasSubstr("67108864"),
+                               HasSubstr("CUDA_ERROR_OUT_OF_MEMORY"))));
+    EXPECT_EQ(HostStats().reserved_bytes.current, 0);
+    fake_cuda::ClearFailures();
+    EXPECT_OK(service().AllocatePinned<char>(64 * kMiB).Get());
+  }
+}
+
+TEST_F(MemoryTest, H9_PinnedMemoryIsOnTheDevicesNode) {
+  Start({.devices = "cuda:0,cuda:1", .max_pinned_bytes = 8 * kMiB},
+        {.numa_nodes = {0, 1}});
+  for (const int near : {0, 1, 0}) {
+    const auto buffer = Must(
+        service().AllocatePinned<uint8_t>(8 * kMiB, {.near_device = near}));
+    EXPECT_EQ(fake_cuda::NumaNodeOf(buffer.data()), near);
+    EXPECT_OK(service().Copy(OnDevice(8 * kMiB, 1 - near), buffer).Get());
+  }
+}
+
+TEST_F(MemoryTest, H9_PinnedMemoryWorksWhereBindingIsDenied) {
+  // The driver cannot make host pages, and the host has no such node.
+  fake_cuda::Reset({.numa_nodes = {999}});
+  FailCalls("cuMemCreate", CUDA_ERROR_NOT_PERMITTED);
+  StartWith({.devices = "cuda:0"});
+  EXPECT_FALSE(device().properties().capabilities.pinned_virtual_memory);
+  const DeviceRef<uint8_t> buffer = OnDevice(kMiB);
+  ASSERT_OK(service().Copy(buffer, PinnedPattern(kMiB, 1)).Get());
+  EXPECT_TRUE(HasPattern(buffer, 1));
+}
+
+TEST_F(MemoryTest, M1_HoldsOnSlabsToo) {
+  fake_cuda::Config driver = OldDriver();
+  driver.gpu_bytes = 16 * kGiB;
+  Start({.devices = "cuda:0"}, driver);
+  EXPECT_FALSE(device().properties().capabilities.virtual_memory);
+  OnDevice(11 * kGiB);
+  std::vector<DeviceRef<uint8_t>> kept(30);
+  for (auto& buffer : kept) buffer = OnDevice(16 * kMiB);
+  EXPECT_OK(device().Allocate<uint8_t>(11 * kGiB).Get());
+  EXPECT_OK(device().Allocate<uint8_t>(15 * kGiB).Get());
+}
+
+TEST_F(MemoryTest, NeighboursInDifferentSlabsAreNeverMerged) {
+  Start({.devices = "cuda:0=16MiB", .max_pinned_bytes = 16 * kMiB},
+        OldDriver());
+  std::vector<DeviceRef<uint8_t>> buffers(8);
+  CopyList list;
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = OnDevice(2 * kMiB);
+  const PinnedBuf<uint8_t> source = PinnedPattern(16 * kMiB, 1);
+  std::sort(buffers.begin(), buffers.end(),
+            [](const auto& a, const auto& b) { return a.data() < b.data(); });
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    list.Add(buffers[i], source.Slice(i * 2 * kMiB, 2 * kMiB));
+  }
+  const uint64_t before = fake_cuda::Submissions();
+  ASSERT_OK(service().CopyMany(list).Get());
+  EXPECT_EQ(fake_cuda::Submissions() - before, 8);
+  EXPECT_TRUE(
+      SameBytes(Download(buffers[7]), source.Slice(14 * kMiB, 2 * kMiB)));
+}
+
+TEST_F(MemoryTest, ShutdownGivesBackAllButTheLiveBuffers) {
+  Start({.devices = "cuda:0=64MiB"});
+  DeviceRef<uint8_t> live = OnDevice(2 * kMiB);
+  const PinnedBuf<uint8_t> pinned = Pinned(1);
+  OnDevice(32 * kMiB);
+  service().Shutdown();
+  EXPECT_EQ(fake_cuda::DeviceBytes(0), 2 * kMiB);
+  EXPECT_EQ(fake_cuda::CurrentUsage().streams, 0);
+  live = {};
+  EXPECT_EQ(fake_cuda::DeviceBytes(0), 0);
+}
+
+}  // namespace
+}  // namespace berth::test

@@ -1,0 +1,140 @@
+#include "placement/placer.h"
+
+#include <chrono>
+#include <deque>
+
+#include "core/size.h"
+#include "support/matchers.h"
+
+namespace berth::internal {
+namespace {
+
+using Kind = Placer::Decision::Kind;
+using std::chrono::seconds;
+using test::StatusIs;
+using testing::HasSubstr;
+
+constexpr Instant kStart;
+
+Report Room(uint64_t free_gib, uint64_t total_gib = 16, uint64_t version = 0) {
+  return {
+      .load = {.free_bytes = free_gib * kGiB, .total_bytes = total_gib * kGiB},
+      .room_version = version};
+}
+
+class PlacerTest : public testing::Test {
+ protected:
+  Claim& Ask(uint64_t gib, std::optional<Instant> deadline = std::nullopt) {
+    return claims_.emplace_back(
+        Claim{.bytes = gib * kGiB, .deadline = deadline});
+  }
+  int OfferFor(Claim& claim) {
+    const Placer::Decision decision = placer.Place(claim, kStart);
+    return decision.kind == Kind::kOffer ? decision.device : -1;
+  }
+  // Has every device that is asked say no.
+  Placer::Decision RefuseAll(Claim& claim) {
+    while (true) {
+      Placer::Decision decision = placer.Place(claim, kStart);
+      if (decision.kind != Kind::kOffer) return decision;
+      placer.NoteRefusal(claim, decision.device,
+                         absl::ResourceExhaustedError("full"), 0);
+    }
+  }
+
+  Placer placer{{"first", "second"}, *MakePolicy("least-loaded")};
+
+ private:
+  std::deque<Claim> claims_;
+};
+
+TEST_F(PlacerTest, CountsItsOwnPlacementsExactlyOnce) {
+  placer.Update(0, Room(16));
+  placer.Update(1, Room(13));
+  EXPECT_EQ(OfferFor(Ask(2)), 0);
+  placer.Update(0, Room(16));  // It has not arrived yet.
+  EXPECT_EQ(OfferFor(Ask(2)), 0);
+  EXPECT_EQ(OfferFor(Ask(2)), 1);
+
+  Report arrived = Room(12);
+  arrived.arrived_bytes = 4 * kGiB;
+  placer.Update(0, arrived);
+  EXPECT_EQ(OfferFor(Ask(1)), 0);  // 12 against 11.
+}
+
+TEST_F(PlacerTest, FillsUnequalDevicesInProportion) {
+  placer.Update(0, Room(8, 8));
+  placer.Update(1, Room(24, 24));
+  int on_small = 0;
+  for (int i = 0; i < 16; ++i) on_small += OfferFor(Ask(1)) == 0 ? 1 : 0;
+  EXPECT_EQ(on_small, 4);
+}
+
+TEST(LoadScoreTest, WeighsMemoryAndQueuedWork) {
+  DeviceLoad load = Room(12).load;
+  EXPECT_DOUBLE_EQ(LoadScore(load, 4 * kGiB), 0.5);
+  load.bytes_in_flight = 128 * kMiB;
+  load.queue_depth = 8192;
+  EXPECT_DOUBLE_EQ(LoadScore(load, 4 * kGiB), 0.75);
+}
+
+TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(8));
+  Claim& claim = Ask(4);
+  EXPECT_EQ(OfferFor(claim), 1);
+  placer.NoteRefusal(claim, 1, absl::ResourceExhaustedError("taken"), 0);
+  EXPECT_EQ(OfferFor(claim), 0);
+  placer.NoteRefusal(claim, 0, absl::ResourceExhaustedError("full"), 0);
+  EXPECT_THAT(placer.Place(claim, kStart).refusal,
+              StatusIs(absl::StatusCode::kResourceExhausted,
+                       HasSubstr("first: full; second: taken")));
+}
+
+TEST_F(PlacerTest, AWaiterThatOnlySeemsToFitSleepsUntilSomethingChanges) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(8));
+  Claim& claim = Ask(4, kStart + seconds(5));
+  EXPECT_EQ(RefuseAll(claim).kind, Kind::kWait);
+  EXPECT_EQ(placer.TakeServable(), nullptr);
+  placer.Update(1, Room(12, 16, /*version=*/1));
+  EXPECT_EQ(placer.TakeServable(), &claim);
+}
+
+TEST_F(PlacerTest, WaitsEndByDeadline) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(0));
+  RefuseAll(Ask(1, kStart + seconds(9)));
+  Claim& sooner = Ask(1, kStart + seconds(2));
+  RefuseAll(sooner);
+  EXPECT_EQ(placer.next_deadline(), kStart + seconds(2));
+  EXPECT_EQ(placer.TakeExpired(kStart + seconds(1)), nullptr);
+  EXPECT_EQ(placer.TakeExpired(kStart + seconds(2)), &sooner);
+}
+
+TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(0));
+  Claim& large = Ask(10, kNever);
+  Claim& small = Ask(1, kNever);
+  RefuseAll(large);
+  RefuseAll(small);
+  placer.Update(1, Room(2, 16, 1));
+  EXPECT_EQ(placer.TakeServable(), &small);
+  EXPECT_EQ(placer.TakeServable(), nullptr);
+}
+
+TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
+  Report failed = Room(0);
+  failed.load.health = Health::kFailed;
+  failed.failure = absl::DataLossError("it fell off the bus");
+  placer.Update(0, failed);
+  placer.Update(1, Room(1));
+  EXPECT_EQ(OfferFor(Ask(1)), 1);
+  Claim& named = Ask(1, kNever);
+  named.only_device = 0;
+  EXPECT_EQ(placer.Place(named, kStart).refusal, failed.failure);
+}
+
+}  // namespace
+}  // namespace berth::internal

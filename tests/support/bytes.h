@@ -1,0 +1,26 @@
+// Seeded bytes, and comparing them.
+
+#ifndef BERTH_TESTS_SUPPORT_BYTES_H_
+#define BERTH_TESTS_SUPPORT_BYTES_H_
+
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace berth::test {
+
+using Bytes = std::vector<uint8_t>;
+
+void FillPattern(std::span<uint8_t> bytes, uint64_t seed);
+Bytes Pattern(size_t size, uint64_t seed);
+
+// Names the first difference, where a container matcher would print megabytes.
+testing::AssertionResult SameBytes(std::span<const uint8_t> actual,
+                                   std::span<const uint8_t> expected);
+
+}  // namespace berth::test
+
+#endif  // BERTH_TESTS_SUPPORT_BYTES_H_

@@ -1,0 +1,124 @@
+// Routes, and how a lane batches, in virtual time over a queue that only
+// records.
+
+#include "transfer/route_chooser.h"
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <deque>
+
+#include "core/size.h"
+#include "transfer/lane.h"
+
+namespace berth::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Capabilities kEverything{.batch_copy = true, .copy_kernel = true};
+
+TEST(RouteChooserTest, FollowsTheCrossovers) {
+  const RouteChooser routes(kEverything);
+  const auto choose = [&](size_t pieces, uint64_t each, bool kernel,
+                          Direction direction = Direction::kUp) {
+    return routes.Choose(direction, pieces, pieces * each, kernel);
+  };
+  EXPECT_EQ(choose(1, 4 * kKiB, true), Route::kLoop);
+  EXPECT_EQ(choose(7, 4 * kKiB, true), Route::kBatchCall);
+  EXPECT_EQ(choose(8, 256 * kKiB, true), Route::kKernel);
+  EXPECT_EQ(choose(8, 512 * kKiB, true), Route::kBatchCall);
+  EXPECT_EQ(choose(64, 16 * kKiB, false), Route::kLoop);
+  EXPECT_EQ(choose(64, 16 * kKiB, false, Direction::kDown), Route::kBatchCall);
+  EXPECT_EQ(RouteChooser({}).Choose(Direction::kUp, 64, kKiB, false),
+            Route::kLoop);
+}
+
+class LaneTest : public testing::Test {
+ protected:
+  struct Sent {
+    Route route;
+    uint64_t bytes;
+  };
+
+  // Queues `count` scattered pieces.
+  void Push(size_t count, uint64_t bytes, bool urgent = false) {
+    std::vector<Piece>& pieces = pieces_.emplace_back();
+    for (size_t i = 0; i < count; ++i) {
+      auto* const address = reinterpret_cast<std::byte*>(2 * bytes * (i + 1));
+      pieces.push_back({address, address, bytes});
+    }
+    Job& job = jobs_.emplace_back();
+    job.pieces = pieces;
+    job.urgent = urgent;
+    lane_.Push(job);
+  }
+  // Lets time pass and the oldest batches finish, and returns what is then
+  // sent.
+  std::vector<Sent> Poll(Clock::duration elapsed, size_t finished) {
+    now_ += elapsed;
+    finished_ = finished;
+    Progress progress;
+    lane_.Retire(now_, progress);
+    lane_.Submit(now_, progress);
+    return std::exchange(sent_, {});
+  }
+
+ private:
+  class Recorder final : public CopyQueue {
+   public:
+    explicit Recorder(LaneTest& test) : test_(test) {}
+    absl::Status Submit(const Batch& batch) override {
+      test_.sent_.push_back({batch.route, Footprint::Of(batch.pieces).bytes});
+      return absl::OkStatus();
+    }
+    absl::StatusOr<size_t> Retire() override { return test_.finished_; }
+
+   private:
+    LaneTest& test_;
+  };
+
+  std::deque<std::vector<Piece>> pieces_;
+  std::deque<Job> jobs_;
+  std::vector<Sent> sent_;
+  size_t finished_ = 0;
+  Instant now_;
+  RouteChooser routes_{kEverything};
+  Lane lane_{{.queue = std::make_unique<Recorder>(*this), .kernel = true},
+             routes_};
+};
+
+TEST_F(LaneTest, TheKernelRestsAfterALateBatchAndThenReturns) {
+  const auto route_after = [&](Clock::duration elapsed, size_t finished) {
+    Push(64, 4 * kKiB);
+    return Poll(elapsed, finished).at(0).route;
+  };
+  EXPECT_EQ(route_after({}, 0), Route::kKernel);
+  // Seen finished, however late, is not late.
+  EXPECT_EQ(route_after(milliseconds(5), 1), Route::kKernel);
+  EXPECT_EQ(route_after(milliseconds(2), 0), Route::kBatchCall);
+  EXPECT_EQ(route_after(milliseconds(5), 2), Route::kKernel);
+}
+
+TEST_F(LaneTest, BulkIsPacedOnlyWhileUrgentJobsKeepComing) {
+  Push(1, 4 * kGiB);
+  EXPECT_EQ(Poll({}, 0).size(), 3);
+  Push(1, 4 * kKiB, /*urgent=*/true);
+  EXPECT_EQ(Poll({}, 0).at(0).bytes, 4 * kKiB);
+
+  const std::vector<Sent> paced = Poll(milliseconds(1), 4);
+  ASSERT_EQ(paced.size(), 2);
+  EXPECT_EQ(paced[0].bytes, kMiB);
+  EXPECT_EQ(Poll(milliseconds(200), 2).at(0).bytes, 16 * kMiB);
+}
+
+TEST_F(LaneTest, UrgentJobsNeverStarveBulk) {
+  Push(1, 4 * kGiB, /*urgent=*/true);
+  Push(1, 4 * kKiB);
+  const std::vector<Sent> sent = Poll({}, 0);
+  ASSERT_EQ(sent.size(), 4);
+  EXPECT_EQ(sent.back().bytes, 4 * kKiB);
+}
+
+}  // namespace
+}  // namespace berth::internal
