@@ -20,6 +20,7 @@ add_executable(berth_bench
   paper_pool.cc
   row.cc
   settings.cc
+  team.cc
   waiting.cc)
 berth_configure_target(berth_bench)
 set_target_properties(berth_bench PROPERTIES
@@ -31,11 +32,31 @@ target_link_libraries(berth_bench PRIVATE
 # It is slow to optimise, and no clock sees it.
 set_source_files_properties(output_json.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-target_sources(berth_bench PRIVATE no_gpu.cc)
+if(BERTH_HAS_CUDA)
+  add_subdirectory(gpu)
+else()
+  target_sources(berth_bench PRIVATE no_gpu.cc)
+endif()
 
 # These show that it runs and that the bytes are right. Speed fails no test.
 if(BERTH_BUILD_TESTS)
-  add_test(NAME Bench.RunsOnTheCpu
+  add_test(NAME bench.RunsOnTheCpu
            COMMAND berth_bench --quick --filter cpu/,heap/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
+endif()
+if(TARGET fake_cuda)
+  add_dependencies(berth_bench fake_cuda)
+  add_test(NAME bench.RunsOverTheFakeDriver
+           COMMAND berth_bench --quick --filter gpu/)
+  # The batch call has another signature there.
+  add_test(NAME bench.RunsOverAnOlderFakeDriver
+           COMMAND berth_bench --quick --filter "gpu/copy-many 4")
+  # Without the driver every row would be skipped, and that is no error.
+  set_tests_properties(
+    bench.RunsOverTheFakeDriver bench.RunsOverAnOlderFakeDriver
+    PROPERTIES
+      ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda>
+      FAIL_REGULAR_EXPRESSION "not measured")
+  set_property(TEST bench.RunsOverAnOlderFakeDriver APPEND PROPERTY
+    ENVIRONMENT FAKE_CUDA_VERSION=12080)
 endif()

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/measure.h"
+#include "bench/team.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
@@ -17,11 +18,6 @@ namespace {
 
 using internal::kKiB;
 using internal::kMiB;
-
-struct Buffer {
-  std::byte* data = nullptr;
-  size_t bytes = 0;
-};
 
 // Drawn beforehand, so that no clock sees the generator.
 struct Step {
@@ -40,29 +36,6 @@ std::vector<Step> DrawSteps(const Churn& churn, uint64_t seed) {
                 static_cast<size_t>(std::exp2(exponent(random)))};
   }
   return steps;
-}
-
-// Each buffer must end before the next begins, and its last bytes must work.
-absl::Status CheckBuffers(std::vector<Buffer> buffers,
-                          const DeviceAccess& access) {
-  std::sort(buffers.begin(), buffers.end(),
-            [](const Buffer& a, const Buffer& b) { return a.data < b.data; });
-  const std::byte* previous_end = nullptr;
-  for (const Buffer& buffer : buffers) {
-    using Tag = std::array<std::byte, sizeof(buffer.data)>;
-    const auto written = std::bit_cast<Tag>(buffer.data);
-    Tag read = {};
-    std::byte* const tail = buffer.data + buffer.bytes - sizeof(Tag);
-    BERTH_RETURN_IF_ERROR(access.Write(tail, written.data(), sizeof(Tag)));
-    BERTH_RETURN_IF_ERROR(access.Read(read.data(), tail, sizeof(Tag)));
-    if (buffer.data < previous_end || read != written) {
-      return absl::DataLossError(absl::StrFormat(
-          "the %d bytes at %p overlap another buffer, or hold wrong bytes",
-          buffer.bytes, buffer.data));
-    }
-    previous_end = buffer.data + buffer.bytes;
-  }
-  return absl::OkStatus();
 }
 
 absl::Status Replace(const std::vector<Step>& steps, size_t thread,
@@ -89,6 +62,28 @@ absl::StatusOr<double> WarmRate(const Settings& settings, size_t pairs,
 }
 
 }  // namespace
+
+absl::Status CheckBuffers(std::vector<Buffer> buffers,
+                          const DeviceAccess& access) {
+  std::sort(buffers.begin(), buffers.end(),
+            [](const Buffer& a, const Buffer& b) { return a.data < b.data; });
+  const std::byte* previous_end = nullptr;
+  for (const Buffer& buffer : buffers) {
+    using Tag = std::array<std::byte, sizeof(buffer.data)>;
+    const auto written = std::bit_cast<Tag>(buffer.data);
+    Tag read = {};
+    std::byte* const tail = buffer.data + buffer.bytes - sizeof(Tag);
+    BERTH_RETURN_IF_ERROR(access.Write(tail, written.data(), sizeof(Tag)));
+    BERTH_RETURN_IF_ERROR(access.Read(read.data(), tail, sizeof(Tag)));
+    if (buffer.data < previous_end || read != written) {
+      return absl::DataLossError(absl::StrFormat(
+          "the %d bytes at %p overlap another buffer, or hold wrong bytes",
+          buffer.bytes, buffer.data));
+    }
+    previous_end = buffer.data + buffer.bytes;
+  }
+  return absl::OkStatus();
+}
 
 SizeRange MixedSizes(const Settings& settings) {
   return {256, settings.Scale(kMiB, 16 * kKiB)};
@@ -125,10 +120,10 @@ absl::StatusOr<double> ChurnRate(const Settings& settings, const Churn& churn,
   const auto replace = [&](size_t thread) {
     return Replace(steps[thread], thread, live[thread], allocator);
   };
+  Team team(churn.threads);
   BERTH_ASSIGN_OR_RETURN(const double rate,
-                         WarmRate(settings, churn.threads * churn.pairs, [&] {
-                           return TimeOnThreads(churn.threads, replace);
-                         }));
+                         WarmRate(settings, churn.threads * churn.pairs,
+                                  [&] { return team.Time(replace); }));
 
   std::vector<Buffer> all;
   for (const std::vector<Buffer>& own : live) {

@@ -47,6 +47,16 @@ class ArenaAllocator final : public Allocator {
   const std::vector<StreamView> streams_;
 };
 
+struct Buffer {
+  std::byte* data = nullptr;
+  size_t bytes = 0;
+};
+
+// DataLoss unless the buffers are apart, and their last bytes hold what is
+// written to them.
+absl::Status CheckBuffers(std::vector<Buffer> buffers,
+                          const DeviceAccess& access);
+
 // Sizes whose logarithms are spread evenly.
 struct SizeRange {
   size_t smallest;
@@ -69,7 +79,7 @@ struct Churn {
 std::vector<Churn> ArenaChurns(const Settings& settings);
 
 // Millions of allocate-and-free pairs a second, over all threads. Afterwards it
-// checks that the live buffers are apart, and hold what is written to them.
+// checks the buffers that are live.
 absl::StatusOr<double> ChurnRate(const Settings& settings, const Churn& churn,
                                  Allocator& allocator,
                                  const DeviceAccess& access);

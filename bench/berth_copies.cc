@@ -63,15 +63,10 @@ CopyList BerthCopies::ListByEntries() const {
   return list;
 }
 
-absl::StatusOr<double> BerthCopies::Send(const Traffic& traffic) const {
+absl::Status BerthCopies::Send(const Traffic& traffic, size_t thread) const {
   const size_t share = shape().blocks / traffic.threads;
-  const auto send = [&](size_t thread) {
-    return Pipeline(share * traffic.passes, traffic.in_flight,
-                    [&](size_t i) { return Copy(thread * share + i % share); });
-  };
-  BERTH_ASSIGN_OR_RETURN(const double seconds,
-                         TimeOnThreads(traffic.threads, send));
-  return Divide(seconds, shape().blocks * traffic.passes);
+  return Pipeline(share * traffic.passes, traffic.in_flight,
+                  [&](size_t i) { return Copy(thread * share + i % share); });
 }
 
 }  // namespace berth::bench

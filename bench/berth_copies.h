@@ -10,15 +10,6 @@
 
 namespace berth::bench {
 
-// How many threads make single copies, and how.
-struct Traffic {
-  size_t threads = 1;
-  // For each thread.
-  size_t in_flight = 1;
-  // Times that every block is copied.
-  size_t passes = 1;
-};
-
 // Copies in Berth's memory, made by Berth. The service must outlive it.
 class BerthCopies : public Copies {
  public:
@@ -34,8 +25,8 @@ class BerthCopies : public Copies {
   CopyList ListByBlocks() const;
   CopyList ListByEntries() const;
 
-  // Seconds for each copy, over all threads. Each has its share of the blocks.
-  absl::StatusOr<double> Send(const Traffic& traffic) const;
+  // One thread's part of `traffic`.
+  absl::Status Send(const Traffic& traffic, size_t thread) const;
 
  private:
   BerthCopies(const Service& service, const Shape& shape,

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "bench/team.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "workload/payload.h"
@@ -116,6 +117,16 @@ absl::StatusOr<double> CheckedMedian(const Settings& settings,
   BERTH_ASSIGN_OR_RETURN(const double median, Median(settings, trial));
   for (const Copies* copies : all) BERTH_RETURN_IF_ERROR(copies->Check());
   return median;
+}
+
+absl::StatusOr<double> SecondsPerCopy(
+    const Settings& settings, const Copies& copies, const Traffic& traffic,
+    const std::function<absl::Status(size_t)>& send) {
+  Team team(traffic.threads);
+  BERTH_ASSIGN_OR_RETURN(
+      const double seconds,
+      CheckedMedian(settings, {&copies}, [&] { return team.Time(send); }));
+  return Divide(seconds, copies.shape().blocks * traffic.passes);
 }
 
 }  // namespace berth::bench

@@ -3,8 +3,10 @@
 #ifndef BERTH_BENCH_COPIES_H_
 #define BERTH_BENCH_COPIES_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <span>
 #include <vector>
@@ -22,6 +24,10 @@ namespace berth::bench {
 
 using internal::Direction;
 
+inline constexpr std::array kBothDirections = {Direction::kUp,
+                                               Direction::kDown};
+const char* NameOf(Direction direction);
+
 struct Shape {
   uint64_t bytes() const { return blocks * block_bytes; }
   // The size of each buffer. There is room for gaps between the blocks, so that
@@ -35,7 +41,14 @@ struct Shape {
   bool pageable = false;
 };
 
-const char* NameOf(Direction direction);
+// How many threads make single copies, and how. Each has its own blocks.
+struct Traffic {
+  size_t threads = 1;
+  // For each thread.
+  size_t in_flight = 1;
+  // Times that every block is copied.
+  size_t passes = 1;
+};
 
 // Blocks that go between random places in a host buffer and a device buffer.
 // Equal shapes give equal places. It owns neither buffer.
@@ -73,6 +86,12 @@ class Copies {
 absl::StatusOr<double> CheckedMedian(const Settings& settings,
                                      std::initializer_list<const Copies*> all,
                                      const Trial& trial);
+
+// The same, for the seconds that each copy takes, over all threads. `send` does
+// one thread's part of `traffic`.
+absl::StatusOr<double> SecondsPerCopy(
+    const Settings& settings, const Copies& copies, const Traffic& traffic,
+    const std::function<absl::Status(size_t)>& send);
 
 }  // namespace berth::bench
 

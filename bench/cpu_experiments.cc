@@ -58,9 +58,11 @@ absl::Status SmallCopy(const Settings& settings, const Report& report) {
         BerthCopies::Create(service, {.block_bytes = bytes, .blocks = 1024},
                             kHostAccess));
     BERTH_ASSIGN_OR_RETURN(const Peer message, BareMessage(settings));
+    const auto send = [&](size_t thread) {
+      return copies.Send(traffic, thread);
+    };
     BERTH_ASSIGN_OR_RETURN(const double seconds,
-                           CheckedMedian(settings, {&copies},
-                                         [&] { return copies.Send(traffic); }));
+                           SecondsPerCopy(settings, copies, traffic, send));
     BERTH_ASSIGN_OR_RETURN(const double floor, MemcpySeconds(settings, copies));
     report.Add(
         {.name = "cpu/small-copy " + FormatSize(bytes),

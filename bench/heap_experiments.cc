@@ -201,7 +201,7 @@ absl::Status Models(const Settings& settings, const Report& report) {
 std::vector<Experiment> HeapExperiments() {
   constexpr absl::Duration kBudget = absl::Seconds(60);
   return {
-      {"heap/instructions", kBudget, Instructions},
+      {"heap/instructions", 2 * kBudget, Instructions},
       {"heap/minimalloc", kBudget, Minimalloc},
       {"heap/mooncake", kBudget, Mooncake},
       {"heap/model", kBudget, Models},

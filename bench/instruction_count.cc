@@ -1,5 +1,6 @@
 #include "bench/instruction_count.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
@@ -12,6 +13,14 @@
 
 namespace berth::bench {
 namespace {
+
+// Each step wakes the other process, which is far quicker on one core.
+void StayOnThisCore() {
+  cpu_set_t core;
+  CPU_ZERO(&core);
+  CPU_SET(sched_getcpu(), &core);
+  sched_setaffinity(0, sizeof(core), &core);
+}
 
 absl::StatusOr<uint64_t> CountSteps(const std::function<void()>& work) {
   const pid_t child = fork();
@@ -43,6 +52,7 @@ absl::StatusOr<uint64_t> CountSteps(const std::function<void()>& work) {
 }  // namespace
 
 absl::StatusOr<uint64_t> CountInstructions(const std::function<void()>& work) {
+  StayOnThisCore();
   BERTH_ASSIGN_OR_RETURN(const uint64_t overhead, CountSteps([] {}));
   BERTH_ASSIGN_OR_RETURN(const uint64_t steps, CountSteps(work));
   return steps - overhead;

@@ -10,7 +10,8 @@ namespace berth::bench {
 
 // The instructions that `work` runs, counted by stepping a forked copy of this
 // process through it. That is exact, and needs no hardware counter, which
-// virtual machines seldom have. Unavailable where tracing is not allowed.
+// virtual machines seldom have. Unavailable where tracing is not allowed. The
+// calling thread stays on one core afterwards.
 absl::StatusOr<uint64_t> CountInstructions(const std::function<void()>& work);
 
 }  // namespace berth::bench

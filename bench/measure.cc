@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
-#include <latch>
-#include <thread>
 #include <utility>
 
 namespace berth::bench {
@@ -22,28 +20,6 @@ absl::StatusOr<double> Time(const std::function<absl::Status()>& work) {
   const Stopwatch watch;
   BERTH_RETURN_IF_ERROR(work());
   return watch.seconds();
-}
-
-absl::StatusOr<double> TimeOnThreads(
-    size_t threads, const std::function<absl::Status(size_t)>& work) {
-  std::vector<double> starts(threads);
-  std::vector<double> ends(threads);
-  std::vector<absl::Status> statuses(threads);
-  std::latch ready(static_cast<std::ptrdiff_t>(threads));
-  const Stopwatch watch;
-  std::vector<std::thread> team;
-  team.reserve(threads);
-  for (size_t thread = 0; thread < threads; ++thread) {
-    team.emplace_back([&, thread] {
-      ready.arrive_and_wait();
-      starts[thread] = watch.seconds();
-      statuses[thread] = work(thread);
-      ends[thread] = watch.seconds();
-    });
-  }
-  for (std::thread& thread : team) thread.join();
-  for (const absl::Status& status : statuses) BERTH_RETURN_IF_ERROR(status);
-  return Quantile(ends, 1) - Quantile(starts, 0);
 }
 
 double Quantile(std::vector<double> samples, double share) {

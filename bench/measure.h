@@ -1,4 +1,4 @@
-// Clocks, repeats and threads.
+// Clocks and repeats.
 
 #ifndef BERTH_BENCH_MEASURE_H_
 #define BERTH_BENCH_MEASURE_H_
@@ -42,11 +42,6 @@ class Stopwatch {
 
 // How many seconds `work` takes.
 absl::StatusOr<double> Time(const std::function<absl::Status()>& work);
-
-// The same, from when the first of `threads` threads starts until the last has
-// finished. `work` is given the thread's number.
-absl::StatusOr<double> TimeOnThreads(
-    size_t threads, const std::function<absl::Status(size_t)>& work);
 
 // The least sample that `share` of the samples do not exceed.
 double Quantile(std::vector<double> samples, double share);

@@ -1,0 +1,132 @@
+// Where a loop, the batch call and the kernel cross over: the measurements that
+// the constants of RouteChooser are set from.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "backend/copy_queue.h"
+#include "backend/registry.h"
+#include "bench/berth_copies.h"
+#include "bench/gpu/rig.h"
+#include "bench/measure.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+#include "transfer/route_chooser.h"
+
+namespace berth::bench {
+namespace {
+
+using internal::Batch;
+using internal::Route;
+
+constexpr std::array kRoutes = {Route::kLoop, Route::kBatchCall,
+                                Route::kKernel};
+
+// Microseconds by Route, and infinite for one that the GPU lacks.
+using RouteTimes = std::array<double, kRoutes.size()>;
+
+class Sweep {
+ public:
+  Sweep(const Rig& rig, const Capabilities& capabilities,
+        internal::CopyQueue& queue)
+      : rig_(rig), capabilities_(capabilities), queue_(queue) {}
+
+  // One row, for the count at which Berth's choice is furthest from the best.
+  absl::Status Run(Direction direction, size_t piece_bytes) const {
+    Row row = {.name = absl::StrFormat("gpu/routes %s %s",
+                                       internal::FormatSize(piece_bytes),
+                                       NameOf(direction)),
+               .unit = "us",
+               .note = "pieces: loop/batch/kernel us"};
+    for (const size_t pieces : rig_.settings.Scale<std::vector<size_t>>(
+             {1, 2, 4, 8, 16, 64, 200, Batch::kMaxKernelPieces}, {8})) {
+      const Shape shape = {direction, piece_bytes, pieces};
+      if (shape.bytes() > Batch::kMaxKernelBytes) break;
+      BERTH_ASSIGN_OR_RETURN(const RouteTimes times, TimeRoutes(shape));
+      absl::StrAppendFormat(&row.note, "; %d: %.1f/%.1f/%.1f", pieces, times[0],
+                            times[1], times[2]);
+      const Route choice = internal::RouteChooser(capabilities_)
+                               .Choose(direction, pieces, shape.bytes(),
+                                       capabilities_.copy_kernel);
+      const double chosen = times[static_cast<size_t>(choice)];
+      const double best = *std::min_element(times.begin(), times.end());
+      if (chosen / best > row.ratio().value_or(0)) {
+        row.berth = chosen;
+        row.peer = {absl::StrFormat("best route for %d", pieces), best};
+      }
+    }
+    rig_.report.Add(row);
+    return absl::OkStatus();
+  }
+
+ private:
+  // A queue would quietly take another route in its place.
+  bool Has(Route route) const {
+    return route == Route::kLoop ||
+           (route == Route::kKernel ? capabilities_.copy_kernel
+                                    : capabilities_.batch_copy);
+  }
+
+  absl::StatusOr<RouteTimes> TimeRoutes(const Shape& shape) const {
+    BERTH_ASSIGN_OR_RETURN(const BerthCopies copies,
+                           BerthCopies::Create(rig_.service, shape, rig_.gpu));
+    std::vector<internal::Piece> pieces(shape.blocks);
+    for (size_t i = 0; i < pieces.size(); ++i) pieces[i] = copies.piece(i);
+    RouteTimes times;
+    times.fill(std::numeric_limits<double>::infinity());
+    for (const Route route : kRoutes) {
+      if (!Has(route)) continue;
+      BERTH_ASSIGN_OR_RETURN(
+          times[static_cast<size_t>(route)],
+          CheckedMedian(rig_.settings, {&copies}, [&] {
+            return TimeBatch({shape.direction, route, pieces});
+          }));
+    }
+    return times;
+  }
+
+  // From its submission to an idle queue until it is seen to have finished.
+  absl::StatusOr<double> TimeBatch(const Batch& batch) const {
+    const Stopwatch watch;
+    const absl::Status submitted = queue_.Submit(batch);
+    for (size_t retired = 0; retired == 0;) {
+      BERTH_ASSIGN_OR_RETURN(retired, queue_.Retire());
+    }
+    BERTH_RETURN_IF_ERROR(submitted);
+    return watch.seconds() / kMicro;
+  }
+
+  const Rig& rig_;
+  const Capabilities capabilities_;
+  internal::CopyQueue& queue_;
+};
+
+}  // namespace
+
+absl::Status SweepRoutes(const Rig& rig) {
+  BERTH_ASSIGN_OR_RETURN(const auto backend, internal::CreateBackend("cuda"));
+  BERTH_ASSIGN_OR_RETURN(const auto processors,
+                         backend->Open({&rig.settings.gpu, 1}, {}));
+  internal::Processor& processor = *processors.front();
+  processor.BindThisThread();
+  const Capabilities& capabilities = processor.properties().capabilities;
+  BERTH_ASSIGN_OR_RETURN(
+      const auto queue,
+      processor.CreateQueue({.kernel = capabilities.copy_kernel}));
+  const Sweep sweep(rig, capabilities, *queue);
+  for (const Direction direction : kBothDirections) {
+    for (const size_t kib : rig.settings.Scale<std::vector<size_t>>(
+             {1, 4, 8, 16, 32, 64, 256, 1024}, {4})) {
+      BERTH_RETURN_IF_ERROR(sweep.Run(direction, kib * internal::kKiB));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace berth::bench

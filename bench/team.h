@@ -1,0 +1,46 @@
+#ifndef BERTH_BENCH_TEAM_H_
+#define BERTH_BENCH_TEAM_H_
+
+#include <barrier>
+#include <cstddef>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "bench/measure.h"
+
+namespace berth::bench {
+
+// Threads that last from one repeat to the next, so that whatever is cached by
+// thread stays warm.
+class Team {
+ public:
+  // It is given the thread's number.
+  using Work = std::function<absl::Status(size_t)>;
+
+  explicit Team(size_t threads);
+  ~Team();
+
+  // Runs `work` on every thread. Gives the seconds from when the first starts
+  // until the last has finished.
+  absl::StatusOr<double> Time(const Work& work);
+
+ private:
+  void Serve(size_t thread);
+
+  const Stopwatch watch_;
+  // Crossed by the threads and the caller, before and after each run.
+  std::barrier<> barrier_;
+  // Null to stop.
+  const Work* work_ = nullptr;
+  std::vector<double> starts_;
+  std::vector<double> ends_;
+  std::vector<absl::Status> statuses_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_TEAM_H_
