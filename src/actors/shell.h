@@ -96,8 +96,9 @@ class Shell final : public Interface<Messages...>::base {
   }
 
  private:
-  // A steady stream of messages never empties the mailbox.
-  static constexpr size_t kLongestBurst = 256;
+  // A steady stream of messages never empties the mailbox. This many take about
+  // as long as a small batch spends on the device.
+  static constexpr size_t kLongestBurst = 64;
   // Waking a sleeping actor takes as long as a small copy, and callers that
   // have just been answered tend to ask again.
   static constexpr std::chrono::microseconds kLinger{50};

@@ -1,6 +1,7 @@
 #ifndef BERTH_CORE_SPIN_H_
 #define BERTH_CORE_SPIN_H_
 
+#include <atomic>
 #include <cstdint>
 #include <thread>
 
@@ -26,6 +27,21 @@ class Spinner {
   static constexpr uint32_t kPausesPerYield = 8;
 
   uint32_t pauses_ = 0;
+};
+
+// For a lock that is nearly always free and is held for nanoseconds. It costs
+// one atomic operation where std::mutex costs two.
+class SpinLock {
+ public:
+  void lock() {
+    for (Spinner spinner; held_.exchange(true, std::memory_order_acquire);) {
+      while (held_.load(std::memory_order_relaxed)) spinner.Pause();
+    }
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> held_ = false;
 };
 
 }  // namespace berth::internal

@@ -61,14 +61,14 @@ void RangeAllocator::Free(Id id) {
 }
 
 // Like a floating-point number: an exponent, and six bits of fraction.
-size_t RangeAllocator::BinOf(uint64_t bytes) {
+inline size_t RangeAllocator::BinOf(uint64_t bytes) {
   const uint64_t quanta = bytes / kQuantum;
   if (quanta < kBinsPerLevel) return quanta;
   const size_t shift = std::bit_width(quanta / kBinsPerLevel) - 1;
   return shift * kBinsPerLevel + (quanta >> shift);
 }
 
-size_t RangeAllocator::FilledBinFrom(size_t bin) const {
+inline size_t RangeAllocator::FilledBinFrom(size_t bin) const {
   size_t level = bin / kBinsPerLevel;
   if (level >= kLevels) return kBins;
   uint64_t bins = filled_bins_[level] & ~(Bit(bin % kBinsPerLevel) - 1);
@@ -81,8 +81,8 @@ size_t RangeAllocator::FilledBinFrom(size_t bin) const {
   return level * kBinsPerLevel + std::countr_zero(bins);
 }
 
-RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
-                                        uint64_t alignment) const {
+inline RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
+                                               uint64_t alignment) const {
   // The request's own bin also has ranges that are too small, but it is where
   // the hole left by an equal buffer is.
   constexpr size_t kQuickTries = 4;
@@ -106,9 +106,9 @@ RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
   return kNone;
 }
 
-RangeAllocator::Id RangeAllocator::BestIn(size_t bin, uint64_t bytes,
-                                          uint64_t alignment,
-                                          size_t tries) const {
+inline RangeAllocator::Id RangeAllocator::BestIn(size_t bin, uint64_t bytes,
+                                                 uint64_t alignment,
+                                                 size_t tries) const {
   Id best = kNone;
   for (Id id = bins_[bin]; id != kNone && tries-- > 0; id = nodes_[id].next) {
     const Node& node = nodes_[id];
@@ -121,7 +121,7 @@ RangeAllocator::Id RangeAllocator::BestIn(size_t bin, uint64_t bytes,
   return best;
 }
 
-RangeAllocator::Id RangeAllocator::NewNode() {
+inline RangeAllocator::Id RangeAllocator::NewNode() {
   if (spare_nodes_.empty()) {
     nodes_.emplace_back();
     return static_cast<Id>(nodes_.size() - 1);
@@ -131,7 +131,7 @@ RangeAllocator::Id RangeAllocator::NewNode() {
   return id;
 }
 
-void RangeAllocator::AddToBin(Id id) {
+inline void RangeAllocator::AddToBin(Id id) {
   Node& node = nodes_[id];
   const size_t bin = BinOf(node.bytes);
   node.free = true;
@@ -143,7 +143,7 @@ void RangeAllocator::AddToBin(Id id) {
   filled_levels_ |= Bit(bin / kBinsPerLevel);
 }
 
-void RangeAllocator::RemoveFromBin(Id id) {
+inline void RangeAllocator::RemoveFromBin(Id id) {
   Node& node = nodes_[id];
   node.free = false;
   if (node.next != kNone) nodes_[node.next].previous = node.previous;
@@ -159,7 +159,7 @@ void RangeAllocator::RemoveFromBin(Id id) {
   if (filled_bins_[level] == 0) filled_levels_ &= ~Bit(level);
 }
 
-RangeAllocator::Id RangeAllocator::Split(Id id, uint64_t lower_bytes) {
+inline RangeAllocator::Id RangeAllocator::Split(Id id, uint64_t lower_bytes) {
   const Id upper = NewNode();
   Node& lower = nodes_[id];
   nodes_[upper] = {.address = lower.address + lower_bytes,
@@ -172,7 +172,7 @@ RangeAllocator::Id RangeAllocator::Split(Id id, uint64_t lower_bytes) {
   return upper;
 }
 
-void RangeAllocator::AbsorbAbove(Id id) {
+inline void RangeAllocator::AbsorbAbove(Id id) {
   Node& node = nodes_[id];
   const Id absorbed = node.above;
   node.bytes += nodes_[absorbed].bytes;

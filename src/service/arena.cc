@@ -14,6 +14,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/size.h"
+#include "core/spin.h"
 #include "core/status_macros.h"
 #include "service/runtime.h"
 #include "service/shelf.h"
@@ -101,7 +102,7 @@ class Arena::Shelves final : public internal::Hoard {
  private:
   // A shelf, and whose it is. Racks last as long as the arena.
   struct Rack {
-    std::mutex mutex;
+    internal::SpinLock mutex;
     // Unset once the stream is forgotten.
     std::optional<StreamView> stream;
     uint32_t group = 0;

@@ -64,7 +64,7 @@ bool Shelf::Collect() {
   return !pending_.empty();
 }
 
-std::optional<RangeAllocator::Id> Shelf::Retire(void* pointer) {
+inline std::optional<RangeAllocator::Id> Shelf::Retire(void* pointer) {
   const auto found = live_.find(pointer);
   if (found == live_.end()) return std::nullopt;
   const RangeAllocator::Id range = found->second;

@@ -11,8 +11,8 @@
 namespace berth::internal::cpu {
 namespace {
 
-// Copying this much takes less time than waking a thread to do it.
-constexpr uint64_t kInlineBytes = 256 * kKiB;
+// Copying this much takes about as long as waking a thread to do it.
+constexpr uint64_t kInlineBytes = 512 * kKiB;
 
 void Run(Direction direction, std::span<const Piece> pieces) {
   for (const Piece& piece : pieces) {
