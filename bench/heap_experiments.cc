@@ -62,7 +62,7 @@ absl::Status Instructions(const Settings& settings, const Report& report) {
   const std::string name = absl::StrFormat("heap/instructions %d live", many);
   const absl::StatusOr<double> among_few = InstructionsPerPair(1000, pairs);
   if (absl::IsUnavailable(among_few.status())) {
-    report.Skip(name, std::string(among_few.status().message()));
+    report.Skip(name, among_few.status().ToString());
     return absl::OkStatus();
   }
   BERTH_RETURN_IF_ERROR(among_few.status());

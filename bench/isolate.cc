@@ -20,7 +20,7 @@ namespace {
 
 // A line that starts with this is the message of the child's status. The code
 // comes as its exit status, above those that sanitizers and libraries use.
-constexpr char kErrorMark = '!';
+constexpr char kErrorMark[] = "!";
 constexpr int kFirstErrorExit = 100;
 
 [[noreturn]] void BeChild(
@@ -31,7 +31,7 @@ constexpr int kFirstErrorExit = 100;
   };
   const absl::Status status = work(send);
   if (status.ok()) _exit(0);
-  send(kErrorMark + std::string(status.message()));
+  send(absl::StrCat(kErrorMark, status.message()));
   _exit(kFirstErrorExit + status.raw_code());
 }
 

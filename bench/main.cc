@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "bench/experiment.h"
@@ -64,7 +65,8 @@ class Runner {
           return absl::OkStatus();
         },
         [&](const std::string& gpu) { results_.gpu = gpu; });
-    if (!gpu_status_.ok()) results_.gpu = std::string(gpu_status_.message());
+    if (!gpu_status_.ok())
+      results_.gpu = absl::StrCat("none: ", gpu_status_.message());
     // A machine may have no GPU, but a broken one is an error.
     if (!absl::IsNotFound(gpu_status_)) report_.Check("gpu", gpu_status_);
     results_.fake_driver = results_.gpu.starts_with(kFakeGpuName);

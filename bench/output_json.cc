@@ -27,7 +27,7 @@ Json ToJson(const Row& row) {
                {"peer", OrNull(row.peer.figure)},
                {"peer_name", row.peer.name},
                {"ratio", OrNull(row.ratio())},
-               {"verdict", std::string(row.verdict())},
+               {"verdict", row.verdict()},
                {"failed", row.failed},
                {"note", row.note}};
   if (row.target.kind != Target::Kind::kNone) {

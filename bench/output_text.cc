@@ -32,7 +32,7 @@ Cells CellsOf(const Row& row) {
           row.peer.name,
           Number(row.ratio()),
           Bound(row.target),
-          std::string(row.verdict())};
+          row.verdict()};
 }
 
 std::string Align(const std::vector<Cells>& lines) {

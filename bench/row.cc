@@ -7,7 +7,7 @@ std::optional<double> Row::ratio() const {
   return *berth / *peer.figure;
 }
 
-absl::string_view Row::verdict() const {
+const char* Row::verdict() const {
   if (failed) return "FAILED";
   if (!berth) return "not measured";
   if (target.kind == Target::Kind::kNone) return "no target";

@@ -7,8 +7,6 @@
 #include <optional>
 #include <string>
 
-#include "absl/strings/string_view.h"
-
 namespace berth::bench {
 
 // A bound on a row's ratio, or on Berth's own figure where there is no peer.
@@ -33,7 +31,7 @@ struct Row {
   // Berth's figure over the peer's, for rates and for costs alike.
   std::optional<double> ratio() const;
   // "met", "missed", "no target", "no verdict", "not measured" or "FAILED".
-  absl::string_view verdict() const;
+  const char* verdict() const;
 
   std::string name = {};
   std::string unit = {};

@@ -36,7 +36,9 @@ endforeach()
 
 add_library(berth_bench_rmm MODULE rmm_module.cc)
 berth_configure_target(berth_bench_rmm)
+# clang-tidy 14 cannot parse RMM's headers, so it is not shown this file.
 set_target_properties(berth_bench_rmm PROPERTIES
+  EXPORT_COMPILE_COMMANDS OFF
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_include_directories(berth_bench_rmm PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(berth_bench_rmm SYSTEM PRIVATE
