@@ -41,6 +41,7 @@ add_library(berth STATIC
   service/service.cc
   service/shelf.cc
   transfer/copy_engine.cc
+  transfer/coverage.cc
   transfer/extent_index.cc
   transfer/footprint.cc
   transfer/lane.cc

@@ -28,7 +28,8 @@ berth_add_test_program(unit_test
   placement/placer_test.cc
   service/options_test.cc
   transfer/conflicts_test.cc
-  transfer/route_chooser_test.cc)
+  transfer/route_chooser_test.cc
+  transfer/transfer_test.cc)
 gtest_discover_tests(unit_test)
 
 # One suite for every back end. The environment says which.

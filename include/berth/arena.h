@@ -35,7 +35,8 @@ class Arena {
   ~Arena();
 
   // Memory that work on `stream` may use from now on; null for 0 bytes. It
-  // blocks only to lease a slab, and then fails as Device::Allocate does.
+  // blocks only to lease a slab, and then fails as Device::Allocate does. If it
+  // takes the stream's idle slabs to make room, it waits for the stream.
   absl::StatusOr<void*> Allocate(size_t bytes, StreamView stream = {},
                                  size_t alignment = 256);
 

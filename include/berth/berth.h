@@ -12,6 +12,7 @@
 #include "berth/half.h"             // IWYU pragma: export
 #include "berth/host_buf.h"         // IWYU pragma: export
 #include "berth/options.h"          // IWYU pragma: export
+#include "berth/owner.h"            // IWYU pragma: export
 #include "berth/pinned_buf.h"       // IWYU pragma: export
 #include "berth/pinned_resource.h"  // IWYU pragma: export
 #include "berth/properties.h"       // IWYU pragma: export

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -27,7 +28,7 @@ struct BlockMove {
 class CopyList {
  public:
   template <internal::AnyHandle To, internal::SourceFor<To> From>
-  CopyList& Add(const To& to, const From& from) {
+  CopyList& Add(const To& to, const From& from) & {
     AddBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type));
     return *this;
   }
@@ -36,10 +37,21 @@ class CopyList {
   // an entry for each move. It holds two handles however many moves there are.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   CopyList& AddBlocks(const To& to, const From& from, size_t block_size,
-                      std::span<const BlockMove> moves) {
+                      std::span<const BlockMove> moves) & {
     AddBlockBytes(ViewOf(to), ViewOf(from), sizeof(typename To::value_type),
                   block_size, moves);
     return *this;
+  }
+
+  // So that CopyMany(CopyList().Add(to, from)) moves the list.
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList Add(const To& to, const From& from) && {
+    return std::move(Add(to, from));
+  }
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList AddBlocks(const To& to, const From& from, size_t block_size,
+                     std::span<const BlockMove> moves) && {
+    return std::move(AddBlocks(to, from, block_size, moves));
   }
 
   // Entries added so far.

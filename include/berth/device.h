@@ -9,6 +9,7 @@
 #include "berth/device_ref.h"
 #include "berth/future.h"
 #include "berth/options.h"
+#include "berth/owner.h"
 #include "berth/properties.h"
 #include "berth/stats.h"
 
@@ -60,13 +61,12 @@ class Device {
   // is kept until no handle or request needs the memory. The handle is invalid
   // if the driver does not know the range as this device's.
   template <typename T>
-  DeviceRef<T> Wrap(T* pointer, size_t count,
-                    std::shared_ptr<const void> owner = nullptr) const {
+  DeviceRef<T> Wrap(T* pointer, size_t count, Owner owner = nullptr) const {
     return DeviceRef<T>(
         WrapBytes(pointer, internal::Elements::Of<T>(count), std::move(owner)));
   }
 
-  // Waits for no other request, and for no driver call.
+  // Makes no driver call, and waits for no copy or mapping.
   Future<DeviceLoad> Stats() const;
 
   // The accounts as they stand after the allocations sent before it.
@@ -89,7 +89,7 @@ class Device {
   internal::StatePtr<internal::View> AllocateBytes(
       internal::Elements elements, const AllocateOptions& options) const;
   internal::View WrapBytes(const void* pointer, internal::Elements elements,
-                           std::shared_ptr<const void> owner) const;
+                           Owner owner) const;
 
   std::shared_ptr<internal::Runtime> runtime_;
   int index_ = -1;

@@ -1,34 +1,27 @@
 // 16-bit floating-point element types. They store and convert; they do no
-// arithmetic. Their bits are those of CUDA's __half and __nv_bfloat16.
+// arithmetic. Conversion from float rounds to nearest, ties to even, and gives
+// infinity on overflow; conversion to float is exact. They compare as floats
+// do.
 
 #ifndef BERTH_HALF_H_
 #define BERTH_HALF_H_
 
+#include <bit>
 #include <cstdint>
 
 namespace berth {
-namespace internal {
 
-// A sign, `ExponentBits` of exponent, and the rest fraction.
-template <int ExponentBits>
-class Float16 {
+// IEEE 754 binary16, with the bits of CUDA's __half.
+class Half {
  public:
-  constexpr Float16() = default;
-  // Rounds to nearest, ties to even. Overflow gives infinity.
-  explicit Float16(float value);
-
-  static constexpr Float16 FromBits(uint16_t bits) {
-    Float16 result;
-    result.bits_ = bits;
-    return result;
-  }
+  constexpr Half() = default;
+  explicit Half(float value);
+  static Half FromBits(uint16_t bits) { return std::bit_cast<Half>(bits); }
 
   constexpr uint16_t bits() const { return bits_; }
-  // Exact.
   explicit operator float() const;
 
-  // As for float: NaN equals nothing, and the two zeros are equal.
-  friend bool operator==(Float16 a, Float16 b) {
+  friend bool operator==(Half a, Half b) {
     return static_cast<float>(a) == static_cast<float>(b);
   }
 
@@ -36,15 +29,25 @@ class Float16 {
   uint16_t bits_ = 0;
 };
 
-extern template class Float16<5>;
-extern template class Float16<8>;
+// The upper half of a float, with the bits of CUDA's __nv_bfloat16.
+class BFloat16 {
+ public:
+  constexpr BFloat16() = default;
+  explicit BFloat16(float value);
+  static BFloat16 FromBits(uint16_t bits) {
+    return std::bit_cast<BFloat16>(bits);
+  }
 
-}  // namespace internal
+  constexpr uint16_t bits() const { return bits_; }
+  explicit operator float() const;
 
-// IEEE 754 binary16.
-using Half = internal::Float16<5>;
-// The upper half of a float.
-using BFloat16 = internal::Float16<8>;
+  friend bool operator==(BFloat16 a, BFloat16 b) {
+    return static_cast<float>(a) == static_cast<float>(b);
+  }
+
+ private:
+  uint16_t bits_ = 0;
+};
 
 }  // namespace berth
 

@@ -3,15 +3,22 @@
 
 #include <cstddef>
 #include <memory>
+#include <ranges>
 #include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "berth/internal/handle.h"
+#include "berth/owner.h"
 #include "berth/pinned_buf.h"
 
 namespace berth {
+
+namespace internal {
+template <typename Range>
+concept Temporary = !std::ranges::borrowed_range<Range>;
+}  // namespace internal
 
 // A counted handle on any host memory: its own, pinned, or borrowed. It is a
 // contiguous range. internal::Handle has the members that all handles share.
@@ -42,14 +49,13 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
   // Refers to the caller's memory, which must last until each request on it is
   // answered; Berth never touches it after the reply. `owner`, if given, is
   // kept for as long as a handle or a request needs the memory.
-  static HostBuf Borrow(std::span<T> range,
-                        std::shared_ptr<const void> owner = nullptr) {
+  static HostBuf Borrow(std::span<T> range, Owner owner = nullptr) {
     return HostBuf(internal::View::Borrow(range.data(), range.size_bytes(),
                                           std::move(owner)));
   }
-  // A temporary vector would be gone before the copy ran. Move it in instead.
-  static HostBuf Borrow(std::vector<Value>&&,
-                        std::shared_ptr<const void> = nullptr) = delete;
+  // A temporary container would be gone before the copy ran.
+  template <internal::Temporary Range>
+  static HostBuf Borrow(Range&&, Owner = nullptr) = delete;
 
  private:
   static internal::View Adopt(

@@ -10,6 +10,7 @@
 
 namespace berth {
 
+// It can gain values, so give a switch on it a default.
 enum class Health : uint8_t {
   kHealthy,
   // The driver reported a fatal error. Requests give DataLoss.

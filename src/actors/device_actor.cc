@@ -43,11 +43,13 @@ class Zeroing final : public Transfer {
 
 void DeviceActor::Handle(message::Copy message, Instant now) {
   last_movement_ = now;
+  if (message.transfer->after != nullptr)
+    station().waits_for_application = true;
   engine_->Admit(std::move(message.transfer));
 }
 
 void DeviceActor::Handle(const message::LegSignal& message, Instant /*now*/) {
-  engine_->OnSignal(*message.transfer, message.leg);
+  engine_->OnSignal(*message.transfer, message.leg, message.news);
 }
 
 void DeviceActor::Handle(const message::CancelCopy& message, Instant /*now*/) {
@@ -57,6 +59,12 @@ void DeviceActor::Handle(const message::CancelCopy& message, Instant /*now*/) {
 void DeviceActor::Handle(message::KeepUntil message, Instant now) {
   last_movement_ = now;
   uses_.Add(std::move(message.use));
+}
+
+void DeviceActor::Handle(const message::CheckStreams& message,
+                         Instant /*now*/) {
+  engine_->CheckApplication();
+  message.request->Answer(absl::OkStatus());
 }
 
 void DeviceActor::Handle(const message::GetLoad& message, Instant now) {
@@ -107,6 +115,9 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
 }
 
 void DeviceActor::Publish() {
+  if (station().waits_for_application && !engine_->waits_for_application()) {
+    station().waits_for_application = false;
+  }
   station().PublishActivity(engine_->bytes_in_flight(),
                             engine_->active_streams());
 }

@@ -29,6 +29,7 @@ class DeviceActor final : public PoolActor {
   void Handle(const message::LegSignal& message, Instant now);
   void Handle(const message::CancelCopy& message, Instant now);
   void Handle(message::KeepUntil message, Instant now);
+  void Handle(const message::CheckStreams& message, Instant now);
   void Handle(const message::GetLoad& message, Instant now);
 
   Instant Advance(Instant now);

@@ -72,7 +72,7 @@ Instant PlacementActor::Advance(Instant now) {
     next_tick_ = now + kTick;
     placer_.ForgetRefusals();
     for (const std::shared_ptr<Station>& station : stations_) {
-      if (station->pool.shared() || station->has_hoards()) {
+      if (station->pool.shared() || !station->Hoards().empty()) {
         station->pool_address.Send(message::Resample{});
       }
     }

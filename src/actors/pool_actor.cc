@@ -119,9 +119,11 @@ bool PoolActor::ServeOldest() {
     allocations_.pop_front();
     return oldest;
   };
-  // Both before looking, so that memory freed meanwhile is not missed.
+  // All before looking, so that memory freed meanwhile is not missed.
   station_->awaits_leavers = true;
   const uint64_t room_version = pool.room_version();
+  std::optional<uint64_t>& leavers = allocations_.front().leavers;
+  const bool more_to_come = leavers && pool.IsWorthWaiting(demand, *leavers);
 
   if (pool.failed()) {
     Refuse(take().request, pool.failure(), room_version);
@@ -135,13 +137,17 @@ bool PoolActor::ServeOldest() {
     Start({.job = *std::move(job), .allocation = take()});
     return true;
   }
-  ReleaseWhatIsDone();
-  if (pool.IsWorthWaiting(demand)) return false;
-  if (pool.room_version() != room_version) return true;
+  if (!leavers) {
+    ReleaseWhatIsDone();
+    leavers = pool.MarkLeavers();
+    return true;
+  }
+  if (more_to_come) return false;
 
   if (allocations_.front().turn > looked_after_turn_ &&
-      (pool.IsLimitedFromOutside() || station_->has_hoards())) {
+      (pool.IsLimitedFromOutside() || !station_->Hoards().empty())) {
     looked_after_turn_ = last_turn_;
+    leavers.reset();
     Start({.job = pool.PlanUpkeep()}, /*ask_hoards=*/true);
     return true;
   }
@@ -162,7 +168,9 @@ void PoolActor::Start(Running running, bool ask_hoards) {
   running_.emplace(std::move(running));
   has_run_.store(false, std::memory_order_relaxed);
   mapper_.Post([this, ask_hoards] {
-    if (ask_hoards) station_->AskHoards();
+    if (ask_hoards) {
+      for (const auto& hoard : station_->Hoards()) hoard->GiveBack();
+    }
     running_->job.Run();
     has_run_.store(true, std::memory_order_release);
     station_->pool_address.Send(message::Wake{});

@@ -52,6 +52,8 @@ class PoolActor {
     RefPtr<AllocateRequest> request;
     // The driver has refused it once.
     bool retried = false;
+    // The leaving memory that it may wait for.
+    std::optional<uint64_t> leavers = std::nullopt;
   };
   // Anything else that must not overtake an allocation.
   struct Chore {

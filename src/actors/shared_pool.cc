@@ -1,7 +1,5 @@
 #include "actors/shared_pool.h"
 
-#include <algorithm>
-
 #include "core/size.h"
 
 namespace berth::internal {
@@ -61,10 +59,19 @@ Pool::Job SharedPool::PlanUpkeep() {
   return pool_.PlanUpkeep();
 }
 
-void SharedPool::Free(Lease lease) {
+void SharedPool::NoteUse(Leaver& leaver, absl::FunctionRef<bool()> in_use) {
+  const std::lock_guard lock(mutex_);
+  if (in_use()) return StopLeaving(leaver);
+  if (leaver.is_linked()) return;
+  leaver.number = ++last_leaver_;
+  leavers_.push_back(leaver);
+  leaving_bytes_ += leaver.bytes;
+}
+
+void SharedPool::Free(Lease lease, Leaver& leaver) {
   {
     const std::lock_guard lock(mutex_);
-    leaving_bytes_ -= static_cast<int64_t>(lease.bytes);
+    StopLeaving(leaver);
     pool_.Free(std::move(lease));
     ++room_version_;
     if (pool_.needs_upkeep()) needs_upkeep_ = true;
@@ -73,9 +80,14 @@ void SharedPool::Free(Lease lease) {
   TrimNow();
 }
 
-bool SharedPool::IsWorthWaiting(const Demand& demand) const {
+uint64_t SharedPool::MarkLeavers() const {
   const std::lock_guard lock(mutex_);
-  return leaving_bytes_ > 0 &&
+  return last_leaver_;
+}
+
+bool SharedPool::IsWorthWaiting(const Demand& demand, uint64_t mark) const {
+  const std::lock_guard lock(mutex_);
+  return !leavers_.empty() && leavers_.front().number <= mark &&
          StayingBytes() + demand.bytes <= pool_.limit_bytes();
 }
 
@@ -141,9 +153,14 @@ void SharedPool::Dequeue(const Demand& queued) {
   queued_bytes_ -= queued.bytes;
 }
 
+void SharedPool::StopLeaving(Leaver& leaver) {
+  if (!leaver.is_linked()) return;
+  leaver.unlink();
+  leaving_bytes_ -= leaver.bytes;
+}
+
 uint64_t SharedPool::StayingBytes() const {
-  return Excess(pool_.stats().allocated_bytes.current,
-                std::max<int64_t>(leaving_bytes_, 0));
+  return pool_.stats().allocated_bytes.current - leaving_bytes_;
 }
 
 void SharedPool::TrimNow() {

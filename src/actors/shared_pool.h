@@ -7,7 +7,10 @@
 #include <optional>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "core/intrusive_list.h"
+#include "core/spin.h"
 #include "memory/pool.h"
 #include "placement/ledger.h"
 
@@ -19,6 +22,12 @@ namespace berth::internal {
 // that blocks.
 class SharedPool {
  public:
+  // A lease's place among those that are leaving.
+  struct Leaver : ListHook {
+    uint64_t bytes = 0;
+    uint64_t number = 0;
+  };
+
   explicit SharedPool(Pool pool) : pool_(std::move(pool)) {}
 
   uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }
@@ -44,11 +53,15 @@ class SharedPool {
   Pool::Job PlanUpkeep();
   bool needs_upkeep() const { return needs_upkeep_; }
 
-  // Leases whose handles are gone count as leaving until they are freed.
-  void NoteLeaving(int64_t bytes) { leaving_bytes_ += bytes; }
-  void Free(Lease lease);
-  // Whether `demand` could fit once what is leaving has left.
-  bool IsWorthWaiting(const Demand& demand) const;
+  // A lease whose handles are gone counts as leaving until it is freed.
+  // `in_use` is asked under the lock, so the last call has the last word.
+  void NoteUse(Leaver& leaver, absl::FunctionRef<bool()> in_use);
+  void Free(Lease lease, Leaver& leaver);
+  // Stands for the leases that are leaving now.
+  uint64_t MarkLeavers() const;
+  // Whether some of those have yet to leave, and `demand` could fit then. Later
+  // ones do not count, or steady traffic could keep it waiting for ever.
+  bool IsWorthWaiting(const Demand& demand, uint64_t mark) const;
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
 
@@ -70,18 +83,21 @@ class SharedPool {
  private:
   std::optional<Lease> TryPass(const Demand& demand);
   void Dequeue(const Demand& queued);
+  void StopLeaving(Leaver& leaver);
   uint64_t StayingBytes() const;
   void TrimNow();
 
-  mutable std::mutex mutex_;
+  mutable SpinLock mutex_;
   Pool pool_;
   uint64_t queued_ = 0;
   uint64_t queued_bytes_ = 0;
   uint64_t arrived_bytes_ = 0;
   absl::Status failure_;
+  // Oldest first.
+  IntrusiveList<Leaver> leavers_;
+  uint64_t last_leaver_ = 0;
+  uint64_t leaving_bytes_ = 0;
 
-  // Below zero for a moment when a lease is used again just as it is dropped.
-  std::atomic<int64_t> leaving_bytes_ = 0;
   std::atomic<uint64_t> room_version_ = 0;
   std::atomic<bool> needs_upkeep_ = false;
   std::atomic<bool> failed_ = false;

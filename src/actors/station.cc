@@ -52,18 +52,17 @@ void Station::AddHoard(std::weak_ptr<Hoard> hoard) {
   const std::lock_guard lock(hoards_mutex_);
   std::erase_if(hoards_, [](const auto& old) { return old.expired(); });
   hoards_.push_back(std::move(hoard));
-  has_hoards_ = true;
 }
 
-void Station::AskHoards() {
-  std::unique_lock lock(hoards_mutex_);
-  std::erase_if(hoards_, [](const auto& old) { return old.expired(); });
-  has_hoards_ = !hoards_.empty();
-  const std::vector<std::weak_ptr<Hoard>> hoards = hoards_;
-  lock.unlock();
-  for (const std::weak_ptr<Hoard>& weak : hoards) {
-    if (const std::shared_ptr<Hoard> hoard = weak.lock()) hoard->GiveBack();
+std::vector<std::shared_ptr<Hoard>> Station::Hoards() {
+  const std::lock_guard lock(hoards_mutex_);
+  std::vector<std::shared_ptr<Hoard>> hoards;
+  for (const std::weak_ptr<Hoard>& weak : hoards_) {
+    std::shared_ptr<Hoard> hoard = weak.lock();
+    if (hoard != nullptr && hoard->MayHaveSpare())
+      hoards.push_back(std::move(hoard));
   }
+  return hoards;
 }
 
 }  // namespace berth::internal

@@ -18,10 +18,13 @@
 
 namespace berth::internal {
 
-// A holder of a device's memory that can give some back: an Arena.
+// Something that holds a pool's memory and may be able to let go of some, such
+// as an arena. It is asked before the pool refuses anyone.
 class Hoard {
  public:
   virtual ~Hoard() = default;
+  // Whether asking could help. It must be quick.
+  virtual bool MayHaveSpare() const { return true; }
   // Drops what it holds and does not use. Called on a worker.
   virtual void GiveBack() = 0;
 };
@@ -73,11 +76,12 @@ class Station {
 
   // Whether the actor's oldest allocation waits for memory that is leaving.
   std::atomic<bool> awaits_leavers = false;
+  // Whether a copy here waits for one of the application's streams.
+  std::atomic<bool> waits_for_application = false;
 
   void AddHoard(std::weak_ptr<Hoard> hoard);
-  bool has_hoards() const { return has_hoards_; }
-  // Blocks.
-  void AskHoards();
+  // Those worth asking now.
+  std::vector<std::shared_ptr<Hoard>> Hoards();
 
  private:
   const Setup setup_;
@@ -88,7 +92,6 @@ class Station {
 
   std::mutex hoards_mutex_;
   std::vector<std::weak_ptr<Hoard>> hoards_;
-  std::atomic<bool> has_hoards_ = false;
 };
 
 // The age at which a request finds that sample old.

@@ -11,9 +11,9 @@ namespace {
 
 class StationBlock : public Block {
  public:
-  StationBlock(std::shared_ptr<Station> station, bool foreign)
+  StationBlock(std::shared_ptr<Station> station, Release release)
       : Block({.kind = station->is_host() ? Kind::kPinned : Kind::kDevice,
-               .foreign = foreign,
+               .release = release,
                .device = station->device(),
                .service = station->service()}),
         station_(std::move(station)) {}
@@ -44,11 +44,13 @@ class StationBlock : public Block {
 class LeasedBlock final : public StationBlock {
  public:
   LeasedBlock(std::shared_ptr<Station> station, Lease lease)
-      : StationBlock(std::move(station), /*foreign=*/false),
-        lease_(std::move(lease)) {}
+      : StationBlock(std::move(station), Release::kQuick),
+        lease_(std::move(lease)) {
+    leaver_.bytes = lease_.bytes;
+  }
 
   void Reclaim() {
-    station()->pool.Free(std::move(lease_));
+    station()->pool.Free(std::move(lease_), leaver_);
     station()->placement().NoteRoom();
     // A device's actor is the one doing this, but the host's has to be told.
     if (station()->is_host()) WakeIfAwaited();
@@ -56,13 +58,9 @@ class LeasedBlock final : public StationBlock {
   }
 
  private:
-  int64_t bytes() const { return static_cast<int64_t>(lease_.bytes); }
-
-  void OnUnused() override { station()->pool.NoteLeaving(bytes()); }
-
-  void OnUsedAgain() override {
-    station()->pool.NoteLeaving(-bytes());
-    WakeIfAwaited();
+  void OnUseChanged() override {
+    station()->pool.NoteUse(leaver_, [this] { return in_use(); });
+    if (in_use()) WakeIfAwaited();
   }
 
   // Pinned memory skips the mailbox on the way out, as it can on the way in.
@@ -79,13 +77,14 @@ class LeasedBlock final : public StationBlock {
   }
 
   Lease lease_;
+  SharedPool::Leaver leaver_;
 };
 
 class WrappedBlock final : public StationBlock {
  public:
   WrappedBlock(std::shared_ptr<Station> station,
                std::shared_ptr<const void> owner)
-      : StationBlock(std::move(station), /*foreign=*/true),
+      : StationBlock(std::move(station), ReleaseOf(owner)),
         owner_(std::move(owner)) {}
 
  private:

@@ -18,7 +18,6 @@
 namespace berth::internal {
 
 struct QueueOptions {
-  bool high_priority = false;
   // Prepare for Route::kKernel. That pins memory, so it is not for actors.
   bool kernel = false;
 };

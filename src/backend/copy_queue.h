@@ -40,6 +40,9 @@ struct Batch {
   Route route = Route::kLoop;
   std::span<const Piece> pieces = {};
   const Processor* peer = nullptr;
+  // For trials: if the driver refuses the route, fail instead of taking
+  // another.
+  bool insist = false;
 };
 
 // Runs batches one after another. No call waits for the device. Not

@@ -95,9 +95,10 @@ absl::Status TryKernel(Processor& processor) {
   std::transform(up.begin(), up.end(), down.begin(), [&](const Piece& piece) {
     return Piece{back + (piece.to - device.data()), piece.to, piece.bytes};
   });
-  BERTH_RETURN_IF_ERROR(RunToEnd(*queue, {Direction::kUp, Route::kKernel, up}));
-  BERTH_RETURN_IF_ERROR(
-      RunToEnd(*queue, {Direction::kDown, Route::kKernel, down}));
+  BERTH_RETURN_IF_ERROR(RunToEnd(
+      *queue, {Direction::kUp, Route::kKernel, up, nullptr, /*insist=*/true}));
+  BERTH_RETURN_IF_ERROR(RunToEnd(*queue, {Direction::kDown, Route::kKernel,
+                                          down, nullptr, /*insist=*/true}));
   for (size_t i = 0; i < up.size(); ++i) {
     if (std::memcmp(down[i].to, up[i].from, up[i].bytes) != 0) {
       return WrongBytes();

@@ -8,7 +8,7 @@ absl::Status Block::RecordUse(const View& /*view*/, StreamView /*stream*/) {
 
 bool Hold::TryRelease() {
   if (block_ == nullptr) return true;
-  if (!block_->origin().foreign) {
+  if (block_->origin().release == Block::Release::kQuick) {
     std::exchange(block_, nullptr)->DropHold();
     return true;
   }

@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "berth/internal/view.h"
+#include "berth/owner.h"
 #include "berth/stream_view.h"
 
 namespace berth::internal {
@@ -28,14 +29,21 @@ class Block {
     kBorrowed,
   };
 
+  // What letting go of the last count can involve.
+  enum class Release : uint8_t { kQuick, kSlow, kUserCode };
+
   struct Origin {
     Kind kind = Kind::kInvalid;
-    // Not from a pool: releasing it can run user code, or take long.
-    bool foreign = false;
+    Release release = Release::kQuick;
     int device = -1;
     // 0 for memory that any service may use.
     uint64_t service = 0;
   };
+
+  // For a block that keeps the application's `owner`.
+  static Release ReleaseOf(const Owner& owner) {
+    return owner.use_count() == 0 ? Release::kQuick : Release::kUserCode;
+  }
 
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -51,11 +59,11 @@ class Block {
   void AddUser() {
     if (users_.fetch_add(1, std::memory_order_relaxed) != 0) return;
     AddHold();
-    OnUsedAgain();
+    OnUseChanged();
   }
   void DropUser() {
     if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-    OnUnused();
+    OnUseChanged();
     DropHold();
   }
 
@@ -64,12 +72,14 @@ class Block {
   explicit Block(Origin origin) : origin_(origin) {}
   virtual ~Block() = default;
 
+  bool in_use() const { return users_.load() != 0; }
+
  private:
   friend class Hold;
 
-  // Each is called on whichever thread changed the count.
-  virtual void OnUnused() {}
-  virtual void OnUsedAgain() {}
+  // Each is called on whichever thread changed the count. Two changes of use
+  // can be reported in either order, so ask in_use().
+  virtual void OnUseChanged() {}
   virtual void OnReleased() { delete this; }
 
   void AddHold() { holds_.fetch_add(1, std::memory_order_relaxed); }
@@ -104,8 +114,8 @@ class Hold {
 
   Block* block() const { return block_; }
 
-  // Lets go and returns true, unless that would release a foreign block, which
-  // is no job for an actor.
+  // Lets go and returns true, unless that would release a block that is not
+  // kQuick, which is no job for an actor.
   bool TryRelease();
 
  private:

@@ -5,13 +5,14 @@
 #include <cmath>
 #include <limits>
 
-namespace berth::internal {
+namespace berth {
 namespace {
 
 constexpr int kFloatFractionBits = 23;
 constexpr int kFloatBias = 127;
 constexpr uint32_t kSign = 0x8000;
 
+// A sign, `ExponentBits` of exponent, and the rest fraction.
 template <int ExponentBits>
 struct Layout {
   static constexpr int kFractionBits = 15 - ExponentBits;
@@ -27,10 +28,8 @@ uint32_t ShiftRounding(uint32_t value, int shift) {
   return (value + (1U << (shift - 1)) - 1 + odd) >> shift;
 }
 
-}  // namespace
-
 template <int ExponentBits>
-Float16<ExponentBits>::Float16(float value) {
+uint16_t Encode(float value) {
   using Format = Layout<ExponentBits>;
   const auto bits = std::bit_cast<uint32_t>(value);
   const auto field = static_cast<int>((bits >> kFloatFractionBits) & 0xff);
@@ -46,13 +45,13 @@ Float16<ExponentBits>::Float16(float value) {
   const uint32_t magnitude = std::isnan(value)
                                  ? Format::kInfinity | Format::kOne / 2
                                  : std::min(rounded, Format::kInfinity);
-  bits_ = static_cast<uint16_t>(((bits >> 16) & kSign) | magnitude);
+  return static_cast<uint16_t>(((bits >> 16) & kSign) | magnitude);
 }
 
 template <int ExponentBits>
-Float16<ExponentBits>::operator float() const {
+float Decode(uint16_t bits) {
   using Format = Layout<ExponentBits>;
-  const uint32_t magnitude = bits_ & (kSign - 1);
+  const uint32_t magnitude = bits & (kSign - 1);
   const auto field = static_cast<int>(magnitude / Format::kOne);
   const uint32_t significand =
       magnitude % Format::kOne + (field == 0 ? 0 : Format::kOne);
@@ -64,10 +63,15 @@ Float16<ExponentBits>::operator float() const {
                 ? std::numeric_limits<float>::infinity()
                 : std::numeric_limits<float>::quiet_NaN();
   }
-  return (bits_ & kSign) != 0 ? -value : value;
+  return (bits & kSign) != 0 ? -value : value;
 }
 
-template class Float16<5>;
-template class Float16<8>;
+}  // namespace
 
-}  // namespace berth::internal
+Half::Half(float value) : bits_(Encode<5>(value)) {}
+Half::operator float() const { return Decode<5>(bits_); }
+
+BFloat16::BFloat16(float value) : bits_(Encode<8>(value)) {}
+BFloat16::operator float() const { return Decode<8>(bits_); }
+
+}  // namespace berth

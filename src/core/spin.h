@@ -2,6 +2,7 @@
 #define BERTH_CORE_SPIN_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <thread>
 
@@ -34,13 +35,25 @@ class Spinner {
 class SpinLock {
  public:
   void lock() {
-    for (Spinner spinner; held_.exchange(true, std::memory_order_acquire);) {
-      while (held_.load(std::memory_order_relaxed)) spinner.Pause();
-    }
+    while (held_.exchange(true, std::memory_order_acquire)) Wait();
   }
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
+  // It naps in the end, in case the holder is blocked or has a lower priority.
+  [[gnu::cold]] void Wait() const {
+    constexpr int kPausesBeforeNapping = 512;
+    Spinner spinner;
+    for (int pauses = 0; held_.load(std::memory_order_relaxed);) {
+      if (pauses == kPausesBeforeNapping) {
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      } else {
+        ++pauses;
+        spinner.Pause();
+      }
+    }
+  }
+
   std::atomic<bool> held_ = false;
 };
 

@@ -22,8 +22,8 @@ class InvalidBlock final : public Block {
 
 class HostBlock final : public Block {
  public:
-  HostBlock(Kind kind, std::shared_ptr<const void> owner)
-      : Block({.kind = kind, .foreign = true}), owner_(std::move(owner)) {}
+  HostBlock(Kind kind, Release release, std::shared_ptr<const void> owner)
+      : Block({kind, release}), owner_(std::move(owner)) {}
 
  private:
   const std::shared_ptr<const void> owner_;
@@ -65,7 +65,8 @@ View View::Allocate(size_t count, size_t element_bytes, size_t alignment) {
 
 View View::Adopt(const void* data, size_t bytes,
                  std::shared_ptr<const void> storage) {
-  return {new HostBlock(Block::Kind::kPageable, std::move(storage)),
+  return {new HostBlock(Block::Kind::kPageable, Block::Release::kSlow,
+                        std::move(storage)),
           Untyped(data), bytes};
 }
 
@@ -75,7 +76,8 @@ View View::Borrow(const void* data, size_t bytes,
     return Invalid(absl::InvalidArgumentError(
         absl::StrFormat("cannot borrow %d bytes at a null pointer", bytes)));
   }
-  return {new HostBlock(Block::Kind::kBorrowed, std::move(owner)),
+  const Block::Release release = Block::ReleaseOf(owner);
+  return {new HostBlock(Block::Kind::kBorrowed, release, std::move(owner)),
           Untyped(data), bytes};
 }
 

@@ -12,7 +12,7 @@ thread_local const WorkerPool* this_threads_pool = nullptr;
 
 }  // namespace
 
-void WorkerPool::Post(Task task) {
+void WorkerPool::Add(Task task, bool first) {
   std::unique_lock lock(mutex_);
   if (!EnsureThread()) {
     lock.unlock();
@@ -20,7 +20,7 @@ void WorkerPool::Post(Task task) {
     return;
   }
   ++backlog_;
-  tasks_.push_back(std::move(task));
+  tasks_.insert(first ? tasks_.begin() : tasks_.end(), std::move(task));
   // Under the lock, because the task may be what the pool's owner waits for
   // before it destroys the pool.
   posted_.notify_one();

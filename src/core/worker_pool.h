@@ -7,6 +7,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -21,6 +22,8 @@ class TaskRunner {
   virtual ~TaskRunner() = default;
   // Thread-safe. Tasks start in the order posted.
   virtual void Post(Task task) = 0;
+  // Ahead of those that have not started.
+  virtual void PostFirst(Task task) = 0;
 };
 
 // Threads that start when first needed and sleep when idle. Those who post are
@@ -32,8 +35,9 @@ class WorkerPool final : public TaskRunner {
       : name_(name), max_threads_(max_threads) {}
   ~WorkerPool() override { Stop(); }
 
-  // Runs `task` here if the pool has stopped, or no thread can be started.
-  void Post(Task task) override;
+  // These run `task` here if the pool has stopped, or no thread can be started.
+  void Post(Task task) override { Add(std::move(task), /*first=*/false); }
+  void PostFirst(Task task) override { Add(std::move(task), /*first=*/true); }
 
   // Finishes what was posted, and joins. Not for the pool's own threads.
   void Stop();
@@ -43,6 +47,7 @@ class WorkerPool final : public TaskRunner {
   size_t backlog() const { return backlog_.load(std::memory_order_relaxed); }
 
  private:
+  void Add(Task task, bool first);
   bool EnsureThread();
   void Work();
 

@@ -20,10 +20,9 @@ absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores) {
 
 absl::StatusOr<StagingReserve> StagingReserve::Create(MemorySource& pinned,
                                                       size_t threads) {
-  // Each thread has one chunk in hand and one waiting; the rest are on the link
-  // or kept for other traffic.
-  const uint64_t bytes =
-      RoundUp((2 * threads + 6) * kChunkBytes, pinned.granule());
+  // Each thread has one in hand. The rest are on the link, or kept for urgent
+  // copies.
+  const uint64_t bytes = RoundUp((threads + 8) * kChunkBytes, pinned.granule());
   absl::StatusOr<std::unique_ptr<Region>> region = pinned.AllocateSlab(bytes);
   if (!region.ok()) {
     return Annotate(region.status(),

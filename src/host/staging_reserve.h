@@ -21,9 +21,8 @@ absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores);
 // thread-safe.
 class StagingReserve {
  public:
-  // Large enough to cost the link nothing, and small enough that the first one
-  // is on its way within half a millisecond.
-  static constexpr uint64_t kChunkBytes = uint64_t{2} << 20;
+  // Chunks of 512 KiB reach only two thirds of the rate of these.
+  static constexpr uint64_t kChunkBytes = uint64_t{4} << 20;
 
   // Pins enough chunks to keep `threads` threads and the link busy. Blocks.
   static absl::StatusOr<StagingReserve> Create(MemorySource& pinned,

@@ -68,10 +68,15 @@ namespace message {
 struct Copy {
   RefPtr<Transfer> transfer;
 };
-// A leg of another device, which leg number `leg` waits for, is done.
+// News of a leg of another device, which leg number `leg` waits for.
 struct LegSignal {
   RefPtr<Transfer> transfer;
   uint32_t leg;
+  News news;
+};
+// Look now at the application's streams, and then reply.
+struct CheckStreams {
+  RefPtr<Request<void>> request;
 };
 struct CancelCopy {
   RefPtr<Transfer> transfer;
@@ -107,8 +112,9 @@ struct EndWaits {};
 
 }  // namespace message
 
-using CopyMessage = std::variant<message::Copy, message::LegSignal,
-                                 message::CancelCopy, message::KeepUntil>;
+using CopyMessage =
+    std::variant<message::Copy, message::LegSignal, message::CancelCopy,
+                 message::KeepUntil, message::CheckStreams>;
 
 using PlacementMessage =
     std::variant<message::Place, message::Refused, message::Wake,

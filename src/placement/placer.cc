@@ -163,9 +163,9 @@ std::string Placer::Explain(const Claim& claim) const {
     const DeviceLoad& load = ledger_.load(device);
     std::string why;
     if (const absl::Status* refusal = RefusalBy(claim, device)) {
-      why = std::string(refusal->message());
+      why = std::string{refusal->message()};
     } else if (load.health != Health::kHealthy) {
-      why = std::string(ledger_.failure(device).message());
+      why = std::string{ledger_.failure(device).message()};
     } else {
       why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
                             load.total_bytes);

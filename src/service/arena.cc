@@ -87,7 +87,7 @@ class Arena::Shelves final : public internal::Hoard {
 
   absl::Status Forget(StreamView stream);
   void GiveBack() override;
-  // Lets go of every slab. Blocks only where RecordUse cannot be used.
+  // Lets go of every slab.
   void Close();
 
   uint64_t Sum(uint64_t (internal::Shelf::*figure)() const) const {
@@ -106,6 +106,8 @@ class Arena::Shelves final : public internal::Hoard {
     // Unset once the stream is forgotten.
     std::optional<StreamView> stream;
     uint32_t group = 0;
+    // Slabs of its may be waiting for the stream on their way to the device.
+    bool gave_back = false;
     internal::Shelf shelf;
   };
   struct Memo {
@@ -128,13 +130,16 @@ class Arena::Shelves final : public internal::Hoard {
   absl::StatusOr<void*> AllocateSlowly(size_t bytes, StreamView stream,
                                        size_t alignment);
   absl::Status FreeSlowly(void* pointer, StreamView stream);
+  bool AwaitOwnSlabs(StreamView stream);
+  void Await(StreamView stream) const;
   Rack& RackFor(StreamView stream);
   std::vector<Rack*> Racks() const;
   bool has_streams() const {
     return device_.properties().capabilities.cuda_streams;
   }
-  // Keeps `slabs` in use until the work now on the rack's stream has finished.
-  absl::Status KeepForStream(const Rack& rack, const std::vector<View>& slabs);
+  // Keeps `slabs` in use until the work now on `stream` has finished.
+  absl::Status KeepForStream(std::optional<StreamView> stream,
+                             const std::vector<View>& slabs);
 
   static inline std::atomic<uint64_t> last_serial = 0;
 
@@ -176,6 +181,9 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
     }
     if (bytes < slab_bytes_) slab = lease(bytes);
   }
+  if (absl::IsResourceExhausted(slab.status()) && AwaitOwnSlabs(stream)) {
+    slab = lease(bytes);
+  }
   BERTH_RETURN_IF_ERROR(slab.status());
   const std::lock_guard lock(own.mutex);
   own.shelf.AddSlab(ViewOf(*slab));
@@ -207,7 +215,7 @@ absl::Status Arena::Shelves::Forget(StreamView stream) {
   for (Rack* rack : Racks()) {
     const std::lock_guard lock(rack->mutex);
     if (rack->stream != stream) continue;
-    BERTH_RETURN_IF_ERROR(KeepForStream(*rack, rack->shelf.slabs()));
+    BERTH_RETURN_IF_ERROR(KeepForStream(stream, rack->shelf.slabs()));
     rack->stream.reset();
     rack->shelf.Collect();
     rack->shelf.TakeIdleSlabs();
@@ -220,22 +228,47 @@ void Arena::Shelves::GiveBack() {
     const std::lock_guard lock(rack->mutex);
     rack->shelf.Collect();
     std::vector<View> idle = rack->shelf.TakeIdleSlabs();
-    if (KeepForStream(*rack, idle).ok()) continue;
-    for (View& slab : idle) rack->shelf.AddSlab(std::move(slab));
+    if (KeepForStream(rack->stream, idle).ok()) {
+      rack->gave_back = rack->gave_back || !idle.empty();
+    } else {
+      for (View& slab : idle) rack->shelf.AddSlab(std::move(slab));
+    }
   }
 }
 
+// It waits outside the lock, which the device's worker may want.
 void Arena::Shelves::Close() {
   for (Rack* rack : Racks()) {
-    const std::lock_guard lock(rack->mutex);
-    while (rack->shelf.Collect()) Nap();
-    if (!KeepForStream(*rack, rack->shelf.slabs()).ok()) {
-      const auto fence = station_->processor().Capture(*rack->stream);
-      while (fence.ok() && *fence && !(*fence)->Passed().value_or(true)) Nap();
+    std::unique_lock lock(rack->mutex);
+    while (rack->shelf.Collect()) {
+      lock.unlock();
+      Nap();
+      lock.lock();
     }
-    rack->stream.reset();
-    rack->shelf = {};
+    const std::optional<StreamView> stream = std::exchange(rack->stream, {});
+    rack->shelf.FreeAll();
+    const std::vector<View> slabs = rack->shelf.TakeIdleSlabs();
+    lock.unlock();
+    if (!KeepForStream(stream, slabs).ok()) Await(*stream);
   }
+}
+
+// A refusal must not come from slabs that this very stream could have reused.
+// Returns whether there were any to wait for.
+bool Arena::Shelves::AwaitOwnSlabs(StreamView stream) {
+  bool any = false;
+  for (Rack* rack : Racks()) {
+    const std::lock_guard lock(rack->mutex);
+    if (rack->stream == stream && std::exchange(rack->gave_back, false))
+      any = true;
+  }
+  if (any && has_streams()) Await(stream);
+  return any;
+}
+
+void Arena::Shelves::Await(StreamView stream) const {
+  const auto fence = station_->processor().Capture(stream);
+  while (fence.ok() && *fence && !(*fence)->Passed().value_or(true)) Nap();
 }
 
 Arena::Shelves::Rack& Arena::Shelves::RackFor(StreamView stream) {
@@ -267,11 +300,11 @@ std::vector<Arena::Shelves::Rack*> Arena::Shelves::Racks() const {
   return racks;
 }
 
-absl::Status Arena::Shelves::KeepForStream(const Rack& rack,
+absl::Status Arena::Shelves::KeepForStream(std::optional<StreamView> stream,
                                            const std::vector<View>& slabs) {
-  if (!rack.stream || !has_streams()) return absl::OkStatus();
+  if (!stream || !has_streams()) return absl::OkStatus();
   for (const View& slab : slabs) {
-    BERTH_RETURN_IF_ERROR(slab.RecordUse(*rack.stream));
+    BERTH_RETURN_IF_ERROR(slab.RecordUse(*stream));
   }
   return absl::OkStatus();
 }

@@ -111,7 +111,7 @@ absl::StatusOr<Fleet> OpenFleet(absl::string_view devices,
   absl::StatusOr<Fleet> gpus = OpenList("cuda", options);
   if (!absl::IsNotFound(gpus.status())) return gpus;
   BERTH_ASSIGN_OR_RETURN(Fleet fleet, OpenList("cpu", options));
-  fleet.fallback_reason = std::string(gpus.status().message());
+  fleet.fallback_reason = std::string{gpus.status().message()};
   return fleet;
 }
 

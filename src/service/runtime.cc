@@ -1,12 +1,15 @@
 #include "service/runtime.h"
 
+#include <algorithm>
 #include <atomic>
+#include <functional>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "actors/held_up_copies.h"
 #include "core/errors.h"
 #include "core/host_limits.h"
 #include "core/status_macros.h"
@@ -94,7 +97,7 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
                            In(name, OpenEngine(device, staging_threads)));
     device_actors_.push_back(std::make_unique<DeviceActor>(
         devices_.back(), std::move(engine),
-        mappers_.emplace_back("berth-map", 1), releaser_));
+        mappers_.emplace_back("berth-map", 1), releasers_.back()));
   }
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(options.policy));
@@ -111,13 +114,13 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
       .processors = fleet_.processors,
       .staging_threads = staging_threads,
       .staging = &staging_,
-      .releaser = &releaser_,
+      .releaser = &releasers_.emplace_back("berth-release", 1),
       .wake = [station] { station->pool_address.Send(message::Wake{}); },
       .signal =
-          [this](RefPtr<Transfer> transfer, uint32_t leg) {
+          [this](RefPtr<Transfer> transfer, uint32_t leg, News news) {
             Station& follower = *devices_[transfer->legs[leg].device];
             follower.copy_address.Send(
-                message::LegSignal{std::move(transfer), leg});
+                message::LegSignal{std::move(transfer), leg, news});
           },
       .failed =
           [station](const absl::Status& why) {
@@ -150,6 +153,9 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
 }
 
 absl::Status Runtime::SpawnActors() {
+  held_up_copies_ = std::make_shared<HeldUpCopies>(devices_);
+  host_->AddHoard(held_up_copies_);
+  for (const auto& device : devices_) device->AddHoard(held_up_copies_);
   try {
     stage_.emplace();
     for (size_t i = 0; i < devices_.size(); ++i) {
@@ -166,8 +172,11 @@ absl::Status Runtime::SpawnActors() {
 }
 
 void Runtime::Shutdown() {
-  if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
+  if (!callbacks_.OwnsThisThread() &&
+      std::none_of(releasers_.begin(), releasers_.end(),
+                   std::mem_fn(&WorkerPool::OwnsThisThread))) {
     return Stop();
+  }
   // A thread cannot join itself. The new one keeps the runtime until it is
   // done.
   door_->Close();
@@ -185,7 +194,7 @@ void Runtime::Stop() {
     for (WorkerPool& mapper : mappers_) mapper.Stop();
     link_trials_.Stop();
     staging_.Stop();
-    releaser_.Stop();
+    for (WorkerPool& releaser : releasers_) releaser.Stop();
     callbacks_.Stop();
     for (const auto& actor : device_actors_) actor->Close();
     if (host_actor_ != nullptr) host_actor_->Close();

@@ -57,13 +57,15 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const Fleet fleet_;
   std::vector<std::shared_ptr<Station>> devices_;
   std::shared_ptr<Station> host_;
+  std::shared_ptr<Hoard> held_up_copies_;
 
   CallbackRunner callbacks_;
-  WorkerPool releaser_{"berth-release", 1};
   WorkerPool link_trials_{"berth-link", 1};
   WorkerPool staging_;
   // One for each pool, so that a slow driver call holds up only its own.
   std::deque<WorkerPool> mappers_;
+  // One for each device, for the destructors of the application's owners.
+  std::deque<WorkerPool> releasers_;
   PeerLinks links_{link_trials_};
 
   std::vector<std::unique_ptr<DeviceActor>> device_actors_;

@@ -54,6 +54,12 @@ bool Shelf::FreeAfter(void* pointer, std::unique_ptr<Fence> fence) {
   return range.has_value();
 }
 
+void Shelf::FreeAll() {
+  for (const auto& [pointer, range] : live_) ranges_.Free(range);
+  live_.clear();
+  allocated_bytes_ = 0;
+}
+
 bool Shelf::Collect() {
   std::erase_if(pending_, [this](const Pending& pending) {
     // A stream that has failed will not use the memory either.

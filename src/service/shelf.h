@@ -31,6 +31,7 @@ class Shelf {
   // Both are false if `pointer` is not live here.
   bool Free(void* pointer);
   bool FreeAfter(void* pointer, std::unique_ptr<Fence> fence);
+  void FreeAll();
 
   // Completes the FreeAfter calls whose fences have passed, and returns whether
   // any others are left.

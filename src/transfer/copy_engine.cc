@@ -64,13 +64,24 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   if (!failure_.ok()) Stop(share, failure_);
 }
 
-void CopyEngine::OnSignal(Transfer& transfer, uint32_t leg) {
+void CopyEngine::OnSignal(Transfer& transfer, uint32_t leg, News news) {
   Leg& follower = transfer.legs[leg];
-  if (--follower.awaits != 0 || follower.step == nullptr) return;
-  graph_.Unblock(*follower.step);
-  if (!transfer.failed()) return;
-  StopWaitingForApplication(*follower.step->share);
-  Drop(*follower.step, AlreadyFailed());
+  Step* const step = follower.step;
+  if (news != News::kDone) {
+    const bool held_up = news == News::kHeldUp;
+    held_up ? ++follower.awaits_held_up : --follower.awaits_held_up;
+    if (step == nullptr) return;
+    return graph_.CountHoldUp(*step, held_up,
+                              [&](Step& next) { OnHeldUp(next, held_up); });
+  }
+  if (--follower.awaits != 0) return;
+  if (step != nullptr) graph_.Unblock(*step);
+  Share& share = transfer.ShareOf(setup_.device);
+  // A signal can come before the transfer itself.
+  if (!transfer.failed() || !share.transfer) return;
+  StopWaitingForApplication(share);
+  step != nullptr ? Drop(*step, AlreadyFailed())
+                  : DropFromBacklog(share, follower);
 }
 
 void CopyEngine::Cancel(Transfer& transfer) {
@@ -120,7 +131,7 @@ bool CopyEngine::TakeIn(Arrival& arrival) {
   auto& legs = arrival.share->transfer->legs;
   for (; arrival.next_leg < legs.size(); ++arrival.next_leg) {
     Leg& leg = legs[arrival.next_leg];
-    if (leg.device != setup_.device) continue;
+    if (leg.device != setup_.device || leg.ended) continue;
     if (graph_.full()) return false;
     AddStep(*arrival.share, leg);
   }
@@ -142,11 +153,12 @@ void CopyEngine::AddStep(Share& share, Leg& leg) {
   } else {
     (leg.work == Work::kBounce ? step.source_lane : step.lane) = *lane;
   }
-  step.held_up_by = share.waits_for_application ? 1 : 0;
-  step.blockers = step.held_up_by + (leg.awaits != 0 ? 1 : 0);
-  graph_.Add(step, leg.footprint);
+  const uint32_t fences = share.waits_for_application ? 1 : 0;
+  step.held_up_by = fences + leg.awaits_held_up;
+  step.blockers = fences + (leg.awaits != 0 ? 1 : 0);
+  graph_.Add(step);
 
-  if (step.held_up_by != 0) UseBuffers(step, true);
+  if (step.held_up_by != 0) OnHeldUp(step, true);
   if (step.urgent) {
     graph_.PromoteLeaders(step, [this](Step& leader) {
       if (!leader.is_linked()) return;
@@ -214,29 +226,33 @@ void CopyEngine::StopWaitingForApplication(Share& share) {
   if (!std::exchange(share.waits_for_application, false)) return;
   for (Leg& leg : share.transfer->legs) {
     if (leg.device != setup_.device || leg.step == nullptr) continue;
-    graph_.Release(*leg.step, [](Step& freed) { UseBuffers(freed, false); });
+    graph_.CountHoldUp(*leg.step, false,
+                       [this](Step& next) { OnHeldUp(next, false); });
+    graph_.Unblock(*leg.step);
   }
 }
 
 // Memory that waits for the application is in use, not about to be free, so no
 // allocation must wait for it.
-void CopyEngine::UseBuffers(Step& step, bool use) {
-  if (std::exchange(step.uses_buffers, use) == use) return;
+void CopyEngine::OnHeldUp(Step& step, bool held_up) const {
+  if (step.leg == nullptr || step.uses_buffers == held_up) return;
+  step.uses_buffers = held_up;
   for (Block* block : {step.leg->to.block(), step.leg->from.block()}) {
     if (block == nullptr) continue;
-    use ? block->AddUser() : block->DropUser();
+    held_up ? block->AddUser() : block->DropUser();
   }
+  Tell(*step.share->transfer, *step.leg,
+       held_up ? News::kHeldUp : News::kNoLongerHeldUp);
 }
 
 void CopyEngine::Stop(Share& share, const absl::Status& why) {
   const RefPtr<Transfer> transfer = share.transfer;
   if (!transfer) return;
-  // Legs in the backlog will find the failure when they start.
   if (share.in_backlog) transfer->Fail(why);
   StopWaitingForApplication(share);
   for (Leg& leg : transfer->legs) {
-    if (leg.device == setup_.device && leg.step != nullptr)
-      Drop(*leg.step, why);
+    if (leg.device != setup_.device || leg.ended) continue;
+    leg.step != nullptr ? Drop(*leg.step, why) : DropFromBacklog(share, leg);
   }
 }
 
@@ -251,12 +267,16 @@ void CopyEngine::Drop(Step& step, const absl::Status& why) {
 
   step.pieces = {};
   if (step.parts_in_flight != 0) return step.unlink();
-  EndLeg(step);
+  EndLegOf(step);
   graph_.MakeGhost(step);
   if (step.is_linked() && !step.chained) {
     step.unlink();
     progress_.finished.push_back(&step);
   }
+}
+
+void CopyEngine::DropFromBacklog(Share& share, Leg& leg) {
+  if (leg.awaits == 0) EndLeg(share, leg);
 }
 
 void CopyEngine::RingAlarms(Instant now) {
@@ -296,7 +316,7 @@ void CopyEngine::Settle() {
         continue;
       }
       auto& step = static_cast<Step&>(job);
-      if (step.leg != nullptr) EndLeg(step);
+      if (step.leg != nullptr) EndLegOf(step);
       graph_.Remove(step);
       progress_.moved = true;
     }
@@ -307,26 +327,34 @@ void CopyEngine::Settle() {
   } while (!progress_.finished.empty());
 }
 
-void CopyEngine::EndLeg(Step& step) {
-  UseBuffers(step, false);
+void CopyEngine::EndLegOf(Step& step) {
+  OnHeldUp(step, false);
   Leg& leg = *std::exchange(step.leg, nullptr);
   Share& share = *std::exchange(step.share, nullptr);
   step.to = nullptr;
   leg.step = nullptr;
-  bytes_in_flight_ -= leg.footprint.bytes;
   if (!step.status.ok()) {
     share.transfer->Fail(failure_.ok() ? step.status : failure_);
   }
+  EndLeg(share, leg);
+}
 
+void CopyEngine::EndLeg(Share& share, Leg& leg) {
+  leg.ended = true;
+  bytes_in_flight_ -= leg.footprint.bytes;
   RefPtr<Transfer> transfer;
   if (--share.open_legs == 0) {
+    if (share.in_backlog) {
+      std::erase_if(backlog_,
+                    [&](const Arrival& next) { return next.share == &share; });
+    }
     share.unlink();
     SetAlarm(share, kNever);
     transfer = std::move(share.transfer);
   } else {
     transfer = share.transfer;
   }
-  if (leg.to.TryRelease() && leg.from.TryRelease()) {
+  if (TryRelease(leg.to) && TryRelease(leg.from)) {
     return Conclude(*transfer, leg);
   }
   ++with_releaser_;
@@ -338,16 +366,29 @@ void CopyEngine::EndLeg(Step& step) {
   });
 }
 
+// False if the application's code has to run first.
+bool CopyEngine::TryRelease(Hold& hold) const {
+  if (hold.TryRelease()) return true;
+  if (hold.block()->origin().release == Block::Release::kUserCode) return false;
+  // Nobody can see when this is freed, so the reply need not wait for it.
+  setup_.staging->Post([last = std::move(hold)] {});
+  return true;
+}
+
 // Runs here or on the releaser, once the leg holds nothing.
 void CopyEngine::Conclude(Transfer& transfer, Leg& leg) const {
   if (leg.work != Work::kClose) transfer.LegDone();
-  if (!leg.signals) return;
-  const Signal own{static_cast<uint32_t>(&leg - transfer.legs.data()), 0};
+  Tell(transfer, leg, News::kDone);
+}
+
+void CopyEngine::Tell(Transfer& transfer, const Leg& leader, News news) const {
+  if (!leader.signals) return;
+  const Signal own{static_cast<uint32_t>(&leader - transfer.legs.data()), 0};
   const auto [first, last] =
       std::equal_range(transfer.signals.begin(), transfer.signals.end(), own,
                        [](Signal a, Signal b) { return a.leader < b.leader; });
   for (auto signal = first; signal != last; ++signal) {
-    setup_.signal(RefPtr<Transfer>(&transfer), signal->follower);
+    setup_.signal(RefPtr<Transfer>(&transfer), signal->follower, news);
   }
 }
 

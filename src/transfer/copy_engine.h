@@ -34,13 +34,14 @@ class CopyEngine {
     // The processor of each of the service's devices.
     std::vector<std::shared_ptr<Processor>> processors = {};
     size_t staging_threads = 1;
+    // For copying and freeing pageable memory.
     TaskRunner* staging = nullptr;
-    // One thread, for letting go of foreign memory.
+    // One thread, for letting go of the application's owners.
     TaskRunner* releaser = nullptr;
     // From any thread: has Poll called soon.
     std::function<void()> wake = {};
     // From any thread: has OnSignal called on the engine of that leg's device.
-    std::function<void(RefPtr<Transfer>, uint32_t leg)> signal = {};
+    std::function<void(RefPtr<Transfer>, uint32_t leg, News)> signal = {};
     // Told once, before any reply says so, that the device has failed.
     std::function<void(const absl::Status&)> failed = {};
   };
@@ -53,7 +54,7 @@ class CopyEngine {
 
   // These only take note. The work happens in Poll.
   void Admit(RefPtr<Transfer> transfer);
-  void OnSignal(Transfer& transfer, uint32_t leg);
+  void OnSignal(Transfer& transfer, uint32_t leg, News news);
   void Cancel(Transfer& transfer);
   // Calls `done` after the replies to all transfers with an earlier ticket.
   void AfterTicket(uint64_t ticket, Task done);
@@ -67,6 +68,7 @@ class CopyEngine {
 
   // Whether something can happen that only polling will notice.
   bool needs_polling() const { return !lanes_.idle() || !held_up_.empty(); }
+  bool waits_for_application() const { return !held_up_.empty(); }
   Instant next_alarm() const {
     return alarms_.empty() ? kNever : alarms_.begin()->first;
   }
@@ -94,18 +96,22 @@ class CopyEngine {
   // Waiting for the application.
   bool CheckFence(Transfer& transfer);
   void StopWaitingForApplication(Share& share);
-  static void UseBuffers(Step& step, bool use);
+  void OnHeldUp(Step& step, bool held_up) const;
 
   // Ending early.
   void Stop(Share& share, const absl::Status& why);
   void Drop(Step& step, const absl::Status& why);
+  void DropFromBacklog(Share& share, Leg& leg);
   void RingAlarms(Instant now);
   void SetAlarm(Share& share, Instant when);
 
   // Ending.
   void Settle();
-  void EndLeg(Step& step);
+  void EndLegOf(Step& step);
+  void EndLeg(Share& share, Leg& leg);
+  bool TryRelease(Hold& hold) const;
   void Conclude(Transfer& transfer, Leg& leg) const;
+  void Tell(Transfer& transfer, const Leg& leader, News news) const;
   void PassBarriers();
 
   const Setup setup_;

@@ -4,7 +4,6 @@
 #define BERTH_TRANSFER_JOB_H_
 
 #include <algorithm>
-#include <boost/intrusive/list.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -12,13 +11,10 @@
 
 #include "absl/status/status.h"
 #include "berth/internal/piece.h"
-#include "transfer/transfer.h"
+#include "core/block.h"
+#include "core/intrusive_list.h"
 
 namespace berth::internal {
-
-template <typename T>
-using IntrusiveList =
-    boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
 
 // Pieces that are handed to the hardware a part at a time.
 struct Job : ListHook {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "core/size.h"
 
@@ -38,14 +39,18 @@ void Lane::Retire(Instant now, Progress& progress) {
   // Judged only while it is seen unfinished, so slow polling cannot count.
   if (finished == 0 && oldest.by_kernel &&
       now - oldest_since_ > oldest.allowance) {
-    routes_.KernelWasLate(now);
-    oldest.by_kernel = false;
+    routes_.KernelIsLate();
+    // Those behind it are late too.
+    for (Flight& flight : flights_) flight.by_kernel = false;
+    flights_[(submitted_ - 1) % flights_.size()].ends_lateness = true;
   }
 
   for (; finished != 0; --finished) {
     Flight& flight = flights_[retired_++ % flights_.size()];
     flight.status.Update(failure_);
     if (flight.by_kernel) routes_.KernelWasOnTime();
+    if (std::exchange(flight.ends_lateness, false))
+      routes_.LateKernelEnded(now);
     for (Job* job : flight.jobs) {
       if (job->EndPart(flight.status)) progress.finished.push_back(job);
     }

@@ -53,6 +53,8 @@ class Lane {
     // When a kernel batch becomes late, once it is the oldest.
     Clock::duration allowance = {};
     bool by_kernel = false;
+    // The last that was in flight when one was found late.
+    bool ends_lateness = false;
   };
 
   bool HasRoom(Instant now) const;

@@ -19,13 +19,12 @@ absl::Status LaneSet::Open() {
   // An upload on a stream of its own gets between those of other streams. A
   // download does not, whatever its priority, unless a kernel does it.
   BERTH_ASSIGN_OR_RETURN(
-      urgent_up_, Add(processor_, {.direction = Direction::kUp, .kernel = true},
-                      /*high_priority=*/true));
+      urgent_up_,
+      Add(processor_, {.direction = Direction::kUp, .kernel = true}));
   BERTH_ASSIGN_OR_RETURN(
       urgent_down_,
       Add(processor_,
-          {.direction = Direction::kDown, .kernel = true, .rival = down_},
-          /*high_priority=*/true));
+          {.direction = Direction::kDown, .kernel = true, .rival = down_}));
   return absl::OkStatus();
 }
 
@@ -76,11 +75,9 @@ uint32_t LaneSet::active_streams() const {
       [](const auto& member) { return member->lane.in_flight(); }));
 }
 
-absl::StatusOr<Lane*> LaneSet::Add(Processor& owner, Lane::Setup setup,
-                                   bool high_priority) {
+absl::StatusOr<Lane*> LaneSet::Add(Processor& owner, Lane::Setup setup) {
   BERTH_ASSIGN_OR_RETURN(setup.queue,
-                         owner.CreateQueue({.high_priority = high_priority,
-                                            .kernel = setup.kernel}));
+                         owner.CreateQueue({.kernel = setup.kernel}));
   members_.push_back(std::make_unique<Member>(
       Member{Lane(std::move(setup), routes_), &owner != &processor_}));
   return &members_.back()->lane;

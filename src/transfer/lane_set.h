@@ -46,8 +46,7 @@ class LaneSet {
     bool abroad;
   };
 
-  absl::StatusOr<Lane*> Add(Processor& owner, Lane::Setup setup,
-                            bool high_priority = false);
+  absl::StatusOr<Lane*> Add(Processor& owner, Lane::Setup setup);
 
   Processor& processor_;
   RouteChooser routes_;

@@ -40,7 +40,9 @@ void OrderAcrossDevices(Transfer& transfer) {
         if (transfer.legs[earlier].device != leg.device) {
           Chain(transfer, earlier, i);
         }
-        if (writing && extent.Covers(entry.extent)) index.Erase(entry);
+        if (writing && leg.pieces.size() == 1 && extent.Covers(entry.extent)) {
+          index.Erase(entry);
+        }
       });
     };
     follow(writes);

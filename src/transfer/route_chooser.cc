@@ -58,9 +58,10 @@ Clock::duration RouteChooser::KernelAllowance(uint64_t bytes) {
 }
 
 // The first rest is short, because one late batch may be only jitter.
-void RouteChooser::KernelWasLate(Instant now) {
+void RouteChooser::LateKernelEnded(Instant now) {
   constexpr std::chrono::milliseconds kFirstRest(4);
   constexpr int kMostDoublings = 8;
+  --late_lanes_;
   rest_until_ = now + kFirstRest * (1 << late_in_a_row_);
   late_in_a_row_ = std::min(late_in_a_row_ + 1, kMostDoublings);
 }

@@ -27,7 +27,7 @@ class RouteChooser {
         has_batch_call_(capabilities.batch_copy) {}
 
   bool kernel_ready(Instant now) const {
-    return has_kernel_ && now >= rest_until_;
+    return has_kernel_ && late_lanes_ == 0 && now >= rest_until_;
   }
 
   // For a batch that begins with a piece of `first_bytes`. `kernel` says
@@ -39,14 +39,17 @@ class RouteChooser {
 
   // Past this, a kernel batch is waiting for multiprocessors, not for the link.
   static Clock::duration KernelAllowance(uint64_t bytes);
-  // The kernel rests after a late batch, and longer after each one in a row.
-  void KernelWasLate(Instant now);
+  // The kernel is not used while a lane's batches of it are late. Then it
+  // rests, and for longer each time in a row.
+  void KernelIsLate() { ++late_lanes_; }
+  void LateKernelEnded(Instant now);
   void KernelWasOnTime() { late_in_a_row_ = 0; }
 
  private:
   const bool has_kernel_;
   const bool has_batch_call_;
   Instant rest_until_ = Instant::min();
+  int late_lanes_ = 0;
   int late_in_a_row_ = 0;
 };
 

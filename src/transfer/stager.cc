@@ -9,7 +9,11 @@
 namespace berth::internal {
 namespace {
 
+constexpr uint64_t kChunkBytes = StagingReserve::kChunkBytes;
 constexpr size_t kChunksKeptForUrgent = 2;
+
+constexpr uint64_t kFewestParcels = 16;
+constexpr uint64_t kLeastParcelBytes = 512 * kKiB;
 
 // Copying this much takes less time than waking a worker to do it.
 constexpr uint64_t kInlineBytes = 32 * kKiB;
@@ -81,10 +85,15 @@ bool Stager::StartParcel(Traffic traffic, JobQueue& queue, Progress& progress) {
 }
 
 void Stager::Pack(IntrusiveList<Job>& jobs, Parcel& parcel) {
-  constexpr uint64_t kChunkBytes = StagingReserve::kChunkBytes;
+  // A copy of a few chunks is cut finer, so that several threads share it.
+  const uint64_t whole = static_cast<Step&>(jobs.front()).leg->footprint.bytes;
+  const uint64_t limit =
+      whole <= kLeastParcelBytes
+          ? kChunkBytes
+          : std::clamp(whole / kFewestParcels, kLeastParcelBytes, kChunkBytes);
   parcel.urgent = jobs.front().urgent;
   uint64_t used = 0;
-  while (!jobs.empty() && used + 2 * kWordBytes < kChunkBytes &&
+  while (!jobs.empty() && used + 2 * kWordBytes < limit &&
          parcel.steps.size() < Batch::kMaxKernelPieces) {
     auto& step = static_cast<Step&>(jobs.front());
     const Piece& next = step.pieces.front();
@@ -92,7 +101,7 @@ void Stager::Pack(IntrusiveList<Job>& jobs, Parcel& parcel) {
         AddressOf(parcel.work == Work::kStagedUp ? next.to : next.from) +
         step.cut_bytes;
     used += (on_device - used) % kWordBytes;
-    const Piece piece = step.Cut(kChunkBytes - used);
+    const Piece piece = step.Cut(limit - used);
     parcel.inbound.push_back({parcel.chunk + used, piece.from, piece.bytes});
     parcel.outbound.push_back({piece.to, parcel.chunk + used, piece.bytes});
     parcel.steps.push_back(&step);
@@ -123,11 +132,17 @@ void Stager::RunStage(Parcel& parcel, Progress& progress) {
   parcel.with_worker.store(true, std::memory_order_relaxed);
   with_workers_.push_back(&parcel);
   // Once the flag is clear the stager may be gone, so `wake` is a copy.
-  workers_.Post([&parcel, wake = wake_] {
+  Task task = [&parcel, wake = wake_] {
     CopyOnHost(parcel);
     parcel.with_worker.store(false, std::memory_order_release);
     wake();
-  });
+  };
+  // Only small ones, or an urgent flood could keep the rest from ever running.
+  if (parcel.urgent && parcel.bytes < kLeastParcelBytes) {
+    workers_.PostFirst(std::move(task));
+  } else {
+    workers_.Post(std::move(task));
+  }
 }
 
 void Stager::EndStage(Parcel& parcel, Progress& progress) {

@@ -2,8 +2,11 @@
 #define BERTH_TRANSFER_STEP_H_
 
 #include <cstdint>
+#include <memory>
+#include <span>
 
 #include "absl/container/inlined_vector.h"
+#include "transfer/coverage.h"
 #include "transfer/extent_index.h"
 #include "transfer/job.h"
 #include "transfer/transfer.h"
@@ -16,10 +19,15 @@ class Lane;
 struct Step : Job {
   struct Access : ExtentIndex::Entry {
     Step* step = nullptr;
+    Side side = Side::kRead;
+    // Set if they leave gaps in the extent. Their coverage is made on demand.
+    std::span<const Piece> scattered;
+    std::unique_ptr<Coverage> coverage;
   };
-  // A step that may have been recycled since.
+  // To a step, or part of one, that may have been recycled since.
+  template <typename T>
   struct Link {
-    Step* step;
+    T* target;
     uint64_t serial;
   };
 
@@ -39,18 +47,18 @@ struct Step : Job {
   bool submitted = false;
   // It relies on its lane's stream to come after an earlier step.
   bool chained = false;
-  // Its write hides earlier accesses from the index.
-  bool hides_others = false;
   // What must happen before it may start.
   uint32_t blockers = 0;
-  // Of those, the ones that depend on the application's own streams.
+  // The reasons for which it waits, in the end, for the application's streams.
   uint32_t held_up_by = 0;
   // 0 when not in use.
   uint64_t serial = 0;
   Access read;
   Access write;
   absl::InlinedVector<Step*, 2> followers;
-  absl::InlinedVector<Link, 1> leaders;
+  absl::InlinedVector<Link<Step>, 1> leaders;
+  // The earlier accesses that its write stands for in the index.
+  absl::InlinedVector<Link<Access>, 1> hidden;
 };
 
 }  // namespace berth::internal

@@ -6,8 +6,39 @@
 namespace berth::internal {
 namespace {
 
-Step& OwnerOf(ExtentIndex::Entry& entry) {
-  return *static_cast<Step::Access&>(entry).step;
+using Access = Step::Access;
+
+// Comparing two lists takes time in their length. Past this many pieces for one
+// step, lists whose extents overlap are taken to conflict.
+constexpr size_t kMostPiecesCompared = size_t{1} << 17;
+
+void Describe(Access& access, Step& step, Side side, Extent extent,
+              const Leg& leg) {
+  access.step = &step;
+  access.side = side;
+  access.extent = extent;
+  if (leg.footprint.bytes < extent.bytes()) access.scattered = leg.pieces;
+}
+
+const Coverage& CoverageOf(Access& access) {
+  if (access.coverage == nullptr) {
+    access.coverage = std::make_unique<Coverage>(access.scattered, access.side,
+                                                 access.extent);
+  }
+  return *access.coverage;
+}
+
+// For accesses whose extents overlap.
+bool Conflict(Access& earlier, Access& later, size_t& compared) {
+  if (earlier.scattered.empty()) {
+    return later.scattered.empty() ||
+           CoverageOf(later).Overlaps(earlier.extent);
+  }
+  if (later.scattered.empty())
+    return CoverageOf(earlier).Overlaps(later.extent);
+  compared += earlier.scattered.size();
+  return compared > kMostPiecesCompared ||
+         CoverageOf(later).Overlaps(earlier.scattered, earlier.side);
 }
 
 bool ShareLane(const Step& a, const Step& b) {
@@ -21,37 +52,35 @@ Step& StepGraph::Create() {
   Step& step = *spare_.back();
   spare_.pop_back();
   step.serial = ++last_serial_;
-  step.read.step = &step;
-  step.write.step = &step;
   ++size_;
   return step;
 }
 
-void StepGraph::Add(Step& step, const Footprint& footprint) {
-  if (!footprint.read.empty()) {
-    writes_.ForEachOverlap(footprint.read, [&](ExtentIndex::Entry& entry) {
-      Follow(OwnerOf(entry), step);
+void StepGraph::Add(Step& step) {
+  const Leg& leg = *step.leg;
+  Describe(step.read, step, Side::kRead, leg.footprint.read, leg);
+  Describe(step.write, step, Side::kWritten, leg.footprint.written, leg);
+  size_t compared = 0;
+  const auto follow_conflicts = [&](Access& own, ExtentIndex& index) {
+    if (own.extent.empty()) return;
+    index.ForEachOverlap(own.extent, [&](ExtentIndex::Entry& entry) {
+      auto& earlier = static_cast<Access&>(entry);
+      if (!Conflict(earlier, own, compared)) return;
+      Follow(*earlier.step, step);
+      // Whatever conflicts with that access conflicts with this one, so a run
+      // of writes to one buffer makes a chain and not a complete graph.
+      if (own.side == Side::kWritten && own.scattered.empty() &&
+          own.extent.Covers(earlier.extent)) {
+        index.Erase(earlier);
+        step.hidden.push_back({&earlier, earlier.step->serial});
+      }
     });
-  }
-  if (!footprint.written.empty()) {
-    for (ExtentIndex* index : {&writes_, &reads_}) {
-      index->ForEachOverlap(footprint.written, [&](ExtentIndex::Entry& entry) {
-        Follow(OwnerOf(entry), step);
-        // Whatever conflicts with that access conflicts with this one, so a run
-        // of writes to one buffer makes a chain and not a complete graph.
-        if (footprint.written.Covers(entry.extent)) {
-          index->Erase(entry);
-          step.hides_others = true;
-        }
-      });
-    }
-    step.write.extent = footprint.written;
-    writes_.Insert(step.write);
-  }
-  if (!footprint.read.empty()) {
-    step.read.extent = footprint.read;
-    reads_.Insert(step.read);
-  }
+  };
+  follow_conflicts(step.read, writes_);
+  follow_conflicts(step.write, writes_);
+  follow_conflicts(step.write, reads_);
+  if (!step.read.extent.empty()) reads_.Insert(step.read);
+  if (!step.write.extent.empty()) writes_.Insert(step.write);
   if (step.blockers == 0) ready_.push_back(&step);
 }
 
@@ -72,17 +101,17 @@ void StepGraph::Unblock(Step& step) {
   if (--step.blockers == 0) ready_.push_back(&step);
 }
 
-void StepGraph::Release(Step& step, absl::FunctionRef<void(Step&)> freed) {
+void StepGraph::CountHoldUp(Step& step, bool more,
+                            absl::FunctionRef<void(Step&)> changed) {
   to_visit_ = {&step};
   while (!to_visit_.empty()) {
     Step& next = *to_visit_.back();
     to_visit_.pop_back();
-    if (--next.held_up_by != 0) continue;
-    freed(next);
+    if ((more ? next.held_up_by++ : --next.held_up_by) != 0) continue;
+    changed(next);
     to_visit_.insert(to_visit_.end(), next.followers.begin(),
                      next.followers.end());
   }
-  Unblock(step);
 }
 
 void StepGraph::PromoteLeaders(Step& step,
@@ -116,7 +145,24 @@ void StepGraph::MarkSubmitted(Step& step) {
 
 void StepGraph::MakeGhost(Step& step) {
   if (step.read.indexed()) reads_.Erase(step.read);
-  if (step.write.indexed() && !step.hides_others) writes_.Erase(step.write);
+  if (!step.write.indexed()) return;
+  writes_.Erase(step.write);
+  // What it stood for has to stand for itself again.
+  to_visit_ = {&step};
+  while (!to_visit_.empty()) {
+    const Step& ghost = *to_visit_.back();
+    to_visit_.pop_back();
+    for (const auto& [access, serial] : ghost.hidden) {
+      if (access->step == nullptr || access->step->serial != serial) continue;
+      Step& owner = *access->step;
+      const bool is_write = access->side == Side::kWritten;
+      if (owner.leg != nullptr) {
+        (is_write ? writes_ : reads_).Insert(*access);
+      } else if (is_write) {
+        to_visit_.push_back(&owner);
+      }
+    }
+  }
 }
 
 void StepGraph::Remove(Step& step) {

@@ -24,13 +24,15 @@ class StepGraph {
   Step& Create();
   // Places `step` after all that were added before. Its `blockers` and
   // `held_up_by` count what else it waits for.
-  void Add(Step& step, const Footprint& footprint);
+  void Add(Step& step);
 
   // One of those other things has happened.
   void Unblock(Step& step);
-  // The application's stream no longer holds up `step`. Calls `freed` for each
-  // step that nothing of the application's holds up any more.
-  void Release(Step& step, absl::FunctionRef<void(Step&)> freed);
+  // Counts one more, or one less, reason for which the application's streams
+  // hold up `step`, and so its followers. Calls `changed` for each step that
+  // thereby starts or stops being held up.
+  void CountHoldUp(Step& step, bool more,
+                   absl::FunctionRef<void(Step&)> changed);
 
   // Makes all that `step` must follow urgent. Calls `promoted` for each change.
   void PromoteLeaders(Step& step, absl::FunctionRef<void(Step&)> promoted);

@@ -49,6 +49,9 @@ bool Transfer::BeginHostAccess() {
 }
 
 bool Transfer::ReplyEarly(const absl::Status& why) {
+  // From here on parts are skipped, so not even the last leg may report
+  // success.
+  Fail(why);
   if ((host_access_.fetch_or(kHostClosed) & ~kHostClosed) != 0) return false;
   Answer(why);
   return true;

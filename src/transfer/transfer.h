@@ -4,7 +4,6 @@
 #define BERTH_TRANSFER_TRANSFER_H_
 
 #include <atomic>
-#include <boost/intrusive/list_hook.hpp>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -19,15 +18,13 @@
 #include "core/block.h"
 #include "core/clock.h"
 #include "core/gate.h"
+#include "core/intrusive_list.h"
 #include "transfer/footprint.h"
 
 namespace berth::internal {
 
 class Transfer;
 struct Step;
-
-using ListHook = boost::intrusive::list_base_hook<
-    boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 enum class Work : uint8_t {
   // Straight to the hardware.
@@ -53,11 +50,14 @@ struct Leg {
   Work work = Work::kUp;
   // Whether legs of other devices wait for this one.
   bool signals = false;
+  bool ended = false;
   int16_t device = 0;
   // Where the source is, for kPeer and kBounce.
   int16_t source_device = 0;
   // The legs of other devices that this one still waits for.
   uint32_t awaits = 0;
+  // Of those, the ones that the application's streams hold up.
+  uint32_t awaits_held_up = 0;
   std::span<const Piece> pieces = {};
   // Leaves out the memory of other devices.
   Footprint footprint = {};
@@ -72,6 +72,9 @@ struct Signal {
   uint32_t leader;
   uint32_t follower;
 };
+
+// What a leader tells its followers.
+enum class News : uint8_t { kHeldUp, kNoLongerHeldUp, kDone };
 
 // One device's part in a transfer. All but `pass` belongs to its engine.
 struct Share : ListHook {

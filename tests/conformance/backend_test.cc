@@ -21,13 +21,17 @@ class BackendTest : public Conformance,
 
   void Open() {
     processor_ = Must(backend().Open(std::array{0}, {})).front();
+    // Every GPU that the build has code for must be able to run the kernel.
+    EXPECT_EQ(processor_->properties().capabilities.copy_kernel,
+              BackendName() == "cuda");
     queue_ = Must(processor_->CreateQueue({.kernel = true}));
     host_ = Must(processor_->pinned_memory()->AllocateSlab(kBytes));
     device_ = Must(processor_->device_memory()->AllocateSlab(kBytes));
   }
 
   void Run(Direction direction, std::span<const Piece> pieces, Route route) {
-    ASSERT_OK(queue_->Submit({direction, route, pieces}));
+    ASSERT_OK(
+        queue_->Submit({direction, route, pieces, nullptr, /*insist=*/true}));
     ASSERT_TRUE(Eventually([this] { return Must(queue_->Retire()) == 1; }));
   }
   void RunOne(Direction direction, Piece piece) {

@@ -73,6 +73,13 @@ TEST(Float16Test, HasTheStandardBits) {
 static_assert(std::ranges::contiguous_range<PinnedBuf<int>>);
 static_assert(std::ranges::sized_range<HostBuf<const int>>);
 
+template <typename Range>
+concept Borrowable = requires(Range&& range) {
+  HostBuf<const char>::Borrow(std::forward<Range>(range));
+};
+static_assert(Borrowable<std::string&> && Borrowable<std::span<char>>);
+static_assert(!Borrowable<std::string> && !Borrowable<std::vector<char>>);
+
 TEST(HandleTest, TakesOverAVectorAndSharesItWithSlices) {
   std::vector<int> values = {1, 2, 3, 4};
   const int* const data = values.data();

@@ -124,6 +124,78 @@ TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
               StatusIs(Code::kDeadlineExceeded));
 }
 
+TEST_F(ApplicationTest, AHoldUpReachesTheMemoryOfOtherDevices) {
+  StartWith({.devices = "cuda:0=2x8MiB"});
+  BusyStream stream;
+  stream.Block();
+  const DeviceRef<uint8_t> first = OnDevice(4 * kMiB, 0);
+  const DeviceRef<uint8_t> second = OnDevice(4 * kMiB, 1);
+  service().Copy(first, Pinned(4 * kMiB), {.after = stream.get()}).Detach();
+  service().Copy(second, first).Detach();
+  service().Copy(OnDevice(4 * kMiB, 1), second).Detach();
+  EXPECT_THAT(device(1).Allocate<char>(4 * kMiB).Get(),
+              StatusIs(Code::kResourceExhausted));
+  stream.Unblock();
+  EXPECT_OK(device(1).Allocate<char>(4 * kMiB).Get());
+}
+
+TEST_F(ApplicationTest, PinnedMemoryIsFreeAsSoonAsTheStreamHasFinished) {
+  StartWith({.devices = "cuda:0=8MiB", .max_pinned_bytes = 4 * kMiB});
+  const DeviceRef<uint8_t> buffer = OnDevice(4 * kMiB);
+  BusyStream stream;
+  for (int i = 0; i < 10; ++i) {
+    stream.Block();
+    Future<void> up =
+        service().Copy(buffer, Pinned(4 * kMiB), {.after = stream.get()});
+    // Long enough for the device to sleep between polls.
+    ASSERT_FALSE(up.WaitFor(absl::Milliseconds(10)));
+    stream.Unblock();
+    ASSERT_OK(service().AllocatePinned<char>(4 * kMiB).Get());
+  }
+}
+
+TEST_F(ApplicationTest, ACancelledCopyLeavesNoShadowOnItsBytes) {
+  StartWith({.devices = "cuda:0=8MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  const PinnedBuf<uint8_t> head = Pinned(16);
+  BusyStream stream;
+  stream.Block();
+  service()
+      .Copy(buffer.Slice(0, 16), PinnedPattern(16, 1), {.after = stream.get()})
+      .Detach();
+  std::array whole = {service().Copy(buffer, Pinned(64)),
+                      service().Copy(buffer, Pinned(64))};
+  for (Future<void>& copy : whole) {
+    copy.Cancel();
+    EXPECT_THAT(copy.Get(), StatusIs(Code::kCancelled));
+  }
+  Future<void> read_head = service().Copy(head, buffer.Slice(0, 16));
+  EXPECT_OK(service().Copy(buffer.Slice(32, 16), Pinned(16)).Get());
+  EXPECT_FALSE(read_head.ready());
+  stream.Unblock();
+  EXPECT_OK(read_head.Get());
+  EXPECT_TRUE(SameBytes(head, Pattern(16, 1)));
+}
+
+TEST_F(ApplicationTest, CopiesQueuedOutsideAFullGraphCanBeCancelled) {
+  StartWith({.devices = "cuda:0=8MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(4096);
+  const PinnedBuf<uint8_t> source = Pinned(2048);
+  BusyStream stream;
+  stream.Block();
+  // Each overlaps all the others, and covers none.
+  std::vector<Future<void>> copies(1600);
+  for (size_t i = 0; i < copies.size(); ++i) {
+    copies[i] = service().Copy(buffer.Slice(i, 2048), source,
+                               {.after = i == 0 ? stream.get() : After()});
+  }
+  copies.back().Cancel();
+  EXPECT_THAT(copies.back().Get(), StatusIs(Code::kCancelled));
+  copies.pop_back();
+  stream.Unblock();
+  EXPECT_OK(GetAll(copies));
+}
+
 TEST_F(ApplicationTest, M2_MemoryLastUsedOnStreamsComesBackWhenTheyAreDone) {
   StartWith({.devices = "cuda:0=1GiB"});
   std::array<BusyStream, 2> streams;
@@ -228,6 +300,46 @@ TEST_F(ApplicationTest, AnArenaReusesMemoryOnlyInStreamOrder) {
   EXPECT_OK(arena.Free(moved, first));
   EXPECT_THAT(arena.Allocate(1, CU_STREAM_PER_THREAD),
               StatusIs(Code::kInvalidArgument));
+}
+
+TEST_F(ApplicationTest, AnArenaIsNotRefusedItsOwnIdleSlabs) {
+  StartWith({.devices = "cuda:0=128MiB"});
+  BusyStream stream;
+  Arena arena(device());
+  stream.Block();
+  for (const size_t bytes : {40 * kMiB, 44 * kMiB}) {
+    EXPECT_OK(
+        arena.Free(Must(arena.Allocate(bytes, stream.get())), stream.get()));
+  }
+  const std::jthread finisher([&] {
+    EXPECT_TRUE(Eventually([&] { return DeviceStats().refusals != 0; }));
+    stream.Unblock();
+  });
+  EXPECT_OK(arena.Allocate(100 * kMiB, stream.get()));
+}
+
+TEST_F(ApplicationTest, ListsOnInterleavedBlocksDoNotWaitForEachOther) {
+  constexpr size_t kBlock = 72;
+  StartWith({.devices = "cuda:0=8MiB"});
+  const DeviceRef<uint8_t> cache = DevicePattern(8 * kBlock, 1);
+  const PinnedBuf<uint8_t> host = PinnedPattern(8 * kBlock, 2);
+  const std::array<BlockMove, 3> even = {{{6, 6}, {0, 0}, {2, 2}}};
+  const std::array<BlockMove, 3> odd = {{{1, 1}, {7, 7}, {5, 5}}};
+  BusyStream stream;
+  stream.Block();
+  Future<void> held = service().CopyMany(
+      CopyList().AddBlocks(cache, host, kBlock, even), {.after = stream.get()});
+  Future<void> behind =
+      service().CopyMany(CopyList().AddBlocks(host, cache, kBlock, even));
+  EXPECT_OK(
+      service().CopyMany(CopyList().AddBlocks(host, cache, kBlock, odd)).Get());
+  EXPECT_OK(service()
+                .Copy(Pinned(2 * kBlock), cache.Slice(3 * kBlock, 2 * kBlock))
+                .Get());
+  EXPECT_FALSE(behind.ready());
+  stream.Unblock();
+  EXPECT_OK(behind.Get());
+  EXPECT_TRUE(SameBytes(host.Slice(0, kBlock), Pattern(kBlock, 2)));
 }
 
 TEST_F(ApplicationTest, O5_AGraphCaptureSurvivesTheServicesWork) {

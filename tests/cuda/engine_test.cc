@@ -130,12 +130,14 @@ TEST_F(EngineTest, FallsBackWhenAFasterRouteIsMissingOrRefused) {
   fake_cuda::FailCalls("cuMemcpyBatchAsync", CUDA_ERROR_NOT_SUPPORTED, 0, -1);
   ScatterAndCheck(100, 64);
 
-  DestroyService();
-  fake_cuda::Reset();
-  fake_cuda::FailCalls("cuModuleLoadData", CUDA_ERROR_NO_BINARY_FOR_GPU);
-  StartWith({.devices = "cuda:0"});
-  EXPECT_FALSE(device().properties().capabilities.copy_kernel);
-  ScatterAndCheck(100, 64);
+  for (const char* call : {"cuModuleLoadData", "cuLaunchKernel"}) {
+    DestroyService();
+    fake_cuda::Reset();
+    fake_cuda::FailCalls(call, CUDA_ERROR_NO_BINARY_FOR_GPU, 0, -1);
+    StartWith({.devices = "cuda:0"});
+    EXPECT_FALSE(device().properties().capabilities.copy_kernel) << call;
+    ScatterAndCheck(100, 64);
+  }
 }
 
 TEST_F(EngineTest, O1_NothingIsReusedWhileACopyHoldsIt) {

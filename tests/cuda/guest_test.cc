@@ -1,5 +1,7 @@
 // What Berth does, and does not do, to the process that it lives in.
 
+#include <array>
+#include <latch>
 #include <set>
 
 #include "cuda/fake_test.h"
@@ -89,6 +91,28 @@ TEST_F(GuestTest, AnOwnersDestructorNeverRunsOnTheActor) {
   ASSERT_OK(copy.Get());
   EXPECT_NE(destroyed_on, std::thread::id());
   EXPECT_FALSE(ThreadsThatCalled("cuMemcpyHtoDAsync").contains(destroyed_on));
+}
+
+TEST_F(GuestTest, ASlowOwnerHoldsUpNoOtherReply) {
+  Start({.devices = "cuda:0"});
+  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  std::array<uint8_t, 64> bytes = {};
+  std::latch entered(1);
+  std::latch release(1);
+  fake_cuda::PausedGpu paused(0);
+  Future<void> slow = service().Copy(
+      buffer, HostBuf<uint8_t>::Borrow(bytes, Owner(nullptr, [&](const void*) {
+                                         entered.count_down();
+                                         release.wait();
+                                       })));
+  std::vector<Future<void>> others;
+  others.push_back(service().Copy(buffer, HostBuf<uint8_t>(64)));
+  others.push_back(service().Copy(buffer, HostBuf<uint8_t>::Borrow(bytes)));
+  paused.Resume();
+  entered.wait();
+  EXPECT_OK(GetAll(others));
+  release.count_down();
+  EXPECT_OK(slow.Get());
 }
 
 TEST_F(GuestTest, AutoFallsBackOnlyWhereThereIsNoGpu) {

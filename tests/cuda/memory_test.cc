@@ -89,6 +89,25 @@ TEST_F(MemoryTest, AnAllocationWaitsForCopiesThatHoldDroppedMemory) {
   EXPECT_OK(pinned.Get());
 }
 
+TEST_F(MemoryTest, AnAllocationDoesNotWaitForMemoryDroppedAfterIt) {
+  Start(
+      {.devices = "cuda:0=16MiB,cuda:1=16MiB", .max_pinned_bytes = 16 * kMiB});
+  // Half of each page stays in use, so 4 MiB fits by count and never in fact.
+  std::vector<PinnedBuf<uint8_t>> buffers(16);
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = Pinned(kMiB);
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
+  fake_cuda::PausedGpu earlier(0);
+  const fake_cuda::PausedGpu later(1);
+  service().Copy(OnDevice(64, 0), Pinned(64)).Detach();
+  auto large = service().AllocatePinned<char>(4 * kMiB);
+  HostStats();
+  service().Copy(OnDevice(64, 1), Pinned(64)).Detach();
+  EXPECT_FALSE(large.ready());
+  earlier.Resume();
+  EXPECT_THAT(large.Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("whole pages")));
+}
+
 TEST_F(MemoryTest, CopiesAndCachedAllocationsGoOnWhileAPageIsMapped) {
   Start({.devices = "cuda:0", .prefill_device_bytes = 16 * kMiB});
   HeldCalls slow("cuMemCreate");

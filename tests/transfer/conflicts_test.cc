@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <set>
 
+#include "transfer/coverage.h"
 #include "transfer/extent_index.h"
 #include "transfer/footprint.h"
 #include "transfer/watchlist.h"
@@ -72,6 +74,14 @@ TEST_P(ConflictsSeedTest, PiecesAreIndependentExactlyWhenNoneConflict) {
       }
     }
     ASSERT_EQ(AreIndependent(pieces, Footprint::Of(pieces)), expected) << round;
+    const Coverage reads(pieces, Side::kRead, Footprint::Of(pieces).read);
+    const Extent probe = Extent::Of(address(source_base), 1 + Below(3 * block));
+    ASSERT_EQ(reads.Overlaps(probe),
+              std::any_of(pieces.begin(), pieces.end(),
+                          [&](const Piece& piece) {
+                            return ExtentOf(piece, Side::kRead).Overlaps(probe);
+                          }))
+        << round;
     independent += expected ? 1 : 0;
   }
   EXPECT_GT(independent, 200);

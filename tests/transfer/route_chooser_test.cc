@@ -9,6 +9,7 @@
 #include <deque>
 
 #include "core/size.h"
+#include "transfer/footprint.h"
 #include "transfer/lane.h"
 
 namespace berth::internal {
@@ -96,8 +97,16 @@ TEST_F(LaneTest, TheKernelRestsAfterALateBatchAndThenReturns) {
   EXPECT_EQ(route_after({}, 0), Route::kKernel);
   // Seen finished, however late, is not late.
   EXPECT_EQ(route_after(milliseconds(5), 1), Route::kKernel);
-  EXPECT_EQ(route_after(milliseconds(2), 0), Route::kBatchCall);
-  EXPECT_EQ(route_after(milliseconds(5), 2), Route::kKernel);
+  EXPECT_EQ(route_after({}, 0), Route::kKernel);
+
+  // Both in flight are late. The rest begins when they end, and then doubles.
+  for (const int rest : {4, 8, 16}) {
+    EXPECT_EQ(route_after(milliseconds(2), 0), Route::kBatchCall);
+    EXPECT_EQ(route_after(milliseconds(100), 3), Route::kBatchCall);
+    EXPECT_EQ(route_after(milliseconds(rest - 1), 1), Route::kBatchCall);
+    EXPECT_EQ(route_after(milliseconds(1), 1), Route::kKernel);
+    EXPECT_EQ(route_after({}, 0), Route::kKernel);
+  }
 }
 
 TEST_F(LaneTest, BulkIsPacedOnlyWhileUrgentJobsKeepComing) {

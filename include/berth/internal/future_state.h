@@ -54,8 +54,8 @@ class FutureCore : public RefCounted {
   bool cancelled() const { return (flags_.load() & kCancelled) != 0; }
 
  protected:
-  // `callbacks` must live until the reply. It may be null only for a reply
-  // given before anyone can wait for it.
+  // `callbacks` must live until the reply. It may be null if no continuation
+  // can be attached before then.
   explicit FutureCore(CallbackRunner* callbacks) : callbacks_(callbacks) {}
 
   // True for the first caller, which must store a result and then Publish().

@@ -17,16 +17,11 @@ absl::StatusOr<std::shared_ptr<const CopyKernel>> CopyKernel::Load(
   CUmodule module = nullptr;
   BERTH_RETURN_IF_ERROR(api.Check(
       api.cuModuleLoadData(&module, kCopyKernelImage), "cuModuleLoadData"));
-  auto kernel = std::make_shared<CopyKernel>(context, module);
+  auto kernel = std::make_shared<CopyKernel>(context);
   BERTH_RETURN_IF_ERROR(api.Check(
       api.cuModuleGetFunction(&kernel->function_, module, kKernelName),
       "cuModuleGetFunction"));
   return kernel;
-}
-
-CopyKernel::~CopyKernel() {
-  const Scope scope(*context_);
-  context_->api().cuModuleUnload(module_);
 }
 
 CUresult CopyKernel::Launch(std::span<const Piece> pieces, Tile* table,
@@ -48,10 +43,10 @@ CUresult CopyKernel::Launch(std::span<const Piece> pieces, Tile* table,
   constexpr uint32_t kWarpsPerBlock = kKernelThreads / kWarpThreads;
   const uint32_t blocks =
       std::min(kMaxKernelBlocks, (count + kWarpsPerBlock - 1) / kWarpsPerBlock);
+  const uint32_t threads = std::min(count, kWarpsPerBlock) * kWarpThreads;
   std::array<void*, 2> arguments = {&table, &count};
-  return context_->api().cuLaunchKernel(function_, blocks, 1, 1, kKernelThreads,
-                                        1, 1, 0, stream, arguments.data(),
-                                        nullptr);
+  return context_->api().cuLaunchKernel(function_, blocks, 1, 1, threads, 1, 1,
+                                        0, stream, arguments.data(), nullptr);
 }
 
 }  // namespace berth::internal::cuda

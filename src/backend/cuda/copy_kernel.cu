@@ -4,7 +4,9 @@
 
 namespace berth::internal::cuda {
 
-extern "C" __global__ void __launch_bounds__(kKernelThreads)
+// A block takes at most half of a multiprocessor's registers, so it finds room
+// sooner on a busy GPU.
+extern "C" __global__ void __launch_bounds__(kKernelThreads, 2)
     berth_copy_tiles(const Tile* tiles, uint32_t count) {
   CopyTiles(tiles, count, blockIdx.x * blockDim.x + threadIdx.x,
             gridDim.x * blockDim.x);

@@ -14,8 +14,8 @@
 
 namespace berth::internal::cuda {
 
-// The kernel, loaded into one context. Thread-safe. Loading and unloading wait
-// for every running kernel.
+// The kernel, loaded into one context. Thread-safe. Loading waits for every
+// running kernel, and unloading may too, so it stays until the context goes.
 class CopyKernel {
  public:
   // The most tiles that a batch makes: each piece can add a short one at each
@@ -26,11 +26,8 @@ class CopyKernel {
   static absl::StatusOr<std::shared_ptr<const CopyKernel>> Load(
       std::shared_ptr<const Context> context);
 
-  CopyKernel(std::shared_ptr<const Context> context, CUmodule module)
-      : context_(std::move(context)), module_(module) {}
-  CopyKernel(const CopyKernel&) = delete;
-  CopyKernel& operator=(const CopyKernel&) = delete;
-  ~CopyKernel();
+  explicit CopyKernel(std::shared_ptr<const Context> context)
+      : context_(std::move(context)) {}
 
   // Call it inside a Scope. `table` is pinned memory for kMaxTiles, and stays
   // in use until the launch has finished.
@@ -39,7 +36,6 @@ class CopyKernel {
 
  private:
   const std::shared_ptr<const Context> context_;
-  CUmod_st* const module_;
   CUfunction function_ = nullptr;
 };
 

@@ -2,8 +2,9 @@
 // the tests run it.
 //
 // The kernel is `berth_copy_tiles(const Tile* tiles, uint32_t count)`, launched
-// on a one-dimensional grid of kKernelThreads a block. Each warp takes whole
-// tiles, and its threads share nothing, so they may run in any order.
+// on a one-dimensional grid of whole warps, up to kKernelThreads a block. Each
+// warp takes whole tiles, and its threads share nothing, so they may run in any
+// order.
 
 #ifndef BERTH_BACKEND_CUDA_COPY_KERNEL_BODY_H_
 #define BERTH_BACKEND_CUDA_COPY_KERNEL_BODY_H_

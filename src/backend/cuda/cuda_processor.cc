@@ -141,7 +141,6 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> CudaProcessor::CreateQueue(
     QueueOptions options) {
   CudaQueue::Parts parts;
   parts.context = context_;
-  parts.high_priority = options.high_priority;
   parts.batch_call = properties_.capabilities.batch_copy;
   if (options.kernel && kernel_ != nullptr) {
     parts.kernel = kernel_;

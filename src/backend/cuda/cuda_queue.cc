@@ -20,10 +20,12 @@ absl::Status CudaQueue::Open() {
   BERTH_RETURN_IF_ERROR(
       api().Check(api().cuCtxGetStreamPriorityRange(&least, &greatest),
                   "cuCtxGetStreamPriorityRange"));
-  BERTH_RETURN_IF_ERROR(api().Check(
-      api().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING,
-                                       parts_.high_priority ? greatest : least),
-      "cuStreamCreateWithPriority"));
+  // Priority means nothing to DMA. It spares the copy kernel a wait for all the
+  // remaining blocks of the application's.
+  BERTH_RETURN_IF_ERROR(
+      api().Check(api().cuStreamCreateWithPriority(
+                      &stream_, CU_STREAM_NON_BLOCKING, greatest),
+                  "cuStreamCreateWithPriority"));
   for (Slot& slot : slots_) {
     BERTH_RETURN_IF_ERROR(
         api().Check(api().cuEventCreate(&slot.event, CU_EVENT_DISABLE_TIMING),
@@ -68,18 +70,21 @@ absl::StatusOr<size_t> CudaQueue::Retire() {
 
 absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
   if (batch.pieces.empty()) return absl::OkStatus();
-  // A faster route that is refused has copied nothing twice that matters: the
-  // loop writes the same bytes, or meets the same fatal error.
+  // After a refusal the next route writes the same bytes, or meets the same
+  // fatal error.
   if (batch.route == Route::kKernel && parts_.kernel != nullptr) {
     Tile* table = reinterpret_cast<Tile*>(parts_.tables->data()) +
                   slot * CopyKernel::kMaxTiles;
-    if (parts_.kernel->Launch(batch.pieces, table, stream_) == CUDA_SUCCESS) {
-      return absl::OkStatus();
+    const CUresult result = parts_.kernel->Launch(batch.pieces, table, stream_);
+    if (result == CUDA_SUCCESS || batch.insist) {
+      return api().Check(result, "cuLaunchKernel");
     }
   }
-  if (batch.route != Route::kLoop && parts_.batch_call &&
-      IssueBatchCall(batch.pieces) == CUDA_SUCCESS) {
-    return absl::OkStatus();
+  if (batch.route != Route::kLoop && parts_.batch_call) {
+    const CUresult result = IssueBatchCall(batch.pieces);
+    if (result == CUDA_SUCCESS || batch.insist) {
+      return api().Check(result, "cuMemcpyBatchAsync");
+    }
   }
   for (const Piece& piece : batch.pieces) {
     BERTH_RETURN_IF_ERROR(IssueOne(batch, piece));

@@ -18,7 +18,6 @@ class CudaQueue final : public CopyQueue {
  public:
   struct Parts {
     std::shared_ptr<const Context> context;
-    bool high_priority = false;
     bool batch_call = false;
     // Both null, or the kernel and kTableBytes of pinned memory for it.
     std::shared_ptr<const CopyKernel> kernel;

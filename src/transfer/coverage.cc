@@ -1,0 +1,77 @@
+#include "transfer/coverage.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace berth::internal {
+
+Coverage::Coverage(std::span<const Piece> pieces, Side side, Extent hull)
+    : hull_(hull), block_bytes_(pieces.front().bytes) {
+  if (FillBitmap(pieces, side)) return;
+  blocks_ = {};
+  FillList(pieces, side);
+}
+
+bool Coverage::Overlaps(Extent extent) const {
+  if (!extent.Overlaps(hull_)) return false;
+  if (blocks_.empty()) {
+    const auto first = std::partition_point(
+        extents_.begin(), extents_.end(),
+        [&](Extent own) { return own.end <= extent.begin; });
+    return first != extents_.end() && first->Overlaps(extent);
+  }
+  const uint64_t last = BlockAt(std::min(extent.end, hull_.end) - 1);
+  for (uint64_t block = BlockAt(std::max(extent.begin, hull_.begin));
+       block <= last; ++block) {
+    if (blocks_[block]) return true;
+  }
+  return false;
+}
+
+bool Coverage::Overlaps(std::span<const Piece> pieces, Side side) const {
+  return std::any_of(pieces.begin(), pieces.end(), [&](const Piece& piece) {
+    return Overlaps(ExtentOf(piece, side));
+  });
+}
+
+// False if the pieces are not equal blocks of an array.
+bool Coverage::FillBitmap(std::span<const Piece> pieces, Side side) {
+  // Past this, clearing the bitmap costs more than sorting.
+  constexpr uint64_t kMostBlocksPerPiece = 1024;
+  const uint64_t blocks = hull_.bytes() / block_bytes_;
+  if (blocks / kMostBlocksPerPiece > pieces.size()) return false;
+
+  blocks_.resize(blocks);
+  for (const Piece& piece : pieces) {
+    const uintptr_t begin = ExtentOf(piece, side).begin;
+    const uint64_t block = BlockAt(begin);
+    if (piece.bytes != block_bytes_ ||
+        hull_.begin + block * block_bytes_ != begin) {
+      return false;
+    }
+    has_repeats_ = has_repeats_ || blocks_[block];
+    blocks_[block] = true;
+  }
+  return true;
+}
+
+void Coverage::FillList(std::span<const Piece> pieces, Side side) {
+  extents_.reserve(pieces.size());
+  for (const Piece& piece : pieces) extents_.push_back(ExtentOf(piece, side));
+  std::sort(extents_.begin(), extents_.end(),
+            [](Extent a, Extent b) { return a.begin < b.begin; });
+  // Stretching each over those before it makes the ends ascend too.
+  for (size_t i = 1; i < extents_.size(); ++i) {
+    has_repeats_ = has_repeats_ || extents_[i].begin < extents_[i - 1].end;
+    extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);
+  }
+}
+
+uint64_t Coverage::BlockAt(uintptr_t address) const {
+  const uint64_t offset = address - hull_.begin;
+  const bool is_power_of_two = (block_bytes_ & (block_bytes_ - 1)) == 0;
+  return is_power_of_two ? offset >> std::countr_zero(block_bytes_)
+                         : offset / block_bytes_;
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,47 @@
+#ifndef BERTH_TRANSFER_COVERAGE_H_
+#define BERTH_TRANSFER_COVERAGE_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "berth/internal/piece.h"
+#include "transfer/extent.h"
+
+namespace berth::internal {
+
+enum class Side : uint8_t { kRead, kWritten };
+
+inline Extent ExtentOf(const Piece& piece, Side side) {
+  return Extent::Of(side == Side::kRead ? piece.from : piece.to, piece.bytes);
+}
+
+// Exactly which bytes some pieces touch on one side. For the usual case, equal
+// blocks of an array, it is a bitmap; otherwise a sorted list.
+class Coverage {
+ public:
+  // `hull` is from the pieces' lowest address on that side to their highest.
+  Coverage(std::span<const Piece> pieces, Side side, Extent hull);
+
+  // Whether some byte is touched twice.
+  bool has_repeats() const { return has_repeats_; }
+
+  bool Overlaps(Extent extent) const;
+  bool Overlaps(std::span<const Piece> pieces, Side side) const;
+
+ private:
+  bool FillBitmap(std::span<const Piece> pieces, Side side);
+  void FillList(std::span<const Piece> pieces, Side side);
+  uint64_t BlockAt(uintptr_t address) const;
+
+  const Extent hull_;
+  const uint64_t block_bytes_;
+  bool has_repeats_ = false;
+  // One of these is empty.
+  std::vector<bool> blocks_;
+  std::vector<Extent> extents_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_COVERAGE_H_

@@ -1,0 +1,24 @@
+#include "transfer/transfer.h"
+
+#include "support/matchers.h"
+
+namespace berth::internal {
+namespace {
+
+TEST(TransferTest, OnceHostMemoryIsClosedTheReplyIsNeverSuccess) {
+  const auto transfer = MakeRef<Transfer>(nullptr);
+  transfer->legs.emplace_back();
+  transfer->Seal();
+  ASSERT_TRUE(transfer->BeginHostAccess());
+  EXPECT_FALSE(transfer->ReplyEarly(absl::DeadlineExceededError("late")));
+  EXPECT_FALSE(transfer->BeginHostAccess());
+  transfer->EndHostAccess();
+
+  // The leg ends, with a part skipped, before the early reply is tried again.
+  transfer->LegDone();
+  EXPECT_THAT(transfer->Take(),
+              test::StatusIs(absl::StatusCode::kDeadlineExceeded));
+}
+
+}  // namespace
+}  // namespace berth::internal
