@@ -10,10 +10,10 @@
 namespace berth::bench {
 namespace {
 
-class PaperReservation final : public internal::Reservation {
+class PaperReservation final : public internal::PageRange {
  public:
   explicit PaperReservation(uint64_t bytes)
-      : Reservation(reinterpret_cast<std::byte*>(internal::kTiB), bytes) {}
+      : PageRange(reinterpret_cast<std::byte*>(internal::kTiB), bytes) {}
 
   absl::Status Map(size_t /*first*/, size_t /*count*/) override {
     return absl::OkStatus();
@@ -26,7 +26,7 @@ class PaperSource final : public internal::MemorySource {
   uint64_t granule() const override { return 2 * internal::kMiB; }
   bool has_virtual_memory() const override { return true; }
 
-  absl::StatusOr<std::unique_ptr<internal::Reservation>> Reserve(
+  absl::StatusOr<std::unique_ptr<internal::PageRange>> Reserve(
       uint64_t page_bytes, size_t pages) override {
     return std::make_unique<PaperReservation>(page_bytes * pages);
   }

@@ -28,6 +28,7 @@ add_library(berth STATIC
   memory/range_allocator.cc
   memory/slab_heap.cc
   placement/ledger.cc
+  placement/matcher.cc
   placement/placer.cc
   placement/policy.cc
   placement/wait_queue.cc

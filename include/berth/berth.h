@@ -8,6 +8,7 @@
 #include "berth/copy_list.h"        // IWYU pragma: export
 #include "berth/device.h"           // IWYU pragma: export
 #include "berth/device_ref.h"       // IWYU pragma: export
+#include "berth/device_set.h"       // IWYU pragma: export
 #include "berth/future.h"           // IWYU pragma: export
 #include "berth/half.h"             // IWYU pragma: export
 #include "berth/host_buf.h"         // IWYU pragma: export
@@ -15,6 +16,7 @@
 #include "berth/owner.h"            // IWYU pragma: export
 #include "berth/pinned_buf.h"       // IWYU pragma: export
 #include "berth/pinned_resource.h"  // IWYU pragma: export
+#include "berth/placement.h"        // IWYU pragma: export
 #include "berth/properties.h"       // IWYU pragma: export
 #include "berth/reason.h"           // IWYU pragma: export
 #include "berth/service.h"          // IWYU pragma: export

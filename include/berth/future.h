@@ -118,9 +118,12 @@ class [[nodiscard]] Future {
   static Result Typed(internal::Result<Wire> reply) {
     if constexpr (std::is_same_v<Wire, T>) {
       return reply;
-    } else {
-      if (!reply.ok()) return std::move(reply).status();
+    } else if (!reply.ok()) {
+      return std::move(reply).status();
+    } else if constexpr (internal::HasWire<T>) {
       return T(*std::move(reply));
+    } else {
+      return T(reply->begin(), reply->end());
     }
   }
 

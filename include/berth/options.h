@@ -6,21 +6,39 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "absl/time/time.h"
+#include "berth/device_ref.h"
+#include "berth/device_set.h"
+#include "berth/properties.h"
 #include "berth/stream_view.h"
 
 namespace berth {
+
+class Policy;
+
+// A request that has found no room.
+struct Pressure {
+  uint64_t bytes = 0;
+  // Where it may go.
+  DeviceSet devices = {};
+  std::string tenant = {};
+};
 
 struct Options {
   // `auto`, or a comma-separated list of BACKEND[:INDEX][=[COUNTx]SIZE], such
   // as `cuda`, `cuda:0,cuda:2`, `cuda:0=4x8GiB` or `cpu=4x2GiB`.
   std::string devices = "cuda";
 
-  // How Service::Allocate chooses a device.
+  // How a device is chosen: `least-loaded`, `round-robin`, `random`,
+  // `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
   std::string policy = "least-loaded";
 
   // The cap on the pinned pool. Pinned pages cannot be swapped out, so 0 means
@@ -46,6 +64,27 @@ struct Options {
   // first requests are as fast as the rest.
   uint64_t prefill_device_bytes = 0;
   uint64_t prefill_pinned_bytes = 0;
+
+  // If set, it is used instead of `policy`. See <berth/policy.h>. It must not
+  // be shared with another running service.
+  std::shared_ptr<Policy> custom_policy = nullptr;
+
+  // For the built-in policies that draw random numbers.
+  uint64_t policy_seed = 1;
+
+  // The most device memory that each named tenant may have, over all devices,
+  // reservations included. Other tenants have no limit.
+  std::map<std::string, uint64_t> tenant_quotas = {};
+
+  // Memory to leave to other processes. It comes off each device's size, and
+  // Berth never takes the driver's last this many bytes.
+  uint64_t headroom_bytes = 0;
+
+  // Called when a request finds no room on any device, so that the application
+  // can drop buffers that it only caches. The request is tried again
+  // afterwards. Calls come one at a time, on a thread of their own, and may use
+  // the service.
+  std::function<void(const Pressure&)> on_pressure = nullptr;
 };
 
 enum class AllocationKind : uint8_t {
@@ -58,6 +97,21 @@ enum class AllocationKind : uint8_t {
   kDedicated,
 };
 
+// Where a buffer is. It does not keep the buffer alive.
+class Near {
+ public:
+  constexpr Near() = default;
+  template <typename T>
+  Near(const DeviceRef<T>& buffer)  // NOLINT(google-explicit-constructor)
+      : device_(buffer.device()) {}
+
+  // -1 for nowhere.
+  constexpr int device() const { return device_; }
+
+ private:
+  int device_ = -1;
+};
+
 struct AllocateOptions {
   // How long to wait for memory. Zero fails at once.
   absl::Duration wait = absl::ZeroDuration();
@@ -65,6 +119,20 @@ struct AllocateOptions {
   size_t alignment = 256;
   bool zeroed = false;
   AllocationKind kind = AllocationKind::kPooled;
+
+  // The placement hints. These three rule devices out.
+  DeviceSet devices = {};
+  ComputeCapability min_compute_capability = {};
+  // What must still be free on the device afterwards.
+  uint64_t min_free_bytes = 0;
+  // Prefer that buffer's device, and then those that are linked to it.
+  Near near = {};
+  // The `affinity` policy sends requests with one key to one device.
+  std::optional<uint64_t> affinity_key = std::nullopt;
+  // Among requests that wait, the highest goes first.
+  int priority = 0;
+  // Whose quota it counts against. Read during the call.
+  std::string_view tenant = {};
 };
 
 struct PinnedOptions {

@@ -2,9 +2,12 @@
 #define BERTH_SERVICE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "berth/copy_list.h"
@@ -13,6 +16,7 @@
 #include "berth/future.h"
 #include "berth/options.h"
 #include "berth/pinned_buf.h"
+#include "berth/placement.h"
 #include "berth/stats.h"
 
 namespace berth {
@@ -48,6 +52,55 @@ class Service {
     return Future<DeviceRef<T>>(
         AllocateBytes(internal::Elements::Of<T>(count), options));
   }
+
+  // A buffer for each of `counts`, in that order: all of them or none. A group
+  // holds nothing while it waits, so groups cannot deadlock.
+  template <typename T>
+  Future<std::vector<DeviceRef<T>>> AllocateGroup(
+      std::span<const size_t> counts, Spread spread,
+      AllocateOptions options = {}) const {
+    return Future<std::vector<DeviceRef<T>>>(AllocateGroupBytes(
+        counts, internal::Elements::Of<T>(1), spread, options));
+  }
+
+  // Books `bytes`, or kWholeDevice, and maps nothing. The device's cached pages
+  // go back to the driver before the reply. From then on, use outside the
+  // service counts as the larger of what is booked and what is measured. The
+  // options that shape a buffer are ignored.
+  Future<Reservation> Reserve(uint64_t bytes,
+                              AllocateOptions options = {}) const;
+  Future<std::vector<Reservation>> ReserveGroup(
+      std::span<const uint64_t> bytes, Spread spread,
+      AllocateOptions options = {}) const;
+
+  // The index of the device that the policy prefers among those that meet the
+  // hints. It books nothing, and does not wait.
+  Future<int> Choose(AllocateOptions hints = {}) const;
+
+  // What Allocate would make of each device now. It changes nothing.
+  template <typename T>
+  Future<Explanation> Explain(size_t count,
+                              AllocateOptions options = {}) const {
+    return ExplainBytes(internal::Elements::Of<T>(count), options);
+  }
+
+  // A new buffer on another device, with the bytes that `buffer` has after the
+  // copies sent before this. Later copies into `buffer` wait for it, and old
+  // handles stay valid.
+  template <typename T>
+  Future<DeviceRef<T>> Migrate(const DeviceRef<T>& buffer,
+                               AllocateOptions options = {}) const {
+    return Future<DeviceRef<T>>(
+        MigrateBytes(ViewOf(buffer), alignof(T), options));
+  }
+
+  // Refuses new allocations on a device, while copies go on, and replies once
+  // no buffer or reservation is live there. DeadlineExceeded names the holders.
+  // Whatever the reply, the device stays out of use until Resume, which cancels
+  // a Drain that is still waiting.
+  Future<void> Drain(int device,
+                     absl::Duration timeout = absl::InfiniteDuration()) const;
+  absl::Status Resume(int device) const;
 
   // Allocates `count` uninitialised elements from the pinned pool.
   template <typename T>
@@ -89,6 +142,14 @@ class Service {
 
   internal::StatePtr<internal::View> AllocateBytes(
       internal::Elements elements, const AllocateOptions& options) const;
+  internal::StatePtr<std::vector<internal::View>> AllocateGroupBytes(
+      std::span<const size_t> counts, internal::Elements element, Spread spread,
+      const AllocateOptions& options) const;
+  Future<Explanation> ExplainBytes(internal::Elements elements,
+                                   const AllocateOptions& options) const;
+  internal::StatePtr<internal::View> MigrateBytes(
+      const internal::View& buffer, size_t alignment,
+      const AllocateOptions& options) const;
   internal::StatePtr<internal::View> AllocatePinnedBytes(
       internal::Elements elements, const PinnedOptions& options) const;
   Future<void> CopyBytes(const internal::View& to, const internal::View& from,

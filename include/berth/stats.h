@@ -15,6 +15,8 @@ enum class Health : uint8_t {
   kHealthy,
   // The driver reported a fatal error. Requests give DataLoss.
   kFailed,
+  // It takes no new allocations, from Service::Drain until Resume.
+  kDraining,
 };
 
 struct DeviceLoad {
@@ -55,6 +57,8 @@ struct MemoryStats {
   uint64_t capacity_bytes = 0;
   // Times that this pool had no room for a request.
   uint64_t refusals = 0;
+  // What live Reservation handles have booked.
+  uint64_t booked_bytes = 0;
 };
 
 }  // namespace berth

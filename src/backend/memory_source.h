@@ -35,7 +35,7 @@ class Region {
 
 // A region with memory only where it is asked for, in equal pages. Its owner
 // unmaps them all before destroying it.
-class Reservation : public Region {
+class PageRange : public Region {
  public:
   // Maps `count` pages from page number `first` on, or none of them.
   virtual absl::Status Map(size_t first, size_t count) = 0;
@@ -60,7 +60,7 @@ class MemorySource {
 
   virtual bool has_virtual_memory() const = 0;
   // Addresses for `pages` pages, aligned to their size and to kBaseAlignment.
-  virtual absl::StatusOr<std::unique_ptr<Reservation>> Reserve(
+  virtual absl::StatusOr<std::unique_ptr<PageRange>> Reserve(
       uint64_t page_bytes, size_t pages) = 0;
 
   // A plain allocation, aligned to at least 256 bytes.

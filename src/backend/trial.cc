@@ -33,7 +33,7 @@ class Scratch {
       BERTH_ASSIGN_OR_RETURN(region_, source.AllocateSlab(bytes));
       return absl::OkStatus();
     }
-    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Reservation> page,
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<PageRange> page,
                            source.Reserve(bytes, 1));
     BERTH_RETURN_IF_ERROR(page->Map(0, 1));
     mapped_ = page.get();
@@ -45,7 +45,7 @@ class Scratch {
 
  private:
   std::unique_ptr<Region> region_;
-  Reservation* mapped_ = nullptr;
+  PageRange* mapped_ = nullptr;
 };
 
 absl::Status RunToEnd(CopyQueue& queue, const Batch& batch) {

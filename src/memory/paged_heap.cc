@@ -36,7 +36,7 @@ class PagedHeap::PageGrowth final : public Growth {
   uint64_t new_bytes() const override { return pages_ << heap_.page_shift_; }
 
   absl::Status Run() override {
-    Reservation& reservation = *heap_.reservation_;
+    PageRange& reservation = *heap_.reservation_;
     for (size_t i = 0; i < runs_.size(); ++i) {
       absl::Status status = reservation.Map(runs_[i].first, runs_[i].count);
       if (status.ok()) continue;
@@ -78,7 +78,7 @@ absl::StatusOr<std::unique_ptr<Heap>> PagedHeap::Create(MemorySource& source,
   }
 }
 
-PagedHeap::PagedHeap(std::unique_ptr<Reservation> reservation,
+PagedHeap::PagedHeap(std::unique_ptr<PageRange> reservation,
                      uint64_t page_bytes)
     : reservation_(std::move(reservation)),
       page_shift_(std::countr_zero(page_bytes)),

@@ -20,7 +20,7 @@ class PagedHeap final : public Heap {
   static absl::StatusOr<std::unique_ptr<Heap>> Create(MemorySource& source,
                                                       uint64_t capacity);
 
-  PagedHeap(std::unique_ptr<Reservation> reservation, uint64_t page_bytes);
+  PagedHeap(std::unique_ptr<PageRange> reservation, uint64_t page_bytes);
   ~PagedHeap() override;
 
   uint64_t unit_bytes() const override { return uint64_t{1} << page_shift_; }
@@ -52,7 +52,7 @@ class PagedHeap final : public Heap {
   std::optional<Range> Place(uint64_t bytes, uint64_t alignment, uint64_t room);
   void Use(const Range& range);
 
-  const std::unique_ptr<Reservation> reservation_;
+  const std::unique_ptr<PageRange> reservation_;
   const int page_shift_;
   RangeAllocator ranges_;
   std::vector<Page> pages_;

@@ -2,11 +2,18 @@
 #define BERTH_PLACEMENT_CLAIM_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "berth/device_set.h"
+#include "berth/placement.h"
+#include "berth/properties.h"
 #include "core/clock.h"
+#include "placement/tenant.h"
 
 namespace berth::internal {
 
@@ -16,9 +23,23 @@ struct Claim {
     int device;
     absl::Status why;
   };
+  // Lower goes first: by priority, then arrival.
+  using Rank = std::pair<int64_t, uint64_t>;
 
-  uint64_t bytes = 0;
-  std::optional<int> only_device = std::nullopt;
+  // The bytes for each device that it needs, or kWholeDevice. Several go to
+  // distinct GPUs. No sum of these and `min_free_bytes` overflows.
+  absl::InlinedVector<uint64_t, 1> parts = {};
+  // Whether those GPUs must reach each other.
+  bool linked = false;
+
+  // As in AllocateOptions.
+  DeviceSet devices = {};
+  ComputeCapability min_compute_capability = {};
+  uint64_t min_free_bytes = 0;
+  int near_device = -1;
+  std::optional<uint64_t> affinity_key = std::nullopt;
+  int priority = 0;
+  std::shared_ptr<Tenant> tenant = nullptr;
   // Set if it may wait for memory.
   std::optional<Instant> deadline = std::nullopt;
 
@@ -26,8 +47,22 @@ struct Claim {
   // The order of arrival, from 1.
   uint64_t number = 0;
   bool has_waited = false;
+  // How many later claims have been served while it waited.
+  int passes = 0;
   // Since it arrived, or was last woken.
   std::vector<Refusal> refusals = {};
+
+  Rank rank() const { return {-int64_t{priority}, number}; }
+  // What must be free for a part.
+  uint64_t NeedFor(uint64_t part) const {
+    return part == kWholeDevice ? part : part + min_free_bytes;
+  }
+  // Leaves out whole devices.
+  uint64_t total_bytes() const {
+    uint64_t total = 0;
+    for (const uint64_t part : parts) total += part == kWholeDevice ? 0 : part;
+    return total;
+  }
 };
 
 }  // namespace berth::internal

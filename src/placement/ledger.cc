@@ -6,34 +6,51 @@
 
 namespace berth::internal {
 
-void Ledger::Update(int device, const Report& report) {
+bool Ledger::Update(int device, const Report& report) {
   Account& account = accounts_[device];
+  const uint64_t on_the_way = account.booked_bytes - report.arrived_bytes;
+  const uint64_t free_bytes = Excess(report.load.free_bytes, on_the_way);
+  const bool vacant = report.vacant && on_the_way == 0;
+  const bool is_newer = report.room_version > account.room_version;
+  const bool has_more = is_newer || free_bytes > account.load.free_bytes ||
+                        vacant != account.vacant ||
+                        report.load.health != account.load.health;
   account.load = report.load;
+  account.load.free_bytes = free_bytes;
   account.failure = report.failure;
-  account.load.free_bytes = Excess(report.load.free_bytes,
-                                   account.booked_bytes - report.arrived_bytes);
-  if (account.room_version != report.room_version) {
+  account.vacant = vacant;
+  if (is_newer) {
     account.room_version = report.room_version;
-    account.refused_bytes = kNoRefusal;
+    account.refused_bytes.reset();
   }
+  return has_more;
 }
 
 void Ledger::Book(int device, uint64_t bytes) {
   Account& account = accounts_[device];
   account.booked_bytes += bytes;
   account.load.free_bytes = Excess(account.load.free_bytes, bytes);
+  if (bytes != 0) account.vacant = false;
 }
 
 void Ledger::NoteRefusal(int device, uint64_t bytes, uint64_t room_version) {
   Account& account = accounts_[device];
   if (room_version < account.room_version) return;
-  if (room_version > account.room_version) account.refused_bytes = kNoRefusal;
+  if (room_version > account.room_version) account.refused_bytes.reset();
   account.room_version = room_version;
-  account.refused_bytes = std::min(account.refused_bytes, bytes);
+  account.refused_bytes =
+      std::min(account.refused_bytes.value_or(bytes), bytes);
 }
 
 void Ledger::ForgetRefusals() {
-  for (Account& account : accounts_) account.refused_bytes = kNoRefusal;
+  for (Account& account : accounts_) account.refused_bytes.reset();
+}
+
+uint64_t Ledger::MostFreeBytes() const {
+  uint64_t most = 0;
+  for (const Account& account : accounts_)
+    most = std::max(most, account.load.free_bytes);
+  return most;
 }
 
 }  // namespace berth::internal

@@ -2,10 +2,11 @@
 #define BERTH_PLACEMENT_LEDGER_H_
 
 #include <cstdint>
-#include <limits>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "berth/placement.h"
 #include "berth/stats.h"
 
 namespace berth::internal {
@@ -18,8 +19,10 @@ struct Report {
   uint64_t arrived_bytes = 0;
   // Rises whenever the device may have more room than before.
   uint64_t room_version = 0;
-  // The cause, once `load.health` is kFailed.
+  // The cause, unless `load.health` is kHealthy.
   absl::Status failure = {};
+  // No buffer or reservation is live or queued there.
+  bool vacant = false;
 };
 
 // Placement's picture of the devices: each one's last report, less what has
@@ -31,7 +34,8 @@ class Ledger {
 
   int size() const { return static_cast<int>(accounts_.size()); }
 
-  void Update(int device, const Report& report);
+  // Returns whether the device may take more than before.
+  bool Update(int device, const Report& report);
   void Book(int device, uint64_t bytes);
 
   // The device had no room for `bytes`, whatever its count says. That is
@@ -43,21 +47,23 @@ class Ledger {
   const absl::Status& failure(int device) const {
     return accounts_[device].failure;
   }
-  // Whether it looks as if there is room.
+  // Whether it looks as if there is room for `bytes`, or for kWholeDevice.
   bool Fits(int device, uint64_t bytes) const {
     const Account& account = accounts_[device];
-    return bytes <= account.load.free_bytes && bytes < account.refused_bytes;
+    return (bytes == kWholeDevice ? account.vacant
+                                  : bytes <= account.load.free_bytes) &&
+           (!account.refused_bytes || bytes < *account.refused_bytes);
   }
+  uint64_t MostFreeBytes() const;
 
  private:
-  static constexpr uint64_t kNoRefusal = std::numeric_limits<uint64_t>::max();
-
   struct Account {
     DeviceLoad load;
     absl::Status failure;
     uint64_t booked_bytes = 0;
     uint64_t room_version = 0;
-    uint64_t refused_bytes = kNoRefusal;
+    std::optional<uint64_t> refused_bytes;
+    bool vacant = false;
   };
 
   std::vector<Account> accounts_;

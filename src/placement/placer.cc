@@ -1,200 +1,191 @@
 #include "placement/placer.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "core/size.h"
+#include "core/status_macros.h"
 
 namespace berth::internal {
 namespace {
 
-const absl::Status* RefusalBy(const Claim& claim, int device) {
-  for (const Claim::Refusal& refusal : claim.refusals) {
-    if (refusal.device == device) return &refusal.why;
-  }
-  return nullptr;
-}
+using Test = Matcher::Test;
 
-bool Allows(const Claim& claim, int device) {
-  return claim.only_device.value_or(device) == device;
+Placer::Decision Refuse(absl::Status why) {
+  return {.kind = Placer::Decision::Kind::kRefuse, .refusal = std::move(why)};
 }
 
 }  // namespace
 
-Placer::Placer(std::vector<std::string> names, std::unique_ptr<Policy> policy)
-    : names_(std::move(names)),
-      policy_(std::move(policy)),
-      ledger_(static_cast<int>(names_.size())),
-      waiting_(ledger_.size()) {}
+Placer::Placer(Setup setup)
+    : policy_(std::move(setup.policy)),
+      count_own_placements_(setup.count_own_placements),
+      explain_refusals_(setup.explain_refusals),
+      ledger_(static_cast<int>(setup.seats.size())),
+      matcher_(std::move(setup.seats), ledger_) {}
+
+void Placer::Update(int device, const Report& report) {
+  if (ledger_.Update(device, report)) may_serve_ = true;
+}
+
+void Placer::ForgetRefusals() {
+  ledger_.ForgetRefusals();
+  may_serve_ = true;
+}
 
 Placer::Decision Placer::Place(Claim& claim, Instant now) {
-  if (claim.number == 0) claim.number = ++last_number_;
+  if (claim.number == 0) {
+    claim.number = ++last_number_;
+    absl::Status observed = CallPolicy([&] {
+      for (const uint64_t part : claim.parts)
+        policy_->Observe(RequestFor(claim, part));
+      return absl::OkStatus();
+    });
+    if (!observed.ok()) return Refuse(std::move(observed));
+  }
+  absl::StatusOr<Matcher::Devices> devices =
+      matcher_.Match(claim, Test::kFits, policy_.get());
+  if (!devices.ok()) return Refuse(devices.status());
+  if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/true);
   // Before the first no, even the devices that look full are asked.
-  const bool fits = FindCandidates(claim, /*must_fit=*/true);
-  if (fits ||
-      (!claim.has_waited && FindCandidates(claim, /*must_fit=*/false))) {
-    const int device =
-        candidates_[fits ? policy_->Choose(claim.bytes, candidates_) : 0]
-            .device;
-    const uint64_t booked = fits ? claim.bytes : 0;
-    ledger_.Book(device, booked);
-    if (fits) CountPass(claim, device);
-    return {Decision::Kind::kOffer, device, booked};
+  if (!claim.has_waited) {
+    devices = matcher_.Match(claim, Test::kWorthAsking, nullptr);
+    if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/false);
   }
-  if (!claim.deadline || !IsWorthWaiting(claim)) {
-    return {.kind = Decision::Kind::kRefuse, .refusal = Refusal(claim)};
+  if (!claim.deadline || !matcher_.CanMatch(claim, Test::kCouldServe)) {
+    return Refuse(Refusal(claim));
   }
-  if (*claim.deadline <= now) {
-    return {.kind = Decision::Kind::kRefuse, .refusal = TimedOut(claim)};
-  }
+  if (*claim.deadline <= now) return Refuse(TimedOut(claim));
   claim.has_waited = true;
+  // A device that has refused may have had more room since.
+  may_serve_ = may_serve_ || !claim.refusals.empty();
   claim.refusals.clear();
   waiting_.Add(claim);
   return {Decision::Kind::kWait};
 }
 
-void Placer::NoteRefusal(Claim& claim, int device, absl::Status why,
-                         uint64_t room_version) {
-  ledger_.NoteRefusal(device, claim.bytes, room_version);
+void Placer::NoteRefusal(Claim& claim, size_t part, int device,
+                         absl::Status why, uint64_t room_version) {
+  ledger_.NoteRefusal(device, claim.NeedFor(claim.parts[part]), room_version);
   claim.refusals.push_back({device, std::move(why)});
 }
 
-// If the smallest of a kind does not fit, none of that kind does.
 Claim* Placer::TakeServable() {
-  if (waiting_.empty()) return nullptr;
-  const auto is_servable = [this](const Claim* claim) {
-    return claim != nullptr && FindCandidates(*claim, /*must_fit=*/true);
-  };
-  if (is_servable(waiting_.oldest())) return Take(waiting_.oldest());
-  Claim* best = waiting_.smallest(std::nullopt);
-  if (!is_servable(best)) best = nullptr;
-  for (int device = 0; device < ledger_.size(); ++device) {
-    Claim* const named = waiting_.smallest(device);
-    if (is_servable(named) &&
-        (best == nullptr || named->number < best->number)) {
-      best = named;
+  if (!may_serve_ || waiting_.empty()) return nullptr;
+  const uint64_t most_free = ledger_.MostFreeBytes();
+  for (const auto& [rank, claim] : waiting_.heads()) {
+    const uint64_t part = claim->parts.front();
+    if ((part <= most_free || part == kWholeDevice) &&
+        matcher_.CanMatch(*claim, Test::kFits)) {
+      return Take(claim);
     }
   }
-  return Take(best);
+  may_serve_ = false;
+  return nullptr;
 }
 
 Claim* Placer::TakeExpired(Instant now) {
-  return next_deadline() <= now ? Take(waiting_.most_urgent()) : nullptr;
+  return has_waiters() && next_deadline() <= now
+             ? Take(&waiting_.soonest_deadline())
+             : nullptr;
 }
 
-Claim* Placer::TakeOldest() { return Take(waiting_.oldest()); }
+Claim* Placer::TakeFirst() {
+  return waiting_.empty() ? nullptr : Take(waiting_.heads().begin()->second);
+}
 
 void Placer::Withdraw(Claim& claim) { Take(&claim); }
 
 Instant Placer::next_deadline() const {
-  return waiting_.empty() ? kNever : *waiting_.most_urgent()->deadline;
+  return waiting_.empty() ? kNever : *waiting_.soonest_deadline().deadline;
 }
 
 absl::Status Placer::TimedOut(const Claim& claim) const {
   return absl::DeadlineExceededError(
-      absl::StrCat("the wait ended with ", Explain(claim)));
+      explain_refusals_
+          ? absl::StrCat("the wait ended with ", matcher_.Explain(claim))
+          : "");
 }
 
-bool Placer::IsEligible(const Claim& claim, int device) const {
-  const DeviceLoad& load = ledger_.load(device);
-  return Allows(claim, device) && load.health == Health::kHealthy &&
-         claim.bytes <= load.total_bytes;
+absl::StatusOr<int> Placer::Choose(Claim& claim) {
+  claim.number = last_number_ + 1;
+  BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices,
+                         matcher_.Match(claim, Test::kFits, policy_.get()));
+  if (devices.empty()) return Refusal(claim);
+  return devices.front();
 }
 
-bool Placer::IsKeptFrom(const Claim& claim, int device) const {
-  return earmark_.device == device && claim.number > earmark_.claim &&
-         claim.bytes != 0 && !waiting_.empty() &&
-         waiting_.oldest()->number == earmark_.claim &&
-         ledger_.load(device).free_bytes < earmark_.bytes + claim.bytes;
+absl::StatusOr<Explanation> Placer::Explain(Claim& claim) {
+  claim.number = last_number_ + 1;
+  return CallPolicy([&]() -> absl::StatusOr<Explanation> {
+    const uint64_t bytes = claim.parts.front();
+    Explanation verdicts;
+    for (int device = 0; device < ledger_.size(); ++device) {
+      Verdict verdict{.device = device,
+                      .why_not = matcher_.WhyNot(claim, bytes, device)};
+      if (verdict.why_not.empty()) {
+        verdict.score = policy_->Score(RequestFor(claim, bytes),
+                                       {device, &ledger_.load(device)});
+      }
+      verdicts.push_back(std::move(verdict));
+    }
+    return verdicts;
+  });
 }
 
-bool Placer::FindCandidates(const Claim& claim, bool must_fit) {
-  candidates_.clear();
-  const int end = claim.only_device ? *claim.only_device + 1 : ledger_.size();
-  for (int device = claim.only_device.value_or(0); device < end; ++device) {
-    if ((must_fit && !ledger_.Fits(device, claim.bytes)) ||
-        !IsEligible(claim, device) || IsKeptFrom(claim, device) ||
-        RefusalBy(claim, device) != nullptr) {
+Placer::Decision Placer::MakeOffers(const Claim& claim,
+                                    const Matcher::Devices& devices,
+                                    bool fits) {
+  Decision decision{Decision::Kind::kOffer};
+  for (size_t i = 0; i < devices.size(); ++i) {
+    const int device = devices[i];
+    const uint64_t bytes = matcher_.SizeOn(claim.parts[i], device);
+    const uint64_t booked = fits && count_own_placements_ ? bytes : 0;
+    ledger_.Book(device, booked);
+    decision.offers.push_back({device, booked, Charge(claim.tenant, bytes)});
+    if (fits && !waiting_.empty()) CountPass(claim, device);
+  }
+  return decision;
+}
+
+// The pass counts against the first waiter that could have used the device and
+// has none kept yet. One that waits for its quota gains nothing from a device.
+void Placer::CountPass(const Claim& claim, int device) {
+  for (const auto& [rank, waiter] : waiting_.heads()) {
+    if (rank > claim.rank()) return;
+    if (!matcher_.Passes(*waiter, waiter->parts.front(), device,
+                         Test::kWorthAsking) ||
+        matcher_.KeepsFor(*waiter)) {
       continue;
     }
-    candidates_.push_back({device, &ledger_.load(device)});
-  }
-  return !candidates_.empty();
-}
-
-void Placer::CountPass(const Claim& claim, int device) {
-  const Claim* oldest = waiting_.oldest();
-  if (oldest == nullptr || oldest->number > claim.number ||
-      !IsEligible(*oldest, device)) {
+    const Matcher::Devices wanted =
+        *matcher_.Match(*waiter, Test::kWorthAsking, nullptr);
+    if (wanted.empty()) continue;
+    if (++waiter->passes >= kMostPasses) matcher_.Keep(*waiter, wanted);
     return;
   }
-  if (earmark_.claim != oldest->number)
-    earmark_ = {oldest->number, oldest->bytes};
-  if (++earmark_.passes < kMostPasses) return;
-  if (earmark_.device && IsEligible(*oldest, *earmark_.device)) return;
-  for (int other = 0; other < ledger_.size(); ++other) {
-    if (IsEligible(*oldest, other) &&
-        ledger_.load(other).free_bytes > ledger_.load(device).free_bytes) {
-      device = other;
-    }
-  }
-  earmark_.device = device;
-}
-
-// Whether some device lacks only room.
-bool Placer::IsWorthWaiting(const Claim& claim) const {
-  for (int device = 0; device < ledger_.size(); ++device) {
-    const absl::Status* why = RefusalBy(claim, device);
-    if (IsEligible(claim, device) &&
-        (why == nullptr || absl::IsResourceExhausted(*why))) {
-      return true;
-    }
-  }
-  return false;
-}
-
-std::string Placer::Explain(const Claim& claim) const {
-  std::vector<std::string> reasons;
-  for (int device = 0; device < ledger_.size(); ++device) {
-    if (!Allows(claim, device)) continue;
-    const DeviceLoad& load = ledger_.load(device);
-    std::string why;
-    if (const absl::Status* refusal = RefusalBy(claim, device)) {
-      why = std::string{refusal->message()};
-    } else if (load.health != Health::kHealthy) {
-      why = std::string{ledger_.failure(device).message()};
-    } else {
-      why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
-                            load.total_bytes);
-      if (IsKeptFrom(claim, device)) {
-        absl::StrAppendFormat(&why, ", and kept for an earlier request for %d",
-                              earmark_.bytes);
-      }
-    }
-    reasons.push_back(absl::StrCat(names_[device], ": ", why));
-  }
-  return absl::StrFormat("no room for %d bytes (%s). %s", claim.bytes,
-                         FormatSize(claim.bytes), absl::StrJoin(reasons, "; "));
 }
 
 // Want of room, unless no device got as far as that.
-absl::Status Placer::Refusal(const Claim& claim) const {
-  if (!IsWorthWaiting(claim)) {
-    if (!claim.refusals.empty()) return claim.refusals.front().why;
+absl::Status Placer::Refusal(const Claim& claim) {
+  if (!matcher_.CanMatch(claim, Test::kCouldServe)) {
+    for (const Claim::Refusal& refusal : claim.refusals) {
+      if (!absl::IsResourceExhausted(refusal.why)) return refusal.why;
+    }
     for (int device = 0; device < ledger_.size(); ++device) {
-      if (Allows(claim, device) && !ledger_.failure(device).ok()) {
+      if (claim.devices.contains(device) && !ledger_.failure(device).ok()) {
         return ledger_.failure(device);
       }
     }
   }
-  return absl::ResourceExhaustedError(Explain(claim));
+  return absl::ResourceExhaustedError(
+      explain_refusals_ ? matcher_.Explain(claim) : "");
 }
 
+// Whoever stood behind it, or was kept out for it, may now fit.
 Claim* Placer::Take(Claim* claim) {
-  if (claim != nullptr) waiting_.Remove(*claim);
+  waiting_.Remove(*claim);
+  matcher_.Release(*claim);
+  may_serve_ = true;
   return claim;
 }
 

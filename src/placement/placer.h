@@ -3,15 +3,16 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "berth/placement.h"
+#include "berth/policy.h"
 #include "core/clock.h"
 #include "placement/claim.h"
 #include "placement/ledger.h"
-#include "placement/policy.h"
+#include "placement/matcher.h"
 #include "placement/wait_queue.h"
 
 namespace berth::internal {
@@ -21,34 +22,56 @@ namespace berth::internal {
 // said no itself. No clock, thread or driver; not thread-safe.
 class Placer {
  public:
+  struct Setup {
+    std::vector<Seat> seats = {};
+    std::shared_ptr<Policy> policy = nullptr;
+    // Off only to show what becomes of placement without it.
+    bool count_own_placements = true;
+    // Whether a refusal's text says why, device by device. That takes time.
+    bool explain_refusals = true;
+  };
+
+  struct Offer {
+    int device = 0;
+    // The device adds this to Report::arrived_bytes when the offer reaches it,
+    // whatever it answers.
+    uint64_t booked_bytes = 0;
+    // To be kept with the memory, if the device grants it.
+    Charge charge = {};
+  };
+
   struct Decision {
     enum class Kind : uint8_t { kOffer, kWait, kRefuse };
 
     Kind kind = Kind::kWait;
-    int device = 0;
-    // What the offer booked, for Report::arrived_bytes.
-    uint64_t booked_bytes = 0;
+    // One for each of the claim's parts.
+    absl::InlinedVector<Offer, 1> offers = {};
     absl::Status refusal = {};
   };
 
-  // `names` has what messages call each device.
-  Placer(std::vector<std::string> names, std::unique_ptr<Policy> policy);
+  explicit Placer(Setup setup);
+  Placer(const Placer&) = delete;
+  Placer& operator=(const Placer&) = delete;
 
-  void Update(int device, const Report& report) {
-    ledger_.Update(device, report);
-  }
-  void ForgetRefusals() { ledger_.ForgetRefusals(); }
+  // Every device must have reported before the first claim.
+  void Update(int device, const Report& report);
+  // Something that no report shows may have changed, such as a tenant's use.
+  void NoteChange() { may_serve_ = true; }
+  void ForgetRefusals();
 
-  // For a new claim, and again after each NoteRefusal. After kWait the claim
-  // must stay where it is until it is taken back by one of the calls below.
+  // For a new claim; again after its offers have come back with a NoteRefusal;
+  // and for a claim from TakeServable. After kWait the claim must stay where it
+  // is until it is taken back by one of the calls below.
   Decision Place(Claim& claim, Instant now);
-  void NoteRefusal(Claim& claim, int device, absl::Status why,
+  // `room_version` is the device's as it refused.
+  void NoteRefusal(Claim& claim, size_t part, int device, absl::Status why,
                    uint64_t room_version);
 
-  // A waiting claim that now looks as if it fits, to be placed again.
+  // The first waiting claim that now looks as if it fits, or null. Call it
+  // until it is null after each Update, and before placing a new claim.
   Claim* TakeServable();
   Claim* TakeExpired(Instant now);
-  Claim* TakeOldest();
+  Claim* TakeFirst();
   void Withdraw(Claim& claim);
 
   bool has_waiters() const { return !waiting_.empty(); }
@@ -57,36 +80,29 @@ class Placer {
   // For a claim whose wait has ended.
   absl::Status TimedOut(const Claim& claim) const;
 
+  // For claims of one part. Neither books anything.
+  absl::StatusOr<int> Choose(Claim& claim);
+  absl::StatusOr<Explanation> Explain(Claim& claim);
+
  private:
-  // The oldest waiter is passed by this many later claims. Then a device is
-  // kept for it.
+  // A waiter is passed by this many later claims. Then devices are kept for it.
   static constexpr int kMostPasses = 64;
 
-  struct Earmark {
-    // Whose it is: a Claim::number.
-    uint64_t claim = 0;
-    uint64_t bytes = 0;
-    int passes = 0;
-    std::optional<int> device = std::nullopt;
-  };
-
-  bool IsEligible(const Claim& claim, int device) const;
-  bool IsKeptFrom(const Claim& claim, int device) const;
-  // Fills `candidates_`, and returns whether there are any.
-  bool FindCandidates(const Claim& claim, bool must_fit);
+  Decision MakeOffers(const Claim& claim, const Matcher::Devices& devices,
+                      bool fits);
   void CountPass(const Claim& claim, int device);
-  bool IsWorthWaiting(const Claim& claim) const;
-  std::string Explain(const Claim& claim) const;
-  absl::Status Refusal(const Claim& claim) const;
+  absl::Status Refusal(const Claim& claim);
   Claim* Take(Claim* claim);
 
-  const std::vector<std::string> names_;
-  const std::unique_ptr<Policy> policy_;
+  const std::shared_ptr<Policy> policy_;
+  const bool count_own_placements_;
+  const bool explain_refusals_;
   Ledger ledger_;
+  Matcher matcher_;
   WaitQueue waiting_;
-  Earmark earmark_;
   uint64_t last_number_ = 0;
-  std::vector<Candidate> candidates_;
+  // False while no waiter can have become servable.
+  bool may_serve_ = false;
 };
 
 }  // namespace berth::internal

@@ -1,9 +1,11 @@
 #ifndef BERTH_PLACEMENT_WAIT_QUEUE_H_
 #define BERTH_PLACEMENT_WAIT_QUEUE_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <map>
+#include <tuple>
 #include <utility>
-#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "core/clock.h"
@@ -11,40 +13,31 @@
 
 namespace berth::internal {
 
-// Claims that wait for memory, by age, size and deadline. It does not own them.
-// Not thread-safe.
+// Claims that wait for memory. Those with the same hints and nearly the same
+// size stand in one line, by rank, and only the head of each line is ever
+// considered. So the cost of a look depends on how varied the waiters are, and
+// not on how many. It does not own them. Not thread-safe.
 class WaitQueue {
  public:
-  explicit WaitQueue(int devices) : by_size_(devices + 1) {}
+  using ByRank = absl::btree_map<Claim::Rank, Claim*>;
 
   void Add(Claim& claim);
   void Remove(const Claim& claim);
 
-  bool empty() const { return by_age_.empty(); }
-
-  // Each is null if there is none.
-  Claim* oldest() const { return First(by_age_); }
-  Claim* most_urgent() const { return First(by_deadline_); }
-  // Among those with this `only_device`.
-  Claim* smallest(std::optional<int> only_device) const {
-    return First(by_size_[Slot(only_device)]);
-  }
+  bool empty() const { return heads_.empty(); }
+  const ByRank& heads() const { return heads_; }
+  // There must be one.
+  Claim& soonest_deadline() const { return *by_deadline_.begin()->second; }
 
  private:
-  template <typename Key>
-  using Index = absl::btree_map<std::pair<Key, uint64_t>, Claim*>;
+  using Kind = std::tuple<uint64_t, size_t, bool, const Tenant*,
+                          ComputeCapability, DeviceSet>;
 
-  static size_t Slot(std::optional<int> device) {
-    return device.value_or(-1) + 1;
-  }
-  template <typename Map>
-  static Claim* First(const Map& map) {
-    return map.empty() ? nullptr : map.begin()->second;
-  }
+  static Kind KindOf(const Claim& claim);
 
-  absl::btree_map<uint64_t, Claim*> by_age_;
-  Index<Instant> by_deadline_;
-  std::vector<Index<uint64_t>> by_size_;
+  std::map<Kind, ByRank> lines_;
+  ByRank heads_;
+  absl::btree_map<std::pair<Instant, uint64_t>, Claim*> by_deadline_;
 };
 
 }  // namespace berth::internal

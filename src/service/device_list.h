@@ -10,11 +10,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "berth/device_set.h"
 
 namespace berth::internal {
 
 // Each device costs threads and pinned memory.
-inline constexpr int kMaxDevices = 256;
+inline constexpr int kMaxDevices = DeviceSet::kCapacity;
 
 // BACKEND[:INDEX][=[COUNTx]SIZE]
 struct DeviceEntry {

@@ -23,8 +23,8 @@ class PaperSource final : public MemorySource {
 
   uint64_t granule() const override { return kPage; }
   bool has_virtual_memory() const override { return paged_; }
-  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(uint64_t page_bytes,
-                                                       size_t pages) override {
+  absl::StatusOr<std::unique_ptr<PageRange>> Reserve(uint64_t page_bytes,
+                                                     size_t pages) override {
     EXPECT_EQ(page_bytes, kPage);
     return std::make_unique<Pages>(*this, pages);
   }
@@ -37,11 +37,11 @@ class PaperSource final : public MemorySource {
   }
 
  private:
-  class Pages final : public Reservation {
+  class Pages final : public PageRange {
    public:
     Pages(PaperSource& source, size_t count)
-        : Reservation(reinterpret_cast<std::byte*>(source.next_ += kTiB),
-                      count * kPage),
+        : PageRange(reinterpret_cast<std::byte*>(source.next_ += kTiB),
+                    count * kPage),
           source_(source) {}
     ~Pages() override {
       if (is_slab) Unmap(0, bytes() / kPage);

@@ -10,6 +10,7 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -116,6 +117,11 @@ struct WireOf {
 template <HasWire T>
 struct WireOf<T> {
   using Type = typename T::Wire;
+};
+
+template <HasWire T>
+struct WireOf<std::vector<T>> {
+  using Type = std::vector<typename T::Wire>;
 };
 
 template <typename T>

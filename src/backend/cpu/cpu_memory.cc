@@ -33,10 +33,10 @@ class Slab final : public Region {
   HostMapping mapping_;
 };
 
-class Pages final : public Reservation {
+class Pages final : public PageRange {
  public:
   Pages(HostMapping mapping, uint64_t page_bytes)
-      : Reservation(mapping.get(), mapping.get_deleter().bytes),
+      : PageRange(mapping.get(), mapping.get_deleter().bytes),
         mapping_(std::move(mapping)),
         page_bytes_(page_bytes) {}
 
@@ -65,8 +65,8 @@ class CpuMemory final : public MemorySource {
   uint64_t granule() const override { return HostPageBytes(); }
   bool has_virtual_memory() const override { return true; }
 
-  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(uint64_t page_bytes,
-                                                       size_t pages) override {
+  absl::StatusOr<std::unique_ptr<PageRange>> Reserve(uint64_t page_bytes,
+                                                     size_t pages) override {
     BERTH_ASSIGN_OR_RETURN(
         HostMapping mapping,
         MapSmallPages(pages * page_bytes, std::max(page_bytes, kBaseAlignment),

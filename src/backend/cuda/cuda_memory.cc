@@ -62,9 +62,9 @@ uint64_t GranuleOf(const Context& context, const PageKind& kind) {
 
 // Destructors here ignore errors: those mean that the context is lost or the
 // process is ending, and the memory goes with either.
-class Pages final : public Reservation {
+class Pages final : public PageRange {
  public:
-  static absl::StatusOr<std::unique_ptr<Reservation>> Reserve(
+  static absl::StatusOr<std::unique_ptr<PageRange>> Reserve(
       std::shared_ptr<const Context> context, const PageKind& kind,
       uint64_t page_bytes, size_t pages, uint64_t alignment) {
     const Scope scope(*context);
@@ -79,7 +79,7 @@ class Pages final : public Reservation {
 
   Pages(std::shared_ptr<const Context> context, PageKind kind, CUdeviceptr base,
         uint64_t page_bytes, size_t pages)
-      : Reservation(Pointer(base), pages * page_bytes),
+      : PageRange(Pointer(base), pages * page_bytes),
         context_(std::move(context)),
         kind_(std::move(kind)),
         page_bytes_(page_bytes) {}
@@ -138,12 +138,12 @@ class Pages final : public Reservation {
 // A reservation of one page, mapped for as long as it lives.
 class SinglePage final : public Region {
  public:
-  explicit SinglePage(std::unique_ptr<Reservation> mapped)
+  explicit SinglePage(std::unique_ptr<PageRange> mapped)
       : Region(mapped->data(), mapped->bytes()), page_(std::move(mapped)) {}
   ~SinglePage() override { page_->Unmap(0, 1); }
 
  private:
-  const std::unique_ptr<Reservation> page_;
+  const std::unique_ptr<PageRange> page_;
 };
 
 class DeviceSlab final : public Region {
@@ -194,8 +194,8 @@ class PagedSource : public MemorySource {
   }
   bool has_virtual_memory() const final { return page_granule_ != 0; }
 
-  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(uint64_t page_bytes,
-                                                       size_t pages) final {
+  absl::StatusOr<std::unique_ptr<PageRange>> Reserve(uint64_t page_bytes,
+                                                     size_t pages) final {
     return Pages::Reserve(context_, kind_, page_bytes, pages,
                           std::max(page_bytes, kBaseAlignment));
   }
@@ -206,7 +206,7 @@ class PagedSource : public MemorySource {
 
   absl::StatusOr<std::unique_ptr<Region>> AllocatePage(const PageKind& kind,
                                                        uint64_t bytes) const {
-    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Reservation> page,
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<PageRange> page,
                            Pages::Reserve(context_, kind, bytes, 1, granule()));
     BERTH_RETURN_IF_ERROR(page->Map(0, 1));
     return std::make_unique<SinglePage>(std::move(page));

@@ -1,0 +1,266 @@
+#include "placement/matcher.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal {
+namespace {
+
+// Finding linked GPUs is finding a clique. On real machines, whose links form
+// islands or a mesh, that takes a few dozen steps.
+constexpr int kMostSteps = 4096;
+
+const absl::Status* RefusalBy(const Claim& claim, int device) {
+  for (const Claim::Refusal& refusal : claim.refusals) {
+    if (refusal.device == device) return &refusal.why;
+  }
+  return nullptr;
+}
+
+bool HasRoom(uint64_t room, const Claim& claim, uint64_t part) {
+  return room >= claim.min_free_bytes &&
+         (part == kWholeDevice || room - claim.min_free_bytes >= part);
+}
+
+std::string Describe(const Claim& claim) {
+  const auto one = [](std::string* out, uint64_t part) {
+    absl::StrAppend(
+        out, part == kWholeDevice
+                 ? "a whole device"
+                 : absl::StrFormat("%d bytes (%s)", part, FormatSize(part)));
+  };
+  std::string text = absl::StrJoin(claim.parts, " + ", one);
+  if (claim.parts.size() > 1) {
+    absl::StrAppend(&text,
+                    claim.linked ? " on linked GPUs" : " on distinct GPUs");
+  }
+  return text;
+}
+
+}  // namespace
+
+PlacementRequest RequestFor(const Claim& claim, uint64_t bytes) {
+  return {bytes == kWholeDevice ? 0 : bytes, claim.affinity_key, claim.priority,
+          claim.tenant ? std::string_view{claim.tenant->name} : ""};
+}
+
+Matcher::Matcher(std::vector<Seat> seats, const Ledger& ledger)
+    : seats_(std::move(seats)), ledger_(ledger), earmarks_(seats_.size()) {}
+
+bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
+                     Test test) const {
+  const DeviceLoad& load = ledger_.load(device);
+  if (test == Test::kFits && !(HasRoom(load.free_bytes, claim, part) &&
+                               ledger_.Fits(device, claim.NeedFor(part)))) {
+    return false;
+  }
+  if (!claim.devices.contains(device) || load.health != Health::kHealthy ||
+      load.compute_capability < claim.min_compute_capability ||
+      !HasRoom(load.total_bytes, claim, part)) {
+    return false;
+  }
+  const absl::Status* refusal = RefusalBy(claim, device);
+  if (test == Test::kCouldServe) {
+    return refusal == nullptr || absl::IsResourceExhausted(*refusal);
+  }
+  return refusal == nullptr && !IsKeptFrom(claim, part, device);
+}
+
+std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
+                            int device) const {
+  const DeviceLoad& load = ledger_.load(device);
+  if (!claim.devices.contains(device)) return "not among the allowed devices";
+  if (load.health != Health::kHealthy) {
+    return std::string{ledger_.failure(device).message()};
+  }
+  if (const auto [has, needs] =
+          std::pair(load.compute_capability, claim.min_compute_capability);
+      has < needs) {
+    return absl::StrFormat("compute capability %d.%d is below %d.%d", has.major,
+                           has.minor, needs.major, needs.minor);
+  }
+  if (const absl::Status* refusal = RefusalBy(claim, device)) {
+    return std::string{refusal->message()};
+  }
+  if (!IsWithinQuota(claim, std::max(claim.total_bytes(), SizeOn(part, device)),
+                     Test::kFits)) {
+    return absl::StrFormat("tenant \"%s\" has %d bytes of its quota of %d",
+                           absl::Utf8SafeCHexEscape(claim.tenant->name),
+                           claim.tenant->used_bytes.load(),
+                           *claim.tenant->quota_bytes);
+  }
+  if (Passes(claim, part, device, Test::kFits)) return "";
+  std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
+                                    load.total_bytes);
+  if (claim.min_free_bytes != 0) {
+    absl::StrAppend(&why, ", and ", claim.min_free_bytes, " must stay so");
+  }
+  if (IsKeptFrom(claim, part, device)) {
+    absl::StrAppend(&why, ", and an earlier request is waiting for ",
+                    earmarks_[device]->bytes);
+  }
+  return why;
+}
+
+std::string Matcher::Explain(const Claim& claim) const {
+  const uint64_t largest =
+      *std::max_element(claim.parts.begin(), claim.parts.end());
+  std::vector<std::string> reasons;
+  for (int device = 0; device < ledger_.size(); ++device) {
+    const std::string why = WhyNot(claim, largest, device);
+    reasons.push_back(
+        absl::StrCat(seats_[device].name, ": ",
+                     why.empty() ? "has room for one part" : why));
+  }
+  return absl::StrCat("no room for ", Describe(claim), ". ",
+                      absl::StrJoin(reasons, "; "));
+}
+
+absl::StatusOr<Matcher::Devices> Matcher::Match(const Claim& claim, Test test,
+                                                Policy* policy) {
+  const size_t parts = claim.parts.size();
+  if (parts > seats_.size() ||
+      !IsWithinQuota(claim, claim.total_bytes(), test)) {
+    return Devices();
+  }
+  if (candidates_.size() < parts) candidates_.resize(parts);
+  Search search{claim, test, policy, {}, Devices(parts), kMostSteps};
+  search.order.resize(parts);
+  if (parts > 1) {
+    std::iota(search.order.begin(), search.order.end(), 0);
+    std::stable_sort(
+        search.order.begin(), search.order.end(),
+        [&](size_t a, size_t b) { return claim.parts[a] > claim.parts[b]; });
+  }
+  BERTH_ASSIGN_OR_RETURN(const bool found, Extend(search, 0, 0));
+  if (found) return std::move(search.devices);
+  // The policy may have led the search astray.
+  if (policy != nullptr && search.steps_left <= 0)
+    return Match(claim, test, nullptr);
+  return Devices();
+}
+
+absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
+                                     uint64_t bytes) {
+  const Claim& claim = search.claim;
+  if (depth == claim.parts.size()) return true;
+  const uint64_t part = claim.parts[search.order[depth]];
+  std::vector<Candidate>& candidates = candidates_[depth];
+  candidates.clear();
+  for (int device = 0; device < ledger_.size(); ++device) {
+    if (Passes(claim, part, device, search.test) &&
+        GoesWith(search, depth, device) &&
+        IsWithinQuota(claim, bytes + SizeOn(part, device), search.test)) {
+      candidates.push_back({device, &ledger_.load(device)});
+    }
+  }
+  while (!candidates.empty() && search.steps_left-- > 0) {
+    BERTH_ASSIGN_OR_RETURN(const int device, Pick(search, part, candidates));
+    search.devices[search.order[depth]] = device;
+    BERTH_ASSIGN_OR_RETURN(
+        const bool found,
+        Extend(search, depth + 1, bytes + SizeOn(part, device)));
+    // With the largest part first, only links can make another choice better.
+    if (found || !claim.linked) return found;
+    std::erase_if(candidates,
+                  [&](const Candidate& next) { return next.device == device; });
+  }
+  return false;
+}
+
+bool Matcher::GoesWith(const Search& search, size_t depth, int device) const {
+  for (size_t i = 0; i < depth; ++i) {
+    const Seat& taken = seats_[search.devices[search.order[i]]];
+    if (taken.gpu == seats_[device].gpu ||
+        (search.claim.linked && !taken.links.contains(device))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+absl::StatusOr<int> Matcher::Pick(const Search& search, uint64_t part,
+                                  std::span<const Candidate> candidates) {
+  if (const int near = search.claim.near_device;
+      near >= 0 && search.test == Test::kFits) {
+    const auto distance = [&](const Candidate& candidate) {
+      if (candidate.device == near) return 0;
+      if (seats_[candidate.device].gpu == seats_[near].gpu) return 1;
+      return seats_[near].links.contains(candidate.device) ? 2 : 3;
+    };
+    nearest_.clear();
+    for (const Candidate& candidate : candidates) {
+      if (!nearest_.empty() &&
+          distance(candidate) < distance(nearest_.front())) {
+        nearest_.clear();
+      }
+      if (nearest_.empty() ||
+          distance(candidate) == distance(nearest_.front())) {
+        nearest_.push_back(candidate);
+      }
+    }
+    candidates = nearest_;
+  }
+  if (search.policy == nullptr) {
+    return std::max_element(candidates.begin(), candidates.end(),
+                            [](const Candidate& a, const Candidate& b) {
+                              return a.load->free_bytes < b.load->free_bytes;
+                            })
+        ->device;
+  }
+  return CallPolicy([&]() -> absl::StatusOr<int> {
+    const int device =
+        search.policy->Choose(RequestFor(search.claim, part), candidates);
+    for (const Candidate& candidate : candidates) {
+      if (candidate.device == device) return device;
+    }
+    return absl::InternalError(absl::StrFormat(
+        "the placement policy chose device %d, which was not offered", device));
+  });
+}
+
+void Matcher::Keep(const Claim& claim, const Devices& devices) {
+  for (size_t i = 0; i < devices.size(); ++i) {
+    std::optional<Earmark>& earmark = earmarks_[devices[i]];
+    if (earmark && earmark->rank < claim.rank()) continue;
+    earmark = {claim.rank(),
+               SizeOn(claim.parts[i], devices[i]) + claim.min_free_bytes};
+  }
+}
+
+void Matcher::Release(const Claim& claim) {
+  for (std::optional<Earmark>& earmark : earmarks_) {
+    if (earmark && earmark->rank == claim.rank()) earmark.reset();
+  }
+}
+
+bool Matcher::KeepsFor(const Claim& claim) const {
+  return std::any_of(earmarks_.begin(), earmarks_.end(),
+                     [&](const auto& earmark) {
+                       return earmark && earmark->rank == claim.rank();
+                     });
+}
+
+bool Matcher::IsKeptFrom(const Claim& claim, uint64_t part, int device) const {
+  const std::optional<Earmark>& earmark = earmarks_[device];
+  return earmark && earmark->rank < claim.rank() &&
+         Excess(ledger_.load(device).free_bytes, earmark->bytes) < part;
+}
+
+bool Matcher::IsWithinQuota(const Claim& claim, uint64_t bytes,
+                            Test test) const {
+  if (claim.tenant == nullptr || !claim.tenant->quota_bytes) return true;
+  const uint64_t used =
+      test == Test::kCouldServe ? 0 : claim.tenant->used_bytes.load();
+  return bytes <= Excess(*claim.tenant->quota_bytes, used);
+}
+
+}  // namespace berth::internal
