@@ -83,17 +83,16 @@ Instant DeviceActor::Advance(Instant now) {
   return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
-void DeviceActor::Grant(RefPtr<AllocateRequest> request, View buffer) {
-  if (!request->zeroed || buffer.bytes() == 0) {
-    return request->Answer(std::move(buffer));
+void DeviceActor::Grant(AllocateRequest& request, View buffer) {
+  if (!request.zeroed || buffer.bytes() == 0) {
+    return request.Answer(std::move(buffer));
   }
-  engine_->Admit(MakeRef<Zeroing>(std::move(request), std::move(buffer)));
+  engine_->Admit(MakeRef<Zeroing>(RefPtr(&request), std::move(buffer)));
 }
 
-void DeviceActor::Synchronize(RefPtr<Request<void>> request) {
-  const uint64_t ticket = request->ticket();
-  engine_->AfterTicket(ticket, [this, request = std::move(request)] {
-    request->Answer(station().pool.failure());
+void DeviceActor::Synchronize(Request<void>& request) {
+  engine_->AfterTicket(request.ticket(), [this, waiting = RefPtr(&request)] {
+    waiting->Answer(station().pool.failure());
   });
 }
 

@@ -37,8 +37,8 @@ class DeviceActor final : public PoolActor {
  private:
   using Use = std::shared_ptr<message::KeepUntil::Use>;
 
-  void Grant(RefPtr<AllocateRequest> request, View buffer) override;
-  void Synchronize(RefPtr<Request<void>> request) override;
+  void Grant(AllocateRequest& request, View buffer) override;
+  void Synchronize(Request<void>& request) override;
   void ReleaseWhatIsDone() override;
   void OnFatalError(const absl::Status& why) override;
 

@@ -21,8 +21,7 @@ void PoolActor::Handle(message::Allocate message, Instant /*now*/) {
   std::optional<Lease> lease = station_->pool.Arrive(
       request->demand, message.booked_bytes, !cancelled && chores_.empty());
   if (lease) {
-    return Grant(std::move(request),
-                 MakeLeasedView(station_, *std::move(lease)));
+    return Grant(*request, MakeLeasedView(station_, *std::move(lease)));
   }
   if (cancelled) return Dismiss(*request, AllocationCancelled());
   first_deadline_ =
@@ -72,8 +71,9 @@ void PoolActor::Handle(message::EmptyCache message, Instant /*now*/) {
 
 void PoolActor::Handle(message::Synchronize message, Instant /*now*/) {
   chores_.push_back(
-      {++last_turn_,
-       [this, request = std::move(message.request)] { Synchronize(request); }});
+      {++last_turn_, [this, request = std::move(message.request)] {
+         Synchronize(*request);
+       }});
 }
 
 Instant PoolActor::Advance(Instant now) {
@@ -103,12 +103,12 @@ void PoolActor::Close() {
   station_->pool.Close();
 }
 
-void PoolActor::Grant(RefPtr<AllocateRequest> request, View buffer) {
-  request->Answer(std::move(buffer));
+void PoolActor::Grant(AllocateRequest& request, View buffer) {
+  request.Answer(std::move(buffer));
 }
 
-void PoolActor::Synchronize(RefPtr<Request<void>> request) {
-  request->Answer(absl::OkStatus());
+void PoolActor::Synchronize(Request<void>& request) {
+  request.Answer(absl::OkStatus());
 }
 
 bool PoolActor::ServeOldest() {
@@ -130,7 +130,7 @@ bool PoolActor::ServeOldest() {
     return true;
   }
   if (std::optional<Lease> lease = pool.TryServe(demand)) {
-    Grant(take().request, MakeLeasedView(station_, *std::move(lease)));
+    Grant(*take().request, MakeLeasedView(station_, *std::move(lease)));
     return true;
   }
   if (std::optional<Pool::Job> job = pool.PlanAllocation(demand)) {
@@ -193,8 +193,7 @@ void PoolActor::FinishRunning() {
 
   Allocation& allocation = *done.allocation;
   if (lease.ok()) {
-    Grant(std::move(allocation.request),
-          MakeLeasedView(station_, *std::move(lease)));
+    Grant(*allocation.request, MakeLeasedView(station_, *std::move(lease)));
   } else if (allocation.request->cancelled()) {
     Dismiss(*allocation.request, AllocationCancelled());
   } else if (absl::IsResourceExhausted(lease.status()) && !allocation.retried &&

@@ -67,8 +67,8 @@ class PoolActor {
   };
 
   // What a device's actor does differently.
-  virtual void Grant(RefPtr<AllocateRequest> request, View buffer);
-  virtual void Synchronize(RefPtr<Request<void>> request);
+  virtual void Grant(AllocateRequest& request, View buffer);
+  virtual void Synchronize(Request<void>& request);
   // The last chance to let go of memory before a request is refused.
   virtual void ReleaseWhatIsDone() {}
   virtual void OnFatalError(const absl::Status& /*why*/) {}

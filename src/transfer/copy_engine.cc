@@ -309,8 +309,8 @@ void CopyEngine::Settle() {
   progress_.submitted.clear();
   do {
     // The list grows as it is read.
-    for (size_t i = 0; i < progress_.finished.size(); ++i) {
-      Job& job = *progress_.finished[i];
+    for (size_t next = 0; next < progress_.finished.size();) {
+      Job& job = *progress_.finished[next++];
       if (job.is_parcel) {
         stager_->OnLaneFinished(job, progress_);
         continue;

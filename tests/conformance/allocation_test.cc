@@ -105,7 +105,7 @@ TEST_F(AllocationTest, StatsFollowAllocationsInOrderWithoutWaiting) {
 TEST_F(AllocationTest, WhatFitsByCountFitsDespiteHoles) {
   Start(1, 64 * kMiB);
   std::vector<DeviceRef<uint8_t>> buffers(16);
-  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = OnDevice(4 * kMiB);
+  for (auto& buffer : buffers) buffer = OnDevice(4 * kMiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
   ASSERT_OK(service().Copy(buffers[1], HostBuf(Pattern(4 * kMiB, 1))).Get());
 

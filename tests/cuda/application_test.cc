@@ -1,6 +1,7 @@
 // Berth beside an application's own CUDA work. These run on the fake driver and
 // on real GPUs.
 
+#include <algorithm>
 #include <array>
 
 #include "cuda/busy_stream.h"
@@ -251,7 +252,8 @@ TEST_F(ApplicationTest, O3_AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
                   : service().Copy(note, small, urgent))
                   .Get());
     EXPECT_GT(Must(device().Stats()).bytes_in_flight, 0);
-    for (auto next = bulk.rbegin(); next != bulk.rend(); ++next) next->Cancel();
+    std::for_each(bulk.rbegin(), bulk.rend(),
+                  std::mem_fn(&Future<void>::Cancel));
     EXPECT_OK(device().Synchronize().Get());
   }
 }

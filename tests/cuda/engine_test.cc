@@ -63,6 +63,7 @@ TEST_F(EngineTest, ABurstOf4096SmallCopiesTakesAtMost64Submissions) {
 
       const uint64_t before = Submissions();
       std::vector<Future<void>> copies;
+      copies.reserve(kCopies);
       // The pause makes it a burst however slowly this thread gets to run.
       PausedGpu paused(0);
       for (const size_t block : order) {
@@ -196,8 +197,8 @@ TEST_F(EngineTest, O3_StatsAndUrgentCopiesGetPastBulk) {
       StepUntilReady(paused, urgent);
       EXPECT_OK(urgent.Get());
       EXPECT_FALSE(bulk.back().ready());
-      for (auto next = bulk.rbegin(); next != bulk.rend(); ++next)
-        next->Cancel();
+      std::for_each(bulk.rbegin(), bulk.rend(),
+                    std::mem_fn(&Future<void>::Cancel));
       paused.Resume();
       EXPECT_TRUE(SameBytes(note, Pattern(4096, up ? 2 : 1)));
       EXPECT_TRUE(HasPattern(small, up ? 2 : 1));

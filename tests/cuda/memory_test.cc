@@ -94,7 +94,7 @@ TEST_F(MemoryTest, AnAllocationDoesNotWaitForMemoryDroppedAfterIt) {
       {.devices = "cuda:0=16MiB,cuda:1=16MiB", .max_pinned_bytes = 16 * kMiB});
   // Half of each page stays in use, so 4 MiB fits by count and never in fact.
   std::vector<PinnedBuf<uint8_t>> buffers(16);
-  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = Pinned(kMiB);
+  for (auto& buffer : buffers) buffer = Pinned(kMiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
   fake_cuda::PausedGpu earlier(0);
   const fake_cuda::PausedGpu later(1);
@@ -200,7 +200,7 @@ TEST_F(MemoryTest, NeighboursInDifferentSlabsAreNeverMerged) {
         OldDriver());
   std::vector<DeviceRef<uint8_t>> buffers(8);
   CopyList list;
-  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = OnDevice(2 * kMiB);
+  for (auto& buffer : buffers) buffer = OnDevice(2 * kMiB);
   const PinnedBuf<uint8_t> source = PinnedPattern(16 * kMiB, 1);
   std::sort(buffers.begin(), buffers.end(),
             [](const auto& a, const auto& b) { return a.data() < b.data(); });

@@ -11,7 +11,7 @@
 namespace berth::internal::cuda {
 
 absl::StatusOr<std::shared_ptr<const CopyKernel>> CopyKernel::Load(
-    std::shared_ptr<const Context> context) {
+    const std::shared_ptr<const Context>& context) {
   const Scope scope(*context);
   const DriverApi& api = context->api();
   CUmodule module = nullptr;

@@ -24,7 +24,7 @@ class CopyKernel {
       Batch::kMaxKernelBytes / kTileBytes + 2 * Batch::kMaxKernelPieces;
 
   static absl::StatusOr<std::shared_ptr<const CopyKernel>> Load(
-      std::shared_ptr<const Context> context);
+      const std::shared_ptr<const Context>& context);
 
   explicit CopyKernel(std::shared_ptr<const Context> context)
       : context_(std::move(context)) {}
