@@ -1,5 +1,6 @@
 add_library(berth STATIC
   actors/device_actor.cc
+  actors/drains.cc
   actors/placement_actor.cc
   actors/pool_actor.cc
   actors/shared_pool.cc
@@ -33,10 +34,12 @@ add_library(berth STATIC
   placement/policy.cc
   placement/wait_queue.cc
   service/arena.cc
+  service/claim_door.cc
   service/device.cc
   service/device_list.cc
   service/door.cc
   service/fleet.cc
+  service/migration.cc
   service/pinned_resource.cc
   service/runtime.cc
   service/service.cc
@@ -70,6 +73,7 @@ target_link_libraries(berth
           absl::int128 absl::str_format absl::strings CAF::core Hwloc::hwloc
           Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
 
+include(placement/policies/sources.cmake)
 include(BerthBackends)
 
 if(BERTH_BUILD_CLI)

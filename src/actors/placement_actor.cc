@@ -12,12 +12,33 @@ namespace {
 // while a request waits the pools look this often.
 constexpr std::chrono::milliseconds kTick(50);
 
-std::vector<std::string> NamesOf(
+bool IsCpu(const Station& station) {
+  return station.is_host() ||
+         station.processor().properties().capabilities.host_addressable;
+}
+
+// Two cpu devices stand for two GPUs with a link.
+std::vector<Seat> SeatsOf(
     const std::vector<std::shared_ptr<Station>>& stations) {
-  std::vector<std::string> names;
-  names.reserve(stations.size());
-  for (const auto& station : stations) names.push_back(station->name());
-  return names;
+  std::vector<Seat> seats;
+  for (const auto& station : stations) {
+    Seat seat{station->name(), station->slot(), DeviceSet::None()};
+    for (const auto& other : stations) {
+      if (IsCpu(*station) || IsCpu(*other)) {
+        if (IsCpu(*station) && IsCpu(*other)) seat.links.Add(other->slot());
+        continue;
+      }
+      const Processor& here = station->processor();
+      const Processor& there = other->processor();
+      if (&here == &there) {
+        seat.gpu = std::min(seat.gpu, other->slot());
+      } else if (here.Reaches(there) && there.Reaches(here)) {
+        seat.links.Add(other->slot());
+      }
+    }
+    seats.push_back(std::move(seat));
+  }
+  return seats;
 }
 
 absl::Status WaitEndedByShutdown() {
@@ -29,10 +50,12 @@ absl::Status WaitEndedByShutdown() {
 
 PlacementActor::PlacementActor(std::shared_ptr<PlacementPort> port,
                                std::vector<std::shared_ptr<Station>> stations,
-                               std::unique_ptr<Policy> policy)
+                               std::shared_ptr<Policy> policy,
+                               PressureValve& pressure)
     : port_(std::move(port)),
       stations_(std::move(stations)),
-      placer_(NamesOf(stations_), std::move(policy)) {}
+      pressure_(pressure),
+      placer_({SeatsOf(stations_), std::move(policy)}) {}
 
 void PlacementActor::Handle(message::Place message, Instant now) {
   Gather(now);
@@ -41,16 +64,54 @@ void PlacementActor::Handle(message::Place message, Instant now) {
 }
 
 void PlacementActor::Handle(message::Refused message, Instant now) {
-  Gather(now);
-  placer_.NoteRefusal(*message.request, message.device, std::move(message.why),
+  AllocateRequest& request = *message.request;
+  // Its tenant has been refunded.
+  if (request.tenant != nullptr) placer_.NoteChange();
+  if (request.parent) {
+    request.parent->group->refusals.push_back(
+        {request.member, std::move(message.why), message.room_version});
+    return OnMemberBack(request, now);
+  }
+  placer_.NoteRefusal(request, 0, message.device, std::move(message.why),
                       message.room_version);
+  Gather(now);
   Place(std::move(message.request), now);
 }
 
+void PlacementActor::Handle(message::MemberAnswered message, Instant now) {
+  AllocateRequest::Group& group = *message.request->parent->group;
+  if (message.buffer.ok()) {
+    group.buffers[message.request->member] = *std::move(message.buffer);
+  } else {
+    group.failure.Update(message.buffer.status());
+  }
+  OnMemberBack(*message.request, now);
+}
+
 void PlacementActor::Handle(const message::Withdraw& message, Instant /*now*/) {
-  if (!waiting_.contains(message.request.get())) return;
-  placer_.Withdraw(*message.request);
-  Release(message.request.get())->Answer(AllocationCancelled());
+  AllocateRequest& request = *message.request;
+  if (waiting_.contains(&request)) {
+    placer_.Withdraw(request);
+    return Release(&request)->Answer(AllocationCancelled());
+  }
+  if (request.group == nullptr) return;
+  for (const RefPtr<AllocateRequest>& member : request.group->members) {
+    if (!member) continue;
+    member->Cancel();
+    stations_[member->offered_to]->pool_address.Send(message::Withdraw{member});
+  }
+}
+
+void PlacementActor::Handle(const message::Choose& message, Instant now) {
+  Gather(now);
+  port_->NoteRouted();
+  message.request->Answer(placer_.Choose(*message.request));
+}
+
+void PlacementActor::Handle(const message::Explain& message, Instant now) {
+  Gather(now);
+  port_->NoteRouted();
+  message.request->Answer(placer_.Explain(*message.request));
 }
 
 void PlacementActor::Handle(message::Relay message, Instant /*now*/) {
@@ -61,7 +122,7 @@ void PlacementActor::Handle(message::Relay message, Instant /*now*/) {
 void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
   Gather(now);
   waits_ended_ = true;
-  while (Claim* claim = placer_.TakeOldest()) {
+  while (Claim* claim = placer_.TakeFirst()) {
     Release(claim)->Answer(WaitEndedByShutdown());
   }
 }
@@ -90,17 +151,17 @@ Instant PlacementActor::Advance(Instant now) {
 }
 
 void PlacementActor::Gather(Instant now) {
-  size_t failed = 0;
+  DeviceSet healthy;
   for (const std::shared_ptr<Station>& station : stations_) {
     const Report report = station->Measure(/*for_placement=*/true);
-    if (!report.failure.ok()) ++failed;
+    if (!report.failure.ok()) healthy.Remove(station->slot());
     placer_.Update(station->slot(), report);
     station->ResampleIfOlder(now, kSampleLifetime);
   }
-  if (std::exchange(failed_stations_, failed) != failed) {
+  if (std::exchange(healthy_, healthy) != healthy) {
     // Some may now be waiting for nothing.
     std::vector<RefPtr<AllocateRequest>> all;
-    while (Claim* claim = placer_.TakeOldest()) all.push_back(Release(claim));
+    while (Claim* claim = placer_.TakeFirst()) all.push_back(Release(claim));
     for (RefPtr<AllocateRequest>& request : all) Place(std::move(request), now);
   }
   while (Claim* claim = placer_.TakeServable()) Place(Release(claim), now);
@@ -109,22 +170,100 @@ void PlacementActor::Gather(Instant now) {
 void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
   Placer::Decision decision = placer_.Place(*request, now);
-  switch (decision.kind) {
-    case Placer::Decision::Kind::kOffer:
-      return stations_[decision.device]->Offer(std::move(request),
-                                               decision.booked_bytes);
-    case Placer::Decision::Kind::kRefuse:
-      return request->Answer(std::move(decision.refusal));
-    case Placer::Decision::Kind::kWait:
-      break;
+  if (decision.kind == Placer::Decision::Kind::kRefuse) {
+    return Refuse(std::move(request), std::move(decision.refusal));
   }
+  if (decision.kind == Placer::Decision::Kind::kWait)
+    return Park(std::move(request));
+  if (request->group != nullptr)
+    return OfferMembers(request, std::move(decision));
+  Placer::Offer& offer = decision.offers.front();
+  request->charge = std::move(offer.charge);
+  stations_[offer.device]->Offer(std::move(request), offer.booked_bytes);
+}
+
+void PlacementActor::Refuse(RefPtr<AllocateRequest> request, absl::Status why) {
+  if (!absl::IsResourceExhausted(why) ||
+      !std::exchange(request->may_press, false) ||
+      !placer_.CouldServe(*request)) {
+    return request->Answer(std::move(why));
+  }
+  request->refusals.clear();
+  const Claim& claim = *request;
+  pressure_.Open(claim, [port = port_, again = std::move(request)] {
+    port->Route(message::Place{again});
+  });
+}
+
+void PlacementActor::Park(RefPtr<AllocateRequest> request) {
   if (waits_ended_) {
     placer_.Withdraw(*request);
     return request->Answer(WaitEndedByShutdown());
   }
   port_->SetWaiters(true);
+  if (std::exchange(request->may_press, false))
+    pressure_.OpenUnlessBehind(*request);
   const Claim* const claim = request.get();
   waiting_.emplace(claim, std::move(request));
+}
+
+void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
+                                  Placer::Decision decision) {
+  AllocateRequest::Group& group = *request->group;
+  const size_t size = group.sizes.size();
+  const bool share_a_device = decision.offers.size() != size;
+  group.buffers.assign(size, View());
+  group.members_out = size;
+  for (size_t i = 0; i < size; ++i) {
+    Placer::Offer& offer = decision.offers[share_a_device ? 0 : i];
+    const uint64_t bytes = group.sizes[i];
+    auto member = MakeRef<AllocateRequest>(nullptr, Gate::Pass());
+    member->parent = request;
+    member->member = i;
+    member->demand = request->demand;
+    member->demand.bytes = bytes;
+    member->zeroed = request->zeroed;
+    member->deadline = request->deadline;
+    member->tenant = request->tenant;
+    member->charge = share_a_device ? Charge(request->tenant, bytes)
+                                    : std::move(offer.charge);
+    member->redirect = [port = port_,
+                        self = member.get()](Result<View> buffer) {
+      port->address.Send(
+          message::MemberAnswered{RefPtr(self), std::move(buffer)});
+    };
+    group.members.push_back(member);
+    group.devices.push_back(offer.device);
+    const uint64_t booked =
+        share_a_device && offer.booked_bytes != 0 ? bytes : offer.booked_bytes;
+    stations_[offer.device]->Offer(std::move(member), booked);
+  }
+}
+
+void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
+  RefPtr<AllocateRequest> request = std::move(member.parent);
+  AllocateRequest::Group& group = *request->group;
+  group.members[member.member] = {};
+  if (--group.members_out != 0) return;
+  group.members.clear();
+  const std::vector<int> devices = std::exchange(group.devices, {});
+  if (group.failure.ok() && group.refusals.empty())
+    return request->Answer(View());
+
+  // Giving back the rest raises a device's room version once for each. That
+  // must not pass for news, or a waiting group would try again at once, for
+  // ever.
+  const bool share_a_device = request->parts.size() != group.sizes.size();
+  const uint64_t given_back =
+      share_a_device ? group.sizes.size() - group.refusals.size() : 0;
+  group.buffers.clear();
+  if (!group.failure.ok()) return request->Answer(group.failure);
+  for (auto& [index, why, room_version] : std::exchange(group.refusals, {})) {
+    placer_.NoteRefusal(*request, share_a_device ? 0 : index, devices[index],
+                        std::move(why), room_version + given_back);
+  }
+  Gather(now);
+  Place(std::move(request), now);
 }
 
 RefPtr<AllocateRequest> PlacementActor::Release(Claim* claim) {

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "actors/placement_port.h"
+#include "actors/pressure_valve.h"
 #include "actors/station.h"
 #include "core/clock.h"
 #include "messages/messages.h"
@@ -18,16 +19,22 @@ namespace berth::internal {
 // has no thread or clock of its own.
 class PlacementActor {
  public:
+  // `pressure` must outlive it.
   PlacementActor(std::shared_ptr<PlacementPort> port,
                  std::vector<std::shared_ptr<Station>> stations,
-                 std::unique_ptr<Policy> policy);
+                 std::shared_ptr<Policy> policy, PressureValve& pressure);
 
   void OnStart() {}
   void Handle(message::Place message, Instant now);
   void Handle(message::Refused message, Instant now);
-  void Handle(message::Wake /*message*/, Instant /*now*/) {}
+  void Handle(message::Wake /*message*/, Instant /*now*/) {
+    placer_.NoteChange();
+  }
+  void Handle(message::MemberAnswered message, Instant now);
   void Handle(const message::Withdraw& message, Instant now);
   void Handle(message::Relay message, Instant now);
+  void Handle(const message::Choose& message, Instant now);
+  void Handle(const message::Explain& message, Instant now);
   void Handle(message::EndWaits message, Instant now);
 
   // Does what can be done, and returns when it should next be called, if no
@@ -38,14 +45,21 @@ class PlacementActor {
   // Reads every load afresh, and serves the waiters that now fit.
   void Gather(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
+  void Refuse(RefPtr<AllocateRequest> request, absl::Status why);
+  void Park(RefPtr<AllocateRequest> request);
   // For a claim that has left the placer's queue.
   RefPtr<AllocateRequest> Release(Claim* claim);
 
+  void OfferMembers(const RefPtr<AllocateRequest>& request,
+                    Placer::Decision decision);
+  void OnMemberBack(AllocateRequest& member, Instant now);
+
   const std::shared_ptr<PlacementPort> port_;
   const std::vector<std::shared_ptr<Station>> stations_;
+  PressureValve& pressure_;
   Placer placer_;
   absl::flat_hash_map<const Claim*, RefPtr<AllocateRequest>> waiting_;
-  size_t failed_stations_ = 0;
+  DeviceSet healthy_;
   Instant next_tick_;
   bool waits_ended_ = false;
 };

@@ -22,7 +22,7 @@ class PlacementPort {
   Gate hasty;
   Gate patient;
 
-  // For Place and Relay, which the actor answers with NoteRouted.
+  // For what comes from the door, which the actor answers with NoteRouted.
   void Route(PlacementMessage message) {
     ++unrouted_;
     address.Send(std::move(message));

@@ -18,12 +18,17 @@ constexpr uint64_t kAllTurns = std::numeric_limits<uint64_t>::max();
 void PoolActor::Handle(message::Allocate message, Instant /*now*/) {
   RefPtr<AllocateRequest>& request = message.request;
   const bool cancelled = request->cancelled();
-  std::optional<Lease> lease = station_->pool.Arrive(
-      request->demand, message.booked_bytes, !cancelled && chores_.empty());
-  if (lease) {
-    return Grant(*request, MakeLeasedView(station_, *std::move(lease)));
-  }
+  SharedPool& pool = station_->pool;
+  const uint64_t room_version = pool.room_version();
+  const absl::Status closed =
+      pool.draining() ? pool.Measure(/*for_placement=*/false).failure
+                      : absl::OkStatus();
+  std::optional<Lease> lease =
+      pool.Arrive(request->demand, message.booked_bytes,
+                  !cancelled && closed.ok() && chores_.empty());
+  if (lease) return Serve(*request, *std::move(lease));
   if (cancelled) return Dismiss(*request, AllocationCancelled());
+  if (!closed.ok()) return Refuse(std::move(request), closed, room_version);
   first_deadline_ =
       std::min(first_deadline_, request->deadline.value_or(kNever));
   allocations_.push_back({++last_turn_, std::move(request)});
@@ -88,12 +93,15 @@ Instant PoolActor::Advance(Instant now) {
   if (stuck) RunChores(kAllTurns);
   if (!stuck && station_->awaits_leavers) station_->awaits_leavers = false;
 
-  if (!running_ && (wants_sample_ || station_->pool.needs_upkeep())) {
+  const bool for_drains = !running_ && drains_.TakeTurnToAskHoards(now);
+  if (!running_ &&
+      (for_drains || wants_sample_ || station_->pool.needs_upkeep())) {
     Start({.job = station_->pool.PlanUpkeep()},
-          /*ask_hoards=*/station_->placement().has_waiters());
+          /*ask_hoards=*/for_drains || station_->placement().has_waiters());
   }
-  if (!stuck) return kNever;
-  if (first_deadline_ > now) return first_deadline_;
+  const Instant next = drains_.Advance(now);
+  if (!stuck) return next;
+  if (first_deadline_ > now) return std::min(next, first_deadline_);
   ExpireWaits(now);
   return kAtOnce;
 }
@@ -130,7 +138,7 @@ bool PoolActor::ServeOldest() {
     return true;
   }
   if (std::optional<Lease> lease = pool.TryServe(demand)) {
-    Grant(*take().request, MakeLeasedView(station_, *std::move(lease)));
+    Serve(*take().request, *std::move(lease));
     return true;
   }
   if (std::optional<Pool::Job> job = pool.PlanAllocation(demand)) {
@@ -153,6 +161,11 @@ bool PoolActor::ServeOldest() {
   }
   Refuse(take().request, pool.Refuse(demand), room_version);
   return true;
+}
+
+void PoolActor::Serve(AllocateRequest& request, Lease lease) {
+  Grant(request,
+        MakeLeasedView(station_, std::move(lease), std::move(request.charge)));
 }
 
 void PoolActor::RunChores(uint64_t before_turn) {
@@ -193,7 +206,7 @@ void PoolActor::FinishRunning() {
 
   Allocation& allocation = *done.allocation;
   if (lease.ok()) {
-    Grant(*allocation.request, MakeLeasedView(station_, *std::move(lease)));
+    Serve(*allocation.request, *std::move(lease));
   } else if (allocation.request->cancelled()) {
     Dismiss(*allocation.request, AllocationCancelled());
   } else if (absl::IsResourceExhausted(lease.status()) && !allocation.retried &&
@@ -211,12 +224,14 @@ void PoolActor::FinishRunning() {
 void PoolActor::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
                        uint64_t room_version) {
   station_->pool.Leave(request->demand);
+  request->charge = {};
   station_->placement().address.Send(message::Refused{
       std::move(request), station_->slot(), std::move(why), room_version});
 }
 
 void PoolActor::Dismiss(AllocateRequest& request, absl::Status why) {
   station_->pool.Leave(request.demand);
+  request.charge = {};
   request.Answer(std::move(why));
   station_->placement().NoteRoom();
 }
@@ -233,7 +248,7 @@ void PoolActor::ExpireWaits(Instant now) {
     Dismiss(request, absl::DeadlineExceededError(absl::StrFormat(
                          "the wait for %d bytes ended while unfinished copies "
                          "still held dropped buffers of %s",
-                         request.bytes, station_->name())));
+                         request.demand.bytes, station_->name())));
     return true;
   });
 }

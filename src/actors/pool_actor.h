@@ -6,7 +6,9 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <utility>
 
+#include "actors/drains.h"
 #include "actors/station.h"
 #include "core/clock.h"
 #include "core/worker_pool.h"
@@ -35,6 +37,12 @@ class PoolActor {
   void Handle(message::GetMemoryStats message, Instant now);
   void Handle(message::EmptyCache message, Instant now);
   void Handle(message::Synchronize message, Instant now);
+  void Handle(message::Drain message, Instant /*now*/) {
+    drains_.Add(std::move(message));
+  }
+  void Handle(message::EndWaits /*message*/, Instant /*now*/) {
+    drains_.EndWaits();
+  }
 
   // Does what can be done, and returns when it should next be called, if no
   // message comes first.
@@ -75,6 +83,7 @@ class PoolActor {
 
   // Returns false if the oldest allocation has to wait for leaving memory.
   bool ServeOldest();
+  void Serve(AllocateRequest& request, Lease lease);
   void RunChores(uint64_t before_turn);
   void Start(Running running, bool ask_hoards = false);
   void FinishRunning();
@@ -85,6 +94,7 @@ class PoolActor {
 
   const std::shared_ptr<Station> station_;
   TaskRunner& mapper_;
+  Drains drains_{*station_};
   std::deque<Allocation> allocations_;
   std::deque<Chore> chores_;
   uint64_t last_turn_ = 0;

@@ -1,5 +1,13 @@
 #include "actors/shared_pool.h"
 
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "core/size.h"
 
 namespace berth::internal {
@@ -16,7 +24,7 @@ std::optional<Lease> SharedPool::Arrive(const Demand& demand,
   std::optional<Lease> lease = may_pass ? TryPass(demand) : std::nullopt;
   if (!lease) {
     ++queued_;
-    queued_bytes_ += demand.bytes;
+    queued_bytes_ += QueuedBytesOf(demand);
   }
   return lease;
 }
@@ -59,19 +67,29 @@ Pool::Job SharedPool::PlanUpkeep() {
   return pool_.PlanUpkeep();
 }
 
-void SharedPool::NoteUse(Leaver& leaver, absl::FunctionRef<bool()> in_use) {
+void SharedPool::Add(Holding& holding) {
   const std::lock_guard lock(mutex_);
-  if (in_use()) return StopLeaving(leaver);
-  if (leaver.is_linked()) return;
-  leaver.number = ++last_leaver_;
-  leavers_.push_back(leaver);
-  leaving_bytes_ += leaver.bytes;
+  in_use_.push_back(holding);
 }
 
-void SharedPool::Free(Lease lease, Leaver& leaver) {
+void SharedPool::NoteUse(Holding& holding, absl::FunctionRef<bool()> in_use) {
+  const std::lock_guard lock(mutex_);
+  if (in_use()) {
+    Unlist(holding);
+    in_use_.push_back(holding);
+  } else if (holding.leaver_number == 0) {
+    holding.unlink();
+    holding.charge.Refund();
+    holding.leaver_number = ++last_leaver_;
+    leavers_.push_back(holding);
+    leaving_bytes_ += holding.bytes;
+  }
+}
+
+void SharedPool::Free(Lease lease, Holding& holding) {
   {
     const std::lock_guard lock(mutex_);
-    StopLeaving(leaver);
+    Unlist(holding);
     pool_.Free(std::move(lease));
     ++room_version_;
     if (pool_.needs_upkeep()) needs_upkeep_ = true;
@@ -87,13 +105,74 @@ uint64_t SharedPool::MarkLeavers() const {
 
 bool SharedPool::IsWorthWaiting(const Demand& demand, uint64_t mark) const {
   const std::lock_guard lock(mutex_);
-  return !leavers_.empty() && leavers_.front().number <= mark &&
-         StayingBytes() + demand.bytes <= pool_.limit_bytes();
+  if (leavers_.empty() || leavers_.front().leaver_number > mark) return false;
+  return demand.is_whole()
+             ? in_use_.empty()
+             : StayingBytes() + demand.bytes <= pool_.limit_bytes();
 }
 
 bool SharedPool::IsLimitedFromOutside() const {
   const std::lock_guard lock(mutex_);
-  return pool_.limit_bytes() < pool_.capacity_bytes();
+  return pool_.limited_by_driver();
+}
+
+void SharedPool::Drain(uint64_t resumes, absl::Status why) {
+  const std::lock_guard lock(mutex_);
+  if (resumes != resumes_) return;
+  draining_ = std::move(why);
+  is_draining_ = true;
+}
+
+void SharedPool::Resume() {
+  const std::lock_guard lock(mutex_);
+  draining_ = absl::OkStatus();
+  is_draining_ = false;
+  ++resumes_;
+  ++room_version_;
+}
+
+bool SharedPool::empty() const {
+  const std::lock_guard lock(mutex_);
+  return in_use_.empty() && leavers_.empty() && queued_ == 0;
+}
+
+std::string SharedPool::DescribeHolders() const {
+  constexpr size_t kMostNamed = 16;
+  struct Tally {
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+  };
+  // By tenant, and whether they are reservations.
+  std::map<std::pair<std::string_view, bool>, Tally> tallies;
+  const std::lock_guard lock(mutex_);
+  for (const Holding& holding : in_use_) {
+    const Tenant* tenant = holding.charge.tenant();
+    Tally& tally =
+        tallies[{tenant == nullptr ? std::string_view() : tenant->name,
+                 holding.booked_bytes != 0}];
+    ++tally.count;
+    tally.bytes += holding.bytes + holding.booked_bytes;
+  }
+  std::vector<std::string> holders;
+  for (const auto& [holder, tally] : tallies) {
+    if (holders.size() == kMostNamed) {
+      holders.push_back(
+          absl::StrFormat("%d more holders", tallies.size() - kMostNamed));
+      break;
+    }
+    const std::string name{holder.first};
+    holders.push_back(absl::StrFormat(
+        "%d %s of %d bytes in all, held by %s", tally.count,
+        holder.second ? "reservation(s)" : "buffer(s)", tally.bytes,
+        name.empty()
+            ? "no named tenant"
+            : absl::StrCat("tenant \"", absl::Utf8SafeCHexEscape(name), "\"")));
+  }
+  if (!leavers_.empty() || queued_ != 0) {
+    holders.push_back(absl::StrFormat("%d bytes held by unfinished requests",
+                                      leaving_bytes_ + queued_bytes_));
+  }
+  return absl::StrJoin(holders, "; ");
 }
 
 absl::Status SharedPool::Refuse(const Demand& demand) {
@@ -116,16 +195,18 @@ Report SharedPool::Measure(bool for_placement) const {
   const std::lock_guard lock(mutex_);
   const uint64_t used =
       for_placement ? StayingBytes() : pool_.stats().allocated_bytes.current;
+  const Health health = draining_.ok() ? Health::kHealthy : Health::kDraining;
   return {
       .load = {.free_bytes =
                    failed_ ? 0
                            : Excess(pool_.limit_bytes(), used + queued_bytes_),
                .total_bytes = pool_.capacity_bytes(),
                .queue_depth = queued_,
-               .health = failed_ ? Health::kFailed : Health::kHealthy},
+               .health = failed_ ? Health::kFailed : health},
       .arrived_bytes = arrived_bytes_,
       .room_version = room_version_,
-      .failure = failure_,
+      .failure = failed_ ? failure_ : draining_,
+      .vacant = in_use_.empty() && queued_ == 0,
   };
 }
 
@@ -140,7 +221,7 @@ void SharedPool::Close() {
 }
 
 std::optional<Lease> SharedPool::TryPass(const Demand& demand) {
-  if (failed_ ||
+  if (failed_ || demand.booking ||
       (queued_ != 0 &&
        StayingBytes() + queued_bytes_ + demand.bytes > pool_.limit_bytes())) {
     return std::nullopt;
@@ -150,13 +231,13 @@ std::optional<Lease> SharedPool::TryPass(const Demand& demand) {
 
 void SharedPool::Dequeue(const Demand& queued) {
   --queued_;
-  queued_bytes_ -= queued.bytes;
+  queued_bytes_ -= QueuedBytesOf(queued);
 }
 
-void SharedPool::StopLeaving(Leaver& leaver) {
-  if (!leaver.is_linked()) return;
-  leaver.unlink();
-  leaving_bytes_ -= leaver.bytes;
+void SharedPool::Unlist(Holding& holding) {
+  holding.unlink();
+  if (std::exchange(holding.leaver_number, 0) != 0)
+    leaving_bytes_ -= holding.bytes;
 }
 
 uint64_t SharedPool::StayingBytes() const {

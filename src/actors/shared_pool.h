@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -13,6 +14,7 @@
 #include "core/spin.h"
 #include "memory/pool.h"
 #include "placement/ledger.h"
+#include "placement/tenant.h"
 
 namespace berth::internal {
 
@@ -22,10 +24,13 @@ namespace berth::internal {
 // that blocks.
 class SharedPool {
  public:
-  // A lease's place among those that are leaving.
-  struct Leaver : ListHook {
+  // A granted lease, as the accounts know it.
+  struct Holding : ListHook {
     uint64_t bytes = 0;
-    uint64_t number = 0;
+    uint64_t booked_bytes = 0;
+    Charge charge;
+    // Its place among those that are leaving, or 0.
+    uint64_t leaver_number = 0;
   };
 
   explicit SharedPool(Pool pool) : pool_(std::move(pool)) {}
@@ -53,10 +58,11 @@ class SharedPool {
   Pool::Job PlanUpkeep();
   bool needs_upkeep() const { return needs_upkeep_; }
 
+  void Add(Holding& holding);
   // A lease whose handles are gone counts as leaving until it is freed.
   // `in_use` is asked under the lock, so the last call has the last word.
-  void NoteUse(Leaver& leaver, absl::FunctionRef<bool()> in_use);
-  void Free(Lease lease, Leaver& leaver);
+  void NoteUse(Holding& holding, absl::FunctionRef<bool()> in_use);
+  void Free(Lease lease, Holding& holding);
   // Stands for the leases that are leaving now.
   uint64_t MarkLeavers() const;
   // Whether some of those have yet to leave, and `demand` could fit then. Later
@@ -64,6 +70,15 @@ class SharedPool {
   bool IsWorthWaiting(const Demand& demand, uint64_t mark) const;
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
+
+  // Has no effect if Resume has been called since `resumes` was read.
+  void Drain(uint64_t resumes, absl::Status why);
+  void Resume();
+  uint64_t resumes() const { return resumes_; }
+  bool draining() const { return is_draining_; }
+  // Nothing is live, leaving or queued.
+  bool empty() const;
+  std::string DescribeHolders() const;
 
   absl::Status Refuse(const Demand& demand);
   void Fail(absl::Status why);
@@ -82,8 +97,11 @@ class SharedPool {
 
  private:
   std::optional<Lease> TryPass(const Demand& demand);
+  uint64_t QueuedBytesOf(const Demand& demand) const {
+    return demand.is_whole() ? capacity_bytes() : demand.bytes;
+  }
   void Dequeue(const Demand& queued);
-  void StopLeaving(Leaver& leaver);
+  void Unlist(Holding& holding);
   uint64_t StayingBytes() const;
   void TrimNow();
 
@@ -93,13 +111,18 @@ class SharedPool {
   uint64_t queued_bytes_ = 0;
   uint64_t arrived_bytes_ = 0;
   absl::Status failure_;
+  // Set while it drains.
+  absl::Status draining_;
+  IntrusiveList<Holding> in_use_;
   // Oldest first.
-  IntrusiveList<Leaver> leavers_;
+  IntrusiveList<Holding> leavers_;
   uint64_t last_leaver_ = 0;
   uint64_t leaving_bytes_ = 0;
 
   std::atomic<uint64_t> room_version_ = 0;
   std::atomic<bool> needs_upkeep_ = false;
+  std::atomic<uint64_t> resumes_ = 0;
+  std::atomic<bool> is_draining_ = false;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> closed_ = false;
   // Keeps jobs one at a time once there is no actor to.

@@ -43,14 +43,17 @@ class StationBlock : public Block {
 
 class LeasedBlock final : public StationBlock {
  public:
-  LeasedBlock(std::shared_ptr<Station> station, Lease lease)
-      : StationBlock(std::move(station), Release::kQuick),
+  LeasedBlock(std::shared_ptr<Station> owner, Lease lease, Charge charge)
+      : StationBlock(std::move(owner), Release::kQuick),
         lease_(std::move(lease)) {
-    leaver_.bytes = lease_.bytes;
+    holding_.bytes = lease_.bytes;
+    holding_.booked_bytes = lease_.booking ? lease_.requested_bytes : 0;
+    holding_.charge = std::move(charge);
+    station()->pool.Add(holding_);
   }
 
   void Reclaim() {
-    station()->pool.Free(std::move(lease_), leaver_);
+    station()->pool.Free(std::move(lease_), holding_);
     station()->placement().NoteRoom();
     // A device's actor is the one doing this, but the host's has to be told.
     if (station()->is_host()) WakeIfAwaited();
@@ -59,7 +62,7 @@ class LeasedBlock final : public StationBlock {
 
  private:
   void OnUseChanged() override {
-    station()->pool.NoteUse(leaver_, [this] { return in_use(); });
+    station()->pool.NoteUse(holding_, [this] { return in_use(); });
     if (in_use()) WakeIfAwaited();
   }
 
@@ -77,7 +80,7 @@ class LeasedBlock final : public StationBlock {
   }
 
   Lease lease_;
-  SharedPool::Leaver leaver_;
+  SharedPool::Holding holding_;
 };
 
 class WrappedBlock final : public StationBlock {
@@ -93,10 +96,13 @@ class WrappedBlock final : public StationBlock {
 
 }  // namespace
 
-View MakeLeasedView(std::shared_ptr<Station> station, Lease lease) {
+View MakeLeasedView(std::shared_ptr<Station> station, Lease lease,
+                    Charge charge) {
   std::byte* const data = lease.data;
   const uint64_t bytes = lease.requested_bytes;
-  return {new LeasedBlock(std::move(station), std::move(lease)), data, bytes};
+  return {
+      new LeasedBlock(std::move(station), std::move(lease), std::move(charge)),
+      data, bytes};
 }
 
 View MakeWrappedView(std::shared_ptr<Station> station, const void* data,

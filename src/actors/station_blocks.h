@@ -13,7 +13,8 @@
 
 namespace berth::internal {
 
-View MakeLeasedView(std::shared_ptr<Station> station, Lease lease);
+View MakeLeasedView(std::shared_ptr<Station> station, Lease lease,
+                    Charge charge);
 
 // For device memory that `owner`, which may be null, keeps alive.
 View MakeWrappedView(std::shared_ptr<Station> station, const void* data,

@@ -47,6 +47,10 @@ class Processor {
   // That another library's allocation is memory of this processor.
   virtual absl::Status CheckRange(const void* data, uint64_t bytes) = 0;
 
+  // Whether the driver offers a direct link to `other`, which was opened with
+  // this one and is not this one.
+  virtual bool Reaches(const Processor& /*other*/) const { return false; }
+
   // Prepares for Direction::kPeer from `source`, which was opened with this
   // one. An error means that there is no direct link. It may block.
   virtual absl::Status OpenLinkFrom(Processor& /*source*/) {

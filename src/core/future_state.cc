@@ -7,13 +7,12 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
-#include <cstdio>
 #include <ctime>
-#include <exception>
 
 #include "core/callback_runner.h"
 #include "core/clock.h"
 #include "core/spin.h"
+#include "core/user_code.h"
 
 namespace berth::internal {
 namespace {
@@ -31,18 +30,6 @@ void SleepWhile(std::atomic<uint32_t>& word, uint32_t value,
 
 void WakeSleepers(std::atomic<uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
-}
-
-// There is no caller to throw to, and other callbacks must still run.
-template <typename Function>
-void CallUserCode(const char* what, Function&& function) {
-  try {
-    function();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "berth: %s threw: %s\n", what, error.what());
-  } catch (...) {
-    std::fprintf(stderr, "berth: %s threw\n", what);
-  }
 }
 
 }  // namespace

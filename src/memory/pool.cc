@@ -30,7 +30,7 @@ uint64_t OwnRegionBytes(const Demand& demand, uint64_t granule) {
 void Pool::Job::Run() {
   for (Task& release : releases_) release();
   releases_.clear();
-  if (demand_) {
+  if (demand_ && !demand_->booking) {
     status_ = Annotate(
         Acquire(),
         absl::StrFormat("cannot get %d bytes from the driver", new_bytes_));
@@ -41,9 +41,9 @@ void Pool::Job::Run() {
 absl::Status Pool::Job::Acquire() {
   // Asking first spares other processes a moment with no memory at all.
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
-  if (free_bytes < new_bytes_) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("it has %d left", free_bytes));
+  if (free_bytes < new_bytes_ + headroom_bytes_) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "it has %d to spare", Excess(free_bytes, headroom_bytes_)));
   }
   if (growth_ != nullptr) return growth_->Run();
   BERTH_ASSIGN_OR_RETURN(own_region_,
@@ -54,13 +54,19 @@ absl::Status Pool::Job::Acquire() {
 }
 
 absl::StatusOr<Pool> Pool::Create(
-    std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity) {
+    std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity,
+    uint64_t headroom) {
   const uint64_t granule = sources.front()->granule();
   if (capacity < granule || capacity > kMaxCapacity) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a size of %d bytes is not between one page (%s) and %s", capacity,
         FormatSize(granule), FormatSize(kMaxCapacity)));
   }
+  if (headroom > capacity - granule) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a headroom of %d bytes leaves no page of its %d", headroom, capacity));
+  }
+  capacity -= headroom;
   Pool pool;
   pool.sources_ = std::move(sources);
   for (const std::shared_ptr<MemorySource>& source : pool.sources_) {
@@ -72,6 +78,8 @@ absl::StatusOr<Pool> Pool::Create(
   BERTH_ASSIGN_OR_RETURN(pool.ceiling_bytes_,
                          pool.sources_.front()->FreeBytes());
   pool.shared_ = pool.ceiling_bytes_ != MemorySource::kUnlimited;
+  pool.headroom_bytes_ = headroom;
+  pool.ceiling_bytes_ = Excess(pool.ceiling_bytes_, headroom);
   return pool;
 }
 
@@ -108,6 +116,7 @@ absl::Status Pool::Prefill(uint64_t bytes) {
 }
 
 std::optional<Lease> Pool::TryAllocate(const Demand& demand) {
+  if (demand.booking) return std::nullopt;
   if (demand.bytes == 0) return Grant(demand, {});
   if (demand.kind != AllocationKind::kPooled) return std::nullopt;
   const std::optional<Heap::Range> range =
@@ -117,6 +126,10 @@ std::optional<Lease> Pool::TryAllocate(const Demand& demand) {
 }
 
 void Pool::Free(Lease lease) {
+  if (lease.booking) {
+    stats_.booked_bytes -= lease.requested_bytes;
+    return;
+  }
   stats_.requested_bytes.current -= lease.requested_bytes;
   stats_.allocated_bytes.current -= lease.bytes;
   --stats_.buffers.current;
@@ -133,6 +146,7 @@ void Pool::Free(Lease lease) {
 std::optional<Pool::Job> Pool::PlanAllocation(const Demand& demand) {
   if (!CouldEverFit(demand)) return std::nullopt;
   const uint64_t room = Excess(limit_bytes(), ReservedBytes() - IdleBytes());
+  if (demand.booking) return PlanBooking(demand, room);
   std::unique_ptr<Heap::Growth> growth;
   uint64_t new_bytes = 0;
   if (demand.kind == AllocationKind::kPooled) {
@@ -147,8 +161,23 @@ std::optional<Pool::Job> Pool::PlanAllocation(const Demand& demand) {
   job.source_ = sources_[demand.source].get();
   job.demand_ = demand;
   job.new_bytes_ = new_bytes;
+  job.headroom_bytes_ = headroom_bytes_;
   job.growth_ = std::move(growth);
   Evict(Excess(ReservedBytes() + new_bytes, limit_bytes()), job);
+  return job;
+}
+
+std::optional<Pool::Job> Pool::PlanBooking(Demand demand, uint64_t room) {
+  if (demand.is_whole()) {
+    if (stats_.buffers.current != 0 || stats_.booked_bytes != 0)
+      return std::nullopt;
+    demand.bytes = capacity_bytes();
+  } else if (demand.bytes > room) {
+    return std::nullopt;
+  }
+  stats_.booked_bytes += demand.bytes;
+  Job job = PlanTrim();
+  job.demand_ = demand;
   return job;
 }
 
@@ -170,7 +199,9 @@ Pool::Job Pool::PlanUpkeep() {
 
 absl::StatusOr<Lease> Pool::Finish(Job job) {
   Lease lease;
-  if (job.growth_ != nullptr && !job.status_.ok()) {
+  if (job.demand_ && job.demand_->booking) {
+    lease = {.requested_bytes = job.demand_->bytes, .booking = true};
+  } else if (job.growth_ != nullptr && !job.status_.ok()) {
     job.growth_->Abort();
   } else if (job.growth_ != nullptr) {
     lease = Grant(*job.demand_, job.growth_->Commit());
@@ -188,6 +219,7 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
   if (shared_ && job.driver_free_bytes_.ok()) {
     ceiling_bytes_ = *job.driver_free_bytes_ + ReservedBytes();
     for (const auto& region : retired_) ceiling_bytes_ += region->bytes();
+    ceiling_bytes_ = Excess(ceiling_bytes_, headroom_bytes_);
   }
   BERTH_RETURN_IF_ERROR(job.status_);
   // With no lease to lose, a lost context is worth reporting.
@@ -201,8 +233,9 @@ absl::Status Pool::Refuse(const Demand& demand) {
   std::string why =
       absl::StrFormat("%d of %d bytes are free", free, capacity_bytes());
   if (limit_bytes() < capacity_bytes()) {
-    absl::StrAppendFormat(&why, ", with %d in use outside this service",
-                          capacity_bytes() - limit_bytes());
+    absl::StrAppendFormat(
+        &why, ", with %d %s", capacity_bytes() - limit_bytes(),
+        limited_by_driver() ? "in use outside this service" : "reserved");
   }
   if (free >= demand.bytes) {
     absl::StrAppendFormat(&why, ", but only %d in whole pages",
@@ -212,8 +245,9 @@ absl::Status Pool::Refuse(const Demand& demand) {
 }
 
 bool Pool::CouldEverFit(const Demand& demand) const {
-  if (demand.bytes == 0) return true;
+  if (demand.bytes == 0 || demand.is_whole()) return true;
   if (demand.bytes > capacity_bytes()) return false;
+  if (demand.booking) return true;
   const MemorySource& source = *sources_[demand.source];
   if (demand.kind == AllocationKind::kPooled && source.has_virtual_memory()) {
     return demand.alignment <=
@@ -223,8 +257,9 @@ bool Pool::CouldEverFit(const Demand& demand) const {
 }
 
 uint64_t Pool::limit_bytes() const {
-  return std::min(capacity_bytes(),
-                  RoundDown(ceiling_bytes_, heaps_.front()->unit_bytes()));
+  return RoundDown(
+      std::min(capacity_bytes() - stats_.booked_bytes, ceiling_bytes_),
+      heaps_.front()->unit_bytes());
 }
 
 uint64_t Pool::ReservedBytes() const {

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "backend/memory_source.h"
 #include "berth/options.h"
+#include "berth/placement.h"
 #include "berth/stats.h"
 #include "memory/heap.h"
 
@@ -23,6 +24,10 @@ struct Demand {
   AllocationKind kind = AllocationKind::kPooled;
   // Which of the pool's sources.
   size_t source = 0;
+  // Only book `bytes`, which may then be kWholeDevice.
+  bool booking = false;
+
+  bool is_whole() const { return booking && bytes == kWholeDevice; }
 };
 
 // Memory granted by a pool, to be given back to it.
@@ -35,6 +40,8 @@ struct Lease {
   RangeAllocator::Id id = 0;
   // Set unless it is kPooled.
   std::unique_ptr<Region> own_region = nullptr;
+  // Then `requested_bytes` are booked, and it takes up nothing.
+  bool booking = false;
 };
 
 // All the memory under one cap: a device's, or the pinned memory of every NUMA
@@ -58,6 +65,7 @@ class Pool {
     std::vector<Task> releases_;
     std::optional<Demand> demand_;
     uint64_t new_bytes_ = 0;
+    uint64_t headroom_bytes_ = 0;
     std::unique_ptr<Heap::Growth> growth_;
     std::unique_ptr<Region> own_region_;
     absl::Status status_;
@@ -66,9 +74,11 @@ class Pool {
 
   static constexpr uint64_t kMaxCapacity = uint64_t{1} << 44;
 
-  // Blocks. `capacity` is rounded down to whole pages.
+  // Blocks. `headroom` comes off `capacity`, and off what the driver has. The
+  // rest is rounded down to whole pages.
   static absl::StatusOr<Pool> Create(
-      std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity);
+      std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity,
+      uint64_t headroom = 0);
 
   // Fills the cache, in equal parts from each source. Blocks.
   absl::Status Prefill(uint64_t bytes);
@@ -96,8 +106,12 @@ class Pool {
   uint64_t capacity_bytes() const { return stats_.capacity_bytes; }
   bool CouldEverFit(const Demand& demand) const;
 
-  // The capacity, less what the driver was last seen not to have.
+  // The capacity, less what is booked or what the driver was last seen not to
+  // have, whichever is more: a job that has booked memory goes on to take it.
   uint64_t limit_bytes() const;
+  bool limited_by_driver() const {
+    return ceiling_bytes_ < capacity_bytes() - stats_.booked_bytes;
+  }
   // Whether there is a driver whose memory others can take.
   bool shared() const { return shared_; }
   bool has_cache() const { return IdleBytes() != 0; }
@@ -106,6 +120,7 @@ class Pool {
  private:
   Pool() = default;
 
+  std::optional<Job> PlanBooking(Demand demand, uint64_t room);
   uint64_t ReservedBytes() const;
   uint64_t IdleBytes() const;
   // Adds to `job` the eviction of this many bytes of cache.
@@ -120,8 +135,9 @@ class Pool {
   uint64_t own_region_bytes_ = 0;
   // Such regions, once freed.
   std::vector<std::unique_ptr<Region>> retired_;
-  // What the pool had, plus what the driver had left, after the last job.
+  // What the pool had, plus what the driver could spare, after the last job.
   uint64_t ceiling_bytes_ = MemorySource::kUnlimited;
+  uint64_t headroom_bytes_ = 0;
   bool shared_ = false;
   MemoryStats stats_;
 };

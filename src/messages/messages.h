@@ -51,6 +51,15 @@ struct EmptyCache {
 struct Synchronize {
   RefPtr<Request<void>> request;
 };
+struct Drain {
+  RefPtr<Request<void>> request;
+  Instant deadline;
+  // How often the pool had been resumed when this was sent.
+  uint64_t resumes;
+};
+// The service is shutting down: let nothing wait any more. Placement gets this
+// too.
+struct EndWaits {};
 
 }  // namespace message
 
@@ -59,7 +68,7 @@ using PoolMessage =
     std::variant<message::Allocate, message::Free, message::Wake,
                  message::Withdraw, message::Resample, message::GetLoad,
                  message::GetMemoryStats, message::EmptyCache,
-                 message::Synchronize>;
+                 message::Synchronize, message::Drain, message::EndWaits>;
 
 namespace message {
 
@@ -107,8 +116,17 @@ struct Relay {
   int device;
   PoolMessage message;
 };
-// The service is shutting down: let nothing wait any more.
-struct EndWaits {};
+// A pool has granted, or dismissed, a member of a group.
+struct MemberAnswered {
+  RefPtr<AllocateRequest> request;
+  absl::StatusOr<View> buffer;
+};
+struct Choose {
+  RefPtr<Inquiry<int>> request;
+};
+struct Explain {
+  RefPtr<Inquiry<Explanation>> request;
+};
 
 }  // namespace message
 
@@ -118,7 +136,8 @@ using CopyMessage =
 
 using PlacementMessage =
     std::variant<message::Place, message::Refused, message::Wake,
-                 message::Withdraw, message::Relay, message::EndWaits>;
+                 message::MemberAnswered, message::Withdraw, message::Relay,
+                 message::Choose, message::Explain, message::EndWaits>;
 
 }  // namespace berth::internal
 

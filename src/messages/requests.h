@@ -5,8 +5,13 @@
 #define BERTH_MESSAGES_REQUESTS_H_
 
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <utility>
+#include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "berth/internal/future_state.h"
 #include "berth/internal/view.h"
 #include "core/gate.h"
@@ -24,10 +29,14 @@ class Request : public FutureState<T> {
   // The request's place in its queue is free before the caller hears of it.
   void Answer(Result<T> result) {
     pass_ = {};
-    this->Reply(std::move(result));
+    if (!redirect) return this->Reply(std::move(result));
+    std::exchange(redirect, nullptr)(std::move(result));
   }
 
   uint64_t ticket() const { return pass_.ticket(); }
+
+  // Set for a step of a larger request. It gets the answer, on an actor.
+  absl::AnyInvocable<void(Result<T>)> redirect;
 
  private:
   Gate::Pass pass_;
@@ -36,12 +45,47 @@ class Request : public FutureState<T> {
 // It travels between placement and the pools, and belongs to whichever has it.
 class AllocateRequest : public Request<View>, public Claim {
  public:
+  // A group stays with placement, which sends out a request for each member. It
+  // is answered with an empty view, and the buffers are here.
+  struct Group {
+    std::vector<uint64_t> sizes;
+    std::vector<View> buffers;
+    // The attempt that is under way. A member is null once it has come back.
+    std::vector<RefPtr<AllocateRequest>> members;
+    std::vector<int> devices;
+    size_t members_out = 0;
+    // What ends the group whatever other devices might say.
+    absl::Status failure;
+    struct Refusal {
+      size_t member;
+      absl::Status why;
+      uint64_t room_version;
+    };
+    std::vector<Refusal> refusals;
+  };
+
   using Request::Request;
 
   Demand demand;
   bool zeroed = false;
+  // Whether the application may yet be asked to make room for it.
+  bool may_press = true;
+  // While it is with a pool.
+  Charge charge;
   // The pool that it was last offered to, where a cancel must look for it.
   std::atomic<int> offered_to = -1;
+
+  std::unique_ptr<Group> group;
+  // For a member.
+  RefPtr<AllocateRequest> parent;
+  size_t member = 0;
+};
+
+// A question for placement about a claim.
+template <typename T>
+class Inquiry : public Request<T>, public Claim {
+ public:
+  using Request<T>::Request;
 };
 
 inline absl::Status AllocationCancelled() {

@@ -27,7 +27,8 @@ struct Claim {
   using Rank = std::pair<int64_t, uint64_t>;
 
   // The bytes for each device that it needs, or kWholeDevice. Several go to
-  // distinct GPUs. No sum of these and `min_free_bytes` overflows.
+  // distinct GPUs. Unless a part is too large for any device, no sum of these
+  // and `min_free_bytes` overflows.
   absl::InlinedVector<uint64_t, 1> parts = {};
   // Whether those GPUs must reach each other.
   bool linked = false;

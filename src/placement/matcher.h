@@ -33,7 +33,7 @@ struct Seat {
 class Matcher {
  public:
   // One for each part.
-  using Devices = absl::InlinedVector<int, 1>;
+  using Devices = std::vector<int>;
 
   // How much is asked of a device. Each includes those before it.
   enum class Test : uint8_t {

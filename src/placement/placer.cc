@@ -51,7 +51,7 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
     devices = matcher_.Match(claim, Test::kWorthAsking, nullptr);
     if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/false);
   }
-  if (!claim.deadline || !matcher_.CanMatch(claim, Test::kCouldServe)) {
+  if (!claim.deadline || !CouldServe(claim)) {
     return Refuse(Refusal(claim));
   }
   if (*claim.deadline <= now) return Refuse(TimedOut(claim));
@@ -167,7 +167,7 @@ void Placer::CountPass(const Claim& claim, int device) {
 
 // Want of room, unless no device got as far as that.
 absl::Status Placer::Refusal(const Claim& claim) {
-  if (!matcher_.CanMatch(claim, Test::kCouldServe)) {
+  if (!CouldServe(claim)) {
     for (const Claim::Refusal& refusal : claim.refusals) {
       if (!absl::IsResourceExhausted(refusal.why)) return refusal.why;
     }

@@ -77,6 +77,10 @@ class Placer {
   bool has_waiters() const { return !waiting_.empty(); }
   Instant next_deadline() const;
 
+  // Whether it lacks only room.
+  bool CouldServe(const Claim& claim) {
+    return matcher_.CanMatch(claim, Matcher::Test::kCouldServe);
+  }
   // For a claim whose wait has ended.
   absl::Status TimedOut(const Claim& claim) const;
 

@@ -48,7 +48,7 @@ Future<void> Device::Synchronize() const {
 
 internal::StatePtr<View> Device::AllocateBytes(
     internal::Elements elements, const AllocateOptions& options) const {
-  return ok() ? runtime_->door().Allocate(index_, elements, options)
+  return ok() ? runtime_->door().claims().Allocate(index_, elements, options)
               : Ready<View>(status());
 }
 

@@ -1,12 +1,9 @@
 #include "service/door.h"
 
-#include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "actors/station_blocks.h"
 #include "core/errors.h"
@@ -18,26 +15,6 @@ namespace berth::internal {
 namespace {
 
 using Stations = std::span<const std::shared_ptr<Station>>;
-
-// The two kinds of request that can be cancelled. Each knows whom to tell.
-
-class CancellableAllocation final : public AllocateRequest {
- public:
-  CancellableAllocation(CallbackRunner* callbacks, Gate::Pass pass,
-                        Stations all)
-      : AllocateRequest(callbacks, std::move(pass)), stations_(all) {}
-
- private:
-  void OnCancel() override {
-    const message::Withdraw withdraw{RefPtr<AllocateRequest>(this)};
-    stations_.front()->placement().address.Send(withdraw);
-    if (const int slot = offered_to; slot >= 0) {
-      stations_[slot]->pool_address.Send(withdraw);
-    }
-  }
-
-  const Stations stations_;
-};
 
 class CancellableTransfer final : public Transfer {
  public:
@@ -55,96 +32,20 @@ class CancellableTransfer final : public Transfer {
   const std::shared_ptr<Station>* const devices_;
 };
 
-absl::StatusOr<Demand> MakeDemand(Elements elements, size_t alignment) {
-  if (!std::has_single_bit(alignment) || alignment > kGiB) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "the alignment is %d, and must be a power of two up to %d", alignment,
-        kGiB));
-  }
-  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
-                         BytesOf(elements.count, elements.element_bytes));
-  return Demand{bytes, std::max<uint64_t>({alignment, elements.alignment,
-                                           RangeAllocator::kQuantum})};
-}
-
-bool Offers(const Station& station, AllocationKind kind) {
-  return kind != AllocationKind::kShareable ||
-         station.processor().properties().capabilities.shareable_memory;
-}
-
-// No wait can help a request that fails this.
-absl::Status CheckPossible(Stations stations, const Demand& demand) {
-  bool offered = false;
-  for (const std::shared_ptr<Station>& station : stations) {
-    if (!Offers(*station, demand.kind)) continue;
-    if (station->pool.CouldEverFit(demand)) return absl::OkStatus();
-    offered = true;
-  }
-  if (!offered) {
-    return absl::UnimplementedError(
-        "no device that was asked can make shareable memory");
-  }
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "%d bytes (%s), aligned to %d, can never fit. %s", demand.bytes,
-      FormatSize(demand.bytes), demand.alignment,
-      absl::StrJoin(stations, "; ", [](std::string* out, const auto& station) {
-        absl::StrAppendFormat(out, "%s: %d bytes in all", station->name(),
-                              station->pool.capacity_bytes());
-      })));
-}
-
-template <typename T>
-StatePtr<T> OrRefusal(absl::StatusOr<StatePtr<T>> sent) {
-  return sent.ok() ? *std::move(sent) : Ready<T>(std::move(sent).status());
-}
-
 }  // namespace
 
-Door::Door(std::vector<std::shared_ptr<Station>> devices,
-           std::shared_ptr<Station> host,
-           std::vector<size_t> pinned_source_near, Planner planner,
-           CallbackRunner& callbacks)
-    : devices_(std::move(devices)),
-      host_(std::move(host)),
-      pinned_source_near_(std::move(pinned_source_near)),
+Door::Door(Setup setup, Planner planner, const Options& options)
+    : devices_(std::move(setup.devices)),
+      host_(std::move(setup.host)),
       planner_(std::move(planner)),
-      callbacks_(callbacks),
-      max_callbacks_(std::max<size_t>(Options().max_queued_requests,
-                                      host_->queries.limit())) {}
-
-StatePtr<View> Door::Allocate(std::optional<int> device, Elements elements,
-                              const AllocateOptions& options) {
-  absl::StatusOr<Demand> demand = MakeDemand(elements, options.alignment);
-  if (!demand.ok()) return Ready<View>(demand.status());
-  demand->kind = options.kind;
-  return OrRefusal<View>(
-      SendAllocation(devices_, device, *demand, options.wait, options.zeroed));
-}
-
-StatePtr<View> Door::AllocatePinned(Elements elements,
-                                    const PinnedOptions& options) {
-  absl::StatusOr<Demand> demand = MakeDemand(elements, elements.alignment);
-  if (!demand.ok()) return Ready<View>(demand.status());
-  const int near = options.near_device.value_or(0);
-  if (near < 0 || std::cmp_greater_equal(near, devices_.size())) {
-    return Ready<View>(absl::OutOfRangeError(absl::StrFormat(
-        "near_device is %d, and there are %d devices", near, devices_.size())));
-  }
-  demand->source = pinned_source_near_[near];
-
-  if (!closed_ && !host_->placement().has_waiters() &&
-      demand->bytes <= host_->pool.capacity_bytes()) {
-    if (std::optional<Lease> lease = host_->pool.TryAllocate(*demand)) {
-      return Ready<View>(MakeLeasedView(host_, *std::move(lease)));
-    }
-  }
-  return OrRefusal<View>(
-      SendAllocation({&host_, 1}, 0, *demand, options.wait, /*zeroed=*/false));
-}
+      entrance_(*setup.callbacks, options.max_queued_requests),
+      claims_({&entrance_, devices_, &host_,
+               std::move(setup.pinned_source_near), setup.pressure},
+              options.tenant_quotas) {}
 
 View Door::Wrap(int device, const void* data, Elements elements,
                 std::shared_ptr<const void> owner) {
-  if (closed_) return View::Invalid(ShutDownError());
+  if (entrance_.closed()) return View::Invalid(ShutDownError());
   const absl::StatusOr<uint64_t> bytes =
       BytesOf(elements.count, elements.element_bytes);
   if (!bytes.ok()) return View::Invalid(bytes.status());
@@ -163,8 +64,8 @@ View Door::Wrap(int device, const void* data, Elements elements,
 StatePtr<void> Door::Copy(const View& to, const View& from,
                           size_t element_bytes, const CopyOptions& options) {
   RefPtr<Transfer> transfer =
-      MakeRef<CancellableTransfer>(&callbacks_, devices_);
-  absl::Status status = CheckOpen();
+      MakeRef<CancellableTransfer>(entrance_.callbacks(), devices_);
+  absl::Status status = entrance_.Check();
   if (status.ok()) status = planner_.Plan(to, from, element_bytes, *transfer);
   if (status.ok()) status = SendTransfer(transfer, options);
   if (!status.ok()) return Ready<void>(std::move(status));
@@ -173,8 +74,8 @@ StatePtr<void> Door::Copy(const View& to, const View& from,
 
 StatePtr<void> Door::CopyMany(CopyList list, const CopyOptions& options) {
   RefPtr<Transfer> transfer =
-      MakeRef<CancellableTransfer>(&callbacks_, devices_);
-  absl::Status status = CheckOpen();
+      MakeRef<CancellableTransfer>(entrance_.callbacks(), devices_);
+  absl::Status status = entrance_.Check();
   if (status.ok()) status = planner_.Plan(std::move(list), *transfer);
   if (status.ok()) status = SendTransfer(transfer, options);
   if (!status.ok()) return Ready<void>(std::move(status));
@@ -202,11 +103,29 @@ StatePtr<void> Door::Synchronize(int device) {
                                                "copies");
 }
 
+StatePtr<void> Door::DrainDevice(int device, absl::Duration timeout) {
+  return SendQuery<message::Drain, void>(device, &Station::queries, "queries",
+                                         Later(Clock::now(), timeout),
+                                         devices_[device]->pool.resumes());
+}
+
+// Here and not by message, so that the very next placement sees it.
+absl::Status Door::Resume(int device) {
+  if (entrance_.closed()) return ShutDownError();
+  Station& station = *devices_[device];
+  station.pool.Resume();
+  station.pool_address.Send(message::Wake{});
+  station.placement().NoteRoom();
+  return station.pool.failure();
+}
+
 void Door::Close() {
-  if (closed_.exchange(true)) return;
+  if (!entrance_.Close()) return;
   for (Gate* gate : Gates()) gate->Close();
   devices_.front()->placement().address.Send(message::EndWaits{});
   host_->placement().address.Send(message::EndWaits{});
+  for (const auto& device : devices_)
+    device->pool_address.Send(message::EndWaits{});
 }
 
 void Door::Drain() const {
@@ -215,46 +134,6 @@ void Door::Drain() const {
     gate->Close();
     gate->Drain();
   }
-}
-
-absl::Status Door::CheckOpen() const {
-  if (closed_.load(std::memory_order_relaxed)) return ShutDownError();
-  if (callbacks_.backlog() < max_callbacks_) return absl::OkStatus();
-  return Unavailable(
-      Reason::kQueueFull,
-      absl::StrFormat("the queue of callbacks is at its limit of %d",
-                      max_callbacks_));
-}
-
-absl::StatusOr<StatePtr<View>> Door::SendAllocation(Stations all,
-                                                    std::optional<int> slot,
-                                                    const Demand& demand,
-                                                    absl::Duration wait,
-                                                    bool zeroed) {
-  BERTH_RETURN_IF_ERROR(CheckOpen());
-  BERTH_RETURN_IF_ERROR(
-      CheckPossible(slot ? all.subspan(*slot, 1) : all, demand));
-  PlacementPort& placement = all.front()->placement();
-  const bool waits = wait > absl::ZeroDuration();
-  Gate& gate = waits ? placement.patient : placement.hasty;
-  Gate::Pass pass = gate.Enter();
-  if (!pass) {
-    return RefusalAt(gate, waits ? "allocations that may wait" : "allocations");
-  }
-
-  RefPtr<AllocateRequest> request =
-      MakeRef<CancellableAllocation>(&callbacks_, std::move(pass), all);
-  request->demand = demand;
-  request->zeroed = zeroed;
-  request->bytes = demand.bytes;
-  request->only_device = slot;
-  if (waits) request->deadline = Later(Clock::now(), wait);
-  if (slot && !placement.is_routing() && !placement.has_waiters()) {
-    all[*slot]->Offer(request, /*booked_bytes=*/0);
-  } else {
-    placement.Route(message::Place{request});
-  }
-  return StatePtr<View>(std::move(request));
 }
 
 // Admitted on every device or on none: a refusal drops the passes taken.
@@ -306,21 +185,22 @@ absl::Status Door::CaptureAfter(After after, Transfer& transfer) const {
   return absl::OkStatus();
 }
 
-template <typename Message, typename T>
-StatePtr<T> Door::SendQuery(int device, Gate Station::*gate,
-                            const char* queue) {
-  if (absl::Status open = CheckOpen(); !open.ok()) return Ready<T>(open);
+template <typename Message, typename T, typename... More>
+StatePtr<T> Door::SendQuery(int device, Gate Station::*gate, const char* queue,
+                            More... more) {
+  if (absl::Status open = entrance_.Check(); !open.ok()) return Ready<T>(open);
   Station& target = *station(device);
   Gate::Pass pass = (target.*gate).Enter();
   if (!pass) {
     return Ready<T>(
         RefusalAt(target.*gate, absl::StrCat(queue, " on ", target.name())));
   }
-  auto request = MakeRef<Request<T>>(&callbacks_, std::move(pass));
+  auto request = MakeRef<Request<T>>(entrance_.callbacks(), std::move(pass));
   if (target.placement().is_routing()) {
-    target.placement().Route(message::Relay{target.slot(), Message{request}});
+    target.placement().Route(
+        message::Relay{target.slot(), Message{request, more...}});
   } else {
-    target.pool_address.Send(Message{request});
+    target.pool_address.Send(Message{request, more...});
   }
   return request;
 }

@@ -18,7 +18,7 @@ void* PinnedResource::do_allocate(size_t bytes, size_t alignment) {
   if (runtime_ == nullptr) throw std::bad_alloc();
   // Even an empty allocation needs an address of its own.
   absl::StatusOr<View> buffer =
-      Future<View>(runtime_->door().AllocatePinned(
+      Future<View>(runtime_->door().claims().AllocatePinned(
                        {std::max<size_t>(bytes, 1), 1, alignment}, options_))
           .Get();
   if (!buffer.ok()) throw std::bad_alloc();

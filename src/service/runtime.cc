@@ -45,7 +45,11 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       CheckLimit("max_queued_requests", options.max_queued_requests));
   BERTH_RETURN_IF_ERROR(
       CheckLimit("max_waiting_requests", options.max_waiting_requests));
-  BERTH_RETURN_IF_ERROR(MakePolicy(options.policy).status());
+  std::shared_ptr<Policy> policy = options.custom_policy;
+  if (policy == nullptr) {
+    BERTH_ASSIGN_OR_RETURN(policy,
+                           MakePolicy(options.policy, options.policy_seed));
+  }
   BERTH_ASSIGN_OR_RETURN(
       const size_t staging_threads,
       StagingThreads(options.staging_threads, UsableCores()));
@@ -60,33 +64,39 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
 
   static std::atomic<uint64_t> last_service = 0;
   const uint64_t service = ++last_service;
-  auto runtime = std::make_shared<Runtime>(std::move(fleet), staging_threads);
-  BERTH_RETURN_IF_ERROR(
-      runtime->OpenDevices(options, service, staging_threads));
+  auto runtime =
+      std::make_shared<Runtime>(std::move(fleet), staging_threads, options);
+  BERTH_RETURN_IF_ERROR(runtime->OpenDevices(options, service, staging_threads,
+                                             std::move(policy)));
   BERTH_ASSIGN_OR_RETURN(
       std::vector<size_t> pinned_source_near,
       In("pinned memory", runtime->OpenHost(options, service, pinned_cap)));
   BERTH_RETURN_IF_ERROR(runtime->SpawnActors());
   runtime->door_.emplace(
-      runtime->devices_, runtime->host_, std::move(pinned_source_near),
-      Planner(service, runtime->fleet_.processors, runtime->links_),
-      runtime->callbacks_);
+      Door::Setup{runtime->devices_, runtime->host_,
+                  std::move(pinned_source_near), &runtime->callbacks_,
+                  &runtime->pressure_},
+      Planner(service, runtime->fleet_.processors, runtime->links_), options);
   return runtime;
 }
 
-Runtime::Runtime(Fleet fleet, size_t staging_threads)
-    : fleet_(std::move(fleet)), staging_("berth-staging", staging_threads) {}
+Runtime::Runtime(Fleet fleet, size_t staging_threads, const Options& options)
+    : fleet_(std::move(fleet)),
+      pressure_(options.on_pressure),
+      staging_("berth-staging", staging_threads) {}
 
 absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
-                                  size_t staging_threads) {
+                                  size_t staging_threads,
+                                  std::shared_ptr<Policy> policy) {
   const std::shared_ptr<PlacementPort> port = MakePort(options);
   for (size_t i = 0; i < fleet_.processors.size(); ++i) {
     const auto device = static_cast<int>(i);
     const std::string name = absl::StrCat("device ", device);
     const std::shared_ptr<Processor>& processor = fleet_.processors[i];
-    BERTH_ASSIGN_OR_RETURN(Pool pool,
-                           In(name, Pool::Create({processor->device_memory()},
-                                                 fleet_.capacities[i])));
+    BERTH_ASSIGN_OR_RETURN(
+        Pool pool,
+        In(name, Pool::Create({processor->device_memory()},
+                              fleet_.capacities[i], options.headroom_bytes)));
     BERTH_RETURN_IF_ERROR(
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
     devices_.push_back(std::make_shared<Station>(
@@ -99,10 +109,9 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
         devices_.back(), std::move(engine),
         mappers_.emplace_back("berth-map", 1), releasers_.back()));
   }
-  BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
-                         MakePolicy(options.policy));
-  placement_ =
-      std::make_unique<PlacementActor>(port, devices_, std::move(policy));
+
+  placement_ = std::make_unique<PlacementActor>(port, devices_,
+                                                std::move(policy), pressure_);
   return absl::OkStatus();
 }
 
@@ -147,8 +156,8 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
   // There is one pool to choose from, so this one only keeps the wait queue.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(Options().policy));
-  host_placement_ = std::make_unique<PlacementActor>(port, std::vector{host_},
-                                                     std::move(policy));
+  host_placement_ = std::make_unique<PlacementActor>(
+      port, std::vector{host_}, std::move(policy), pressure_);
   return std::move(pinned.source_near);
 }
 
@@ -172,7 +181,7 @@ absl::Status Runtime::SpawnActors() {
 }
 
 void Runtime::Shutdown() {
-  if (!callbacks_.OwnsThisThread() &&
+  if (!callbacks_.OwnsThisThread() && !pressure_.OwnsThisThread() &&
       std::none_of(releasers_.begin(), releasers_.end(),
                    std::mem_fn(&WorkerPool::OwnsThisThread))) {
     return Stop();
@@ -191,6 +200,7 @@ void Runtime::Stop() {
       door_->Drain();
     }
     stage_.reset();
+    pressure_.Stop();
     for (WorkerPool& mapper : mappers_) mapper.Stop();
     link_trials_.Stop();
     staging_.Stop();

@@ -29,7 +29,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   static absl::StatusOr<std::shared_ptr<Runtime>> Start(const Options& options);
 
-  Runtime(Fleet fleet, size_t staging_threads);
+  Runtime(Fleet fleet, size_t staging_threads, const Options& options);
   ~Runtime() { Stop(); }
 
   // Requests go through this.
@@ -45,7 +45,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
  private:
   absl::Status OpenDevices(const Options& options, uint64_t service,
-                           size_t staging_threads);
+                           size_t staging_threads,
+                           std::shared_ptr<Policy> policy);
   absl::StatusOr<std::unique_ptr<CopyEngine>> OpenEngine(
       int device, size_t staging_threads);
   absl::StatusOr<std::vector<size_t>> OpenHost(const Options& options,
@@ -60,6 +61,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::shared_ptr<Hoard> held_up_copies_;
 
   CallbackRunner callbacks_;
+  PressureValve pressure_;
   WorkerPool link_trials_{"berth-link", 1};
   WorkerPool staging_;
   // One for each pool, so that a slow driver call holds up only its own.

@@ -2,6 +2,7 @@
 
 #include "core/ready.h"
 #include "core/status_macros.h"
+#include "service/migration.h"
 #include "service/runtime.h"
 
 namespace berth {
@@ -48,6 +49,37 @@ Future<void> Service::CopyMany(CopyList list, CopyOptions options) const {
                           : MovedFrom<void>());
 }
 
+Future<Reservation> Service::Reserve(uint64_t bytes,
+                                     AllocateOptions options) const {
+  return Future<Reservation>(
+      runtime_ ? runtime_->door().claims().Reserve(bytes, options)
+               : MovedFrom<View>());
+}
+
+Future<std::vector<Reservation>> Service::ReserveGroup(
+    std::span<const uint64_t> bytes, Spread spread,
+    AllocateOptions options) const {
+  return Future<std::vector<Reservation>>(
+      runtime_ ? runtime_->door().claims().ReserveGroup(bytes, spread, options)
+               : MovedFrom<std::vector<View>>());
+}
+
+Future<int> Service::Choose(AllocateOptions hints) const {
+  return Future<int>(runtime_ ? runtime_->door().claims().Choose(hints)
+                              : MovedFrom<int>());
+}
+
+Future<void> Service::Drain(int device, absl::Duration timeout) const {
+  const absl::Status known = this->device(device).status();
+  return Future<void>(known.ok() ? runtime_->door().DrainDevice(device, timeout)
+                                 : internal::Ready<void>(known));
+}
+
+absl::Status Service::Resume(int device) const {
+  BERTH_RETURN_IF_ERROR(this->device(device).status());
+  return runtime_->door().Resume(device);
+}
+
 Future<MemoryStats> Service::HostMemoryStats() const {
   return Future<MemoryStats>(runtime_
                                  ? runtime_->door().GetMemoryStats(Door::kHost)
@@ -65,13 +97,36 @@ void Service::Shutdown() {
 
 StatePtr<View> Service::AllocateBytes(internal::Elements elements,
                                       const AllocateOptions& options) const {
-  return runtime_ ? runtime_->door().Allocate(std::nullopt, elements, options)
+  return runtime_ ? runtime_->door().claims().Allocate(std::nullopt, elements,
+                                                       options)
                   : MovedFrom<View>();
+}
+
+StatePtr<std::vector<View>> Service::AllocateGroupBytes(
+    std::span<const size_t> counts, internal::Elements element, Spread spread,
+    const AllocateOptions& options) const {
+  return runtime_ ? runtime_->door().claims().AllocateGroup(counts, element,
+                                                            spread, options)
+                  : MovedFrom<std::vector<View>>();
+}
+
+Future<Explanation> Service::ExplainBytes(
+    internal::Elements elements, const AllocateOptions& options) const {
+  return Future<Explanation>(
+      runtime_ ? runtime_->door().claims().Explain(elements, options)
+               : MovedFrom<Explanation>());
+}
+
+StatePtr<View> Service::MigrateBytes(const View& buffer, size_t alignment,
+                                     const AllocateOptions& options) const {
+  return runtime_
+             ? internal::Migrate(runtime_->door(), buffer, alignment, options)
+             : MovedFrom<View>();
 }
 
 StatePtr<View> Service::AllocatePinnedBytes(
     internal::Elements elements, const PinnedOptions& options) const {
-  return runtime_ ? runtime_->door().AllocatePinned(elements, options)
+  return runtime_ ? runtime_->door().claims().AllocatePinned(elements, options)
                   : MovedFrom<View>();
 }
 

@@ -377,7 +377,7 @@ bool CopyEngine::TryRelease(Hold& hold) const {
 
 // Runs here or on the releaser, once the leg holds nothing.
 void CopyEngine::Conclude(Transfer& transfer, Leg& leg) const {
-  if (leg.work != Work::kClose) transfer.LegDone();
+  if (leg.work != Work::kClose) transfer.LegDone(leg);
   Tell(transfer, leg, News::kDone);
 }
 

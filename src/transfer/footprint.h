@@ -11,8 +11,8 @@ namespace berth::internal {
 
 // What some pieces touch: from the lowest address to the highest, on each side.
 struct Footprint {
-  Extent written;
-  Extent read;
+  Extent written = {};
+  Extent read = {};
   uint64_t bytes = 0;
 
   static Footprint Of(const Piece& piece) {

@@ -67,7 +67,7 @@ Planner::Planner(uint64_t service,
 absl::Status Planner::Plan(const View& to, const View& from,
                            size_t element_bytes, Transfer& transfer) const {
   BERTH_RETURN_IF_ERROR(CheckCopy(to, from, element_bytes));
-  BERTH_RETURN_IF_ERROR(CheckOwner(*to.block(), *from.block()));
+  BERTH_RETURN_IF_ERROR(CheckOwners(*to.block(), *from.block()));
   if (to.bytes() == 0) return absl::OkStatus();
   transfer.piece = {to.data(), from.data(), to.bytes()};
   AddLegs(Assign(*to.block(), *from.block()), to.block(), from.block(),
@@ -83,7 +83,7 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     const CopyList::Run& run = list.runs_[i];
     Block* const to = run.to.block();
     Block* const from = run.from.block();
-    if (const absl::Status status = CheckOwner(*to, *from); !status.ok()) {
+    if (const absl::Status status = CheckOwners(*to, *from); !status.ok()) {
       return Annotate(status, absl::StrCat("entry ", run.first_entry));
     }
     const size_t end = i + 1 < list.runs_.size() ? list.runs_[i + 1].first_piece
@@ -126,14 +126,38 @@ void Planner::PlanZero(const View& to, Transfer& transfer) {
   transfer.Seal();
 }
 
-absl::Status Planner::CheckOwner(const Block& to, const Block& from) const {
-  const auto is_strange = [this](const Block& block) {
-    return block.origin().service != 0 && block.origin().service != service_;
-  };
-  if (!is_strange(to) && !is_strange(from)) return absl::OkStatus();
+void Planner::PlanGuard(const View& source, Transfer& transfer) {
+  const Footprint footprint{.read = Extent::Of(source.data(), source.bytes())};
+  for (int i = 0; i < 2; ++i) {
+    AddLegs({Work::kOpen, source.device()}, nullptr, source.block(), {},
+            footprint, transfer);
+  }
+  transfer.legs[kGuardingLeg].awaits = 1;
+  transfer.legs[kGuardingLeg].awaits_held_up = 1;
+  transfer.Seal();
+}
+
+void Planner::PlanGuarded(const View& to, Block& from, const std::byte* data,
+                          Transfer& transfer) const {
+  transfer.piece = {to.data(), data, to.bytes()};
+  const Assignment assignment = Assign(*to.block(), from);
+  AddLegs({assignment.work, assignment.device}, to.block(), &from,
+          {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
+  transfer.legs.front().source_device =
+      static_cast<int16_t>(from.origin().device);
+  transfer.Seal();
+}
+
+absl::Status Planner::CheckOwner(const Block& block, const char* role) const {
+  const uint64_t service = block.origin().service;
+  if (service == 0 || service == service_) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat("the ", is_strange(to) ? "destination" : "source",
-                   " belongs to another service"));
+      absl::StrCat("the ", role, " belongs to another service"));
+}
+
+absl::Status Planner::CheckOwners(const Block& to, const Block& from) const {
+  BERTH_RETURN_IF_ERROR(CheckOwner(to, "destination"));
+  return CheckOwner(from, "source");
 }
 
 Planner::Assignment Planner::Assign(const Block& to, const Block& from) const {

@@ -29,6 +29,18 @@ class Planner {
   absl::Status Plan(CopyList list, Transfer& transfer) const;
   static void PlanZero(const View& to, Transfer& transfer);
 
+  // Two legs that copy nothing. The first ends when earlier writes to `source`
+  // have. The second holds back later ones, as if for the application's sake,
+  // until it is told News::kNoLongerHeldUp and News::kDone.
+  static constexpr uint32_t kGuardingLeg = 1;
+  static void PlanGuard(const View& source, Transfer& transfer);
+  // A copy from memory under such a guard to a buffer that nobody else has yet.
+  void PlanGuarded(const View& to, Block& from, const std::byte* data,
+                   Transfer& transfer) const;
+
+  // That the block, which the message calls `role`, is not another service's.
+  absl::Status CheckOwner(const Block& block, const char* role) const;
+
  private:
   struct Site {
     Processor* processor;
@@ -41,7 +53,7 @@ class Planner {
     int bystander = -1;
   };
 
-  absl::Status CheckOwner(const Block& to, const Block& from) const;
+  absl::Status CheckOwners(const Block& to, const Block& from) const;
   Assignment Assign(const Block& to, const Block& from) const;
   static void AddLegs(const Assignment& assignment, Block* to, Block* from,
                       std::span<const Piece> pieces, Footprint footprint,

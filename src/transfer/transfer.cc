@@ -34,7 +34,8 @@ void Transfer::Fail(const absl::Status& why) {
   outcome_.store(Outcome::kFailed);
 }
 
-void Transfer::LegDone() {
+void Transfer::LegDone(const Leg& leg) {
+  OnLegDone(leg);
   if (legs_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   for (Share& share : shares) share.pass = {};
   if (!failed()) return Answer(absl::OkStatus());

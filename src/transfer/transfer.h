@@ -121,7 +121,7 @@ class Transfer : public FutureState<void> {
   bool failed() const { return outcome_.load() != Outcome::kOk; }
 
   // For each leg but kClose, once it holds nothing. The last one replies.
-  void LegDone();
+  void LegDone(const Leg& leg);
 
   // Surround any touch of pageable memory. Begin is false after ReplyEarly.
   bool BeginHostAccess();
@@ -136,6 +136,7 @@ class Transfer : public FutureState<void> {
 
   static constexpr uint32_t kHostClosed = uint32_t{1} << 31;
 
+  virtual void OnLegDone(const Leg& /*leg*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
 
   std::atomic<uint32_t> legs_left_ = 0;

@@ -185,6 +185,11 @@ absl::Status CudaProcessor::CheckRange(const void* data, uint64_t bytes) {
   return absl::OkStatus();
 }
 
+bool CudaProcessor::Reaches(const Processor& other) const {
+  return CanReach(*context_,
+                  static_cast<const CudaProcessor&>(other).context());
+}
+
 absl::Status CudaProcessor::OpenLinkFrom(Processor& source) {
   const Context& other = static_cast<CudaProcessor&>(source).context();
   if (!CanReach(*context_, other)) {

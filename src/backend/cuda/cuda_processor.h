@@ -33,6 +33,7 @@ class CudaProcessor final : public Processor {
       QueueOptions options) override;
   absl::StatusOr<std::unique_ptr<Fence>> Capture(After after) override;
   absl::Status CheckRange(const void* data, uint64_t bytes) override;
+  bool Reaches(const Processor& other) const override;
   absl::Status OpenLinkFrom(Processor& source) override;
 
  private:

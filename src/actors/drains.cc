@@ -1,0 +1,63 @@
+#include "actors/drains.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/errors.h"
+
+namespace berth::internal {
+namespace {
+
+constexpr std::chrono::milliseconds kAskInterval(50);
+
+}  // namespace
+
+void Drains::Add(message::Drain drain) {
+  station_.pool.Drain(drain.resumes, Unavailable(Reason::kDraining,
+                                                 absl::StrCat(station_.name(),
+                                                              " is draining")));
+  station_.placement().NoteRoom();
+  waiting_.push_back(std::move(drain));
+  next_ask_ = Instant::min();
+}
+
+Instant Drains::Advance(Instant now) {
+  Instant next = kNever;
+  std::erase_if(waiting_, [&](const message::Drain& drain) {
+    const std::optional<absl::Status> outcome = Outcome(drain, now);
+    if (outcome) {
+      drain.request->Answer(*outcome);
+    } else {
+      next = std::min({next, drain.deadline, now + kAskInterval});
+    }
+    return outcome.has_value();
+  });
+  return next;
+}
+
+bool Drains::TakeTurnToAskHoards(Instant now) {
+  if (waiting_.empty() || now < next_ask_) return false;
+  next_ask_ = now + kAskInterval;
+  return !station_.Hoards().empty();
+}
+
+std::optional<absl::Status> Drains::Outcome(const message::Drain& drain,
+                                            Instant now) const {
+  const SharedPool& pool = station_.pool;
+  if (pool.empty()) return absl::OkStatus();
+  if (pool.resumes() != drain.resumes) {
+    return absl::CancelledError(absl::StrCat(station_.name(), " was resumed"));
+  }
+  if (waits_ended_ || drain.request->cancelled()) {
+    return absl::CancelledError(absl::StrCat(
+        waits_ended_ ? "the service shut down" : "the wait was cancelled",
+        " while ", station_.name(), " still had ", pool.DescribeHolders()));
+  }
+  if (drain.deadline > now) return std::nullopt;
+  return absl::DeadlineExceededError(
+      absl::StrCat(station_.name(), " still has ", pool.DescribeHolders()));
+}
+
+}  // namespace berth::internal

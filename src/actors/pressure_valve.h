@@ -1,0 +1,53 @@
+#ifndef BERTH_ACTORS_PRESSURE_VALVE_H_
+#define BERTH_ACTORS_PRESSURE_VALVE_H_
+
+#include <cstddef>
+#include <functional>
+#include <utility>
+
+#include "berth/options.h"
+#include "core/user_code.h"
+#include "core/worker_pool.h"
+#include "placement/claim.h"
+
+namespace berth::internal {
+
+// Runs Options::on_pressure, which is user code, on a thread of its own.
+// Thread-safe.
+class PressureValve {
+ public:
+  explicit PressureValve(std::function<void(const Pressure&)> callback)
+      : callback_(std::move(callback)) {}
+
+  // Never for the callback's own requests, which would wait for themselves.
+  bool MayOpenForThisThread() const { return callback_ && !OwnsThisThread(); }
+
+  // Asks the application to make room for `claim`, and then runs `afterwards`.
+  void Open(const Claim& claim, Task afterwards) {
+    Pressure pressure{claim.total_bytes(), claim.devices,
+                      claim.tenant ? claim.tenant->name : ""};
+    thread_.Post([this, pressure = std::move(pressure),
+                  afterwards = std::move(afterwards)]() mutable {
+      CallUserCode("the pressure callback", [&] { callback_(pressure); });
+      afterwards();
+    });
+  }
+
+  // The same for a claim that waits meanwhile. Nothing else bounds those calls,
+  // and a callback that is this far behind has heard enough.
+  void OpenUnlessBehind(const Claim& claim) {
+    constexpr size_t kLongestBacklog = 1024;
+    if (thread_.backlog() < kLongestBacklog) Open(claim, [] {});
+  }
+
+  bool OwnsThisThread() const { return thread_.OwnsThisThread(); }
+  void Stop() { thread_.Stop(); }
+
+ private:
+  const std::function<void(const Pressure&)> callback_;
+  WorkerPool thread_{"berth-pressure", 1};
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_PRESSURE_VALVE_H_

@@ -1,0 +1,343 @@
+#include "service/claim_door.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/numeric/int128.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "actors/station_blocks.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth::internal {
+namespace {
+
+using Stations = ClaimDoor::Stations;
+
+// Each member is a message, and no gate counts those.
+constexpr size_t kLargestGroup = 4096;
+constexpr size_t kLongestTenantName = 256;
+
+class CancellableAllocation final : public AllocateRequest {
+ public:
+  CancellableAllocation(CallbackRunner* callbacks, Gate::Pass pass,
+                        Stations all)
+      : AllocateRequest(callbacks, std::move(pass)), stations_(all) {}
+
+ private:
+  void OnCancel() override {
+    const message::Withdraw withdraw{RefPtr<AllocateRequest>(this)};
+    stations_.front()->placement().address.Send(withdraw);
+    if (const int slot = offered_to; slot >= 0) {
+      stations_[slot]->pool_address.Send(withdraw);
+    }
+  }
+
+  const Stations stations_;
+};
+
+// The future of a group.
+class GroupReply final : public FutureState<std::vector<View>> {
+ public:
+  GroupReply(CallbackRunner* callbacks, RefPtr<AllocateRequest> request)
+      : FutureState(callbacks), request_(std::move(request)) {}
+
+  void Complete(const absl::Status& status) {
+    if (!status.ok()) return Reply(status);
+    Reply(std::move(request_->group->buffers));
+  }
+
+ private:
+  void OnCancel() override { request_->Cancel(); }
+
+  const RefPtr<AllocateRequest> request_;
+};
+
+absl::StatusOr<Demand> MakeDemand(
+    Elements elements, size_t alignment,
+    AllocationKind kind = AllocationKind::kPooled) {
+  if (!std::has_single_bit(alignment) || alignment > kGiB) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the alignment is %d, and must be a power of two up to %d", alignment,
+        kGiB));
+  }
+  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                         BytesOf(elements.count, elements.element_bytes));
+  return Demand{bytes,
+                std::max<uint64_t>(
+                    {alignment, elements.alignment, RangeAllocator::kQuantum}),
+                kind};
+}
+
+bool Offers(const Station& station, AllocationKind kind) {
+  return kind != AllocationKind::kShareable ||
+         station.processor().properties().capabilities.shareable_memory;
+}
+
+// No wait can help a request that fails this.
+absl::Status CheckPossible(Stations all, const DeviceSet& allowed,
+                           const Demand& demand) {
+  for (const std::shared_ptr<Station>& station : all) {
+    if (allowed.contains(station->slot()) && Offers(*station, demand.kind) &&
+        station->pool.CouldEverFit(demand)) {
+      return absl::OkStatus();
+    }
+  }
+  bool any_allowed = false;
+  std::vector<std::string> sizes;
+  for (const std::shared_ptr<Station>& station : all) {
+    if (!allowed.contains(station->slot())) continue;
+    any_allowed = true;
+    if (!Offers(*station, demand.kind)) continue;
+    sizes.push_back(absl::StrFormat("%s: %d bytes in all", station->name(),
+                                    station->pool.capacity_bytes()));
+  }
+  if (!any_allowed) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the request allows none of the %d devices", all.size()));
+  }
+  if (sizes.empty()) {
+    return absl::UnimplementedError(
+        "no device that was asked can make shareable memory");
+  }
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%d bytes (%s), aligned to %d, can never fit. %s", demand.bytes,
+      FormatSize(demand.bytes), demand.alignment, absl::StrJoin(sizes, "; ")));
+}
+
+// Whether only placement can judge it.
+bool HasConditions(const Claim& claim) {
+  return claim.min_free_bytes != 0 ||
+         claim.min_compute_capability != ComputeCapability() ||
+         (claim.tenant != nullptr && claim.tenant->quota_bytes);
+}
+
+}  // namespace
+
+ClaimDoor::ClaimDoor(Setup setup,
+                     const std::map<std::string, uint64_t>& tenant_quotas)
+    : setup_(std::move(setup)) {
+  for (const auto& [name, quota] : tenant_quotas) {
+    tenants_.emplace(name, std::make_shared<Tenant>(name, quota));
+  }
+}
+
+StatePtr<View> ClaimDoor::Allocate(std::optional<int> device, Elements elements,
+                                   const AllocateOptions& options) {
+  AllocateOptions narrowed = options;
+  if (device) {
+    narrowed.devices = options.devices.contains(*device) ? DeviceSet{*device}
+                                                         : DeviceSet::None();
+  }
+  auto request = Admit(elements, narrowed);
+  if (!request.ok()) return Ready<View>(request.status());
+  Send(*request, device ? setup_.devices[*device].get() : nullptr);
+  return *std::move(request);
+}
+
+StatePtr<View> ClaimDoor::AllocatePinned(Elements elements,
+                                         const PinnedOptions& options) {
+  absl::StatusOr<Demand> demand = MakeDemand(elements, elements.alignment);
+  if (!demand.ok()) return Ready<View>(demand.status());
+  const int near = options.near_device.value_or(0);
+  if (near < 0 || std::cmp_greater_equal(near, setup_.devices.size())) {
+    return Ready<View>(absl::OutOfRangeError(
+        absl::StrFormat("near_device is %d, and there are %d devices", near,
+                        setup_.devices.size())));
+  }
+  demand->source = setup_.pinned_source_near[near];
+
+  const std::shared_ptr<Station>& host = *setup_.host;
+  if (!setup_.entrance->closed() && !host->placement().has_waiters() &&
+      demand->bytes <= host->pool.capacity_bytes()) {
+    if (std::optional<Lease> lease = host->pool.TryAllocate(*demand)) {
+      return Ready<View>(MakeLeasedView(host, *std::move(lease), Charge()));
+    }
+  }
+  auto request =
+      Admit({&host, 1}, *demand, {&demand->bytes, 1}, {.wait = options.wait});
+  if (!request.ok()) return Ready<View>(request.status());
+  // Quotas and the pressure callback are about device memory.
+  (*request)->tenant = nullptr;
+  (*request)->may_press = false;
+  Send(*request, host.get());
+  return *std::move(request);
+}
+
+StatePtr<View> ClaimDoor::Reserve(uint64_t bytes,
+                                  const AllocateOptions& options) {
+  auto request = Admit(setup_.devices, {.bytes = bytes, .booking = true},
+                       {&bytes, 1}, options);
+  if (!request.ok()) return Ready<View>(request.status());
+  Send(*request);
+  return *std::move(request);
+}
+
+StatePtr<std::vector<View>> ClaimDoor::AllocateGroup(
+    std::span<const size_t> counts, Elements element, Spread spread,
+    const AllocateOptions& options) {
+  std::vector<uint64_t> sizes;
+  Demand each;
+  for (const size_t count : counts) {
+    element.count = count;
+    const absl::StatusOr<Demand> demand =
+        MakeDemand(element, options.alignment, options.kind);
+    if (!demand.ok()) return Ready<std::vector<View>>(demand.status());
+    each = *demand;
+    sizes.push_back(each.bytes);
+  }
+  return OrRefusal<std::vector<View>>(
+      SendGroup(std::move(sizes), each, spread, options));
+}
+
+StatePtr<std::vector<View>> ClaimDoor::ReserveGroup(
+    std::span<const uint64_t> sizes, Spread spread,
+    const AllocateOptions& options) {
+  return OrRefusal<std::vector<View>>(SendGroup(
+      {sizes.begin(), sizes.end()}, {.booking = true}, spread, options));
+}
+
+StatePtr<int> ClaimDoor::Choose(const AllocateOptions& hints) {
+  if (absl::Status possible = CheckPossible(setup_.devices, hints.devices, {});
+      !possible.ok()) {
+    return Ready<int>(possible);
+  }
+  return OrRefusal<int>(Inquire<message::Choose, int>(0, hints));
+}
+
+StatePtr<Explanation> ClaimDoor::Explain(Elements elements,
+                                         const AllocateOptions& options) {
+  const absl::StatusOr<Demand> demand = MakeDemand(elements, options.alignment);
+  if (!demand.ok()) return Ready<Explanation>(demand.status());
+  // One byte short of that fits nowhere either.
+  return OrRefusal<Explanation>(Inquire<message::Explain, Explanation>(
+      std::min(demand->bytes, kWholeDevice - 1), options));
+}
+
+absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
+    Elements elements, const AllocateOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(const Demand demand,
+                         MakeDemand(elements, options.alignment, options.kind));
+  return Admit(setup_.devices, demand, {&demand.bytes, 1}, options);
+}
+
+void ClaimDoor::Send(const RefPtr<AllocateRequest>& request, Station* named) {
+  PlacementPort& placement =
+      (named != nullptr ? *named : *setup_.devices.front()).placement();
+  if (named == nullptr || placement.is_routing() || placement.has_waiters() ||
+      HasConditions(*request)) {
+    return placement.Route(message::Place{request});
+  }
+  request->charge = Charge(request->tenant, request->demand.bytes);
+  named->Offer(request, /*booked_bytes=*/0);
+}
+
+absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
+    Stations all, const Demand& demand, std::span<const uint64_t> parts,
+    const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(setup_.entrance->Check());
+  BERTH_RETURN_IF_ERROR(CheckPossible(all, options.devices, demand));
+  PlacementPort& placement = all.front()->placement();
+  const bool waits = options.wait > absl::ZeroDuration();
+  Gate& gate = waits ? placement.patient : placement.hasty;
+  Gate::Pass pass = gate.Enter();
+  if (!pass)
+    return RefusalAt(gate, waits ? "allocations that may wait" : "allocations");
+
+  RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
+      setup_.entrance->callbacks(), std::move(pass), all);
+  BERTH_RETURN_IF_ERROR(Fill(*request, parts, options));
+  request->demand = demand;
+  request->zeroed = options.zeroed && !demand.booking;
+  request->may_press = setup_.pressure->MayOpenForThisThread();
+  if (waits) request->deadline = Later(Clock::now(), options.wait);
+  return request;
+}
+
+absl::StatusOr<StatePtr<std::vector<View>>> ClaimDoor::SendGroup(
+    std::vector<uint64_t> sizes, Demand demand, Spread spread,
+    const AllocateOptions& options) {
+  if (sizes.empty() || sizes.size() > kLargestGroup) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the group has %d members, and must have from 1 to %d",
+                        sizes.size(), kLargestGroup));
+  }
+  demand.bytes = *std::max_element(sizes.begin(), sizes.end());
+  std::vector<uint64_t> parts = sizes;
+  if (spread == Spread::kOneDevice && sizes.size() > 1) {
+    absl::uint128 total = 0;
+    for (const uint64_t bytes : sizes) total += bytes;
+    if (total >= kWholeDevice) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the sizes of %d members on one device overflow, or "
+                          "include a whole device",
+                          sizes.size()));
+    }
+    parts = {absl::Uint128Low64(total)};
+    demand.bytes = parts.front();
+  }
+  BERTH_ASSIGN_OR_RETURN(const RefPtr<AllocateRequest> request,
+                         Admit(setup_.devices, demand, parts, options));
+  request->linked = spread == Spread::kLinkedGpus;
+  request->group = std::make_unique<AllocateRequest::Group>();
+  request->group->sizes = std::move(sizes);
+  auto reply = MakeRef<GroupReply>(setup_.entrance->callbacks(), request);
+  request->redirect = [reply](const Result<View>& result) {
+    reply->Complete(result.status());
+  };
+  Send(request);
+  return StatePtr<std::vector<View>>(std::move(reply));
+}
+
+template <typename Message, typename T>
+absl::StatusOr<StatePtr<T>> ClaimDoor::Inquire(uint64_t bytes,
+                                               const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(setup_.entrance->Check());
+  PlacementPort& placement = setup_.devices.front()->placement();
+  Gate::Pass pass = placement.hasty.Enter();
+  if (!pass) return RefusalAt(placement.hasty, "allocations");
+  auto inquiry =
+      MakeRef<Inquiry<T>>(setup_.entrance->callbacks(), std::move(pass));
+  BERTH_RETURN_IF_ERROR(Fill(*inquiry, {&bytes, 1}, options));
+  placement.Route(Message{inquiry});
+  return StatePtr<T>(std::move(inquiry));
+}
+
+absl::Status ClaimDoor::Fill(Claim& claim, std::span<const uint64_t> parts,
+                             const AllocateOptions& options) const {
+  if (options.min_free_bytes > Pool::kMaxCapacity) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("min_free_bytes is %d, more than any device has",
+                        options.min_free_bytes));
+  }
+  if (std::cmp_greater_equal(options.near.device(), setup_.devices.size())) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("`near` is on device %d, and there are %d",
+                        options.near.device(), setup_.devices.size()));
+  }
+  if (options.tenant.size() > kLongestTenantName) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the tenant's name has %d bytes, and may have %d",
+                        options.tenant.size(), kLongestTenantName));
+  }
+  claim.parts.assign(parts.begin(), parts.end());
+  claim.devices = options.devices;
+  claim.min_compute_capability = options.min_compute_capability;
+  claim.min_free_bytes = options.min_free_bytes;
+  claim.near_device = options.near.device();
+  claim.affinity_key = options.affinity_key;
+  claim.priority = options.priority;
+  if (const auto known = tenants_.find(options.tenant);
+      known != tenants_.end()) {
+    claim.tenant = known->second;
+  } else if (!options.tenant.empty()) {
+    // Only for its name, so that no table grows with the names ever seen.
+    claim.tenant =
+        std::make_shared<Tenant>(std::string{options.tenant}, std::nullopt);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,152 @@
+#include "service/migration.h"
+
+#include <atomic>
+#include <utility>
+
+#include "core/status_macros.h"
+
+namespace berth::internal {
+namespace {
+
+// Its steps end on different actors. Each hands on to the next through a
+// message, except the first two, which meet at a counter.
+class Migration final : public FutureState<View> {
+ public:
+  Migration(Door& door, const View& source, RefPtr<AllocateRequest> allocation)
+      : FutureState(door.entrance().callbacks()),
+        door_(door),
+        source_(source.block()),
+        piece_{nullptr, source.data(), source.bytes()},
+        allocation_(std::move(allocation)) {}
+
+  absl::Status Start(const View& source);
+
+ private:
+  class Guard;
+  class Copy;
+
+  void OnCancel() override { allocation_->Cancel(); }
+
+  void OnAllocated(Result<View> target);
+  void OnHalfReady();
+  void LiftGuard(const absl::Status& outcome);
+  void Finish(const absl::Status& guard_outcome);
+  void Tell(CopyMessage message) {
+    door_.station(source_->origin().device)
+        ->copy_address.Send(std::move(message));
+  }
+
+  Door& door_;
+  // The guard holds it.
+  Block* const source_;
+  const Piece piece_;
+  const RefPtr<AllocateRequest> allocation_;
+  RefPtr<Transfer> guard_;
+  // The allocation, and the end of earlier writes.
+  std::atomic<int> halves_left_ = 2;
+  Result<View> target_;
+  bool copied_ = false;
+};
+
+class Migration::Guard final : public Transfer {
+ public:
+  explicit Guard(Migration* owner) : Transfer(nullptr), owner_(owner) {}
+
+ private:
+  void OnLegDone(const Leg& leg) override {
+    if (&leg == &legs.front()) owner_->OnHalfReady();
+  }
+  void Answer(absl::Status status) override {
+    std::exchange(owner_, {})->Finish(status);
+  }
+
+  RefPtr<Migration> owner_;
+};
+
+class Migration::Copy final : public Transfer {
+ public:
+  explicit Copy(Migration* owner) : Transfer(nullptr), owner_(owner) {}
+
+ private:
+  void Answer(absl::Status status) override {
+    owner_->copied_ = status.ok();
+    owner_->LiftGuard(status);
+  }
+
+  const RefPtr<Migration> owner_;
+};
+
+absl::Status Migration::Start(const View& source) {
+  guard_ = MakeRef<Guard>(this);
+  Planner::PlanGuard(source, *guard_);
+  if (absl::Status sent = door_.SendTransfer(guard_, {}); !sent.ok()) {
+    guard_ = {};
+    allocation_->Answer(sent);
+    return sent;
+  }
+  allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
+    self->OnAllocated(std::move(target));
+  };
+  door_.claims().Send(allocation_);
+  return absl::OkStatus();
+}
+
+void Migration::OnAllocated(Result<View> target) {
+  // Then there is no need to wait for the earlier writes.
+  if (!target.ok()) Tell(message::CancelCopy{guard_});
+  target_ = std::move(target);
+  OnHalfReady();
+}
+
+void Migration::OnHalfReady() {
+  if (--halves_left_ != 0) return;
+  if (!target_.ok() || guard_->failed()) return LiftGuard(absl::OkStatus());
+  const RefPtr<Transfer> copy = MakeRef<Copy>(this);
+  copied_ = piece_.bytes == 0;
+  if (copied_) return LiftGuard(absl::OkStatus());
+  door_.planner().PlanGuarded(*target_, *source_, piece_.from, *copy);
+  if (absl::Status sent = door_.SendTransfer(copy, {}); !sent.ok()) {
+    copy->legs.clear();
+    LiftGuard(sent);
+  }
+}
+
+void Migration::LiftGuard(const absl::Status& outcome) {
+  if (!outcome.ok()) target_ = outcome;
+  const RefPtr<Transfer> guard = guard_;
+  // The reply can come as soon as the second is sent.
+  Station& station = *door_.station(source_->origin().device);
+  for (const News news : {News::kNoLongerHeldUp, News::kDone}) {
+    station.copy_address.Send(
+        message::LegSignal{guard, Planner::kGuardingLeg, news});
+  }
+}
+
+void Migration::Finish(const absl::Status& guard_outcome) {
+  guard_ = {};
+  if (!copied_ && target_.ok()) target_ = guard_outcome;
+  Reply(std::move(target_));
+}
+
+absl::StatusOr<StatePtr<View>> Send(Door& door, const View& source,
+                                    size_t alignment, AllocateOptions options) {
+  BERTH_RETURN_IF_ERROR(source.status());
+  BERTH_RETURN_IF_ERROR(door.planner().CheckOwner(*source.block(), "buffer"));
+  options.devices.Remove(source.device());
+  options.zeroed = false;
+  BERTH_ASSIGN_OR_RETURN(
+      RefPtr<AllocateRequest> allocation,
+      door.claims().Admit({source.bytes(), 1, alignment}, options));
+  auto migration = MakeRef<Migration>(door, source, std::move(allocation));
+  BERTH_RETURN_IF_ERROR(migration->Start(source));
+  return StatePtr<View>(std::move(migration));
+}
+
+}  // namespace
+
+StatePtr<View> Migrate(Door& door, const View& source, size_t alignment,
+                       AllocateOptions options) {
+  return OrRefusal<View>(Send(door, source, alignment, options));
+}
+
+}  // namespace berth::internal
