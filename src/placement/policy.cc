@@ -1,35 +1,42 @@
 #include "berth/policy.h"
 
+#include <string>
+
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "core/size.h"
+#include "placement/policies/affinity.h"
+#include "placement/policies/best_fit.h"
+#include "placement/policies/least_fragmentation.h"
+#include "placement/policies/least_loaded.h"
+#include "placement/policies/round_robin.h"
+#include "placement/policies/sampler.h"
 
 namespace berth {
 namespace {
 
-// A queued request counts as this much copying, which is what a link moves in
-// the time that a request takes to handle.
-constexpr double kBytesPerRequest = 16 * internal::kKiB;
-// A backlog of this size, some 5 ms of work, gets half of the weight below.
-constexpr double kHalfBusyBytes = 256 * internal::kMiB;
-// A queue drains in moments and an allocation stays, so work weighs less.
-constexpr double kWorkWeight = 0.5;
+template <typename P>
+std::unique_ptr<Policy> MakeUnseeded(uint64_t /*seed*/) {
+  return std::make_unique<P>();
+}
 
-// The share of the device's memory that would be in use, plus up to a half for
-// its queued work. Shares make devices of unequal size comparable.
-class LeastLoaded final : public Policy {
- public:
-  double Score(const PlacementRequest& request,
-               const Candidate& candidate) const override {
-    const DeviceLoad& load = *candidate.load;
-    const double memory = static_cast<double>(load.total_bytes -
-                                              load.free_bytes + request.bytes) /
-                          static_cast<double>(load.total_bytes);
-    const double backlog =
-        static_cast<double>(load.bytes_in_flight) +
-        static_cast<double>(load.queue_depth) * kBytesPerRequest;
-    return memory + kWorkWeight * backlog / (backlog + kHalfBusyBytes);
-  }
+template <size_t kSamples>
+std::unique_ptr<Policy> MakeSampler(uint64_t seed) {
+  return std::make_unique<internal::Sampler>(kSamples, seed);
+}
+
+struct BuiltInPolicy {
+  const char* name;
+  std::unique_ptr<Policy> (*make)(uint64_t seed);
+};
+
+constexpr BuiltInPolicy kBuiltInPolicies[] = {
+    {"least-loaded", MakeUnseeded<internal::LeastLoaded>},
+    {"round-robin", MakeUnseeded<internal::RoundRobin>},
+    {"random", MakeSampler<1>},
+    {"two-choices", MakeSampler<2>},
+    {"best-fit", MakeUnseeded<internal::BestFit>},
+    {"least-fragmentation", MakeUnseeded<internal::LeastFragmentation>},
+    {"affinity", MakeUnseeded<internal::Affinity>},
 };
 
 }  // namespace
@@ -48,11 +55,15 @@ int Policy::Choose(const PlacementRequest& request,
 }
 
 absl::StatusOr<std::unique_ptr<Policy>> MakePolicy(std::string_view name,
-                                                   uint64_t /*seed*/) {
-  if (name == "least-loaded") return std::make_unique<LeastLoaded>();
+                                                   uint64_t seed) {
+  std::string names;
+  for (const BuiltInPolicy& policy : kBuiltInPolicies) {
+    if (name == policy.name) return policy.make(seed);
+    names.append(names.empty() ? "" : ", ").append(policy.name);
+  }
   return absl::InvalidArgumentError(
-      absl::StrFormat("there is no policy \"%s\"; the choice is least-loaded",
-                      absl::CHexEscape(std::string(name))));
+      absl::StrFormat("there is no policy \"%s\"; the choices are %s",
+                      absl::CHexEscape(std::string(name)), names));
 }
 
 }  // namespace berth

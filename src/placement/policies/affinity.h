@@ -1,0 +1,25 @@
+#ifndef BERTH_PLACEMENT_POLICIES_AFFINITY_H_
+#define BERTH_PLACEMENT_POLICIES_AFFINITY_H_
+
+#include "berth/policy.h"
+
+namespace berth::internal {
+
+// Rendezvous hashing: each key ranks the devices by a hash of the pair, and
+// takes the first that is not overloaded. A device that comes or goes thus
+// moves only the keys that rank it first. There is no table and no seed, so
+// separate services agree.
+//
+// A device is overloaded when its LoadScore, before the request, is over 0.9.
+// If all are, or the request has no key, the least loaded is taken.
+class Affinity final : public Policy {
+ public:
+  // With a key: its rank in [0, 1), or 1 + LoadScore if overloaded.
+  // Without: LoadScore.
+  double Score(const PlacementRequest& request,
+               const Candidate& candidate) const override;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_PLACEMENT_POLICIES_AFFINITY_H_

@@ -1,0 +1,110 @@
+#include "placement/policies/least_fragmentation.h"
+
+#include <algorithm>
+
+namespace berth::internal {
+namespace {
+
+bool DifferOnlyInShare(Shape a, const Shape& b) {
+  a.share = b.share;
+  return a == b;
+}
+
+}  // namespace
+
+bool LeastFragmentation::Learn(const Shape& shape) {
+  tally_.Add(shape);
+  if (++tallied_ < renew_at_) return false;
+  RenewMix();
+  if (renew_at_ < kWindowRequests) {
+    renew_at_ *= 2;
+  } else {
+    tally_ = ShapeTally();
+    tallied_ = 0;
+  }
+  return true;
+}
+
+Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
+  const double usable = Usable(node);
+  const double stranded = Stranded(node);
+  const auto taken = static_cast<double>(shape.gpus * shape.share);
+  const auto requests = static_cast<double>(std::max<uint64_t>(requests_, 1));
+  const size_t tightest = node.Tightest(shape);
+  const size_t loosest = shape.gpus == 0 ? tightest : node.gpus - shape.gpus;
+  Bid best = {.tie_break = node.TotalFree()};
+  for (size_t gpu = tightest; gpu <= loosest; ++gpu) {
+    // Equal GPUs give equal results.
+    if (gpu > tightest && node.free[gpu - 1] == node.free[gpu + shape.gpus - 1])
+      continue;
+    Node after = node;
+    after.Take(shape, gpu);
+    // Whole numbers are subtracted before dividing, so that ties stay ties.
+    const double rise = (usable - Usable(after)) / requests - taken +
+                        (Stranded(after) - stranded);
+    if (rise < best.cost) {
+      best.cost = rise;
+      best.first_gpu = gpu;
+    }
+  }
+  return best;
+}
+
+void LeastFragmentation::RenewMix() {
+  families_.clear();
+  requests_ = 0;
+  double total_share = 0;
+  std::array<double, kExtraKinds> total_extras = {};
+  for (const auto& [shape, count] : tally_.Entries()) {
+    requests_ += count;
+    if (shape.gpus == 0) continue;
+    if (families_.empty() ||
+        !DifferOnlyInShare(families_.back().shape, shape)) {
+      families_.push_back({.shape = shape});
+    }
+    Family& family = families_.back();
+    family.shares.push_back(shape.share);
+    family.counts.push_back(family.counts.back() + count);
+    total_share += static_cast<double>(count * shape.gpus) *
+                   static_cast<double>(shape.share);
+    for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+      total_extras[kind] +=
+          static_cast<double>(count) * static_cast<double>(shape.extras[kind]);
+    }
+  }
+  for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+    extra_per_share_[kind] =
+        total_share == 0 ? 0 : total_extras[kind] / total_share;
+  }
+}
+
+double LeastFragmentation::Usable(const Node& node) const {
+  double usable = 0;
+  for (const Family& family : families_) {
+    if (!node.Suits(family.shape)) continue;
+    // With a larger share, too few of the GPUs have room.
+    const uint64_t largest = node.free[node.gpus - family.shape.gpus];
+    auto end = family.shares.begin();
+    for (size_t gpu = 0; gpu < node.gpus; ++gpu) {
+      const uint64_t room = node.free[gpu];
+      end = std::upper_bound(end, family.shares.end(), std::min(room, largest));
+      usable += static_cast<double>(room) *
+                static_cast<double>(family.counts[end - family.shares.begin()]);
+    }
+  }
+  return usable;
+}
+
+double LeastFragmentation::Stranded(const Node& node) const {
+  double stranded = 0;
+  for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+    if (extra_per_share_[kind] == 0) continue;
+    const double served =
+        static_cast<double>(node.extras[kind]) / extra_per_share_[kind];
+    stranded =
+        std::max(stranded, static_cast<double>(node.TotalFree()) - served);
+  }
+  return stranded;
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,78 @@
+#ifndef BERTH_PLACEMENT_POLICIES_NODE_H_
+#define BERTH_PLACEMENT_POLICIES_NODE_H_
+
+#include <algorithm>
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+namespace berth::internal {
+
+inline constexpr size_t kMaxNodeGpus = 16;
+inline constexpr uint64_t kAnyModel = ~uint64_t{0};
+
+// Amounts of what a node counts besides GPUs, such as CPU and host memory.
+inline constexpr size_t kExtraKinds = 2;
+using Extras = std::array<uint64_t, kExtraKinds>;
+
+// What a request needs from one node. The service's requests set only `share`.
+struct Shape {
+  size_t gpus = 1;
+  Extras extras = {};
+  // A bit for each model that will do.
+  uint64_t models = kAnyModel;
+  // Of each of the GPUs. Last, so that shapes alike in the rest sort together.
+  uint64_t share = 0;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the default.
+  friend auto operator<=>(const Shape&, const Shape&) = default;
+};
+
+// What is free on a machine, as packing policies see it. A device of the
+// service is a node with one GPU, counted in bytes, and no extras.
+struct Node {
+  size_t gpus = 1;
+  // The first `gpus` count. They are interchangeable, so kept in rising order.
+  std::array<uint64_t, kMaxNodeGpus> free = {};
+  Extras extras = {};
+  // One bit.
+  uint64_t model = 1;
+
+  uint64_t TotalFree() const {
+    return std::accumulate(free.begin(), free.begin() + gpus, uint64_t{0});
+  }
+
+  // Whether `shape` would fit if its share were small enough.
+  bool Suits(const Shape& shape) const {
+    for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+      if (extras[kind] < shape.extras[kind]) return false;
+    }
+    return shape.gpus <= gpus && (shape.models & model) != 0;
+  }
+
+  bool Fits(const Shape& shape) const {
+    return Suits(shape) &&
+           (shape.gpus == 0 || free[gpus - shape.gpus] >= shape.share);
+  }
+
+  // The fullest GPU with room for `shape`, which fits.
+  size_t Tightest(const Shape& shape) const {
+    return std::lower_bound(free.begin(), free.begin() + gpus, shape.share) -
+           free.begin();
+  }
+
+  // Puts `shape`, which fits there, on the GPUs from `first_gpu` on.
+  void Take(const Shape& shape, size_t first_gpu) {
+    for (size_t i = 0; i < shape.gpus; ++i) free[first_gpu + i] -= shape.share;
+    if (gpus > 1) std::sort(free.begin(), free.begin() + gpus);
+    for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+      extras[kind] -= shape.extras[kind];
+    }
+  }
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_PLACEMENT_POLICIES_NODE_H_

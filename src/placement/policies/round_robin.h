@@ -1,0 +1,29 @@
+#ifndef BERTH_PLACEMENT_POLICIES_ROUND_ROBIN_H_
+#define BERTH_PLACEMENT_POLICIES_ROUND_ROBIN_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "berth/policy.h"
+
+namespace berth::internal {
+
+// Takes the device that was chosen longest ago. Unlike a cursor, this is fair
+// even when requests with different hints alternate.
+class RoundRobin final : public Policy {
+ public:
+  // The number of the choice that last fell on the device, or 0 if none has.
+  double Score(const PlacementRequest& request,
+               const Candidate& candidate) const override;
+  int Choose(const PlacementRequest& request,
+             std::span<const Candidate> candidates) override;
+
+ private:
+  uint64_t turn_ = 0;
+  std::vector<uint64_t> last_turns_;  // By device.
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_PLACEMENT_POLICIES_ROUND_ROBIN_H_

@@ -1,0 +1,36 @@
+#ifndef BERTH_PLACEMENT_POLICIES_SAMPLER_H_
+#define BERTH_PLACEMENT_POLICIES_SAMPLER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "berth/policy.h"
+#include "placement/policies/dice.h"
+
+namespace berth::internal {
+
+// Takes the least loaded of a few distinct devices drawn at random: one for
+// `random`, and two for `two-choices`.
+class Sampler final : public Policy {
+ public:
+  // `samples` is at least 1.
+  Sampler(size_t samples, uint64_t seed) : samples_(samples), dice_(seed) {}
+
+  // What the sampled devices are compared by. With one sample nothing is
+  // compared and all are equally likely, so it is 0.
+  double Score(const PlacementRequest& request,
+               const Candidate& candidate) const override;
+  int Choose(const PlacementRequest& request,
+             std::span<const Candidate> candidates) override;
+
+ private:
+  size_t samples_;
+  Dice dice_;
+  std::vector<Candidate> drawn_;  // Kept for its capacity.
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_PLACEMENT_POLICIES_SAMPLER_H_
