@@ -26,6 +26,7 @@ berth_add_test_program(unit_test
   memory/pool_test.cc
   memory/range_allocator_test.cc
   placement/placer_test.cc
+  placement/policies_test.cc
   service/options_test.cc
   transfer/conflicts_test.cc
   transfer/route_chooser_test.cc
@@ -39,7 +40,8 @@ berth_add_test_program(conformance_test
   conformance/copy_test.cc
   conformance/lifetime_test.cc
   conformance/order_test.cc
-  conformance/pinned_test.cc)
+  conformance/pinned_test.cc
+  conformance/placement_test.cc)
 gtest_discover_tests(conformance_test TEST_PREFIX cpu.)
 
 if(BERTH_HAS_CUDA)

@@ -31,6 +31,7 @@ std::optional<Lease> SharedPool::Arrive(const Demand& demand,
 
 std::optional<Lease> SharedPool::TryServe(const Demand& queued) {
   const std::lock_guard lock(mutex_);
+  if (!LeavesSpare(queued)) return std::nullopt;
   std::optional<Lease> lease = pool_.TryAllocate(queued);
   if (lease) Dequeue(queued);
   return lease;
@@ -54,7 +55,7 @@ void SharedPool::Leave(const Demand& queued) {
 
 std::optional<Pool::Job> SharedPool::PlanAllocation(const Demand& demand) {
   const std::lock_guard lock(mutex_);
-  return pool_.PlanAllocation(demand);
+  return LeavesSpare(demand) ? pool_.PlanAllocation(demand) : std::nullopt;
 }
 
 Pool::Job SharedPool::PlanTrim() {
@@ -221,12 +222,17 @@ void SharedPool::Close() {
 }
 
 std::optional<Lease> SharedPool::TryPass(const Demand& demand) {
-  if (failed_ || demand.booking ||
+  if (failed_ || demand.booking || !LeavesSpare(demand) ||
       (queued_ != 0 &&
        StayingBytes() + queued_bytes_ + demand.bytes > pool_.limit_bytes())) {
     return std::nullopt;
   }
   return pool_.TryAllocate(demand);
+}
+
+bool SharedPool::LeavesSpare(const Demand& demand) const {
+  const uint64_t taken = demand.is_whole() ? 0 : StayingBytes() + demand.bytes;
+  return demand.spare_bytes <= Excess(pool_.limit_bytes(), taken);
 }
 
 void SharedPool::Dequeue(const Demand& queued) {

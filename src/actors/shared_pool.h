@@ -100,6 +100,7 @@ class SharedPool {
   uint64_t QueuedBytesOf(const Demand& demand) const {
     return demand.is_whole() ? capacity_bytes() : demand.bytes;
   }
+  bool LeavesSpare(const Demand& demand) const;
   void Dequeue(const Demand& queued);
   void Unlist(Holding& holding);
   uint64_t StayingBytes() const;

@@ -237,7 +237,9 @@ absl::Status Pool::Refuse(const Demand& demand) {
         &why, ", with %d %s", capacity_bytes() - limit_bytes(),
         limited_by_driver() ? "in use outside this service" : "reserved");
   }
-  if (free >= demand.bytes) {
+  if (demand.spare_bytes != 0) {
+    absl::StrAppendFormat(&why, ", and %d must stay so", demand.spare_bytes);
+  } else if (free >= demand.bytes) {
     absl::StrAppendFormat(&why, ", but only %d in whole pages",
                           Excess(limit_bytes(), ReservedBytes() - IdleBytes()));
   }

@@ -26,6 +26,8 @@ struct Demand {
   size_t source = 0;
   // Only book `bytes`, which may then be kWholeDevice.
   bool booking = false;
+  // What must be left over. The pool's owner sees to that.
+  uint64_t spare_bytes = 0;
 
   bool is_whole() const { return booking && bytes == kWholeDevice; }
 };

@@ -250,6 +250,7 @@ absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
       setup_.entrance->callbacks(), std::move(pass), all);
   BERTH_RETURN_IF_ERROR(Fill(*request, parts, options));
   request->demand = demand;
+  request->demand.spare_bytes = options.min_free_bytes;
   request->zeroed = options.zeroed && !demand.booking;
   request->may_press = setup_.pressure->MayOpenForThisThread();
   if (waits) request->deadline = Later(Clock::now(), options.wait);

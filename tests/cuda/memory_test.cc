@@ -48,6 +48,64 @@ TEST_F(MemoryTest, L2_AnotherProcessTakesAGpuAndLetsGo) {
   EXPECT_EQ(Must(service().Allocate<uint8_t>(kGiB)).device(), 0);
 }
 
+TEST_F(MemoryTest, OutsideUseIsTheLargerOfBookedAndMeasured) {
+  Start({.devices = "cuda:0"});
+  const Reservation booked = Must(service().Reserve(4 * kGiB));
+  for (const auto& [measured, free] :
+       {std::pair(3, 4), std::pair(6, 2), std::pair(0, 4)}) {
+    fake_cuda::SetOutsideUse(0, measured * kGiB);
+    ASSERT_OK(device().EmptyCache().Get());
+    EXPECT_EQ(Must(device().Stats()).free_bytes, free * kGiB);
+  }
+}
+
+TEST_F(MemoryTest, HeadroomIsLeftInTheDriverWhateverOthersTake) {
+  Start({.devices = "cuda:0", .headroom_bytes = kGiB});
+  fake_cuda::SetOutsideUse(0, 4 * kGiB);
+  EXPECT_THAT(device().Allocate<char>(3 * kGiB + 1).Get(),
+              StatusIs(Code::kResourceExhausted));
+  EXPECT_OK(device().Allocate<char>(3 * kGiB).Get());
+}
+
+TEST_F(MemoryTest, GroupsKnowWhichDevicesShareAGpuOrALink) {
+  const std::array<size_t, 2> counts = {1, 1};
+  for (const bool linked : {true, false}) {
+    Start({.devices = "cuda:0=2x1GiB,cuda:1=8MiB"}, {.peer_access = linked});
+    const auto apart =
+        Must(service().AllocateGroup<char>(counts, Spread::kDistinctGpus));
+    EXPECT_EQ(std::max(apart[0].device(), apart[1].device()), 2);
+    EXPECT_EQ(
+        service().AllocateGroup<char>(counts, Spread::kLinkedGpus).Get().ok(),
+        linked);
+  }
+}
+
+TEST_F(MemoryTest, AGroupThatOneDeviceRefusesGivesBackTheRestAndMovesOn) {
+  Start(
+      {.devices = "cuda:0,cuda:1,cuda:2", .tenant_quotas = {{"t", 8 * kGiB}}});
+  fake_cuda::SetOutsideUse(1, 7 * kGiB);
+  const auto group = Must(service().AllocateGroup<char>(
+      std::array{4 * kGiB, 4 * kGiB}, Spread::kDistinctGpus, {.tenant = "t"}));
+  EXPECT_EQ(group[0].device() + group[1].device(), 2);
+  EXPECT_NE(group[0].device(), 1);
+  EXPECT_EQ(DeviceStats(0).buffers.current, 1);
+}
+
+TEST_F(MemoryTest, AWaitingGroupThatFitsOnlyByCountDoesNotSpin) {
+  Start({.devices = "cuda:0=16MiB"});
+  std::vector<DeviceRef<uint8_t>> buffers(16);
+  for (auto& buffer : buffers) buffer = OnDevice(kMiB);
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
+  EXPECT_THAT(
+      service()
+          .AllocateGroup<char>(std::array{kMiB, 4 * kMiB}, Spread::kOneDevice,
+                               {.wait = absl::Milliseconds(40)})
+          .Get(),
+      StatusIs(Code::kDeadlineExceeded));
+  // Once on arrival, and once for each tick.
+  EXPECT_LE(DeviceStats().refusals, 4);
+}
+
 TEST_F(MemoryTest, AStaleSampleRefusesNothingThatFits) {
   Start({.devices = "cuda:0"});
   fake_cuda::SetOutsideUse(0, 7 * kGiB);

@@ -26,23 +26,23 @@ class PlacerTest : public testing::Test {
  protected:
   Claim& Ask(uint64_t gib, std::optional<Instant> deadline = std::nullopt) {
     return claims_.emplace_back(
-        Claim{.bytes = gib * kGiB, .deadline = deadline});
+        Claim{.parts = {gib * kGiB}, .deadline = deadline});
   }
   int OfferFor(Claim& claim) {
     const Placer::Decision decision = placer.Place(claim, kStart);
-    return decision.kind == Kind::kOffer ? decision.device : -1;
+    return decision.kind == Kind::kOffer ? decision.offers.front().device : -1;
   }
   // Has every device that is asked say no.
   Placer::Decision RefuseAll(Claim& claim) {
     while (true) {
       Placer::Decision decision = placer.Place(claim, kStart);
       if (decision.kind != Kind::kOffer) return decision;
-      placer.NoteRefusal(claim, decision.device,
+      placer.NoteRefusal(claim, 0, decision.offers.front().device,
                          absl::ResourceExhaustedError("full"), 0);
     }
   }
 
-  Placer placer{{"first", "second"}, *MakePolicy("least-loaded")};
+  Placer placer{{{{"first", 0}, {"second", 1}}, *MakePolicy("least-loaded")}};
 
  private:
   std::deque<Claim> claims_;
@@ -70,22 +70,14 @@ TEST_F(PlacerTest, FillsUnequalDevicesInProportion) {
   EXPECT_EQ(on_small, 4);
 }
 
-TEST(LoadScoreTest, WeighsMemoryAndQueuedWork) {
-  DeviceLoad load = Room(12).load;
-  EXPECT_DOUBLE_EQ(LoadScore(load, 4 * kGiB), 0.5);
-  load.bytes_in_flight = 128 * kMiB;
-  load.queue_depth = 8192;
-  EXPECT_DOUBLE_EQ(LoadScore(load, 4 * kGiB), 0.75);
-}
-
 TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(8));
   Claim& claim = Ask(4);
   EXPECT_EQ(OfferFor(claim), 1);
-  placer.NoteRefusal(claim, 1, absl::ResourceExhaustedError("taken"), 0);
+  placer.NoteRefusal(claim, 0, 1, absl::ResourceExhaustedError("taken"), 0);
   EXPECT_EQ(OfferFor(claim), 0);
-  placer.NoteRefusal(claim, 0, absl::ResourceExhaustedError("full"), 0);
+  placer.NoteRefusal(claim, 0, 0, absl::ResourceExhaustedError("full"), 0);
   EXPECT_THAT(placer.Place(claim, kStart).refusal,
               StatusIs(absl::StatusCode::kResourceExhausted,
                        HasSubstr("first: full; second: taken")));
@@ -124,6 +116,52 @@ TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
   EXPECT_EQ(placer.TakeServable(), nullptr);
 }
 
+TEST_F(PlacerTest, L3_AfterEnoughPassesOneDeviceIsKeptForALargeWaiter) {
+  placer.Update(0, Room(8));
+  placer.Update(1, Room(6));
+  Claim& large = Ask(12, kNever);
+  RefuseAll(large);
+  const auto small = [this](int priority) {
+    Claim claim{.parts = {kMiB}, .priority = priority};
+    return OfferFor(claim);
+  };
+  for (int pass = 0; pass < 64; ++pass) ASSERT_EQ(small(0), 0);
+  EXPECT_EQ(small(0), 1);
+  EXPECT_EQ(small(/*priority=*/1), 0);
+  placer.Withdraw(large);
+  EXPECT_EQ(small(0), 0);
+}
+
+TEST_F(PlacerTest, AWaiterIsNotStuckBehindOnesWithOtherHints) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(0));
+  Claim& stuck = Ask(1, kNever);
+  stuck.devices = {0};
+  Claim& free_to_go = Ask(1, kNever);
+  RefuseAll(stuck);
+  RefuseAll(free_to_go);
+  placer.Update(1, Room(1, 16, 1));
+  EXPECT_EQ(placer.TakeServable(), &free_to_go);
+}
+
+TEST(LinkedGroupTest, BacksOutOfAnIslandThatIsTooSmall) {
+  Placer placer({{{"a", 0, {1}},
+                  {"b", 1, {0}},
+                  {"c", 2, {3, 4}},
+                  {"d", 3, {2, 4}},
+                  {"e", 4, {2, 3}}},
+                 *MakePolicy("least-loaded")});
+  for (int device = 0; device < 5; ++device)
+    placer.Update(device, Room(device < 2 ? 16 : 8));
+  Claim claim{.parts = {kGiB, kGiB, kGiB}, .linked = true};
+  std::vector<int> devices;
+  const Placer::Decision decision = placer.Place(claim, kStart);
+  devices.reserve(3);
+  for (const Placer::Offer& offer : decision.offers)
+    devices.push_back(offer.device);
+  EXPECT_THAT(devices, testing::UnorderedElementsAre(2, 3, 4));
+}
+
 TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
   Report failed = Room(0);
   failed.load.health = Health::kFailed;
@@ -132,7 +170,7 @@ TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
   placer.Update(1, Room(1));
   EXPECT_EQ(OfferFor(Ask(1)), 1);
   Claim& named = Ask(1, kNever);
-  named.only_device = 0;
+  named.devices = {0};
   EXPECT_EQ(placer.Place(named, kStart).refusal, failed.failure);
 }
 

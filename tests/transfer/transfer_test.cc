@@ -15,7 +15,7 @@ TEST(TransferTest, OnceHostMemoryIsClosedTheReplyIsNeverSuccess) {
   transfer->EndHostAccess();
 
   // The leg ends, with a part skipped, before the early reply is tried again.
-  transfer->LegDone();
+  transfer->LegDone(transfer->legs.front());
   EXPECT_THAT(transfer->Take(),
               test::StatusIs(absl::StatusCode::kDeadlineExceeded));
 }

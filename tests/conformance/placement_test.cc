@@ -1,0 +1,302 @@
+// What a scheduler uses: hints, groups, reservations, quotas, drains and
+// policies.
+
+#include <array>
+#include <atomic>
+#include <set>
+#include <stdexcept>
+
+#include "berth/policy.h"
+#include "conformance/conformance.h"
+
+namespace berth::test {
+namespace {
+
+using Allocation = Future<DeviceRef<uint8_t>>;
+using Group = Future<std::vector<DeviceRef<uint8_t>>>;
+using testing::ElementsAre;
+
+class PlacementTest : public Conformance {
+ protected:
+  Allocation Ask(size_t mib, AllocateOptions options = {}) {
+    return service().Allocate<uint8_t>(mib * kMiB, options);
+  }
+  Group AskGroup(std::vector<size_t> mibs, Spread spread,
+                 AllocateOptions options = {}) {
+    for (size_t& size : mibs) size *= kMiB;
+    return service().AllocateGroup<uint8_t>(mibs, spread, options);
+  }
+  // Returns once the requests so far have been granted or are waiting. A
+  // refusal of a whole device follows theirs to every device and back.
+  void Settle() { service().Reserve(kWholeDevice).Get().IgnoreError(); }
+
+  // Whether devices 0 and 1 count as two GPUs.
+  bool HasTwoGpus() {
+    return BackendName() == "cpu" ||
+           device(0).properties().ordinal != device(1).properties().ordinal;
+  }
+};
+
+TEST_F(PlacementTest, HintsRuleDevicesOutAndExplainSaysWhy) {
+  Start(3, 16 * kMiB);
+  const auto held = std::array{OnDevice(8 * kMiB, 1), OnDevice(2 * kMiB, 2)};
+  EXPECT_EQ(Must(Ask(2, {.devices = {1, 2}})).device(), 2);
+  EXPECT_EQ(Must(Ask(2, {.near = held[0]})).device(), 1);
+  EXPECT_EQ(Must(service().Choose({.devices = {1, 2}})), 2);
+
+  const AllocateOptions picky{.devices = {1, 2}, .min_free_bytes = 7 * kMiB};
+  const Explanation verdicts =
+      Must(service().Explain<uint8_t>(2 * kMiB, picky));
+  ASSERT_EQ(verdicts.size(), 3);
+  EXPECT_EQ(verdicts[0].why_not, "not among the allowed devices");
+  EXPECT_THAT(verdicts[1].why_not, HasSubstr("7340032 must stay"));
+  EXPECT_EQ(verdicts[1].score, std::nullopt);
+  EXPECT_EQ(verdicts[2].score, 0.25);
+
+  EXPECT_THAT(device(1).Allocate<uint8_t>(2 * kMiB, picky).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("must stay")));
+  EXPECT_THAT(
+      Ask(1, {.wait = kLongWait, .min_compute_capability = {99, 0}}).Get(),
+      StatusIs(Code::kResourceExhausted, HasSubstr("is below 99.0")));
+  EXPECT_THAT(Ask(1, {.devices = {7}}).Get(), StatusIs(Code::kInvalidArgument));
+  EXPECT_EQ(DeviceStats(0).buffers.accumulated, 0);
+}
+
+TEST_F(PlacementTest, WaitersGoByPriorityAndThenArrival) {
+  Start(1, 8 * kMiB);
+  DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
+  std::array waiters = {Ask(6, {.wait = kLongWait}),
+                        Ask(8, {.wait = kLongWait, .priority = 5}),
+                        Ask(5, {.wait = kLongWait})};
+  Settle();
+  for (const int next : {1, 0, 2}) {
+    held = {};
+    held = Must(waiters[next].Get());
+  }
+  EXPECT_EQ(held.size(), 5 * kMiB);
+}
+
+TEST_F(PlacementTest, AGroupIsAllOrNothing) {
+  Start(2, 16 * kMiB);
+  const DeviceRef<uint8_t> held = OnDevice(10 * kMiB, 0);
+  auto together =
+      Must(AskGroup({2, 8, 4}, Spread::kOneDevice, {.zeroed = true}));
+  ASSERT_EQ(together.size(), 3);
+  for (const auto& buffer : together) EXPECT_EQ(buffer.device(), 1);
+  EXPECT_TRUE(SameBytes(Download(together[1]), Bytes(8 * kMiB)));
+
+  EXPECT_THAT(AskGroup({4, 4}, Spread::kOneDevice).Get(),
+              StatusIs(Code::kResourceExhausted));
+  EXPECT_THAT(AskGroup({4, 4}, Spread::kDistinctGpus).Get(),
+              StatusIs(Code::kResourceExhausted));
+  EXPECT_THAT(
+      AskGroup({1, 1, 1}, Spread::kDistinctGpus, {.wait = kLongWait}).Get(),
+      StatusIs(Code::kResourceExhausted));
+  EXPECT_THAT(AskGroup({}, Spread::kOneDevice).Get(),
+              StatusIs(Code::kInvalidArgument));
+  EXPECT_EQ(DeviceStats(0).buffers.current, 1);
+  EXPECT_EQ(DeviceStats(1).buffers.current, 3);
+
+  together.clear();
+  if (!HasTwoGpus()) return;
+  const auto apart = Must(AskGroup({4, 12}, Spread::kDistinctGpus));
+  EXPECT_EQ(apart[0].device(), 0);
+  EXPECT_EQ(apart[1].device(), 1);
+}
+
+TEST_F(PlacementTest, WaitingGroupsNeverDeadlockAndCanBeCancelled) {
+  Start(2, 8 * kMiB);
+  if (!HasTwoGpus()) GTEST_SKIP() << "there is one GPU";
+  OnThreads(4, [&](int thread) {
+    for (int i = 0; i < 100; ++i) {
+      Group group =
+          AskGroup({6, 8}, Spread::kDistinctGpus, {.wait = kLongWait});
+      if (thread == 0) group.Cancel();
+      EXPECT_THAT(group.Get(),
+                  testing::AnyOf(IsOk(), StatusIs(Code::kCancelled)));
+    }
+  });
+  EXPECT_EQ(DeviceStats(0).buffers.current + DeviceStats(1).buffers.current, 0);
+}
+
+TEST_F(PlacementTest, AReservationBooksBytesAndMapsNothing) {
+  Start(1, 16 * kMiB);
+  OnDevice(16 * kMiB);  // Leaves the cache full.
+  Reservation booked = Must(service().Reserve(12 * kMiB));
+  EXPECT_EQ(booked.device(), 0);
+  EXPECT_EQ(DeviceStats().reserved_bytes.current, 0);
+  EXPECT_EQ(DeviceStats().booked_bytes, 12 * kMiB);
+  EXPECT_EQ(Must(device().Stats()).free_bytes, 4 * kMiB);
+  EXPECT_THAT(Ask(6).Get(), StatusIs(Code::kResourceExhausted,
+                                     HasSubstr("12582912 reserved")));
+
+  Allocation waiter = Ask(6, {.wait = kLongWait});
+  booked = {};
+  EXPECT_OK(waiter.Get());
+}
+
+TEST_F(PlacementTest, AWholeDeviceIsOneWithNothingElseOnIt) {
+  Start(2, 16 * kMiB);
+  DeviceRef<uint8_t> held = OnDevice(1, 0);
+  Reservation whole = Must(service().Reserve(kWholeDevice));
+  EXPECT_EQ(whole.device(), 1);
+  EXPECT_EQ(whole.bytes(), 16 * kMiB);
+  EXPECT_THAT(device(1).Allocate<char>(1).Get(),
+              StatusIs(Code::kResourceExhausted));
+  EXPECT_THAT(service().Reserve(kWholeDevice).Get(),
+              StatusIs(Code::kResourceExhausted));
+  if (!HasTwoGpus()) return;
+
+  auto both =
+      service().ReserveGroup(std::array{kWholeDevice, kWholeDevice},
+                             Spread::kDistinctGpus, {.wait = kLongWait});
+  whole = {};
+  held = {};
+  const std::vector<Reservation> pair = Must(both.Get());
+  EXPECT_EQ(pair[0].device() + pair[1].device(), 1);
+}
+
+TEST_F(PlacementTest, AQuotaLimitsItsTenantOnAllDevicesAndNobodyElse) {
+  Start(2, 16 * kMiB, {.tenant_quotas = {{"ads", 10 * kMiB}}});
+  DeviceRef<uint8_t> first = Must(Ask(6, {.tenant = "ads"}));
+  const Reservation second =
+      Must(service().Reserve(4 * kMiB, {.tenant = "ads"}));
+  const auto over =
+      StatusIs(Code::kResourceExhausted, HasSubstr("quota of 10485760"));
+  EXPECT_THAT(device(1).Allocate<char>(1, {.tenant = "ads"}).Get(), over);
+  EXPECT_THAT(Ask(12, {.wait = kLongWait, .tenant = "ads"}).Get(), over);
+
+  Allocation waiter = Ask(2, {.wait = kLongWait, .tenant = "ads"});
+  for (int i = 0; i < 200; ++i) ASSERT_OK(Ask(10, {.tenant = "search"}).Get());
+  EXPECT_FALSE(waiter.ready());
+  first = {};
+  EXPECT_OK(waiter.Get());
+  EXPECT_OK(Ask(6, {.tenant = "ads"}).Get());
+}
+
+TEST_F(PlacementTest, HeadroomComesOffEachDevice) {
+  Start(1, 16 * kMiB, {.headroom_bytes = 4 * kMiB});
+  EXPECT_EQ(Must(device().Stats()).total_bytes, 12 * kMiB);
+  EXPECT_THAT(Ask(14).Get(), StatusIs(Code::kResourceExhausted));
+  EXPECT_OK(Ask(12).Get());
+}
+
+TEST_F(PlacementTest, ADrainRefusesAllocationsLetsCopiesRunAndNamesHolders) {
+  Start(2, 16 * kMiB);
+  DeviceRef<uint8_t> held = Must(Ask(2, {.devices = {0}, .tenant = "ads"}));
+  Arena arena(device(0), {.slab_bytes = 2 * kMiB});
+  EXPECT_OK(arena.Free(Must(arena.Allocate(1))));
+  Allocation waiter =
+      device(0).Allocate<uint8_t>(16 * kMiB, {.wait = kLongWait});
+  Settle();
+
+  Future<void> drained = service().Drain(0);
+  EXPECT_EQ(ReasonOf(device(0).Allocate<char>(1).Get().status()),
+            Reason::kDraining);
+  EXPECT_EQ(ReasonOf(waiter.Get().status()), Reason::kDraining);
+  EXPECT_EQ(Must(device(0).Stats()).health, Health::kDraining);
+  EXPECT_EQ(Must(Ask(1, {.near = held})).device(), 1);
+  EXPECT_OK(service().Copy(held, Pinned(2 * kMiB)).Get());
+  EXPECT_THAT(
+      service().Drain(0, absl::Milliseconds(1)).Get(),
+      StatusIs(Code::kDeadlineExceeded,
+               HasSubstr("2097152 bytes in all, held by tenant \"ads\"")));
+  EXPECT_FALSE(drained.ready());
+  held = {};
+  EXPECT_OK(drained.Get());
+
+  EXPECT_OK(service().Resume(0));
+  held = OnDevice(1, 0);
+  drained = service().Drain(0);
+  EXPECT_OK(service().Resume(0));
+  EXPECT_THAT(drained.Get(), StatusIs(Code::kCancelled));
+  EXPECT_OK(device(0).Allocate<char>(1).Get());
+  EXPECT_THAT(service().Drain(2).Get(), StatusIs(Code::kOutOfRange));
+
+  drained = service().Drain(0);
+  service().Shutdown();
+  EXPECT_THAT(drained.Get(), StatusIs(Code::kCancelled));
+}
+
+TEST_F(PlacementTest, AMigrationKeepsItsPlaceAmongTheCopies) {
+  Start(2, 8 * kMiB);
+  const DeviceRef<uint8_t> old = OnDevice(6 * kMiB, 0);
+  DeviceRef<uint8_t> in_the_way = OnDevice(4 * kMiB, 1);
+  EXPECT_THAT(service().Migrate(old).Get(), StatusIs(Code::kResourceExhausted));
+  Allocation cancelled = service().Migrate(old, {.wait = kLongWait});
+  cancelled.Cancel();
+  EXPECT_THAT(cancelled.Get(), StatusIs(Code::kCancelled));
+
+  service().Copy(old, PinnedPattern(6 * kMiB, 1)).Detach();
+  Allocation moved = service().Migrate(old, {.wait = kLongWait});
+  Future<void> later = service().Copy(old, PinnedPattern(6 * kMiB, 2));
+  EXPECT_FALSE(later.WaitFor(absl::Milliseconds(10)));
+  in_the_way = {};
+  const DeviceRef<uint8_t> fresh = Must(moved.Get());
+  EXPECT_EQ(fresh.device(), 1);
+  EXPECT_TRUE(HasPattern(fresh, 1));
+  EXPECT_TRUE(HasPattern(old, 2));
+  EXPECT_TRUE(Must(service().Migrate(old.Slice(0, 0))).empty());
+
+  moved = service().Migrate(old, {.wait = kLongWait});
+  service().Shutdown();
+  EXPECT_THAT(moved.Get(), StatusIs(Code::kCancelled));
+}
+
+TEST_F(PlacementTest, ThePressureCallbackCanEvictBeforeARefusal) {
+  DeviceRef<uint8_t> cached;
+  std::atomic<int> calls = 0;
+  Start(1, 8 * kMiB, {.on_pressure = [&](const Pressure& pressure) {
+          EXPECT_EQ(pressure.bytes, 6 * kMiB);
+          // Its own requests are answered, and do not call it again.
+          EXPECT_THAT(Ask(8).Get(), StatusIs(Code::kResourceExhausted));
+          ++calls;
+          cached = {};
+        }});
+  for (const absl::Duration wait : {absl::ZeroDuration(), kLongWait}) {
+    cached = OnDevice(4 * kMiB);
+    EXPECT_OK(Ask(6, {.wait = wait}).Get());
+  }
+  const DeviceRef<uint8_t> held = OnDevice(4 * kMiB);
+  EXPECT_THAT(Ask(6).Get(), StatusIs(Code::kResourceExhausted));
+  EXPECT_EQ(calls, 3);
+  service().Shutdown();
+}
+
+// Takes the device that the priority names.
+class ObedientPolicy final : public Policy {
+ public:
+  double Score(const PlacementRequest& /*request*/,
+               const Candidate& candidate) const override {
+    return candidate.device;
+  }
+  int Choose(const PlacementRequest& request,
+             std::span<const Candidate> /*candidates*/) override {
+    if (request.priority < 0) throw std::runtime_error("no such device");
+    return request.priority;
+  }
+};
+
+TEST_F(PlacementTest, AUsersPolicyChoosesAndItsMistakesFailOneRequest) {
+  Start(2, 8 * kMiB, {.custom_policy = std::make_shared<ObedientPolicy>()});
+  EXPECT_THAT(Ask(1, {.priority = -1}).Get(),
+              StatusIs(Code::kInternal, HasSubstr("no such device")));
+  EXPECT_THAT(Ask(1, {.priority = 2}).Get(),
+              StatusIs(Code::kInternal, HasSubstr("not offered")));
+  EXPECT_EQ(Must(Ask(1, {.priority = 1})).device(), 1);
+  EXPECT_EQ(Must(service().Explain<char>(1))[1].score, 1);
+}
+
+TEST_F(PlacementTest, PoliciesAreChosenByNameAndSeeTheAffinityKey) {
+  Start(4, 64 * kMiB, {.policy = "affinity"});
+  std::set<int> homes;
+  for (uint64_t key = 0; key < 20; ++key) {
+    const DeviceRef<uint8_t> first = Must(Ask(1, {.affinity_key = key}));
+    EXPECT_EQ(Must(Ask(1, {.affinity_key = key})).device(), first.device());
+    homes.insert(first.device());
+  }
+  EXPECT_THAT(homes, ElementsAre(0, 1, 2, 3));
+}
+
+}  // namespace
+}  // namespace berth::test
