@@ -18,6 +18,7 @@ add_executable(berth_bench
   output_json.cc
   output_text.cc
   paper_pool.cc
+  placement_experiments.cc
   row.cc
   settings.cc
   team.cc
@@ -38,10 +39,12 @@ else()
   target_sources(berth_bench PRIVATE no_gpu.cc)
 endif()
 
+add_subdirectory(published)
+
 # These show that it runs and that the bytes are right. Speed fails no test.
 if(BERTH_BUILD_TESTS)
   add_test(NAME bench.RunsOnTheCpu
-           COMMAND berth_bench --quick --filter cpu/,heap/
+           COMMAND berth_bench --quick --filter cpu/,heap/,placement/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
 endif()
 if(TARGET fake_cuda)

@@ -47,6 +47,8 @@ struct Experiment {
 std::vector<Experiment> CpuExperiments();
 // On the heap's bookkeeping alone. They count, so every machine agrees.
 std::vector<Experiment> HeapExperiments();
+// On placement alone, with devices that have no memory.
+std::vector<Experiment> PlacementExperiments();
 std::vector<Experiment> GpuExperiments();
 
 // The GPU's name and its driver's version, or NotFound. It loads the driver.

@@ -5,7 +5,11 @@ add_executable(berth_cli
   arguments.cc
   commands.cc
   console.cc
+  csv_output.cc
+  figures.cc
+  html_output.cc
   json_output.cc
+  load_chart.cc
   main.cc
   text_output.cc
   text_table.cc)

@@ -4,11 +4,14 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "workload/number.h"
@@ -52,6 +55,28 @@ absl::StatusOr<workload::Nanos> Microseconds(absl::string_view name,
   return workload::ParseTime(name, text, std::chrono::microseconds(1));
 }
 
+absl::StatusOr<double> Factor(absl::string_view name, absl::string_view text) {
+  double factor = 0;
+  if (absl::SimpleAtod(text, &factor) && factor >= 1e-6 && factor <= 1e12) {
+    return factor;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s must be a number from 1e-6 to 1e12, not %s", name,
+                      workload::Quote(text)));
+}
+
+absl::StatusOr<absl::Duration> Duration(absl::string_view name,
+                                        absl::string_view text) {
+  absl::Duration duration;
+  if (absl::ParseDuration(text, &duration) &&
+      duration >= absl::ZeroDuration()) {
+    return duration;
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s must be a time such as 0, 250ms, 1.5s, 2h or inf, not %s", name,
+      workload::Quote(text)));
+}
+
 std::string MicrosecondsText(workload::Nanos time) {
   return absl::StrCat(std::chrono::duration<double, std::micro>(time).count());
 }
@@ -71,6 +96,10 @@ CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value,
   return app.add_option_function<std::string>(name, store, help);
 }
 
+CLI::Option* AddJsonFlag(CLI::App& app, bool& json) {
+  return app.add_flag("--json", json, "Print the result as one JSON object");
+}
+
 void AddSharedFlags(CLI::App& app, SharedFlags& flags) {
   app.add_option("--devices", flags.service.devices,
                  "auto, or a list such as cuda:0,cuda:2 or cpu=4x2GiB")
@@ -79,7 +108,7 @@ void AddSharedFlags(CLI::App& app, SharedFlags& flags) {
   app.add_option("--policy", flags.service.policy, "How to choose a device")
       ->type_name("NAME")
       ->capture_default_str();
-  app.add_flag("--json", flags.json, "Print the result as one JSON object");
+  AddJsonFlag(app, flags.json);
 }
 
 void AddTokenFlags(CLI::App& app, workload::TokenModel& tokens) {
@@ -107,6 +136,27 @@ void AddTokenFlags(CLI::App& app, workload::TokenModel& tokens) {
       ->group(group);
 }
 
+void AddTrace(CLI::App& app, std::string& path) {
+  app.add_option(
+         "TRACE", path,
+         "A berth, Alibaba, Azure, Mooncake or minimalloc trace; - is stdin")
+      ->type_name("")
+      ->required();
+}
+
+CLI::Option* AddWait(CLI::App& app, absl::Duration& wait) {
+  return AddFlag<absl::Duration>(app, "--wait", wait, Duration,
+                                 "How long a request may wait, in trace time")
+      ->type_name("TIME")
+      ->default_str(absl::FormatDuration(wait));
+}
+
+void AddSeed(CLI::App& app, uint64_t& seed, const std::string& help) {
+  AddFlag<uint64_t>(app, "--seed", seed, workload::ParseCount, help)
+      ->type_name("S")
+      ->default_str(absl::StrCat(seed));
+}
+
 CLI::App* AddDevices(CLI::App& program, DevicesCommand& command) {
   CLI::App* app = program.add_subcommand(
       "devices", "List the devices, with their load and capabilities");
@@ -120,15 +170,63 @@ CLI::App* AddReplay(CLI::App& program, ReplayCommand& command) {
       "replay", "Run a trace through the service, and check its data");
   app->footer(
       "Example:\n  berth replay trace.csv --devices cpu=8x4GiB --payload 1MiB");
-  app->add_option("TRACE", command.path,
-                  "A berth, Azure, Mooncake or minimalloc trace; - is stdin")
-      ->type_name("")
-      ->required();
+  AddTrace(*app, command.path);
   AddSharedFlags(*app, command.shared);
   AddFlag<uint64_t>(*app, "--payload", command.options.payload_bytes, SizeOrAll,
                     "Bytes to check in each buffer, half at each end")
       ->type_name("SIZE|all")
       ->default_str(internal::FormatSize(command.options.payload_bytes));
+  CLI::Option* speed = AddFlag<std::optional<double>>(
+                           *app, "--speed", command.options.speed, Factor,
+                           "Keep to the trace's times, this many times as fast")
+                           ->type_name("X");
+  AddFlag<uint64_t>(*app, "--clients", command.options.clients,
+                    CountBetween(1, workload::kMaxClients),
+                    "Threads that share the requests")
+      ->type_name("N")
+      ->default_str(absl::StrCat(command.options.clients));
+  AddWait(*app, command.options.wait)->needs(speed);
+  AddSeed(*app, command.shared.service.policy_seed,
+          "For policies that draw random numbers");
+  AddTokenFlags(*app, command.tokens);
+  return app;
+}
+
+CLI::App* AddSimulate(CLI::App& program, SimulateCommand& command) {
+  CLI::App* app = program.add_subcommand(
+      "simulate", "Compare placement policies on a trace, in virtual time");
+  app->footer(
+      "Example:\n  berth simulate trace.csv --policy best-fit,polling --report "
+      "out.html");
+  SimulateOptions& options = command.options;
+  AddTrace(*app, command.path);
+  app->add_option("--devices", options.devices,
+                  "A list with sizes; no hardware is opened")
+      ->type_name("LIST")
+      ->capture_default_str();
+  app->add_option(
+         "--policy", command.policies,
+         absl::StrCat("Some of these; the default is all:\n", command.policies))
+      ->type_name("NAME,...");
+  AddFlag<double>(*app, "--load-factor", options.load_factor, Factor,
+                  "Requests arrive this many times as fast")
+      ->type_name("X")
+      ->default_str(absl::StrCat(options.load_factor));
+  AddFlag<absl::Duration>(*app, "--snapshot-delay", options.snapshot_delay,
+                          Duration,
+                          "How late the devices' reports reach placement")
+      ->type_name("TIME")
+      ->default_str(absl::FormatDuration(options.snapshot_delay));
+  AddWait(*app, options.wait);
+  AddSeed(*app, command.seed, "For policies that draw random numbers");
+  CLI::Option* json = AddJsonFlag(*app, command.json);
+  app->add_flag("--csv", command.csv, "Print a row for each policy")
+      ->excludes(json);
+  app->add_option_function<std::string>(
+         "--report",
+         [&command](const std::string& path) { command.report_path = path; },
+         "Also write a page with charts")
+      ->type_name("FILE.html");
   AddTokenFlags(*app, command.tokens);
   return app;
 }
@@ -142,10 +240,7 @@ CLI::App* AddGenerate(CLI::App& program, GenerateCommand& command) {
                     "How many requests")
       ->type_name("N")
       ->default_str(absl::StrCat(command.options.requests));
-  AddFlag<uint64_t>(*app, "--seed", command.options.seed, workload::ParseCount,
-                    "The same seed gives the same trace")
-      ->type_name("S")
-      ->default_str(absl::StrCat(command.options.seed));
+  AddSeed(*app, command.options.seed, "The same seed gives the same trace");
   return app;
 }
 
@@ -169,9 +264,11 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
 
   DevicesCommand devices;
   ReplayCommand replay;
+  SimulateCommand simulate;
   GenerateCommand generate;
   const CLI::App* devices_app = AddDevices(program, devices);
   const CLI::App* replay_app = AddReplay(program, replay);
+  const CLI::App* simulate_app = AddSimulate(program, simulate);
   const CLI::App* generate_app = AddGenerate(program, generate);
   program.footer("Example:\n  berth generate | berth replay -");
 
@@ -192,6 +289,7 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
 
   if (devices_app->parsed()) return devices;
   if (replay_app->parsed()) return replay;
+  if (simulate_app->parsed()) return simulate;
   if (generate_app->parsed()) return generate;
   return UsageError(program, "a command is required");
 }

@@ -1,17 +1,29 @@
 #include "cli/commands.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <iostream>
+#include <system_error>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "berth/berth.h"
 #include "cli/console.h"
+#include "cli/csv_output.h"
+#include "cli/html_output.h"
 #include "cli/json_output.h"
 #include "cli/results.h"
 #include "cli/text_output.h"
 #include "core/status_macros.h"
+#include "workload/model_fleet.h"
 #include "workload/read_trace.h"
+#include "workload/simulator.h"
+#include "workload/text.h"
 
 namespace berth::cli {
 namespace {
@@ -22,6 +34,65 @@ absl::StatusOr<Service> StartService(const SharedFlags& flags) {
     PrintMessage(absl::StrCat("using the cpu back end: ", reason));
   }
   return service;
+}
+
+// No line is dropped silently.
+void ReportSkippedLines(absl::string_view name, const workload::Trace& trace) {
+  if (const uint64_t titles = trace.title_lines; titles > 0) {
+    PrintMessage(absl::StrFormat("%s: skipped %d line%s of text above the data",
+                                 name, titles, titles == 1 ? "" : "s"));
+  }
+  if (const uint64_t rows = trace.left_out; rows > 0) {
+    PrintMessage(absl::StrFormat("%s: left out %d row%s with no GPU", name,
+                                 rows, rows == 1 ? "" : "s"));
+  }
+}
+
+struct NamedContender {
+  std::string name;
+  workload::Contender contender;
+};
+
+absl::StatusOr<std::vector<NamedContender>> MakeContenders(
+    const SimulateCommand& command) {
+  std::vector<NamedContender> all;
+  for (absl::string_view name : absl::StrSplit(command.policies, ',')) {
+    name = absl::StripAsciiWhitespace(name);
+    if (std::any_of(all.begin(), all.end(),
+                    [name](const auto& other) { return other.name == name; })) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--policy has ", workload::Quote(name), " twice"));
+    }
+    BERTH_ASSIGN_OR_RETURN(workload::Contender contender,
+                           workload::MakeContender(name, command.seed));
+    all.push_back({std::string{name}, std::move(contender)});
+  }
+  return all;
+}
+
+absl::Status CheckReportSparesTrace(const SimulateCommand& command) {
+  const std::string trace = command.path == "-" ? "/dev/stdin" : command.path;
+  std::error_code ignored;
+  if (command.report_path &&
+      std::filesystem::equivalent(trace, *command.report_path, ignored)) {
+    return absl::InvalidArgumentError("--report would overwrite the trace");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SimulateEach(const std::vector<NamedContender>& contenders,
+                          size_t timeline_points, SimulateReport& report) {
+  ProgressBar bar("simulating");
+  for (const auto& [name, contender] : contenders) {
+    bar.Update(report.runs.size(), contenders.size());
+    BERTH_ASSIGN_OR_RETURN(
+        workload::Simulation simulation,
+        workload::RunSimulation(
+            report.trace, *contender.policy,
+            {report.options, contender.polling, timeline_points}));
+    report.runs.push_back({name, std::move(simulation)});
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<workload::ReplayReport> ReplayWithProgress(
@@ -74,16 +145,35 @@ absl::Status Run(const ReplayCommand& command) {
   BERTH_ASSIGN_OR_RETURN(result.trace,
                          workload::ReadTraceFile(command.path, command.tokens));
   BERTH_ASSIGN_OR_RETURN(const Service service, StartService(command.shared));
-  if (const uint64_t titles = result.trace.title_lines; titles > 0) {
-    PrintMessage(absl::StrFormat("%s: skipped %d line%s of text above the data",
-                                 result.name, titles, titles == 1 ? "" : "s"));
-  }
+  ReportSkippedLines(result.name, result.trace);
   BERTH_ASSIGN_OR_RETURN(
       result.report,
       ReplayWithProgress(service, result.trace, command.options));
   BERTH_RETURN_IF_ERROR(
       PrintResult(command.shared.json ? ToJson(result) : ToText(result)));
   return CheckNoMismatch(result);
+}
+
+absl::Status Run(const SimulateCommand& command) {
+  // The flags are checked first, as a trace can take long to read.
+  BERTH_ASSIGN_OR_RETURN(const auto contenders, MakeContenders(command));
+  BERTH_RETURN_IF_ERROR(
+      workload::MakeModelFleet(command.options.devices).status());
+  BERTH_RETURN_IF_ERROR(CheckReportSparesTrace(command));
+
+  SimulateReport report = {.name = workload::TraceName(command.path),
+                           .options = command.options,
+                           .seed = command.seed};
+  BERTH_ASSIGN_OR_RETURN(report.trace,
+                         workload::ReadTraceFile(command.path, command.tokens));
+  ReportSkippedLines(report.name, report.trace);
+  BERTH_RETURN_IF_ERROR(
+      SimulateEach(contenders, command.report_path ? kChartPoints : 0, report));
+  if (command.report_path) {
+    BERTH_RETURN_IF_ERROR(WriteFile(*command.report_path, ToHtml(report)));
+  }
+  if (command.csv) return PrintResult(ToCsv(report));
+  return PrintResult(command.json ? ToJson(report) : ToText(report));
 }
 
 absl::Status Run(const GenerateCommand& command) {

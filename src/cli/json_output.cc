@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <variant>
+#include <vector>
 
 #include "absl/strings/str_join.h"
+#include "cli/figures.h"
 #include "workload/schedule.h"
 
 namespace berth::cli {
@@ -32,6 +35,12 @@ std::string Backends(const workload::ReplayReport& report) {
     backends.insert(device.properties.backend);
   }
   return absl::StrJoin(backends, ",");
+}
+
+void AddFigures(const std::vector<Figure>& figures, Json& object) {
+  for (const Figure& figure : figures) {
+    std::visit([&](auto value) { object[figure.key] = value; }, figure.value);
+  }
 }
 
 }  // namespace
@@ -69,13 +78,13 @@ std::string ToJson(const ReplayResult& result) {
   Json devices = Json::array();
   for (const workload::DeviceReport& entry : report.devices) {
     Json device = DeviceIdentity(devices.size(), entry.properties);
-    device["placed"] = entry.placed;
+    device["placed"] = report.buffers_on[devices.size()];
     device["peak_allocated_bytes"] = entry.memory.allocated_bytes.peak;
     device["peak_reserved_bytes"] = entry.memory.reserved_bytes.peak;
     device["capacity_bytes"] = entry.memory.capacity_bytes;
     devices.push_back(device);
   }
-  return Dump({{"trace", result.name},
+  Json json = {{"trace", result.name},
                {"format", trace.format},
                {"backend", Backends(report)},
                {"policy", result.policy},
@@ -88,7 +97,38 @@ std::string ToJson(const ReplayResult& result) {
                {"bytes_verified", report.verification.bytes},
                {"mismatches", report.verification.mismatches},
                {"seconds", absl::ToDoubleSeconds(report.elapsed)},
-               {"devices", devices}});
+               {"left_out", trace.left_out},
+               {"latency_seconds",
+                {{"median", Seconds(report.latency.median)},
+                 {"p90", Seconds(report.latency.p90)},
+                 {"p99", Seconds(report.latency.p99)},
+                 {"max", Seconds(report.latency.max)}}},
+               {"most_lag_seconds", Seconds(report.most_lag)}};
+  AddFigures(BalanceFigures(report), json);
+  json["devices"] = devices;
+  return Dump(json);
+}
+
+std::string ToJson(const SimulateReport& report) {
+  Json policies = Json::array();
+  for (const auto& [name, simulation] : report.runs) {
+    Json policy = {{"policy", name}};
+    AddFigures(Figures(simulation), policy);
+    policy["placed_per_device"] = simulation.buffers_on;
+    policies.push_back(policy);
+  }
+  const SimulateOptions& options = report.options;
+  return Dump({{"trace", report.name},
+               {"format", report.trace.format},
+               {"requests", report.trace.requests.size()},
+               {"left_out", report.trace.left_out},
+               {"devices", options.devices},
+               {"load_factor", options.load_factor},
+               {"snapshot_delay_seconds",
+                absl::ToDoubleSeconds(options.snapshot_delay)},
+               {"wait_seconds", absl::ToDoubleSeconds(options.wait)},
+               {"seed", report.seed},
+               {"policies", policies}});
 }
 
 }  // namespace berth::cli

@@ -13,6 +13,7 @@ namespace berth::cli {
 // U+FFFD.
 std::string ToJson(const DevicesResult& result);
 std::string ToJson(const ReplayResult& result);
+std::string ToJson(const SimulateReport& report);
 
 }  // namespace berth::cli
 

@@ -1,15 +1,18 @@
-// What the commands find out, ready to be shown as text or as JSON.
+// What the commands find out, ready to be shown in any form.
 
 #ifndef BERTH_CLI_RESULTS_H_
 #define BERTH_CLI_RESULTS_H_
 
 #include <array>
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "berth/properties.h"
+#include "berth/simulate.h"
 #include "berth/stats.h"
 #include "workload/replay.h"
+#include "workload/simulator.h"
 #include "workload/trace.h"
 
 namespace berth::cli {
@@ -30,6 +33,20 @@ struct ReplayResult {
   std::string policy = {};
   workload::Trace trace = {};
   workload::ReplayReport report = {};
+};
+
+struct SimulateReport {
+  struct Run {
+    std::string policy;
+    workload::Simulation simulation;
+  };
+
+  std::string name = {};
+  SimulateOptions options = {};
+  uint64_t seed = 0;
+  workload::Trace trace = {};
+  // At least one.
+  std::vector<Run> runs = {};
 };
 
 struct NamedCapability {
@@ -53,6 +70,8 @@ constexpr const char* HealthName(Health health) {
       return "healthy";
     case Health::kFailed:
       return "failed";
+    case Health::kDraining:
+      return "draining";
   }
   return "unknown";
 }

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/console.h"
+#include "cli/figures.h"
 #include "cli/text_table.h"
 #include "core/size.h"
 #include "workload/schedule.h"
@@ -84,8 +85,23 @@ std::string ReplaySummary(const ReplayResult& result) {
   absl::StrAppendFormat(&text, "verified   %s, mismatches: %d\n",
                         FormatSize(report.verification.bytes),
                         report.verification.mismatches);
-  absl::StrAppendFormat(&text, "time       %.2f s\n",
+  std::vector<std::string> balance;
+  for (const Figure& figure : BalanceFigures(report)) {
+    if (!figure.heading) continue;
+    balance.push_back(absl::StrCat(figure.heading, " ", figure.text));
+  }
+  absl::StrAppend(&text, "balance    ", absl::StrJoin(balance, ", "), "\n");
+  const auto& [median, p90, p99, max] = report.latency;
+  absl::StrAppendFormat(&text, "latency    median %s, p90 %s, p99 %s, max %s\n",
+                        TimeText(median), TimeText(p90), TimeText(p99),
+                        TimeText(max));
+  absl::StrAppendFormat(&text, "time       %.2f s",
                         absl::ToDoubleSeconds(report.elapsed));
+  if (report.most_lag > workload::Nanos::zero()) {
+    absl::StrAppend(&text, ", at most ", TimeText(report.most_lag),
+                    " behind the trace");
+  }
+  text += "\n";
   return text;
 }
 
@@ -99,10 +115,26 @@ std::string PlacementTable(const workload::ReplayReport& report) {
   for (size_t i = 0; i < report.devices.size(); ++i) {
     const workload::DeviceReport& device = report.devices[i];
     table.AddRow({absl::StrCat(i), HardwareName(device.properties),
-                  absl::StrCat(device.placed),
+                  absl::StrCat(report.buffers_on[i]),
                   FormatSize(device.memory.allocated_bytes.peak),
                   FormatSize(device.memory.reserved_bytes.peak),
                   FormatSize(device.memory.capacity_bytes)});
+  }
+  return table.ToString();
+}
+
+std::string PolicyTable(const SimulateReport& report) {
+  std::vector<TextTable::Column> columns = {{"policy", kLeft}};
+  for (const Figure& figure : Figures({})) {
+    if (figure.heading) columns.push_back({figure.heading});
+  }
+  TextTable table(columns);
+  for (const auto& [policy, simulation] : report.runs) {
+    std::vector<std::string> cells = {policy};
+    for (const Figure& figure : Figures(simulation)) {
+      if (figure.heading) cells.push_back(figure.text);
+    }
+    table.AddRow(std::move(cells));
   }
   return table.ToString();
 }
@@ -116,6 +148,14 @@ std::string ToText(const DevicesResult& result) {
 std::string ToText(const ReplayResult& result) {
   return absl::StrCat(ReplaySummary(result), "\n",
                       PlacementTable(result.report));
+}
+
+std::string ToText(const SimulateReport& report) {
+  std::string text;
+  for (const auto& [label, value] : Conditions(report)) {
+    absl::StrAppendFormat(&text, "%-10s %s\n", label, Printable(value));
+  }
+  return absl::StrCat(text, "\n", PolicyTable(report));
 }
 
 }  // namespace berth::cli

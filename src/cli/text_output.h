@@ -11,6 +11,7 @@ namespace berth::cli {
 
 std::string ToText(const DevicesResult& result);
 std::string ToText(const ReplayResult& result);
+std::string ToText(const SimulateReport& report);
 
 }  // namespace berth::cli
 

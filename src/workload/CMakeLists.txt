@@ -4,21 +4,38 @@ add_library(berth_workload STATIC
   csv.cc
   generate.cc
   line_reader.cc
+  model_fleet.cc
   mooncake_reader.cc
   number.cc
+  paper_pool.cc
   payload.cc
+  percentiles.cc
   read_trace.cc
   replay.cc
+  replay_client.cc
+  report_feed.cc
   schedule.cc
+  simulate.cc
+  simulator.cc
   table.cc
   table_formats.cc
   table_reader.cc
+  tally.cc
   text.cc
   token_model.cc
   trace_builder.cc
   verifier.cc)
+add_library(berth::simulate ALIAS berth_workload)
 berth_configure_target(berth_workload)
+set_target_properties(berth_workload PROPERTIES
+  EXPORT_NAME simulate
+  POSITION_INDEPENDENT_CODE ON)
+target_compile_options(berth_workload PRIVATE -fno-semantic-interposition)
 target_link_libraries(berth_workload
   PUBLIC berth::berth absl::flat_hash_map
-  PRIVATE absl::int128 absl::str_format absl::strings absl::time
-          nlohmann_json::nlohmann_json)
+  PRIVATE absl::btree absl::inlined_vector absl::int128 absl::str_format
+          absl::strings absl::time Threads::Threads
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+# Its one installed header is <berth/simulate.h>.
+install(TARGETS berth_workload EXPORT berth-targets)

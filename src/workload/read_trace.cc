@@ -67,7 +67,9 @@ class TraceReader {
     }
     absl::StatusOr<Trace> trace = Finish(table.ReadRows(lines_));
     if (trace.ok() && trace->requests.empty()) {
-      return ErrorAt(header_line, "no rows follow the header");
+      return ErrorAt(header_line, trace->left_out == 0
+                                      ? "no rows follow the header"
+                                      : "no row asks for a GPU");
     }
     return trace;
   }

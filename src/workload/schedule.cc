@@ -31,7 +31,7 @@ uint64_t PeakDemand(const Trace& trace) {
   uint64_t live = 0;
   uint64_t peak = 0;
   for (const Event& event : Schedule(trace)) {
-    const uint64_t bytes = trace.requests[event.request].bytes;
+    const uint64_t bytes = trace.requests[event.request].total_bytes();
     live = event.kind == Event::Kind::kArrival ? live + bytes : live - bytes;
     peak = std::max(peak, live);
   }

@@ -54,16 +54,23 @@ absl::StatusOr<uint64_t> Row::Count(absl::string_view column) const {
 }
 
 absl::StatusOr<Nanos> Row::Microseconds(absl::string_view column) const {
-  constexpr Nanos kUnit = std::chrono::microseconds(1);
+  return Time(column, std::chrono::microseconds(1));
+}
+
+absl::StatusOr<Nanos> Row::Seconds(absl::string_view column) const {
+  return Time(column, std::chrono::seconds(1));
+}
+
+absl::StatusOr<Nanos> Row::Time(absl::string_view column, Nanos unit) const {
   const absl::string_view text = Text(column);
   // Spreadsheets write semicolons where the decimal mark is a comma.
   if (layout_->separator == ';') {
     BERTH_RETURN_IF_ERROR(CheckMarkIsDecimal(column, text));
     absl::StatusOr<Nanos> time =
-        ParseTime(column, absl::StrReplaceAll(text, {{",", "."}}), kUnit);
+        ParseTime(column, absl::StrReplaceAll(text, {{",", "."}}), unit);
     if (time.ok()) return time;
   }
-  return ParseTime(column, text, kUnit);
+  return ParseTime(column, text, unit);
 }
 
 absl::StatusOr<Nanos> Row::Timestamp(absl::string_view column) const {

@@ -44,11 +44,14 @@ class Row {
   absl::string_view Text(absl::string_view column) const;
   absl::StatusOr<uint64_t> Count(absl::string_view column) const;
   absl::StatusOr<Nanos> Microseconds(absl::string_view column) const;
+  absl::StatusOr<Nanos> Seconds(absl::string_view column) const;
   absl::StatusOr<Nanos> Timestamp(absl::string_view column) const;
 
  private:
   Row(const Layout& layout, std::vector<std::string> fields, bool blank)
       : layout_(&layout), fields_(std::move(fields)), blank_(blank) {}
+
+  absl::StatusOr<Nanos> Time(absl::string_view column, Nanos unit) const;
 
   const Layout* layout_;
   std::vector<std::string> fields_;

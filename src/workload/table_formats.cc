@@ -1,10 +1,14 @@
 #include "workload/table_formats.h"
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdint>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "berth/device_set.h"
+#include "core/size.h"
 #include "core/status_macros.h"
 #include "workload/number.h"
 #include "workload/text.h"
@@ -57,16 +61,46 @@ absl::StatusOr<Request> ReadMinimalloc(const Row& row, const TokenModel&) {
   return Request{.arrival = lower, .duration = upper - lower, .bytes = size};
 }
 
+absl::StatusOr<uint64_t> CountUpTo(const Row& row, absl::string_view column,
+                                   uint64_t most) {
+  BERTH_ASSIGN_OR_RETURN(const uint64_t count, row.Count(column));
+  if (count <= most) return count;
+  return absl::InvalidArgumentError(absl::StrCat(
+      column, " ", Quote(row.Text(column)), " is above the limit of ", most));
+}
+
+// A pod takes thousandths of each of its GPUs, which are taken to have
+// 80000 MiB.
+absl::StatusOr<Request> ReadAlibaba(const Row& row, const TokenModel&) {
+  constexpr uint64_t kBytesPerMilli = 80 * internal::kMiB;
+  constexpr Nanos kShortest = std::chrono::seconds(1);
+  BERTH_ASSIGN_OR_RETURN(const uint64_t gpus,
+                         CountUpTo(row, "num_gpu", DeviceSet::kCapacity));
+  if (gpus == 0) return Request{.parts = 0};
+  BERTH_ASSIGN_OR_RETURN(const uint64_t milli,
+                         CountUpTo(row, "gpu_milli", 1000));
+  BERTH_ASSIGN_OR_RETURN(const Nanos created, row.Seconds("creation_time"));
+  BERTH_ASSIGN_OR_RETURN(const Nanos deleted, row.Seconds("deletion_time"));
+  return Request{.arrival = created,
+                 .duration = std::max(deleted - created, kShortest),
+                 .bytes = milli * kBytesPerMilli,
+                 .parts = static_cast<uint32_t>(gpus)};
+}
+
 using Names = std::array<absl::string_view, 3>;
 constexpr Names kBerth = {"arrival_us", "bytes", "duration_us"};
 constexpr Names kBerthOptional = {"affinity_key", "tenant", "priority"};
 constexpr Names kAzure = {"TIMESTAMP", "ContextTokens", "GeneratedTokens"};
 constexpr Names kMinimalloc = {"lower", "upper", "size"};
+constexpr std::array<absl::string_view, 4> kAlibaba = {
+    "num_gpu", "gpu_milli", "creation_time", "deletion_time"};
+constexpr std::array<absl::string_view, 1> kAlibabaOptional = {"qos"};
 
 constexpr std::array kFormats = {
-    TableFormat{"berth", kBerth, kBerthOptional, ReadBerth},
+    TableFormat{"berth", kBerth, kBerthOptional, ReadBerth, "tenant"},
     TableFormat{"azure", kAzure, {}, ReadAzure},
     TableFormat{"minimalloc", kMinimalloc, {}, ReadMinimalloc},
+    TableFormat{"alibaba", kAlibaba, kAlibabaOptional, ReadAlibaba, "qos"},
 };
 
 }  // namespace

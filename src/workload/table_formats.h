@@ -17,9 +17,10 @@ struct TableFormat {
   absl::string_view name;
   // A header with all of these is of this format.
   std::span<const absl::string_view> required;
-  // A column "tenant" among these gives the request's tenant.
   std::span<const absl::string_view> optional;
   absl::StatusOr<Request> (*read)(const Row& row, const TokenModel& tokens);
+  // Which of the optional columns names the tenant, if any.
+  absl::string_view tenant_column = {};
 };
 
 // Where a header suits several, the first wins.

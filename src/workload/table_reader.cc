@@ -25,7 +25,7 @@ struct Header {
   std::vector<absl::string_view> missing = {};
 };
 
-// The reading that lacks the fewest columns, among those that have most of what
+// The reading that lacks the fewest columns, among those that have half of what
 // their format requires. One matching word could be part of a title.
 std::optional<Header> ClosestHeader(absl::string_view line) {
   std::optional<Header> best;
@@ -44,7 +44,7 @@ std::optional<Header> ClosestHeader(absl::string_view line) {
           missing.push_back(name);
         }
       }
-      if (2 * missing.size() >= format.required.size()) continue;
+      if (2 * missing.size() > format.required.size()) continue;
       if (best && best->missing.size() <= missing.size()) continue;
       best = Header{&format, separator, *names, std::move(missing)};
     }
@@ -106,7 +106,8 @@ absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
     if (row.blank()) continue;
     BERTH_ASSIGN_OR_RETURN(Request request, format_->read(row, tokens_));
     request.line = lines.number();
-    BERTH_RETURN_IF_ERROR(builder.Add(request, row.Text("tenant")));
+    BERTH_RETURN_IF_ERROR(
+        builder.Add(request, row.Text(format_->tenant_column)));
   }
   BERTH_RETURN_IF_ERROR(lines.status());
   return std::move(builder).Finish();

@@ -14,10 +14,11 @@ namespace berth::workload {
 // Trace time is in whole nanoseconds, so that ties are exact.
 using Nanos = std::chrono::nanoseconds;
 
-// A buffer that is wanted for a while.
+// A buffer, or a group of equal ones, that is wanted for a while.
 struct Request {
   Nanos arrival = {};
   Nanos duration = {};
+  // Of each buffer.
   uint64_t bytes = 0;
   // Requests with one key gain from sharing a device.
   std::optional<uint64_t> affinity_key = std::nullopt;
@@ -26,12 +27,15 @@ struct Request {
   int32_t priority = 0;
   // Where it is in its file, counted from 1.
   uint64_t line = 0;
+  // How many buffers, all or none, each on a GPU of its own.
+  uint32_t parts = 1;
 
   Nanos departure() const { return arrival + duration; }
+  uint64_t total_bytes() const { return bytes * parts; }
 };
 
 struct Trace {
-  // "azure", "mooncake", "minimalloc" or "berth".
+  // "alibaba", "azure", "mooncake", "minimalloc" or "berth".
   std::string format = {};
   // By arrival, then in file order. The first arrives at time zero, and no
   // departure overflows.
@@ -42,6 +46,8 @@ struct Trace {
   uint64_t total_bytes = 0;
   // Lines of text above the data, which the user should hear were skipped.
   uint64_t title_lines = 0;
+  // Rows that ask for no GPU, of which the user should hear too.
+  uint64_t left_out = 0;
 };
 
 }  // namespace berth::workload

@@ -9,11 +9,15 @@ TraceBuilder::TraceBuilder(absl::string_view format)
     : trace_{.format = std::string{format}} {}
 
 absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
+  if (request.parts == 0) {
+    ++trace_.left_out;
+    return absl::OkStatus();
+  }
   if (request.duration > Nanos::max() - request.arrival) {
     return absl::InvalidArgumentError(
         "the request ends too late: its time in nanoseconds overflows");
   }
-  if (request.bytes > UINT64_MAX - trace_.total_bytes) {
+  if (request.total_bytes() > UINT64_MAX - trace_.total_bytes) {
     return absl::InvalidArgumentError(
         "the sum of the requests' bytes overflows 64 bits");
   }
@@ -21,7 +25,7 @@ absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
       tenant, static_cast<uint32_t>(trace_.tenants.size()));
   if (is_new) trace_.tenants.emplace_back(tenant);
   request.tenant = entry->second;
-  trace_.total_bytes += request.bytes;
+  trace_.total_bytes += request.total_bytes();
   trace_.requests.push_back(request);
   return absl::OkStatus();
 }

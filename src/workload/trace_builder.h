@@ -17,7 +17,7 @@ class TraceBuilder {
   explicit TraceBuilder(absl::string_view format);
 
   // The request's times are not negative. InvalidArgument if its departure, or
-  // the trace's total, overflows.
+  // the trace's total, overflows. One of no parts is counted and left out.
   absl::Status Add(Request request, absl::string_view tenant = "");
 
   Trace Finish() &&;

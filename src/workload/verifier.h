@@ -36,6 +36,9 @@ class Verifier {
   static absl::StatusOr<Verifier> Create(const Service& service,
                                          uint64_t payload_bytes);
 
+  Verifier(Verifier&&) = default;
+  Verifier& operator=(Verifier&&) = default;
+
   // `id` is the buffer's alone. The caller may drop its handle after either
   // call: the copies keep the memory.
   absl::Status Write(uint64_t id, const DeviceRef<std::byte>& buffer);

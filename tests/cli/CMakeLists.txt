@@ -2,6 +2,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_executable(cli_test cli_test.cc run_berth.cc)
 berth_configure_target(cli_test)
+target_compile_options(cli_test PRIVATE -O0)
 target_include_directories(cli_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(cli_test PRIVATE
   BERTH_PROGRAM="$<TARGET_FILE:berth_cli>"

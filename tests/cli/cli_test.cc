@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
@@ -22,6 +24,7 @@ using ::testing::ContainsRegex;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::MatchesRegex;
+using ::testing::Not;
 
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 constexpr const char* kSmallTrace =
@@ -48,7 +51,8 @@ TEST(ProgramTest, PrintsItsVersion) {
 
 TEST(ProgramTest, EachHelpHasAnExample) {
   EXPECT_THAT(RunBerth({"--help"}).out, HasSubstr("Example:"));
-  for (const std::string command : {"devices", "replay", "generate"}) {
+  for (const std::string command :
+       {"devices", "replay", "simulate", "generate"}) {
     const Outcome outcome = RunBerth({command, "--help"});
     EXPECT_EQ(outcome.status, 0);
     EXPECT_THAT(outcome.out, HasSubstr("Example:\n  berth " + command));
@@ -181,6 +185,90 @@ TEST(ReplayTest, ShowsProgressOnATerminal) {
   }
   close(terminal);
   EXPECT_THAT(shown, ContainsRegex(" 50%.*100%\r +\r$"));
+}
+
+TEST(ReplayTest, PacesSeveralClients) {
+  const Json result =
+      JsonOf(RunBerth({"replay", "-", "--devices=cpu=2x1GiB", "--json",
+                       "--speed=0.5", "--clients=2", "--wait=1h"},
+                      {.input = kSmallTrace}));
+  EXPECT_EQ(result.at("placed"), 2);
+  EXPECT_LE(result.at("latency_seconds").at("median"),
+            result.at("latency_seconds").at("p99"));
+  ExpectFailure(RunBerth({"replay", "-", "--wait=1s"}), 2, "--speed");
+  ExpectFailure(RunBerth({"replay", "-", "--speed=nan"}), 2, "--speed");
+  ExpectFailure(RunBerth({"replay", "-", "--clients=0"}), 2, "from 1 to 64");
+}
+
+TEST(SimulateTest, ComparesEveryPolicyByDefault) {
+  const Outcome outcome = RunBerth({"simulate", "-"}, {.input = kSmallTrace});
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_THAT(outcome.out,
+              ContainsRegex(
+                  "cpu=8x24GiB.*imbalance.*\nleast-loaded +0 .*\npolling +0 "));
+}
+
+TEST(SimulateTest, TheSeedDecidesTheResult) {
+  const RunOptions trace = {.input = RunBerth({"generate"}).out};
+  const auto run = [&](const std::string& seed) {
+    return JsonOf(RunBerth(
+                      {"simulate", "-", "--json", "--policy=random",
+                       "--devices=cpu=4x128MiB", "--wait=5ms", "--seed", seed},
+                      trace))
+        .at("policies")
+        .at(0);
+  };
+  const Json result = run("1");
+  EXPECT_EQ(result, run("1"));
+  EXPECT_NE(result, run("2"));
+  EXPECT_GT(result.at("p99_wait_seconds"), 0);
+  EXPECT_LE(result.at("p99_wait_seconds"), 0.005);
+}
+
+TEST(SimulateTest, SaysThatItLeftRowsOut) {
+  const Outcome outcome =
+      RunBerth({"simulate", "-", "--json"},
+               {.input = "num_gpu,gpu_milli,creation_time,deletion_time\n0,0,0,"
+                         "1\n2,1,0,1\n"});
+  EXPECT_EQ(JsonOf(outcome).at("left_out"), 1);
+  EXPECT_THAT(outcome.err, HasSubstr("left out 1 row with no GPU"));
+}
+
+TEST(SimulateTest, RefusesBadFlags) {
+  const ScratchFolder folder;
+  const std::string trace = folder.Write("trace.csv", kSmallTrace);
+  const auto run = [&](const std::string& flag) {
+    return RunBerth({"simulate", trace, "--csv", flag});
+  };
+  ExpectFailure(run("--policy=random,psychic"), 2, "psychic");
+  ExpectFailure(run("--policy=random,random"), 2, "twice");
+  ExpectFailure(run("--devices=auto"), 2, "needs a size");
+  ExpectFailure(run("--load-factor=0"), 2, "--load-factor");
+  ExpectFailure(run("--snapshot-delay=5"), 2, "250ms");
+  ExpectFailure(run("--json"), 2, "excludes");
+  ExpectFailure(run("--report=" + trace), 2, "overwrite");
+  ExpectFailure(run("--report=/dev/full"), 1, "No space");
+}
+
+TEST(SimulateTest, APathStaysTextInCsvAndHtml) {
+  const ScratchFolder folder;
+  const std::string name = "=1+1,\"<script>&\n.csv";
+  const std::filesystem::path trace = folder.Write(name, kSmallTrace);
+  const std::string page = folder.Write("page.html", "");
+  // Only a relative path can start like a formula.
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(trace.parent_path());
+  const Outcome outcome = RunBerth(
+      {"simulate", name, "--csv", "--policy=random", "--report", page});
+  std::filesystem::current_path(before);
+
+  EXPECT_THAT(outcome.out,
+              HasSubstr("\n\"'=1+1,\"\"<script>&\\x0a.csv\",\"random\",2,0,"));
+  std::ifstream file(page);
+  const std::string html(std::istreambuf_iterator<char>(file), {});
+  EXPECT_THAT(html, AllOf(HasSubstr("&quot;&lt;script&gt;&amp;"),
+                          HasSubstr("<polyline"), Not(HasSubstr("<script")),
+                          Not(HasSubstr("http"))));
 }
 
 class AzureReplayTest : public testing::Test {

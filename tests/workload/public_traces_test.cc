@@ -41,7 +41,9 @@ TEST_P(PublicTraceTest, HasTheKnownTotals) {
 
 INSTANTIATE_TEST_SUITE_P(
     All, PublicTraceTest,
-    testing::Values(Totals{"azure-llm-2023/AzureLLMInferenceTrace_conv.csv",
+    testing::Values(Totals{"alibaba-gpu-2023/openb_pod_list_default.csv", 7064,
+                           510597791744000, 5502087987200},
+                    Totals{"azure-llm-2023/AzureLLMInferenceTrace_conv.csv",
                            19366, 3485879762944, 12805210112},
                     Totals{"mooncake/conversation_trace.jsonl", 12031,
                            19530470391808, 152913838080},

@@ -270,5 +270,30 @@ TEST(ReadTraceFileTest, SaysWhyAPathCannotBeRead) {
                        HasSubstr("Is a directory")));
 }
 
+TEST(ReadTraceTest, ReadsAlibabaPods) {
+  const std::string header =
+      "name,num_gpu,gpu_milli,qos,creation_time,deletion_time\n";
+  ASSERT_OK_AND_ASSIGN(
+      const Trace trace,
+      ReadText(header + "a,0,0,BE,1,2\nb,4,1000,LS,9,9\nc,1,250,BE,5,65\n"));
+  EXPECT_EQ(trace.format, "alibaba");
+  EXPECT_EQ(trace.left_out, 1);
+  using std::chrono::seconds;
+  ASSERT_THAT(trace.requests,
+              ElementsAre(Is(seconds(0), uint64_t{20000} << 20, seconds(60)),
+                          Is(seconds(4), uint64_t{80000} << 20, seconds(1))));
+  EXPECT_EQ(trace.requests[1].parts, 4);
+  EXPECT_EQ(trace.tenants[trace.requests[1].tenant], "LS");
+
+  EXPECT_THAT(ReadText(header + "a,0,0,BE,1,2\n"),
+              FailsAt(1, "no row asks for a GPU"));
+  EXPECT_THAT(ReadText(header + "a,1,1001,BE,1,2\n"),
+              FailsAt(2, "limit of 1000"));
+  EXPECT_THAT(ReadText(header + "a,1e9,1,BE,1,2\n"),
+              FailsAt(2, "limit of 256"));
+  EXPECT_THAT(ReadText("name,cpu_milli,num_gpu,gpu_milli\na,1,1,1\n"),
+              FailsAt(1, "no column creation_time"));
+}
+
 }  // namespace
 }  // namespace berth::workload

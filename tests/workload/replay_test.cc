@@ -1,7 +1,12 @@
 #include "workload/replay.h"
 
 #include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
 
+#include "berth/policy.h"
 #include "core/size.h"
 #include "support/matchers.h"
 #include "workload/payload.h"
@@ -69,7 +74,7 @@ TEST(ReplayTest, PlacesVerifiesAndFreesEverything) {
   EXPECT_EQ(report.verification.bytes, 128 * kKiB + 1001);
   EXPECT_EQ(report.verification.mismatches, 0);
   ASSERT_EQ(report.devices.size(), 2);
-  EXPECT_EQ(report.devices[0].placed + report.devices[1].placed, 3);
+  EXPECT_EQ(report.buffers_on[0] + report.buffers_on[1], 3);
   for (const DeviceReport& device : report.devices) {
     EXPECT_GE(device.memory.allocated_bytes.peak, 40'000'000);
     EXPECT_EQ(device.memory.allocated_bytes.current, 0);
@@ -103,8 +108,60 @@ TEST(ReplayTest, PlacesRequestsOfNoBytes) {
   ASSERT_OK_AND_ASSIGN(const ReplayReport report,
                        Replay(service, TraceOf("0,0,0\n0,0,5\n")));
   EXPECT_EQ(report.placed, 2);
-  EXPECT_EQ(report.devices[0].placed, 2);
+  EXPECT_EQ(report.buffers_on[0], 2);
   EXPECT_EQ(report.verification.bytes, 0);
+}
+
+TEST(ReplayTest, PassesHintsToThePolicy) {
+  struct Spy final : Policy {
+    void Observe(const PlacementRequest& request) override {
+      seen = {request.affinity_key, request.priority};
+      tenant = request.tenant;
+    }
+    double Score(const PlacementRequest&, const Candidate&) const override {
+      return 0;
+    }
+    std::pair<std::optional<uint64_t>, int> seen;
+    std::string tenant;
+  };
+  const auto spy = std::make_shared<Spy>();
+  ASSERT_OK_AND_ASSIGN(
+      const Service service,
+      Service::Start({.devices = "cpu=2x64MiB", .custom_policy = spy}));
+  ASSERT_OK(
+      Replay(service, *ReadText("arrival_us,bytes,duration_us,affinity_key,"
+                                "priority,tenant\n0,1,1,7,-2,ads\n")));
+  EXPECT_THAT(spy->seen, FieldsAre(Optional(7), -2));
+  EXPECT_EQ(spy->tenant, "ads");
+}
+
+TEST(ReplayTest, PlacesAndVerifiesGroups) {
+  const Service service = Start("cpu=2x128MiB");
+  ASSERT_OK_AND_ASSIGN(
+      const ReplayReport report,
+      Replay(service, *ReadText("num_gpu,gpu_milli,creation_time,deletion_"
+                                "time\n2,1,0,1\n3,1,5,6\n")));
+  EXPECT_EQ(report.rejected, 1);
+  EXPECT_THAT(report.buffers_on, testing::ElementsAre(1, 1));
+  EXPECT_EQ(report.verification.bytes, 128 * kKiB);
+  EXPECT_EQ(report.verification.mismatches, 0);
+}
+
+// The device has room for one at a time.
+TEST(ReplayTest, ClientsGoOnFreeingWhileTheirRequestsWait) {
+  const Trace trace =
+      TraceOf("0,40e6,2e3\n1,40e6,2e3\n2,40e6,2e3\n3,40e6,2e3\n");
+  for (const uint64_t clients : {1, 3, 8}) {
+    ASSERT_OK_AND_ASSIGN(const ReplayReport report,
+                         Replay(Start("cpu=64MiB"), trace,
+                                {.speed = 2,
+                                 .clients = clients,
+                                 .wait = absl::InfiniteDuration()}));
+    EXPECT_EQ(report.placed, 4);
+    EXPECT_EQ(report.peak_live_bytes, 40'000'000);
+    EXPECT_EQ(report.verification.bytes, 4 * 64 * kKiB);
+    EXPECT_EQ(report.verification.mismatches, 0);
+  }
 }
 
 TEST(ReplayTest, EndsOnAnyOtherFailure) {

@@ -1,0 +1,104 @@
+#include "cli/figures.h"
+
+#include <chrono>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "core/size.h"
+#include "workload/schedule.h"
+
+namespace berth::cli {
+namespace {
+
+std::string Percent(double share) {
+  return absl::StrFormat("%.1f%%", 100 * share);
+}
+
+Figure Count(const char* key, const char* heading, uint64_t count) {
+  return {key, count, heading, absl::StrCat(count)};
+}
+
+Figure Share(const char* key, double share) {
+  return {key, share, key, Percent(share)};
+}
+
+Figure Time(const char* key, const char* heading, workload::Nanos time) {
+  return {key, Seconds(time), heading, TimeText(time)};
+}
+
+std::string HitRate(const workload::Outcome& outcome) {
+  if (outcome.affinity_repeats == 0) return "-";
+  return Percent(static_cast<double>(outcome.affinity_hits) /
+                 static_cast<double>(outcome.affinity_repeats));
+}
+
+}  // namespace
+
+std::vector<Figure> BalanceFigures(const workload::Outcome& outcome) {
+  return {
+      Share("utilisation", outcome.utilisation),
+      Share("imbalance", outcome.imbalance),
+      {"affinity_hits", outcome.affinity_hits, "affinity hits",
+       HitRate(outcome)},
+      {"affinity_repeats", outcome.affinity_repeats},
+  };
+}
+
+std::vector<Figure> Figures(const workload::Simulation& simulation) {
+  std::vector<Figure> figures = {
+      {"placed", simulation.placed},
+      Count("rejected", "rejected", simulation.rejected),
+      Count("first_choice_refused", "1st refused",
+            simulation.first_choice_refused),
+      Time("median_wait_seconds", "median wait", simulation.wait.median),
+      Time("p99_wait_seconds", "p99 wait", simulation.wait.p99),
+      {"peak_live_bytes", simulation.peak_live_bytes},
+  };
+  for (Figure& figure : BalanceFigures(simulation)) {
+    figures.push_back(std::move(figure));
+  }
+  return figures;
+}
+
+std::vector<std::pair<std::string, std::string>> Conditions(
+    const SimulateReport& report) {
+  const SimulateOptions& options = report.options;
+  return {
+      {"trace",
+       absl::StrFormat("%s (%s format)", report.name, report.trace.format)},
+      {"requests", absl::StrFormat("%d, at most %s at once at load factor 1",
+                                   report.trace.requests.size(),
+                                   internal::FormatSize(
+                                       workload::PeakDemand(report.trace)))},
+      {"devices", options.devices},
+      {"settings",
+       absl::StrFormat("load factor %g, snapshot delay %s, wait %s, seed %d",
+                       options.load_factor,
+                       absl::FormatDuration(options.snapshot_delay),
+                       absl::FormatDuration(options.wait), report.seed)},
+  };
+}
+
+double Seconds(workload::Nanos time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+std::string TimeText(workload::Nanos time) {
+  struct Unit {
+    const char* name;
+    double seconds;
+  };
+  const double seconds = Seconds(time);
+  if (seconds == 0) return "0";
+  for (const Unit unit : {Unit{"us", 1e-6}, Unit{"ms", 1e-3}, Unit{"s", 1},
+                          Unit{"min", 60}, Unit{"h", 3600}}) {
+    // Any more would be printed with an exponent.
+    if (const double count = seconds / unit.seconds; count < 999.5) {
+      return absl::StrFormat("%.3g %s", count, unit.name);
+    }
+  }
+  return absl::StrFormat("%.0f days", seconds / 86400);
+}
+
+}  // namespace berth::cli

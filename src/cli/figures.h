@@ -1,0 +1,42 @@
+// The figures of a simulation, listed once for every kind of output.
+
+#ifndef BERTH_CLI_FIGURES_H_
+#define BERTH_CLI_FIGURES_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "cli/results.h"
+#include "workload/simulator.h"
+#include "workload/tally.h"
+
+namespace berth::cli {
+
+struct Figure {
+  // In JSON and CSV.
+  const char* key;
+  std::variant<uint64_t, double> value;
+  // For people, who are not shown a figure whose heading is null.
+  const char* heading = nullptr;
+  std::string text = {};
+};
+
+// How well the load was spread. A replay has these too.
+std::vector<Figure> BalanceFigures(const workload::Outcome& outcome);
+// The same keys, in the same order, for every simulation.
+std::vector<Figure> Figures(const workload::Simulation& simulation);
+
+// What was simulated, as labels and values. The trace's name is not escaped.
+std::vector<std::pair<std::string, std::string>> Conditions(
+    const SimulateReport& report);
+
+double Seconds(workload::Nanos time);
+// "0", "12.5 us", "3.21 s".
+std::string TimeText(workload::Nanos time);
+
+}  // namespace berth::cli
+
+#endif  // BERTH_CLI_FIGURES_H_

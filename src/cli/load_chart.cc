@@ -1,0 +1,70 @@
+#include "cli/load_chart.h"
+
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "cli/figures.h"
+
+namespace berth::cli {
+namespace {
+
+// The plot, inside a picture of 620 by 230.
+constexpr double kLeft = 44;
+constexpr double kTop = 10;
+constexpr double kWidth = 544;
+constexpr double kHeight = 194;
+constexpr int kDivisions = 4;
+
+// Each takes a share of its axis.
+double X(double share) { return kLeft + share * kWidth; }
+double Y(double share) { return kTop + (1 - share) * kHeight; }
+
+std::string Axes(workload::Nanos span) {
+  std::string svg;
+  for (int i = 0; i <= kDivisions; ++i) {
+    const double share = static_cast<double>(i) / kDivisions;
+    absl::StrAppendFormat(&svg,
+                          R"(<path d="M%g %gh%gM%g %gv%g" stroke="#ddd"/>)",
+                          kLeft, Y(share), kWidth, X(share), kTop, kHeight);
+    absl::StrAppendFormat(
+        &svg, R"(<text x="%g" y="%g" text-anchor="end">%g%%</text>)", kLeft - 6,
+        Y(share) + 4, 100 * share);
+    absl::StrAppendFormat(
+        &svg, R"(<text x="%g" y="%g" text-anchor="middle">%s</text>)", X(share),
+        Y(0) + 18, TimeText(span / kDivisions * i));
+  }
+  return svg;
+}
+
+}  // namespace
+
+std::string LoadChart(const workload::Timeline& timeline,
+                      workload::Nanos span) {
+  std::string svg = absl::StrFormat(
+      R"(<svg viewBox="0 0 620 230" role="img" font-size="12" fill="#555">%s)",
+      Axes(span));
+  const double step = Seconds(timeline.step) / Seconds(span);
+  const size_t devices =
+      timeline.samples.empty() ? 0 : timeline.samples.front().size();
+  for (size_t device = 0; device < devices; ++device) {
+    absl::StrAppendFormat(
+        &svg,
+        "\n<polyline fill=\"none\" stroke=\"%s\" opacity=\".75\" points=\"",
+        DeviceColour(device));
+    double time = 0;
+    for (const std::vector<double>& shares : timeline.samples) {
+      absl::StrAppendFormat(&svg, "%.1f,%.1f ", X(time), Y(shares[device]));
+      time += step;
+    }
+    absl::StrAppendFormat(&svg, "\"><title>device %d</title></polyline>",
+                          device);
+  }
+  return svg + "</svg>";
+}
+
+// Steps of the golden angle keep any number of hues apart.
+std::string DeviceColour(size_t device) {
+  return absl::StrFormat("hsl(%d,70%%,42%%)", (210 + device * 137) % 360);
+}
+
+}  // namespace berth::cli

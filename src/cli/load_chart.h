@@ -1,0 +1,21 @@
+#ifndef BERTH_CLI_LOAD_CHART_H_
+#define BERTH_CLI_LOAD_CHART_H_
+
+#include <cstddef>
+#include <string>
+
+#include "workload/tally.h"
+#include "workload/trace.h"
+
+namespace berth::cli {
+
+// An SVG element with a line for each device. Its time axis runs to `span`,
+// which is above zero.
+std::string LoadChart(const workload::Timeline& timeline, workload::Nanos span);
+
+// As CSS spells it.
+std::string DeviceColour(size_t device);
+
+}  // namespace berth::cli
+
+#endif  // BERTH_CLI_LOAD_CHART_H_

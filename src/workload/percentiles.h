@@ -1,0 +1,23 @@
+#ifndef BERTH_WORKLOAD_PERCENTILES_H_
+#define BERTH_WORKLOAD_PERCENTILES_H_
+
+#include <vector>
+
+#include "workload/trace.h"
+
+namespace berth::workload {
+
+// Each is the least sample that its share of the samples do not exceed.
+struct Percentiles {
+  Nanos median = {};
+  Nanos p90 = {};
+  Nanos p99 = {};
+  Nanos max = {};
+};
+
+// All zero if there are no samples.
+Percentiles PercentilesOf(std::vector<Nanos> samples);
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_PERCENTILES_H_

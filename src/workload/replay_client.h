@@ -1,0 +1,43 @@
+#ifndef BERTH_WORKLOAD_REPLAY_CLIENT_H_
+#define BERTH_WORKLOAD_REPLAY_CLIENT_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "berth/service.h"
+#include "core/clock.h"
+#include "workload/replay.h"
+#include "workload/tally.h"
+#include "workload/trace.h"
+#include "workload/verifier.h"
+
+namespace berth::workload {
+
+// What the clients of one replay share.
+struct ReplayRun {
+  const Service& service;
+  const Trace& trace;
+  const ReplayOptions& options;
+  Tally tally;
+  const internal::Instant start = internal::Clock::now();
+  // Set when a client has failed, so that the rest give up.
+  std::atomic<bool> stopped = false;
+
+  // Guards `tally`, what follows, and calls of `options.on_progress`.
+  std::mutex mutex = {};
+  uint64_t events_done = 0;
+  std::vector<Nanos> latencies = {};
+  Nanos most_lag = {};
+};
+
+// Plays one client's share of the requests, on this thread.
+absl::StatusOr<Verification> RunClient(ReplayRun& run, size_t client,
+                                       Verifier verifier);
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_REPLAY_CLIENT_H_

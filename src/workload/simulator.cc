@@ -1,0 +1,253 @@
+#include "workload/simulator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "core/errors.h"
+#include "core/status_macros.h"
+#include "placement/placer.h"
+#include "workload/model_fleet.h"
+#include "workload/report_feed.h"
+
+namespace berth::workload {
+namespace {
+
+using internal::Claim;
+using internal::Instant;
+using internal::Placer;
+
+absl::Status TooLate() {
+  return absl::InvalidArgumentError(
+      "with this load factor and wait, the trace runs past the limit of 292 "
+      "years");
+}
+
+absl::Status Check(const SimulateOptions& options) {
+  if (!std::isfinite(options.load_factor) || options.load_factor <= 0) {
+    return absl::InvalidArgumentError(
+        "the load factor must be a number above 0");
+  }
+  if (std::min(options.snapshot_delay, options.wait) < absl::ZeroDuration()) {
+    return absl::InvalidArgumentError(
+        "neither the snapshot delay nor the wait may be negative");
+  }
+  return absl::OkStatus();
+}
+
+size_t MostSamples(size_t points, size_t devices) {
+  return points == 0 ? 0
+                     : 2 * std::clamp<size_t>(points / devices / 2, 32, 256);
+}
+
+// A request that has been neither placed nor rejected.
+struct Pending : Claim {
+  size_t request = 0;
+  bool was_offered = false;
+};
+
+class Simulator {
+ public:
+  Simulator(const Trace& trace, Policy& policy, const Scenario& scenario,
+            ModelFleet fleet)
+      : trace_(trace),
+        load_factor_(scenario.options.load_factor),
+        wait_(absl::ToChronoNanoseconds(scenario.options.wait)),
+        fleet_(std::move(fleet)),
+        feed_(fleet_.devices,
+              absl::ToChronoNanoseconds(scenario.options.snapshot_delay),
+              scenario.polling ? std::optional(kPollPeriod) : std::nullopt),
+        placer_({.seats = fleet_.seats,
+                 .policy = std::shared_ptr<Policy>(&policy, [](Policy*) {}),
+                 .count_own_placements = !scenario.polling,
+                 .explain_refusals = false}),
+        tally_(trace, fleet_.Capacities(),
+               MostSamples(scenario.timeline_points, fleet_.devices.size())) {
+    for (int device = 0; device < std::ssize(fleet_.devices); ++device) {
+      placer_.Update(device, fleet_.devices[device].Measure());
+    }
+    for (const std::string& name : trace.tenants) {
+      tenants_.push_back(name.empty() ? nullptr
+                                      : std::make_shared<internal::Tenant>(
+                                            name, std::nullopt));
+    }
+    waits_.reserve(trace.requests.size());
+  }
+
+  // At equal times the order is that of the branches below.
+  absl::StatusOr<Simulation> Run() && {
+    size_t next_request = 0;
+    Nanos arrival = ArrivalOf(next_request);
+    while (true) {
+      const Nanos departure =
+          live_.empty() ? kEndOfTime : std::get<Nanos>(live_.begin()->first);
+      const Nanos deadline = placer_.next_deadline().time_since_epoch();
+      now_ = std::min({feed_.next_poll(), departure, feed_.next_delivery(),
+                       deadline, arrival});
+      if (now_ == kEndOfTime) break;
+      if (now_ == feed_.next_poll()) {
+        feed_.Poll();
+      } else if (now_ == departure) {
+        Depart();
+      } else if (now_ == feed_.next_delivery()) {
+        feed_.Deliver(now_, placer_);
+        BERTH_RETURN_IF_ERROR(ServeWaiters());
+      } else if (now_ == deadline) {
+        spare_.push_back(static_cast<Pending*>(placer_.TakeExpired(instant())));
+        BERTH_RETURN_IF_ERROR(ServeWaiters());
+      } else {
+        BERTH_RETURN_IF_ERROR(Place(Admit(next_request)));
+        BERTH_RETURN_IF_ERROR(ServeWaiters());
+        arrival = ArrivalOf(++next_request);
+      }
+    }
+    if (next_request < trace_.requests.size() || !live_.empty()) {
+      return TooLate();
+    }
+    return Simulation{std::move(tally_).Finish(), first_choice_refused_,
+                      PercentilesOf(std::move(waits_))};
+  }
+
+ private:
+  // When a buffer is freed, whose it is, and on which device.
+  using Departure = std::tuple<Nanos, size_t, int>;
+
+  Instant instant() const { return Instant(now_); }
+
+  Nanos ArrivalOf(size_t request) const {
+    if (request == trace_.requests.size()) return kEndOfTime;
+    return Scaled(trace_.requests[request].arrival, 1 / load_factor_);
+  }
+
+  Pending& Admit(size_t index) {
+    if (spare_.empty()) spare_.push_back(&pending_.emplace_back());
+    Pending& claim = *spare_.back();
+    spare_.pop_back();
+
+    const Request& request = trace_.requests[index];
+    claim = blank_;
+    claim.request = index;
+    claim.parts.assign(request.parts, request.bytes);
+    claim.affinity_key = request.affinity_key;
+    claim.priority = request.priority;
+    claim.tenant = tenants_[request.tenant];
+    if (wait_ > Nanos::zero()) claim.deadline = Instant(CappedSum(now_, wait_));
+    return claim;
+  }
+
+  absl::Status ServeWaiters() {
+    while (Claim* claim = placer_.TakeServable()) {
+      BERTH_RETURN_IF_ERROR(Place(static_cast<Pending&>(*claim)));
+    }
+    return absl::OkStatus();
+  }
+
+  // Until devices take the claim, or it waits, or is rejected.
+  absl::Status Place(Pending& claim) {
+    Placer::Decision decision = placer_.Place(claim, instant());
+    while (decision.kind == Placer::Decision::Kind::kOffer) {
+      const bool is_first = !std::exchange(claim.was_offered, true);
+      if (Offer(claim, decision)) break;
+      if (is_first) ++first_choice_refused_;
+      decision = placer_.Place(claim, instant());
+    }
+    if (decision.kind != Placer::Decision::Kind::kWait) {
+      spare_.push_back(&claim);
+    }
+    if (!absl::IsInternal(decision.refusal)) return absl::OkStatus();
+    return internal::Annotate(
+        decision.refusal,
+        absl::StrCat("line ", trace_.requests[claim.request].line));
+  }
+
+  // Returns whether every device had room. If not, none keeps anything.
+  bool Offer(Pending& claim, const Placer::Decision& decision) {
+    const Request& request = trace_.requests[claim.request];
+    absl::InlinedVector<int, 8> devices;
+    std::vector<std::optional<internal::Lease>> leases;
+    bool granted = true;
+    for (const Placer::Offer& offer : decision.offers) {
+      ModelDevice& device = fleet_.devices[offer.device];
+      if (!leases.emplace_back(
+              device.Allocate(request.bytes, offer.booked_bytes))) {
+        placer_.NoteRefusal(claim, devices.size(), offer.device,
+                            absl::ResourceExhaustedError(""),
+                            device.room_version());
+        granted = false;
+      }
+      devices.push_back(offer.device);
+    }
+    for (size_t i = 0; i < devices.size(); ++i) {
+      if (granted) {
+        live_.emplace(Departure(CappedSum(now_, request.duration),
+                                claim.request, devices[i]),
+                      *std::move(leases[i]));
+      } else if (leases[i]) {
+        fleet_.devices[devices[i]].Undo(*std::move(leases[i]));
+      }
+    }
+    if (granted) {
+      tally_.Place(now_, claim.request, devices);
+      waits_.push_back(now_ - ArrivalOf(claim.request));
+    }
+    for (const int device : devices) feed_.NoteChange(device, now_);
+    return granted;
+  }
+
+  void Depart() {
+    auto entry = live_.extract(live_.begin());
+    const auto [time, request, device] = entry.key();
+    fleet_.devices[device].Free(std::move(entry.mapped()));
+    tally_.Free(time, request, device);
+    feed_.NoteChange(device, time);
+  }
+
+  const Trace& trace_;
+  const double load_factor_;
+  const Nanos wait_;
+  ModelFleet fleet_;
+  ReportFeed feed_;
+  // Claims keep their addresses, and are reused through `spare_`.
+  std::deque<Pending> pending_;
+  std::vector<Pending*> spare_;
+  // g++ 12 wrongly warns of a temporary in its place.
+  const Pending blank_ = {};
+  Placer placer_;
+  std::vector<std::shared_ptr<internal::Tenant>> tenants_;
+  std::map<Departure, internal::Lease> live_;
+  Nanos now_ = {};
+  Tally tally_;
+  std::vector<Nanos> waits_;
+  uint64_t first_choice_refused_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Simulation> RunSimulation(const Trace& trace, Policy& policy,
+                                         const Scenario& scenario) {
+  BERTH_RETURN_IF_ERROR(Check(scenario.options));
+  BERTH_ASSIGN_OR_RETURN(ModelFleet fleet,
+                         MakeModelFleet(scenario.options.devices));
+  return Simulator(trace, policy, scenario, std::move(fleet)).Run();
+}
+
+absl::StatusOr<Contender> MakeContender(absl::string_view name, uint64_t seed) {
+  const bool polling = name == "polling";
+  absl::StatusOr<std::unique_ptr<Policy>> policy =
+      MakePolicy(polling ? "least-loaded" : std::string{name}, seed);
+  if (!policy.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        policy.status().message(), "; a simulation also has polling"));
+  }
+  return Contender{*std::move(policy), polling};
+}
+
+}  // namespace berth::workload
