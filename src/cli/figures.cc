@@ -88,13 +88,14 @@ std::string TimeText(workload::Nanos time) {
   struct Unit {
     const char* name;
     double seconds;
+    double most;
   };
   const double seconds = Seconds(time);
   if (seconds == 0) return "0";
-  for (const Unit unit : {Unit{"us", 1e-6}, Unit{"ms", 1e-3}, Unit{"s", 1},
-                          Unit{"min", 60}, Unit{"h", 3600}}) {
-    // Any more would be printed with an exponent.
-    if (const double count = seconds / unit.seconds; count < 999.5) {
+  for (const Unit unit :
+       {Unit{"us", 1e-6, 999}, Unit{"ms", 1e-3, 999}, Unit{"s", 1, 120},
+        Unit{"min", 60, 120}, Unit{"h", 3600, 72}}) {
+    if (const double count = seconds / unit.seconds; count <= unit.most) {
       return absl::StrFormat("%.3g %s", count, unit.name);
     }
   }

@@ -32,9 +32,10 @@ absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
 
 Trace TraceBuilder::Finish() && {
   std::vector<Request>& requests = trace_.requests;
-  std::stable_sort(
-      requests.begin(), requests.end(),
-      [](const Request& a, const Request& b) { return a.arrival < b.arrival; });
+  // Most files are in order, and then reading them takes linear time.
+  if (!std::ranges::is_sorted(requests, {}, &Request::arrival)) {
+    std::ranges::stable_sort(requests, {}, &Request::arrival);
+  }
   const Nanos start = requests.empty() ? Nanos() : requests.front().arrival;
   for (Request& request : requests) request.arrival -= start;
   return std::move(trace_);
