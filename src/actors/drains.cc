@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
 
 namespace berth::internal {
 namespace {
@@ -15,10 +14,7 @@ constexpr std::chrono::milliseconds kAskInterval(50);
 }  // namespace
 
 void Drains::Add(message::Drain drain) {
-  station_.pool.Drain(drain.resumes, Unavailable(Reason::kDraining,
-                                                 absl::StrCat(station_.name(),
-                                                              " is draining")));
-  station_.placement().NoteRoom();
+  station_.pool.BeginDrain(drain.resumes);
   waiting_.push_back(std::move(drain));
   next_ask_ = Instant::min();
 }

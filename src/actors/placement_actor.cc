@@ -4,6 +4,9 @@
 #include <chrono>
 #include <string>
 #include <utility>
+#include <variant>
+
+#include "core/errors.h"
 
 namespace berth::internal {
 namespace {
@@ -115,7 +118,15 @@ void PlacementActor::Handle(const message::Explain& message, Instant now) {
 }
 
 void PlacementActor::Handle(message::Relay message, Instant /*now*/) {
-  stations_[message.device]->pool_address.Send(std::move(message.message));
+  Station& station = *stations_[message.device];
+  // The very next placement must know, and the device may not have heard by
+  // then.
+  if (const auto* drain = std::get_if<message::Drain>(&message.message)) {
+    station.pool.AnnounceDrain(
+        drain->resumes,
+        Unavailable(Reason::kDraining, station.name() + " is draining"));
+  }
+  station.pool_address.Send(std::move(message.message));
   port_->NoteRouted();
 }
 
@@ -171,7 +182,7 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
   Placer::Decision decision = placer_.Place(*request, now);
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
-    return Refuse(std::move(request), std::move(decision.refusal));
+    return Refuse(request, std::move(decision.refusal));
   }
   if (decision.kind == Placer::Decision::Kind::kWait)
     return Park(std::move(request));
@@ -182,16 +193,16 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   stations_[offer.device]->Offer(std::move(request), offer.booked_bytes);
 }
 
-void PlacementActor::Refuse(RefPtr<AllocateRequest> request, absl::Status why) {
+void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
+                            absl::Status why) {
   if (!absl::IsResourceExhausted(why) ||
       !std::exchange(request->may_press, false) ||
       !placer_.CouldServe(*request)) {
     return request->Answer(std::move(why));
   }
   request->refusals.clear();
-  const Claim& claim = *request;
-  pressure_.Open(claim, [port = port_, again = std::move(request)] {
-    port->Route(message::Place{again});
+  pressure_.Open(*request, [port = port_, request] {
+    port->Route(message::Place{request});
   });
 }
 
@@ -250,17 +261,17 @@ void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
   if (group.failure.ok() && group.refusals.empty())
     return request->Answer(View());
 
-  // Giving back the rest raises a device's room version once for each. That
-  // must not pass for news, or a waiting group would try again at once, for
-  // ever.
-  const bool share_a_device = request->parts.size() != group.sizes.size();
-  const uint64_t given_back =
-      share_a_device ? group.sizes.size() - group.refusals.size() : 0;
+  // Giving back the rest looks like news of room, on which a waiting group
+  // would try again at once, for ever.
+  if (request->has_waited && group.refusals.size() < group.sizes.size()) {
+    placer_.Rest(*request);
+  }
   group.buffers.clear();
+  const bool share_a_device = request->parts.size() != group.sizes.size();
   if (!group.failure.ok()) return request->Answer(group.failure);
   for (auto& [index, why, room_version] : std::exchange(group.refusals, {})) {
     placer_.NoteRefusal(*request, share_a_device ? 0 : index, devices[index],
-                        std::move(why), room_version + given_back);
+                        std::move(why), room_version);
   }
   Gather(now);
   Place(std::move(request), now);

@@ -45,7 +45,7 @@ class PlacementActor {
   // Reads every load afresh, and serves the waiters that now fit.
   void Gather(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
-  void Refuse(RefPtr<AllocateRequest> request, absl::Status why);
+  void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why);
   void Park(RefPtr<AllocateRequest> request);
   // For a claim that has left the placer's queue.
   RefPtr<AllocateRequest> Release(Claim* claim);

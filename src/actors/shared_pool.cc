@@ -84,6 +84,7 @@ void SharedPool::NoteUse(Holding& holding, absl::FunctionRef<bool()> in_use) {
     holding.leaver_number = ++last_leaver_;
     leavers_.push_back(holding);
     leaving_bytes_ += holding.bytes;
+    leaving_booked_bytes_ += holding.booked_bytes;
   }
 }
 
@@ -117,11 +118,14 @@ bool SharedPool::IsLimitedFromOutside() const {
   return pool_.limited_by_driver();
 }
 
-void SharedPool::Drain(uint64_t resumes, absl::Status why) {
+void SharedPool::AnnounceDrain(uint64_t resumes, absl::Status why) {
   const std::lock_guard lock(mutex_);
-  if (resumes != resumes_) return;
-  draining_ = std::move(why);
-  is_draining_ = true;
+  if (resumes == resumes_) draining_ = std::move(why);
+}
+
+void SharedPool::BeginDrain(uint64_t resumes) {
+  const std::lock_guard lock(mutex_);
+  if (resumes == resumes_) is_draining_ = true;
 }
 
 void SharedPool::Resume() {
@@ -196,11 +200,11 @@ Report SharedPool::Measure(bool for_placement) const {
   const std::lock_guard lock(mutex_);
   const uint64_t used =
       for_placement ? StayingBytes() : pool_.stats().allocated_bytes.current;
+  const uint64_t limit =
+      pool_.limit_bytes(for_placement ? leaving_booked_bytes_ : 0);
   const Health health = draining_.ok() ? Health::kHealthy : Health::kDraining;
   return {
-      .load = {.free_bytes =
-                   failed_ ? 0
-                           : Excess(pool_.limit_bytes(), used + queued_bytes_),
+      .load = {.free_bytes = failed_ ? 0 : Excess(limit, used + queued_bytes_),
                .total_bytes = pool_.capacity_bytes(),
                .queue_depth = queued_,
                .health = failed_ ? Health::kFailed : health},
@@ -242,8 +246,9 @@ void SharedPool::Dequeue(const Demand& queued) {
 
 void SharedPool::Unlist(Holding& holding) {
   holding.unlink();
-  if (std::exchange(holding.leaver_number, 0) != 0)
-    leaving_bytes_ -= holding.bytes;
+  if (std::exchange(holding.leaver_number, 0) == 0) return;
+  leaving_bytes_ -= holding.bytes;
+  leaving_booked_bytes_ -= holding.booked_bytes;
 }
 
 uint64_t SharedPool::StayingBytes() const {

@@ -71,8 +71,11 @@ class SharedPool {
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
 
-  // Has no effect if Resume has been called since `resumes` was read.
-  void Drain(uint64_t resumes, absl::Status why);
+  // A drain shows in reports from the first of these on, and turns arrivals
+  // away from the second. Neither has an effect after a Resume later than
+  // `resumes`.
+  void AnnounceDrain(uint64_t resumes, absl::Status why);
+  void BeginDrain(uint64_t resumes);
   void Resume();
   uint64_t resumes() const { return resumes_; }
   bool draining() const { return is_draining_; }
@@ -119,6 +122,7 @@ class SharedPool {
   IntrusiveList<Holding> leavers_;
   uint64_t last_leaver_ = 0;
   uint64_t leaving_bytes_ = 0;
+  uint64_t leaving_booked_bytes_ = 0;
 
   std::atomic<uint64_t> room_version_ = 0;
   std::atomic<bool> needs_upkeep_ = false;

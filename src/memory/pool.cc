@@ -258,9 +258,10 @@ bool Pool::CouldEverFit(const Demand& demand) const {
   return OwnRegionBytes(demand, source.granule()) <= capacity_bytes();
 }
 
-uint64_t Pool::limit_bytes() const {
+uint64_t Pool::limit_bytes(uint64_t ending_bytes) const {
   return RoundDown(
-      std::min(capacity_bytes() - stats_.booked_bytes, ceiling_bytes_),
+      std::min(capacity_bytes() - (stats_.booked_bytes - ending_bytes),
+               ceiling_bytes_),
       heaps_.front()->unit_bytes());
 }
 

@@ -110,7 +110,8 @@ class Pool {
 
   // The capacity, less what is booked or what the driver was last seen not to
   // have, whichever is more: a job that has booked memory goes on to take it.
-  uint64_t limit_bytes() const;
+  // `ending_bytes` of the bookings are left out.
+  uint64_t limit_bytes(uint64_t ending_bytes = 0) const;
   bool limited_by_driver() const {
     return ceiling_bytes_ < capacity_bytes() - stats_.booked_bytes;
   }

@@ -21,6 +21,8 @@ namespace berth::internal {
 struct Claim {
   struct Refusal {
     int device;
+    // The part that it refused.
+    uint64_t bytes;
     absl::Status why;
   };
   // Lower goes first: by priority, then arrival.
@@ -48,8 +50,11 @@ struct Claim {
   // The order of arrival, from 1.
   uint64_t number = 0;
   bool has_waited = false;
-  // How many later claims have been served while it waited.
+  uint64_t rests_until = 0;
+  // How many later claims have been served while it waited: on devices that it
+  // could use, and out of its tenant's quota.
   int passes = 0;
+  int quota_passes = 0;
   // Since it arrived, or was last woken.
   std::vector<Refusal> refusals = {};
 

@@ -18,9 +18,13 @@ namespace {
 // islands or a mesh, that takes a few dozen steps.
 constexpr int kMostSteps = 4096;
 
-const absl::Status* RefusalBy(const Claim& claim, int device) {
+// No room for one part says nothing about a smaller one.
+const absl::Status* RefusalBy(const Claim& claim, uint64_t part, int device) {
   for (const Claim::Refusal& refusal : claim.refusals) {
-    if (refusal.device == device) return &refusal.why;
+    if (refusal.device == device &&
+        (part >= refusal.bytes || !absl::IsResourceExhausted(refusal.why))) {
+      return &refusal.why;
+    }
   }
   return nullptr;
 }
@@ -62,12 +66,14 @@ bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
                                ledger_.Fits(device, claim.NeedFor(part)))) {
     return false;
   }
-  if (!claim.devices.contains(device) || load.health != Health::kHealthy ||
+  if (!claim.devices.contains(device) ||
       load.compute_capability < claim.min_compute_capability ||
       !HasRoom(load.total_bytes, claim, part)) {
     return false;
   }
-  const absl::Status* refusal = RefusalBy(claim, device);
+  if (test == Test::kSuits) return true;
+  if (load.health != Health::kHealthy) return false;
+  const absl::Status* refusal = RefusalBy(claim, part, device);
   if (test == Test::kCouldServe) {
     return refusal == nullptr || absl::IsResourceExhausted(*refusal);
   }
@@ -87,15 +93,17 @@ std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
     return absl::StrFormat("compute capability %d.%d is below %d.%d", has.major,
                            has.minor, needs.major, needs.minor);
   }
-  if (const absl::Status* refusal = RefusalBy(claim, device)) {
+  if (const absl::Status* refusal = RefusalBy(claim, part, device)) {
     return std::string{refusal->message()};
   }
   if (!IsWithinQuota(claim, std::max(claim.total_bytes(), SizeOn(part, device)),
                      Test::kFits)) {
-    return absl::StrFormat("tenant \"%s\" has %d bytes of its quota of %d",
-                           absl::Utf8SafeCHexEscape(claim.tenant->name),
-                           claim.tenant->used_bytes.load(),
-                           *claim.tenant->quota_bytes);
+    return absl::StrFormat(
+        "tenant \"%s\" has %d bytes of its quota of %d, and %d are kept for an "
+        "earlier request",
+        absl::Utf8SafeCHexEscape(claim.tenant->name),
+        claim.tenant->used_bytes.load(), *claim.tenant->quota_bytes,
+        QuotaKeptFrom(claim));
   }
   if (Passes(claim, part, device, Test::kFits)) return "";
   std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
@@ -168,8 +176,9 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
     BERTH_ASSIGN_OR_RETURN(
         const bool found,
         Extend(search, depth + 1, bytes + SizeOn(part, device)));
-    // With the largest part first, only links can make another choice better.
-    if (found || !claim.linked) return found;
+    // With the largest part first, another choice can be better only for its
+    // links, or because a whole device may as well be a small one.
+    if (found || !(claim.linked || part == kWholeDevice)) return found;
     std::erase_if(candidates,
                   [&](const Candidate& next) { return next.device == device; });
   }
@@ -228,39 +237,64 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, uint64_t part,
 }
 
 void Matcher::Keep(const Claim& claim, const Devices& devices) {
+  Release(claim);
   for (size_t i = 0; i < devices.size(); ++i) {
     std::optional<Earmark>& earmark = earmarks_[devices[i]];
-    if (earmark && earmark->rank < claim.rank()) continue;
-    earmark = {claim.rank(),
+    if (earmark && earmark->owner->rank() < claim.rank()) continue;
+    earmark = {&claim,
                SizeOn(claim.parts[i], devices[i]) + claim.min_free_bytes};
   }
+  KeepQuota(claim);
+}
+
+void Matcher::KeepQuota(const Claim& claim) {
+  if (claim.tenant == nullptr || !claim.tenant->quota_bytes) return;
+  const Claim*& owner = quota_earmarks_[claim.tenant.get()];
+  if (owner == nullptr || claim.rank() < owner->rank()) owner = &claim;
 }
 
 void Matcher::Release(const Claim& claim) {
   for (std::optional<Earmark>& earmark : earmarks_) {
-    if (earmark && earmark->rank == claim.rank()) earmark.reset();
+    if (earmark && earmark->owner == &claim) earmark.reset();
   }
+  const auto quota = quota_earmarks_.find(claim.tenant.get());
+  if (quota != quota_earmarks_.end() && quota->second == &claim)
+    quota_earmarks_.erase(quota);
 }
 
 bool Matcher::KeepsFor(const Claim& claim) const {
-  return std::any_of(earmarks_.begin(), earmarks_.end(),
-                     [&](const auto& earmark) {
-                       return earmark && earmark->rank == claim.rank();
-                     });
+  const auto is_its = [&](const auto& earmark) {
+    return earmark && earmark->owner == &claim;
+  };
+  return std::cmp_equal(
+      std::count_if(earmarks_.begin(), earmarks_.end(), is_its),
+      claim.parts.size());
 }
 
+// A waiter that is over its quota could not use the device anyway.
 bool Matcher::IsKeptFrom(const Claim& claim, uint64_t part, int device) const {
   const std::optional<Earmark>& earmark = earmarks_[device];
-  return earmark && earmark->rank < claim.rank() &&
-         Excess(ledger_.load(device).free_bytes, earmark->bytes) < part;
+  return earmark && earmark->owner->rank() < claim.rank() &&
+         Excess(ledger_.load(device).free_bytes, earmark->bytes) < part &&
+         IsWithinQuota(*earmark->owner, earmark->owner->total_bytes(),
+                       Test::kFits);
 }
 
 bool Matcher::IsWithinQuota(const Claim& claim, uint64_t bytes,
                             Test test) const {
   if (claim.tenant == nullptr || !claim.tenant->quota_bytes) return true;
-  const uint64_t used =
-      test == Test::kCouldServe ? 0 : claim.tenant->used_bytes.load();
-  return bytes <= Excess(*claim.tenant->quota_bytes, used);
+  uint64_t left = *claim.tenant->quota_bytes;
+  if (test > Test::kCouldServe) {
+    left = Excess(left, claim.tenant->used_bytes + QuotaKeptFrom(claim));
+  }
+  return bytes <= left;
+}
+
+uint64_t Matcher::QuotaKeptFrom(const Claim& claim) const {
+  const auto kept = quota_earmarks_.find(claim.tenant.get());
+  if (kept == quota_earmarks_.end() || kept->second->rank() >= claim.rank())
+    return 0;
+  return kept->second->total_bytes();
 }
 
 }  // namespace berth::internal

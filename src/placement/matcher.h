@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "berth/device_set.h"
@@ -37,8 +38,9 @@ class Matcher {
 
   // How much is asked of a device. Each includes those before it.
   enum class Test : uint8_t {
-    // It meets the hints, is healthy and large enough, and has refused for no
-    // other reason than room.
+    // It meets the hints, and is large enough.
+    kSuits,
+    // It is healthy, and has refused for no other reason than room.
     kCouldServe,
     // It has not refused at all, and is not kept for another claim.
     kWorthAsking,
@@ -70,12 +72,15 @@ class Matcher {
   // Keeps `devices` from claims that rank after `claim`, except for what it
   // does not need of them, until Release.
   void Keep(const Claim& claim, const Devices& devices);
+  // The same for what it needs of its tenant's quota.
+  void KeepQuota(const Claim& claim);
   void Release(const Claim& claim);
+  // Whether a device is kept for each of its parts.
   bool KeepsFor(const Claim& claim) const;
 
  private:
   struct Earmark {
-    Claim::Rank rank;
+    const Claim* owner;
     uint64_t bytes;
   };
   struct Search {
@@ -90,6 +95,7 @@ class Matcher {
 
   bool IsKeptFrom(const Claim& claim, uint64_t part, int device) const;
   bool IsWithinQuota(const Claim& claim, uint64_t bytes, Test test) const;
+  uint64_t QuotaKeptFrom(const Claim& claim) const;
   // Places the parts from `order[depth]` on, which `bytes` of others precede.
   absl::StatusOr<bool> Extend(Search& search, size_t depth, uint64_t bytes);
   bool GoesWith(const Search& search, size_t depth, int device) const;
@@ -99,6 +105,7 @@ class Matcher {
   const std::vector<Seat> seats_;
   const Ledger& ledger_;
   std::vector<std::optional<Earmark>> earmarks_;
+  absl::flat_hash_map<const Tenant*, const Claim*> quota_earmarks_;
   // For each depth of a search. Kept for their capacity.
   std::vector<std::vector<Candidate>> candidates_;
   std::vector<Candidate> nearest_;

@@ -29,6 +29,7 @@ void Placer::Update(int device, const Report& report) {
 
 void Placer::ForgetRefusals() {
   ledger_.ForgetRefusals();
+  ++forgettings_;
   may_serve_ = true;
 }
 
@@ -66,17 +67,22 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
 void Placer::NoteRefusal(Claim& claim, size_t part, int device,
                          absl::Status why, uint64_t room_version) {
   ledger_.NoteRefusal(device, claim.NeedFor(claim.parts[part]), room_version);
-  claim.refusals.push_back({device, std::move(why)});
+  claim.refusals.push_back({device, claim.parts[part], std::move(why)});
 }
 
 Claim* Placer::TakeServable() {
   if (!may_serve_ || waiting_.empty()) return nullptr;
   const uint64_t most_free = ledger_.MostFreeBytes();
-  for (const auto& [rank, claim] : waiting_.heads()) {
-    const uint64_t part = claim->parts.front();
-    if ((part <= most_free || part == kWholeDevice) &&
-        matcher_.CanMatch(*claim, Test::kFits)) {
-      return Take(claim);
+  const auto is_servable = [&](const Claim& claim) {
+    const uint64_t part = claim.parts.front();
+    return (part <= most_free || part == kWholeDevice) &&
+           claim.rests_until <= forgettings_ &&
+           matcher_.CanMatch(claim, Test::kFits);
+  };
+  for (const auto& [rank, line] : waiting_.lines()) {
+    if (is_servable(line->first())) return Take(&line->first());
+    if (&line->smallest() != &line->first() && is_servable(line->smallest())) {
+      return Take(&line->smallest());
     }
   }
   may_serve_ = false;
@@ -90,7 +96,8 @@ Claim* Placer::TakeExpired(Instant now) {
 }
 
 Claim* Placer::TakeFirst() {
-  return waiting_.empty() ? nullptr : Take(waiting_.heads().begin()->second);
+  return waiting_.empty() ? nullptr
+                          : Take(&waiting_.lines().begin()->second->first());
 }
 
 void Placer::Withdraw(Claim& claim) { Take(&claim); }
@@ -144,13 +151,16 @@ Placer::Decision Placer::MakeOffers(const Claim& claim,
     decision.offers.push_back({device, booked, Charge(claim.tenant, bytes)});
     if (fits && !waiting_.empty()) CountPass(claim, device);
   }
+  if (claim.tenant != nullptr && claim.tenant->quota_bytes)
+    CountQuotaPass(claim);
   return decision;
 }
 
 // The pass counts against the first waiter that could have used the device and
 // has none kept yet. One that waits for its quota gains nothing from a device.
 void Placer::CountPass(const Claim& claim, int device) {
-  for (const auto& [rank, waiter] : waiting_.heads()) {
+  for (const auto& [rank, line] : waiting_.lines()) {
+    Claim* const waiter = &line->first();
     if (rank > claim.rank()) return;
     if (!matcher_.Passes(*waiter, waiter->parts.front(), device,
                          Test::kWorthAsking) ||
@@ -165,14 +175,26 @@ void Placer::CountPass(const Claim& claim, int device) {
   }
 }
 
+// A tenant's own later requests could keep a waiter from its quota for ever.
+void Placer::CountQuotaPass(const Claim& claim) {
+  for (const auto& [rank, line] : waiting_.lines()) {
+    Claim& waiter = line->first();
+    if (rank > claim.rank()) return;
+    if (waiter.tenant != claim.tenant) continue;
+    if (++waiter.quota_passes >= kMostPasses) matcher_.KeepQuota(waiter);
+    return;
+  }
+}
+
 // Want of room, unless no device got as far as that.
 absl::Status Placer::Refusal(const Claim& claim) {
-  if (!CouldServe(claim)) {
+  if (!CouldServe(claim) && matcher_.CanMatch(claim, Test::kSuits)) {
     for (const Claim::Refusal& refusal : claim.refusals) {
       if (!absl::IsResourceExhausted(refusal.why)) return refusal.why;
     }
     for (int device = 0; device < ledger_.size(); ++device) {
-      if (claim.devices.contains(device) && !ledger_.failure(device).ok()) {
+      if (!ledger_.failure(device).ok() &&
+          matcher_.Passes(claim, claim.parts.front(), device, Test::kSuits)) {
         return ledger_.failure(device);
       }
     }

@@ -58,6 +58,9 @@ class Placer {
   // Something that no report shows may have changed, such as a tenant's use.
   void NoteChange() { may_serve_ = true; }
   void ForgetRefusals();
+  // If the claim goes on to wait, it is not served before the next
+  // ForgetRefusals.
+  void Rest(Claim& claim) const { claim.rests_until = forgettings_ + 1; }
 
   // For a new claim; again after its offers have come back with a NoteRefusal;
   // and for a claim from TakeServable. After kWait the claim must stay where it
@@ -94,6 +97,7 @@ class Placer {
 
   Decision MakeOffers(const Claim& claim, const Matcher::Devices& devices,
                       bool fits);
+  void CountQuotaPass(const Claim& claim);
   void CountPass(const Claim& claim, int device);
   absl::Status Refusal(const Claim& claim);
   Claim* Take(Claim* claim);
@@ -105,6 +109,7 @@ class Placer {
   Matcher matcher_;
   WaitQueue waiting_;
   uint64_t last_number_ = 0;
+  uint64_t forgettings_ = 0;
   // False while no waiter can have become servable.
   bool may_serve_ = false;
 };

@@ -4,34 +4,42 @@
 #include <bit>
 
 namespace berth::internal {
+namespace {
+
+uint64_t NeedOf(const Claim& claim) {
+  return claim.NeedFor(
+      *std::max_element(claim.parts.begin(), claim.parts.end()));
+}
+
+}  // namespace
 
 void WaitQueue::Add(Claim& claim) {
-  ByRank& line = lines_[KindOf(claim)];
-  if (line.empty() || claim.rank() < line.begin()->first) {
-    if (!line.empty()) heads_.erase(line.begin()->first);
-    heads_.emplace(claim.rank(), &claim);
-  }
-  line.emplace(claim.rank(), &claim);
+  Line& line = by_kind_[KindOf(claim)];
+  if (!line.by_rank_.empty()) lines_.erase(line.first().rank());
+  line.by_rank_.emplace(claim.rank(), &claim);
+  line.by_need_[{NeedOf(claim), claim.rank()}] = &claim;
+  lines_.emplace(line.first().rank(), &line);
   by_deadline_[{*claim.deadline, claim.number}] = &claim;
 }
 
 void WaitQueue::Remove(const Claim& claim) {
-  const auto line = lines_.find(KindOf(claim));
-  line->second.erase(claim.rank());
-  const bool was_head = heads_.erase(claim.rank()) != 0;
-  if (line->second.empty()) {
-    lines_.erase(line);
-  } else if (was_head) {
-    heads_.insert(*line->second.begin());
+  const auto entry = by_kind_.find(KindOf(claim));
+  Line& line = entry->second;
+  lines_.erase(line.first().rank());
+  line.by_rank_.erase(claim.rank());
+  line.by_need_.erase({NeedOf(claim), claim.rank()});
+  if (line.by_rank_.empty()) {
+    by_kind_.erase(entry);
+  } else {
+    lines_.emplace(line.first().rank(), &line);
   }
   by_deadline_.erase({*claim.deadline, claim.number});
 }
 
 WaitQueue::Kind WaitQueue::KindOf(const Claim& claim) {
-  // The three leading bits, so sizes in a line are within a quarter of another.
-  const uint64_t largest =
-      *std::max_element(claim.parts.begin(), claim.parts.end());
-  const uint64_t need = claim.NeedFor(largest);
+  // The three leading bits, so the sizes in a line differ by less than a
+  // quarter.
+  const uint64_t need = NeedOf(claim);
   const int dropped = std::max(static_cast<int>(std::bit_width(need)) - 3, 0);
   const bool has_quota = claim.tenant != nullptr && claim.tenant->quota_bytes;
   return {need >> dropped << dropped,

@@ -14,18 +14,31 @@
 namespace berth::internal {
 
 // Claims that wait for memory. Those with the same hints and nearly the same
-// size stand in one line, by rank, and only the head of each line is ever
-// considered. So the cost of a look depends on how varied the waiters are, and
-// not on how many. It does not own them. Not thread-safe.
+// size stand in one line, and only the first and the smallest of each line are
+// ever considered. So the cost of a look depends on how varied the waiters are,
+// and not on how many. It does not own them. Not thread-safe.
 class WaitQueue {
  public:
-  using ByRank = absl::btree_map<Claim::Rank, Claim*>;
+  // Never empty.
+  class Line {
+   public:
+    Claim& first() const { return *by_rank_.begin()->second; }
+    Claim& smallest() const { return *by_need_.begin()->second; }
+
+   private:
+    friend class WaitQueue;
+
+    absl::btree_map<Claim::Rank, Claim*> by_rank_;
+    absl::btree_map<std::pair<uint64_t, Claim::Rank>, Claim*> by_need_;
+  };
+  // By the rank of their first claims.
+  using Lines = absl::btree_map<Claim::Rank, const Line*>;
 
   void Add(Claim& claim);
   void Remove(const Claim& claim);
 
-  bool empty() const { return heads_.empty(); }
-  const ByRank& heads() const { return heads_; }
+  bool empty() const { return lines_.empty(); }
+  const Lines& lines() const { return lines_; }
   // There must be one.
   Claim& soonest_deadline() const { return *by_deadline_.begin()->second; }
 
@@ -35,8 +48,8 @@ class WaitQueue {
 
   static Kind KindOf(const Claim& claim);
 
-  std::map<Kind, ByRank> lines_;
-  ByRank heads_;
+  std::map<Kind, Line> by_kind_;
+  Lines lines_;
   absl::btree_map<std::pair<Instant, uint64_t>, Claim*> by_deadline_;
 };
 

@@ -204,7 +204,9 @@ StatePtr<int> ClaimDoor::Choose(const AllocateOptions& hints) {
       !possible.ok()) {
     return Ready<int>(possible);
   }
-  return OrRefusal<int>(Inquire<message::Choose, int>(0, hints));
+  // A device with nothing free is no choice.
+  return OrRefusal<int>(
+      Inquire<message::Choose, int>(hints.min_free_bytes == 0 ? 1 : 0, hints));
 }
 
 StatePtr<Explanation> ClaimDoor::Explain(Elements elements,

@@ -1,5 +1,6 @@
 #include "service/door.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -196,7 +197,8 @@ StatePtr<T> Door::SendQuery(int device, Gate Station::*gate, const char* queue,
         RefusalAt(target.*gate, absl::StrCat(queue, " on ", target.name())));
   }
   auto request = MakeRef<Request<T>>(entrance_.callbacks(), std::move(pass));
-  if (target.placement().is_routing()) {
+  if (std::is_same_v<Message, message::Drain> ||
+      target.placement().is_routing()) {
     target.placement().Route(
         message::Relay{target.slot(), Message{request, more...}});
   } else {

@@ -60,7 +60,9 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   shares_.push_back(share);
 
   Arrival arrival{&share, 0};
-  if (!backlog_.empty() || !TakeIn(arrival)) backlog_.push_back(arrival);
+  if (!(backlog_.empty() || share.transfer->guarded) || !TakeIn(arrival)) {
+    backlog_.push_back(arrival);
+  }
   if (!failure_.ok()) Stop(share, failure_);
 }
 
@@ -132,7 +134,7 @@ bool CopyEngine::TakeIn(Arrival& arrival) {
   for (; arrival.next_leg < legs.size(); ++arrival.next_leg) {
     Leg& leg = legs[arrival.next_leg];
     if (leg.device != setup_.device || leg.ended) continue;
-    if (graph_.full()) return false;
+    if (graph_.full() && !arrival.share->transfer->guarded) return false;
     AddStep(*arrival.share, leg);
   }
   arrival.share->in_backlog = false;

@@ -140,6 +140,7 @@ void Planner::PlanGuard(const View& source, Transfer& transfer) {
 void Planner::PlanGuarded(const View& to, Block& from, const std::byte* data,
                           Transfer& transfer) const {
   transfer.piece = {to.data(), data, to.bytes()};
+  transfer.guarded = true;
   const Assignment assignment = Assign(*to.block(), from);
   AddLegs({assignment.work, assignment.device}, to.block(), &from,
           {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);

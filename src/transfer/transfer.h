@@ -101,6 +101,9 @@ class Transfer : public FutureState<void> {
   // The plan. It does not change once the transfer is sent.
   Priority priority = Priority::kNormal;
   Instant deadline = kNever;
+  // Another transfer keeps its place in the order. It must not queue behind the
+  // copies that wait for that one.
+  bool guarded = false;
   std::unique_ptr<Fence> after;
   absl::InlinedVector<Share, 1> shares;
   absl::InlinedVector<Leg, 1> legs;

@@ -243,6 +243,36 @@ TEST_F(PlacementTest, AMigrationKeepsItsPlaceAmongTheCopies) {
   EXPECT_THAT(moved.Get(), StatusIs(Code::kCancelled));
 }
 
+TEST_F(PlacementTest, AMigrationGetsPastAnyNumberOfCopiesThatWaitForIt) {
+  Start(2, 8 * kMiB);
+  const DeviceRef<uint8_t> old = DevicePattern(4096, 1);
+  DeviceRef<uint8_t> in_the_way = OnDevice(8 * kMiB - 4096, 1);
+  const DeviceRef<uint8_t> there = OnDevice(4096, 1);
+  Allocation moved = service().Migrate(old, {.wait = kLongWait});
+  // Behind it, enough conflicts to fill the graph of the destination's engine.
+  service().Copy(old, there).Detach();
+  const PinnedBuf<uint8_t> source = Pinned(2048);
+  for (size_t i = 0; i < 1600; ++i)
+    service().Copy(there.Slice(i, 2048), source).Detach();
+  EXPECT_GE(Must(device(1).Stats()).queue_depth, 1601);
+  in_the_way = {};
+  EXPECT_TRUE(HasPattern(Must(moved.Get()), 1));
+}
+
+TEST_F(PlacementTest, ChooseSeesWhatWasSentOrDroppedJustBefore) {
+  Start(2, 8 * kMiB, {.policy = "best-fit"});
+  for (int i = 0; i < 50; ++i) {
+    Reservation whole = Must(service().Reserve(kWholeDevice, {.devices = {0}}));
+    ASSERT_EQ(Must(service().Choose()), 1);
+    whole = {};
+    ASSERT_OK(
+        service().Choose({.devices = {0}, .min_free_bytes = 8 * kMiB}).Get());
+    service().Drain(0).Detach();
+    ASSERT_EQ(Must(service().Choose()), 1);
+    ASSERT_OK(service().Resume(0));
+  }
+}
+
 TEST_F(PlacementTest, ThePressureCallbackCanEvictBeforeARefusal) {
   DeviceRef<uint8_t> cached;
   std::atomic<int> calls = 0;

@@ -102,8 +102,8 @@ TEST_F(MemoryTest, AWaitingGroupThatFitsOnlyByCountDoesNotSpin) {
                                {.wait = absl::Milliseconds(40)})
           .Get(),
       StatusIs(Code::kDeadlineExceeded));
-  // Once on arrival, and once for each tick.
-  EXPECT_LE(DeviceStats().refusals, 4);
+  // A few times on arrival, and once for each tick.
+  EXPECT_LE(DeviceStats().refusals, 10);
 }
 
 TEST_F(MemoryTest, AStaleSampleRefusesNothingThatFits) {

@@ -162,6 +162,73 @@ TEST(LinkedGroupTest, BacksOutOfAnIslandThatIsTooSmall) {
   EXPECT_THAT(devices, testing::UnorderedElementsAre(2, 3, 4));
 }
 
+TEST_F(PlacerTest, AWaiterThatFitsIsServedThoughASlightlyLargerOneIsAhead) {
+  placer.Update(0, Room(0));
+  placer.Update(1, Room(0));
+  RefuseAll(Ask(9, kNever));
+  Claim& fits = Ask(8, kNever);
+  RefuseAll(fits);
+  placer.Update(1, Room(8, 16, 1));
+  EXPECT_EQ(placer.TakeServable(), &fits);
+}
+
+TEST_F(PlacerTest, AGroupWinsBackADeviceThatWasKeptForAnother) {
+  placer.Update(0, Room(4));
+  placer.Update(1, Room(4));
+  const auto passes_until_kept = [this](int priority) {
+    int passes = 0;
+    for (; passes < 1000; ++passes) {
+      Claim small{.parts = {kKiB}, .devices = {0}, .priority = priority};
+      if (OfferFor(small) < 0) break;
+    }
+    return passes;
+  };
+  Claim group{.parts = {8 * kGiB, 8 * kGiB}, .deadline = kNever};
+  RefuseAll(group);
+  EXPECT_EQ(passes_until_kept(0), 64);
+  Claim senior{
+      .parts = {8 * kGiB}, .devices = {0}, .priority = 2, .deadline = kNever};
+  RefuseAll(senior);
+  EXPECT_EQ(passes_until_kept(1), 64);
+  placer.Withdraw(senior);
+  EXPECT_EQ(passes_until_kept(0), 1);
+}
+
+TEST_F(PlacerTest, ATenantsSmallRequestsDoNotStarveItsLargeOne) {
+  placer.Update(0, Room(16));
+  placer.Update(1, Room(16));
+  const auto tenant = std::make_shared<Tenant>("t", 8 * kGiB);
+  Charge held(tenant, 2 * kGiB);
+  Claim large{.parts = {8 * kGiB}, .tenant = tenant, .deadline = kNever};
+  EXPECT_EQ(RefuseAll(large).kind, Kind::kWait);
+  for (int pass = 0; pass <= 64; ++pass) {
+    Claim small{.parts = {kMiB}, .tenant = tenant};
+    ASSERT_EQ(OfferFor(small) >= 0, pass < 64);
+  }
+  EXPECT_GE(OfferFor(Ask(12)), 0);
+  held = {};
+  placer.NoteChange();
+  EXPECT_EQ(placer.TakeServable(), &large);
+}
+
+TEST_F(PlacerTest, AGroupTriesItsPartsTheOtherWayRound) {
+  Report small = Room(4, 4);
+  small.vacant = true;
+  placer.Update(1, small);
+  Report large = Room(16);
+  large.vacant = true;
+  placer.Update(0, large);
+  Claim mixed{.parts = {kWholeDevice, 8 * kGiB}};
+  EXPECT_EQ(OfferFor(mixed), 1);
+
+  Placer fresh({{{"first", 0}, {"second", 1}}, *MakePolicy("least-loaded")});
+  for (const int device : {0, 1}) fresh.Update(device, Room(16));
+  Claim uneven{.parts = {4 * kGiB, kGiB}};
+  EXPECT_EQ(fresh.Place(uneven, kStart).offers[0].device, 0);
+  fresh.NoteRefusal(uneven, 0, 0, absl::ResourceExhaustedError("pages"), 0);
+  EXPECT_EQ(fresh.Place(uneven, kStart).offers.at(1).device, 0);
+}
+
 TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
   Report failed = Room(0);
   failed.load.health = Health::kFailed;
@@ -172,6 +239,11 @@ TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
   Claim& named = Ask(1, kNever);
   named.devices = {0};
   EXPECT_EQ(placer.Place(named, kStart).refusal, failed.failure);
+  // What no device could ever do is not that device's fault.
+  Claim& hopeless = Ask(1, kNever);
+  hopeless.min_compute_capability = {9, 0};
+  EXPECT_THAT(placer.Place(hopeless, kStart).refusal,
+              StatusIs(absl::StatusCode::kResourceExhausted));
 }
 
 }  // namespace
