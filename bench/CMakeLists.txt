@@ -17,7 +17,6 @@ add_executable(berth_bench
   measure.cc
   output_json.cc
   output_text.cc
-  paper_pool.cc
   placement_experiments.cc
   row.cc
   settings.cc

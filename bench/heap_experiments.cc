@@ -15,9 +15,9 @@
 #include "bench/experiment.h"
 #include "bench/instruction_count.h"
 #include "bench/measure.h"
-#include "bench/paper_pool.h"
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "workload/paper_pool.h"
 #include "workload/read_trace.h"
 #include "workload/schedule.h"
 #include "workload/split_mix.h"
@@ -32,12 +32,13 @@ using std::filesystem::path;
 // For a free and an allocation, in a heap whose `live` buffers have been
 // replaced at random until it is full of holes.
 absl::StatusOr<double> InstructionsPerPair(size_t live, size_t pairs) {
-  BERTH_ASSIGN_OR_RETURN(Pool pool, CreatePaperPool(80 * internal::kGiB));
+  BERTH_ASSIGN_OR_RETURN(Pool pool,
+                         workload::CreatePaperPool(80 * internal::kGiB));
   uint64_t draws = 0;
   const auto draw = [&] { return workload::SplitMix(1, draws++); };
   const auto allocate = [&] {
     std::optional<Lease> lease =
-        AllocateNow(pool, 1 + draw() % (64 * internal::kKiB));
+        workload::AllocateNow(pool, 1 + draw() % (64 * internal::kKiB));
     BERTH_CHECK(lease);
     return *std::move(lease);
   };
@@ -102,16 +103,16 @@ class Occupancy {
 // The accounts after `trace`, on a device that much larger than its peak.
 absl::StatusOr<MemoryStats> Replay(const workload::Trace& trace,
                                    uint64_t slack_percent) {
-  BERTH_ASSIGN_OR_RETURN(Pool pool,
-                         CreatePaperPool(workload::PeakDemand(trace) *
-                                         (100 + slack_percent) / 100));
+  BERTH_ASSIGN_OR_RETURN(
+      Pool pool, workload::CreatePaperPool(workload::PeakDemand(trace) *
+                                           (100 + slack_percent) / 100));
   std::vector<std::optional<Lease>> leases(trace.requests.size());
   Occupancy occupancy;
   for (const workload::Event& event : workload::Schedule(trace)) {
     std::optional<Lease>& lease = leases[event.request];
     const uint64_t bytes = trace.requests[event.request].bytes;
     if (event.kind == workload::Event::Kind::kArrival) {
-      lease = AllocateNow(pool, bytes);
+      lease = workload::AllocateNow(pool, bytes);
       if (!lease) pool.Refuse({.bytes = bytes}).IgnoreError();
       if (lease) BERTH_RETURN_IF_ERROR(occupancy.Add(*lease));
     } else if (lease) {

@@ -85,6 +85,7 @@ class Treadmill {
     claim = blank_;
     claim.parts.push_back(units * 64 * internal::kMiB);
     claim.deadline = internal::kNever;
+    claim.affinity_key = draws_ % 1000;
     return Place(claim);
   }
 
@@ -142,7 +143,7 @@ absl::Status Decisions(const Settings& settings, const Report& report) {
   const uint64_t requests = settings.Scale<uint64_t>(200'000, 1000);
   for (const char* policy :
        {kDefaultPolicy, "round-robin", "random", "two-choices", "best-fit",
-        "least-fragmentation"}) {
+        "least-fragmentation", "affinity"}) {
     BERTH_ASSIGN_OR_RETURN(const auto treadmill, MakeTreadmill(policy));
     const auto trial = [&]() -> absl::StatusOr<double> {
       const Stopwatch watch;

@@ -85,6 +85,8 @@ void SharedPool::NoteUse(Holding& holding, absl::FunctionRef<bool()> in_use) {
     leavers_.push_back(holding);
     leaving_bytes_ += holding.bytes;
     leaving_booked_bytes_ += holding.booked_bytes;
+    // To placement it is free already, so an earlier refusal no longer holds.
+    ++room_version_;
   }
 }
 

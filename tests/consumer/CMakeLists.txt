@@ -5,3 +5,6 @@ project(consumer LANGUAGES CXX)
 find_package(berth REQUIRED)
 add_executable(consumer main.cc)
 target_link_libraries(consumer PRIVATE berth::berth)
+
+add_executable(own_policy own_policy.cc)
+target_link_libraries(own_policy PRIVATE berth::simulate)

@@ -10,6 +10,16 @@ bool DifferOnlyInShare(Shape a, const Shape& b) {
   return a == b;
 }
 
+// How many of `rising` are at most `limit`. std::upper_bound branches at each
+// step, and with sixteen searches a decision that is most of its time.
+size_t CountUpTo(const std::vector<uint64_t>& rising, uint64_t limit) {
+  size_t first = 0;
+  for (size_t left = rising.size(); left > 1; left -= left / 2) {
+    first += rising[first + left / 2 - 1] <= limit ? left / 2 : 0;
+  }
+  return first + (rising[first] <= limit ? 1 : 0);
+}
+
 }  // namespace
 
 bool LeastFragmentation::Learn(const Shape& shape) {
@@ -35,8 +45,10 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   Bid best = {.tie_break = node.TotalFree()};
   for (size_t gpu = tightest; gpu <= loosest; ++gpu) {
     // Equal GPUs give equal results.
-    if (gpu > tightest && node.free[gpu - 1] == node.free[gpu + shape.gpus - 1])
+    if (gpu > tightest &&
+        node.free[gpu - 1] == node.free[gpu + shape.gpus - 1]) {
       continue;
+    }
     Node after = node;
     after.Take(shape, gpu);
     // Whole numbers are subtracted before dividing, so that ties stay ties.
@@ -84,12 +96,11 @@ double LeastFragmentation::Usable(const Node& node) const {
     if (!node.Suits(family.shape)) continue;
     // With a larger share, too few of the GPUs have room.
     const uint64_t largest = node.free[node.gpus - family.shape.gpus];
-    auto end = family.shares.begin();
     for (size_t gpu = 0; gpu < node.gpus; ++gpu) {
       const uint64_t room = node.free[gpu];
-      end = std::upper_bound(end, family.shares.end(), std::min(room, largest));
+      const size_t fitting = CountUpTo(family.shares, std::min(room, largest));
       usable += static_cast<double>(room) *
-                static_cast<double>(family.counts[end - family.shares.begin()]);
+                static_cast<double>(family.counts[fitting]);
     }
   }
   return usable;
