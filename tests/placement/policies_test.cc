@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <memory>
+#include <random>
 #include <string_view>
 #include <vector>
 
@@ -164,6 +165,20 @@ TEST(PoliciesTest, LeastFragmentationKeepsHolesThatTheMixCanUse) {
   rig.Observe(40, 8);
   EXPECT_EQ(rig.Choose({10 * kGiB}), 0);
   EXPECT_EQ(rig.Score(1, {10 * kGiB}), 35 * kGiB);
+}
+
+TEST(PoliciesTest, LeastFragmentationRatesADeviceAsItRatesANodeOfOneGpu) {
+  std::mt19937_64 random(1);
+  LeastFragmentation policy;
+  for (int i = 0; i < 2000; ++i) {
+    const uint64_t share = 1 + random() % 1000;
+    const uint64_t free = share + random() % 2000;
+    policy.Learn({.share = share});
+    const Bid fast = policy.RateDevice(share, free);
+    const Bid plain = policy.Rate({.share = share}, {.free = {free}});
+    ASSERT_DOUBLE_EQ(fast.cost, plain.cost);
+    ASSERT_EQ(fast.tie_break, plain.tie_break);
+  }
 }
 
 TEST(PoliciesTest, LeastFragmentationForgetsAnOldMix) {

@@ -62,6 +62,25 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   return best;
 }
 
+// Building and copying nodes would take twice as long as the rest of a
+// decision.
+Bid LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
+  if (families_.size() != 1 ||
+      families_.front().shape !=
+          Shape{.share = families_.front().shape.share}) {
+    return Packer::RateDevice(share, free);
+  }
+  const Family& family = families_.front();
+  const auto usable = [&](uint64_t room) {
+    return static_cast<double>(room) *
+           static_cast<double>(family.counts[CountUpTo(family.shares, room)]);
+  };
+  return {.cost = (usable(free) - usable(free - share)) /
+                      static_cast<double>(requests_) -
+                  static_cast<double>(share),
+          .tie_break = free};
+}
+
 void LeastFragmentation::RenewMix() {
   families_.clear();
   requests_ = 0;

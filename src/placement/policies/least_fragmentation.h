@@ -25,6 +25,7 @@ class LeastFragmentation final : public Packer {
   bool Learn(const Shape& shape) override;
   // The cost is the rise in waste, which may be negative.
   Bid Rate(const Shape& shape, const Node& node) const override;
+  Bid RateDevice(uint64_t share, uint64_t free) const override;
 
  private:
   // Requests that differ only in share. The service's are all of one family,

@@ -11,7 +11,7 @@ void Packer::Observe(const PlacementRequest& request) {
 
 double Packer::Score(const PlacementRequest& request,
                      const Candidate& candidate) const {
-  return RateDevice(request.bytes, *candidate.load).cost;
+  return BidOf(candidate, request.bytes).cost;
 }
 
 int Packer::Choose(const PlacementRequest& request,
@@ -19,7 +19,7 @@ int Packer::Choose(const PlacementRequest& request,
   int best = candidates.front().device;
   Bid best_bid;
   for (const Candidate& candidate : candidates) {
-    const Bid bid = RateDevice(request.bytes, *candidate.load);
+    const Bid bid = BidOf(candidate, request.bytes);
     if (bid.Beats(best_bid)) {
       best = candidate.device;
       best_bid = bid;
@@ -28,10 +28,10 @@ int Packer::Choose(const PlacementRequest& request,
   return best;
 }
 
-Bid Packer::RateDevice(uint64_t bytes, const DeviceLoad& load) const {
+Bid Packer::BidOf(const Candidate& candidate, uint64_t bytes) const {
   // A candidate that is short of room counts as filled exactly.
-  return Rate({.share = std::min(bytes, load.free_bytes)},
-              {.free = {load.free_bytes}});
+  const uint64_t free = candidate.load->free_bytes;
+  return RateDevice(std::min(bytes, free), free);
 }
 
 }  // namespace berth::internal

@@ -37,9 +37,14 @@ class Packer : public Policy {
   virtual bool Learn(const Shape& /*shape*/) { return false; }
   // `shape` fits `node`.
   virtual Bid Rate(const Shape& shape, const Node& node) const = 0;
+  // The same for a node of one GPU and no extras, where `share` fits. An
+  // override gives the same bid, only faster.
+  virtual Bid RateDevice(uint64_t share, uint64_t free) const {
+    return Rate({.share = share}, {.free = {free}});
+  }
 
  private:
-  Bid RateDevice(uint64_t bytes, const DeviceLoad& load) const;
+  Bid BidOf(const Candidate& candidate, uint64_t bytes) const;
 };
 
 }  // namespace berth::internal
