@@ -15,6 +15,7 @@
 #include "berth/berth.h"
 #include "cli/console.h"
 #include "cli/csv_output.h"
+#include "cli/figures.h"
 #include "cli/html_output.h"
 #include "cli/json_output.h"
 #include "cli/results.h"
@@ -110,6 +111,27 @@ absl::StatusOr<workload::ReplayReport> ReplayWithProgress(
       absl::StrCat("the replay failed: ", report.status().message()));
 }
 
+// With --wait, the service's own latency counts as waiting and so lengthens
+// every request, which no lag shows.
+void WarnIfTooFast(const workload::ReplayOptions& options,
+                   const ReplayResult& result) {
+  if (!options.speed || result.trace.requests.empty()) return;
+  double total_seconds = 0;
+  for (const workload::Request& request : result.trace.requests) {
+    total_seconds += Seconds(request.duration);
+  }
+  const double mean_seconds =
+      total_seconds / static_cast<double>(result.trace.requests.size()) /
+      *options.speed;
+  const double latency = Seconds(result.report.latency.median);
+  if (latency < mean_seconds / 10) return;
+  PrintMessage(
+      absl::StrFormat("a request lasts %.3g s on average at this speed, and "
+                      "the median allocation took %.3g s; unless that was "
+                      "a wait for memory, the load was not the trace's",
+                      mean_seconds, latency));
+}
+
 absl::Status CheckNoMismatch(const ReplayResult& result) {
   const workload::Verification& verification = result.report.verification;
   if (!verification.first_mismatch) return absl::OkStatus();
@@ -144,13 +166,18 @@ absl::Status Run(const ReplayCommand& command) {
                          .policy = command.shared.service.policy};
   BERTH_ASSIGN_OR_RETURN(result.trace,
                          workload::ReadTraceFile(command.path, command.tokens));
-  BERTH_ASSIGN_OR_RETURN(const Service service, StartService(command.shared));
+  // The trace itself bounds how many can wait.
+  SharedFlags flags = command.shared;
+  size_t& max_waiting = flags.service.max_waiting_requests;
+  max_waiting = std::max(max_waiting, result.trace.requests.size());
+  BERTH_ASSIGN_OR_RETURN(const Service service, StartService(flags));
   ReportSkippedLines(result.name, result.trace);
   BERTH_ASSIGN_OR_RETURN(
       result.report,
       ReplayWithProgress(service, result.trace, command.options));
   BERTH_RETURN_IF_ERROR(
       PrintResult(command.shared.json ? ToJson(result) : ToText(result)));
+  WarnIfTooFast(command.options, result);
   return CheckNoMismatch(result);
 }
 

@@ -1,5 +1,7 @@
 #include "cli/csv_output.h"
 
+#include <array>
+#include <charconv>
 #include <variant>
 
 #include "absl/strings/ascii.h"
@@ -21,6 +23,14 @@ std::string TextCell(absl::string_view text) {
                       absl::StrReplaceAll(printable, {{"\"", "\"\""}}), "\"");
 }
 
+// The shortest text that reads back as the same number.
+template <typename Number>
+std::string NumberCell(Number value) {
+  std::array<char, 32> text = {};
+  return {text.data(),
+          std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
 }  // namespace
 
 std::string ToCsv(const SimulateReport& report) {
@@ -31,8 +41,9 @@ std::string ToCsv(const SimulateReport& report) {
   for (const auto& [policy, simulation] : report.runs) {
     absl::StrAppend(&csv, "\n", TextCell(report.name), ",", TextCell(policy));
     for (const Figure& figure : Figures(simulation)) {
-      std::visit([&csv](auto value) { absl::StrAppend(&csv, ",", value); },
-                 figure.value);
+      std::visit(
+          [&csv](auto value) { absl::StrAppend(&csv, ",", NumberCell(value)); },
+          figure.value);
     }
   }
   return csv + "\n";

@@ -64,13 +64,19 @@ std::vector<Figure> Figures(const workload::Simulation& simulation) {
 std::vector<std::pair<std::string, std::string>> Conditions(
     const SimulateReport& report) {
   const SimulateOptions& options = report.options;
+  const uint64_t left_out = report.trace.left_out;
+  const std::string aside =
+      left_out == 0
+          ? ""
+          : absl::StrFormat("; %d rows with no GPU left out", left_out);
   return {
       {"trace",
        absl::StrFormat("%s (%s format)", report.name, report.trace.format)},
-      {"requests", absl::StrFormat("%d, at most %s at once at load factor 1",
-                                   report.trace.requests.size(),
-                                   internal::FormatSize(
-                                       workload::PeakDemand(report.trace)))},
+      {"requests",
+       absl::StrFormat("%d, at most %s at once at load factor 1%s",
+                       report.trace.requests.size(),
+                       internal::FormatSize(workload::PeakDemand(report.trace)),
+                       aside)},
       {"devices", options.devices},
       {"settings",
        absl::StrFormat("load factor %g, snapshot delay %s, wait %s, seed %d",

@@ -2,6 +2,7 @@
 #define BERTH_PLACEMENT_TENANT_H_
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,6 +10,8 @@
 #include <utility>
 
 namespace berth::internal {
+
+inline constexpr size_t kLongestTenantName = 256;
 
 // Someone on whose behalf memory is held. Thread-safe.
 struct Tenant {

@@ -18,7 +18,6 @@ using Stations = ClaimDoor::Stations;
 
 // Each member is a message, and no gate counts those.
 constexpr size_t kLargestGroup = 4096;
-constexpr size_t kLongestTenantName = 256;
 
 class CancellableAllocation final : public AllocateRequest {
  public:

@@ -108,6 +108,11 @@ class Client {
   }
 
   absl::Status Arrive(size_t index) {
+    // A download that still holds a freed buffer would push this one to other
+    // addresses, and from there on no two runs would be alike.
+    if (std::exchange(has_departed_, false) && run_.options.clients == 1) {
+      BERTH_RETURN_IF_ERROR(verifier_.Finish().status());
+    }
     const Request& request = requests_[index];
     const AllocateOptions hints = {
         .wait = run_.options.wait / run_.options.speed.value_or(1),
@@ -175,6 +180,7 @@ class Client {
   absl::Status Depart() {
     const auto entry = live_.extract(live_.begin());
     const auto [time, request] = entry.key();
+    has_departed_ = true;
     size_t part = 0;
     for (const Buffer& buffer : entry.mapped()) {
       BERTH_RETURN_IF_ERROR(
@@ -197,6 +203,8 @@ class Client {
   const std::vector<Request>& requests_;
   size_t next_request_;
   Verifier verifier_;
+  // Since the last arrival.
+  bool has_departed_ = false;
   const std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   size_t unanswered_ = 0;
   // By departure, then by request.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
+#include "placement/tenant.h"
+
 namespace berth::workload {
 
 TraceBuilder::TraceBuilder(absl::string_view format)
@@ -20,6 +23,11 @@ absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
   if (request.total_bytes() > UINT64_MAX - trace_.total_bytes) {
     return absl::InvalidArgumentError(
         "the sum of the requests' bytes overflows 64 bits");
+  }
+  if (tenant.size() > internal::kLongestTenantName) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the tenant's name has %d bytes, and may have %d",
+                        tenant.size(), internal::kLongestTenantName));
   }
   const auto [entry, is_new] = tenant_indices_.try_emplace(
       tenant, static_cast<uint32_t>(trace_.tenants.size()));

@@ -44,7 +44,7 @@ class Verifier {
   absl::Status Write(uint64_t id, const DeviceRef<std::byte>& buffer);
   absl::Status Check(uint64_t id, const DeviceRef<std::byte>& buffer);
 
-  // Waits for all copies.
+  // Waits for all copies. More may follow.
   absl::StatusOr<Verification> Finish();
 
  private:

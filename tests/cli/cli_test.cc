@@ -271,6 +271,36 @@ TEST(SimulateTest, APathStaysTextInCsvAndHtml) {
                           Not(HasSubstr("http"))));
 }
 
+TEST(SimulateTest, CsvKeepsEveryDigit) {
+  const ScratchFolder folder;
+  const std::string trace =
+      folder.Write("waits.csv",
+                   "arrival_us,bytes,duration_us\n0,1048576,1234567891\n0,"
+                   "1048576,1\n0,1048576,1\n");
+  EXPECT_THAT(RunBerth({"simulate", trace, "--csv", "--policy=random",
+                        "--devices=cpu=1MiB", "--wait=1h"})
+                  .out,
+              HasSubstr(",1234.567891,"));
+}
+
+TEST(ReplayTest, ALongTenantNameIsABadTrace) {
+  const ScratchFolder folder;
+  const std::string trace =
+      folder.Write("long.csv", "arrival_us,bytes,duration_us,tenant\n0,1,1," +
+                                   std::string(257, 'x'));
+  const Outcome outcome = RunBerth({"replay", trace, "--devices=cpu=1MiB"});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("long.csv:2: the tenant's name has 257"));
+}
+
+TEST(ReplayTest, SaysSoWhenTheSpeedDistortsTheLoad) {
+  const ScratchFolder folder;
+  const std::string trace = folder.Write("small.csv", kSmallTrace);
+  EXPECT_THAT(
+      RunBerth({"replay", trace, "--devices=cpu=64MiB", "--speed=1000000"}).err,
+      HasSubstr("the load was not the trace's"));
+}
+
 class AzureReplayTest : public testing::Test {
  protected:
   static constexpr const char* kPath =

@@ -187,7 +187,7 @@ void ExpectReplayAgrees(const Trace& trace, const char* devices) {
       const Service service,
       Service::Start({.devices = devices, .policy = "best-fit"}));
   ASSERT_OK_AND_ASSIGN(const ReplayReport live,
-                       Replay(service, trace, {.payload_bytes = 0}));
+                       Replay(service, trace, {.payload_bytes = 4096}));
   const Simulation model = Play(trace, "best-fit", {.devices = devices});
   for (size_t i = 0; i < trace.requests.size(); ++i) {
     ASSERT_EQ(live.device_of[i], model.device_of[i]) << "request " << i;
@@ -196,7 +196,7 @@ void ExpectReplayAgrees(const Trace& trace, const char* devices) {
 }
 
 TEST(SimulatorTest, DecidesAsTheServiceDoes) {
-  ExpectReplayAgrees(Generated(), "cpu=4x256MiB");
+  ExpectReplayAgrees(Generated(), "cpu=4x128MiB");
 }
 
 class MooncakeTest : public testing::Test {
