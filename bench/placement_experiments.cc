@@ -220,8 +220,9 @@ absl::Status Simulation(const Settings& settings, const Report& report) {
               .berth = base,
               .target = AtMost(10),
               .note = "with reading the trace"});
-  BERTH_ASSIGN_OR_RETURN(const double tenfold,
-                         SecondsToSimulate(10 * requests));
+  BERTH_ASSIGN_OR_RETURN(const double tenfold, Median(settings, [requests] {
+                           return SecondsToSimulate(10 * requests);
+                         }));
   report.Add({.name = name(10 * requests),
               .unit = "s",
               .berth = tenfold,

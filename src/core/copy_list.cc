@@ -15,12 +15,16 @@ using internal::View;
 void CopyList::AddBytes(const View& to, const View& from,
                         size_t element_bytes) {
   const size_t entry = entries_++;
-  if (const absl::Status status = internal::CheckCopy(to, from, element_bytes);
-      !status.ok()) {
-    return Reject(entry, status);
+  const Piece piece{to.data(), from.data(), to.bytes()};
+  // Only valid handles have bytes, so most entries need no more checks than
+  // these.
+  if (piece.bytes == 0 || piece.bytes != from.bytes() ||
+      internal::OverlapsItself(piece)) {
+    const absl::Status status = internal::CheckCopy(to, from, element_bytes);
+    if (!status.ok()) return Reject(entry, status);
   }
   EnsureRun(to, from, entry);
-  if (to.bytes() != 0) pieces_.push_back({to.data(), from.data(), to.bytes()});
+  if (piece.bytes != 0) pieces_.push_back(piece);
 }
 
 void CopyList::AddBlockBytes(const View& to, const View& from,
