@@ -184,8 +184,7 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
     return Refuse(request, std::move(decision.refusal));
   }
-  if (decision.kind == Placer::Decision::Kind::kWait)
-    return Park(std::move(request));
+  if (decision.kind == Placer::Decision::Kind::kWait) return Park(request);
   if (request->group != nullptr)
     return OfferMembers(request, std::move(decision));
   Placer::Offer& offer = decision.offers.front();
@@ -206,7 +205,7 @@ void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
   });
 }
 
-void PlacementActor::Park(RefPtr<AllocateRequest> request) {
+void PlacementActor::Park(const RefPtr<AllocateRequest>& request) {
   if (waits_ended_) {
     placer_.Withdraw(*request);
     return request->Answer(WaitEndedByShutdown());
@@ -214,8 +213,7 @@ void PlacementActor::Park(RefPtr<AllocateRequest> request) {
   port_->SetWaiters(true);
   if (std::exchange(request->may_press, false))
     pressure_.OpenUnlessBehind(*request);
-  const Claim* const claim = request.get();
-  waiting_.emplace(claim, std::move(request));
+  waiting_.emplace(request.get(), request);
 }
 
 void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,

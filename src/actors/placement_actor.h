@@ -46,7 +46,7 @@ class PlacementActor {
   void Gather(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
   void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why);
-  void Park(RefPtr<AllocateRequest> request);
+  void Park(const RefPtr<AllocateRequest>& request);
   // For a claim that has left the placer's queue.
   RefPtr<AllocateRequest> Release(Claim* claim);
 
