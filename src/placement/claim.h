@@ -59,6 +59,7 @@ struct Claim {
   std::vector<Refusal> refusals = {};
 
   Rank rank() const { return {-int64_t{priority}, number}; }
+  bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }
   // What must be free for a part.
   uint64_t NeedFor(uint64_t part) const {
     return part == kWholeDevice ? part : part + min_free_bytes;

@@ -248,7 +248,7 @@ void Matcher::Keep(const Claim& claim, const Devices& devices) {
 }
 
 void Matcher::KeepQuota(const Claim& claim) {
-  if (claim.tenant == nullptr || !claim.tenant->quota_bytes) return;
+  if (!claim.has_quota()) return;
   const Claim*& owner = quota_earmarks_[claim.tenant.get()];
   if (owner == nullptr || claim.rank() < owner->rank()) owner = &claim;
 }
@@ -282,7 +282,7 @@ bool Matcher::IsKeptFrom(const Claim& claim, uint64_t part, int device) const {
 
 bool Matcher::IsWithinQuota(const Claim& claim, uint64_t bytes,
                             Test test) const {
-  if (claim.tenant == nullptr || !claim.tenant->quota_bytes) return true;
+  if (!claim.has_quota()) return true;
   uint64_t left = *claim.tenant->quota_bytes;
   if (test > Test::kCouldServe) {
     left = Excess(left, claim.tenant->used_bytes + QuotaKeptFrom(claim));

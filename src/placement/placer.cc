@@ -151,8 +151,7 @@ Placer::Decision Placer::MakeOffers(const Claim& claim,
     decision.offers.push_back({device, booked, Charge(claim.tenant, bytes)});
     if (fits && !waiting_.empty()) CountPass(claim, device);
   }
-  if (claim.tenant != nullptr && claim.tenant->quota_bytes)
-    CountQuotaPass(claim);
+  if (claim.has_quota()) CountQuotaPass(claim);
   return decision;
 }
 

@@ -41,11 +41,10 @@ WaitQueue::Kind WaitQueue::KindOf(const Claim& claim) {
   // quarter.
   const uint64_t need = NeedOf(claim);
   const int dropped = std::max(static_cast<int>(std::bit_width(need)) - 3, 0);
-  const bool has_quota = claim.tenant != nullptr && claim.tenant->quota_bytes;
   return {need >> dropped << dropped,
           claim.parts.size(),
           claim.linked,
-          has_quota ? claim.tenant.get() : nullptr,
+          claim.has_quota() ? claim.tenant.get() : nullptr,
           claim.min_compute_capability,
           claim.devices};
 }

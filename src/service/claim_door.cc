@@ -110,7 +110,7 @@ absl::Status CheckPossible(Stations all, const DeviceSet& allowed,
 bool HasConditions(const Claim& claim) {
   return claim.min_free_bytes != 0 ||
          claim.min_compute_capability != ComputeCapability() ||
-         (claim.tenant != nullptr && claim.tenant->quota_bytes);
+         claim.has_quota();
 }
 
 }  // namespace

@@ -15,11 +15,9 @@
 namespace berth::internal {
 namespace {
 
-using Stations = std::span<const std::shared_ptr<Station>>;
-
 class CancellableTransfer final : public Transfer {
  public:
-  CancellableTransfer(CallbackRunner* callbacks, Stations devices)
+  CancellableTransfer(CallbackRunner* callbacks, ClaimDoor::Stations devices)
       : Transfer(callbacks), devices_(devices.data()) {}
 
  private:

@@ -113,13 +113,10 @@ void Migration::OnHalfReady() {
 
 void Migration::LiftGuard(const absl::Status& outcome) {
   if (!outcome.ok()) target_ = outcome;
-  const RefPtr<Transfer> guard = guard_;
-  // The reply can come as soon as the second is sent.
-  Station& station = *door_.station(source_->origin().device);
-  for (const News news : {News::kNoLongerHeldUp, News::kDone}) {
-    station.copy_address.Send(
-        message::LegSignal{guard, Planner::kGuardingLeg, news});
-  }
+  Tell(
+      message::LegSignal{guard_, Planner::kGuardingLeg, News::kNoLongerHeldUp});
+  // The reply can come as soon as this is sent.
+  Tell(message::LegSignal{guard_, Planner::kGuardingLeg, News::kDone});
 }
 
 void Migration::Finish(const absl::Status& guard_outcome) {

@@ -64,7 +64,6 @@
   X(cuMemcpyPeerAsync, 4000)                  \
   X(cuMemsetD8Async, 3020)                    \
   X(cuModuleLoadData, 2000)                   \
-  X(cuModuleUnload, 2000)                     \
   X(cuModuleGetFunction, 2000)                \
   X(cuLaunchKernel, 4000)
 
