@@ -16,11 +16,13 @@ add_library(berth_cluster STATIC
   mover.cc
   network.cc
   node.cc
+  node_id.cc
   placer.cc
   protocol.cc
   roster.cc
   session.cc
   socket.cc
+  source_filter.cc
   switchboard.cc
   tls_connection.cc)
 add_library(berth::cluster ALIAS berth_cluster)

@@ -21,6 +21,7 @@
 #include "absl/strings/str_format.h"
 #include "actors/passing_thread.h"
 #include "cluster/credentials_check.h"
+#include "cluster/node_id.h"
 #include "cluster/switchboard.h"
 #include "core/errors.h"
 #include "core/fork.h"
@@ -62,9 +63,19 @@ broker& Behind(const caf::actor& resident) {
   return *static_cast<broker*>(caf::actor_cast<caf::abstract_actor*>(resident));
 }
 
+// Handles compare by node id and actor id, which a later connection can repeat.
+// Its proxy is another object.
+using ProxyKey = const caf::actor_control_block*;
+
+template <typename Handle>
+ProxyKey KeyOf(const Handle& actor) {
+  return caf::actor_cast<caf::actor_control_block*>(actor);
+}
+
 caf::actor_system_config& Configure(caf::actor_system_config& config,
                                     const Credentials& credentials) {
   config.load<caf::io::middleman>().load<caf::openssl::manager>();
+  SetNodeId(config, RandomNodeId());
   config.openssl_cafile = credentials.authority;
   config.openssl_certificate = credentials.certificate;
   config.openssl_key = credentials.key;
@@ -155,10 +166,15 @@ class CafNetwork final : public Network {
 
   void Send(PeerId id, Message message) override {
     const auto peer = peers_.find(id);
-    if (peer == peers_.end() || !peer->second.actor) return;
+    if (peer == peers_.end() || !peer->second.actor ||
+        !peer->second.connection->is_open()) {
+      return;
+    }
     // These three types are the one thing that no version may change.
-    caf::send_as(gateway_, peer->second.actor, setup_.version,
-                 Encode(std::move(message.header)), std::move(message.data));
+    switchboard_->Send(
+        gateway_, peer->second.actor,
+        caf::make_message(setup_.version, Encode(std::move(message.header)),
+                          std::move(message.data)));
   }
 
   void Drop(PeerId id, absl::Status why) override {
@@ -293,9 +309,6 @@ class CafNetwork final : public Network {
     if (!peers_.contains(id)) return;
     if (!gateway) {
       Lose(id, absl::UnavailableError("what listens there is not a node"));
-    } else if (ids_.contains(gateway.address())) {
-      Lose(id, absl::AlreadyExistsError(
-                   "the node is connected already, under another address"));
     } else {
       Meet(id, gateway);
       endpoint_->OnConnected(id);
@@ -305,18 +318,18 @@ class CafNetwork final : public Network {
 
   void Meet(PeerId id, const caf::actor& actor) {
     peers_[id].actor = actor;
-    ids_[actor.address()] = id;
+    ids_[KeyOf(actor)] = id;
     Behind(keeper_).monitor(actor);
   }
 
   // 0 for a sender that is not at the other end of a live connection.
   PeerId Identify(const caf::actor& sender) {
     if (!sender) return 0;
-    if (const auto known = ids_.find(sender.address()); known != ids_.end()) {
+    if (const auto known = ids_.find(KeyOf(sender)); known != ids_.end()) {
       return known->second;
     }
-    TlsConnection::Ptr connection = switchboard_->ConnectionTo(sender.node());
-    if (!connection || !connection->failure().ok()) return 0;
+    TlsConnection::Ptr connection = switchboard_->ConnectionOf(sender);
+    if (!connection) return 0;
     const PeerId id = ++last_peer_;
     peers_[id].connection = std::move(connection);
     Meet(id, sender);
@@ -347,7 +360,8 @@ class CafNetwork final : public Network {
              absl::UnavailableError("the gateway was killed, and restarted"));
       }
       SpawnGateway();
-    } else if (const auto known = ids_.find(actor); known != ids_.end()) {
+    } else if (const auto known = ids_.find(KeyOf(actor));
+               known != ids_.end()) {
       Lose(known->second, absl::UnavailableError("its actor has ended"));
     }
     Advance();
@@ -359,7 +373,7 @@ class CafNetwork final : public Network {
     if (!entry) return;
     const Peer& peer = entry.mapped();
     if (peer.actor) {
-      ids_.erase(peer.actor.address());
+      ids_.erase(KeyOf(peer.actor));
       Behind(keeper_).demonitor(peer.actor);
     }
     if (peer.connection) {
@@ -404,7 +418,7 @@ class CafNetwork final : public Network {
   caf::actor gateway_;
   std::optional<Switchboard> switchboard_;
   std::map<PeerId, Peer> peers_;
-  std::map<caf::actor_addr, PeerId> ids_;
+  std::map<ProxyKey, PeerId> ids_;
   PeerId last_peer_ = 0;
   Instant next_sweep_ = {};
   Instant alarm_ = internal::kNever;

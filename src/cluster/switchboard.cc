@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "cluster/source_filter.h"
 #include "core/errors.h"
 
 namespace berth::cluster {
@@ -75,9 +76,9 @@ void Switchboard::Listen(Socket socket) {
 }
 
 void Switchboard::Publish(const caf::actor& actor) {
-  if (!doorman_) return;
   const auto published = caf::actor_cast<caf::strong_actor_ptr>(actor);
   system_.registry().put(actor.id(), published);
+  if (!doorman_) return;
   protocol().instance.add_published_actor(doorman_->port(), published, {});
 }
 
@@ -85,16 +86,43 @@ absl::StatusOr<TlsConnection::Ptr> Switchboard::Adopt(Socket socket,
                                                       Role role) {
   absl::StatusOr<TlsConnection::Ptr> connection =
       TlsConnection::Create(system_, std::move(socket), role);
-  if (connection.ok()) lines_.push_back({*connection, role});
+  if (!connection.ok()) return connection;
+  (*connection)
+      ->set_filter([this, filter = SourceFilter(protocol().instance, role),
+                    name = (*connection)->peer().ToString()](
+                       std::span<char> bytes) mutable {
+        absl::Status verdict = filter(bytes);
+        if (!verdict.ok())
+          endpoint_.OnRefused(internal::Annotate(verdict, name));
+        return verdict;
+      });
+  lines_.push_back({*connection, role});
   return connection;
 }
 
-TlsConnection::Ptr Switchboard::ConnectionTo(const caf::node_id& node) const {
-  const auto handle = protocol().instance.tbl().lookup_direct(node);
+TlsConnection::Ptr Switchboard::ConnectionOf(const caf::actor& remote) const {
+  // A later connection with the same node id has new proxies for its actors.
+  if (protocol().proxies().get(remote.node(), remote.id()).get() !=
+      caf::actor_cast<caf::actor_control_block*>(remote)) {
+    return nullptr;
+  }
+  const auto handle = protocol().instance.tbl().lookup_direct(remote.node());
   for (const Line& line : lines_) {
-    if (handle && line.connection->hdl() == *handle) return line.connection;
+    // The handle is the descriptor, which a closed connection may have had too.
+    if (handle && line.connection->hdl() == *handle &&
+        line.connection->is_open()) {
+      return line.connection;
+    }
   }
   return nullptr;
+}
+
+void Switchboard::Send(const caf::actor& from, const caf::actor& to,
+                       const caf::message& message) {
+  protocol().instance.dispatch(&system_.middleman().backend(),
+                               caf::actor_cast<caf::strong_actor_ptr>(from),
+                               /*forwarding_stack=*/{}, to.node(), to.id(),
+                               /*flags=*/0, caf::make_message_id(), message);
 }
 
 void Switchboard::Sweep(Instant now) {

@@ -27,14 +27,20 @@ class Switchboard {
   const caf::actor& broker() const { return broker_; }
 
   void Listen(Socket socket);
-  // Makes `actor` the one that those who connect from now on are given.
+  // Lets peers send to `actor`, and gives it to those who connect from now on.
   void Publish(const caf::actor& actor);
 
   // The caller passes a dialled connection on to broker().
   absl::StatusOr<TlsConnection::Ptr> Adopt(Socket socket,
                                            TlsConnection::Role role);
-  // Null if there is none.
-  TlsConnection::Ptr ConnectionTo(const caf::node_id& node) const;
+  // The connection that the messages of a remote actor came on, or null if
+  // that has ended.
+  TlsConnection::Ptr ConnectionOf(const caf::actor& remote) const;
+  // `from` is published, and the connection of `to` is open. The message is
+  // written at once: in the broker's mailbox it could outlast that connection,
+  // and go to the next with the same node id.
+  void Send(const caf::actor& from, const caf::actor& to,
+            const caf::message& message);
 
   // Call it at each heartbeat.
   void Sweep(Instant now);

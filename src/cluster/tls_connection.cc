@@ -119,6 +119,17 @@ void TlsConnection::configure_read(caf::io::receive_policy::config config) {
   ContinueHandshake();
 }
 
+bool TlsConnection::consume(caf::execution_unit* unit, const void* data,
+                            size_t size) {
+  if (failure_.ok()) {
+    const absl::Status verdict = filter_({rd_buf().data(), size});
+    if (verdict.ok()) return scribe::consume(unit, data, size);
+    Abort(verdict);
+  }
+  // Reading goes on, since a failed read is how CAF learns of the end.
+  return true;
+}
+
 void TlsConnection::flush() {
   if (is_authenticated_) stream_.flush(this);
 }

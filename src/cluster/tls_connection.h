@@ -6,7 +6,10 @@
 #include <caf/openssl/session.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,16 +26,23 @@ namespace berth::cluster {
 //   - survives a certificate file that has gone, and leaks no refused socket;
 //   - sleeps while a handshake is pending;
 //   - bounds the buffer that a peer's length field asks for;
+//   - lets a filter see what arrives before CAF does;
 //   - can be ended whatever the peer does, and says why it ended.
 // For the network thread only.
 class TlsConnection final : public caf::io::scribe {
  public:
   enum class Role : uint8_t { kDialler, kListener };
   using Ptr = caf::intrusive_ptr<TlsConnection>;
+  // May rewrite the bytes. An error ends the connection, and CAF never sees
+  // them. It is not called once the connection has failed.
+  using Filter = std::function<absl::Status(std::span<char>)>;
 
   // Begins the handshake.
   static absl::StatusOr<Ptr> Create(caf::actor_system& system, Socket socket,
                                     Role role);
+
+  // It must come before CAF is given the connection.
+  void set_filter(Filter filter) { filter_ = std::move(filter); }
 
   // Makes CAF see the connection as closed. The first reason stands.
   void Abort(const absl::Status& why);
@@ -40,6 +50,7 @@ class TlsConnection final : public caf::io::scribe {
   // Why it ended, or OK.
   const absl::Status& failure() const { return failure_; }
   bool is_authenticated() const { return is_authenticated_; }
+  bool is_open() const { return failure_.ok() && !detached(); }
   bool is_finished() const { return !failure_.ok() && detached(); }
   const Address& peer() const { return peer_; }
   // Whether nothing has come since then. Bytes of a handshake do not count.
@@ -47,6 +58,8 @@ class TlsConnection final : public caf::io::scribe {
 
   // For CAF.
   void configure_read(caf::io::receive_policy::config config) override;
+  bool consume(caf::execution_unit* unit, const void* data,
+               size_t size) override;
   void flush() override;
   void graceful_shutdown() override;
   void ack_writes(bool enable) override { stream_.ack_writes(enable); }
@@ -88,6 +101,7 @@ class TlsConnection final : public caf::io::scribe {
   const Address peer_;
   const caf::openssl::session_ptr session_;
   caf::io::network::stream_impl<Transport> stream_;
+  Filter filter_;
   bool is_started_ = false;
   bool is_authenticated_ = false;
   internal::Instant last_heard_ = internal::Clock::now();

@@ -1,6 +1,7 @@
 #include "cluster/stock_peer.h"
 
 #include <caf/all.hpp>
+#include <caf/forwarding_actor_proxy.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/all.hpp>
@@ -8,15 +9,22 @@
 #include <variant>
 
 #include "cluster/address.h"
+#include "cluster/node_id.h"
 #include "core/status_macros.h"
 
 namespace berth::test {
 
 struct StockPeer::Parts {
-  explicit Parts(const Credentials& credentials)
-      : system(Configured(credentials)) {}
+  Parts(const Credentials& credentials, const std::string& node_id)
+      : system(Configured(credentials, node_id)) {}
 
-  caf::actor_system_config& Configured(const Credentials& credentials) {
+  caf::actor_system_config& Configured(const Credentials& credentials,
+                                       const std::string& node_id) {
+    if (!node_id.empty()) {
+      caf::node_id id;
+      BERTH_CHECK(!caf::parse(node_id, id));
+      cluster::SetNodeId(config, id);
+    }
     config.openssl_certificate = credentials.certificate;
     config.openssl_cafile = credentials.authority;
     config.openssl_key = credentials.key;
@@ -30,8 +38,10 @@ struct StockPeer::Parts {
   caf::actor gateway;
 };
 
-StockPeer::StockPeer(const Credentials& credentials, const std::string& address)
-    : parts_(std::make_unique<Parts>(credentials)) {
+StockPeer::StockPeer(const Credentials& credentials, const std::string& address,
+                     const std::string& node_id)
+    : parts_(std::make_unique<Parts>(credentials, node_id)) {
+  if (address.empty()) return;
   const auto [host, port] = cluster::Address::Parse(address).value();
   const auto gateway = caf::openssl::remote_actor(parts_->system, host, port);
   BERTH_CHECK(gateway);
@@ -40,9 +50,34 @@ StockPeer::StockPeer(const Credentials& credentials, const std::string& address)
 
 StockPeer::~StockPeer() = default;
 
+std::string StockPeer::Listen() {
+  const auto port = caf::openssl::publish(
+      caf::actor_cast<caf::actor>(parts_->self), 0, "127.0.0.1");
+  BERTH_CHECK(port);
+  return cluster::Address{"127.0.0.1", *port}.ToString();
+}
+
+std::string StockPeer::node_id() const {
+  return caf::to_string(parts_->system.node());
+}
+
+std::string StockPeer::gateway_node_id() const {
+  return caf::to_string(parts_->gateway.node());
+}
+
 void StockPeer::Send(const cluster::Message& message, uint32_t version) {
   parts_->self->send(parts_->gateway, version, cluster::Encode(message.header),
                      message.data);
+}
+
+void StockPeer::SendAs(const StockPeer& other,
+                       const cluster::Message& message) {
+  caf::actor_config config;
+  const auto sender = caf::make_actor<caf::forwarding_actor_proxy, caf::actor>(
+      other.parts_->self->id(), other.parts_->system.node(), &parts_->system,
+      config, caf::actor());
+  caf::send_as(sender, parts_->gateway, cluster::kProtocolVersion,
+               cluster::Encode(message.header), message.data);
 }
 
 void StockPeer::SendHeader(const std::string& bytes) {

@@ -14,11 +14,22 @@ namespace berth::test {
 // told to.
 class StockPeer {
  public:
-  StockPeer(const Credentials& credentials, const std::string& address);
+  // With a `node_id` it presents that one, and not CAF's own.
+  explicit StockPeer(const Credentials& credentials,
+                     const std::string& address = "",
+                     const std::string& node_id = "");
   ~StockPeer();
+
+  // For a peer that was given no address. Returns where it listens.
+  std::string Listen();
+
+  std::string node_id() const;
+  std::string gateway_node_id() const;
 
   void Send(const cluster::Message& message,
             uint32_t version = cluster::kProtocolVersion);
+  // Names the actor of `other` as the sender, as CAF does when it forwards.
+  void SendAs(const StockPeer& other, const cluster::Message& message);
   void SendHeader(const std::string& bytes);
   // The next message that is not a Report, and its version.
   cluster::Message Receive(uint32_t* version = nullptr);
