@@ -90,6 +90,8 @@ struct Allocation {
   bool exportable;
   // Releases that are owed. At 0 only a mapping can lead back to it.
   int references = 1;
+  bool rdma_capable = false;
+  bool imported = false;
 };
 
 // One allocation, registration or mapping. Regions never overlap.

@@ -1,6 +1,7 @@
 #include "fake_cuda/contexts.h"
 
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "fake_cuda/capture.h"
@@ -88,6 +89,30 @@ CUresult CurrentGpu(const State& state, int& gpu) {
   if (!bound.has_value()) return CUDA_ERROR_INVALID_CONTEXT;
   gpu = *bound;
   return CheckContext(state, gpu);
+}
+
+CUresult CheckPeerLimit(const State& state, int gpu,
+                        const std::vector<int>& others) {
+  if (std::ssize(state.gpus) - 1 <= state.config.max_peers) return CUDA_SUCCESS;
+  std::vector<std::set<int>> peers(state.gpus.size());
+  const auto connect = [&](int a, int b) {
+    if (a == b || a == kHost || b == kHost) return;
+    peers[a].insert(b);
+    peers[b].insert(a);
+  };
+  for (const int other : others) connect(gpu, other);
+  for (int user = 0; state.HasGpu(user); ++user) {
+    for (const int owner : state.gpus[user].enabled_peers) connect(user, owner);
+  }
+  for (const auto& [address, region] : state.regions) {
+    for (const auto& [user, rights] : region->grants)
+      connect(user, region->location());
+  }
+  for (const std::set<int>& connected : peers) {
+    if (std::ssize(connected) > state.config.max_peers)
+      return CUDA_ERROR_TOO_MANY_PEERS;
+  }
+  return CUDA_SUCCESS;
 }
 
 extern "C" {
@@ -194,6 +219,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags) {
     if (*other == gpu || !state.config.peer_access) {
       return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }
+    FAKE_CUDA_TRY(CheckPeerLimit(state, gpu, {*other}));
     return state.gpus[gpu].enabled_peers.insert(*other).second
                ? CUDA_SUCCESS
                : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;

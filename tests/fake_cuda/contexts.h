@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 #include <optional>
+#include <vector>
 
 #include "fake_cuda/state.h"
 
@@ -22,6 +23,11 @@ std::optional<int> BoundGpu(const State& state);
 
 // Fails unless this thread has a context that can be used.
 CUresult CurrentGpu(const State& state, int& gpu);
+
+// TOO_MANY_PEERS if connecting `gpu` to `others` would take any of them past
+// Config::max_peers.
+CUresult CheckPeerLimit(const State& state, int gpu,
+                        const std::vector<int>& others);
 
 }  // namespace fake_cuda::internal
 

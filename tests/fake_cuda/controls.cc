@@ -69,6 +69,7 @@ void SetTrap(uint64_t n, std::string_view base_name, CUresult error,
 
 void Reset(const Config& config) {
   if (config.gpus < 0) Die("the number of GPUs is negative");
+  if (config.hardware_queues < 1) Die("a GPU needs a hardware queue");
   const std::lock_guard lock(internal::Mutex());
   internal::ReplaceState(config);
 }

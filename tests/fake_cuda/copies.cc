@@ -143,6 +143,8 @@ CUresult CopyAsync(State& state, const Operand& to, const Operand& from,
   FAKE_CUDA_TRY(CheckCopy(state, *stream, to, from, bytes, copy));
   const bool host_to_host =
       IsOnHost(state, copy.to) && IsOnHost(state, copy.from);
+  if (!state.config.pageable_copies_block)
+    return SubmitCopies(state, stream, Engine::kCopy, {copy}, host_to_host);
   // A graph reads its source anew at each launch.
   if (copy.from.pageable && !host_to_host && bytes <= kMaxBufferedBytes &&
       !stream->capture.has_value()) {
@@ -219,7 +221,8 @@ CUresult CopyBatch(State& state, const Batch& batch, CUstream handle,
     }
     wait = wait || copies[i].to.pageable || copies[i].from.pageable;
   }
-  return SubmitCopies(state, stream, Engine::kBatch, std::move(copies), wait);
+  return SubmitCopies(state, stream, Engine::kBatch, std::move(copies),
+                      wait && state.config.pageable_copies_block);
 }
 
 Operation Fill(const Endpoint& to, unsigned char value, uint64_t bytes) {

@@ -62,8 +62,14 @@ CUresult RunKernel(State& state, Stream& stream, const Launch& launch) {
   FAKE_CUDA_TRY(ReadTable(transfer, stream.gpu, launch, table));
   // A tile that crosses a seam becomes two, since the shadows are apart.
   std::vector<Transfer::Move> moves;
+  const auto endpoint = [&](uint64_t address) {
+    return Endpoint{address, stream.gpu,
+                    state.config.coherent_host_memory &&
+                        FindRegion(state, address) == nullptr &&
+                        FindReservation(state, address) == nullptr};
+  };
   for (const kernel::Tile& tile : table) {
-    FAKE_CUDA_TRY(transfer.Plan({tile.to, stream.gpu}, {tile.from, stream.gpu},
+    FAKE_CUDA_TRY(transfer.Plan(endpoint(tile.to), endpoint(tile.from),
                                 tile.bytes, moves));
   }
   {

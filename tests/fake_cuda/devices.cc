@@ -3,6 +3,8 @@
 #include <cuda.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -117,6 +119,11 @@ int AttributeOf(const Config& config, int physical, int attribute) {
       return config.virtual_memory && config.host_virtual_memory;
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
       return config.host_pointer_for_registered;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+      return config.integrated;
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+      return config.coherent_host_memory;
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
@@ -136,6 +143,16 @@ CUresult DeviceCall(std::string_view base_name, CUdevice device, Body body) {
   });
 }
 
+// Queued work is dropped, and every later call fails.
+void Deinitialize() {
+  if (IsInherited()) return;
+  const std::lock_guard lock(Mutex());
+  State& state = CurrentState();
+  state.deinitialized = true;
+  for (int gpu = 0; state.HasGpu(gpu); ++gpu)
+    FailGpu(state, gpu, CUDA_ERROR_DEINITIALIZED);
+}
+
 }  // namespace
 
 extern "C" {
@@ -147,6 +164,7 @@ CUresult cuInit(unsigned int flags) {
     if (!state.enumeration.has_value()) state.enumeration = Enumerate(state);
     FAKE_CUDA_TRY(*state.enumeration);
     state.initialized = true;
+    [[maybe_unused]] static const int once = std::atexit(Deinitialize);
     return CUDA_SUCCESS;
   });
 }

@@ -24,6 +24,17 @@
 
 namespace fake_cuda {
 
+// A feature that reports success and writes nothing.
+enum class Broken : uint8_t {
+  kNothing,
+  kDevicePages,
+  kHostPages,
+  kImportedPages,
+  kRegisteredMemory,
+  kBatchCall,
+  kKernels,
+};
+
 struct Config {
   int gpus = 4;
   uint64_t gpu_bytes = uint64_t{8} << 30;
@@ -55,6 +66,27 @@ struct Config {
   int compute_minor = 0;
   // For each GPU. Those past the end have `gpu_bytes`.
   std::vector<uint64_t> gpu_sizes = {};
+  // If false, cuMemSetAccess gives 999 on RDMA-capable pages, as under WSL2.
+  bool rdma_pages_work = true;
+  // What cuMemCreate gives for a HOST_NUMA location.
+  CUresult host_pages_result = CUDA_SUCCESS;
+  // Any call that names a HOST_NUMA location aborts the process.
+  bool host_pages_crash = false;
+  // A larger cuMemAddressReserve is out of memory.
+  uint64_t max_reservation_bytes = UINT64_MAX;
+  // How many other GPUs each can be connected to, in either direction, by
+  // cuCtxEnablePeerAccess or by a live mapping's grant.
+  int max_peers = 8;
+  // For each GPU. See README.md.
+  int hardware_queues = 8;
+  bool integrated = false;
+  // cuMemGetInfo counts this as in use, yet it can be allocated.
+  uint64_t page_cache_bytes = 0;
+  // Kernels can use pageable memory, through the host's page tables.
+  bool coherent_host_memory = false;
+  // If false, pageable copies are as asynchronous as pinned ones.
+  bool pageable_copies_block = true;
+  Broken broken = Broken::kNothing;
 };
 
 inline constexpr uint8_t kPoison = 0xCD;

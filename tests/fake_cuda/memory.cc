@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <fstream>
 #include <limits>
 #include <memory>
@@ -148,7 +149,9 @@ CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
   return Call("cuMemGetInfo", [&](State& state) {
     int gpu = 0;
     FAKE_CUDA_TRY(CurrentGpu(state, gpu));
-    if (free != nullptr) *free = FreeBytes(state, gpu);
+    const uint64_t left = FreeBytes(state, gpu);
+    if (free != nullptr)
+      *free = left - std::min(left, state.config.page_cache_bytes);
     if (total != nullptr) *total = state.gpus[gpu].total_bytes;
     return CUDA_SUCCESS;
   });

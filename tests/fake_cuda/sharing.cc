@@ -164,8 +164,9 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle,
     if (pages == nullptr) FAKE_CUDA_TRY(MapFile(state, file, *label, pages));
     known = pages;
     FAKE_CUDA_TRY(CheckHealth(state, *pages));
-    return Output(handle,
-                  AddAllocation(state, std::move(pages), /*exportable=*/false));
+    *handle = AddAllocation(state, std::move(pages), /*exportable=*/false);
+    state.handles[*handle]->imported = true;
+    return CUDA_SUCCESS;
   });
 }
 

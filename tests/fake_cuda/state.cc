@@ -95,6 +95,7 @@ State::State(Config initial)
     : config(std::move(initial)), id(NewId()), gpus(config.gpus) {
   for (int i = 0; i < config.gpus; ++i) {
     gpus[i].physical = i;
+    gpus[i].queues.resize(config.hardware_queues);
     gpus[i].total_bytes = i < std::ssize(config.gpu_sizes) ? config.gpu_sizes[i]
                                                            : config.gpu_bytes;
   }

@@ -50,6 +50,9 @@ struct Gpu {
   int unfinished_kernels = 0;
   // Calls that wait for those kernels, and hold up submissions meanwhile.
   int draining_calls = 0;
+  std::vector<HardwareQueue> queues;
+  // The one to share next, when all are busy.
+  size_t next_shared_queue = 0;
 };
 
 struct Event {
@@ -116,6 +119,8 @@ struct State {
   // What the first cuInit made of CUDA_VISIBLE_DEVICES.
   std::optional<CUresult> enumeration;
   bool initialized = false;
+  // The exit handler that cuInit registered has run.
+  bool deinitialized = false;
   // Signalled whenever something that a thread may wait for has happened.
   std::condition_variable changed;
 
@@ -219,6 +224,7 @@ CUresult EarlyCall(std::string_view base_name, Body body) {
 template <typename Body>
 CUresult Call(std::string_view base_name, Body body) {
   return EarlyCall(base_name, [&](State& state) {
+    if (state.deinitialized) return CUDA_ERROR_DEINITIALIZED;
     return state.initialized ? body(state) : CUDA_ERROR_NOT_INITIALIZED;
   });
 }

@@ -56,6 +56,17 @@ bool MayCross(Engine engine, const Region& left, const Region& right) {
                                        right.kind == Region::Kind::kMapping);
 }
 
+bool IsIn(Broken memory, const Span& span) {
+  const Region* region = span.region.get();
+  if (region == nullptr) return false;
+  if (region->kind == Region::Kind::kRegistration)
+    return memory == Broken::kRegisteredMemory;
+  if (region->kind != Region::Kind::kMapping) return false;
+  if (region->allocation->imported) return memory == Broken::kImportedPages;
+  return memory == (region->location() == kHost ? Broken::kHostPages
+                                                : Broken::kDevicePages);
+}
+
 void Advance(std::vector<Span>::iterator& span, uint64_t bytes) {
   span->shadow += bytes;
   span->bytes -= bytes;
@@ -136,6 +147,12 @@ bool Transfer::IsOverPeerLink(const Span& span) const {
 }
 
 bool Transfer::IsDropped(const Span& to, const Span& from) const {
+  const Broken broken = state_.config.broken;
+  if (IsIn(broken, to) || IsIn(broken, from) ||
+      (broken == Broken::kBatchCall && engine_ == Engine::kBatch) ||
+      (broken == Broken::kKernels && engine_ == Engine::kKernel)) {
+    return true;
+  }
   return state_.config.peer_drops_writes &&
          (IsOverPeerLink(to) || IsOverPeerLink(from));
 }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "fake_cuda/contexts.h"
 #include "fake_cuda/sharing.h"
 #include "fake_cuda/state.h"
 
@@ -40,6 +41,7 @@ CUresult Locate(const State& state, const CUmemLocation& location, int& gpu) {
   if (location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  if (state.config.host_pages_crash) Die("crashed on a HOST_NUMA location");
   if (!state.config.host_virtual_memory) return CUDA_ERROR_NOT_SUPPORTED;
   gpu = kHost;
   return HasNumaNode(state.config, location.id) ? CUDA_SUCCESS
@@ -116,6 +118,9 @@ CUresult CheckGrant(const State& state, const Region& mapping,
                     const CUmemAccessDesc& grant) {
   int gpu = 0;
   FAKE_CUDA_TRY(Locate(state, grant.location, gpu));
+  if (mapping.allocation->rdma_capable && !state.config.rdma_pages_work) {
+    return CUDA_ERROR_UNKNOWN;
+  }
   if (mapping.location() == kHost || mapping.location() == gpu) {
     return CUDA_SUCCESS;
   }
@@ -151,6 +156,9 @@ CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t alignment,
         std::popcount(alignment) > 1 || flags != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
+    if (size > state.config.max_reservation_bytes) {
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     auto range = Mmap::Reserve(size, std::max(alignment, kGranuleBytes));
     if (range == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
     *ptr = range->address();
@@ -180,7 +188,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
       return CUDA_ERROR_INVALID_VALUE;
     }
     FAKE_CUDA_TRY(CheckFeatures(state.config, *prop, gpu));
-    if (gpu != kHost) FAKE_CUDA_TRY(state.gpus[gpu].sticky_error);
+    FAKE_CUDA_TRY(gpu == kHost ? state.config.host_pages_result
+                               : state.gpus[gpu].sticky_error);
     const int numa_node = gpu == kHost ? prop->location.id : -1;
     std::shared_ptr<Pages> pages = Pages::Create(state, gpu, size, numa_node);
     if (pages == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -188,7 +197,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
         prop->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
     // Later the CPU may be writing to them, and they could not be moved.
     if (exportable && gpu == kHost) FAKE_CUDA_TRY(MoveToFile(state, pages));
-    return Output(handle, AddAllocation(state, std::move(pages), exportable));
+    *handle = AddAllocation(state, std::move(pages), exportable);
+    state.handles[*handle]->rdma_capable =
+        prop->allocFlags.gpuDirectRDMACapable != 0;
+    return CUDA_SUCCESS;
   });
 }
 
@@ -260,6 +272,12 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size,
       for (const CUmemAccessDesc& grant : grants) {
         FAKE_CUDA_TRY(CheckGrant(state, *mapping, grant));
       }
+      if (mapping->location() == kHost) continue;
+      std::vector<int> users;
+      users.reserve(count);
+      for (const CUmemAccessDesc& grant : grants)
+        users.push_back(grant.location.id);
+      FAKE_CUDA_TRY(CheckPeerLimit(state, mapping->location(), users));
     }
     for (const auto& mapping : mappings) {
       for (const CUmemAccessDesc& grant : grants) Grant(*mapping, grant);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <utility>
 
 #include "fake_cuda/contexts.h"
@@ -121,6 +122,32 @@ void AddImplicitWaits(const State& state, const Stream& stream,
   }
 }
 
+// A stream stays in its queue while it has work. Otherwise it takes an idle
+// one, and shares only if there is none.
+HardwareQueue& QueueFor(Gpu& gpu, const std::shared_ptr<Stream>& stream) {
+  HardwareQueue* idle = nullptr;
+  for (HardwareQueue& queue : gpu.queues) {
+    std::erase_if(queue.ends, std::mem_fn(&Position::Reached));
+    if (std::erase_if(queue.ends, [&](const Position& end) {
+          return end.stream == stream;
+        }) != 0) {
+      return queue;
+    }
+    if (queue.ends.empty()) idle = &queue;
+  }
+  if (idle != nullptr) return *idle;
+  return gpu.queues[gpu.next_shared_queue++ % gpu.queues.size()];
+}
+
+// `operation` is the last that `stream` has counted as queued.
+void PutInHardwareQueue(State& state, const std::shared_ptr<Stream>& stream,
+                        Operation& operation) {
+  HardwareQueue& queue = QueueFor(state.gpus[stream->gpu], stream);
+  queue.ends.push_back(EndOf(stream));
+  if (!queue.last_wait.Reached()) operation.after.push_back(queue.last_wait);
+  if (operation.waits_for_event) queue.last_wait = EndOf(stream);
+}
+
 std::shared_ptr<Stream> ImplicitStream(State& state, int gpu,
                                        Stream::Kind kind) {
   for (const auto& [handle, stream] : state.streams) {
@@ -206,6 +233,7 @@ void Enqueue(State& state, const std::shared_ptr<Stream>& stream,
              Operation operation) {
   AddImplicitWaits(state, *stream, operation);
   ++stream->queued;
+  PutInHardwareQueue(state, stream, operation);
   if (operation.kind != Operation::Kind::kMarker) ++stream->backlog;
   if (CountsAsKernel(operation.kind)) {
     ++state.gpus[stream->gpu].unfinished_kernels;

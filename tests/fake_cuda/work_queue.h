@@ -29,6 +29,14 @@ struct Position {
   uint64_t operations = 0;
 };
 
+// Streams share these. One stops at a wait for an event, and with it all that
+// any stream puts there afterwards.
+struct HardwareQueue {
+  // The latest operation of each stream that has work in it.
+  std::vector<Position> ends;
+  Position last_wait = {};
+};
+
 struct Operation {
   enum class Kind { kMarker, kCopy, kKernel, kHostFunction };
 
@@ -39,6 +47,7 @@ struct Operation {
   // Called instead of `run`, with the reason, if the context has failed or
   // gone.
   std::function<void(State&, CUresult)> on_error = nullptr;
+  bool waits_for_event = false;
 };
 
 struct Capture {

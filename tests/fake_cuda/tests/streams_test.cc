@@ -92,5 +92,28 @@ TEST_F(FakeCudaTest, CallbackRunsOnceEvenAfterAFaultUnlikeAHostFunction) {
   EXPECT_THAT(results, ElementsAre(CUDA_SUCCESS, CUDA_ERROR_ILLEGAL_ADDRESS));
 }
 
+TEST_F(FakeCudaTest, WorkLandsBehindAWaitOnceAllQueuesAreBusy) {
+  const CUdeviceptr address = Allocate(1);
+  PausedGpu pause(0);
+  EXPECT_CU(cuMemsetD8Async(address, 1, 1, stream_));
+  CUevent pending = Mark(stream_);
+  const auto new_stream = [] {
+    CUstream stream = nullptr;
+    EXPECT_CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+  };
+  for (int i = 0; i < 6; ++i)
+    EXPECT_CU(cuStreamWaitEvent(new_stream(), pending, 0));
+  EXPECT_CU(cuEventSynchronize(Mark(new_stream())));
+
+  for (int i = 0; i < 9; ++i)
+    EXPECT_CU(cuStreamWaitEvent(new_stream(), pending, 0));
+  CUevent unrelated = Mark(new_stream());
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_EQ(cuEventQuery(unrelated), CUDA_ERROR_NOT_READY);
+  pause.Resume();
+  EXPECT_CU(cuEventSynchronize(unrelated));
+}
+
 }  // namespace
 }  // namespace fake_cuda
