@@ -57,6 +57,7 @@ add_library(berth STATIC
   service/pin_table.cc
   service/pinned_resource.cc
   service/pointer_door.cc
+  service/process_exit.cc
   service/random.cc
   service/random_state.cc
   service/registry.cc

@@ -31,8 +31,9 @@ class Event {
   Event(const Event&) = default;
   Event& operator=(const Event&) = default;
 
-  // The driver's own handle: a cudaEvent_t for a GPU's.
-  void* handle() const { return mark_.handle(); }
+  // The driver's own handle: a cudaEvent_t for a GPU's. Once it has been taken,
+  // `after` treats the event as one that the application created.
+  void* handle() const;
   // NOLINTNEXTLINE(google-explicit-constructor): `{.after = event}` reads best.
   operator After() const { return mark_; }
 

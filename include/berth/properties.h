@@ -81,6 +81,12 @@ struct Capabilities {
   bool registrable_dedicated = false;
   // Those that are absent are kNone.
   std::map<DType, Support> dtypes = {};
+  // It reads and writes pageable host memory directly, so a HostBuf that owns
+  // its memory is copied without staging.
+  bool coherent_host_memory = false;
+  // Why features are off, by the name of their member above. The text is for
+  // people. A back end need not give a reason for each.
+  std::map<std::string, std::string> off_reasons = {};
 
   Support SupportFor(DType dtype) const {
     const auto found = dtypes.find(dtype);

@@ -88,6 +88,7 @@ std::string ToJson(const DevicesResult& result) {
     for (const auto& [name, member] : kCapabilities) {
       device["capabilities"][name] = properties.capabilities.*member;
     }
+    device["capabilities"]["off_reasons"] = properties.capabilities.off_reasons;
     for (size_t i = 0; i < kDTypeNames.size(); ++i) {
       device["dtypes"][kDTypeNames[i]] = SupportName(
           properties.capabilities.SupportFor(static_cast<DType>(i)));

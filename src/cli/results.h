@@ -94,6 +94,7 @@ inline constexpr auto kCapabilities = std::to_array<NamedCapability>({
     {"registrable_pooled", &Capabilities::registrable_pooled},
     {"registrable_shareable", &Capabilities::registrable_shareable},
     {"registrable_dedicated", &Capabilities::registrable_dedicated},
+    {"coherent_host_memory", &Capabilities::coherent_host_memory},
 });
 
 // In the order of DType.

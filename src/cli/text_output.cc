@@ -132,6 +132,26 @@ std::string CapabilityTable(const DevicesResult& result) {
   return table.ToString();
 }
 
+// With the blank line above it. Devices with the same reason share a row.
+std::string OffReasonTable(const DevicesResult& result) {
+  std::set<std::pair<std::string, std::string>> reasons;
+  for (const DevicesResult::Entry& device : result.devices) {
+    const Capabilities& can = device.properties.capabilities;
+    reasons.insert(can.off_reasons.begin(), can.off_reasons.end());
+  }
+  if (reasons.empty()) return "";
+  TextTable table({{"off", kLeft}, {"devices", kLeft}, {"why", kLeft}});
+  for (const std::pair<std::string, std::string>& reason : reasons) {
+    const auto has_it = [&](const Capabilities& can) {
+      const auto found = can.off_reasons.find(reason.first);
+      return found != can.off_reasons.end() && found->second == reason.second;
+    };
+    table.AddRow({Printable(reason.first), WhichDevices(result, has_it),
+                  Printable(reason.second)});
+  }
+  return absl::StrCat("\n", table.ToString());
+}
+
 std::string ReplaySummary(const ReplayResult& result) {
   const workload::Trace& trace = result.trace;
   const workload::ReplayReport& report = result.report;
@@ -216,7 +236,8 @@ std::string SimulationText(
 
 std::string ToText(const DevicesResult& result) {
   return absl::StrCat(LoadTable(result), "\n", HardwareTable(result), "\n",
-                      CapabilityTable(result), BackendTable(result));
+                      CapabilityTable(result), OffReasonTable(result),
+                      BackendTable(result));
 }
 
 std::string ToText(const ReplayResult& result) {

@@ -34,13 +34,17 @@ class Heap {
     virtual void Abort() = 0;
   };
 
-  // Over virtual memory if the source has it, else over slabs. `capacity` only
-  // sizes the heap; keeping within it is the caller's job.
+  // Over virtual memory if the source has it and can reserve the addresses,
+  // else over slabs. `capacity` only sizes the heap; keeping within it is the
+  // caller's job.
   static absl::StatusOr<std::unique_ptr<Heap>> Create(
       std::shared_ptr<MemorySource> source, uint64_t capacity);
 
   // Gives everything back, and so blocks.
   virtual ~Heap() = default;
+
+  // Not OK if it is made of slabs only because that reservation failed.
+  const absl::Status& reservation_status() const { return reservation_status_; }
 
   // What reserved_bytes() moves in.
   virtual uint64_t unit_bytes() const = 0;
@@ -66,6 +70,9 @@ class Heap {
   // Takes at least `bytes` of idle memory, or all there is, off the books. The
   // task gives it back.
   virtual Task Evict(uint64_t bytes) = 0;
+
+ private:
+  absl::Status reservation_status_;
 };
 
 }  // namespace berth::internal

@@ -259,7 +259,8 @@ bool Pool::CouldEverFit(const Demand& demand) const {
   if (demand.bytes > capacity_bytes()) return false;
   if (demand.booking) return true;
   const MemorySource& source = *sources_[demand.source];
-  if (demand.kind == AllocationKind::kPooled && source.has_virtual_memory()) {
+  if (demand.kind == AllocationKind::kPooled && source.has_virtual_memory() &&
+      reservation_status(demand.source).ok()) {
     return demand.alignment <=
            std::max(capacity_bytes(), MemorySource::kBaseAlignment);
   }

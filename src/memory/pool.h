@@ -106,7 +106,10 @@ class Pool {
   // Counts a refusal, and says why there is no room.
   absl::Status Refuse(const Demand& demand);
 
-  // These two read only what never changes, so they are thread-safe.
+  // These three read only what never changes, so they are thread-safe.
+  const absl::Status& reservation_status(size_t source) const {
+    return heaps_[source]->reservation_status();
+  }
   uint64_t capacity_bytes() const { return stats_.capacity_bytes; }
   bool CouldEverFit(const Demand& demand) const;
 

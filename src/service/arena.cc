@@ -22,6 +22,7 @@
 #include "core/spin.h"
 #include "core/status_macros.h"
 #include "service/access.h"
+#include "service/process_exit.h"
 #include "service/runtime.h"
 #include "service/shelf.h"
 
@@ -271,9 +272,10 @@ void Arena::Shelves::GiveBack() {
 
 // It waits outside the lock, which the device's worker may want.
 void Arena::Shelves::Close() {
+  const internal::Instant start = internal::Clock::now();
   for (Rack* rack : Racks()) {
     std::unique_lock lock(rack->mutex);
-    while (rack->shelf.Collect()) {
+    while (rack->shelf.Collect() && !internal::ExitCannotWaitLonger(start)) {
       lock.unlock();
       Nap();
       lock.lock();
@@ -301,7 +303,11 @@ bool Arena::Shelves::AwaitOwnSlabs(StreamView stream) {
 
 void Arena::Shelves::Await(StreamView stream) const {
   const auto fence = station_->processor().Capture(OnThisDevice(stream));
-  while (fence.ok() && *fence && !(*fence)->Passed().value_or(true)) Nap();
+  const internal::Instant start = internal::Clock::now();
+  while (fence.ok() && *fence && !(*fence)->Passed().value_or(true) &&
+         !internal::ExitCannotWaitLonger(start)) {
+    Nap();
+  }
 }
 
 Arena::Shelves::Rack& Arena::Shelves::RackFor(StreamView stream) {

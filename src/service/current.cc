@@ -17,11 +17,28 @@ using backend::Binding;
 using internal::Access;
 using internal::Registered;
 
-// What counts where the driver has nothing bound.
-thread_local std::map<const Registered*, int> chosen_ordinals;
-
 using Hardware = std::pair<const Registered*, int>;
-thread_local std::map<Hardware, Stream> chosen_streams;
+
+struct ThreadChoices {
+  // What counts where the driver has nothing bound.
+  std::map<const Registered*, int> ordinals;
+  std::map<Hardware, Stream> streams;
+};
+
+// Static destructors run after the exiting thread's thread_local objects are
+// gone. One that comes here gets new choices, which are never freed.
+ThreadChoices& Chosen() {
+  thread_local ThreadChoices* choices = nullptr;
+  struct Deleter {
+    ~Deleter() { delete std::exchange(choices, nullptr); }
+  };
+  thread_local bool has_deleter = false;
+  if (!std::exchange(has_deleter, true)) {
+    thread_local const Deleter kDeleter;
+  }
+  if (choices == nullptr) choices = new ThreadChoices();
+  return *choices;
+}
 
 Hardware HardwareOf(const internal::Station& station) {
   return {&station.backend(), station.processor().properties().ordinal};
@@ -31,7 +48,7 @@ absl::Status Choose(const Registered& entry, int ordinal, Binding binding) {
   if (ordinal < 0) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(ordinal));
   BERTH_RETURN_IF_ERROR(entry.backend->Bind(ordinal, binding));
-  chosen_ordinals[&entry] = ordinal;
+  Chosen().ordinals[&entry] = ordinal;
   return absl::OkStatus();
 }
 
@@ -44,7 +61,7 @@ absl::StatusOr<int> Exchange(const Accelerator& backend, int ordinal,
 
 // Unset if none had been chosen.
 std::optional<Stream> Replace(const Stream& stream) {
-  const auto [entry, added] = chosen_streams.try_emplace(
+  const auto [entry, added] = Chosen().streams.try_emplace(
       HardwareOf(*Access::StationOf(stream)), stream);
   if (added) return std::nullopt;
   return std::exchange(entry->second, stream);
@@ -65,7 +82,7 @@ absl::StatusOr<int> CurrentDevice(const Accelerator& backend) {
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(0));
   BERTH_ASSIGN_OR_RETURN(const std::optional<int> bound,
                          entry.backend->BoundOrdinal());
-  return bound.value_or(chosen_ordinals[&entry]);
+  return bound.value_or(Chosen().ordinals[&entry]);
 }
 
 absl::Status SetDevice(const Accelerator& backend, int ordinal) {
@@ -83,8 +100,8 @@ absl::StatusOr<int> MaybeExchangeDevice(const Accelerator& backend,
 
 absl::StatusOr<Stream> CurrentStream(const Device& device) {
   BERTH_ASSIGN_OR_RETURN(const auto station, Access::StationOf(device));
-  const auto chosen = chosen_streams.find(HardwareOf(*station));
-  if (chosen != chosen_streams.end()) return chosen->second;
+  const auto chosen = Chosen().streams.find(HardwareOf(*station));
+  if (chosen != Chosen().streams.end()) return chosen->second;
   return DefaultStream(station);
 }
 
@@ -113,12 +130,12 @@ DeviceGuard::DeviceGuard(const Stream& stream) {
 DeviceGuard::~DeviceGuard() {
   if (backend_ == nullptr) return;
   backend_->backend->RestoreBinding(previous_binding_);
-  chosen_ordinals[backend_] = previous_ordinal_;
+  Chosen().ordinals[backend_] = previous_ordinal_;
 }
 
 void DeviceGuard::Enter(const Registered& backend, int ordinal) {
   if (ordinal < 0) return;
-  previous_ordinal_ = chosen_ordinals[&backend];
+  previous_ordinal_ = Chosen().ordinals[&backend];
   previous_binding_ = backend.backend->SaveBinding();
   status_ = Choose(backend, ordinal,
                    lender_ != nullptr ? Binding::kBorrow : Binding::kCreate);
@@ -143,7 +160,7 @@ StreamGuard::~StreamGuard() {
   if (previous_) {
     Replace(*previous_);
   } else if (status().ok()) {
-    chosen_streams.erase(HardwareOf(*Access::StationOf(stream_)));
+    Chosen().streams.erase(HardwareOf(*Access::StationOf(stream_)));
   }
 }
 

@@ -29,6 +29,11 @@ Event::Event(std::shared_ptr<internal::Station> station,
       mark_(After::Event(event_->handle(), station_->backend_name())),
       timing_(timing) {}
 
+void* Event::handle() const {
+  event_->OnHandleTaken();
+  return mark_.handle();
+}
+
 absl::Status Event::Record(StreamView stream) const {
   BERTH_RETURN_IF_ERROR(internal::CheckOwns(station_->processor(), stream));
   return station_->Ask([&] { return event_->Record(stream); });

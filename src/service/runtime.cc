@@ -1,6 +1,7 @@
 #include "service/runtime.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <functional>
 #include <system_error>
@@ -17,6 +18,7 @@
 #include "core/status_macros.h"
 #include "host/pinned_pool.h"
 #include "host/staging_reserve.h"
+#include "service/process_exit.h"
 #include "service/stream_function.h"
 
 namespace berth::internal {
@@ -99,12 +101,18 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
                   &runtime->callbacks_, &runtime->pressure_},
       Planner(service, runtime->fleet_.processors, runtime->links_), options);
   runtime->pointers_.emplace(*runtime->door_, runtime->pinning_);
+  for (size_t i = 0; i < runtime->properties_.size(); ++i) {
+    // Host memory has no driver that could go first.
+    if (!runtime->properties_[i].capabilities.host_addressable)
+      ShutDownAtExit(runtime, *runtime->fleet_.backends[i]);
+  }
   return LeakInChild(std::move(runtime));
 }
 
 Runtime::Runtime(Fleet fleet, std::unique_ptr<Stage> stage,
                  size_t staging_threads, const Options& options)
     : fleet_(std::move(fleet)),
+      stall_timeout_(options.stall_timeout),
       stage_(std::move(stage)),
       callbacks_(*stage_),
       pressure_(options.on_pressure, *stage_),
@@ -128,6 +136,14 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
         Pool pool,
         In(name, Pool::Create({processor->device_memory()},
                               fleet_.capacities[i], options.headroom_bytes)));
+    Capabilities& can =
+        properties_.emplace_back(processor->properties()).capabilities;
+    if (const absl::Status& reserved = pool.reservation_status(0);
+        !reserved.ok()) {
+      TurnOffPages(i, "virtual_memory", &Capabilities::virtual_memory,
+                   reserved);
+      can.registrable_pooled = can.registrable_dedicated;
+    }
     BERTH_RETURN_IF_ERROR(
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
     devices_.push_back(LeakInChild(std::make_shared<Station>(
@@ -205,6 +221,13 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
                                                       uint64_t cap_bytes) {
   BERTH_ASSIGN_OR_RETURN(PinnedPool pinned,
                          MakePinnedPool(fleet_.processors, cap_bytes));
+  for (size_t i = 0; i < properties_.size(); ++i) {
+    const absl::Status& reserved =
+        pinned.pool.reservation_status(pinned.source_near[i]);
+    if (reserved.ok()) continue;
+    TurnOffPages(i, "pinned_virtual_memory",
+                 &Capabilities::pinned_virtual_memory, reserved);
+  }
   BERTH_RETURN_IF_ERROR(pinned.pool.Prefill(options.prefill_pinned_bytes));
   const std::shared_ptr<PlacementPort> port = MakePort(options);
   host_ = LeakInChild(std::make_shared<Station>(
@@ -220,6 +243,18 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
   host_placement_ = std::make_unique<PlacementActor>(
       port, std::vector{host_}, std::move(policy), pressure_);
   return std::move(pinned.source_near);
+}
+
+void Runtime::TurnOffPages(size_t device, const char* feature,
+                           bool Capabilities::*flag,
+                           const absl::Status& reservation) {
+  Capabilities& can = properties_[device].capabilities;
+  can.*flag = false;
+  std::string& reason = can.off_reasons[feature];
+  reason = absl::StrCat("cannot reserve addresses for the whole pool: ",
+                        reservation.message());
+  Log(LogLevel::kWarning,
+      absl::StrFormat("device %d: %s is off: %s", device, feature, reason));
 }
 
 absl::Status Runtime::SpawnActors(const Options& options) {
@@ -261,6 +296,8 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   // Enough for what has been cancelled to come back from a healthy device.
   constexpr absl::Duration kGrace = absl::Milliseconds(250);
   if (forked()) return ForkedError();
+  if (deadline == absl::InfiniteFuture() && ProcessIsExiting())
+    return ShutDownForExit(std::array{shared_from_this()});
   BeginShutdown(deadline);
   const bool started =
       stopper_.Start([self = shared_from_this()] { self->Stop(); });
@@ -290,6 +327,22 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
       give_up = Later(Clock::now(), kGrace);
   }
   return absl::OkStatus();
+}
+
+// A callback that calls exit() never returns, and holds up those behind it.
+bool Runtime::IsDrained() const {
+  return door_->idle() &&
+         (callbacks_.OwnsThisThread() || callbacks_.backlog() == 0);
+}
+
+Runtime::Progress Runtime::ReadProgress() const {
+  Progress progress = {callbacks_.backlog(), host_->State().load.queue_depth};
+  for (const std::shared_ptr<Station>& device : devices_) {
+    const Instant batch_began = device->pulse.waiting_since;
+    progress.push_back(batch_began.time_since_epoch().count());
+    progress.push_back(device->State().load.queue_depth);
+  }
+  return progress;
 }
 
 // Each step needs the ones after it to be still running.

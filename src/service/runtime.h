@@ -47,7 +47,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   int device_count() const { return static_cast<int>(devices_.size()); }
   const DeviceProperties& properties(int device) const {
-    return fleet_.processors[device]->properties();
+    return properties_[device];
   }
   const std::string& fallback_reason() const { return fleet_.fallback_reason; }
 
@@ -56,6 +56,16 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // The part of Shutdown that does not wait.
   void BeginShutdown(absl::Time deadline);
   absl::Status Shutdown(absl::Time deadline);
+
+  // The rest is for the wait at exit.
+  absl::Duration stall_timeout() const { return stall_timeout_; }
+  // Whether every request has ended, and every callback that still can run.
+  bool IsDrained() const;
+  // Whether a shutdown has cancelled what was left.
+  bool has_given_up() const { return watch_->abandoned; }
+  // Never empty. It changes when a request, a batch or a callback ends.
+  using Progress = std::vector<uint64_t>;
+  Progress ReadProgress() const;
 
  private:
   absl::Status OpenDevices(const Options& options, uint64_t service,
@@ -68,6 +78,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   absl::StatusOr<std::vector<size_t>> OpenHost(const Options& options,
                                                uint64_t service,
                                                uint64_t cap_bytes);
+  // Records that a pool of that device is made of slabs after all.
+  void TurnOffPages(size_t device, const char* feature,
+                    bool Capabilities::*flag, const absl::Status& reservation);
   absl::Status SpawnActors(const Options& options);
   Workers& AddWorkers(const char* name, size_t threads = 1);
   // Whether this is one of the threads that run the application's code.
@@ -76,6 +89,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   const Birth birth_;
   const Fleet fleet_;
+  // For each device: its processor's, less what its pools could not get.
+  std::vector<DeviceProperties> properties_;
+  const absl::Duration stall_timeout_;
   const std::unique_ptr<Stage> stage_;
   const std::shared_ptr<SupervisorPort> watch_ =
       std::make_shared<SupervisorPort>();

@@ -59,8 +59,9 @@ Planner::Planner(uint64_t service,
                  PeerLinks& links)
     : service_(service), links_(links) {
   for (const std::shared_ptr<Processor>& processor : processors) {
-    sites_.push_back({processor.get(),
-                      processor->properties().capabilities.host_addressable});
+    const Capabilities& can = processor->properties().capabilities;
+    sites_.push_back(
+        {processor.get(), can.host_addressable, can.coherent_host_memory});
   }
 }
 
@@ -174,7 +175,8 @@ Planner::Assignment Planner::Assign(const Block& to, const Block& from) const {
   const auto is_direct = [this](const Block& host, int device) {
     return host.kind() == Block::Kind::kPinned ||
            (host.kind() == Block::Kind::kPageable &&
-            sites_[device].host_addressable);
+            (sites_[device].host_addressable ||
+             sites_[device].coherent_host_memory));
   };
   if (source < 0) {
     return {is_direct(from, target) ? Work::kUp : Work::kStagedUp, target};

@@ -53,6 +53,7 @@ class Planner {
   struct Site {
     Processor* processor;
     bool host_addressable;
+    bool coherent_host_memory;
   };
   // Who does the work, and which other device is involved, if any.
   struct Assignment {

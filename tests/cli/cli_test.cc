@@ -116,6 +116,27 @@ TEST(DevicesTest, AutoSaysWhyItTookTheCpu) {
                              "\n");
 }
 
+#ifdef BERTH_FAKE_CUDA_DIR
+TEST(DevicesTest, SaysWhyAFeatureIsOff) {
+  const auto run = [](const std::string& disabled, const std::string& flag) {
+    return RunBerth({"devices", flag},
+                    {.environment = {"LD_LIBRARY_PATH=" BERTH_FAKE_CUDA_DIR,
+                                     "BERTH_CUDA_DISABLE=" + disabled}});
+  };
+  const Json can =
+      JsonOf(run("graphs", "--json")).at("devices").at(0).at("capabilities");
+  EXPECT_EQ(can.at("graphs"), false);
+  EXPECT_EQ(can.at("off_reasons").at("graphs"), "BERTH_CUDA_DISABLE lists it");
+  EXPECT_FALSE(can.at("off_reasons").contains("copy_kernel"));
+  EXPECT_THAT(run("graphs", "--devices=cuda").out,
+              ContainsRegex("graphs +all +BERTH_CUDA_DISABLE lists it"));
+
+  const Outcome typo = run("grpahs", "--json");
+  EXPECT_EQ(typo.status, 2);
+  EXPECT_THAT(typo.err, ContainsRegex("grpahs.*graphs"));
+}
+#endif
+
 TEST(BenchTest, TimesAndChecksEachPatternOnEachDevice) {
   const Json result =
       JsonOf(RunBerth({"bench", "--devices=cpu=2x64MiB", "--json",

@@ -4,7 +4,9 @@ set(fake_path LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake_cuda)
 berth_add_test_program(fake_driver_test
   accelerator_test.cc
   engine_test.cc
+  event_test.cc
   fault_test.cc
+  features_test.cc
   guest_test.cc
   memory_test.cc)
 target_link_libraries(fake_driver_test PRIVATE fake_cuda)
@@ -33,6 +35,15 @@ set(fault_test $<TARGET_FILE:cuda_app_test> --gtest_filter=*.P4_*)
 add_fake_run(fake.P4_IllegalAddress "${fault_test}")
 add_fake_run(fake.P3_ExitWithCopiesInFlight
              "${repeat};100;${exit_in_flight};cuda:0=64MiB,cuda:1=64MiB")
+foreach(scenario leaked several from_callback late_use fork)
+  add_fake_run(fake.Exit.${scenario}
+               "${repeat};5;${exit_in_flight};cuda:0=64MiB;${scenario}")
+endforeach()
+# Each of these waits until Berth gives up on the stream.
+foreach(scenario endless_stream endless_stream_local_static)
+  add_fake_run(fake.Exit.${scenario} "${exit_in_flight};cuda:0=64MiB;${scenario}")
+  set_tests_properties(fake.Exit.${scenario} PROPERTIES TIMEOUT 60)
+endforeach()
 
 # The same programs on a real GPU, where there is one.
 foreach(program conformance_test cuda_app_test)

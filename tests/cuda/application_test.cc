@@ -100,6 +100,64 @@ TEST_F(ApplicationTest, AnEventIsCapturedAtTheCall) {
   EXPECT_EQ(host[63], 7);
 }
 
+TEST_F(ApplicationTest, AnEventMayBeRecordedAgainAfterTheCall) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  const PinnedBuf<uint8_t> host = Pinned(64);
+  const Stream idle = Must(Stream::Create(device()));
+  BusyStream stream;
+  for (const bool through_driver : {false, true}) {
+    const Event event = Must(Event::Create(device()));
+    const uint8_t value = through_driver ? 7 : 8;
+    ASSERT_OK(event.Record(idle));
+    stream.Block();
+    Write(buffer, value, stream);
+    if (through_driver) {
+      Check(cuEventRecord(static_cast<CUevent>(event.handle()), stream.get()));
+    } else {
+      ASSERT_OK(event.Record(stream.get()));
+    }
+    Future<void> down = service().Copy(host, buffer, {.after = event});
+    ASSERT_OK(event.Record(idle));
+    EXPECT_FALSE(down.WaitFor(absl::Milliseconds(2)));
+    stream.Unblock();
+    EXPECT_OK(down.Get());
+    EXPECT_EQ(host[63], value);
+  }
+}
+
+TEST_F(ApplicationTest, AHundredCopiesAfterAnEventHoldUpNoOtherCopy) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  const DeviceRef<uint8_t> buffer = OnDevice(100);
+  const PinnedBuf<uint8_t> host = Pinned(100);
+  const DeviceRef<uint8_t> unrelated = OnDevice(64);
+  const PinnedBuf<uint8_t> source = Pinned(64);
+  BusyStream stream;
+  CUevent event = nullptr;
+  Check(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  stream.Block();
+  Write(buffer, 7, stream);
+  Check(cuEventRecord(event, stream.get()));
+  std::vector<Future<void>> copies(100);
+  for (size_t i = 0; i < copies.size(); ++i) {
+    copies[i] =
+        service().Copy(host.Slice(i, 1), buffer.Slice(i, 1), {.after = event});
+  }
+  EXPECT_TRUE(service().Copy(unrelated, source).WaitFor(absl::Seconds(5)));
+  stream.Unblock();
+  EXPECT_OK(GetAll(copies));
+  EXPECT_TRUE(SameBytes(host, Bytes(100, 7)));
+  cuEventDestroy(event);
+}
+
+TEST_F(ApplicationTest, NoFeatureThatTheDriverOffersFailsItsSelfTest) {
+  StartWith({.devices = "cuda:0=64MiB"});
+  for (const auto& [feature, reason] :
+       device().properties().capabilities.off_reasons) {
+    EXPECT_THAT(reason, testing::Not(HasSubstr("self-test"))) << feature;
+  }
+}
+
 TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
   StartWith({.devices = "cuda:0=8MiB", .max_pinned_bytes = 4 * kMiB});
   BusyStream stream;

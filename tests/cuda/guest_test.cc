@@ -1,6 +1,10 @@
 // What Berth does, and does not do, to the process that it lives in.
 
+#include <unistd.h>
+
 #include <array>
+#include <atomic>
+#include <cstdlib>
 #include <latch>
 #include <set>
 
@@ -143,8 +147,8 @@ TEST_F(GuestTest, ABadDeviceListOpensNoGpu) {
 
 TEST_F(GuestTest, AFailedStartLeavesNothingBehind) {
   for (const char* call :
-       {"cuDevicePrimaryCtxRetain", "cuMemAddressReserve",
-        "cuStreamCreateWithPriority", "cuEventCreate", "cuMemGetInfo"}) {
+       {"cuDevicePrimaryCtxRetain", "cuStreamCreateWithPriority",
+        "cuEventCreate", "cuMemGetInfo"}) {
     for (const int skip : {0, 1}) {
       fake_cuda::Reset();
       fake_cuda::FailCalls(call, CUDA_ERROR_UNKNOWN, skip, -1);
@@ -153,6 +157,27 @@ TEST_F(GuestTest, AFailedStartLeavesNothingBehind) {
       EXPECT_EQ(fake_cuda::CurrentUsage(), fake_cuda::Usage{}) << call << skip;
     }
   }
+}
+
+// The service is never destroyed, and its GPU never moves again.
+void ExitWithAStalledGpu() {
+  static std::atomic<bool> cancelled = false;
+  std::atexit([] { _exit(cancelled ? 0 : 1); });
+  fake_cuda::Reset();
+  static const auto* const service = new Service(Must(Service::Start(
+      {.devices = "cuda:0=16MiB", .stall_timeout = absl::Milliseconds(50)})));
+  const auto buffer = Must(service->Allocate<int>(1, {.wait = kLongWait}));
+  [[maybe_unused]] static const auto* const paused =
+      new fake_cuda::PausedGpu(0);
+  service->Fill(buffer, 0).Then([](const absl::Status& status) {
+    cancelled = absl::IsCancelled(status);
+  });
+  std::exit(0);
+}
+
+TEST(ExitDeathTest, AStalledGpusRequestsAreCancelledAndTheProcessEnds) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(ExitWithAStalledGpu(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

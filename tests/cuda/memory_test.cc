@@ -232,9 +232,8 @@ TEST_F(MemoryTest, H9_PinnedMemoryIsOnTheDevicesNode) {
 
 TEST_F(MemoryTest, H9_PinnedMemoryWorksWhereBindingIsDenied) {
   // The driver cannot make host pages, and the host has no such node.
-  fake_cuda::Reset({.numa_nodes = {999}});
-  FailCalls("cuMemCreate", CUDA_ERROR_NOT_PERMITTED);
-  StartWith({.devices = "cuda:0"});
+  Start({.devices = "cuda:0"},
+        {.numa_nodes = {999}, .host_pages_result = CUDA_ERROR_NOT_PERMITTED});
   EXPECT_FALSE(device().properties().capabilities.pinned_virtual_memory);
   const DeviceRef<uint8_t> buffer = OnDevice(kMiB);
   ASSERT_OK(service().Copy(buffer, PinnedPattern(kMiB, 1)).Get());

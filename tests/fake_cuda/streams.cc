@@ -147,7 +147,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags) {
       CheckNotCapturing(*waiter);
       return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     }
-    return Submit(state, waiter, {.after = {awaited.last_record}, .waits_for_event = true});
+    return Submit(state, waiter,
+                  {.after = {awaited.last_record}, .waits_for_event = true});
   });
 }
 

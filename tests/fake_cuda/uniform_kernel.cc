@@ -50,7 +50,8 @@ void FillSpans(UniformJob job, const std::vector<Span>& spans, uint64_t threads,
 CUresult RunUniform(State& state, Stream& stream, const UniformJob& job,
                     uint64_t threads) {
   const uint64_t bytes = UniformBytes(job);
-  if (bytes == 0 || state.config.broken == Broken::kKernels) return CUDA_SUCCESS;
+  if (bytes == 0 || state.config.broken == Broken::kKernels)
+    return CUDA_SUCCESS;
   Transfer transfer(state, stream.gpu, Engine::kKernel);
   const auto spans = transfer.Use({job.to, stream.gpu}, bytes, Access::kWrite);
   if (!spans.has_value()) return CUDA_ERROR_ILLEGAL_ADDRESS;

@@ -55,7 +55,7 @@ fake_cuda::Usage Leaks() {
   leaks.streams += hidden.streams;
   leaks.events += hidden.events;
   // Berth's kernels are meant to stay until the context goes.
-  leaks.modules += std::max(hidden.modules - kFakeGpus, 0);
+  leaks.modules += std::max(hidden.modules - 2 * kFakeGpus, 0);
   leaks.registrations += hidden.registrations;
   leaks.device_bytes += hidden.device_bytes;
   leaks.host_bytes += hidden.host_bytes;

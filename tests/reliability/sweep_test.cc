@@ -63,8 +63,8 @@ Usage Excuse(Usage leaks, std::string_view call) {
   };
   if (call == "cuDevicePrimaryCtxRelease") {
     excuse_one(leaks.retained_contexts);
-    // Berth's kernels are part of the context.
-    excuse_one(leaks.modules);
+    // Berth's two modules are part of the context.
+    leaks.modules = std::max(leaks.modules - 2, 0);
   }
   if (call == "cuStreamDestroy") excuse_one(leaks.streams);
   if (call == "cuEventDestroy") excuse_one(leaks.events);
@@ -74,7 +74,8 @@ Usage Excuse(Usage leaks, std::string_view call) {
   // Addresses cannot be freed while a page is mapped there.
   if (call == "cuMemAddressFree" || call == "cuMemUnmap")
     excuse_one(leaks.reservations);
-  if (call == "cuMemFree" || call == "cuMemRelease" || call == "cuMemUnmap")
+  if (call == "cuMemFree" || call == "cuMemFreeHost" ||
+      call == "cuMemRelease" || call == "cuMemUnmap")
     excuse_memory();
   return leaks;
 }

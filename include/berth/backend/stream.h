@@ -73,6 +73,10 @@ class Event {
   virtual absl::Status Synchronize() = 0;
   // Both are of one processor, and were made for timing.
   virtual absl::StatusOr<absl::Duration> Since(Event& start) = 0;
+
+  // Called when the application takes the handle. From then on it may record
+  // the event through the driver, without calling Record.
+  virtual void OnHandleTaken() {}
 };
 
 }  // namespace berth::backend

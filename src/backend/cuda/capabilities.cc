@@ -2,75 +2,318 @@
 
 #include <unistd.h>
 
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "backend/cuda/cuda_memory.h"
+#include "backend/cuda/cuda_queue.h"
+#include "backend/cuda/kernels.h"
 #include "backend/dtypes.h"
+#include "core/log.h"
+#include "core/status_macros.h"
 
 namespace berth::internal::cuda {
 namespace {
 
-bool HasPeer(const Context& context) {
-  const DriverApi& api = context.api();
-  int count = 0;
-  api.cuDeviceGetCount(&count);
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
-    CUdevice other = 0;
-    int can = 0;
-    if (ordinal != context.ordinal() &&
-        api.cuDeviceGet(&other, ordinal) == CUDA_SUCCESS &&
-        api.cuDeviceCanAccessPeer(&can, context.device(), other) ==
-            CUDA_SUCCESS &&
-        can != 0) {
-      return true;
-    }
-  }
-  return false;
+// CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which a
+// 12.8 toolkit does not name.
+constexpr auto kHostPagesSupported = static_cast<CUdevice_attribute>(141);
+
+constexpr char kNotOffered[] = "the driver does not offer it for this GPU";
+constexpr char kNeedsHostAddresses[] =
+    "the GPU cannot use registered memory by its host address";
+
+// Unimplemented is how a feature's test says that the feature is absent, as
+// opposed to broken.
+absl::Status Require(bool condition, absl::string_view otherwise) {
+  return condition ? absl::OkStatus() : absl::UnimplementedError(otherwise);
 }
+
+bool CanAccessPeer(const DriverApi& api, CUdevice user, CUdevice owner) {
+  int can = 0;
+  return user != owner &&
+         api.cuDeviceCanAccessPeer(&can, user, owner) == CUDA_SUCCESS &&
+         can != 0;
+}
+
+class FeatureChooser {
+ public:
+  FeatureChooser(std::shared_ptr<const Context> context,
+                 const OpenRequest& request, SelfTests& tests,
+                 DeviceProperties& properties)
+      : context_(std::move(context)),
+        request_(request),
+        tests_(tests),
+        properties_(properties),
+        can_(properties.capabilities) {}
+
+  // Each step needs those before it.
+  absl::StatusOr<ChosenFeatures> Choose() {
+    ChoosePeers();
+    ChooseDeviceMemory();
+    ChoosePinnedMemory();
+    ChooseRoutes();
+    ChooseStreamFeatures();
+    BERTH_RETURN_IF_ERROR(fault_);
+    AddDerivedCapabilities();
+    return std::move(chosen_);
+  }
+
+ private:
+  bool Has(CUdevice_attribute attribute) const {
+    return context_->Attribute(attribute) != 0;
+  }
+  bool IsDisabled(const Feature& feature) const {
+    return request_.disabled.contains(feature.name);
+  }
+  // Whether the kernel and the batch call can take the pinned pool's memory by
+  // its host address. Only registered memory may have another.
+  bool HostAddressesWork() const {
+    return can_.pinned_virtual_memory || !can_.pinning ||
+           Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+  }
+
+  // Turns the feature on if `test` passes, and returns whether it did. The test
+  // of a disabled feature is not run.
+  bool Decide(const Feature& feature, absl::FunctionRef<absl::Status()> test) {
+    if (!fault_.ok()) return false;
+    const absl::Status outcome =
+        IsDisabled(feature)
+            ? absl::UnimplementedError("BERTH_CUDA_DISABLE lists it")
+            : test();
+    can_.*feature.flag = outcome.ok();
+    if (outcome.ok()) return true;
+    if (absl::IsDataLoss(outcome)) {
+      fault_ = absl::DataLossError(absl::StrFormat(
+          "the self-test of %s, which BERTH_CUDA_DISABLE can turn off: %s",
+          feature.name, outcome.message()));
+      return false;
+    }
+    const bool absent = absl::IsUnimplemented(outcome);
+    std::string& reason = can_.off_reasons[std::string{feature.name}];
+    reason =
+        absl::StrCat(absent ? "" : "its self-test failed: ", outcome.message());
+    Log(absent ? LogLevel::kInfo : LogLevel::kWarning,
+        absl::StrFormat("cuda:%d: %s is off: %s", context_->ordinal(),
+                        feature.name, reason));
+    return false;
+  }
+
+  // A link's bytes are checked when a copy first needs it: see TryLink.
+  void ChoosePeers() {
+    const DriverApi& api = context_->api();
+    std::vector<int> peers;
+    Decide(kPeerAccess, [&] {
+      for (const std::shared_ptr<const Context>& other : request_.gpus) {
+        if (CanAccessPeer(api, other->device(), context_->device()))
+          peers.push_back(other->ordinal());
+      }
+      // The capability also counts GPUs that are not being opened.
+      int count = 0;
+      api.cuDeviceGetCount(&count);
+      bool linked = !peers.empty();
+      for (int ordinal = 0; ordinal < count && !linked; ++ordinal) {
+        CUdevice other = 0;
+        linked = api.cuDeviceGet(&other, ordinal) == CUDA_SUCCESS &&
+                 CanAccessPeer(api, context_->device(), other);
+      }
+      return Require(linked, "the driver offers no link to another GPU");
+    });
+    chosen_.peers =
+        std::make_shared<PeerGrants>(context_->ordinal(), std::move(peers));
+  }
+
+  absl::Status TryDevicePages(RdmaPages rdma) {
+    BERTH_ASSIGN_OR_RETURN(
+        chosen_.device_memory,
+        MakePagedDeviceMemory(context_, chosen_.peers, rdma));
+    absl::Status outcome = tests_.TestDevicePages(*chosen_.device_memory);
+    if (!tests_.IsGpuFull(outcome)) return outcome;
+    if (rdma == RdmaPages::kYes) {
+      BERTH_ASSIGN_OR_RETURN(
+          chosen_.device_memory,
+          MakePagedDeviceMemory(context_, chosen_.peers, RdmaPages::kUntested));
+    }
+    return absl::OkStatus();
+  }
+
+  // RDMA-capable pages, then plain pages, then slabs.
+  void ChooseDeviceMemory() {
+    absl::Status rdma_pages;
+    const bool paged = Decide(kVirtualMemory, [&] {
+      BERTH_RETURN_IF_ERROR(
+          Require(Has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
+                  kNotOffered));
+      if (!IsDisabled(kGpudirectRdma) &&
+          Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
+        rdma_pages = TryDevicePages(RdmaPages::kYes);
+        if (rdma_pages.ok() || absl::IsDataLoss(rdma_pages)) return rdma_pages;
+      }
+      return TryDevicePages(RdmaPages::kNo);
+    });
+    if (!paged) chosen_.device_memory = MakeSlabDeviceMemory(context_);
+    tests_.UseDeviceMemory(chosen_.device_memory);
+
+    Decide(kGpudirectRdma, [&] {
+      BERTH_RETURN_IF_ERROR(Require(
+          Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED), kNotOffered));
+      // If plain pages failed too, RDMA was not the cause.
+      return paged ? rdma_pages : absl::OkStatus();
+    });
+    Decide(kShareableMemory, [&] {
+      BERTH_RETURN_IF_ERROR(Require(paged, "it needs virtual_memory"));
+      BERTH_RETURN_IF_ERROR(Require(
+          Has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
+          kNotOffered));
+      return tests_.TestSharing();
+    });
+  }
+
+  // Host pages, then registered slabs, then slabs from cuMemHostAlloc.
+  void ChoosePinnedMemory() {
+    PinnedMemorySetup setup{.numa_node = properties_.numa_node};
+    bool offered = true;
+    for (const std::shared_ptr<const Context>& gpu : request_.gpus) {
+      setup.users.push_back(gpu->ordinal());
+      offered = offered && gpu->Attribute(kHostPagesSupported) != 0;
+    }
+    // A container can forbid the NUMA binding that host pages need.
+    Decide(kPinnedVirtualMemory, [&]() -> absl::Status {
+      BERTH_RETURN_IF_ERROR(Require(
+          !IsDisabled(kVirtualMemory),
+          "BERTH_CUDA_DISABLE lists virtual_memory, whose calls it uses"));
+      BERTH_RETURN_IF_ERROR(Require(offered, kNotOffered));
+      BERTH_ASSIGN_OR_RETURN(setup.page_bytes,
+                             HostPageGranule(*context_, setup.numa_node));
+      return tests_.TestPinnedMemory(*MakePinnedMemory(context_, setup));
+    });
+    if (!can_.pinned_virtual_memory) setup.page_bytes = 0;
+
+    setup.register_slabs = Decide(kPinning, [&] {
+      BERTH_RETURN_IF_ERROR(Require(
+          Has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED), kNotOffered));
+      // Copies do not ask how memory was pinned, so every route must take both.
+      BERTH_RETURN_IF_ERROR(Require(
+          !can_.pinned_virtual_memory ||
+              Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
+          kNeedsHostAddresses));
+      return tests_.TestPinnedMemory(*MakePinnedMemory(
+          context_, {.numa_node = setup.numa_node, .register_slabs = true}));
+    });
+    Decide({"read_only_pinning", &Capabilities::read_only_pinning}, [&] {
+      BERTH_RETURN_IF_ERROR(Require(can_.pinning, "it needs pinning"));
+      return Require(Has(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED),
+                     kNotOffered);
+    });
+    chosen_.pinned_memory = MakePinnedMemory(context_, setup);
+    if (HostAddressesWork()) tests_.UsePinnedMemory(chosen_.pinned_memory);
+  }
+
+  absl::StatusOr<std::unique_ptr<CopyQueue>> QueueFor(Route route) const {
+    return CudaQueue::Create(
+        context_, /*batch_call=*/route == Route::kBatchCall,
+        route == Route::kKernel ? chosen_.copy_kernel : nullptr,
+        *chosen_.pinned_memory);
+  }
+  absl::Status TestRoute(Route route) {
+    BERTH_ASSIGN_OR_RETURN(const auto queue, QueueFor(route));
+    return tests_.TestRoute(*queue, route);
+  }
+  absl::Status TestPageableCopies(Route route) {
+    BERTH_ASSIGN_OR_RETURN(const auto queue, QueueFor(route));
+    return tests_.TestPageableCopies(*queue, route);
+  }
+
+  void ChooseRoutes() {
+    Decide(kBatchCopy, [&] {
+      const DriverApi& api = context_->api();
+      BERTH_RETURN_IF_ERROR(
+          Require(api.batch_13000 != nullptr || api.batch_12080 != nullptr,
+                  "it needs a driver for CUDA 12.8 or later"));
+      BERTH_RETURN_IF_ERROR(Require(
+          properties_.compute_capability.major != 10,
+          "repeated batch calls have been seen to hang compute capability 10"));
+      BERTH_RETURN_IF_ERROR(Require(HostAddressesWork(), kNeedsHostAddresses));
+      return TestRoute(Route::kBatchCall);
+    });
+
+    Decide(kCopyKernel, [&]() -> absl::Status {
+      BERTH_RETURN_IF_ERROR(Require(request_.options.copy_kernel,
+                                    "Options::copy_kernel is false"));
+      BERTH_RETURN_IF_ERROR(Require(HostAddressesWork(), kNeedsHostAddresses));
+      BERTH_ASSIGN_OR_RETURN(CUfunction function, LoadCopyKernel(*context_));
+      chosen_.copy_kernel = std::make_shared<CopyKernel>(context_, function);
+      return TestRoute(Route::kKernel);
+    });
+    if (!can_.copy_kernel) chosen_.copy_kernel = nullptr;
+
+    // Without the host's page tables, pageable access works by page faults,
+    // which is slower than staging.
+    Decide(kCoherentHostMemory, [&] {
+      BERTH_RETURN_IF_ERROR(Require(
+          Has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) &&
+              Has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES),
+          "the GPU does not use the host's page tables"));
+      BERTH_RETURN_IF_ERROR(TestPageableCopies(Route::kLoop));
+      if (can_.batch_copy)
+        BERTH_RETURN_IF_ERROR(TestPageableCopies(Route::kBatchCall));
+      return can_.copy_kernel ? TestPageableCopies(Route::kKernel)
+                              : absl::OkStatus();
+    });
+  }
+
+  void ChooseStreamFeatures() {
+    Decide(kUniformFill, [&]() -> absl::Status {
+      BERTH_ASSIGN_OR_RETURN(CUfunction kernel, LoadUniformKernel(*context_));
+      BERTH_RETURN_IF_ERROR(tests_.TestUniformFill(kernel));
+      chosen_.streams.uniform_kernel = kernel;
+      return absl::OkStatus();
+    });
+    chosen_.streams.graphs =
+        Decide(kGraphs, [&] { return tests_.TestGraphs(); });
+  }
+
+  void AddDerivedCapabilities() {
+    can_.streams = true;
+    can_.gpudirect_storage =
+        can_.gpudirect_rdma && access("/proc/driver/nvidia-fs", F_OK) == 0;
+    const bool pages_too =
+        can_.gpudirect_rdma &&
+        Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    can_.registrable_dedicated = can_.gpudirect_rdma;
+    can_.registrable_shareable = can_.shareable_memory && pages_too;
+    // A pooled buffer can span several pages, which only a dma-buf can
+    // describe.
+    can_.registrable_pooled =
+        can_.virtual_memory
+            ? pages_too && Has(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+            : can_.gpudirect_rdma;
+    const ComputeCapability compute = properties_.compute_capability;
+    can_.dtypes =
+        DTypesWith(compute >= ComputeCapability{5, 3}, compute.major >= 8);
+  }
+
+  const std::shared_ptr<const Context> context_;
+  const OpenRequest& request_;
+  SelfTests& tests_;
+  const DeviceProperties& properties_;
+  Capabilities& can_;
+  ChosenFeatures chosen_;
+  // Set once a test has found the context lost. No more are run then.
+  absl::Status fault_;
+};
 
 }  // namespace
 
-bool HostAddressesWork(const Context& context, const Capabilities& can) {
-  return can.pinned_virtual_memory ||
-         context.Attribute(
-             CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) != 0;
-}
-
-void AskCapabilities(const Context& context, ComputeCapability compute,
-                     Capabilities& can) {
-  const auto has = [&](CUdevice_attribute attribute) {
-    return context.Attribute(attribute) != 0;
-  };
-  const DriverApi& api = context.api();
-
-  can.shareable_memory =
-      can.virtual_memory &&
-      has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
-  // Repeated batch calls have been seen to hang compute capability 10.
-  can.batch_copy = HostAddressesWork(context, can) && compute.major != 10 &&
-                   (api.batch_13000 != nullptr || api.batch_12080 != nullptr);
-  // Copies do not ask how memory was pinned, so every route must take both.
-  can.pinning =
-      has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED) &&
-      (has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) ||
-       !HostAddressesWork(context, can));
-  can.read_only_pinning =
-      can.pinning && has(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
-  can.peer_access = HasPeer(context);
-
-  can.gpudirect_rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
-  can.gpudirect_storage =
-      can.gpudirect_rdma && access("/proc/driver/nvidia-fs", F_OK) == 0;
-  const bool pages_too =
-      can.gpudirect_rdma &&
-      has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-  can.registrable_dedicated = can.gpudirect_rdma;
-  can.registrable_shareable = can.shareable_memory && pages_too;
-  // A pooled buffer can span several pages, which only a dma-buf can describe.
-  can.registrable_pooled =
-      can.virtual_memory
-          ? pages_too && has(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
-          : can.gpudirect_rdma;
-
-  can.dtypes =
-      DTypesWith(compute >= ComputeCapability{5, 3}, compute.major >= 8);
+absl::StatusOr<ChosenFeatures> ChooseFeatures(
+    const std::shared_ptr<const Context>& context, const OpenRequest& request,
+    SelfTests& tests, DeviceProperties& properties) {
+  return FeatureChooser(context, request, tests, properties).Choose();
 }
 
 }  // namespace berth::internal::cuda

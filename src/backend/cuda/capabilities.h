@@ -1,19 +1,46 @@
+// Decides which optional features a GPU uses.
+
 #ifndef BERTH_BACKEND_CUDA_CAPABILITIES_H_
 #define BERTH_BACKEND_CUDA_CAPABILITIES_H_
 
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "backend/backend.h"
 #include "backend/cuda/context.h"
+#include "backend/cuda/copy_kernel.h"
+#include "backend/cuda/cuda_stream.h"
+#include "backend/cuda/features.h"
+#include "backend/cuda/peer_grants.h"
+#include "backend/cuda/self_tests.h"
 #include "berth/properties.h"
 
 namespace berth::internal::cuda {
 
-// What the driver says of a GPU whose memory is as `can` describes. Streams,
-// graphs and the kernels are left to their trials.
-void AskCapabilities(const Context& context, ComputeCapability compute,
-                     Capabilities& can);
+// What is the same for all the GPUs that are opened together.
+struct OpenRequest {
+  std::span<const std::shared_ptr<const Context>> gpus;
+  OpenOptions options;
+  FeatureNames disabled;
+};
 
-// Whether the kernel and the batch call can take pinned memory by its host
-// address.
-bool HostAddressesWork(const Context& context, const Capabilities& can);
+// What the features that were chosen are made of.
+struct ChosenFeatures {
+  std::shared_ptr<MemorySource> device_memory;
+  std::shared_ptr<MemorySource> pinned_memory;
+  std::shared_ptr<PeerGrants> peers;
+  // Null unless it may be used.
+  std::shared_ptr<const CopyKernel> copy_kernel;
+  StreamFeatures streams;
+};
+
+// Turns on each feature that is not disabled, that the driver offers and that
+// passes its self-test. Sets `properties.capabilities`, and logs why any is
+// off. It fails only if the context is lost.
+absl::StatusOr<ChosenFeatures> ChooseFeatures(
+    const std::shared_ptr<const Context>& context, const OpenRequest& request,
+    SelfTests& tests, DeviceProperties& properties);
 
 }  // namespace berth::internal::cuda
 

@@ -1,6 +1,7 @@
 // The cuda back end: NVIDIA GPUs through the driver API.
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,8 @@
 #include "backend/cuda/context.h"
 #include "backend/cuda/cuda_processor.h"
 #include "backend/cuda/driver_api.h"
+#include "backend/cuda/features.h"
+#include "backend/cuda/self_tests.h"
 #include "core/errors.h"
 #include "core/status_macros.h"
 
@@ -49,6 +52,7 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<std::vector<std::shared_ptr<Processor>>> Open(
       std::span<const int> ordinals, const OpenOptions& options) override {
+    BERTH_ASSIGN_OR_RETURN(FeatureNames disabled, ReadDisabledFeatures());
     BERTH_ASSIGN_OR_RETURN(const DriverApi api, LoadDriverApi());
     std::vector<std::shared_ptr<const Context>> contexts;
     for (const int ordinal : ordinals) {
@@ -56,9 +60,14 @@ class CudaBackend final : public Backend {
       BERTH_RETURN_IF_ERROR(OnGpu(ordinal, context.status()));
       contexts.push_back(*std::move(context));
     }
+    const OpenRequest request{contexts, options, std::move(disabled)};
+    // Each keeps a page open to its GPU's peers until all are done, so that the
+    // driver's limit on peers is met now, and not by a later allocation.
+    std::deque<SelfTests> tests;
     std::vector<std::shared_ptr<Processor>> gpus;
     for (const std::shared_ptr<const Context>& context : contexts) {
-      auto gpu = CudaProcessor::Open(context, contexts, options);
+      auto gpu =
+          CudaProcessor::Open(context, request, tests.emplace_back(context));
       BERTH_RETURN_IF_ERROR(OnGpu(context->ordinal(), gpu.status()));
       gpus.push_back(*std::move(gpu));
     }

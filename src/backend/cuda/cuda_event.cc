@@ -1,8 +1,26 @@
 #include "backend/cuda/cuda_event.h"
 
+#include <map>
+#include <utility>
+
 #include "core/status_macros.h"
 
 namespace berth::internal::cuda {
+namespace {
+
+// An After has only the handle, and may go to any GPU of any service.
+struct LiveEvents {
+  // Never destroyed, since a static Event can outlive any other static.
+  static LiveEvents& Get() {
+    static auto* const live = new LiveEvents();
+    return *live;
+  }
+
+  std::mutex mutex;
+  std::map<CUevent, CudaEvent*> by_handle;
+};
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<backend::Event>> CudaEvent::Create(
     std::shared_ptr<const Context> context, bool timing) {
@@ -16,7 +34,32 @@ absl::StatusOr<std::shared_ptr<backend::Event>> CudaEvent::Create(
   return std::make_shared<CudaEvent>(std::move(context), event);
 }
 
+std::unique_ptr<Fence> CudaEvent::FenceOf(CUevent event) {
+  LiveEvents& live = LiveEvents::Get();
+  std::unique_lock live_lock(live.mutex);
+  const auto found = live.by_handle.find(event);
+  if (found == live.by_handle.end()) return nullptr;
+  // The caller keeps it alive during the call that names it.
+  CudaEvent& own = *found->second;
+  live_lock.unlock();
+  const std::lock_guard lock(own.mutex_);
+  if (own.handle_taken_ || own.for_fences_ == nullptr) return nullptr;
+  return MakeFence(own.for_fences_);
+}
+
+CudaEvent::CudaEvent(std::shared_ptr<const Context> context, CUevent event)
+    : context_(std::move(context)), event_(event) {
+  LiveEvents& live = LiveEvents::Get();
+  const std::lock_guard lock(live.mutex);
+  live.by_handle[event_] = this;
+}
+
 CudaEvent::~CudaEvent() {
+  {
+    LiveEvents& live = LiveEvents::Get();
+    const std::lock_guard lock(live.mutex);
+    live.by_handle.erase(event_);
+  }
   const Scope scope(*context_);
   api().cuEventDestroy(event_);
 }
@@ -24,10 +67,22 @@ CudaEvent::~CudaEvent() {
 absl::Status CudaEvent::Record(StreamView stream) {
   const Scope scope(*context_);
   auto* const target = static_cast<CUstream>(stream.handle());
+  const std::lock_guard lock(mutex_);
+  // This one first, so that it is reached no later than the application's.
+  const bool has_own = !handle_taken_ && RecordForFences(target).ok();
   const CUresult result = api().cuEventRecord(event_, target);
+  if (!has_own || result != CUDA_SUCCESS) for_fences_ = nullptr;
   if (result == CUDA_ERROR_INVALID_HANDLE)
     BERTH_RETURN_IF_ERROR(context_->CheckOwns(target));
   return api().Check(result, "cuEventRecord");
+}
+
+absl::Status CudaEvent::RecordForFences(CUstream stream) {
+  // A fence that holds the previous record keeps it.
+  if (for_fences_.use_count() != 1) {
+    BERTH_ASSIGN_OR_RETURN(for_fences_, FenceEvent::Create(context_));
+  }
+  return for_fences_->Record(stream);
 }
 
 absl::StatusOr<bool> CudaEvent::Query() {

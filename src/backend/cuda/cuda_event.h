@@ -1,14 +1,16 @@
 #ifndef BERTH_BACKEND_CUDA_CUDA_EVENT_H_
 #define BERTH_BACKEND_CUDA_CUDA_EVENT_H_
 
+#include <atomic>
 #include <memory>
-#include <utility>
+#include <mutex>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "backend/backend.h"
 #include "backend/cuda/context.h"
+#include "backend/cuda/cuda_fence.h"
 
 namespace berth::internal::cuda {
 
@@ -17,8 +19,11 @@ class CudaEvent final : public backend::Event {
   static absl::StatusOr<std::shared_ptr<backend::Event>> Create(
       std::shared_ptr<const Context> context, bool timing);
 
-  CudaEvent(std::shared_ptr<const Context> context, CUevent event)
-      : context_(std::move(context)), event_(event) {}
+  // A fence for the latest record of `event`, which blocks no stream. Null
+  // unless that is a CudaEvent's handle, and Berth has made every record of it.
+  static std::unique_ptr<Fence> FenceOf(CUevent event);
+
+  CudaEvent(std::shared_ptr<const Context> context, CUevent event);
   ~CudaEvent() override;
 
   void* handle() const override { return event_; }
@@ -26,12 +31,19 @@ class CudaEvent final : public backend::Event {
   absl::StatusOr<bool> Query() override;
   absl::Status Synchronize() override;
   absl::StatusOr<absl::Duration> Since(backend::Event& start) override;
+  void OnHandleTaken() override { handle_taken_ = true; }
 
  private:
   const DriverApi& api() const { return context_->api(); }
+  // Needs the lock, and a Scope.
+  absl::Status RecordForFences(CUstream stream);
 
   const std::shared_ptr<const Context> context_;
   CUevent_st* const event_;
+  std::atomic<bool> handle_taken_ = false;
+  std::mutex mutex_;
+  // Recorded together with `event_`, or else null.
+  std::shared_ptr<FenceEvent> for_fences_;
 };
 
 }  // namespace berth::internal::cuda

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
 
@@ -13,19 +12,16 @@ namespace {
 
 class CudaFence final : public Fence {
  public:
-  CudaFence(std::shared_ptr<const Context> context, CUevent event)
-      : context_(std::move(context)), event_(event) {}
-  ~CudaFence() override {
-    const Scope scope(*context_);
-    context_->api().cuEventDestroy(event_);
-  }
+  explicit CudaFence(std::shared_ptr<const FenceEvent> event)
+      : event_(std::move(event)) {}
 
-  CUevent event() const { return event_; }
+  CUevent event() const { return event_->handle(); }
 
   absl::StatusOr<bool> Passed() override {
     if (passed_.load(std::memory_order_acquire)) return true;
-    const Scope scope(*context_);
-    const CUresult result = context_->api().cuEventQuery(event_);
+    const Context& context = event_->context();
+    const Scope scope(context);
+    const CUresult result = context.api().cuEventQuery(event());
     if (result == CUDA_SUCCESS) {
       passed_.store(true, std::memory_order_release);
       return true;
@@ -35,7 +31,7 @@ class CudaFence final : public Fence {
       return false;
     }
     absl::Status error =
-        context_->api().Error(result, "the application's own work");
+        context.api().Error(result, "the application's own work");
     if (absl::IsDataLoss(error) || HasFailedForLong()) return error;
     return false;
   }
@@ -51,27 +47,49 @@ class CudaFence final : public Fence {
            now - since >= kPatience;
   }
 
-  const std::shared_ptr<const Context> context_;
-  CUevent_st* const event_;
+  const std::shared_ptr<const FenceEvent> event_;
   std::atomic<bool> passed_ = false;
   std::atomic<Instant> failing_since_ = kNever;
 };
 
-// The context of `stream` must be current.
-absl::StatusOr<std::unique_ptr<Fence>> Record(
-    const std::shared_ptr<const Context>& context, CUstream stream) {
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<FenceEvent>> FenceEvent::Create(
+    std::shared_ptr<const Context> context) {
   const DriverApi& api = context->api();
   CUevent event = nullptr;
   BERTH_RETURN_IF_ERROR(api.Check(
       api.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate"));
-  auto fence = std::make_unique<CudaFence>(context, event);
-  BERTH_RETURN_IF_ERROR(
-      api.Check(api.cuEventRecord(event, stream), "cuEventRecord"));
-  return fence;
+  return std::make_shared<FenceEvent>(std::move(context), event);
+}
+
+FenceEvent::~FenceEvent() {
+  const Scope scope(*context_);
+  context_->api().cuEventDestroy(handle_);
+}
+
+absl::Status FenceEvent::Record(CUstream stream) {
+  const DriverApi& api = context_->api();
+  return api.Check(api.cuEventRecord(handle_, stream), "cuEventRecord");
+}
+
+std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded) {
+  return std::make_unique<CudaFence>(std::move(recorded));
+}
+
+absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
+    std::shared_ptr<const Context> context, CUstream stream) {
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<FenceEvent> event,
+                         FenceEvent::Create(std::move(context)));
+  BERTH_RETURN_IF_ERROR(event->Record(stream));
+  return MakeFence(std::move(event));
 }
 
 absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
-    std::shared_ptr<const Context> context, CUstream stream, int ordinal) {
+    std::shared_ptr<const Context> context, After after) {
+  if (after.kind() != After::Kind::kStream) return nullptr;
+  auto* const stream = static_cast<CUstream>(after.handle());
+  const int ordinal = after.ordinal();
   if (ordinal >= 0 && ordinal != context->ordinal()) {
     BERTH_ASSIGN_OR_RETURN(context, Context::Retain(context->api(), ordinal));
   }
@@ -87,43 +105,7 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
   const Scope scope(api, owner);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api, stream));
   if (api.cuStreamQuery(stream) == CUDA_SUCCESS) return nullptr;
-  return Record(context, stream);
-}
-
-// The application may record its event again, so this record of it is passed on
-// through a stream. A shared one would chain unrelated fences together.
-absl::StatusOr<std::unique_ptr<Fence>> CaptureEvent(
-    const std::shared_ptr<const Context>& context, CUevent event) {
-  if (event == nullptr) return absl::InvalidArgumentError("the event is null");
-  const DriverApi& api = context->api();
-  const Scope scope(*context);
-  const CUresult state = api.cuEventQuery(event);
-  if (state == CUDA_SUCCESS) return nullptr;
-  if (state != CUDA_ERROR_NOT_READY) return api.Error(state, "cuEventQuery");
-
-  BERTH_ASSIGN_OR_RETURN(CUstream relay,
-                         context->CreateStream(/*high_priority=*/false));
-  // Destroying a busy stream neither waits for its work nor cancels it.
-  const absl::Cleanup destroy = [&] { api.cuStreamDestroy(relay); };
-  BERTH_RETURN_IF_ERROR(
-      api.Check(api.cuStreamWaitEvent(relay, event, 0), "cuStreamWaitEvent"));
-  return Record(context, relay);
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Fence>> CaptureFence(
-    const std::shared_ptr<const Context>& context, After after) {
-  switch (after.kind()) {
-    case After::Kind::kStream:
-      return CaptureStream(context, static_cast<CUstream>(after.handle()),
-                           after.ordinal());
-    case After::Kind::kEvent:
-      return CaptureEvent(context, static_cast<CUevent>(after.handle()));
-    case After::Kind::kNothing:
-      break;
-  }
-  return nullptr;
+  return RecordFence(context, stream);
 }
 
 CUevent EventOf(const Fence& fence) {

@@ -2,6 +2,7 @@
 #define BERTH_BACKEND_CUDA_CUDA_FENCE_H_
 
 #include <memory>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -11,12 +12,43 @@
 
 namespace berth::internal::cuda {
 
-// As Processor::Capture. The fence has an event of its own, so the
-// application's stream or event is not needed afterwards.
-absl::StatusOr<std::unique_ptr<Fence>> CaptureFence(
-    const std::shared_ptr<const Context>& context, After after);
+// An event that only Berth records. It is not recorded again while a fence
+// holds it.
+class FenceEvent {
+ public:
+  // Call it inside a Scope on the context of the stream that will record it.
+  static absl::StatusOr<std::shared_ptr<FenceEvent>> Create(
+      std::shared_ptr<const Context> context);
 
-// That event.
+  FenceEvent(std::shared_ptr<const Context> context, CUevent handle)
+      : context_(std::move(context)), handle_(handle) {}
+  FenceEvent(const FenceEvent&) = delete;
+  FenceEvent& operator=(const FenceEvent&) = delete;
+  ~FenceEvent();
+
+  const Context& context() const { return *context_; }
+  CUevent handle() const { return handle_; }
+
+  // Call it inside such a Scope too.
+  absl::Status Record(CUstream stream);
+
+ private:
+  const std::shared_ptr<const Context> context_;
+  CUevent_st* const handle_;
+};
+
+std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded);
+
+// A fence at the end of `stream`, whose context must be current.
+absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
+    std::shared_ptr<const Context> context, CUstream stream);
+
+// As Processor::Capture, for an `after` that is no event. The application's
+// stream is not needed afterwards.
+absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
+    std::shared_ptr<const Context> context, After after);
+
+// The event of a fence from one of those three.
 CUevent EventOf(const Fence& fence);
 
 // Asking such a stream about its work would spoil the capture. Call it inside a

@@ -4,7 +4,11 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <fstream>
+#include <limits>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -12,6 +16,7 @@
 #include "backend/host_mapping.h"
 #include "core/errors.h"
 #include "core/host_limits.h"
+#include "core/log.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
@@ -28,6 +33,10 @@ constexpr uint64_t kHugePageBytes = 2 * kMiB;
 struct PageKind {
   CUmemAllocationProp properties = {};
   std::vector<CUmemAccessDesc> access;
+  // Given access too, as far as the driver allows. Null for host pages.
+  std::shared_ptr<PeerGrants> peers;
+  // Null unless the pages are RdmaPages::kUntested.
+  std::shared_ptr<std::atomic<bool>> rdma_has_failed;
 };
 
 CUmemLocation Location(CUmemLocationType type, int id) {
@@ -37,29 +46,63 @@ CUmemLocation Location(CUmemLocationType type, int id) {
   return location;
 }
 
+CUmemAccessDesc AccessFor(int gpu) {
+  return {Location(CU_MEM_LOCATION_TYPE_DEVICE, gpu),
+          CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
 PageKind PagesAt(CUmemLocation location, const std::vector<int>& users) {
   PageKind kind;
   kind.properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   kind.properties.location = location;
-  for (const int user : users) {
-    kind.access.push_back({Location(CU_MEM_LOCATION_TYPE_DEVICE, user),
-                           CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  }
+  for (const int user : users) kind.access.push_back(AccessFor(user));
   if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
     kind.access.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
   }
   return kind;
 }
 
-// 0 if the driver cannot make such pages.
-uint64_t GranuleOf(const Context& context, const PageKind& kind) {
+PageKind DevicePages(const Context& context) {
+  return PagesAt(Location(CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()),
+                 {context.ordinal()});
+}
+
+// A host without NUMA is node 0 to the driver.
+PageKind HostPages(int numa_node, const std::vector<int>& users) {
+  return PagesAt(
+      Location(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)), users);
+}
+
+absl::StatusOr<uint64_t> GranuleOf(const Context& context,
+                                   const PageKind& kind) {
   const Scope scope(context);
+  const DriverApi& api = context.api();
   size_t granule = 0;
-  return context.api().cuMemGetAllocationGranularity(
-             &granule, &kind.properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) ==
-                 CUDA_SUCCESS
-             ? granule
-             : 0;
+  BERTH_RETURN_IF_ERROR(api.Check(
+      api.cuMemGetAllocationGranularity(&granule, &kind.properties,
+                                        CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+      "cuMemGetAllocationGranularity"));
+  if (granule != 0) return granule;
+  return absl::InternalError("cuMemGetAllocationGranularity gave 0");
+}
+
+// Whether the driver turned down the call's arguments, so that asking for less
+// may work.
+bool IsRefusal(const absl::Status& status) {
+  return !status.ok() && !absl::IsDataLoss(status) &&
+         !absl::IsResourceExhausted(status);
+}
+
+// Free memory plus the caches that the kernel can reclaim. 0 if it is unknown.
+uint64_t AvailableHostBytes() {
+  std::ifstream file("/proc/meminfo");
+  std::string name;
+  uint64_t kibibytes = 0;
+  while (file >> name >> kibibytes) {
+    if (name == "MemAvailable:") return kibibytes * kKiB;
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return 0;
 }
 
 // Destructors here ignore errors: those mean that the context is lost or the
@@ -93,13 +136,22 @@ class Pages final : public PageRange {
 
   absl::Status Map(size_t first, size_t count) override {
     const Scope scope(*context_);
-    absl::Status status;
-    size_t mapped = 0;
-    while (mapped < count && (status = MapNewPage(first + mapped)).ok())
-      ++mapped;
-    if (status.ok()) status = Open(first, count);
-    if (!status.ok()) Unmap(first, mapped);
-    return status;
+    if (kind_.rdma_has_failed == nullptr)
+      return MapAs(kind_.properties, first, count);
+    absl::Status with_rdma;
+    if (!*kind_.rdma_has_failed) {
+      with_rdma = MapAs(kind_.properties, first, count);
+      if (!IsRefusal(with_rdma)) return with_rdma;
+    }
+    CUmemAllocationProp plain = kind_.properties;
+    plain.allocFlags.gpuDirectRDMACapable = 0;
+    BERTH_RETURN_IF_ERROR(MapAs(plain, first, count));
+    if (!kind_.rdma_has_failed->exchange(true)) {
+      Log(LogLevel::kWarning,
+          absl::StrFormat("cuda:%d: gpudirect_rdma is off for new pages: %s",
+                          context_->ordinal(), with_rdma.message()));
+    }
+    return absl::OkStatus();
   }
 
   // Maps another process's allocation as the first page.
@@ -150,12 +202,24 @@ class Pages final : public PageRange {
     return DeviceAddress(data()) + page * page_bytes_;
   }
 
-  absl::Status MapNewPage(size_t page) {
+  absl::Status MapAs(const CUmemAllocationProp& properties, size_t first,
+                     size_t count) {
+    absl::Status status;
+    size_t mapped = 0;
+    while (mapped < count &&
+           (status = MapNewPage(properties, first + mapped)).ok()) {
+      ++mapped;
+    }
+    if (status.ok()) status = Open(first, count);
+    if (!status.ok()) Unmap(first, mapped);
+    return status;
+  }
+
+  absl::Status MapNewPage(const CUmemAllocationProp& properties, size_t page) {
     const DriverApi& api = context_->api();
     CUmemGenericAllocationHandle handle = 0;
-    BERTH_RETURN_IF_ERROR(
-        api.Check(api.cuMemCreate(&handle, page_bytes_, &kind_.properties, 0),
-                  "cuMemCreate"));
+    BERTH_RETURN_IF_ERROR(api.Check(
+        api.cuMemCreate(&handle, page_bytes_, &properties, 0), "cuMemCreate"));
     return MapPage(page, handle);
   }
 
@@ -170,10 +234,28 @@ class Pages final : public PageRange {
 
   absl::Status Open(size_t first, size_t count) {
     const DriverApi& api = context_->api();
-    return api.Check(
-        api.cuMemSetAccess(Address(first), count * page_bytes_,
-                           kind_.access.data(), kind_.access.size()),
-        "cuMemSetAccess");
+    const auto grant = [&](const std::vector<CUmemAccessDesc>& access) {
+      return api.Check(api.cuMemSetAccess(Address(first), count * page_bytes_,
+                                          access.data(), access.size()),
+                       "cuMemSetAccess");
+    };
+    const std::vector<int> peers =
+        kind_.peers == nullptr ? std::vector<int>() : kind_.peers->peers();
+    std::vector<CUmemAccessDesc> everyone = kind_.access;
+    for (const int peer : peers) everyone.push_back(AccessFor(peer));
+    absl::Status status = grant(everyone);
+    if (peers.empty() || !IsRefusal(status)) return status;
+
+    BERTH_RETURN_IF_ERROR(grant(kind_.access));
+    for (const int peer : peers) {
+      status = grant({AccessFor(peer)});
+      if (IsRefusal(status)) {
+        kind_.peers->Remove(peer, status);
+      } else if (!status.ok()) {
+        return status;
+      }
+    }
+    return absl::OkStatus();
   }
 
   const std::shared_ptr<const Context> context_;
@@ -194,6 +276,12 @@ class SinglePage final : public Region {
   const std::unique_ptr<PageRange> page_;
 };
 
+absl::StatusOr<std::unique_ptr<Region>> MapSinglePage(
+    std::unique_ptr<Pages> page) {
+  BERTH_RETURN_IF_ERROR(page->Map(0, 1));
+  return std::make_unique<SinglePage>(std::move(page));
+}
+
 class DeviceSlab final : public Region {
  public:
   DeviceSlab(std::shared_ptr<const Context> context, CUdeviceptr address,
@@ -202,6 +290,20 @@ class DeviceSlab final : public Region {
   ~DeviceSlab() override {
     const Scope scope(*context_);
     context_->api().cuMemFree(DeviceAddress(data()));
+  }
+
+ private:
+  const std::shared_ptr<const Context> context_;
+};
+
+class HostSlab final : public Region {
+ public:
+  HostSlab(std::shared_ptr<const Context> context, void* data, uint64_t bytes)
+      : Region(static_cast<std::byte*>(data), bytes),
+        context_(std::move(context)) {}
+  ~HostSlab() override {
+    const Scope scope(*context_);
+    context_->api().cuMemFreeHost(data());
   }
 
  private:
@@ -251,11 +353,12 @@ class Registration final : public Region {
 // What device and pinned memory share: pages.
 class PagedSource : public MemorySource {
  public:
+  // A `page_granule` of 0 means no virtual memory.
   PagedSource(std::shared_ptr<const Context> context, PageKind kind,
-              bool virtual_memory)
+              uint64_t page_granule)
       : context_(std::move(context)),
         kind_(std::move(kind)),
-        page_granule_(virtual_memory ? GranuleOf(*context_, kind_) : 0) {}
+        page_granule_(page_granule) {}
 
   uint64_t granule() const final {
     if (has_virtual_memory()) return page_granule_;
@@ -275,13 +378,10 @@ class PagedSource : public MemorySource {
   const std::shared_ptr<const Context>& context() const { return context_; }
   const PageKind& kind() const { return kind_; }
 
-  absl::StatusOr<std::unique_ptr<Region>> AllocatePage(
+  absl::StatusOr<std::unique_ptr<Pages>> ReservePage(
       const PageKind& kind, uint64_t bytes, uint64_t alignment = 1) const {
-    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<PageRange> page,
-                           Pages::Reserve(context_, kind, bytes, 1,
-                                          std::max(alignment, granule())));
-    BERTH_RETURN_IF_ERROR(page->Map(0, 1));
-    return std::make_unique<SinglePage>(std::move(page));
+    return Pages::Reserve(context_, kind, bytes, 1,
+                          std::max(alignment, granule()));
   }
 
  private:
@@ -309,14 +409,15 @@ class DeviceMemory final : public PagedSource {
     PageKind exportable = kind();
     exportable.properties.requestedHandleTypes =
         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    return AllocatePage(exportable, bytes, alignment);
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Pages> page,
+                           ReservePage(exportable, bytes, alignment));
+    return MapSinglePage(std::move(page));
   }
 
   absl::StatusOr<std::unique_ptr<Region>> Import(int descriptor,
                                                  uint64_t bytes) override {
-    BERTH_ASSIGN_OR_RETURN(
-        std::unique_ptr<Pages> page,
-        Pages::Reserve(context(), kind(), bytes, 1, granule()));
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Pages> page,
+                           ReservePage(kind(), bytes));
     BERTH_RETURN_IF_ERROR(page->MapImported(descriptor));
     return std::make_unique<SinglePage>(std::move(page));
   }
@@ -328,18 +429,48 @@ class DeviceMemory final : public PagedSource {
     size_t total = 0;
     BERTH_RETURN_IF_ERROR(
         api.Check(api.cuMemGetInfo(&free, &total), "cuMemGetInfo"));
-    return free;
+    if (!integrated_) return free;
+    // The GPU's memory is the host's, and the driver counts the page cache as
+    // in use, although an allocation reclaims it.
+    return std::max<uint64_t>(free,
+                              std::min<uint64_t>(AvailableHostBytes(), total));
   }
+
+ private:
+  const bool integrated_ =
+      context()->Attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
 };
 
 class PinnedMemory final : public PagedSource {
  public:
-  using PagedSource::PagedSource;
+  PinnedMemory(std::shared_ptr<const Context> context,
+               const PinnedMemorySetup& setup)
+      : PagedSource(std::move(context), HostPages(setup.numa_node, setup.users),
+                    setup.page_bytes),
+        register_slabs_(setup.register_slabs) {}
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) override {
-    if (has_virtual_memory()) return AllocatePage(kind(), bytes);
+    if (has_virtual_memory()) {
+      absl::StatusOr<std::unique_ptr<Pages>> page = ReservePage(kind(), bytes);
+      if (page.ok()) return MapSinglePage(*std::move(page));
+    }
+    return register_slabs_ ? RegisterSlab(bytes) : HostAllocSlab(bytes);
+  }
 
+ private:
+  absl::StatusOr<std::unique_ptr<Region>> HostAllocSlab(uint64_t bytes) const {
+    const Scope scope(*context());
+    const DriverApi& api = context()->api();
+    void* data = nullptr;
+    BERTH_RETURN_IF_ERROR(api.Check(
+        api.cuMemHostAlloc(
+            &data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+        "cuMemHostAlloc"));
+    return std::make_unique<HostSlab>(context(), data, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<Region>> RegisterSlab(uint64_t bytes) const {
     BERTH_ASSIGN_OR_RETURN(
         HostMapping mapping,
         MapAnonymous(bytes, kHugePageBytes, PROT_READ | PROT_WRITE));
@@ -354,32 +485,41 @@ class PinnedMemory final : public PagedSource {
     const std::span<const std::byte> range(mapping.get(), bytes);
     return Registration::Create(context(), range, 0, std::move(mapping));
   }
+
+  const bool register_slabs_;
 };
 
 }  // namespace
 
-std::shared_ptr<MemorySource> MakeDeviceMemory(
-    std::shared_ptr<const Context> context, const std::vector<int>& users) {
-  const bool virtual_memory =
-      context->Attribute(
-          CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
-  PageKind kind =
-      PagesAt(Location(CU_MEM_LOCATION_TYPE_DEVICE, context->ordinal()), users);
-  kind.properties.allocFlags.gpuDirectRDMACapable = static_cast<unsigned char>(
-      context->Attribute(
-          CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0);
+absl::StatusOr<std::shared_ptr<MemorySource>> MakePagedDeviceMemory(
+    std::shared_ptr<const Context> context, std::shared_ptr<PeerGrants> peers,
+    RdmaPages rdma) {
+  PageKind kind = DevicePages(*context);
+  kind.peers = std::move(peers);
+  kind.properties.allocFlags.gpuDirectRDMACapable =
+      rdma == RdmaPages::kNo ? 0 : 1;
+  if (rdma == RdmaPages::kUntested)
+    kind.rdma_has_failed = std::make_shared<std::atomic<bool>>(false);
+  BERTH_ASSIGN_OR_RETURN(const uint64_t granule, GranuleOf(*context, kind));
   return std::make_shared<DeviceMemory>(std::move(context), std::move(kind),
-                                        virtual_memory);
+                                        granule);
+}
+
+std::shared_ptr<MemorySource> MakeSlabDeviceMemory(
+    std::shared_ptr<const Context> context) {
+  PageKind kind = DevicePages(*context);
+  return std::make_shared<DeviceMemory>(std::move(context), std::move(kind),
+                                        /*page_granule=*/0);
+}
+
+absl::StatusOr<uint64_t> HostPageGranule(const Context& context,
+                                         int numa_node) {
+  return GranuleOf(context, HostPages(numa_node, {}));
 }
 
 std::shared_ptr<MemorySource> MakePinnedMemory(
-    std::shared_ptr<const Context> context, const std::vector<int>& users,
-    int numa_node, bool virtual_memory) {
-  // A host without NUMA is node 0 to the driver.
-  PageKind kind = PagesAt(
-      Location(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)), users);
-  return std::make_shared<PinnedMemory>(std::move(context), std::move(kind),
-                                        virtual_memory);
+    std::shared_ptr<const Context> context, const PinnedMemorySetup& setup) {
+  return std::make_shared<PinnedMemory>(std::move(context), setup);
 }
 
 absl::StatusOr<std::unique_ptr<Region>> RegisterHostRange(

@@ -1,29 +1,20 @@
 #include "backend/cuda/cuda_processor.h"
 
-#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "backend/cuda/capabilities.h"
 #include "backend/cuda/cuda_event.h"
 #include "backend/cuda/cuda_fence.h"
 #include "backend/cuda/cuda_memory.h"
 #include "backend/cuda/cuda_queue.h"
 #include "backend/cuda/cuda_stream.h"
-#include "backend/trial.h"
-#include "core/size.h"
 #include "core/status_macros.h"
 
 namespace berth::internal::cuda {
 namespace {
-
-// CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which a
-// 12.8 toolkit does not name.
-constexpr auto kHostPagesSupported = static_cast<CUdevice_attribute>(141);
 
 // As nvidia-smi prints it.
 std::string FormatUuid(const CUuuid& uuid) {
@@ -57,34 +48,18 @@ absl::StatusOr<PointerFacts> AskAbout(const Context& context,
   return facts;
 }
 
-bool CanReach(const Context& user, const Context& owner) {
-  int can = 0;
-  return user.ordinal() == owner.ordinal() ||
-         (user.api().cuDeviceCanAccessPeer(&can, user.device(),
-                                           owner.device()) == CUDA_SUCCESS &&
-          can != 0);
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Processor>> CudaProcessor::Open(
-    std::shared_ptr<const Context> context, Contexts all,
-    const OpenOptions& options) {
+    std::shared_ptr<const Context> context, const OpenRequest& request,
+    SelfTests& tests) {
   auto gpu = std::make_shared<CudaProcessor>(std::move(context));
   BERTH_RETURN_IF_ERROR(gpu->ReadProperties());
   BERTH_ASSIGN_OR_RETURN(gpu->probe_,
                          gpu->CreateStream(/*high_priority=*/false));
-  gpu->OpenMemory(all);
-  Capabilities& can = gpu->properties_.capabilities;
-  can.streams = gpu->Probe().ok();
-  can.graphs =
-      gpu->probe_->BeginCapture().ok() && gpu->probe_->EndCapture().ok();
-
-  AskCapabilities(gpu->context(), gpu->properties_.compute_capability, can);
-  // DMA can do all that the copy kernel does, unless the trial killed the
-  // context.
-  const absl::Status loaded = gpu->LoadKernels(options);
-  if (absl::IsDataLoss(loaded)) return loaded;
+  BERTH_ASSIGN_OR_RETURN(
+      gpu->features_,
+      ChooseFeatures(gpu->context_, request, tests, gpu->properties_));
   return gpu;
 }
 
@@ -122,54 +97,11 @@ absl::Status CudaProcessor::ReadProperties() {
   return absl::OkStatus();
 }
 
-void CudaProcessor::OpenMemory(Contexts all) {
-  std::vector<int> everyone;
-  std::vector<int> peers;
-  bool host_pages = true;
-  for (const std::shared_ptr<const Context>& other : all) {
-    everyone.push_back(other->ordinal());
-    if (CanReach(*other, *context_)) peers.push_back(other->ordinal());
-    host_pages = host_pages && other->Attribute(kHostPagesSupported) != 0;
-  }
-  device_ = MakeDeviceMemory(context_, peers);
-  pinned_ =
-      MakePinnedMemory(context_, everyone, properties_.numa_node, host_pages);
-  // A container can forbid the NUMA binding that host pages need.
-  if (pinned_->has_virtual_memory() &&
-      !pinned_->AllocateSlab(pinned_->granule()).ok()) {
-    pinned_ =
-        MakePinnedMemory(context_, everyone, properties_.numa_node, false);
-  }
-  properties_.capabilities.virtual_memory = device_->has_virtual_memory();
-  properties_.capabilities.pinned_virtual_memory =
-      pinned_->has_virtual_memory();
-}
-
-absl::Status CudaProcessor::LoadKernels(const OpenOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(kernels_, Kernels::Load(*context_));
-  Capabilities& can = properties_.capabilities;
-  can.uniform_fill = true;
-  if (!options.copy_kernel || !HostAddressesWork(*context_, can))
-    return absl::OkStatus();
-  kernel_ = std::make_shared<CopyKernel>(context_, kernels_.copy);
-  absl::Status tried = TryKernel(*this);
-  can.copy_kernel = tried.ok();
-  if (!tried.ok()) kernel_ = nullptr;
-  return tried;
-}
-
 absl::StatusOr<std::unique_ptr<CopyQueue>> CudaProcessor::CreateQueue(
     QueueOptions options) {
-  CudaQueue::Parts parts;
-  parts.context = context_;
-  parts.batch_call = properties_.capabilities.batch_copy;
-  if (options.kernel && kernel_ != nullptr) {
-    parts.kernel = kernel_;
-    BERTH_ASSIGN_OR_RETURN(
-        parts.tables, pinned_->AllocateSlab(
-                          RoundUp(CudaQueue::kTableBytes, pinned_->granule())));
-  }
-  return CudaQueue::Create(std::move(parts));
+  return CudaQueue::Create(context_, properties_.capabilities.batch_copy,
+                           options.kernel ? features_.copy_kernel : nullptr,
+                           *features_.pinned_memory);
 }
 
 // After a fault even an idle stream reports it, and no query can be blocked.
@@ -177,12 +109,12 @@ absl::Status CudaProcessor::Probe() { return probe_->Query().status(); }
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaProcessor::CreateStream(
     bool high_priority) {
-  return CudaStream::Create(context_, kernels_, high_priority);
+  return CudaStream::Create(context_, features_.streams, high_priority);
 }
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaProcessor::WrapStream(
     StreamView stream) {
-  return CudaStream::Wrap(context_, kernels_, stream);
+  return CudaStream::Wrap(context_, features_.streams, stream);
 }
 
 absl::StatusOr<std::shared_ptr<backend::Event>> CudaProcessor::CreateEvent(
@@ -191,7 +123,9 @@ absl::StatusOr<std::shared_ptr<backend::Event>> CudaProcessor::CreateEvent(
 }
 
 absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
-  return CaptureFence(context_, after);
+  if (after.kind() == After::Kind::kEvent)
+    return relays_.Capture(static_cast<CUevent>(after.handle()));
+  return CaptureStream(context_, after);
 }
 
 absl::StatusOr<std::unique_ptr<Region>> CudaProcessor::Pin(
@@ -230,13 +164,13 @@ absl::Status CudaProcessor::CheckRange(const void* data, uint64_t bytes) {
 }
 
 bool CudaProcessor::Reaches(const Processor& other) const {
-  return CanReach(*context_,
-                  static_cast<const CudaProcessor&>(other).context());
+  return static_cast<const CudaProcessor&>(other).features_.peers->Includes(
+      context_->ordinal());
 }
 
 absl::Status CudaProcessor::OpenLinkFrom(Processor& source) {
   const Context& other = static_cast<CudaProcessor&>(source).context();
-  if (!CanReach(*context_, other)) {
+  if (!Reaches(source)) {
     return absl::UnimplementedError(absl::StrFormat(
         "GPU %d cannot reach GPU %d", context_->ordinal(), other.ordinal()));
   }

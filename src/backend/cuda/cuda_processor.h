@@ -10,31 +10,33 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
+#include "backend/cuda/capabilities.h"
 #include "backend/cuda/context.h"
-#include "backend/cuda/copy_kernel.h"
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/event_relays.h"
+#include "backend/cuda/self_tests.h"
 
 namespace berth::internal::cuda {
 
 // One GPU.
 class CudaProcessor final : public Processor {
  public:
-  using Contexts = std::span<const std::shared_ptr<const Context>>;
-
-  // `all` are the GPUs being opened together, `context`'s among them.
   static absl::StatusOr<std::shared_ptr<Processor>> Open(
-      std::shared_ptr<const Context> context, Contexts all,
-      const OpenOptions& options);
+      std::shared_ptr<const Context> context, const OpenRequest& request,
+      SelfTests& tests);
 
   explicit CudaProcessor(std::shared_ptr<const Context> context)
-      : context_(std::move(context)) {}
+      : context_(std::move(context)), relays_(context_) {}
 
   const Context& context() const { return *context_; }
 
   const DeviceProperties& properties() const override { return properties_; }
   void BindThisThread() override { context_->BindThisThread(); }
-  std::shared_ptr<MemorySource> device_memory() override { return device_; }
-  std::shared_ptr<MemorySource> pinned_memory() override { return pinned_; }
+  std::shared_ptr<MemorySource> device_memory() override {
+    return features_.device_memory;
+  }
+  std::shared_ptr<MemorySource> pinned_memory() override {
+    return features_.pinned_memory;
+  }
   absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
       QueueOptions options) override;
   absl::Status Probe() override;
@@ -54,18 +56,13 @@ class CudaProcessor final : public Processor {
 
  private:
   absl::Status ReadProperties();
-  void OpenMemory(Contexts all);
-  absl::Status LoadKernels(const OpenOptions& options);
 
   const std::shared_ptr<const Context> context_;
   DeviceProperties properties_;
-  std::shared_ptr<MemorySource> device_;
-  std::shared_ptr<MemorySource> pinned_;
-  Kernels kernels_;
+  ChosenFeatures features_;
+  EventRelays relays_;
   // Always idle.
   std::shared_ptr<backend::Stream> probe_;
-  // Null unless it may be used.
-  std::shared_ptr<const CopyKernel> kernel_;
 };
 
 }  // namespace berth::internal::cuda

@@ -3,11 +3,21 @@
 #include <utility>
 
 #include "backend/cuda/cuda_processor.h"
+#include "core/size.h"
 #include "core/status_macros.h"
 
 namespace berth::internal::cuda {
 
-absl::StatusOr<std::unique_ptr<CopyQueue>> CudaQueue::Create(Parts parts) {
+absl::StatusOr<std::unique_ptr<CopyQueue>> CudaQueue::Create(
+    std::shared_ptr<const Context> context, bool batch_call,
+    std::shared_ptr<const CopyKernel> kernel, MemorySource& pinned) {
+  constexpr uint64_t kTableBytes =
+      kDepth * CopyKernel::kMaxTiles * sizeof(Tile);
+  Parts parts{std::move(context), batch_call, std::move(kernel), nullptr};
+  if (parts.kernel != nullptr) {
+    BERTH_ASSIGN_OR_RETURN(parts.tables, pinned.AllocateSlab(RoundUp(
+                                             kTableBytes, pinned.granule())));
+  }
   auto queue = std::make_unique<CudaQueue>(std::move(parts));
   BERTH_RETURN_IF_ERROR(queue->Open());
   return queue;

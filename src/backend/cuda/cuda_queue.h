@@ -24,15 +24,15 @@ class CudaQueue final : public CopyQueue {
   struct Parts {
     std::shared_ptr<const Context> context;
     bool batch_call = false;
-    // Both null, or the kernel and kTableBytes of pinned memory for it.
+    // Both null, or the kernel and pinned memory for its tables.
     std::shared_ptr<const CopyKernel> kernel;
     std::unique_ptr<Region> tables;
   };
 
-  static constexpr uint64_t kTableBytes =
-      kDepth * CopyKernel::kMaxTiles * sizeof(Tile);
-
-  static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(Parts parts);
+  // `kernel` may be null. Otherwise its tables come from `pinned`.
+  static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(
+      std::shared_ptr<const Context> context, bool batch_call,
+      std::shared_ptr<const CopyKernel> kernel, MemorySource& pinned);
 
   explicit CudaQueue(Parts parts) : parts_(std::move(parts)) {}
   ~CudaQueue() override;

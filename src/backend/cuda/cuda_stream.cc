@@ -47,19 +47,19 @@ void CallOnce(CUstream /*stream*/, CUresult result, void* function) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaStream::Create(
-    std::shared_ptr<const Context> context, Kernels kernels,
+    std::shared_ptr<const Context> context, StreamFeatures features,
     bool high_priority) {
   BERTH_ASSIGN_OR_RETURN(CUstream stream, context->CreateStream(high_priority));
-  return std::make_shared<CudaStream>(std::move(context), kernels, stream,
+  return std::make_shared<CudaStream>(std::move(context), features, stream,
                                       /*owned=*/true);
 }
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaStream::Wrap(
-    std::shared_ptr<const Context> context, Kernels kernels,
+    std::shared_ptr<const Context> context, StreamFeatures features,
     StreamView stream) {
   auto* const handle = static_cast<CUstream>(stream.handle());
   BERTH_RETURN_IF_ERROR(context->CheckOwns(handle));
-  return std::make_shared<CudaStream>(std::move(context), kernels, handle,
+  return std::make_shared<CudaStream>(std::move(context), features, handle,
                                       /*owned=*/false);
 }
 
@@ -85,7 +85,7 @@ absl::Status CudaStream::Wait(After after) {
   auto* event = static_cast<CUevent>(after.handle());
   std::unique_ptr<Fence> fence;
   if (after.kind() != After::Kind::kEvent) {
-    BERTH_ASSIGN_OR_RETURN(fence, CaptureFence(context_, after));
+    BERTH_ASSIGN_OR_RETURN(fence, CaptureStream(context_, after));
     if (fence == nullptr) return absl::OkStatus();
     event = EventOf(*fence);
   }
@@ -114,7 +114,8 @@ absl::Status CudaStream::Call(Task function) {
 }
 
 absl::Status CudaStream::FillUniform(const backend::UniformFill& fill) {
-  if (kernels_.uniform == nullptr) return backend::Stream::FillUniform(fill);
+  if (features_.uniform_kernel == nullptr)
+    return backend::Stream::FillUniform(fill);
   UniformJob job{DeviceAddress(fill.to), fill.count, fill.seed, fill.offset,
                  static_cast<uint32_t>(fill.type)};
   constexpr uint32_t kThreads = 256;
@@ -125,12 +126,13 @@ absl::Status CudaStream::FillUniform(const backend::UniformFill& fill) {
   void* argument = &job;
   const Scope scope(*context_);
   return api().Check(
-      api().cuLaunchKernel(kernels_.uniform, blocks, 1, 1, kThreads, 1, 1, 0,
-                           stream_, &argument, nullptr),
+      api().cuLaunchKernel(features_.uniform_kernel, blocks, 1, 1, kThreads, 1,
+                           1, 0, stream_, &argument, nullptr),
       "cuLaunchKernel");
 }
 
 absl::Status CudaStream::BeginCapture() {
+  if (!features_.graphs) return backend::Stream::BeginCapture();
   const std::lock_guard lock(mutex_);
   const Scope scope(*context_);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api(), stream_));

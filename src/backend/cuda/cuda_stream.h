@@ -12,25 +12,31 @@
 #include "backend/backend.h"
 #include "backend/cuda/context.h"
 #include "backend/cuda/host_function.h"
-#include "backend/cuda/kernels.h"
 #include "core/worker_pool.h"
 
 namespace berth::internal::cuda {
+
+// What a GPU's streams can do beyond the plain calls.
+struct StreamFeatures {
+  // Null unless it may be used.
+  CUfunction uniform_kernel = nullptr;
+  bool graphs = false;
+};
 
 // A stream for the application's own work.
 class CudaStream final : public backend::Stream {
  public:
   static absl::StatusOr<std::shared_ptr<backend::Stream>> Create(
-      std::shared_ptr<const Context> context, Kernels kernels,
+      std::shared_ptr<const Context> context, StreamFeatures features,
       bool high_priority);
   static absl::StatusOr<std::shared_ptr<backend::Stream>> Wrap(
-      std::shared_ptr<const Context> context, Kernels kernels,
+      std::shared_ptr<const Context> context, StreamFeatures features,
       StreamView stream);
 
-  CudaStream(std::shared_ptr<const Context> context, Kernels kernels,
+  CudaStream(std::shared_ptr<const Context> context, StreamFeatures features,
              CUstream stream, bool owned)
       : context_(std::move(context)),
-        kernels_(kernels),
+        features_(features),
         stream_(stream),
         owned_(owned) {}
   ~CudaStream() override;
@@ -48,7 +54,7 @@ class CudaStream final : public backend::Stream {
   const DriverApi& api() const { return context_->api(); }
 
   const std::shared_ptr<const Context> context_;
-  const Kernels kernels_;
+  const StreamFeatures features_;
   CUstream_st* const stream_;
   const bool owned_;
   std::mutex mutex_;

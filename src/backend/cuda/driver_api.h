@@ -39,6 +39,8 @@
   X(cuMemGetInfo, 3020)                       \
   X(cuMemAlloc, 3020)                         \
   X(cuMemFree, 3020)                          \
+  X(cuMemHostAlloc, 2020)                     \
+  X(cuMemFreeHost, 2000)                      \
   X(cuMemHostRegister, 6050)                  \
   X(cuMemHostUnregister, 4000)                \
   X(cuMemAddressReserve, 10020)               \
@@ -74,6 +76,7 @@
   X(cuEventQuery, 2000)                       \
   X(cuEventSynchronize, 2000)                 \
   X(cuEventElapsedTime, 2000)                 \
+  X(cuMemcpyAsync, 4000)                      \
   X(cuMemcpyHtoDAsync, 3020)                  \
   X(cuMemcpyDtoHAsync, 3020)                  \
   X(cuMemcpyDtoDAsync, 3020)                  \

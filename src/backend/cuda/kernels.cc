@@ -2,26 +2,34 @@
 
 #include "backend/cuda/copy_kernel_body.h"
 #include "backend/cuda/uniform_kernel_body.h"
+#include "copy_kernel_image.h"
 #include "core/status_macros.h"
-#include "kernels_image.h"
+#include "uniform_kernel_image.h"
 
 namespace berth::internal::cuda {
+namespace {
 
-absl::StatusOr<Kernels> Kernels::Load(const Context& context) {
+absl::StatusOr<CUfunction> LoadKernel(const Context& context, const void* image,
+                                      const char* name) {
   const Scope scope(context);
   const DriverApi& api = context.api();
   CUmodule module = nullptr;
-  BERTH_RETURN_IF_ERROR(api.Check(api.cuModuleLoadData(&module, kKernelsImage),
-                                  "cuModuleLoadData"));
-  // Both now, because the driver loads each lazily and may wait then too.
-  Kernels kernels;
   BERTH_RETURN_IF_ERROR(
-      api.Check(api.cuModuleGetFunction(&kernels.copy, module, kKernelName),
-                "cuModuleGetFunction"));
+      api.Check(api.cuModuleLoadData(&module, image), "cuModuleLoadData"));
+  CUfunction function = nullptr;
   BERTH_RETURN_IF_ERROR(api.Check(
-      api.cuModuleGetFunction(&kernels.uniform, module, kUniformKernelName),
-      "cuModuleGetFunction"));
-  return kernels;
+      api.cuModuleGetFunction(&function, module, name), "cuModuleGetFunction"));
+  return function;
+}
+
+}  // namespace
+
+absl::StatusOr<CUfunction> LoadCopyKernel(const Context& context) {
+  return LoadKernel(context, kCopyKernelImage, kKernelName);
+}
+
+absl::StatusOr<CUfunction> LoadUniformKernel(const Context& context) {
+  return LoadKernel(context, kUniformKernelImage, kUniformKernelName);
 }
 
 }  // namespace berth::internal::cuda

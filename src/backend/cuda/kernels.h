@@ -1,3 +1,6 @@
+// Berth's kernels, each in a module of its own. Loading one waits for every
+// running kernel, and unloading may too, so they stay until the context goes.
+
 #ifndef BERTH_BACKEND_CUDA_KERNELS_H_
 #define BERTH_BACKEND_CUDA_KERNELS_H_
 
@@ -6,14 +9,8 @@
 
 namespace berth::internal::cuda {
 
-// Berth's kernels, loaded into one context. Loading waits for every running
-// kernel, and unloading may too, so they stay until the context goes.
-struct Kernels {
-  static absl::StatusOr<Kernels> Load(const Context& context);
-
-  CUfunction copy = nullptr;
-  CUfunction uniform = nullptr;
-};
+absl::StatusOr<CUfunction> LoadCopyKernel(const Context& context);
+absl::StatusOr<CUfunction> LoadUniformKernel(const Context& context);
 
 }  // namespace berth::internal::cuda
 

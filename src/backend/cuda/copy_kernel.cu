@@ -1,7 +1,6 @@
 #include <cstdint>
 
 #include "backend/cuda/copy_kernel_body.h"
-#include "backend/cuda/uniform_kernel_body.h"
 
 namespace berth::internal::cuda {
 
@@ -11,11 +10,6 @@ extern "C" __global__ void __launch_bounds__(kKernelThreads, 2)
     berth_copy_tiles(const Tile* tiles, uint32_t count) {
   CopyTiles(tiles, count, blockIdx.x * blockDim.x + threadIdx.x,
             gridDim.x * blockDim.x);
-}
-
-extern "C" __global__ void berth_fill_uniform(UniformJob job) {
-  FillUniform(job, uint64_t{blockIdx.x} * blockDim.x + threadIdx.x,
-              uint64_t{gridDim.x} * blockDim.x);
 }
 
 }  // namespace berth::internal::cuda
