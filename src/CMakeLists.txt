@@ -43,6 +43,7 @@ add_library(berth STATIC
   placement/policy.cc
   placement/wait_queue.cc
   service/arena.cc
+  service/block_table.cc
   service/claim_door.cc
   service/copy_request.cc
   service/current.cc
@@ -54,6 +55,7 @@ add_library(berth STATIC
   service/graph.cc
   service/launcher.cc
   service/migration.cc
+  service/pending_frees.cc
   service/pin_table.cc
   service/pinned_resource.cc
   service/pointer_door.cc
@@ -67,6 +69,7 @@ add_library(berth STATIC
   service/shelf.cc
   service/stopper.cc
   service/stream.cc
+  service/stream_table.cc
   transfer/copy_engine.cc
   transfer/coverage.cc
   transfer/extent_index.cc

@@ -35,6 +35,7 @@ berth_add_test_program(unit_test
   memory/range_allocator_test.cc
   placement/placer_test.cc
   placement/policies_test.cc
+  service/arena_test.cc
   service/options_test.cc
   transfer/conflicts_test.cc
   transfer/route_chooser_test.cc

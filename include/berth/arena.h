@@ -57,7 +57,7 @@ class Arena {
   // Gives the idle slabs back now.
   void Trim();
 
-  // In live allocations, and in slabs.
+  // In live allocations, each rounded up to 256 bytes, and in slabs.
   uint64_t allocated_bytes() const;
   uint64_t leased_bytes() const;
 

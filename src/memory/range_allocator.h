@@ -43,8 +43,6 @@ class RangeAllocator {
   std::optional<Range> Allocate(uint64_t bytes, uint64_t alignment);
   void Free(Id id);
 
-  uint64_t BytesOf(Id id) const { return nodes_[id].bytes; }
-
   // The most that `usable(address, bytes)`, which is at most `bytes`, gives for
   // any free range. Among very many of nearly one size it may be 1/64 short.
   uint64_t LargestFree(

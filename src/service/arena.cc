@@ -1,11 +1,10 @@
 #include "berth/arena.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <bit>
 #include <chrono>
 #include <cstddef>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,9 +13,12 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/btree_map.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "core/copy_check.h"
 #include "core/fork.h"
 #include "core/size.h"
 #include "core/spin.h"
@@ -25,17 +27,23 @@
 #include "service/process_exit.h"
 #include "service/runtime.h"
 #include "service/shelf.h"
+#include "service/stream_table.h"
 
 namespace berth {
 namespace {
 
 using internal::Fence;
 using internal::RangeAllocator;
+using internal::StreamTable;
 using internal::View;
 
 // Threads that share a stream are spread over this many shelves, so that they
 // do not queue for one lock.
 constexpr uint32_t kThreadGroups = 8;
+
+// A shelf caches freed blocks only if its last lease left room on the device
+// for this many more slabs. With less, tight packing matters more than speed.
+constexpr uint64_t kSpareSlabsForCache = 4;
 
 // CU_STREAM_LEGACY: like null, a name for the default stream.
 constexpr uintptr_t kLegacyStream = 1;
@@ -44,7 +52,11 @@ constexpr uintptr_t kPerThreadStream = 2;
 
 uint32_t ThisThreadsGroup() {
   static std::atomic<uint32_t> threads = 0;
-  thread_local const uint32_t group = threads++ % kThreadGroups;
+  // A constant initialiser needs no guard.
+  thread_local uint32_t group = kThreadGroups;
+  if (group == kThreadGroups) [[unlikely]] {
+    group = threads++ % kThreadGroups;
+  }
   return group;
 }
 
@@ -54,6 +66,15 @@ absl::Status CheckStream(StreamView stream) {
   }
   return absl::InvalidArgumentError(
       "an arena cannot use the per-thread default stream");
+}
+
+[[gnu::cold]] absl::Status BadAlignment(size_t alignment) {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the alignment is %d, and must be a power of two", alignment));
+}
+
+uint64_t SlabEnd(const View& slab) {
+  return internal::AddressOf(slab.data()) + slab.bytes();
 }
 
 void Nap() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
@@ -69,22 +90,25 @@ class Arena::Shelves final : public internal::Hoard {
         ordinal_(station_ ? station_->processor().properties().ordinal : -1),
         slab_bytes_(slab_bytes) {}
 
-  absl::StatusOr<void*> Allocate(size_t bytes, StreamView stream,
+  absl::StatusOr<void*> Allocate(size_t bytes, const StreamView& stream,
                                  size_t alignment) {
-    if (Rack* rack = Recent(stream); rack != nullptr) {
+    const Key key = KeyOf(stream, ThisThreadsGroup());
+    if (Rack* rack = Find(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
-      void* const pointer = IsFor(*rack, stream)
-                                ? rack->shelf.Allocate(bytes, alignment)
-                                : nullptr;
-      if (pointer != nullptr) return pointer;
+      if (rack->Has(key)) [[likely]] {
+        if (void* pointer = rack->shelf.Allocate(bytes, alignment)) [[likely]] {
+          return pointer;
+        }
+      }
     }
     return AllocateSlowly(bytes, stream, alignment);
   }
 
-  absl::Status Free(void* pointer, StreamView stream) {
-    if (Rack* rack = Recent(stream); rack != nullptr) {
+  absl::Status Free(void* pointer, const StreamView& stream) {
+    const Key key = KeyOf(stream, ThisThreadsGroup());
+    if (Rack* rack = Find(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
-      if (IsFor(*rack, stream) && rack->shelf.Free(pointer)) {
+      if (rack->Has(key) && rack->shelf.Free(pointer)) [[likely]] {
         return absl::OkStatus();
       }
     }
@@ -95,7 +119,7 @@ class Arena::Shelves final : public internal::Hoard {
   static bool Usable(const Shelves* shelves) {
     return shelves != nullptr && !shelves->birth_.forked();
   }
-  static absl::Status WhyNot(const Shelves* shelves) {
+  [[gnu::cold]] static absl::Status WhyNot(const Shelves* shelves) {
     return shelves == nullptr
                ? absl::FailedPreconditionError("this Arena was moved from")
                : internal::ForkedError();
@@ -116,48 +140,57 @@ class Arena::Shelves final : public internal::Hoard {
   }
 
  private:
-  // A shelf, and whose it is. Racks last as long as the arena.
-  struct Rack {
+  using Key = StreamTable::Key;
+
+  // A shelf, and whose it is. Racks last as long as the arena. The key changes
+  // only under both this mutex and racks_mutex_.
+  struct alignas(64) Rack : StreamTable::Entry {
     internal::SpinLock mutex;
+    internal::Shelf shelf;
     // Unset once the stream is forgotten.
     std::optional<StreamView> stream;
-    uint32_t group = 0;
     // Slabs of its may be waiting for the stream on their way to the device.
     bool gave_back = false;
-    internal::Shelf shelf;
   };
-  struct Memo {
-    uint64_t arena = 0;
-    Rack* rack = nullptr;
-  };
-
-  // Where this thread remembers the rack that it last used for a stream.
-  Memo& MemoFor(StreamView stream) const {
-    thread_local std::array<Memo, 16> memos;
-    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    const uint64_t key = reinterpret_cast<uintptr_t>(stream.handle()) + serial_;
-    return memos[(key * kGoldenRatio >> 32) % memos.size()];
-  }
-  Rack* Recent(StreamView stream) const {
-    const Memo& memo = MemoFor(stream);
-    return memo.arena == serial_ ? memo.rack : nullptr;
-  }
+  using StreamRacks = absl::InlinedVector<Rack*, kThreadGroups>;
 
   // Every device's default stream has the same handle.
-  bool IsFor(const Rack& rack, StreamView stream) const {
-    return rack.stream == stream &&
-           (reinterpret_cast<uintptr_t>(stream.handle()) > kLegacyStream ||
-            OnThisDevice(*rack.stream).ordinal() ==
-                OnThisDevice(stream).ordinal());
+  Key KeyOf(const StreamView& stream, uint32_t group = 0) const {
+    const auto handle = reinterpret_cast<uintptr_t>(stream.handle());
+    return {handle, handle > kLegacyStream ? 0 : OnThisDevice(stream).ordinal(),
+            group};
   }
+  internal::PendingFrees::StreamId IdOf(StreamView stream) const {
+    const Key key = KeyOf(stream);
+    return {key.handle, key.ordinal};
+  }
+  bool IsFor(const Rack& rack, StreamView stream) const {
+    return rack.stream && IdOf(*rack.stream) == IdOf(stream);
+  }
+  // Only a hint, unless racks_mutex_ is held.
+  Rack* Find(Key key) const { return static_cast<Rack*>(table_.Find(key)); }
 
-  absl::StatusOr<void*> AllocateSlowly(size_t bytes, StreamView stream,
-                                       size_t alignment);
-  absl::Status FreeSlowly(void* pointer, StreamView stream);
+  [[gnu::cold]] absl::StatusOr<void*> AllocateSlowly(size_t bytes,
+                                                     const StreamView& stream,
+                                                     size_t alignment);
+  absl::Status FreeSlowly(void* pointer, const StreamView& stream);
   bool AwaitOwnSlabs(StreamView stream);
   void Await(StreamView stream) const;
-  Rack& RackFor(StreamView stream);
+  // This thread's rack for `stream`, which is made if there is none.
+  std::pair<Rack&, std::unique_lock<internal::SpinLock>> LockRackFor(
+      StreamView stream);
   std::vector<Rack*> Racks() const;
+  // Those of all groups of threads.
+  StreamRacks RacksOf(StreamView stream) const;
+  // The only rack in which `pointer` can be live, or null.
+  Rack* RackAt(const void* pointer) const;
+
+  // For these the rack's mutex is held.
+  void AddSlab(Rack& rack, View slab);
+  std::vector<View> TakeIdleSlabs(Rack& rack);
+  // For a rack whose stream is forgotten. Once it has no slab, it is spare.
+  void DropIdleSlabs(Rack& rack);
+
   // Otherwise the stream is only a label.
   bool CanFollow(StreamView stream) const {
     return station_ != nullptr &&
@@ -172,33 +205,30 @@ class Arena::Shelves final : public internal::Hoard {
   absl::Status KeepForStream(std::optional<StreamView> stream,
                              const std::vector<View>& slabs);
 
-  static inline std::atomic<uint64_t> last_serial = 0;
-
-  const uint64_t serial_ = ++last_serial;
   const internal::Birth birth_;
   const Device device_;
   // Null if the device is invalid, and then no slab is ever leased.
   const std::shared_ptr<internal::Station> station_;
   const int ordinal_;
   const size_t slab_bytes_;
-  // Taken before any rack's.
+  StreamTable table_;
+  // Guards changes to the table, and what follows. Taken after a rack's.
   mutable std::shared_mutex racks_mutex_;
-  std::vector<std::unique_ptr<Rack>> racks_;
+  // A deque never moves them.
+  mutable std::deque<Rack> racks_;
+  // Those with neither a stream nor a slab.
+  std::vector<Rack*> spare_racks_;
+  // By the address at which the slab ends.
+  absl::btree_map<uint64_t, Rack*> slab_owners_;
 };
 
 absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
-                                                     StreamView stream,
+                                                     const StreamView& stream,
                                                      size_t alignment) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
-  const auto carve = [&](Rack& rack) -> void* {
-    const std::lock_guard lock(rack.mutex);
-    if (!IsFor(rack, stream)) return nullptr;
-    if (void* pointer = rack.shelf.Allocate(bytes, alignment)) return pointer;
-    rack.shelf.Collect();
-    return rack.shelf.Allocate(bytes, alignment);
-  };
-  Rack& own = RackFor(stream);
-  if (void* pointer = carve(own)) return pointer;
+  if (const auto [own, lock] = LockRackFor(stream); !own.shelf.empty()) {
+    if (void* pointer = own.shelf.Allocate(bytes, alignment)) return pointer;
+  }
 
   // No lock is held meanwhile, because the device may ask for slabs back.
   const auto lease = [&](size_t size) {
@@ -209,8 +239,11 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
   };
   auto slab = lease(std::max(bytes, slab_bytes_));
   if (absl::IsResourceExhausted(slab.status())) {
-    for (Rack* other : Racks()) {
-      if (void* pointer = carve(*other)) return pointer;
+    for (Rack* rack : RacksOf(stream)) {
+      const std::lock_guard lock(rack->mutex);
+      if (!IsFor(*rack, stream)) continue;
+      if (void* pointer = rack->shelf.Allocate(bytes, alignment))
+        return pointer;
     }
     if (bytes < slab_bytes_) slab = lease(bytes);
   }
@@ -218,41 +251,51 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
     slab = lease(bytes);
   }
   BERTH_RETURN_IF_ERROR(slab.status());
-  const std::lock_guard lock(own.mutex);
-  own.shelf.AddSlab(ViewOf(*slab));
+  const uint64_t room =
+      station_->Measure(/*for_placement=*/false).load.free_bytes;
+  const auto [own, lock] = LockRackFor(stream);
+  own.shelf.UseCache(room / kSpareSlabsForCache >= slab_bytes_);
+  AddSlab(own, ViewOf(*slab));
   return own.shelf.Allocate(bytes, alignment);
 }
 
-absl::Status Arena::Shelves::FreeSlowly(void* pointer, StreamView stream) {
+absl::Status Arena::Shelves::FreeSlowly(void* pointer,
+                                        const StreamView& stream) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
-  const std::shared_lock racks_lock(racks_mutex_);
-  for (const std::unique_ptr<Rack>& rack : racks_) {
-    const std::lock_guard lock(rack->mutex);
-    if (!rack->shelf.Owns(pointer)) continue;
-    std::unique_ptr<Fence> fence;
-    if (!IsFor(*rack, stream) && CanFollow(stream)) {
-      BERTH_ASSIGN_OR_RETURN(
-          fence, station_->processor().Capture(OnThisDevice(stream)));
-    }
-    if (fence == nullptr) {
-      rack->shelf.Free(pointer);
-    } else {
-      rack->shelf.FreeAfter(pointer, std::move(fence));
-    }
-    return absl::OkStatus();
+  const auto not_live = [pointer] {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%p is not a live allocation of this arena", pointer));
+  };
+  Rack* const rack = RackAt(pointer);
+  if (rack == nullptr) return not_live();
+  const std::lock_guard lock(rack->mutex);
+  if (!rack->shelf.Owns(pointer)) return not_live();
+  std::unique_ptr<Fence> fence;
+  if (!IsFor(*rack, stream) && CanFollow(stream)) {
+    BERTH_ASSIGN_OR_RETURN(fence,
+                           station_->processor().Capture(OnThisDevice(stream)));
   }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%p is not a live allocation of this arena", pointer));
+  if (fence == nullptr) {
+    rack->shelf.Free(pointer);
+  } else {
+    rack->shelf.FreeAfter(pointer, IdOf(stream), std::move(fence));
+  }
+  if (!rack->stream && rack->shelf.allocated_bytes() == 0) DropIdleSlabs(*rack);
+  return absl::OkStatus();
 }
 
 absl::Status Arena::Shelves::Forget(StreamView stream) {
-  for (Rack* rack : Racks()) {
+  for (Rack* rack : RacksOf(stream)) {
     const std::lock_guard lock(rack->mutex);
     if (!IsFor(*rack, stream)) continue;
     BERTH_RETURN_IF_ERROR(KeepForStream(stream, rack->shelf.slabs()));
     rack->stream.reset();
-    rack->shelf.Collect();
-    rack->shelf.TakeIdleSlabs();
+    rack->gave_back = false;
+    {
+      const std::lock_guard racks_lock(racks_mutex_);
+      table_.Erase(*rack);
+    }
+    DropIdleSlabs(*rack);
   }
   return absl::OkStatus();
 }
@@ -260,12 +303,16 @@ absl::Status Arena::Shelves::Forget(StreamView stream) {
 void Arena::Shelves::GiveBack() {
   for (Rack* rack : Racks()) {
     const std::lock_guard lock(rack->mutex);
-    rack->shelf.Collect();
-    std::vector<View> idle = rack->shelf.TakeIdleSlabs();
+    if (rack->shelf.empty()) continue;
+    if (!rack->stream) {
+      DropIdleSlabs(*rack);
+      continue;
+    }
+    std::vector<View> idle = TakeIdleSlabs(*rack);
     if (KeepForStream(rack->stream, idle).ok()) {
       rack->gave_back = rack->gave_back || !idle.empty();
     } else {
-      for (View& slab : idle) rack->shelf.AddSlab(std::move(slab));
+      for (View& slab : idle) AddSlab(*rack, std::move(slab));
     }
   }
 }
@@ -282,7 +329,7 @@ void Arena::Shelves::Close() {
     }
     const std::optional<StreamView> stream = std::exchange(rack->stream, {});
     rack->shelf.FreeAll();
-    const std::vector<View> slabs = rack->shelf.TakeIdleSlabs();
+    const std::vector<View> slabs = TakeIdleSlabs(*rack);
     lock.unlock();
     if (!KeepForStream(stream, slabs).ok()) Await(*stream);
   }
@@ -292,7 +339,7 @@ void Arena::Shelves::Close() {
 // Returns whether there were any to wait for.
 bool Arena::Shelves::AwaitOwnSlabs(StreamView stream) {
   bool any = false;
-  for (Rack* rack : Racks()) {
+  for (Rack* rack : RacksOf(stream)) {
     const std::lock_guard lock(rack->mutex);
     if (IsFor(*rack, stream) && std::exchange(rack->gave_back, false))
       any = true;
@@ -310,33 +357,80 @@ void Arena::Shelves::Await(StreamView stream) const {
   }
 }
 
-Arena::Shelves::Rack& Arena::Shelves::RackFor(StreamView stream) {
-  const uint32_t group = ThisThreadsGroup();
-  const std::lock_guard racks_lock(racks_mutex_);
-  Rack* found = nullptr;
-  for (const std::unique_ptr<Rack>& rack : racks_) {
-    const std::lock_guard lock(rack->mutex);
-    if (IsFor(*rack, stream) && rack->group == group) {
-      found = rack.get();
-      break;
+std::pair<Arena::Shelves::Rack&, std::unique_lock<internal::SpinLock>>
+Arena::Shelves::LockRackFor(StreamView stream) {
+  const Key key = KeyOf(stream, ThisThreadsGroup());
+  while (true) {
+    std::unique_lock racks_lock(racks_mutex_);
+    Rack* rack = Find(key);
+    const bool is_new = rack == nullptr;
+    if (is_new && spare_racks_.empty()) {
+      rack = &racks_.emplace_back();
+    } else if (is_new) {
+      rack = spare_racks_.back();
+      spare_racks_.pop_back();
     }
-    if (!rack->stream && rack->shelf.empty()) found = rack.get();
+    // The rack's mutex comes first, and the table may change meanwhile.
+    racks_lock.unlock();
+    std::unique_lock lock(rack->mutex);
+    if (is_new) {
+      racks_lock.lock();
+      if (Find(key) == nullptr) {
+        table_.Insert(key, *rack);
+      } else {
+        spare_racks_.push_back(rack);
+      }
+    }
+    if (!rack->Has(key)) continue;
+    rack->stream = stream;
+    return {*rack, std::move(lock)};
   }
-  if (found == nullptr)
-    found = racks_.emplace_back(std::make_unique<Rack>()).get();
-  const std::lock_guard lock(found->mutex);
-  found->stream = stream;
-  found->group = group;
-  MemoFor(stream) = {serial_, found};
-  return *found;
 }
 
 std::vector<Arena::Shelves::Rack*> Arena::Shelves::Racks() const {
   const std::shared_lock lock(racks_mutex_);
   std::vector<Rack*> racks;
   racks.reserve(racks_.size());
-  for (const std::unique_ptr<Rack>& rack : racks_) racks.push_back(rack.get());
+  for (Rack& rack : racks_) racks.push_back(&rack);
   return racks;
+}
+
+Arena::Shelves::StreamRacks Arena::Shelves::RacksOf(StreamView stream) const {
+  const std::shared_lock lock(racks_mutex_);
+  StreamRacks racks;
+  for (uint32_t group = 0; group < kThreadGroups; ++group) {
+    if (Rack* rack = Find(KeyOf(stream, group))) racks.push_back(rack);
+  }
+  return racks;
+}
+
+Arena::Shelves::Rack* Arena::Shelves::RackAt(const void* pointer) const {
+  const std::shared_lock lock(racks_mutex_);
+  const auto slab = slab_owners_.upper_bound(internal::AddressOf(pointer));
+  return slab != slab_owners_.end() ? slab->second : nullptr;
+}
+
+void Arena::Shelves::AddSlab(Rack& rack, View slab) {
+  const std::lock_guard lock(racks_mutex_);
+  slab_owners_[SlabEnd(slab)] = &rack;
+  rack.shelf.AddSlab(std::move(slab));
+}
+
+std::vector<View> Arena::Shelves::TakeIdleSlabs(Rack& rack) {
+  rack.shelf.Collect();
+  std::vector<View> idle = rack.shelf.TakeIdleSlabs();
+  for (const View& slab : idle) {
+    const std::lock_guard lock(racks_mutex_);
+    slab_owners_.erase(SlabEnd(slab));
+  }
+  return idle;
+}
+
+void Arena::Shelves::DropIdleSlabs(Rack& rack) {
+  TakeIdleSlabs(rack);
+  if (!rack.shelf.empty()) return;
+  const std::lock_guard lock(racks_mutex_);
+  spare_racks_.push_back(&rack);
 }
 
 absl::Status Arena::Shelves::KeepForStream(std::optional<StreamView> stream,
@@ -366,9 +460,9 @@ Arena::~Arena() {
 absl::StatusOr<void*> Arena::Allocate(size_t bytes, StreamView stream,
                                       size_t alignment) {
   if (!Shelves::Usable(shelves_.get())) return Shelves::WhyNot(shelves_.get());
-  if (!std::has_single_bit(alignment)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "the alignment is %d, and must be a power of two", alignment));
+  // Not std::has_single_bit, which is a library call without -mpopcnt.
+  if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
+    return BadAlignment(alignment);
   }
   if (bytes == 0) return nullptr;
   return shelves_->Allocate(bytes, stream, alignment);

@@ -1,23 +1,23 @@
 #include "service/shelf.h"
 
+#include <optional>
 #include <utility>
-
-#include "core/copy_check.h"
 
 namespace berth::internal {
 
 void Shelf::AddSlab(View slab) {
   leased_bytes_ += slab.bytes();
   const RangeAllocator::Id region =
-      ranges_.AddRegion(AddressOf(slab.data()), slab.bytes());
+      ranges_->AddRegion(AddressOf(slab.data()), slab.bytes());
   slabs_.push_back({std::move(slab), region});
 }
 
 std::vector<View> Shelf::TakeIdleSlabs() {
+  EmptyCache();
   std::vector<View> idle;
   std::erase_if(slabs_, [&](const Slab& slab) {
-    if (!ranges_.IsUnused(slab.region)) return false;
-    ranges_.RemoveRegion(slab.region);
+    if (!ranges_->IsUnused(slab.region)) return false;
+    ranges_->RemoveRegion(slab.region);
     leased_bytes_ -= slab.memory.bytes();
     idle.push_back(slab.memory);
     return true;
@@ -32,51 +32,76 @@ std::vector<View> Shelf::slabs() const {
   return all;
 }
 
-void* Shelf::Allocate(size_t bytes, size_t alignment) {
-  const std::optional<RangeAllocator::Range> range =
-      ranges_.Allocate(bytes, alignment);
-  if (!range) return nullptr;
-  auto* const pointer = reinterpret_cast<void*>(range->address);
-  live_.emplace(pointer, range->id);
-  allocated_bytes_ += range->bytes;
-  return pointer;
+void* Shelf::AllocateUncached(size_t bytes, size_t alignment) {
+  void* pointer = nullptr;
+  const SizeClass exact = {kNoClass, bytes};
+  const SizeClass size =
+      uses_cache_ && bytes <= kLargestCached ? ClassOf(bytes) : exact;
+  const auto carve = [&] {
+    pointer = Carve(bytes, alignment, size);
+    return pointer != nullptr;
+  };
+  if (carve() || (EmptyCache() && carve())) return pointer;
+  pending_.Collect(*ranges_, carve);
+  if (pointer != nullptr || size.index == kNoClass) return pointer;
+  return Carve(bytes, alignment, exact);
 }
 
-bool Shelf::Free(void* pointer) {
-  const std::optional<RangeAllocator::Id> range = Retire(pointer);
-  if (range) ranges_.Free(*range);
-  return range.has_value();
-}
-
-bool Shelf::FreeAfter(void* pointer, std::unique_ptr<Fence> fence) {
-  const std::optional<RangeAllocator::Id> range = Retire(pointer);
-  if (range) pending_.push_back({*range, std::move(fence)});
-  return range.has_value();
+void Shelf::FreeAfter(void* pointer, PendingFrees::StreamId stream,
+                      std::unique_ptr<Fence> fence) {
+  Block& block = *blocks_.FindLive(AddressOf(pointer));
+  allocated_bytes_ -= block.live_bytes;
+  pending_.Add(stream, std::move(fence), block.range);
+  blocks_.Erase(block);
 }
 
 void Shelf::FreeAll() {
-  for (const auto& [pointer, range] : live_) ranges_.Free(range);
-  live_.clear();
+  for (Block& block : blocks_.slots()) {
+    if (block.exists()) Release(block);
+  }
+  cache_ = {};
   allocated_bytes_ = 0;
 }
 
 bool Shelf::Collect() {
-  std::erase_if(pending_, [this](const Pending& pending) {
-    // A stream that has failed will not use the memory either.
-    if (!pending.fence->Passed().value_or(true)) return false;
-    ranges_.Free(pending.range);
-    return true;
-  });
+  pending_.Collect(*ranges_, [] { return false; });
   return !pending_.empty();
 }
 
-inline std::optional<RangeAllocator::Id> Shelf::Retire(void* pointer) {
-  const auto found = live_.find(pointer);
-  if (found == live_.end()) return std::nullopt;
-  const RangeAllocator::Id range = found->second;
-  live_.erase(found);
-  allocated_bytes_ -= ranges_.BytesOf(range);
-  return range;
+void* Shelf::Carve(size_t bytes, size_t alignment, SizeClass size) {
+  const std::optional<RangeAllocator::Range> range =
+      ranges_->Allocate(size.bytes, alignment);
+  if (!range) return nullptr;
+  if (blocks_.is_crowded()) {
+    blocks_.Rebuild();
+    cache_ = {};
+    for (Block& block : blocks_.slots()) {
+      if (block.exists() && block.live_bytes == 0) Cache(block);
+    }
+  }
+  const uint64_t live_bytes = RoundUp(bytes, kQuantum);
+  blocks_.Insert({.address = range->address,
+                  .live_bytes = live_bytes,
+                  .range = range->id,
+                  .size_class = size.index});
+  allocated_bytes_ += live_bytes;
+  return reinterpret_cast<void*>(range->address);
+}
+
+void Shelf::Release(Block& block) {
+  ranges_->Free(block.range);
+  blocks_.Erase(block);
+}
+
+bool Shelf::EmptyCache() {
+  bool any = false;
+  for (Block*& first : cache_) {
+    while (first != nullptr) {
+      Release(*std::exchange(first, first->next_cached));
+      any = true;
+    }
+  }
+  return any;
 }
 
 }  // namespace berth::internal
