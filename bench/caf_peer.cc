@@ -41,7 +41,7 @@ class Adder final : public AdderHandle::base {
 
 }  // namespace
 
-absl::StatusOr<double> BareMessageSeconds(const Settings& settings) {
+absl::StatusOr<Peer> BareMessage(const Settings& settings) {
   const uint64_t messages = settings.Scale(100'000, 1000);
   Tally tally;
   // The default scheduler would poll, and take a core from the two threads.
@@ -64,7 +64,8 @@ absl::StatusOr<double> BareMessageSeconds(const Settings& settings) {
     return Divide(seconds, messages);
   };
   BERTH_RETURN_IF_ERROR(trial().status());
-  return Median(settings, trial);
+  BERTH_ASSIGN_OR_RETURN(const double seconds, Median(settings, trial));
+  return Peer{"CAF message", seconds / kNano};
 }
 
 }  // namespace berth::bench

@@ -2,13 +2,14 @@
 #define BERTH_BENCH_CAF_PEER_H_
 
 #include "absl/status/statusor.h"
+#include "bench/row.h"
 #include "bench/settings.h"
 
 namespace berth::bench {
 
-// Seconds for each message, when one thread streams them to a detached typed
-// actor that only adds them up. No request by message can cost less.
-absl::StatusOr<double> BareMessageSeconds(const Settings& settings);
+// Nanoseconds for each message, when one thread streams them to a detached
+// typed actor that only adds them up. No request by message can cost less.
+absl::StatusOr<Peer> BareMessage(const Settings& settings);
 
 }  // namespace berth::bench
 

@@ -14,6 +14,7 @@
 #include "bench/caf_peer.h"
 #include "bench/experiment.h"
 #include "bench/frozen_page.h"
+#include "bench/heap_allocations.h"
 #include "bench/measure.h"
 #include "bench/waiting.h"
 #include "core/size.h"
@@ -28,11 +29,6 @@ using internal::kMiB;
 
 absl::StatusOr<Service> StartOnCpu() {
   return Service::Start({.devices = "cpu=8GiB"});
-}
-
-absl::StatusOr<Peer> BareMessage(const Settings& settings) {
-  BERTH_ASSIGN_OR_RETURN(const double seconds, BareMessageSeconds(settings));
-  return Peer{"CAF message", seconds / kNano};
 }
 
 // The part of a copy's cost that is the copy itself.
@@ -69,10 +65,24 @@ absl::Status SmallCopy(const Settings& settings, const Report& report) {
          .unit = "ns",
          .berth = seconds / kNano,
          .peer = message,
-         .target = AtMost(3),
+         .target = AtMost(bytes == 64 ? 1.3 : 3),
          .note = absl::StrFormat("memcpy alone takes %.0f ns", floor / kNano)});
   }
   return absl::OkStatus();
+}
+
+absl::Status HeapAllocations(const Settings& settings, const Report& report) {
+  BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
+  BERTH_ASSIGN_OR_RETURN(
+      const BerthCopies copies,
+      BerthCopies::Create(service, {.block_bytes = 64, .blocks = 1024},
+                          kHostAccess));
+  BERTH_RETURN_IF_ERROR(copies.ClearDestination());
+  BERTH_ASSIGN_OR_RETURN(
+      const Row row,
+      HeapAllocationsRow("cpu/heap-allocations 64 B", settings, copies));
+  report.Add(row);
+  return row.berth ? copies.Check() : absl::OkStatus();
 }
 
 absl::Status CopyManyEntry(const Settings& settings, const Report& report) {
@@ -175,6 +185,7 @@ std::vector<Experiment> CpuExperiments() {
   constexpr absl::Duration kBudget = absl::Seconds(30);
   return {
       {"cpu/small-copy", kBudget, SmallCopy},
+      {"cpu/heap-allocations", kBudget, HeapAllocations},
       {"cpu/copy-many", kBudget, CopyManyEntry},
       {"cpu/idle", kBudget, Idle},
       {"cpu/stalled", kBudget, Stalled},

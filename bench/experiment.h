@@ -43,8 +43,14 @@ struct Experiment {
   std::function<absl::Status(const Settings&, const Report&)> run;
 };
 
+using ExperimentGroup = std::vector<Experiment> (*)();
+// The groups that this program runs, in order.
+std::vector<ExperimentGroup> ExperimentGroups();
+
 // On the cpu back end.
 std::vector<Experiment> CpuExperiments();
+// On the cuda back end, over a driver whose calls cost nothing.
+std::vector<Experiment> HostCostExperiments();
 // On the heap's bookkeeping alone. They count, so every machine agrees.
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.

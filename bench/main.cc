@@ -30,8 +30,7 @@ bool NeedsGpu(const Experiment& experiment) {
 
 std::vector<Experiment> SelectExperiments(const Settings& settings) {
   std::vector<Experiment> selected;
-  for (const auto group : {GpuExperiments, CpuExperiments, HeapExperiments,
-                           PlacementExperiments}) {
+  for (const ExperimentGroup group : ExperimentGroups()) {
     for (Experiment& experiment : group()) {
       if (!settings.Selects(experiment.name)) continue;
       selected.push_back(std::move(experiment));

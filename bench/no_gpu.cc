@@ -1,4 +1,5 @@
-// Stands in for gpu/ in a build without the CUDA Toolkit.
+// Stands in for gpu/ in a build without the CUDA Toolkit, and in
+// berth_bench_compared.
 
 #include "bench/experiment.h"
 

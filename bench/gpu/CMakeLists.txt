@@ -48,5 +48,3 @@ target_link_libraries(berth_bench_rmm PRIVATE
 # librmm.so cannot find the logger by itself, so the module has to name it.
 target_link_options(berth_bench_rmm PRIVATE LINKER:--no-as-needed)
 add_dependencies(berth_bench berth_bench_rmm)
-set_property(TARGET berth_bench APPEND PROPERTY
-  BUILD_RPATH ${PROJECT_BINARY_DIR}/lib)

@@ -1,0 +1,14 @@
+// The experiments of berth_bench.
+
+#include <vector>
+
+#include "bench/experiment.h"
+
+namespace berth::bench {
+
+std::vector<ExperimentGroup> ExperimentGroups() {
+  return {GpuExperiments, CpuExperiments, HostCostExperiments, HeapExperiments,
+          PlacementExperiments};
+}
+
+}  // namespace berth::bench

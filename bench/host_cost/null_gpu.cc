@@ -1,0 +1,52 @@
+#include "bench/host_cost/null_gpu.h"
+
+#include <dlfcn.h>
+
+#include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
+
+namespace berth::bench {
+
+absl::StatusOr<BerthCopies> NullGpu::CheckedCopies(
+    const Shape& shape,
+    const std::function<absl::Status(const BerthCopies&)>& copy) const {
+  driver.move_bytes = true;
+  BERTH_ASSIGN_OR_RETURN(BerthCopies copies,
+                         BerthCopies::Create(service, shape, kHostAccess));
+  BERTH_RETURN_IF_ERROR(copies.ClearDestination());
+  BERTH_RETURN_IF_ERROR(copy(copies));
+  BERTH_RETURN_IF_ERROR(copies.Check());
+  driver.move_bytes = false;
+  return copies;
+}
+
+Experiment OnNullGpu(const std::string& name, absl::Duration budget,
+                     std::function<absl::Status(const NullGpu&)> run) {
+  return {name, budget,
+          [name, budget, run = std::move(run)](
+              const Settings& settings, const Report& report) -> absl::Status {
+            // Its soname is libcuda.so.1, so the back end's dlopen finds it
+            // loaded.
+            void* const library = dlopen("libberth_null_driver.so", RTLD_NOW);
+            if (library == nullptr) {
+              report.Skip(name,
+                          absl::StrCat("the null driver is built only with "
+                                       "the CUDA Toolkit: ",
+                                       dlerror()));
+              return absl::OkStatus();
+            }
+            auto& driver = *static_cast<NullDriverControls*>(
+                dlsym(library, kNullDriverControlsSymbol));
+            // An experiment may keep the device's actor inside a driver call.
+            BERTH_ASSIGN_OR_RETURN(
+                const Service service,
+                Service::Start({.devices = "cuda:0", .stall_timeout = budget}));
+            if (!service.device(0).properties().capabilities.copy_kernel) {
+              return absl::FailedPreconditionError(
+                  "the copy kernel is off over the null driver");
+            }
+            return run({settings, report, service, driver});
+          }};
+}
+
+}  // namespace berth::bench
