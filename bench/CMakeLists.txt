@@ -35,6 +35,11 @@ add_executable(berth_bench
   all_experiments.cc
   heap_experiments.cc
   instruction_count.cc
+  ordering/arena_streams.cc
+  ordering/blocked_work.cc
+  ordering/cancellation.cc
+  ordering/experiments.cc
+  ordering/lists.cc
   placement_experiments.cc)
 target_link_libraries(berth_bench PRIVATE berth_workload absl::btree)
 
@@ -70,6 +75,8 @@ if(BERTH_BUILD_TESTS)
   add_test(NAME bench.RunsOnTheCpu
            COMMAND berth_bench --quick --filter cpu/,heap/,placement/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
+  add_test(NAME bench.RunsTheOrderingScenarios
+           COMMAND berth_bench --quick --filter ordering/)
 endif()
 if(BERTH_BUILD_TESTS AND TARGET berth_null_driver)
   add_test(NAME bench.RunsOverTheNullDriver

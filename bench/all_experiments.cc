@@ -7,8 +7,8 @@
 namespace berth::bench {
 
 std::vector<ExperimentGroup> ExperimentGroups() {
-  return {GpuExperiments, CpuExperiments, HostCostExperiments, HeapExperiments,
-          PlacementExperiments};
+  return {GpuExperiments,      CpuExperiments,  HostCostExperiments,
+          OrderingExperiments, HeapExperiments, PlacementExperiments};
 }
 
 }  // namespace berth::bench

@@ -51,6 +51,8 @@ std::vector<ExperimentGroup> ExperimentGroups();
 std::vector<Experiment> CpuExperiments();
 // On the cuda back end, over a driver whose calls cost nothing.
 std::vector<Experiment> HostCostExperiments();
+// On the cpu back end, with few and with many requests queued.
+std::vector<Experiment> OrderingExperiments();
 // On the heap's bookkeeping alone. They count, so every machine agrees.
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.

@@ -156,8 +156,12 @@ def count_instructions(command: list[str | Path], folder: Path) -> dict[str, Sam
         return {}
     # The second dump covers the time between the two marks.
     (dump,) = folder.glob("callgrind.*.2")
-    profile = dump.rename(folder / "profile")
-    (total,) = re.findall(r"^totals: (\d+)", profile.read_text(), re.MULTILINE)
+    text = dump.read_text()
+    (total,) = re.findall(r"^totals: (\d+)", text, re.MULTILINE)
+    # Calls that began before the first mark have a count of 0, and
+    # callgrind_annotate would take their whole cost for the caller's own.
+    profile = folder / "profile"
+    profile.write_text(text.replace("\ncalls=0 ", "\ncalls=1 "))
     note = f"the profile is {profile.relative_to(ROOT)}"
     return {row["name"]: Sample(int(total) / row["berth"], "instructions", note)}
 

@@ -1,0 +1,72 @@
+// Scenarios with deep queues, on the cpu back end. Each starts a service of its
+// own, queues `count` requests, and checks every status and the bytes.
+
+#ifndef BERTH_BENCH_ORDERING_SCENARIO_H_
+#define BERTH_BENCH_ORDERING_SCENARIO_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace berth::bench {
+
+struct Cost {
+  // Ends the name of the row.
+  std::string what;
+  double seconds = 0;
+  // Whether it should be the same however many requests are queued.
+  bool constant = true;
+  std::string note = {};
+};
+
+// In the same order for every count.
+using Costs = absl::StatusOr<std::vector<Cost>>;
+
+// In lists.cc.
+
+// Lists on disjoint, shuffled blocks of the same 32 pairs of buffers, and then
+// an urgent one. With `held`, all but that one wait for a busy stream.
+Costs QueuedLists(size_t count, bool held);
+// One list of `count` AddBlocks calls, from four devices into one host buffer.
+Costs ListAcrossDevices(size_t count);
+
+// In blocked_work.cc.
+
+// Requests that all touch one buffer.
+enum class Backlog : uint8_t {
+  kFills,
+  // In turn, a write to one element and a read of the whole buffer.
+  kOverlappingCopies,
+  // Reads, each cancelled and answered before the next is sent.
+  kCancelledCopies,
+};
+// The backlog waits for a busy stream, while copies of other bytes are timed.
+Costs BehindBusyStream(size_t count, Backlog backlog);
+// The backlog waits for a Migrate, which waits for room. Then another buffer is
+// saved and dropped to make that room.
+Costs BehindMigration(size_t count, Backlog backlog);
+
+enum class StreamWaiter : uint8_t { kCopy, kRecordUse };
+// They wait for a busy stream. How late is a copy that follows another stream?
+Costs BesideStreamWaiters(size_t count, StreamWaiter waiter);
+
+// In cancellation.cc. Each cancels its requests from the last to the first.
+
+// Overlapping copies behind a busy stream.
+Costs CancelCopies(size_t count);
+
+enum class MemoryHolder : uint8_t { kApplication, kRunningCopy };
+// Allocations that wait for a buffer that fills the device.
+Costs CancelAllocations(size_t count, MemoryHolder holder);
+
+// In arena_streams.cc.
+
+// Allocates and frees from one Arena, on each of `count` streams in turn.
+Costs ArenaOnStreams(size_t count);
+
+}  // namespace berth::bench
+
+#endif  // BERTH_BENCH_ORDERING_SCENARIO_H_
