@@ -101,6 +101,7 @@ if(BERTH_BUILD_CLI)
 endif()
 add_subdirectory(simulation)
 add_subdirectory(reliability)
+add_subdirectory(gpu_bundle)
 
 if(NOT BERTH_SANITIZE)
   add_test(NAME install.ConsumerBuildsAndRuns

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <random>
 
 #include "conformance/conformance.h"
@@ -22,8 +23,11 @@ class BackendTest : public Conformance,
   void Open() {
     processor_ = Must(backend().Open(std::array{0}, {})).front();
     // Every GPU that the build has code for must be able to run the kernel.
-    EXPECT_EQ(processor_->properties().capabilities.copy_kernel,
-              BackendName() == "cuda");
+    const char* const disabled = std::getenv("BERTH_CUDA_DISABLE");
+    if (disabled == nullptr || *disabled == '\0') {
+      EXPECT_EQ(processor_->properties().capabilities.copy_kernel,
+                BackendName() == "cuda");
+    }
     queue_ = Must(processor_->CreateQueue({.kernel = true}));
     host_ = Must(processor_->pinned_memory()->AllocateSlab(kBytes));
     device_ = Must(processor_->device_memory()->AllocateSlab(kBytes));

@@ -5,9 +5,12 @@
 #ifndef BERTH_TESTS_CONFORMANCE_CONFORMANCE_H_
 #define BERTH_TESTS_CONFORMANCE_CONFORMANCE_H_
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
-#include <latch>
+#include <future>
 #include <memory>
 #include <string>
 #include <utility>
@@ -26,22 +29,40 @@ namespace berth::test {
     return;                                            \
   }
 
-// Keeps a stream busy until it is released or destroyed.
+// Keeps a stream busy with a host function, until it is released or destroyed.
+//
+// A CUDA driver may run no other stream's work while a host function runs, and
+// calls such as cuMemFree wait for it. So a test must not wait for a copy or
+// free memory to the driver meanwhile. If one does, the function gives up after
+// a while, and the test fails rather than hangs.
 class Blocker {
  public:
   explicit Blocker(const Stream& stream) {
-    EXPECT_OK(stream.Call([latch = latch_] { latch->wait(); }));
+    EXPECT_OK(
+        stream.Call([state = state_, released = state_->released.get_future()] {
+          state->gave_up =
+              released.wait_for(kPatience) == std::future_status::timeout;
+        }));
   }
   Blocker(const Blocker&) = delete;
   Blocker& operator=(const Blocker&) = delete;
   ~Blocker() { Release(); }
 
   void Release() {
-    if (latch_) std::exchange(latch_, nullptr)->count_down();
+    if (state_ == nullptr) return;
+    EXPECT_FALSE(state_->gave_up) << "the test waited for the blocked stream";
+    std::exchange(state_, nullptr)->released.set_value();
   }
 
  private:
-  std::shared_ptr<std::latch> latch_ = std::make_shared<std::latch>(1);
+  static constexpr std::chrono::seconds kPatience{10};
+
+  struct State {
+    std::promise<void> released;
+    std::atomic<bool> gave_up = false;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 // Long enough to see what should not happen, most times that it would.
@@ -65,6 +86,7 @@ class Conformance : public ServiceTest {
     }
     ASSERT_OK(sizes);
     sizes_ = *sizes;
+    KeepContextsAlive();
   }
 
   internal::Backend& backend() { return *backend_; }
@@ -89,6 +111,18 @@ class Conformance : public ServiceTest {
   const Capabilities& can() { return device().properties().capabilities; }
 
  private:
+  // A GPU's context would otherwise go with each test's service, and a new one
+  // is slow to make. Binding a thread to it keeps it until the process
+  // ends. The thread's own binding is put back.
+  void KeepContextsAlive() {
+    void* const binding = backend_->SaveBinding();
+    const int used = std::min(static_cast<int>(sizes_.size()), 2);
+    for (int ordinal = 0; ordinal < used; ++ordinal) {
+      EXPECT_OK(backend_->Bind(ordinal, backend::Binding::kCreate));
+    }
+    backend_->RestoreBinding(binding);
+  }
+
   internal::Backend* backend_ = nullptr;
   std::vector<uint64_t> sizes_;
 };

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <atomic>
+#include <future>
 #include <latch>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -48,9 +50,10 @@ TEST_F(LaunchTest, ALaunchHoldsUpOnlyWhatConflictsAndKeepsItsBuffers) {
   const DeviceRef<uint8_t> read = DevicePattern(64, 1);
   const DeviceRef<uint8_t> written = OnDevice(64);
   std::latch go_on(1);
-  Future<void> launch = device().Submit(
-      [&](const Stream& stream) { return stream.Call([&] { go_on.wait(); }); },
-      {read, OnDevice(5 * kMiB)}, {written});
+  // It waits on Berth's worker. In a host function on the stream, it could hold
+  // up the copy below too.
+  Future<void> launch = device().Submit([&](const Stream&) { go_on.wait(); },
+                                        {read, OnDevice(5 * kMiB)}, {written});
   Future<void> overwrite = service().Fill(read.Slice(0, 1), 0);
   Future<void> download = service().Copy(Pinned(64), written);
   Future<void> barrier = device().Synchronize();
@@ -85,7 +88,7 @@ TEST_F(LaunchTest, AFailedOrCancelledLaunchStopsNoLaterRequest) {
       StatusIs(Code::kInternal, HasSubstr("thrown")));
 
   const Stream stream = Must(Stream::Create(device()));
-  const Blocker blocker(stream);
+  Blocker blocker(stream);
   const auto never = [](const Stream&) { ADD_FAILURE() << "it ran"; };
   Future<void> cancelled =
       device().Submit(never, {}, {buffer}, {.after = stream});
@@ -96,6 +99,13 @@ TEST_F(LaunchTest, AFailedOrCancelledLaunchStopsNoLaterRequest) {
                           {.deadline = absl::Now() + kMoment, .after = stream})
                   .Get(),
               StatusIs(Code::kDeadlineExceeded));
+  // Neither holds up a launch that writes the same buffer.
+  std::promise<void> began;
+  Future<void> later =
+      device().Submit([&](const Stream&) { began.set_value(); }, {}, {buffer});
+  began.get_future().wait();
+  blocker.Release();
+  EXPECT_OK(later.Get());
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
@@ -104,21 +114,26 @@ TEST_F(LaunchTest, AFunctionOutlastsItsWorkAndNoReplyPassesIt) {
   NEEDS(streams, device().Submit(Nothing, {}, {}).Get());
   auto captured = std::make_shared<int>();
   const std::weak_ptr<int> watched = captured;
+  const DeviceRef<uint8_t> written = OnDevice(64);
+  const PinnedBuf<uint8_t> host = Pinned(64);
   std::latch queued(1);
-  std::latch go_on(1);
+  std::optional<Blocker> blocker;
   Future<void> launch = device().Submit(
       [&, kept = std::move(captured)](const Stream& stream) {
-        EXPECT_OK(stream.Call([&] { go_on.wait(); }));
+        blocker.emplace(stream);
         Future<void> later = device().Synchronize();
         EXPECT_THAT(stream.Wait(later), StatusIs(Code::kFailedPrecondition));
         queued.count_down();
       },
-      {}, {});
+      {}, {written});
   queued.wait();
-  EXPECT_FALSE(launch.WaitFor(kMoment) || watched.expired());
-  go_on.count_down();
+  Future<void> download = service().Copy(host, written);
+  EXPECT_FALSE(launch.WaitFor(kMoment) || watched.expired() ||
+               download.ready());
+  blocker.reset();
   EXPECT_OK(launch.Get());
   EXPECT_TRUE(watched.expired());
+  EXPECT_OK(download.Get());
 
   std::atomic<bool> running = false;
   const auto slow = [&](const Stream&) {

@@ -116,10 +116,12 @@ TEST_F(StreamTest, ACopyFollowsAStreamAndRecordUseKeepsMemory) {
   const Stream stream = NewStream();
   const DeviceRef<uint8_t> buffer = OnDevice(64);
   const PinnedBuf<uint8_t> host = Pinned(64);
+  DeviceRef<uint8_t> used = OnDevice(6 * kMiB);
   Blocker blocker(stream);
   ASSERT_OK(stream.Call([bytes = std::span(host)] { FillPattern(bytes, 1); }));
   Future<void> up = service().Copy(buffer, host, {.after = stream});
-  ASSERT_OK(OnDevice(6 * kMiB).RecordUse(stream));
+  ASSERT_OK(used.RecordUse(stream));
+  used = {};
   EXPECT_THAT(device().Allocate<uint8_t>(6 * kMiB).Get(),
               StatusIs(Code::kResourceExhausted));
   EXPECT_FALSE(up.ready());

@@ -29,8 +29,8 @@ class ApplicationTest : public ServiceTest {
   }
   void TearDown() override {
     DestroyService();
+    // The context is not released, because a new one is slow to make.
     cuCtxSetCurrent(nullptr);
-    cuDevicePrimaryCtxRelease(0);
   }
 
   // Queues the application's own write of `value` to all of `buffer`.
