@@ -84,6 +84,11 @@ CUresult Allocate(CUdeviceptr* address, size_t bytes) {
   return Answer(address, reinterpret_cast<CUdeviceptr>(data));
 }
 
+CUresult Free(CUdeviceptr address) {
+  std::free(Pointer(address));
+  return CUDA_SUCCESS;
+}
+
 CUresult ReserveAddresses(CUdeviceptr* address, size_t bytes,
                           size_t alignment) {
   alignment = std::max(alignment, kGranuleBytes);
@@ -181,10 +186,9 @@ void* FindEntryPoint(std::string_view name) {
       {"cuStreamGetCtx",
        Entry([](CUstream, CUcontext* context) { return GetContext(context); })},
       {"cuMemAlloc", Entry(Allocate)},
-      {"cuMemFree", Entry([](CUdeviceptr address) {
-         std::free(Pointer(address));
-         return CUDA_SUCCESS;
-       })},
+      {"cuMemFree", Entry(Free)},
+      {"cuMemHostAlloc", Entry(Allocate)},
+      {"cuMemFreeHost", Entry(Free)},
       {"cuMemGetAllocationGranularity",
        Entry([](size_t* bytes) { return Answer(bytes, kGranuleBytes); })},
       {"cuMemAddressReserve", Entry(ReserveAddresses)},
@@ -203,6 +207,7 @@ void* FindEntryPoint(std::string_view name) {
       {"cuModuleLoadData", Entry(NewHandle<CUmodule>)},
       {"cuModuleGetFunction", Entry(GetFunction)},
       {"cuLaunchKernel", Entry(LaunchKernel)},
+      {"cuMemcpyAsync", Entry(Copy)},
       {"cuMemcpyHtoDAsync", Entry(Copy)},
       {"cuMemcpyDtoHAsync", Entry(Copy)},
       {"cuMemcpyDtoDAsync", Entry(Copy)},

@@ -30,8 +30,8 @@ struct NullGpu {
 };
 
 // An experiment that loads the null driver in place of the machine's. It fails
-// if the copy kernel is off, since copies would take another route than on a
-// GPU.
+// if the copy kernel or another feature of the copy path is off, since copies
+// would then take another route than on a GPU.
 Experiment OnNullGpu(const std::string& name, absl::Duration budget,
                      std::function<absl::Status(const NullGpu&)> run);
 

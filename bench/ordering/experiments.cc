@@ -76,8 +76,9 @@ Scenario With(Costs (*scenario)(size_t, Variant), Variant variant) {
 
 std::vector<Experiment> OrderingExperiments() {
   return {
-      AtTwoCounts("lists", 200, 2000, With(QueuedLists, /*held=*/false)),
-      AtTwoCounts("held-lists", 200, 2000, With(QueuedLists, /*held=*/true)),
+      AtTwoCounts("lists", 200, 2000, With(QueuedLists, ListStart::kAtOnce)),
+      AtTwoCounts("held-lists", 200, 2000,
+                  With(QueuedLists, ListStart::kAfterBusyStream)),
       AtTwoCounts("list-across-devices", 1000, 10'000, ListAcrossDevices),
       AtTwoCounts("busy-stream fills", 350, 3500,
                   With(BehindBusyStream, Backlog::kFills)),

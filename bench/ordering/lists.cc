@@ -13,7 +13,7 @@
 
 namespace berth::bench {
 
-Costs QueuedLists(size_t count, bool held) {
+Costs QueuedLists(size_t count, ListStart start) {
   // As a KV cache has a buffer for each layer.
   constexpr size_t kLayers = 32;
   constexpr size_t kBlockWords = 1024;
@@ -46,7 +46,8 @@ Costs QueuedLists(size_t count, bool held) {
   };
   BERTH_ASSIGN_OR_RETURN(HeldStream busy,
                          HeldStream::Create(service.device(0)));
-  const After after = held ? After(busy.stream()) : After();
+  After after;
+  if (start == ListStart::kAfterBusyStream) after = busy.stream();
 
   const Stopwatch total;
   std::vector<Future<void>> lists(count);

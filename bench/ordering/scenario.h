@@ -27,9 +27,10 @@ using Costs = absl::StatusOr<std::vector<Cost>>;
 
 // In lists.cc.
 
+enum class ListStart : uint8_t { kAtOnce, kAfterBusyStream };
 // Lists on disjoint, shuffled blocks of the same 32 pairs of buffers, and then
-// an urgent one. With `held`, all but that one wait for a busy stream.
-Costs QueuedLists(size_t count, bool held);
+// an urgent one. That one always starts at once.
+Costs QueuedLists(size_t count, ListStart start);
 // One list of `count` AddBlocks calls, from four devices into one host buffer.
 Costs ListAcrossDevices(size_t count);
 
