@@ -1,4 +1,5 @@
 add_library(berth STATIC
+  actors/allocation_queue.cc
   actors/caf_stage.cc
   actors/deadlines.cc
   actors/device_actor.cc
@@ -70,10 +71,14 @@ add_library(berth STATIC
   service/stopper.cc
   service/stream.cc
   service/stream_table.cc
+  transfer/conflict_index.cc
   transfer/copy_engine.cc
   transfer/coverage.cc
   transfer/extent_index.cc
+  transfer/extent_tree.cc
   transfer/footprint.cc
+  transfer/host_order.cc
+  transfer/job.cc
   transfer/lane.cc
   transfer/lane_set.cc
   transfer/peer_links.cc

@@ -27,19 +27,25 @@ function(berth_add_test_program name)
 endfunction()
 
 berth_add_test_program(unit_test
+  core/block_test.cc
   core/future_test.cc
   core/gate_test.cc
+  core/object_cache_test.cc
   core/values_test.cc
   host/pinned_cap_test.cc
   memory/pool_test.cc
   memory/range_allocator_test.cc
+  messages/request_ring_test.cc
   placement/placer_test.cc
   placement/policies_test.cc
   service/arena_test.cc
+  service/deep_queue_test.cc
   service/options_test.cc
   transfer/conflicts_test.cc
   transfer/route_chooser_test.cc
-  transfer/transfer_test.cc)
+  transfer/host_order_test.cc
+  transfer/transfer_test.cc
+  transfer/watchlist_test.cc)
 gtest_discover_tests(unit_test)
 add_subdirectory(interop)
 

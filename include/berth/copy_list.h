@@ -2,6 +2,7 @@
 #define BERTH_COPY_LIST_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -70,6 +71,15 @@ class CopyList {
     internal::View from;
     size_t first_entry = 0;
     size_t first_piece = 0;
+    // From the lowest address to the highest on each side, and the bytes in
+    // all. They are kept as entries come, so CopyMany reads no entry.
+    uintptr_t to_begin = UINTPTR_MAX;
+    uintptr_t to_end = 0;
+    uintptr_t from_begin = UINTPTR_MAX;
+    uintptr_t from_end = 0;
+    uint64_t bytes = 0;
+
+    void Cover(const internal::Piece& piece);
   };
 
   void AddBytes(const internal::View& to, const internal::View& from,

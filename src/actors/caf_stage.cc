@@ -22,10 +22,13 @@ caf::actor_system_config& WithIdleScheduler(caf::actor_system_config& config) {
 }
 
 template <typename Handle, typename Message>
-void Connect(const Handle& actor, Address<Message>& address) {
-  address.Connect([actor](Message&& message) {
-    std::visit([&](auto& one) { caf::anon_send(actor, std::move(one)); },
-               message);
+void Connect(const Handle& actor, DeviceRing* ring, Address<Message>& address) {
+  address.Connect([actor, ring](Message&& message) {
+    const auto send = [&] {
+      std::visit([&](auto& one) { caf::anon_send(actor, std::move(one)); },
+                 message);
+    };
+    ring == nullptr ? send() : ring->SendMail(send);
   });
 }
 
@@ -40,19 +43,20 @@ class CafStage final : public Stage {
   ~CafStage() override { Close(); }
 
   void Spawn(DeviceActor& behaviour, Station& station) override {
-    Start(behaviour, "berth-device", Of<CopyMessage>(), Of<PoolMessage>(),
-          station.copy_address, station.pool_address);
+    station.ring = std::make_unique<DeviceRing>();
+    Start(behaviour, station.ring.get(), "berth-device", Of<CopyMessage>(),
+          Of<PoolMessage>(), station.copy_address, station.pool_address);
   }
   void Spawn(PoolActor& behaviour, Station& station) override {
-    Start(behaviour, "berth-pinned", Of<PoolMessage>(), Of<std::variant<>>(),
-          station.pool_address);
+    Start(behaviour, nullptr, "berth-pinned", Of<PoolMessage>(),
+          Of<std::variant<>>(), station.pool_address);
   }
   void Spawn(PlacementActor& behaviour, PlacementPort& port) override {
-    Start(behaviour, "berth-placement", Of<PlacementMessage>(),
+    Start(behaviour, nullptr, "berth-placement", Of<PlacementMessage>(),
           Of<std::variant<>>(), port.address);
   }
   void Spawn(Supervisor& behaviour, SupervisorPort& port) override {
-    Start(behaviour, "berth-watchdog", Of<SupervisorMessage>(),
+    Start(behaviour, nullptr, "berth-watchdog", Of<SupervisorMessage>(),
           Of<std::variant<>>(), port.address);
   }
 
@@ -71,7 +75,7 @@ class CafStage final : public Stage {
   // Spawns an actor that takes the messages of all `addresses`.
   template <typename Behaviour, typename... First, typename... Second,
             typename... Addresses>
-  void Start(Behaviour& behaviour, const char* thread_name,
+  void Start(Behaviour& behaviour, DeviceRing* ring, const char* thread_name,
              Of<std::variant<First...>> /*first*/,
              Of<std::variant<Second...>> /*second*/, Addresses&... addresses) {
     const auto actor = OnPassingThread([&] {
@@ -81,9 +85,9 @@ class CafStage final : public Stage {
       }
       return system_
           ->spawn<Shell<Behaviour, First..., Second...>, caf::detached>(
-              &behaviour, thread_name, running_);
+              &behaviour, ring, thread_name, running_);
     });
-    (Connect(actor, addresses), ...);
+    (Connect(actor, ring, addresses), ...);
     stops_.emplace_back([actor, &addresses...] {
       (addresses.Close(), ...);
       caf::anon_send(actor, message::Quit{});

@@ -74,7 +74,8 @@ void DeviceActor::Handle(message::KeepUntil message, Instant now) {
     ++foreign_uses_;
     station().waits_for_application = true;
   }
-  uses_.Add(std::move(message.use));
+  const void* const stream = message.use->fence->stream_id();
+  uses_.Add(std::move(message.use), stream);
 }
 
 void DeviceActor::Handle(message::AwaitQueued message, Instant /*now*/) {
@@ -112,7 +113,8 @@ void DeviceActor::Handle(message::Abandon message, Instant now) {
 // comes back to the pool as a message.
 Instant DeviceActor::Advance(Instant now) {
   BeginTurn(now);
-  bool moved = uses_.Poll([this](const Use& use) { return EndUseIfDone(use); });
+  bool moved =
+      uses_.Poll(now, [this](const Use& use) { return EndUseIfDone(use); });
   const Instant pool_alarm = PoolActor::Advance(now);
   moved |= engine_->Poll(now);
   if (moved) last_movement_ = now;
@@ -129,7 +131,6 @@ Instant DeviceActor::Advance(Instant now) {
 
 // No Advance need follow the last message, and Health() outlives the actor.
 void DeviceActor::Close() {
-  engine_->Flush();
   Publish();
   PoolActor::Close();
 }
@@ -208,6 +209,7 @@ void DeviceActor::Publish() {
 
 Instant DeviceActor::NextPoll(Instant now) const {
   if (!engine_->needs_polling() && uses_.empty()) return kNever;
+  if (engine_->is_mid_poll() || uses_.is_mid_round()) return kAtOnce;
   const Clock::duration still = now - last_movement_;
   if (still <
       (engine_->active_streams() != 0 ? kCopySpinTime : kFenceSpinTime)) {

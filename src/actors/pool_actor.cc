@@ -39,9 +39,7 @@ void PoolActor::Handle(message::Allocate message, Instant now) {
   if (cancelled) return Dismiss(*request, AllocationCancelled());
   if (abandoned_) return Dismiss(*request, Abandoned());
   if (!closed.ok()) return Refuse(std::move(request), closed, room_version);
-  first_deadline_ =
-      std::min(first_deadline_, request->deadline.value_or(kNever));
-  allocations_.push_back({++last_turn_, std::move(request)});
+  allocations_.Add({++last_turn_, std::move(request)});
 }
 
 void PoolActor::Handle(message::Free message, Instant /*now*/) {
@@ -49,13 +47,8 @@ void PoolActor::Handle(message::Free message, Instant /*now*/) {
 }
 
 void PoolActor::Handle(const message::Withdraw& message, Instant /*now*/) {
-  const auto queued = std::find_if(
-      allocations_.begin(), allocations_.end(), [&](const Allocation& next) {
-        return next.request.get() == message.request.get();
-      });
-  if (queued == allocations_.end()) return;
-  allocations_.erase(queued);
-  Dismiss(*message.request, AllocationCancelled());
+  if (allocations_.Remove(*message.request))
+    Dismiss(*message.request, AllocationCancelled());
 }
 
 void PoolActor::Handle(message::Resample /*message*/, Instant /*now*/) {
@@ -100,8 +93,8 @@ void PoolActor::Handle(message::Synchronize message, Instant /*now*/) {
 
 void PoolActor::Handle(message::Abandon /*message*/, Instant /*now*/) {
   abandoned_ = true;
-  for (const Allocation& allocation : std::exchange(allocations_, {}))
-    Dismiss(*allocation.request, Abandoned());
+  while (!allocations_.empty())
+    Dismiss(*allocations_.TakeOldest().request, Abandoned());
   if (!running_) return;
   // They keep their places in the queue until the worker is done.
   if (running_->allocation)
@@ -123,7 +116,7 @@ Instant PoolActor::Advance(Instant now) {
   }
   bool stuck = false;
   while (!running_ && !stuck) {
-    RunChores(allocations_.empty() ? kAllTurns : allocations_.front().turn);
+    RunChores(allocations_.empty() ? kAllTurns : allocations_.oldest().turn);
     if (running_ || allocations_.empty()) break;
     stuck = !ServeOldest();
   }
@@ -139,7 +132,8 @@ Instant PoolActor::Advance(Instant now) {
   }
   const Instant next = drains_.Advance(now);
   if (!stuck) return next;
-  if (first_deadline_ > now) return std::min(next, first_deadline_);
+  if (allocations_.first_deadline() > now)
+    return std::min(next, allocations_.first_deadline());
   ExpireWaits(now);
   return kAtOnce;
 }
@@ -160,16 +154,12 @@ void PoolActor::Synchronize(Request<void>& request) {
 
 bool PoolActor::ServeOldest() {
   SharedPool& pool = station_->pool;
-  const Demand demand = allocations_.front().request->demand;
-  const auto take = [this] {
-    Allocation oldest = std::move(allocations_.front());
-    allocations_.pop_front();
-    return oldest;
-  };
+  const Demand demand = allocations_.oldest().request->demand;
+  const auto take = [this] { return allocations_.TakeOldest(); };
   // All before looking, so that memory freed meanwhile is not missed.
   station_->awaits_leavers = true;
   const uint64_t room_version = pool.room_version();
-  std::optional<uint64_t>& leavers = allocations_.front().leavers;
+  std::optional<uint64_t>& leavers = allocations_.oldest().leavers;
   const bool more_to_come = leavers && pool.IsWorthWaiting(demand, *leavers);
 
   if (std::optional<Lease> lease = pool.TryServe(demand)) {
@@ -187,7 +177,7 @@ bool PoolActor::ServeOldest() {
   }
   if (more_to_come) return false;
 
-  if (allocations_.front().turn > looked_after_turn_ &&
+  if (allocations_.oldest().turn > looked_after_turn_ &&
       (pool.IsLimitedFromOutside() || !station_->Hoards().empty())) {
     looked_after_turn_ = last_turn_;
     leavers.reset();
@@ -260,7 +250,7 @@ void PoolActor::FinishRunning() {
              pool.IsLimitedFromOutside()) {
     // The job has seen what the driver really has. A new plan may make room.
     allocation.retried = true;
-    allocations_.push_front(std::move(allocation));
+    allocations_.Add(std::move(allocation));
   } else {
     Refuse(std::move(allocation.request),
            pool.failed() ? pool.failure() : lease.status(), room_version);
@@ -288,25 +278,18 @@ void PoolActor::RefuseQueued() {
   const uint64_t room_version = station_->pool.room_version();
   const absl::Status why = station_->pool.WhyClosed();
   if (why.ok()) return;
-  for (Allocation& allocation : std::exchange(allocations_, {}))
-    Refuse(std::move(allocation.request), why, room_version);
+  while (!allocations_.empty())
+    Refuse(allocations_.TakeOldest().request, why, room_version);
 }
 
 void PoolActor::ExpireWaits(Instant now) {
-  first_deadline_ = kNever;
-  std::erase_if(allocations_, [&](const Allocation& allocation) {
-    AllocateRequest& request = *allocation.request;
-    const Instant deadline = request.deadline.value_or(kNever);
-    if (deadline > now) {
-      first_deadline_ = std::min(first_deadline_, deadline);
-      return false;
-    }
-    Dismiss(request, absl::DeadlineExceededError(absl::StrFormat(
-                         "the wait for %d bytes ended while unfinished copies "
-                         "still held dropped buffers of %s",
-                         request.demand.bytes, station_->name())));
-    return true;
-  });
+  while (allocations_.first_deadline() <= now) {
+    const RefPtr<AllocateRequest> request = allocations_.TakeFirstDue().request;
+    Dismiss(*request, absl::DeadlineExceededError(absl::StrFormat(
+                          "the wait for %d bytes ended while unfinished copies "
+                          "still held dropped buffers of %s",
+                          request->demand.bytes, station_->name())));
+  }
 }
 
 }  // namespace berth::internal

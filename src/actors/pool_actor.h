@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "actors/allocation_queue.h"
 #include "actors/drains.h"
 #include "actors/station.h"
 #include "core/clock.h"
@@ -68,14 +69,8 @@ class PoolActor {
   static absl::Status Abandoned();
 
  private:
-  struct Allocation {
-    uint64_t turn;
-    RefPtr<AllocateRequest> request;
-    // The driver has refused it once.
-    bool retried = false;
-    // The leaving memory that it may wait for.
-    std::optional<uint64_t> leavers = std::nullopt;
-  };
+  using Allocation = AllocationQueue::Entry;
+
   // Anything else that must not overtake an allocation.
   struct Chore {
     uint64_t turn;
@@ -113,13 +108,11 @@ class PoolActor {
   const std::shared_ptr<Station> station_;
   TaskRunner& mapper_;
   Drains drains_{*station_};
-  std::deque<Allocation> allocations_;
+  AllocationQueue allocations_;
   std::deque<Chore> chores_;
   uint64_t last_turn_ = 0;
   // Turns up to this one came before the last look at the driver and hoards.
   uint64_t looked_after_turn_ = 0;
-  // No queued allocation has an earlier deadline.
-  Instant first_deadline_ = kNever;
   bool wants_sample_ = false;
   bool abandoned_ = false;
   // Of the current turn.

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "core/clock.h"
@@ -79,11 +80,13 @@ class Shell final : public Interface<Messages...>::base {
  public:
   using Handle = Interface<Messages...>;
 
-  // `running` is given up when it has handled its last message.
-  Shell(caf::actor_config& config, Behaviour* behaviour,
+  // `running` is given up when it has handled its last message. `ring` is for a
+  // device's actor, and null for the others.
+  Shell(caf::actor_config& config, Behaviour* behaviour, DeviceRing* ring,
         const char* thread_name, std::shared_ptr<Gate> running)
       : Handle::base(config),
         behaviour_(*behaviour),
+        ring_(ring),
         thread_name_(thread_name),
         running_(std::move(running)),
         pass_(running_->Enter()) {}
@@ -100,15 +103,16 @@ class Shell final : public Interface<Messages...>::base {
     });
     return {
         [this](Messages& message) {
-          if (burst_++ == 0) now_ = Clock::now();
-          behaviour_.Handle(std::move(message), now_);
-          if (burst_ >= kLongestBurst || this->mailbox().empty()) Run(kLinger);
+          if constexpr (kHasRing) ring_->PopUpToMail(Deliverer());
+          Deliverer()(message);
+          if (this->mailbox().empty()) Run(kLinger);
         }...,
         [this](message::Alarm alarm) {
           if (alarm.set_for == alarm_) alarm_ = kNever;
           Run(Clock::duration::zero());
         },
         [this](message::Quit) {
+          if constexpr (kHasRing) ring_->Close(Deliverer());
           this->quit();
           pass_ = {};
         },
@@ -123,21 +127,53 @@ class Shell final : public Interface<Messages...>::base {
   // have just been answered tend to ask again.
   static constexpr std::chrono::microseconds kLinger{50};
 
-  // Advances the behaviour until a message comes or there is time to sleep.
-  void Run(Clock::duration linger) {
+  static constexpr bool kHasRing =
+      (std::is_same_v<Messages, message::Copy> || ...);
+
+  // Hands over one message, after ending the burst if that is long enough.
+  auto Deliverer() {
+    return [this](auto& message) {
+      if (burst_ == kLongestBurst) Advance(Clock::now());
+      if (burst_++ == 0) now_ = Clock::now();
+      behaviour_.Handle(std::move(message), now_);
+    };
+  }
+
+  Instant Advance(Instant now) {
     burst_ = 0;
-    Instant now = Clock::now();
-    Instant next = behaviour_.Advance(now);
-    Instant sleep_from = now + linger;
-    for (Spinner spinner; this->mailbox().empty(); spinner.Pause()) {
-      now = Clock::now();
-      if (next <= now) {
-        if (next == kAtOnce) sleep_from = now + linger;
-        next = behaviour_.Advance(now);
-      } else if (now >= sleep_from) {
-        return SetAlarm(next, now);
+    return behaviour_.Advance(now);
+  }
+
+  // Returns whether there was any message.
+  bool ReadRing() {
+    if constexpr (kHasRing) {
+      while (burst_ < kLongestBurst && ring_->TryPop(Deliverer())) {
       }
     }
+    return burst_ != 0;
+  }
+
+  // Reads the ring and advances the behaviour, until mail comes or there is
+  // time to sleep.
+  void Run(Clock::duration linger) {
+    Instant next = kAtOnce;
+    Instant sleep_from;
+    Spinner spinner;
+    do {
+      if (ReadRing()) {
+        linger = kLinger;
+        next = kAtOnce;
+      } else {
+        spinner.Pause();
+      }
+      const Instant now = Clock::now();
+      if (next <= now) {
+        if (next == kAtOnce) sleep_from = now + linger;
+        next = Advance(now);
+      } else if (now >= sleep_from && (!kHasRing || ring_->TryClose())) {
+        return SetAlarm(next, now);
+      }
+    } while (this->mailbox().empty());
   }
 
   // CAF cannot take an alarm back, so none is set far ahead, and a later one
@@ -152,6 +188,7 @@ class Shell final : public Interface<Messages...>::base {
   }
 
   Behaviour& behaviour_;
+  DeviceRing* const ring_;
   const char* const thread_name_;
   const std::shared_ptr<Gate> running_;
   Gate::Pass pass_;

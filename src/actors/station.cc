@@ -23,7 +23,8 @@ Station::Station(Setup setup, Pool memory)
 // `offered_to` is set is not lost.
 void Station::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes) {
   request->offered_to = slot();
-  pool_address.Send(message::Allocate{std::move(request), booked_bytes});
+  message::Allocate allocate{std::move(request), booked_bytes};
+  if (!TryPush(allocate)) pool_address.Send(std::move(allocate));
 }
 
 absl::Status Station::KeepFor(StreamView stream,

@@ -79,6 +79,13 @@ class Station {
   SharedPool pool;
   Address<PoolMessage> pool_address;
   Address<CopyMessage> copy_address;
+  // Set, with the addresses, by a stage whose actor reads it.
+  std::unique_ptr<DeviceRing> ring;
+  // False if `message` has to go to its address instead.
+  template <typename Message>
+  bool TryPush(Message& message) {
+    return ring != nullptr && ring->TryPush(message);
+  }
   // Apart, so that a device full of copies still answers questions.
   Gate copies;
   Gate queries;

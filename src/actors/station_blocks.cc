@@ -78,9 +78,11 @@ class LeasedBlock final : public StationBlock {
   void OnReleased() override {
     if (station()->forked()) return;
     if (station()->is_host()) return Reclaim();
+    message::Free free{this};
+    if (station()->TryPush(free)) return;
     // The actor can destroy this block before Send returns.
     const std::shared_ptr<Station> owner = station();
-    if (!owner->pool_address.Send(message::Free{this})) Reclaim();
+    if (!owner->pool_address.Send(free)) Reclaim();
   }
 
   void WakeIfAwaited() {

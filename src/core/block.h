@@ -3,9 +3,9 @@
 #ifndef BERTH_CORE_BLOCK_H_
 #define BERTH_CORE_BLOCK_H_
 
-#include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -13,12 +13,17 @@
 #include "berth/internal/view.h"
 #include "berth/owner.h"
 #include "berth/stream_view.h"
+#include "core/count_shards.h"
 
 namespace berth::internal {
 
 // One allocation. It counts users' handles apart from requests' holds, because
 // memory that only requests hold is about to be free, and is worth waiting for.
 // Subclasses are the port through which a dropped handle reaches the owner.
+//
+// Threads that slice and copy one large buffer would all write its counts. So
+// once it has had much traffic, new slices and holds are counted in per-thread
+// shards. Those are merged back when the last other handle is dropped.
 class Block {
  public:
   enum class Kind : uint8_t {
@@ -64,10 +69,25 @@ class Block {
     AddHold();
     OnUseChanged();
   }
-  void DropUser() {
-    if (users_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-    OnUseChanged();
-    DropHold();
+  void DropUser();
+
+  // For a slice, and for a copy of one that is in the shards. True if its count
+  // went there too. Only DropShardedUser drops such a count.
+  bool AddShardedUser() {
+    if (TryAddToShard(CountShards::kUsers, 1)) return true;
+    AddUser();
+    return false;
+  }
+  void DropShardedUser() {
+    if (!TryAddToShard(CountShards::kUsers, -1)) DropUser();
+  }
+  // Counts a slice or a copy. The caller is a user.
+  void NoteTraffic() {
+    // Threads may lose each other's counts, which only delays the shards.
+    const uint32_t traffic = traffic_.load(std::memory_order_relaxed);
+    if (traffic > kTrafficBeforeSharding) return;
+    traffic_.store(traffic + 1, std::memory_order_relaxed);
+    if (traffic == kTrafficBeforeSharding) OpenShards();
   }
 
  protected:
@@ -85,17 +105,39 @@ class Block {
   virtual void OnUseChanged() {}
   virtual void OnReleased() { delete this; }
 
-  void AddHold() { holds_.fetch_add(1, std::memory_order_relaxed); }
+  // The shards take 1 KiB.
+  static constexpr uint32_t kTrafficBeforeSharding = 256;
+  // In `users_` while the shards are open.
+  static constexpr uint64_t kSharded = uint64_t{1} << 62;
+  // In both counts while the shards are merged, to keep them from zero.
+  static constexpr uint64_t kMerging = uint64_t{1} << 40;
+
+  bool TryAddToShard(CountShards::Count count, int64_t change) {
+    CountShards* const shards = open_shards_.load(std::memory_order_acquire);
+    return shards != nullptr && shards->TryAdd(count, change);
+  }
+  void OpenShards();
+  void MergeShards();
+
+  void AddHold() {
+    if (!TryAddToShard(CountShards::kHolds, 1))
+      holds_.fetch_add(1, std::memory_order_relaxed);
+  }
   void DropHold() {
-    if (holds_.fetch_sub(1, std::memory_order_acq_rel) == 1) OnReleased();
+    if (!TryAddToShard(CountShards::kHolds, -1) &&
+        holds_.fetch_sub(1, std::memory_order_acq_rel) == 1)
+      OnReleased();
   }
 
   const Origin origin_;
-  std::atomic<uint32_t> users_ = 1;
-  // Callers change `users_`; actors change `holds_`.
-  [[maybe_unused]] std::array<char, 60> to_next_cache_line_;
+  std::atomic<uint64_t> users_ = 1;
   // All users together have one.
-  std::atomic<uint32_t> holds_ = 1;
+  std::atomic<uint64_t> holds_ = 1;
+  std::atomic<uint32_t> traffic_ = 0;
+  // A block is sharded at most once.
+  std::atomic<bool> was_sharded_ = false;
+  std::atomic<CountShards*> open_shards_ = nullptr;
+  std::unique_ptr<CountShards> shards_;
 };
 
 // A request's count on a block.
@@ -119,9 +161,17 @@ class Hold {
 
   // Lets go and returns true, unless that would release a block that is not
   // kQuick, which is no job for an actor.
-  bool TryRelease();
+  bool TryRelease() {
+    if (block_ == nullptr) return true;
+    if (block_->origin().release != Block::Release::kQuick)
+      return ReleaseUnlessLast();
+    std::exchange(block_, nullptr)->DropHold();
+    return true;
+  }
 
  private:
+  bool ReleaseUnlessLast();
+
   Block* block_ = nullptr;
 };
 

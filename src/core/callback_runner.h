@@ -52,16 +52,19 @@ class CallbackRunner {
   absl::Status CheckRoom(size_t max_queued) const {
     constexpr size_t kLeastLimit = 65536;
     const size_t limit = std::max(kLeastLimit, max_queued);
-    if (backlog() < limit) return absl::OkStatus();
-    return Unavailable(
-        Reason::kQueueFull,
-        absl::StrCat("the queue of callbacks is at its limit of ", limit));
+    return backlog() < limit ? absl::OkStatus() : QueueFull(limit);
   }
 
   // Every reply to the application knows its runner, so they are counted here.
   Refusals refusals;
 
  private:
+  [[gnu::cold, gnu::noinline]] static absl::Status QueueFull(size_t limit) {
+    return Unavailable(
+        Reason::kQueueFull,
+        absl::StrCat("the queue of callbacks is at its limit of ", limit));
+  }
+
   const std::unique_ptr<Workers> callbacks_;
   const std::unique_ptr<Workers> hand_overs_;
 };

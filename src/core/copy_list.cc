@@ -12,6 +12,15 @@ namespace berth {
 using internal::Piece;
 using internal::View;
 
+inline void CopyList::Run::Cover(const Piece& piece) {
+  const uintptr_t written = internal::AddressOf(piece.to);
+  const uintptr_t read = internal::AddressOf(piece.from);
+  to_begin = std::min(to_begin, written);
+  to_end = std::max(to_end, written + piece.bytes);
+  from_begin = std::min(from_begin, read);
+  from_end = std::max(from_end, read + piece.bytes);
+}
+
 void CopyList::AddBytes(const View& to, const View& from,
                         size_t element_bytes) {
   const size_t entry = entries_++;
@@ -24,7 +33,10 @@ void CopyList::AddBytes(const View& to, const View& from,
     if (!status.ok()) return Reject(entry, status);
   }
   EnsureRun(to, from, entry);
-  if (piece.bytes != 0) pieces_.push_back(piece);
+  if (piece.bytes == 0) return;
+  pieces_.push_back(piece);
+  runs_.back().Cover(piece);
+  runs_.back().bytes += piece.bytes;
 }
 
 void CopyList::AddBlockBytes(const View& to, const View& from,
@@ -47,21 +59,34 @@ void CopyList::AddBlockBytes(const View& to, const View& from,
   const size_t first_piece = pieces_.size();
   EnsureRun(to, from, first_entry);
   pieces_.resize(first_piece + moves.size());
+  const auto piece_of = [bytes, to_data = to.data(),
+                         from_data = from.data()](BlockMove move) {
+    return Piece{to_data + move.to * bytes, from_data + move.from * bytes,
+                 bytes};
+  };
+  Piece* const pieces = pieces_.data() + first_piece;
+  BlockMove lowest = {to_blocks, from_blocks};
+  BlockMove highest;
   for (size_t i = 0; i < moves.size(); ++i) {
     const BlockMove move = moves[i];
     if (move.to >= to_blocks || move.from >= from_blocks) {
       return Reject(first_entry + i,
                     absl::OutOfRangeError(absl::StrFormat(
                         "from block %d of %d to block %d of %d is out of range",
-                        move.from, from_blocks, move.to, to_blocks)));
+                        moves[i].from, from_blocks, moves[i].to, to_blocks)));
     }
-    const Piece piece{to.data() + move.to * bytes,
-                      from.data() + move.from * bytes, bytes};
-    if (internal::OverlapsItself(piece)) {
-      return Reject(first_entry + i, internal::OverlapError(piece));
+    pieces[i] = piece_of(move);
+    if (internal::OverlapsItself(pieces[i])) {
+      return Reject(first_entry + i, internal::OverlapError(pieces[i]));
     }
-    pieces_[first_piece + i] = piece;
+    lowest = {std::min(lowest.to, move.to), std::min(lowest.from, move.from)};
+    highest = {std::max(highest.to, move.to),
+               std::max(highest.from, move.from)};
   }
+  if (moves.empty()) return;
+  runs_.back().Cover(piece_of(lowest));
+  runs_.back().Cover(piece_of(highest));
+  runs_.back().bytes += moves.size() * bytes;
 }
 
 void CopyList::EnsureRun(const View& to, const View& from, size_t entry) {

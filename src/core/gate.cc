@@ -9,13 +9,22 @@
 
 namespace berth::internal {
 
+Gate::Pass Gate::Retry(uint64_t bytes) {
+  while (true) {
+    left_seen_ = left_.load() / kOneLeft;
+    left_bytes_seen_ = left_bytes_.load();
+    if (closed() || !HasRoom(bytes)) return {};
+    if (Pass pass = TryEnter(bytes)) return pass;
+  }
+}
+
 bool Gate::AwaitRoom(uint64_t bytes, Instant deadline) {
   static_assert(std::endian::native == std::endian::little,
                 "it sleeps on the first half of `left_`");
   for (Instant now = Clock::now(); now < deadline; now = Clock::now()) {
     const uint64_t left = left_.fetch_or(kSleeping) | kSleeping;
     if (closed()) break;
-    if (HasRoom(bytes)) return true;
+    if (HasRoom(Counted(bytes))) return true;
     SleepWhile(&left_, static_cast<uint32_t>(left), deadline - now);
   }
   return false;

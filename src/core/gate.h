@@ -1,6 +1,7 @@
 #ifndef BERTH_CORE_GATE_H_
 #define BERTH_CORE_GATE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <limits>
@@ -24,14 +25,17 @@ class Gate {
         : gate_(std::exchange(other.gate_, nullptr)),
           ticket_(other.ticket_),
           bytes_(other.bytes_) {}
-    Pass& operator=(Pass other) noexcept {
-      std::swap(gate_, other.gate_);
-      std::swap(bytes_, other.bytes_);
+    Pass& operator=(Pass&& other) noexcept {
+      Release();
+      gate_ = std::exchange(other.gate_, nullptr);
       ticket_ = other.ticket_;
+      bytes_ = other.bytes_;
       return *this;
     }
-    ~Pass() {
-      if (gate_ != nullptr) gate_->Leave(bytes_);
+    ~Pass() { Release(); }
+
+    void Release() {
+      if (gate_ != nullptr) std::exchange(gate_, nullptr)->Leave(bytes_);
     }
 
     explicit operator bool() const { return gate_ != nullptr; }
@@ -49,17 +53,18 @@ class Gate {
   };
 
   explicit Gate(uint64_t limit = kNoLimit, uint64_t byte_limit = kNoLimit)
-      : limit_(limit), byte_limit_(byte_limit) {}
+      : limit_(limit),
+        byte_limit_(byte_limit),
+        uncounted_bytes_(byte_limit / 64 / std::max<uint64_t>(limit, 1)) {}
 
   // An empty pass if the gate is full or closed. Any number of bytes fits where
   // there are no others.
   Pass Enter(uint64_t bytes = 0) {
-    do {
-      if (Pass pass = TryEnter(bytes)) return pass;
-      left_seen_ = left_.load() / kOneLeft;
-      left_bytes_seen_ = left_bytes_.load();
-    } while (!closed() && HasRoom(bytes));
-    return {};
+    bytes = Counted(bytes);
+    Pass pass = TryEnter(bytes);
+    if (!pass) [[unlikely]]
+      pass = Retry(bytes);
+    return pass;
   }
 
   // Blocks until Enter(bytes) is worth another try. False if the gate closes,
@@ -88,6 +93,12 @@ class Gate {
   static constexpr uint64_t kSleeping = 1;
   static constexpr uint64_t kOneLeft = 2;
 
+  // Requests so small that a full gate of them comes to a 64th of the byte
+  // limit count only by number, which saves each two atomic writes.
+  uint64_t Counted(uint64_t bytes) const {
+    return bytes > uncounted_bytes_ ? bytes : 0;
+  }
+
   // It goes by the leavings seen last, which spares it the leavers' cache line.
   // Those are read first: a later entrant that was refused, and so has left,
   // makes no room.
@@ -102,6 +113,9 @@ class Gate {
       return {};
     return pass;
   }
+  // Reads the latest count of leavings, and tries while there is room.
+  Pass Retry(uint64_t bytes);
+
   // The entries are read first, so traffic meanwhile cannot make it look full.
   bool HasRoom(uint64_t bytes) const {
     const uint64_t entered = entered_.load() & ~kClosed;
@@ -122,6 +136,7 @@ class Gate {
 
   const uint64_t limit_;
   const uint64_t byte_limit_;
+  const uint64_t uncounted_bytes_;
   std::atomic<uint64_t> entered_ = 0;
   std::atomic<uint64_t> entered_bytes_ = 0;
   std::atomic<uint64_t> left_seen_ = 0;

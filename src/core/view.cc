@@ -34,13 +34,25 @@ std::byte* Untyped(const void* data) {
   return static_cast<std::byte*>(const_cast<void*>(data));
 }
 
+// Out of line, so that a good slice does not pay for the message's stack frame.
+[[gnu::cold, gnu::noinline]] View SliceOutOfRange(size_t offset, size_t count,
+                                                  size_t size) {
+  return View::Invalid(absl::OutOfRangeError(absl::StrFormat(
+      "a slice of %d elements at offset %d does not fit in %d elements", count,
+      offset, size)));
+}
+
 }  // namespace
 
 View::View(const View& other) : View(other.block_, other.data_, other.bytes_) {
-  if (block_ != nullptr) block_->AddUser();
+  if (other.sharded_) {
+    sharded_ = block_->AddShardedUser();
+  } else if (block_ != nullptr) {
+    block_->AddUser();
+  }
 }
 
-void View::Drop() { block_->DropUser(); }
+void View::Drop() { sharded_ ? block_->DropShardedUser() : block_->DropUser(); }
 
 View View::Invalid(absl::Status why) {
   return {new InvalidBlock(std::move(why)), nullptr, 0};
@@ -100,12 +112,12 @@ View View::Slice(size_t offset, size_t count, size_t element_bytes) const {
   size_t end = 0;
   if (__builtin_add_overflow(offset, count, &end) ||
       __builtin_mul_overflow(end, element_bytes, &end) || end > bytes_) {
-    return Invalid(absl::OutOfRangeError(absl::StrFormat(
-        "a slice of %d elements at offset %d does not fit in %d elements",
-        count, offset, bytes_ / element_bytes)));
+    return SliceOutOfRange(offset, count, bytes_ / element_bytes);
   }
-  block_->AddUser();
-  return {block_, data_ + offset * element_bytes, count * element_bytes};
+  block_->NoteTraffic();
+  View slice(block_, data_ + offset * element_bytes, count * element_bytes);
+  slice.sharded_ = block_->AddShardedUser();
+  return slice;
 }
 
 View View::Cast(size_t element_bytes, size_t alignment) const {

@@ -17,6 +17,7 @@
 #include "berth/internal/ref_ptr.h"
 #include "berth/stats.h"
 #include "core/block.h"
+#include "messages/request_ring.h"
 #include "messages/requests.h"
 #include "transfer/transfer.h"
 
@@ -179,6 +180,9 @@ using CopyMessage =
     std::variant<message::Copy, message::LegSignal, message::CancelCopy,
                  message::KeepUntil, message::CheckStreams,
                  message::AwaitQueued, message::Probe, message::Failed>;
+
+// The messages that can skip the mailbox of a device's actor while it is awake.
+using DeviceRing = RequestRing<message::Copy, message::Allocate, message::Free>;
 
 using SupervisorMessage = std::variant<message::Wake, message::Probe,
                                        message::Failed, message::StopBy>;

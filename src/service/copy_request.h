@@ -6,6 +6,7 @@
 #include <span>
 
 #include "actors/station.h"
+#include "core/object_cache.h"
 #include "transfer/transfer.h"
 
 namespace berth::internal {
@@ -19,6 +20,13 @@ class CopyRequest final : public Transfer {
       : Transfer(callbacks),
         service_(devices.front()->service()),
         devices_(devices.data()) {}
+
+  static void* operator new(size_t /*bytes*/) {
+    return ObjectCache<CopyRequest>::Allocate();
+  }
+  static void operator delete(void* storage) {
+    ObjectCache<CopyRequest>::Free(storage);
+  }
 
   // Blocks until all of it is queued or over, and makes `stream` wait for what
   // is queued. False if that could not be done. `station` is the stream's.

@@ -85,25 +85,30 @@ View Door::Wrap(int device, const void* data, Elements elements,
   return MakeWrappedView(devices_[device], data, *bytes, std::move(owner));
 }
 
-StatePtr<void> Door::Copy(const View& to, const View& from,
-                          size_t element_bytes, const CopyOptions& options) {
+template <typename Plan>
+StatePtr<void> Door::SendCopy(const CopyOptions& options, Plan plan) {
+  if (absl::Status open = entrance_.Check(); !open.ok())
+    return entrance_.Answer<void>(std::move(open));
   RefPtr<Transfer> transfer =
       MakeRef<CopyRequest>(entrance_.callbacks(), devices_);
-  absl::Status status = entrance_.Check();
-  if (status.ok()) status = planner_.Plan(to, from, element_bytes, *transfer);
-  if (status.ok()) status = SendTransfer(transfer, options);
-  if (!status.ok()) return entrance_.Answer<void>(std::move(status));
+  if (absl::Status planned = plan(*transfer); !planned.ok())
+    return entrance_.Answer<void>(std::move(planned));
+  if (absl::Status sent = SendTransfer(transfer, options); !sent.ok())
+    return entrance_.Answer<void>(std::move(sent));
   return transfer;
 }
 
+StatePtr<void> Door::Copy(const View& to, const View& from,
+                          size_t element_bytes, const CopyOptions& options) {
+  return SendCopy(options, [&](Transfer& transfer) {
+    return planner_.Plan(to, from, element_bytes, transfer);
+  });
+}
+
 StatePtr<void> Door::CopyMany(CopyList list, const CopyOptions& options) {
-  RefPtr<Transfer> transfer =
-      MakeRef<CopyRequest>(entrance_.callbacks(), devices_);
-  absl::Status status = entrance_.Check();
-  if (status.ok()) status = planner_.Plan(std::move(list), *transfer);
-  if (status.ok()) status = SendTransfer(transfer, options);
-  if (!status.ok()) return entrance_.Answer<void>(std::move(status));
-  return transfer;
+  return SendCopy(options, [&](Transfer& transfer) {
+    return planner_.Plan(std::move(list), transfer);
+  });
 }
 
 StatePtr<void> Door::Fill(const View& to, std::span<const std::byte> value,
@@ -117,12 +122,10 @@ StatePtr<void> Door::Fill(const View& to, std::span<const std::byte> value,
                   [](std::byte byte) { return byte != std::byte{0}; })) {
     return CopyMany(Repeat(to, value), options);
   }
-  RefPtr<Transfer> transfer =
-      MakeRef<CopyRequest>(entrance_.callbacks(), devices_);
-  Planner::PlanZero(*to.block(), {to.data(), to.bytes()}, *transfer);
-  status = SendTransfer(transfer, options);
-  if (!status.ok()) return entrance_.Answer<void>(std::move(status));
-  return transfer;
+  return SendCopy(options, [&](Transfer& transfer) {
+    Planner::PlanZero(*to.block(), {to.data(), to.bytes()}, transfer);
+    return absl::OkStatus();
+  });
 }
 
 StatePtr<DeviceLoad> Door::GetLoad(int device) {
@@ -216,6 +219,16 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
   }
   transfer->priority = options.priority;
   transfer->sent = entrance_.environment().Now();
+  if (options.deadline == absl::InfiniteFuture() &&
+      options.after.kind() == After::Kind::kNothing &&
+      TrySend(transfer) == nullptr) {
+    return absl::OkStatus();
+  }
+  return SendWithOptions(transfer, options);
+}
+
+absl::Status Door::SendWithOptions(const RefPtr<Transfer>& transfer,
+                                   const CopyOptions& options) {
   if (options.deadline != absl::InfiniteFuture()) {
     const absl::Duration left =
         options.deadline - entrance_.environment().WallTime();
@@ -256,17 +269,29 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
 
 // Admitted on every device or on none.
 const Share* Door::TrySend(const RefPtr<Transfer>& transfer) {
-  std::unique_lock in_one_order(shared_requests_, std::defer_lock);
-  if (transfer->shares.size() > 1) in_one_order.lock();
-  for (Share& share : transfer->shares) {
+  const auto admit = [this](Share& share) {
     share.pass = devices_[share.device]->copies.Enter(share.bytes);
     share.ticket = share.pass.ticket();
-    if (share.pass) continue;
-    for (Share& other : transfer->shares) other.pass = {};
+    return static_cast<bool>(share.pass);
+  };
+  const auto send = [&](const Share& share) {
+    Station& station = *devices_[share.device];
+    message::Copy copy{transfer};
+    if (!station.TryPush(copy)) station.copy_address.Send(std::move(copy));
+  };
+  if (transfer->shares.size() == 1) {
+    Share& only = transfer->shares.front();
+    if (!admit(only)) return &only;
+    send(only);
+    return nullptr;
+  }
+  const std::lock_guard in_one_order(shared_requests_);
+  for (Share& share : transfer->shares) {
+    if (admit(share)) continue;
+    for (Share& other : transfer->shares) other.pass.Release();
     return &share;
   }
-  for (const Share& share : transfer->shares)
-    devices_[share.device]->copy_address.Send(message::Copy{transfer});
+  for (const Share& share : transfer->shares) send(share);
   return nullptr;
 }
 

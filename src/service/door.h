@@ -82,6 +82,12 @@ class Door {
   void Drain() const;
 
  private:
+  // `plan(Transfer&)` fills in a new request, and returns a status.
+  template <typename Plan>
+  StatePtr<void> SendCopy(const CopyOptions& options, Plan plan);
+  // For a transfer with options that take work, or that found a queue full.
+  absl::Status SendWithOptions(const RefPtr<Transfer>& transfer,
+                               const CopyOptions& options);
   // Returns the share that found its queue full, or null once it is sent.
   const Share* TrySend(const RefPtr<Transfer>& transfer);
   absl::Status CaptureAfter(After after, Transfer& transfer) const;

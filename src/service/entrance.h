@@ -51,9 +51,10 @@ class Entrance {
     return closed() ? CheckOpen() : callbacks_.CheckRoom(max_queued_);
   }
 
-  // The future of a request that is answered at the door.
+  // The future of a request that is answered at the door. It is out of line to
+  // keep the path of the others short.
   template <typename T>
-  StatePtr<T> Answer(Result<T> result) const {
+  [[gnu::noinline]] StatePtr<T> Answer(Result<T> result) const {
     return Ready<T>(std::move(result), &callbacks_);
   }
   // The future of a request that was sent, or else a ready one with the

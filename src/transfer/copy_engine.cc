@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 
 #include "absl/strings/str_format.h"
 #include "core/status_macros.h"
@@ -42,7 +41,8 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> CopyEngine::Create(Setup setup) {
 
 CopyEngine::CopyEngine(Setup setup)
     : setup_(std::move(setup)),
-      lanes_(*setup_.processors[setup_.device], *setup_.meters) {}
+      lanes_(*setup_.processors[setup_.device], *setup_.meters),
+      graph_([this](Step& step, bool held_up) { OnHeldUp(step, held_up); }) {}
 
 // Only kClose legs can be left, whose signals came after the reply.
 CopyEngine::~CopyEngine() {
@@ -60,15 +60,14 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   if (transfer->after != nullptr &&
       !HasPassed(*transfer->after).value_or(false)) {
     share.waits_for_application = true;
-    held_up_.Add(transfer);
+    held_up_.Add(transfer, transfer->after->stream_id());
   }
   bytes_in_flight_ += share.bytes;
   share.transfer = std::move(transfer);
   shares_.push_back(share);
 
-  Arrival arrival{&share, 0};
-  if (!(backlog_.empty() || share.transfer->guarded) || !TakeIn(arrival)) {
-    backlog_.push_back(arrival);
+  for (Leg& leg : share.transfer->legs) {
+    if (leg.device == setup_.device) AddStep(share, leg);
   }
   if (!failure_.ok() || !abandoned_.ok())
     Stop(share, failure_.ok() ? abandoned_ : failure_);
@@ -80,18 +79,15 @@ void CopyEngine::OnSignal(Transfer& transfer, uint32_t leg, News news) {
   if (news != News::kDone) {
     const bool held_up = news == News::kHeldUp;
     held_up ? ++follower.awaits_held_up : --follower.awaits_held_up;
-    if (step == nullptr) return;
-    return graph_.CountHoldUp(*step, held_up,
-                              [&](Step& next) { OnHeldUp(next, held_up); });
+    if (step != nullptr) graph_.CountHoldUp(*step, held_up);
+    return;
   }
-  if (--follower.awaits != 0) return;
-  if (step != nullptr) graph_.Unblock(*step);
-  Share& share = transfer.ShareOf(setup_.device);
   // A signal can come before the transfer itself.
-  if (!transfer.failed() || !share.transfer) return;
-  StopWaitingForApplication(share);
-  step != nullptr ? Drop(*step, AlreadyFailed())
-                  : DropFromBacklog(share, follower);
+  if (--follower.awaits != 0 || step == nullptr) return;
+  graph_.Unblock(*step);
+  if (!transfer.failed()) return;
+  StopWaitingForApplication(*step->share);
+  Drop(*step, AlreadyFailed());
 }
 
 void CopyEngine::Cancel(Transfer& transfer) {
@@ -120,9 +116,10 @@ void CopyEngine::Abandon(const absl::Status& why, Instant now) {
 
 bool CopyEngine::Poll(Instant now) {
   now_ = now;
-  progress_.moved = held_up_.Poll([this](const RefPtr<Transfer>& transfer) {
-    return CheckFence(*transfer);
-  });
+  progress_.moved =
+      held_up_.Poll(now, [this](const RefPtr<Transfer>& transfer) {
+        return CheckFence(*transfer);
+      });
   RingAlarms(now);
   lanes_.Retire(now, progress_, setup_.failed_abroad);
   if (!lanes_.failure().ok()) Fail(lanes_.failure());
@@ -135,15 +132,6 @@ bool CopyEngine::Poll(Instant now) {
   return progress_.moved;
 }
 
-void CopyEngine::Flush() {
-  constexpr std::chrono::microseconds kNap(50);
-  lanes_.Retire(now_, progress_, setup_.failed_abroad);
-  while (lanes_.active_streams() != 0) {
-    std::this_thread::sleep_for(kNap);
-    lanes_.Retire(now_, progress_, setup_.failed_abroad);
-  }
-}
-
 void CopyEngine::CheckApplication() {
   held_up_.PollAll([this](const RefPtr<Transfer>& transfer) {
     return CheckFence(*transfer);
@@ -154,7 +142,7 @@ std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
     const Transfer& transfer) const {
   std::vector<StreamView> streams;
   for (const Leg& leg : transfer.legs) {
-    if (leg.device != setup_.device || leg.ended || leg.pieces.empty())
+    if (leg.device != setup_.device || leg.ended || CopiesNothing(leg.work))
       continue;
     if (leg.step == nullptr || !leg.step->submitted) return std::nullopt;
     const std::optional<StreamView> stream = leg.step->lane->stream();
@@ -165,83 +153,64 @@ std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
   return streams;
 }
 
-// Returns whether all of the share's legs are in the graph.
-bool CopyEngine::TakeIn(Arrival& arrival) {
-  auto& legs = arrival.share->transfer->legs;
-  for (; arrival.next_leg < legs.size(); ++arrival.next_leg) {
-    Leg& leg = legs[arrival.next_leg];
-    if (leg.device != setup_.device || leg.ended) continue;
-    if (graph_.full() && !arrival.share->transfer->guarded) return false;
-    AddStep(*arrival.share, leg);
-  }
-  arrival.share->in_backlog = false;
-  return true;
-}
-
 void CopyEngine::AddStep(Share& share, Leg& leg) {
   Step& step = graph_.Create();
   leg.step = &step;
   step.leg = &leg;
   step.share = &share;
-  step.pieces = leg.pieces;
+  if (!CopiesNothing(leg.work)) step.pieces = leg.pieces;
+  if (IsDirect(leg.work) && leg.pieces.size() > 1)
+    step.unchecked = leg.pieces.size();
   step.to = leg.to.block();
   step.from = leg.from.block();
   step.urgent = share.transfer->priority == Priority::kUrgent;
-  if (absl::StatusOr<Lane*> lane = LaneFor(leg, step.urgent); !lane.ok()) {
-    share.transfer->Fail(lane.status());
-  } else {
-    (leg.work == Work::kBounce ? step.source_lane : step.lane) = *lane;
-  }
+  ChooseLane(step);
   const uint32_t fences = share.waits_for_application ? 1 : 0;
   step.held_up_by = fences + leg.awaits_held_up;
   step.blockers = fences + (leg.awaits != 0 ? 1 : 0);
   graph_.Add(step);
-
-  if (step.held_up_by != 0) OnHeldUp(step, true);
-  if (step.urgent) {
-    graph_.PromoteLeaders(step, [this](Step& leader) {
-      if (!leader.is_linked()) return;
-      leader.unlink();
-      Enqueue(leader);
-    });
-  }
 }
 
-// Null for a leg that starts with no lane.
-absl::StatusOr<Lane*> CopyEngine::LaneFor(const Leg& leg, bool urgent) {
-  const uint64_t bytes = leg.footprint.bytes;
+// Staged work gets its lanes a chunk at a time, from the stager.
+void CopyEngine::ChooseLane(Step& step) {
+  const Leg& leg = *step.leg;
+  const auto local = [&](Direction direction) {
+    step.lane = &lanes_.For(direction, step.urgent, leg.footprint.bytes);
+  };
   switch (leg.work) {
     case Work::kUp:
-      return &lanes_.For(Direction::kUp, urgent, bytes);
+      return local(Direction::kUp);
     case Work::kDown:
-      return &lanes_.For(Direction::kDown, urgent, bytes);
+      return local(Direction::kDown);
     case Work::kWithin:
-      return &lanes_.For(Direction::kWithin, urgent, bytes);
+      return local(Direction::kWithin);
     case Work::kZero:
-      return &lanes_.For(Direction::kZero, urgent, bytes);
+      return local(Direction::kZero);
     case Work::kPeer:
-      return lanes_.From(*setup_.processors[leg.source_device],
-                         Direction::kPeer);
+      step.lane = LaneFromSource(step, Direction::kPeer);
+      return;
     case Work::kBounce:
-      return lanes_.From(*setup_.processors[leg.source_device],
-                         Direction::kDown);
+      step.source_lane = LaneFromSource(step, Direction::kDown);
+      return;
     default:
-      return nullptr;
+      return;
   }
 }
 
+// Null if it cannot be made, which fails the transfer.
+Lane* CopyEngine::LaneFromSource(const Step& step, Direction direction) {
+  const absl::StatusOr<Lane*> lane =
+      lanes_.From(*setup_.processors[step.leg->source_device], direction);
+  if (!lane.ok()) step.share->transfer->Fail(lane.status());
+  return lane.value_or(nullptr);
+}
+
+// A step that has become urgent comes here again, perhaps with parts in flight.
 void CopyEngine::Start(Step& step) {
-  if (step.leg != nullptr && step.share->transfer->failed()) step.pieces = {};
-  // A chained step stands for its leaders until they have left the stream.
-  if (step.pieces.empty() && !step.chained) {
-    progress_.finished.push_back(&step);
-  } else {
-    Enqueue(step);
-  }
-}
-
-void CopyEngine::Enqueue(Step& step) {
-  if (step.lane != nullptr) {
+  if (step.share->transfer->failed()) step.pieces = {};
+  if (step.pieces.empty()) {
+    if (step.parts_in_flight == 0) progress_.finished.push_back(&step);
+  } else if (step.lane != nullptr) {
     step.lane->Push(step);
   } else {
     stager_->Push(step);
@@ -266,8 +235,7 @@ void CopyEngine::StopWaitingForApplication(Share& share) {
   if (!std::exchange(share.waits_for_application, false)) return;
   for (Leg& leg : share.transfer->legs) {
     if (leg.device != setup_.device || leg.step == nullptr) continue;
-    graph_.CountHoldUp(*leg.step, false,
-                       [this](Step& next) { OnHeldUp(next, false); });
+    graph_.CountHoldUp(*leg.step, false);
     graph_.Unblock(*leg.step);
   }
 }
@@ -275,7 +243,7 @@ void CopyEngine::StopWaitingForApplication(Share& share) {
 // Memory that waits for the application is in use, not about to be free, so no
 // allocation must wait for it.
 void CopyEngine::OnHeldUp(Step& step, bool held_up) const {
-  if (step.leg == nullptr || step.uses_buffers == held_up) return;
+  if (step.uses_buffers == held_up) return;
   step.uses_buffers = held_up;
   for (Block* block : {step.leg->to.block(), step.leg->from.block()}) {
     if (block == nullptr) continue;
@@ -288,35 +256,22 @@ void CopyEngine::OnHeldUp(Step& step, bool held_up) const {
 void CopyEngine::Stop(Share& share, const absl::Status& why) {
   const RefPtr<Transfer> transfer = share.transfer;
   if (!transfer) return;
-  if (share.in_backlog) transfer->Fail(why);
   StopWaitingForApplication(share);
   for (Leg& leg : transfer->legs) {
-    if (leg.device != setup_.device || leg.ended) continue;
-    leg.step != nullptr ? Drop(*leg.step, why) : DropFromBacklog(share, leg);
+    if (leg.device == setup_.device && !leg.ended) Drop(*leg.step, why);
   }
 }
 
 // Gives up whatever part of the step has not reached the hardware.
 void CopyEngine::Drop(Step& step, const absl::Status& why) {
   const Leg& leg = *step.leg;
-  const bool is_guard = leg.work == Work::kOpen || leg.work == Work::kClose;
-  if (!is_guard && step.pieces.empty()) return;
+  if (!CopiesNothing(leg.work) && step.pieces.empty()) return;
   if (leg.work != Work::kClose) step.share->transfer->Fail(why);
   // Another device may be using the memory, and will signal when it is not.
   if (leg.awaits != 0) return;
-
   step.pieces = {};
-  if (step.parts_in_flight != 0) return step.unlink();
-  EndLegOf(step);
-  graph_.MakeGhost(step);
-  if (step.is_linked() && !step.chained) {
-    step.unlink();
-    progress_.finished.push_back(&step);
-  }
-}
-
-void CopyEngine::DropFromBacklog(Share& share, Leg& leg) {
-  if (leg.awaits == 0) EndLeg(share, leg);
+  step.unlink();
+  if (step.parts_in_flight == 0) EndStep(step);
 }
 
 void CopyEngine::RingAlarms(Instant now) {
@@ -355,28 +310,25 @@ void CopyEngine::Settle() {
         stager_->OnLaneFinished(job, progress_);
         continue;
       }
-      auto& step = static_cast<Step&>(job);
-      if (step.leg != nullptr) EndLegOf(step);
-      graph_.Remove(step);
+      EndStep(static_cast<Step&>(job));
       progress_.moved = true;
     }
     progress_.finished.clear();
-    while (!backlog_.empty() && TakeIn(backlog_.front())) backlog_.pop_front();
     while (Step* step = graph_.TakeReady()) Start(*step);
     stager_->Poll(progress_);
   } while (!progress_.finished.empty());
 }
 
-void CopyEngine::EndLegOf(Step& step) {
-  OnHeldUp(step, false);
-  Leg& leg = *std::exchange(step.leg, nullptr);
-  Share& share = *std::exchange(step.share, nullptr);
-  step.to = nullptr;
+void CopyEngine::EndStep(Step& step) {
+  if (step.uses_buffers) OnHeldUp(step, false);
+  Leg& leg = *step.leg;
+  Share& share = *step.share;
   leg.step = nullptr;
   if (!step.status.ok()) {
     if (failure_.ok() && absl::IsDataLoss(step.status)) setup_.suspect();
     share.transfer->Fail(failure_.ok() ? step.status : failure_);
   }
+  graph_.Remove(step);
   EndLeg(share, leg);
 }
 
@@ -385,12 +337,8 @@ void CopyEngine::EndLeg(Share& share, Leg& leg) {
   bytes_in_flight_ -= leg.footprint.bytes;
   RefPtr<Transfer> transfer;
   if (--share.open_legs == 0) {
-    if (share.in_backlog) {
-      std::erase_if(backlog_,
-                    [&](const Arrival& next) { return next.share == &share; });
-    }
     share.unlink();
-    SetAlarm(share, kNever);
+    if (share.alarm != kNever) SetAlarm(share, kNever);
     if (share.bytes != 0 && share.transfer->sent != kNever &&
         !share.transfer->failed())
       setup_.meters->copies.Add(share.transfer->sent, now_);
@@ -398,9 +346,14 @@ void CopyEngine::EndLeg(Share& share, Leg& leg) {
   } else {
     transfer = share.transfer;
   }
-  if (TryRelease(leg.to) && TryRelease(leg.from)) {
+  if ((leg.to.TryRelease() || TryReleaseElsewhere(leg.to)) &&
+      (leg.from.TryRelease() || TryReleaseElsewhere(leg.from))) {
     return Conclude(*transfer, leg);
   }
+  ConcludeOnReleaser(std::move(transfer), leg);
+}
+
+void CopyEngine::ConcludeOnReleaser(RefPtr<Transfer> transfer, Leg& leg) {
   ++with_releaser_;
   setup_.releaser->Post([this, &leg, transfer = std::move(transfer)] {
     leg.to = {};
@@ -412,9 +365,8 @@ void CopyEngine::EndLeg(Share& share, Leg& leg) {
   });
 }
 
-// False if the application's code has to run first.
-bool CopyEngine::TryRelease(Hold& hold) const {
-  if (hold.TryRelease()) return true;
+// For a block's last hold. False if the application's code has to run first.
+bool CopyEngine::TryReleaseElsewhere(Hold& hold) const {
   if (hold.block()->origin().release == Block::Release::kUserCode) return false;
   // Nobody can see when this is freed, so the reply need not wait for it.
   setup_.staging->Post([last = std::move(hold)] {});
@@ -424,7 +376,7 @@ bool CopyEngine::TryRelease(Hold& hold) const {
 // Runs here or on the releaser, once the leg holds nothing.
 void CopyEngine::Conclude(Transfer& transfer, Leg& leg) const {
   if (leg.work != Work::kClose) transfer.LegDone(leg);
-  Tell(transfer, leg, News::kDone);
+  if (leg.signals) Tell(transfer, leg, News::kDone);
 }
 
 void CopyEngine::Tell(Transfer& transfer, const Leg& leader, News news) const {

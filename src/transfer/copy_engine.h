@@ -79,9 +79,6 @@ class CopyEngine {
 
   // Retires and submits what it can. Returns whether anything moved.
   bool Poll(Instant now);
-  // Once every transfer is answered: waits for the empty batches that cancelled
-  // ones can leave in the streams. Blocks.
-  void Flush();
   // Looks at every stream of the application's that a copy waits for.
   void CheckApplication();
 
@@ -92,6 +89,8 @@ class CopyEngine {
 
   // Whether something can happen that only polling will notice.
   bool needs_polling() const { return !lanes_.idle() || !held_up_.empty(); }
+  // Whether Poll has streams of the application's left to look at now.
+  bool is_mid_poll() const { return held_up_.is_mid_round(); }
   bool waits_for_application() const { return !held_up_.empty(); }
   Instant next_alarm() const {
     return alarms_.empty() ? kNever : alarms_.begin()->first.first;
@@ -103,22 +102,16 @@ class CopyEngine {
   WaitsAbroad::List waits_abroad() const { return lanes_.waits_abroad(); }
 
  private:
-  // A share whose legs from `next_leg` on are not yet in the graph.
-  struct Arrival {
-    Share* share;
-    size_t next_leg;
-  };
   struct Barrier {
     uint64_t ticket;
     BarrierDone done;
   };
 
   // From a leg to a running step.
-  bool TakeIn(Arrival& arrival);
   void AddStep(Share& share, Leg& leg);
-  absl::StatusOr<Lane*> LaneFor(const Leg& leg, bool urgent);
+  void ChooseLane(Step& step);
+  Lane* LaneFromSource(const Step& step, Direction direction);
   void Start(Step& step);
-  void Enqueue(Step& step);
 
   // Waiting for the application.
   bool CheckFence(Transfer& transfer);
@@ -128,15 +121,15 @@ class CopyEngine {
   // Ending early.
   void Stop(Share& share, const absl::Status& why);
   void Drop(Step& step, const absl::Status& why);
-  void DropFromBacklog(Share& share, Leg& leg);
   void RingAlarms(Instant now);
   void SetAlarm(Share& share, Instant when);
 
   // Ending.
   void Settle();
-  void EndLegOf(Step& step);
+  void EndStep(Step& step);
   void EndLeg(Share& share, Leg& leg);
-  bool TryRelease(Hold& hold) const;
+  bool TryReleaseElsewhere(Hold& hold) const;
+  void ConcludeOnReleaser(RefPtr<Transfer> transfer, Leg& leg);
   void Conclude(Transfer& transfer, Leg& leg) const;
   void Tell(Transfer& transfer, const Leg& leader, News news) const;
   void PassBarriers();
@@ -149,7 +142,6 @@ class CopyEngine {
 
   // With open legs, in order of arrival.
   IntrusiveList<Share> shares_;
-  std::deque<Arrival> backlog_;
   Watchlist<RefPtr<Transfer>> held_up_;
   // By time, and then by Share::serial.
   absl::btree_map<std::pair<Instant, uint64_t>, Share*> alarms_;

@@ -5,10 +5,21 @@
 
 namespace berth::internal {
 
+namespace {
+
+// Blocks are mostly a power of two long, and a division is slow.
+uint64_t BlocksIn(uint64_t offset, uint64_t block_bytes) {
+  const bool is_power_of_two = (block_bytes & (block_bytes - 1)) == 0;
+  return is_power_of_two ? offset >> std::countr_zero(block_bytes)
+                         : offset / block_bytes;
+}
+
+}  // namespace
+
 Coverage::Coverage(std::span<const Piece> pieces, Side side, Extent hull)
     : hull_(hull), block_bytes_(pieces.front().bytes) {
   if (FillBitmap(pieces, side)) return;
-  blocks_ = {};
+  blocks_.clear();
   FillList(pieces, side);
 }
 
@@ -23,7 +34,7 @@ bool Coverage::Overlaps(Extent extent) const {
   const uint64_t last = BlockAt(std::min(extent.end, hull_.end) - 1);
   for (uint64_t block = BlockAt(std::max(extent.begin, hull_.begin));
        block <= last; ++block) {
-    if (blocks_[block]) return true;
+    if ((blocks_[block / 64] >> block % 64 & 1) != 0) return true;
   }
   return false;
 }
@@ -41,17 +52,21 @@ bool Coverage::FillBitmap(std::span<const Piece> pieces, Side side) {
   const uint64_t blocks = hull_.bytes() / block_bytes_;
   if (blocks / kMostBlocksPerPiece > pieces.size()) return false;
 
-  blocks_.resize(blocks);
+  blocks_.resize(blocks / 64 + 1);
+  // Locals, which the compiler need not reload after each store.
+  const uintptr_t base = hull_.begin;
+  const uint64_t block_bytes = block_bytes_;
+  uint64_t repeats = 0;
   for (const Piece& piece : pieces) {
-    const uintptr_t begin = ExtentOf(piece, side).begin;
-    const uint64_t block = BlockAt(begin);
-    if (piece.bytes != block_bytes_ ||
-        hull_.begin + block * block_bytes_ != begin) {
+    const uint64_t offset = ExtentOf(piece, side).begin - base;
+    const uint64_t block = BlocksIn(offset, block_bytes);
+    if (piece.bytes != block_bytes || block * block_bytes != offset)
       return false;
-    }
-    has_repeats_ = has_repeats_ || blocks_[block];
-    blocks_[block] = true;
+    const uint64_t bit = uint64_t{1} << block % 64;
+    repeats |= blocks_[block / 64] & bit;
+    blocks_[block / 64] |= bit;
   }
+  has_repeats_ = repeats != 0;
   return true;
 }
 
@@ -68,10 +83,7 @@ void Coverage::FillList(std::span<const Piece> pieces, Side side) {
 }
 
 uint64_t Coverage::BlockAt(uintptr_t address) const {
-  const uint64_t offset = address - hull_.begin;
-  const bool is_power_of_two = (block_bytes_ & (block_bytes_ - 1)) == 0;
-  return is_power_of_two ? offset >> std::countr_zero(block_bytes_)
-                         : offset / block_bytes_;
+  return BlocksIn(address - hull_.begin, block_bytes_);
 }
 
 }  // namespace berth::internal

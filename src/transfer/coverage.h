@@ -10,12 +10,6 @@
 
 namespace berth::internal {
 
-enum class Side : uint8_t { kRead, kWritten };
-
-inline Extent ExtentOf(const Piece& piece, Side side) {
-  return Extent::Of(side == Side::kRead ? piece.from : piece.to, piece.bytes);
-}
-
 // Exactly which bytes some pieces touch on one side. For the usual case, equal
 // blocks of an array, it is a bitmap; otherwise a sorted list.
 class Coverage {
@@ -38,7 +32,7 @@ class Coverage {
   const uint64_t block_bytes_;
   bool has_repeats_ = false;
   // One of these is empty.
-  std::vector<bool> blocks_;
+  std::vector<uint64_t> blocks_;
   std::vector<Extent> extents_;
 };
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "berth/internal/piece.h"
+
 namespace berth::internal {
 
 // The addresses from `begin` up to `end`.
@@ -24,6 +26,12 @@ struct Extent {
     return begin <= other.begin && other.end <= end;
   }
 };
+
+enum class Side : uint8_t { kRead, kWritten };
+
+inline Extent ExtentOf(const Piece& piece, Side side) {
+  return Extent::Of(side == Side::kRead ? piece.from : piece.to, piece.bytes);
+}
 
 }  // namespace berth::internal
 

@@ -1,59 +1,56 @@
 #include "transfer/extent_index.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace berth::internal {
 
-int ExtentIndex::LevelOf(Extent extent) {
-  const auto shift = static_cast<int>(std::bit_width(extent.bytes() - 1));
-  return (std::max(shift, ShiftOf(0)) - ShiftOf(0) + 1) / 2;
-}
-
-void ExtentIndex::Insert(Entry& entry) {
-  const int number = LevelOf(entry.extent);
-  Level& level = levels_[number];
-  if (level.size++ == 0) {
-    used_levels_ |= 1U << number;
-    level.hull = entry.extent;
+ExtentIndex::Entry* ExtentIndex::SearchTable(Extent extent, uint64_t before) {
+  // Cells and entries together. A search of the tree takes about as long.
+  constexpr int kMostVisits = 32;
+  uint64_t cell = CellOf(std::max(extent.begin, hull_.begin));
+  if (straddles_ && cell != 0) --cell;
+  const uint64_t last = CellOf(std::min(extent.end, hull_.end) - 1);
+  Entry* best = nullptr;
+  for (int visits = 0; visits < kMostVisits; ++visits, ++cell) {
+    Entry* entry = BucketOf(cell);
+    for (; entry != nullptr && visits < kMostVisits; ++visits) {
+      if (entry->extent.Overlaps(extent) && entry->serial < before &&
+          (best == nullptr || entry->serial > best->serial)) {
+        best = entry;
+      }
+      entry = entry->next_;
+    }
+    if (entry == nullptr && cell == last) return best;
   }
-  level.hull = {std::min(level.hull.begin, entry.extent.begin),
-                std::max(level.hull.end, entry.extent.end)};
-  if (2 * level.size > level.buckets.size()) Rehash(level, ShiftOf(number));
-  Link(entry, level.BucketOf(entry.extent.begin >> ShiftOf(number)));
+  MoveTableToTree();
+  return nullptr;
 }
 
-void ExtentIndex::Erase(Entry& entry) {
-  *entry.link_ = entry.next_;
-  if (entry.next_ != nullptr) entry.next_->link_ = entry.link_;
-  entry.link_ = nullptr;
-
-  const int number = LevelOf(entry.extent);
-  Level& level = levels_[number];
-  if (--level.size != 0) return;
-  used_levels_ &= ~(1U << number);
-  // A long extent scans every bucket, so a rare flood must not leave many.
-  constexpr size_t kMostBucketsKept = 8192;
-  if (level.buckets.size() > kMostBucketsKept) level = {};
+void ExtentIndex::Grow() {
+  Entry* entry = Resize(std::max(kFewestBuckets, 4 * bucket_count_));
+  while (entry != nullptr) Link(*std::exchange(entry, entry->next_));
 }
 
-void ExtentIndex::Link(Entry& entry, Entry*& bucket) {
-  entry.next_ = bucket;
-  entry.link_ = &bucket;
-  if (bucket != nullptr) bucket->link_ = &entry.next_;
-  bucket = &entry;
+// The table shrinks too, so that the next move has few buckets to look at.
+void ExtentIndex::MoveTableToTree() {
+  Entry* entry = Resize(kFewestBuckets);
+  for (; entry != nullptr; entry = entry->next_) InsertInTree(*entry);
+  size_ = 0;
+  hull_ = {};
 }
 
-void ExtentIndex::Rehash(Level& level, int shift) {
-  const std::vector<Entry*> old = std::exchange(
-      level.buckets, std::vector<Entry*>(std::bit_ceil(4 * level.size)));
-  for (Entry* entry : old) {
+ExtentIndex::Entry* ExtentIndex::Resize(size_t buckets) {
+  Entry* all = nullptr;
+  for (Entry* entry : buckets_) {
     while (entry != nullptr) {
-      Entry* const next = entry->next_;
-      Link(*entry, level.BucketOf(entry->extent.begin >> shift));
-      entry = next;
+      Entry* const next = std::exchange(entry->next_, all);
+      all = std::exchange(entry, next);
     }
   }
+  if (bucket_count_ > kMostBucketsKept) buckets_ = std::vector<Entry*>();
+  buckets_.assign(buckets, nullptr);
+  bucket_count_ = buckets;
+  return all;
 }
 
 }  // namespace berth::internal

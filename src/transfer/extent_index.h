@@ -1,101 +1,115 @@
 #ifndef BERTH_TRANSFER_EXTENT_INDEX_H_
 #define BERTH_TRANSFER_EXTENT_INDEX_H_
 
-#include <array>
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "transfer/extent.h"
+#include "transfer/extent_tree.h"
 
 namespace berth::internal {
 
-// Finds the extents that overlap a given one. Extents of like size share a
-// level, where each is hashed by the grid cell that it starts in; cells are at
-// least as long as the extents. Among copies of like size every operation takes
-// constant time and allocates nothing, where a tree would cost more than the
-// rest of a small copy together. Not thread-safe.
+// Finds the latest extent that overlaps a given one. Not thread-safe.
+//
+// A tree would cost more than the rest of a small copy together. So extents of
+// about one size go in a hash table, by the cell of the address space that they
+// start in, where each operation takes constant time. Other sizes go in an
+// ExtentTree. When a search of the table would be long, all its entries move to
+// the tree, which happens to each at most once.
 class ExtentIndex {
  public:
   // Lives in its owner, and must not move while it is in an index.
-  class Entry {
-   public:
-    Extent extent;
-    bool indexed() const { return link_ != nullptr; }
-
+  class Entry : public ExtentTree::Node {
    private:
     friend class ExtentIndex;
 
     Entry* next_ = nullptr;
-    // What points to this.
+    // What points to this in the table. Null in the tree.
     Entry** link_ = nullptr;
   };
 
   // The extent is not empty.
-  void Insert(Entry& entry);
-  void Erase(Entry& entry);
-
-  // Calls `visit(Entry&)` once for each overlap. It may erase that entry.
-  template <typename Visit>
-  void ForEachOverlap(Extent extent, Visit visit) {
-    for (uint32_t left = used_levels_; left != 0; left &= left - 1) {
-      const int number = std::countr_zero(left);
-      if (levels_[number].hull.Overlaps(extent)) Search(number, extent, visit);
+  void Insert(Entry& entry) {
+    const Extent extent = entry.extent;
+    if (size_ == 0) {
+      cell_shift_ = static_cast<int>(std::bit_width(extent.bytes() - 1));
+      hull_ = extent;
+      straddles_ = false;
+    } else if (!SuitsCells(extent.bytes())) {
+      return InsertInTree(entry);
     }
+    hull_ = {std::min(hull_.begin, extent.begin),
+             std::max(hull_.end, extent.end)};
+    straddles_ |= CellOf(extent.begin) != CellOf(extent.end - 1);
+    if (2 * ++size_ > bucket_count_) Grow();
+    Link(entry);
+  }
+
+  void Erase(Entry& entry) {
+    if (entry.link_ == nullptr) return tree_.Erase(entry);
+    *entry.link_ = entry.next_;
+    if (entry.next_ != nullptr) entry.next_->link_ = entry.link_;
+    if (--size_ != 0) return;
+    hull_ = {};
+    if (bucket_count_ > kMostBucketsKept) Resize(kFewestBuckets);
+  }
+
+  // Of the entries that overlap `extent` and have a serial below `before`, the
+  // one with the highest serial. Null if there is none.
+  Entry* Latest(Extent extent, uint64_t before) {
+    Entry* const found =
+        hull_.Overlaps(extent) ? SearchTable(extent, before) : nullptr;
+    return tree_.empty()
+               ? found
+               : static_cast<Entry*>(tree_.Latest(extent, before, found));
   }
 
  private:
-  // Cells of 16 bytes, 64, 256 and so on.
-  static constexpr int kLevels = 30;
-  static constexpr int ShiftOf(int level) { return 4 + 2 * level; }
-  static int LevelOf(Extent extent);
+  static constexpr size_t kFewestBuckets = 16;
+  // A flood of requests leaves no more than this behind.
+  static constexpr size_t kMostBucketsKept = size_t{1} << 16;
 
-  struct Level {
-    std::vector<Entry*> buckets;
-    size_t size = 0;
-    // Covers every entry. It shrinks only when the level empties.
-    Extent hull;
-
-    Entry*& BucketOf(uint64_t cell) {
-      constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-      return buckets[(cell * kGoldenRatio >> 32) & (buckets.size() - 1)];
-    }
-  };
-
-  static void Link(Entry& entry, Entry*& bucket);
-  static void Rehash(Level& level, int shift);
-
-  template <typename Visit>
-  static void Walk(Entry* entry, Extent extent, Visit visit) {
-    while (entry != nullptr) {
-      Entry* const next = entry->next_;
-      if (entry->extent.Overlaps(extent)) visit(*entry);
-      entry = next;
-    }
+  uint64_t CellOf(uintptr_t address) const { return address >> cell_shift_; }
+  // No longer than a cell, and not so short that a cell would be crowded.
+  bool SuitsCells(uint64_t bytes) const {
+    return CellOf(bytes - 1) == 0 && CellOf(4 * bytes) != 0;
+  }
+  Entry*& BucketOf(uint64_t cell) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return buckets_[(cell * kGoldenRatio >> 32) & (bucket_count_ - 1)];
+  }
+  void Link(Entry& entry) {
+    Entry*& bucket = BucketOf(CellOf(entry.extent.begin));
+    entry.next_ = bucket;
+    entry.link_ = &bucket;
+    if (bucket != nullptr) bucket->link_ = &entry.next_;
+    bucket = &entry;
+  }
+  void InsertInTree(Entry& entry) {
+    entry.link_ = nullptr;
+    tree_.Insert(entry);
   }
 
-  template <typename Visit>
-  void Search(int number, Extent extent, Visit& visit) {
-    Level& level = levels_[number];
-    const int shift = ShiftOf(number);
-    // An entry that starts in the cell before can reach into this one.
-    const uint64_t own = extent.begin >> shift;
-    const uint64_t first = own == 0 ? 0 : own - 1;
-    const uint64_t last = (extent.end - 1) >> shift;
-    if (last - first >= level.buckets.size()) {
-      for (Entry* bucket : level.buckets) Walk(bucket, extent, visit);
-      return;
-    }
-    for (uint64_t cell = first; cell <= last; ++cell) {
-      Walk(level.BucketOf(cell), extent, [&](Entry& entry) {
-        if (entry.extent.begin >> shift == cell) visit(entry);
-      });
-    }
-  }
+  Entry* SearchTable(Extent extent, uint64_t before);
+  void Grow();
+  void MoveTableToTree();
+  // Leaves `buckets` empty ones. Returns what they held, linked by `next_`.
+  Entry* Resize(size_t buckets);
 
-  uint32_t used_levels_ = 0;
-  std::array<Level, kLevels> levels_;
+  // The table.
+  std::vector<Entry*> buckets_;
+  size_t bucket_count_ = 0;
+  size_t size_ = 0;
+  int cell_shift_ = 0;
+  // Whether an entry may reach into the cell after its own.
+  bool straddles_ = false;
+  // Covers every entry of the table. It shrinks only when that empties.
+  Extent hull_;
+
+  ExtentTree tree_;
 };
 
 }  // namespace berth::internal

@@ -15,6 +15,8 @@ struct Footprint {
   Extent read = {};
   uint64_t bytes = 0;
 
+  Extent On(Side side) const { return side == Side::kRead ? read : written; }
+
   static Footprint Of(const Piece& piece) {
     return {Extent::Of(piece.to, piece.bytes),
             Extent::Of(piece.from, piece.bytes), piece.bytes};

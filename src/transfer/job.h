@@ -21,6 +21,11 @@ struct Job : ListHook {
   // What is not yet handed over: these, less `cut_bytes` of the first.
   std::span<const Piece> pieces;
   uint64_t cut_bytes = 0;
+  // The last so many of them have not been checked for conflicts with one
+  // another. The rest can share a batch.
+  size_t unchecked = 0;
+  // How many to check next.
+  size_t check_window = 0;
   // The batches or parcels that have some of it.
   uint32_t parts_in_flight = 0;
   bool urgent = false;
@@ -29,6 +34,19 @@ struct Job : ListHook {
   const Block* to = nullptr;
   const Block* from = nullptr;
   absl::Status status;
+
+  // For a job that is over, before it is filled in again.
+  void Reset() {
+    pieces = {};
+    cut_bytes = unchecked = check_window = 0;
+    if (!status.ok()) status = absl::OkStatus();
+  }
+
+  // Whether the next piece can share a batch with those before it.
+  bool has_checked_piece() const { return pieces.size() > unchecked; }
+  // Checks some more pieces, and at least one. Batches run in order, so a long
+  // list can start to move before the rest of it has been looked at.
+  void CheckMorePieces();
 
   // Cuts off the next piece, or its first `max_bytes`.
   Piece Cut(uint64_t max_bytes) {

@@ -62,10 +62,6 @@ void Lane::Retire(Instant now, Progress& progress) {
   }
 }
 
-void Lane::Submit(Instant now, Progress& progress) {
-  while (!jobs_.empty() && HasRoom(now)) SubmitBatch(now, progress);
-}
-
 // The last place is kept for urgent jobs.
 bool Lane::HasRoom(Instant now) const {
   size_t depth = now < paced_until_ ? kPacedDepth : flights_.size() - 1;
@@ -78,9 +74,8 @@ void Lane::SubmitBatch(Instant now, Progress& progress) {
   IntrusiveList<Job>& jobs = jobs_.TakeTurn();
   const Job& first = jobs.front();
   const bool kernel = setup_.kernel && routes_.kernel_ready(now);
-  RouteChooser::Limits limits = routes_.LimitsFor(
-      setup_.direction, first.pieces.empty() ? 0 : first.pieces.front().bytes,
-      kernel);
+  RouteChooser::Limits limits =
+      routes_.LimitsFor(setup_.direction, first.pieces.front().bytes, kernel);
   if (!first.urgent && now < paced_until_) {
     limits.bytes = std::min(limits.bytes, kPacedBatchBytes);
   }
@@ -99,7 +94,7 @@ void Lane::SubmitBatch(Instant now, Progress& progress) {
   flight.status = failure_.ok()
                       ? CallBackend([&] { return setup_.queue->Submit(batch); })
                       : failure_;
-  if (flight.status.ok() && bytes != 0) meters_.AddBatch(batch, bytes);
+  if (flight.status.ok()) meters_.AddBatch(batch, bytes);
   progress.moved = true;
 }
 
@@ -114,21 +109,22 @@ uint64_t Lane::Gather(IntrusiveList<Job>& jobs, RouteChooser::Limits limits,
   };
   while (!jobs.empty() && has_room()) {
     Job& job = jobs.front();
-    while (!job.pieces.empty() && has_room()) {
+    if (!job.has_checked_piece()) job.CheckMorePieces();
+    // Never across a seam between allocations, which the driver refuses.
+    bool may_merge = job.to != nullptr && last != nullptr &&
+                     last->to == job.to && last->from == job.from;
+    do {
       const Piece piece = job.Cut(limits.bytes - bytes);
       bytes += piece.bytes;
-      // Never across a seam between allocations, which the driver refuses.
-      const bool may_merge = job.to != nullptr && last != nullptr &&
-                             last->to == job.to && last->from == job.from;
       if (!may_merge || !Merge(pieces_.back(), piece)) pieces_.push_back(piece);
-      last = &job;
-    }
+      may_merge = job.to != nullptr;
+    } while (job.has_checked_piece() && has_room());
+    last = &job;
     ++job.parts_in_flight;
     flight.jobs.push_back(&job);
-    if (job.pieces.empty()) {
-      jobs.pop_front();
-      progress.submitted.push_back(&job);
-    }
+    if (!job.pieces.empty()) break;
+    jobs.pop_front();
+    progress.submitted.push_back(&job);
   }
   return bytes;
 }

@@ -38,11 +38,13 @@ class Lane {
   Lane(Setup setup, RouteChooser& routes, EngineMeters& meters)
       : setup_(std::move(setup)), routes_(routes), meters_(meters) {}
 
-  // A job with no pieces finishes when all that is before it has.
+  // The job has pieces.
   void Push(Job& job) { jobs_.Push(job); }
 
   void Retire(Instant now, Progress& progress);
-  void Submit(Instant now, Progress& progress);
+  void Submit(Instant now, Progress& progress) {
+    while (!jobs_.empty() && HasRoom(now)) SubmitBatch(now, progress);
+  }
 
   bool in_flight() const { return submitted_ != retired_; }
   std::optional<StreamView> stream() const { return setup_.queue->stream(); }

@@ -7,52 +7,9 @@
 #include "core/copy_check.h"
 #include "core/errors.h"
 #include "core/status_macros.h"
-#include "transfer/extent_index.h"
+#include "transfer/host_order.h"
 
 namespace berth::internal {
-namespace {
-
-void Chain(Transfer& transfer, size_t leader, size_t follower) {
-  transfer.legs[leader].signals = true;
-  ++transfer.legs[follower].awaits;
-  transfer.signals.push_back(
-      {static_cast<uint32_t>(leader), static_cast<uint32_t>(follower)});
-}
-
-// A list acts in list order, but each engine sees only its own legs. This links
-// legs of different devices that meet in host memory. Device memory needs no
-// link: every leg that names it is its own device's.
-void OrderAcrossDevices(Transfer& transfer) {
-  ExtentIndex reads;
-  ExtentIndex writes;
-  std::vector<ExtentIndex::Entry> entries(transfer.legs.size());
-  for (size_t i = 0; i < transfer.legs.size(); ++i) {
-    const Leg& leg = transfer.legs[i];
-    const bool writing =
-        leg.work == Work::kDown || leg.work == Work::kStagedDown;
-    const bool reading = leg.work == Work::kUp || leg.work == Work::kStagedUp;
-    const Extent extent = writing ? leg.footprint.written : leg.footprint.read;
-    if (!(reading || writing) || extent.empty()) continue;
-
-    const auto follow = [&](ExtentIndex& index) {
-      index.ForEachOverlap(extent, [&](ExtentIndex::Entry& entry) {
-        const auto earlier = static_cast<size_t>(&entry - entries.data());
-        if (transfer.legs[earlier].device != leg.device) {
-          Chain(transfer, earlier, i);
-        }
-        if (writing && leg.pieces.size() == 1 && extent.Covers(entry.extent)) {
-          index.Erase(entry);
-        }
-      });
-    };
-    follow(writes);
-    if (writing) follow(reads);
-    entries[i].extent = extent;
-    (writing ? writes : reads).Insert(entries[i]);
-  }
-}
-
-}  // namespace
 
 Planner::Planner(uint64_t service,
                  std::span<const std::shared_ptr<Processor>> processors,
@@ -67,12 +24,19 @@ Planner::Planner(uint64_t service,
 
 absl::Status Planner::Plan(const View& to, const View& from,
                            size_t element_bytes, Transfer& transfer) const {
-  BERTH_RETURN_IF_ERROR(CheckCopy(to, from, element_bytes));
-  BERTH_RETURN_IF_ERROR(CheckOwners(*to.block(), *from.block()));
-  if (to.bytes() == 0) return absl::OkStatus();
-  transfer.piece = {to.data(), from.data(), to.bytes()};
+  const Piece piece = {to.data(), from.data(), to.bytes()};
+  // Only valid handles have bytes, so most copies need no more checks than
+  // these.
+  if (piece.bytes == 0 || piece.bytes != from.bytes() ||
+      OverlapsItself(piece) || !MayUse(*to.block()) || !MayUse(*from.block())) {
+    BERTH_RETURN_IF_ERROR(CheckCopy(to, from, element_bytes));
+    return CheckOwners(*to.block(), *from.block());
+  }
+  to.block()->NoteTraffic();
+  from.block()->NoteTraffic();
+  transfer.piece = piece;
   AddLegs(Assign(*to.block(), *from.block()), to.block(), from.block(),
-          {&transfer.piece, 1}, Footprint::Of(transfer.piece), transfer);
+          {&transfer.piece, 1}, Footprint::Of(piece), transfer);
   transfer.Seal();
   return absl::OkStatus();
 }
@@ -95,8 +59,9 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     if (pieces.empty()) continue;
 
     const Assignment assignment = Assign(*to, *from);
-    const Footprint footprint = Footprint::Of(pieces);
-    if (AreIndependent(pieces, footprint)) {
+    const Footprint footprint{
+        {run.to_begin, run.to_end}, {run.from_begin, run.from_end}, run.bytes};
+    if (IsDirect(assignment.work) || AreIndependent(pieces, footprint)) {
       AddLegs(assignment, to, from, pieces, footprint, transfer);
       continue;
     }
@@ -111,7 +76,7 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
   };
   if (std::any_of(transfer.legs.begin(), transfer.legs.end(),
                   on_another_device)) {
-    OrderAcrossDevices(transfer);
+    OrderThroughHostMemory(transfer);
   }
   transfer.Seal();
   return absl::OkStatus();
@@ -148,7 +113,6 @@ void Planner::PlanGuard(int device, std::span<const Guarded> buffers,
 void Planner::PlanGuarded(const View& to, Block& from, const std::byte* data,
                           Transfer& transfer) const {
   transfer.piece = {to.data(), data, to.bytes()};
-  transfer.guarded = true;
   const Assignment assignment = Assign(*to.block(), from);
   AddLegs({assignment.work, assignment.device}, to.block(), &from,
           {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
@@ -158,8 +122,7 @@ void Planner::PlanGuarded(const View& to, Block& from, const std::byte* data,
 }
 
 absl::Status Planner::CheckOwner(const Block& block, const char* role) const {
-  const uint64_t service = block.origin().service;
-  if (service == 0 || service == service_) return absl::OkStatus();
+  if (MayUse(block)) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("the ", role, " belongs to another service"));
 }
@@ -197,40 +160,25 @@ Planner::Assignment Planner::Assign(const Block& to, const Block& from) const {
           target, source};
 }
 
-void Planner::AddLegs(const Assignment& assignment, Block* to, Block* from,
-                      std::span<const Piece> pieces, Footprint footprint,
-                      Transfer& transfer) {
-  const auto add = [&](Work work, int device,
-                       const Footprint& touched) -> Leg& {
-    Leg& leg = transfer.legs.emplace_back();
-    leg.work = work;
-    leg.device = static_cast<int16_t>(device);
-    leg.footprint = touched;
-    if (work != Work::kClose) {
-      leg.to = Hold(to);
-      leg.from = Hold(from);
-    }
-    return leg;
-  };
-  if (assignment.bystander < 0) {
-    add(assignment.work, assignment.device, footprint).pieces = pieces;
-    return;
-  }
-
+void Planner::AddLegsWithBystander(const Assignment& assignment, Block* to,
+                                   Block* from, std::span<const Piece> pieces,
+                                   Footprint footprint, Transfer& transfer) {
   Footprint guarded;
   if (assignment.bystander == from->origin().device) {
     std::swap(guarded.read, footprint.read);
   } else {
     std::swap(guarded.written, footprint.written);
   }
-  const size_t open = transfer.legs.size();
-  add(Work::kOpen, assignment.bystander, guarded);
-  Leg& work = add(assignment.work, assignment.device, footprint);
-  work.pieces = pieces;
-  work.source_device = static_cast<int16_t>(from->origin().device);
-  add(Work::kClose, assignment.bystander, guarded);
-  Chain(transfer, open, open + 1);
-  Chain(transfer, open + 1, open + 2);
+  auto& legs = transfer.legs;
+  const size_t open = legs.size();
+  legs.emplace_back(Work::kOpen, assignment.bystander, pieces, guarded, to,
+                    from);
+  legs.emplace_back(assignment.work, assignment.device, pieces, footprint, to,
+                    from)
+      .source_device = static_cast<int16_t>(from->origin().device);
+  legs.emplace_back(Work::kClose, assignment.bystander, pieces, guarded);
+  transfer.Link(open, open + 1);
+  transfer.Link(open + 1, open + 2);
 }
 
 }  // namespace berth::internal

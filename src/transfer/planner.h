@@ -62,11 +62,24 @@ class Planner {
     int bystander = -1;
   };
 
+  bool MayUse(const Block& block) const {
+    return block.origin().service == 0 || block.origin().service == service_;
+  }
   absl::Status CheckOwners(const Block& to, const Block& from) const;
   Assignment Assign(const Block& to, const Block& from) const;
   static void AddLegs(const Assignment& assignment, Block* to, Block* from,
-                      std::span<const Piece> pieces, Footprint footprint,
-                      Transfer& transfer);
+                      std::span<const Piece> pieces, const Footprint& footprint,
+                      Transfer& transfer) {
+    if (assignment.bystander >= 0) {
+      return AddLegsWithBystander(assignment, to, from, pieces, footprint,
+                                  transfer);
+    }
+    transfer.legs.emplace_back(assignment.work, assignment.device, pieces,
+                               footprint, to, from);
+  }
+  static void AddLegsWithBystander(const Assignment& assignment, Block* to,
+                                   Block* from, std::span<const Piece> pieces,
+                                   Footprint footprint, Transfer& transfer);
 
   const uint64_t service_;
   std::vector<Site> sites_;

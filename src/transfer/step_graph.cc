@@ -1,183 +1,138 @@
 #include "transfer/step_graph.h"
 
-#include <algorithm>
-#include <memory>
-
 namespace berth::internal {
 namespace {
 
-// Comparing two lists takes time in their length. Past this many pieces for one
-// step, lists whose extents overlap are taken to conflict.
-constexpr size_t kMostPiecesCompared = size_t{1} << 17;
-
-void Describe(Step::Access& access, Step& step, Side side, Extent extent,
-              const Leg& leg) {
-  access.step = &step;
-  access.side = side;
-  access.extent = extent;
-  if (leg.footprint.bytes < extent.bytes()) access.scattered = leg.pieces;
+Step& StepOf(ConflictIndex::Access& access) {
+  return *static_cast<Step::Access&>(access).step;
 }
 
-const Coverage& CoverageOf(Step::Access& access) {
-  if (access.coverage == nullptr) {
-    access.coverage = std::make_unique<Coverage>(access.scattered, access.side,
-                                                 access.extent);
-  }
-  return *access.coverage;
+// Whether the stream alone keeps `later` behind `earlier`.
+bool StreamOrders(const Step& earlier, const Step& later) {
+  return earlier.submitted && earlier.lane == later.lane;
 }
 
-// For accesses whose extents overlap.
-bool Conflict(Step::Access& earlier, Step::Access& later, size_t& compared) {
-  if (earlier.scattered.empty()) {
-    return later.scattered.empty() ||
-           CoverageOf(later).Overlaps(earlier.extent);
-  }
-  if (later.scattered.empty())
-    return CoverageOf(earlier).Overlaps(later.extent);
-  compared += earlier.scattered.size();
-  return compared > kMostPiecesCompared ||
-         CoverageOf(later).Overlaps(earlier.scattered, earlier.side);
-}
-
-bool ShareLane(const Step& a, const Step& b) {
-  return a.lane != nullptr && a.lane == b.lane;
+bool HoldsUp(const Step* leader) {
+  return leader != nullptr && leader->held_up_by != 0;
 }
 
 }  // namespace
 
 Step& StepGraph::Create() {
-  if (spare_.empty()) spare_.push_back(&storage_.emplace_back());
+  if (spare_.empty()) {
+    Step& step = *steps_.emplace_back(std::make_unique<Step>());
+    step.read.step = step.write.step = &step;
+    step.slot = steps_.size() - 1;
+    return step;
+  }
   Step& step = *spare_.back();
   spare_.pop_back();
-  step.serial = ++last_serial_;
-  ++size_;
+  step.Reset();
+  step.lane = step.source_lane = nullptr;
+  step.submitted = false;
   return step;
+}
+
+Step* StepGraph::FindLeader(Step::Access& access) {
+  ConflictIndex::Access* const found = index_.FindEarlier(
+      access, access.next_piece, [&](ConflictIndex::Access& earlier) {
+        return StreamOrders(StepOf(earlier), *access.step);
+      });
+  access.leader = found == nullptr ? nullptr : &StepOf(*found);
+  if (found == nullptr) return nullptr;
+  access.leader->followers.push_back(access);
+  if (access.step->urgent && !access.leader->urgent) PromoteLeaders(access);
+  return access.leader;
+}
+
+void StepGraph::Follow(Step::Access& access) {
+  access.next_piece = 0;
+  const Step* const leader = FindLeader(access);
+  if (leader != nullptr) ++access.step->blockers;
+  if (HoldsUp(leader)) ++access.step->held_up_by;
 }
 
 void StepGraph::Add(Step& step) {
   const Leg& leg = *step.leg;
-  Describe(step.read, step, Side::kRead, leg.footprint.read, leg);
-  Describe(step.write, step, Side::kWritten, leg.footprint.written, leg);
-  size_t compared = 0;
-  const auto follow_conflicts = [&](Step::Access& own, ExtentIndex& index) {
-    if (own.extent.empty()) return;
-    index.ForEachOverlap(own.extent, [&](ExtentIndex::Entry& entry) {
-      auto& earlier = static_cast<Step::Access&>(entry);
-      if (!Conflict(earlier, own, compared)) return;
-      Follow(*earlier.step, step);
-      // Whatever conflicts with that access conflicts with this one, so a run
-      // of writes to one buffer makes a chain and not a complete graph.
-      if (own.side == Side::kWritten && own.scattered.empty() &&
-          own.extent.Covers(earlier.extent)) {
-        index.Erase(earlier);
-        step.hidden.push_back({&earlier, earlier.step->serial});
-      }
-    });
-  };
-  follow_conflicts(step.read, writes_);
-  follow_conflicts(step.write, writes_);
-  follow_conflicts(step.write, reads_);
-  if (!step.read.extent.empty()) reads_.Insert(step.read);
-  if (!step.write.extent.empty()) writes_.Insert(step.write);
-  if (step.blockers == 0) ready_.push_back(&step);
+  const uint64_t serial = ++last_serial_;
+  step.read.Set(Side::kRead, leg.footprint.read, leg.pieces, serial);
+  step.write.Set(Side::kWritten, leg.footprint.written, leg.pieces, serial);
+  step.read.leader = step.write.leader = nullptr;
+  if (index_.MayConflict(step.read)) Follow(step.read);
+  if (index_.MayConflict(step.write)) Follow(step.write);
+  index_.Add(step.read);
+  index_.Add(step.write);
+  if (step.held_up_by != 0) listener_(step, true);
+  if (step.blockers == 0) ready_.push_back(step);
 }
 
-void StepGraph::Follow(Step& leader, Step& follower) {
-  if (leader.submitted && ShareLane(leader, follower)) {
-    follower.chained = true;
-    return;
-  }
-  if (!leader.followers.empty() && leader.followers.back() == &follower) return;
-  leader.followers.push_back(&follower);
-  follower.leaders.push_back({&leader, leader.serial});
-  ++follower.blockers;
-  if (leader.held_up_by != 0) ++follower.held_up_by;
-  ++edges_;
-}
-
-void StepGraph::Unblock(Step& step) {
-  if (--step.blockers == 0) ready_.push_back(&step);
-}
-
-void StepGraph::CountHoldUp(Step& step, bool more,
-                            absl::FunctionRef<void(Step&)> changed) {
-  to_visit_ = {&step};
-  while (!to_visit_.empty()) {
-    Step& next = *to_visit_.back();
-    to_visit_.pop_back();
+void StepGraph::CountHoldUp(Step& step, bool more) {
+  steps_to_visit_ = {&step};
+  while (!steps_to_visit_.empty()) {
+    Step& next = *steps_to_visit_.back();
+    steps_to_visit_.pop_back();
     if ((more ? next.held_up_by++ : --next.held_up_by) != 0) continue;
-    changed(next);
-    to_visit_.insert(to_visit_.end(), next.followers.begin(),
-                     next.followers.end());
-  }
-}
-
-void StepGraph::PromoteLeaders(Step& step,
-                               absl::FunctionRef<void(Step&)> promoted) {
-  to_visit_ = {&step};
-  while (!to_visit_.empty()) {
-    const Step& next = *to_visit_.back();
-    to_visit_.pop_back();
-    for (const auto& [leader, serial] : next.leaders) {
-      if (leader->serial != serial || leader->urgent) continue;
-      leader->urgent = true;
-      promoted(*leader);
-      to_visit_.push_back(leader);
-    }
-  }
-}
-
-void StepGraph::MarkSubmitted(Step& step) {
-  step.submitted = true;
-  const auto let_go = [&](Step* follower) {
-    if (!ShareLane(step, *follower)) return false;
-    follower->chained = true;
-    --edges_;
-    Unblock(*follower);
-    return true;
-  };
-  step.followers.erase(
-      std::remove_if(step.followers.begin(), step.followers.end(), let_go),
-      step.followers.end());
-}
-
-void StepGraph::MakeGhost(Step& step) {
-  if (step.read.indexed()) reads_.Erase(step.read);
-  if (!step.write.indexed()) return;
-  writes_.Erase(step.write);
-  // What it stood for has to stand for itself again.
-  to_visit_ = {&step};
-  while (!to_visit_.empty()) {
-    const Step& ghost = *to_visit_.back();
-    to_visit_.pop_back();
-    for (const auto& [access, serial] : ghost.hidden) {
-      if (access->step == nullptr || access->step->serial != serial) continue;
-      Step& owner = *access->step;
-      const bool is_write = access->side == Side::kWritten;
-      if (owner.leg != nullptr) {
-        (is_write ? writes_ : reads_).Insert(*access);
-      } else if (is_write) {
-        to_visit_.push_back(&owner);
-      }
-    }
+    listener_(next, more);
+    for (const Step::Access& follower : next.followers)
+      steps_to_visit_.push_back(follower.step);
   }
 }
 
 void StepGraph::Remove(Step& step) {
-  if (step.read.indexed()) reads_.Erase(step.read);
-  if (step.write.indexed()) writes_.Erase(step.write);
-  for (Step* follower : step.followers) Unblock(*follower);
-  edges_ -= step.followers.size();
-  std::destroy_at(&step);
-  spare_.push_back(::new (&step) Step);
-  --size_;
+  step.unlink();
+  index_.Remove(step.read);
+  index_.Remove(step.write);
+  if (step.blockers != 0) {
+    step.read.unlink();
+    step.write.unlink();
+  }
+  while (!step.followers.empty()) ReplaceLeader(step.followers.front());
+  // A flood of requests leaves no more than this behind.
+  constexpr size_t kMostSpareSteps = 8192;
+  if (spare_.size() < kMostSpareSteps) return spare_.push_back(&step);
+  steps_.back()->slot = step.slot;
+  steps_.back().swap(steps_[step.slot]);
+  steps_.pop_back();
 }
 
-Step* StepGraph::TakeReady() {
-  if (ready_.empty()) return nullptr;
-  Step* const step = ready_.front();
-  ready_.pop_front();
-  return step;
+// Only the net change is passed on. Otherwise cancelling each step of a long
+// chain would walk the rest of the chain.
+void StepGraph::ReplaceLeader(Step::Access& access) {
+  const bool was_held_up = HoldsUp(access.leader);
+  access.unlink();
+  const Step* const leader = FindLeader(access);
+  if (HoldsUp(leader) != was_held_up) CountHoldUp(*access.step, !was_held_up);
+  if (leader == nullptr) Unblock(*access.step);
+}
+
+void StepGraph::ReleaseFollowersInLane(Step& step) {
+  for (auto next = step.followers.begin(); next != step.followers.end();) {
+    Step::Access& follower = *next++;
+    if (StreamOrders(step, *follower.step)) ReplaceLeader(follower);
+  }
+}
+
+// Each search ends at a step that is urgent already, so a long chain is walked
+// once. What that misses is promoted when it becomes a leader.
+void StepGraph::PromoteLeaders(Step::Access& access) {
+  const auto promote = [this](ConflictIndex::Access& earlier) {
+    Step& step = StepOf(earlier);
+    if (std::exchange(step.urgent, true)) return false;
+    if (step.is_linked()) {
+      step.unlink();
+      ready_.push_back(step);
+    }
+    for (Step::Access* own : {&step.read, &step.write}) {
+      if (own->leader != nullptr) accesses_to_visit_.push_back(own);
+    }
+    return true;
+  };
+  accesses_to_visit_ = {&access};
+  while (!accesses_to_visit_.empty()) {
+    const Step::Access& next = *accesses_to_visit_.back();
+    accesses_to_visit_.pop_back();
+    index_.VisitEarlier(next, next.next_piece, promote);
+  }
 }
 
 }  // namespace berth::internal

@@ -6,26 +6,29 @@
 
 namespace berth::internal {
 
-void Transfer::Seal() {
+void Transfer::Link(size_t leader, size_t follower) {
+  legs[leader].signals = true;
+  ++legs[follower].awaits;
+  signals.push_back(
+      {static_cast<uint32_t>(leader), static_cast<uint32_t>(follower)});
+}
+
+void Transfer::SealMany() {
   uint32_t counted = 0;
   for (const Leg& leg : legs) {
-    Share& share = ShareOf(leg.device);
-    ++share.open_legs;
-    share.bytes += leg.footprint.bytes;
+    Share* share = shares.begin();
+    while (share != shares.end() && share->device != leg.device) ++share;
+    if (share == shares.end()) {
+      shares.emplace_back(leg);
+    } else {
+      ++share->open_legs;
+      share->bytes += leg.footprint.bytes;
+    }
     if (leg.work != Work::kClose) ++counted;
   }
   legs_left_.store(counted, std::memory_order_relaxed);
   std::sort(signals.begin(), signals.end(),
             [](Signal a, Signal b) { return a.leader < b.leader; });
-}
-
-Share& Transfer::ShareOf(int device) {
-  for (Share& share : shares) {
-    if (share.device == device) return share;
-  }
-  Share& share = shares.emplace_back();
-  share.device = static_cast<int16_t>(device);
-  return share;
 }
 
 void Transfer::Fail(const absl::Status& why) {
@@ -39,7 +42,7 @@ void Transfer::Fail(const absl::Status& why) {
 void Transfer::LegDone(const Leg& leg) {
   OnLegDone(leg);
   if (legs_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  for (Share& share : shares) share.pass = {};
+  for (Share& share : shares) share.pass.Release();
   if (!failed()) return Answer(absl::OkStatus());
   for (Spinner spinner; outcome_.load() != Outcome::kFailed;) spinner.Pause();
   Answer(failure_);

@@ -45,30 +45,47 @@ enum class Work : uint8_t {
   kClose,
 };
 
-// Pieces between two allocations, for one device, in no particular order. Once
-// the transfer is sent, only that device's engine touches it.
+// Whether a leg's pieces go straight to one stream, which keeps their order.
+inline bool IsDirect(Work work) { return work <= Work::kZero; }
+inline bool CopiesNothing(Work work) { return work >= Work::kOpen; }
+
+// Pieces between two allocations, for one device. Once the transfer is sent,
+// only that device's engine touches it.
 struct Leg {
-  Work work = Work::kUp;
-  // Whether legs of other devices wait for this one.
+  // It takes a hold on each block that is not null.
+  Leg(Work its_work, int its_device, std::span<const Piece> its_pieces = {},
+      const Footprint& its_footprint = {}, Block* to_block = nullptr,
+      Block* from_block = nullptr)
+      : work(its_work),
+        device(static_cast<int16_t>(its_device)),
+        pieces(its_pieces),
+        footprint(its_footprint),
+        to(to_block),
+        from(from_block) {}
+
+  Work work;
+  // Whether any leg is linked to wait for this one.
   bool signals = false;
   bool ended = false;
-  int16_t device = 0;
+  int16_t device;
   // Where the source is, for kPeer and kBounce.
   int16_t source_device = 0;
-  // The legs of other devices that this one still waits for.
+  // The linked legs, mostly of other devices, that this one still waits for.
   uint32_t awaits = 0;
   // Of those, the ones that the application's streams hold up.
   uint32_t awaits_held_up = 0;
-  std::span<const Piece> pieces = {};
+  // Unless the work is direct, no two of them conflict. For work that copies
+  // nothing they only say which bytes of the footprint are meant.
+  std::span<const Piece> pieces;
   // Leaves out the memory of other devices.
-  Footprint footprint = {};
-  Hold to = {};
-  Hold from = {};
+  Footprint footprint;
+  Hold to;
+  Hold from;
   // Set while the engine is working on it.
   Step* step = nullptr;
 };
 
-// Leg `follower` waits for leg `leader`, of another device.
+// Leg `follower` waits for leg `leader`, which tells it by message.
 struct Signal {
   uint32_t leader;
   uint32_t follower;
@@ -79,15 +96,16 @@ enum class News : uint8_t { kHeldUp, kNoLongerHeldUp, kDone };
 
 // One device's part in a transfer. All but `pass` belongs to its engine.
 struct Share : ListHook {
-  int16_t device = 0;
-  // Some of its legs are not yet steps.
-  bool in_backlog = true;
+  explicit Share(const Leg& first)
+      : device(first.device), bytes(first.footprint.bytes) {}
+
+  int16_t device;
   bool waits_for_application = false;
   // Its deadline has passed.
   bool overdue = false;
-  uint32_t open_legs = 0;
+  uint32_t open_legs = 1;
   // Of all its legs.
-  uint64_t bytes = 0;
+  uint64_t bytes;
   // The place in the device's queue, kept until the reply.
   Gate::Pass pass;
   uint64_t ticket = 0;
@@ -108,9 +126,6 @@ class Transfer : public FutureState<void> {
   Instant deadline = kNever;
   // Unset for one that did not come through the door.
   Instant sent = kNever;
-  // Another transfer keeps its place in the order. It must not queue behind the
-  // copies that wait for that one.
-  bool guarded = false;
   std::unique_ptr<Fence> after;
   absl::InlinedVector<Share, 1> shares;
   absl::InlinedVector<Leg, 1> legs;
@@ -120,9 +135,20 @@ class Transfer : public FutureState<void> {
   Piece piece = {};
   std::vector<Piece> pieces;
 
+  // Makes leg number `follower` wait for leg number `leader`.
+  void Link(size_t leader, size_t follower);
   // Makes `shares` from `legs`, which are complete.
-  void Seal();
-  Share& ShareOf(int device);
+  void Seal() {
+    if (legs.size() != 1) return SealMany();
+    shares.emplace_back(legs.front());
+    legs_left_.store(1, std::memory_order_relaxed);
+  }
+  // The device has a leg.
+  Share& ShareOf(int device) {
+    Share* share = shares.data();
+    while (share->device != device) ++share;
+    return *share;
+  }
 
   // The rest is thread-safe.
 
@@ -145,6 +171,8 @@ class Transfer : public FutureState<void> {
   enum class Outcome : uint8_t { kOk, kBeingWritten, kFailed };
 
   static constexpr uint32_t kHostClosed = uint32_t{1} << 31;
+
+  void SealMany();
 
   virtual void OnLegDone(const Leg& /*leg*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }

@@ -7,10 +7,14 @@
 #include <list>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
+#include "core/clock.h"
+
 namespace berth::internal {
 
-// Things that wait for the application's streams, and are polled. They mostly
-// end in order, but need not. Not thread-safe.
+// Things that wait for the application's streams, and are polled. Those of one
+// stream end in order, so a poll asks about the oldest of each stream, however
+// many are behind it. Not thread-safe.
 template <typename T>
 class Watchlist {
  public:
@@ -18,43 +22,98 @@ class Watchlist {
   Watchlist(const Watchlist&) = delete;
   Watchlist& operator=(const Watchlist&) = delete;
 
-  void Add(T item) { items_.push_back(std::move(item)); }
-  bool empty() const { return items_.empty(); }
+  // `stream` is as Fence::stream_id gives it.
+  void Add(T item, const void* stream) {
+    Queue*& known = by_stream_[stream];
+    if (known == nullptr || stream == nullptr)
+      known = &queues_.emplace_back(stream);
+    known->items.push_back(std::move(item));
+    ++known->extra_probes;
+  }
+  bool empty() const { return queues_.empty(); }
 
   // Removes the items for which `ended` is true, and returns whether there were
-  // any. It asks about the oldest ones, and then a few others in turn.
+  // any. It looks at a few streams, so a round over many takes several calls.
   template <typename Ended>
-  bool Poll(Ended ended) {
-    constexpr size_t kOthersPerPoll = 16;
-    const size_t before = items_.size();
-    while (!items_.empty() && ended(items_.front())) Erase(items_.begin());
-    for (size_t left = std::min(kOthersPerPoll + 1, items_.size()); left > 1;
-         --left) {
-      if (turn_ == items_.end()) turn_ = items_.begin();
-      if (turn_ == items_.begin()) ++turn_;
-      const auto item = turn_++;
-      if (ended(*item)) Erase(item);
+  bool Poll(Instant now, Ended ended) {
+    if (left_in_round_ == 0) {
+      if (queues_.empty() || now < next_round_) return false;
+      left_in_round_ = queues_.size();
+      round_began_ = now;
     }
-    return items_.size() != before;
+    constexpr size_t kStreamsPerPoll = 16;
+    bool any = false;
+    for (size_t left = std::min(kStreamsPerPoll, left_in_round_); left != 0;
+         --left, --left_in_round_) {
+      const auto queue = queues_.begin();
+      queues_.splice(queues_.end(), queues_, queue);
+      any |= queue->Poll(ended);
+      if (queue->items.empty()) Erase(queue);
+    }
+    // Long rounds take up at most a quarter of the time.
+    next_round_ = now + 3 * (now - round_began_);
+    return any;
   }
+  // Whether Poll should be called again without a sleep.
+  bool is_mid_round() const { return left_in_round_ != 0; }
 
-  // The same, asking about every item.
+  // Asks about every item.
   template <typename Ended>
-  bool PollAll(Ended ended) {
-    turn_ = items_.end();
-    return items_.remove_if(ended) != 0;
+  void PollAll(Ended ended) {
+    left_in_round_ = 0;
+    for (auto next = queues_.begin(); next != queues_.end();) {
+      const auto queue = next++;
+      queue->items.remove_if(ended);
+      queue->next_probe = queue->items.end();
+      if (queue->items.empty()) Erase(queue);
+    }
   }
 
  private:
-  using Iterator = typename std::list<T>::iterator;
+  struct Queue {
+    explicit Queue(const void* id) : stream(id) {}
 
-  void Erase(Iterator item) {
-    if (item == turn_) ++turn_;
-    items_.erase(item);
+    // Those behind the oldest are probed in turn, because one may have been
+    // cancelled, or have come from a thread that overtook another.
+    template <typename Ended>
+    bool Poll(Ended& ended) {
+      const size_t before = items.size();
+      while (!items.empty() && ended(items.front())) Erase(items.begin());
+      const size_t probes = std::min(kMostProbes, 1 + 2 * extra_probes);
+      extra_probes -= probes / 2;
+      for (size_t i = 0; i < probes && i + 1 < items.size(); ++i) {
+        if (next_probe == items.end()) next_probe = items.begin();
+        if (next_probe == items.begin()) ++next_probe;
+        const auto item = next_probe++;
+        if (ended(*item)) Erase(item);
+      }
+      return items.size() != before;
+    }
+    void Erase(typename std::list<T>::iterator item) {
+      if (item == next_probe) ++next_probe;
+      items.erase(item);
+    }
+
+    static constexpr size_t kMostProbes = 129;
+
+    const void* const stream;
+    std::list<T> items;
+    typename std::list<T>::iterator next_probe = items.end();
+    // Each new item pays for two, so cancelled ones cannot pile up.
+    size_t extra_probes = 0;
+  };
+
+  void Erase(typename std::list<Queue>::iterator queue) {
+    by_stream_.erase(queue->stream);
+    queues_.erase(queue);
   }
 
-  std::list<T> items_;
-  Iterator turn_ = items_.end();
+  // The one whose turn is next comes first.
+  std::list<Queue> queues_;
+  absl::flat_hash_map<const void*, Queue*> by_stream_;
+  size_t left_in_round_ = 0;
+  Instant round_began_;
+  Instant next_round_;
 };
 
 }  // namespace berth::internal

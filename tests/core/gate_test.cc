@@ -1,5 +1,6 @@
 #include "core/gate.h"
 
+#include <array>
 #include <atomic>
 #include <vector>
 
@@ -38,6 +39,16 @@ TEST(GateTest, RefusesNoneWhileItIsNotFull) {
     for (int i = 0; i < 200'000; ++i) refused += gate.Enter(10) ? 0 : 1;
   });
   EXPECT_EQ(refused, 0);
+}
+
+TEST(GateTest, TinyRequestsCountOnlyByNumber) {
+  Gate gate(4, 4 * 64 * 10);
+  const Gate::Pass all = gate.Enter(gate.byte_limit());
+  EXPECT_FALSE(gate.Enter(11));
+  const std::array tiny = {gate.Enter(10), gate.Enter(10), gate.Enter(10)};
+  EXPECT_TRUE(tiny.back());
+  EXPECT_FALSE(gate.Enter(10));
+  EXPECT_EQ(gate.bytes(), gate.byte_limit());
 }
 
 TEST(GateTest, WhatHasLeftIsRoomAgain) {

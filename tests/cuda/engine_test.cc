@@ -264,6 +264,32 @@ TEST_F(EngineTest, OnAStalledDeviceDeadlinesHoldAndMemoryStaysHeld) {
   EXPECT_TRUE(SameBytes(borrowed, Bytes(kMiB)));
 }
 
+TEST_F(EngineTest, AnUrgentListPassesQueuedListsOnOtherBlocksOfItsBuffers) {
+  constexpr size_t kBlock = 64 * kKiB;
+  constexpr size_t kLists = 600;
+  Start({.devices = "cuda:0"});
+  const DeviceRef<uint8_t> cache = OnDevice(2 * (kLists + 1) * kBlock);
+  const PinnedBuf<uint8_t> host = PinnedPattern(cache.size(), 1);
+  const auto list = [&](size_t i) {
+    const std::array<BlockMove, 2> moves = {
+        {{i, i}, {2 * kLists + 1 - i, 2 * kLists + 1 - i}}};
+    return CopyList().AddBlocks(cache, host, kBlock, moves);
+  };
+  PausedGpu paused(0);
+  std::vector<Future<void>> lists(kLists);
+  for (size_t i = 0; i < kLists; ++i) lists[i] = service().CopyMany(list(i));
+  Future<void> urgent =
+      service().CopyMany(list(kLists), {.priority = Priority::kUrgent});
+  Flush();
+  // Each stream runs two batches, which hold under half of the lists.
+  paused.Step(2);
+  EXPECT_OK(urgent.Get());
+  EXPECT_FALSE(lists.back().ready());
+  paused.Resume();
+  EXPECT_OK(GetAll(lists));
+  EXPECT_TRUE(HasPattern(cache, 1));
+}
+
 TEST_F(EngineTest, ACancelledCopyStillOrdersThoseAroundIt) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> buffer = OnDevice(4096);

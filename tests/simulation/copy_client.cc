@@ -71,20 +71,26 @@ void CopyClient::CopyBlocks() {
   const std::optional<Pair> pair = DrawPair();
   if (!pair) return;
   // The longest lists do not fit in a stream at once.
-  const size_t most = !world_.OneIn(8) ? 24 : world_.OneIn(2) ? 450 : 1800;
-  const size_t blocks = std::min(pair->to.bytes, most);
-  const size_t block = pair->to.bytes / blocks;
+  SendBlocks(*pair, !world_.OneIn(8) ? 24 : world_.OneIn(2) ? 450 : 1800);
+}
+
+void CopyClient::SendBlocks(const Pair& pair, size_t most_blocks) {
+  const size_t blocks = std::min(pair.to.bytes, most_blocks);
+  const size_t block = pair.to.bytes / blocks;
   Job job = DrawJob("client: CopyMany of blocks");
   std::vector<BlockMove> moves;
-  for (size_t to = world_.Below(2); to < blocks; to += 2) {
+  // Some lists write a block more than once.
+  const bool repeats = world_.OneIn(4);
+  for (size_t next = world_.Below(2); next < blocks; next += 2) {
+    const size_t to = repeats && world_.OneIn(8) ? world_.Below(blocks) : next;
     const size_t from = world_.Below(blocks);
     moves.push_back({to, from});
-    job.Add({{pair->to.buffer, pair->to.offset + to * block, block},
-             {pair->from.buffer, pair->from.offset + from * block, block}});
+    job.Add({{pair.to.buffer, pair.to.offset + to * block, block},
+             {pair.from.buffer, pair.from.offset + from * block, block}});
   }
   if (moves.empty()) return;
   CopyList list;
-  WithHandles(pair->to.view(), pair->from.view(),
+  WithHandles(pair.to.view(), pair.from.view(),
               [&](const auto& to, const auto& from) {
                 list.AddBlocks(to, from, block, moves);
               });
@@ -93,14 +99,16 @@ void CopyClient::CopyBlocks() {
 }
 
 void CopyClient::Fill() {
-  Buffer* const buffer = PickOnDevice();
-  if (buffer == nullptr) return;
-  const Slice to = DrawSlice(*buffer, 1 + world_.Below(buffer->memory.size()));
+  if (Buffer* const buffer = PickOnDevice()) SendFill(*buffer);
+}
+
+void CopyClient::SendFill(Buffer& buffer) {
+  const Slice to = DrawSlice(buffer, 1 + world_.Below(buffer.memory.size()));
   const auto value =
       static_cast<std::byte>(world_.OneIn(2) ? 0 : world_.Below(128));
   Job job = DrawJob("client: Fill");
   job.moves.push_back({.to = to.range(), .value = value});
-  job.Use(*buffer, buffer->pools);
+  job.Use(buffer, buffer.pools);
   Watch(job, service_.Fill(DeviceBytes(to.view()), value, job.options));
 }
 
@@ -164,6 +172,54 @@ void CopyClient::RunKernel() {
   scene_.referee.Judge({"RecordUse", Request::Kind::kQuery, buffer->pools},
                        status);
   if (status.ok()) scene_.stock.Drop(*buffer);
+}
+
+void CopyClient::QueueDeeply() {
+  Buffer* const one = PickOnDevice();
+  if (one == nullptr) return;
+  Buffer& other = PickPartner(*one);
+  const std::optional<Pair> first = DrawPair(*one, other);
+  const int device = one->view.device();
+  const absl::StatusOr<Stream> stream = Stream::Create(service_.device(device));
+  scene_.referee.Judge({"Stream::Create", Request::Kind::kQuery, Only(device)},
+                       stream.status());
+  if (!first || !stream.ok()) return;
+  private_streams_.push_back(*stream);
+  Job unrelated = {
+      .request = {"client: Copy past a deep queue", Request::Kind::kCopy, {}},
+      .answered = std::make_shared<bool>(false)};
+  PushKernel(
+      Pipeline::Of(stream->handle()),
+      {.may_end = [answered = unrelated.answered] { return *answered; }});
+  SendCopy({.request = {.name = "client: Copy at the head of a deep queue",
+                        .kind = Request::Kind::kCopy,
+                        .pools = {},
+                        .followed = Only(device)},
+            .options = {.after = *stream}},
+           *first);
+
+  for (uint64_t left = world_.Skewed(400); left != 0; --left) {
+    const std::optional<Pair> pair = DrawPair(*one, other);
+    if (!pair || world_.OneIn(8)) {
+      SendFill(*one);
+    } else if (world_.OneIn(4)) {
+      SendBlocks(*pair, 24);
+    } else {
+      SendCopy(DrawJob("client: Copy in a deep queue"), *pair);
+    }
+    if (world_.OneIn(8)) scene_.referee.CancelAny();
+  }
+
+  Buffer* const idle = scene_.stock.Pick([&](const Buffer& next) {
+    return next.kind == Buffer::Kind::kDevice && next.pools == one->pools &&
+           next.users == 0 && !next.under_kernel;
+  });
+  *unrelated.answered = idle == nullptr;
+  if (idle == nullptr) return;
+  const size_t bytes = idle->memory.size();
+  SendCopy(std::move(unrelated),
+           {{&scene_.stock.AddOrdinary(bytes, world_.OneIn(2)), 0, bytes},
+            {idle, 0, bytes}});
 }
 
 void CopyClient::Synchronize() {
@@ -260,6 +316,7 @@ void CopyClient::Watch(Job job, Future<void> future) {
   const Request request = job.request;
   if (future.ready()) {
     scene_.bytes.NoteRefusal(write);
+    if (job.answered) *job.answered = true;
     return scene_.referee.Watch(
         request, std::move(future), [this](const absl::Status& status) {
           world_.Require(!status.ok(), "a copy succeeded before it was sent");
@@ -279,6 +336,7 @@ void CopyClient::Watch(Job job, Future<void> future) {
 
 void CopyClient::OnReply(const Job& job, size_t write,
                          const absl::Status& status) {
+  if (job.answered) *job.answered = true;
   if (!scene_.referee.MayBeAnsweredEarly(job.request)) RequireWorkEnded(job);
   // Only these can come while the device still has the work.
   const bool early =

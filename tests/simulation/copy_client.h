@@ -2,6 +2,7 @@
 #define BERTH_TESTS_SIMULATION_COPY_CLIENT_H_
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -29,6 +30,9 @@ class CopyClient {
   // Writes a buffer on a stream of its own. It copies from the buffer after
   // that stream, and may record the use and drop it.
   void RunKernel();
+  // Queues hundreds of requests on two buffers behind a kernel, which ends only
+  // when a later copy of other bytes has been answered.
+  void QueueDeeply();
   void Synchronize();
 
  private:
@@ -53,6 +57,8 @@ class CopyClient {
     CopyOptions options = {};
     std::vector<ByteModel::Move> moves = {};
     std::vector<std::pair<Buffer*, Pools>> uses = {};
+    // If not null, it is set at the reply.
+    std::shared_ptr<bool> answered = nullptr;
 
     void Add(const Pair& pair);
     void Use(Buffer& buffer, Pools devices);
@@ -70,6 +76,8 @@ class CopyClient {
   void PushKernel(Pipeline& stream, Pipeline::Work work);
 
   void SendCopy(Job job, const Pair& pair);
+  void SendBlocks(const Pair& pair, size_t most_blocks);
+  void SendFill(Buffer& buffer);
   void Watch(Job job, Future<void> future);
   void OnReply(const Job& job, size_t write, const absl::Status& status);
   void RequireWorkEnded(const Job& job) const;
@@ -78,6 +86,8 @@ class CopyClient {
   World& world_;
   const Service& service_;
   std::array<std::optional<Stream>, kPinnedPool> streams_;
+  // QueueDeeply's, which no other request may be behind.
+  std::vector<Stream> private_streams_;
 };
 
 }  // namespace berth::simulation

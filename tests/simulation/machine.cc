@@ -70,7 +70,9 @@ bool Pipeline::Touches(std::span<const std::byte> range) const {
 void Pipeline::TakeTurn() {
   World& world = machine_.world();
   const Instant resume = machine_.stalled_until(ordinal_);
-  if (!idle() && world.now() >= resume) RunOldest();
+  if (!idle() && world.now() >= resume &&
+      (!queued_.front().may_end || queued_.front().may_end()))
+    RunOldest();
   if (idle()) return;
   timer_.RingBy(std::max(world.now(), resume) +
                 world.UpTo(queued_.front().longest));

@@ -32,6 +32,8 @@ class Pipeline {
     Duration longest = 200us;
     // Told whether it ran, or its processor failed first.
     std::function<void(bool)> ended = nullptr;
+    // If set, the work goes on until this is true.
+    std::function<bool()> may_end = nullptr;
   };
 
   Pipeline(Machine& machine, int ordinal);

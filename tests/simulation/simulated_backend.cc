@@ -189,6 +189,7 @@ class Fence final : public backend::Fence {
         machine_.Enter("call: Passed", pipeline_.ordinal(), Call::kPoll));
     return pipeline_.finished() >= mark_;
   }
+  const void* stream_id() const override { return &pipeline_; }
 
  private:
   Machine& machine_;

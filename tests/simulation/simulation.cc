@@ -126,6 +126,7 @@ class Life {
     add(2, copies_, &CopyClient::Fill);
     add(2, copies_, &CopyClient::Submit);
     add(2, copies_, &CopyClient::RunKernel);
+    if (world_.OneIn(12)) add(1, copies_, &CopyClient::QueueDeeply);
     add(1, copies_, &CopyClient::Synchronize);
     add(3, scene_.referee, &Referee::CancelAny);
   }

@@ -3,13 +3,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <iterator>
+#include <list>
+#include <optional>
 #include <random>
-#include <set>
 
 #include "transfer/coverage.h"
 #include "transfer/extent_index.h"
 #include "transfer/footprint.h"
-#include "transfer/watchlist.h"
+#include "transfer/step_graph.h"
 
 namespace berth::internal {
 namespace {
@@ -22,32 +24,95 @@ class ConflictsSeedTest : public testing::TestWithParam<int> {
   std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
 };
 
-TEST_P(ConflictsSeedTest, TheIndexFindsEachOverlapOnce) {
-  const auto pick = [this] {
-    const uintptr_t begin = Below(1 << 20);
-    return Extent{begin, begin + 1 + Below(uint64_t{1} << Below(19))};
-  };
+TEST_P(ConflictsSeedTest, TheIndexFindsTheLatestOverlap) {
   ExtentIndex index;
-  std::vector<ExtentIndex::Entry> entries(200);
-  for (int step = 0; step < 3000; ++step) {
+  std::vector<ExtentIndex::Entry> entries(300);
+  uint64_t last_serial = 0;
+  for (int step = 0; step < 6000; ++step) {
+    // Stretches of one size use the hash table, and mixed ones the tree.
+    const bool one_size = step / 1000 % 2 == 0;
+    const auto pick = [&] {
+      const uintptr_t begin = Below(1 << 16);
+      return Extent{
+          begin,
+          begin + (one_size ? 100 : 1 + Below(uint64_t{1} << Below(16)))};
+    };
     ExtentIndex::Entry& toggled = entries[Below(entries.size())];
-    if (toggled.indexed()) {
-      index.Erase(toggled);
-    } else {
+    if (toggled.extent.empty()) {
       toggled.extent = pick();
+      toggled.serial = ++last_serial;
       index.Insert(toggled);
+    } else {
+      index.Erase(toggled);
+      toggled.extent = {};
     }
     const Extent query = pick();
-    std::multiset<const ExtentIndex::Entry*> expected;
+    const uint64_t before = last_serial + 1 - Below(2) * Below(last_serial);
+    const ExtentIndex::Entry* expected = nullptr;
     for (const ExtentIndex::Entry& entry : entries) {
-      if (entry.indexed() && entry.extent.Overlaps(query))
-        expected.insert(&entry);
+      if (entry.extent.Overlaps(query) && entry.serial < before &&
+          (expected == nullptr || entry.serial > expected->serial))
+        expected = &entry;
     }
-    std::multiset<const ExtentIndex::Entry*> found;
-    index.ForEachOverlap(
-        query, [&](ExtentIndex::Entry& entry) { found.insert(&entry); });
-    ASSERT_EQ(found, expected) << "step " << step;
+    ASSERT_EQ(index.Latest(query, before), expected) << "step " << step;
   }
+}
+
+// Steps that are added, finished and cancelled at random.
+TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
+  struct Copy {
+    std::vector<Piece> pieces;
+    std::optional<Leg> leg;
+    Step* step = nullptr;
+    bool ready = false;
+  };
+  const auto conflict = [](const Copy& a, const Copy& b) {
+    for (const Piece& one : a.pieces) {
+      for (const Piece& other : b.pieces) {
+        const Footprint x = Footprint::Of(one);
+        const Footprint y = Footprint::Of(other);
+        if (x.written.Overlaps(y.written) || x.written.Overlaps(y.read) ||
+            x.read.Overlaps(y.written))
+          return true;
+      }
+    }
+    return false;
+  };
+  const auto address = [this] {
+    return reinterpret_cast<std::byte*>(4096 + Below(6000));
+  };
+  StepGraph graph([](Step&, bool) { FAIL() << "nothing is held up"; });
+  std::list<Copy> copies;
+  int waiting = 0;
+  for (int round = 0; round < 1500; ++round) {
+    if (copies.size() <= Below(60)) {
+      Copy& copy = copies.emplace_back();
+      copy.pieces.resize(Below(2) == 0 ? 1 : 2 + Below(4));
+      for (Piece& piece : copy.pieces)
+        piece = {address(), address(), 1 + Below(40)};
+      copy.step = &graph.Create();
+      copy.step->leg = &copy.leg.emplace(Work::kWithin, 0, copy.pieces,
+                                         Footprint::Of(copy.pieces));
+      copy.step->urgent = Below(10) == 0;
+      copy.step->blockers = 0;
+      graph.Add(*copy.step);
+    } else {
+      const auto gone =
+          std::next(copies.begin(), static_cast<int>(Below(copies.size())));
+      graph.Remove(*gone->step);
+      copies.erase(gone);
+    }
+    while (const Step* step = graph.TakeReady())
+      std::ranges::find(copies, step, &Copy::step)->ready = true;
+    for (auto copy = copies.begin(); copy != copies.end(); ++copy) {
+      const bool is_clear = std::none_of(
+          copies.begin(), copy,
+          [&](const Copy& earlier) { return conflict(earlier, *copy); });
+      ASSERT_EQ(copy->ready, is_clear) << "round " << round;
+      waiting += is_clear ? 0 : 1;
+    }
+  }
+  EXPECT_GT(waiting, 5000);
 }
 
 TEST_P(ConflictsSeedTest, PiecesAreIndependentExactlyWhenNoneConflict) {
@@ -89,19 +154,6 @@ TEST_P(ConflictsSeedTest, PiecesAreIndependentExactlyWhenNoneConflict) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ConflictsSeedTest, testing::Range(0, 3));
-
-TEST(WatchlistTest, ReachesEveryItemPastOneThatNeverEnds) {
-  Watchlist<int> list;
-  for (int i = 0; i < 100; ++i) list.Add(i);
-  std::set<int> ended;
-  for (int poll = 0; poll < 10; ++poll) {
-    list.Poll(
-        [&](int item) { return item % 2 == 1 && ended.insert(item).second; });
-  }
-  EXPECT_EQ(ended.size(), 50);
-  EXPECT_TRUE(list.Poll([](int) { return true; }));
-  EXPECT_TRUE(list.empty());
-}
 
 }  // namespace
 }  // namespace berth::internal

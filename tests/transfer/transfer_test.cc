@@ -7,7 +7,7 @@ namespace {
 
 TEST(TransferTest, OnceHostMemoryIsClosedTheReplyIsNeverSuccess) {
   const auto transfer = MakeRef<Transfer>(nullptr);
-  transfer->legs.emplace_back();
+  transfer->legs.emplace_back(Work::kStagedUp, 0);
   transfer->Seal();
   ASSERT_TRUE(transfer->BeginHostAccess());
   EXPECT_FALSE(transfer->ReplyEarly(absl::DeadlineExceededError("late")));

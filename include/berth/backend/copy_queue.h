@@ -80,6 +80,10 @@ class Fence {
   // Never waits. An error means that the work will not go on. Any but
   // DataLoss fails a device that was keeping memory for that work.
   virtual absl::StatusOr<bool> Passed() = 0;
+
+  // Any value that is the same for fences in one stream, which pass in order,
+  // or null if that is not known. Berth then polls mainly the oldest of them.
+  virtual const void* stream_id() const { return nullptr; }
 };
 
 }  // namespace berth::backend

@@ -27,7 +27,7 @@ class RefCounted {
   virtual ~RefCounted() = default;
 
  private:
-  mutable std::atomic<uint32_t> references_ = 0;
+  mutable std::atomic<uint32_t> references_ = 1;
 };
 
 template <typename T>
@@ -59,13 +59,18 @@ class RefPtr {
  private:
   template <typename>
   friend class RefPtr;
+  template <typename U, typename... Args>
+  friend RefPtr<U> MakeRef(Args&&... args);
 
   T* object_ = nullptr;
 };
 
 template <typename T, typename... Args>
 RefPtr<T> MakeRef(Args&&... args) {
-  return RefPtr<T>(new T(std::forward<Args>(args)...));
+  // An object starts with this one reference.
+  RefPtr<T> first;
+  first.object_ = new T(std::forward<Args>(args)...);
+  return first;
 }
 
 }  // namespace berth::internal

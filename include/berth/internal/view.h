@@ -59,12 +59,15 @@ class View {
     std::swap(block_, other.block_);
     std::swap(data_, other.data_);
     std::swap(bytes_, other.bytes_);
+    std::swap(sharded_, other.sharded_);
   }
   void Drop();
 
   Block* block_ = nullptr;
   std::byte* data_ = nullptr;
   size_t bytes_ = 0;
+  // Whether its count is in the block's per-thread shards.
+  bool sharded_ = false;
 };
 
 }  // namespace berth::internal

@@ -16,6 +16,7 @@ class CudaFence final : public Fence {
       : event_(std::move(event)) {}
 
   CUevent event() const { return event_->handle(); }
+  const void* stream_id() const override { return event_->stream_id(); }
 
   absl::StatusOr<bool> Passed() override {
     if (passed_.load(std::memory_order_acquire)) return true;
@@ -52,6 +53,19 @@ class CudaFence final : public Fence {
   std::atomic<Instant> failing_since_ = kNever;
 };
 
+// The handles of the default streams mean another stream in each context or
+// thread.
+const void* IdOf(const DriverApi& api, CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD) {
+    thread_local char this_thread = 0;
+    return &this_thread;
+  }
+  if (stream != nullptr && stream != CU_STREAM_LEGACY) return stream;
+  CUcontext current = nullptr;
+  api.cuCtxGetCurrent(&current);
+  return current;
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<FenceEvent>> FenceEvent::Create(
@@ -70,6 +84,7 @@ FenceEvent::~FenceEvent() {
 
 absl::Status FenceEvent::Record(CUstream stream) {
   const DriverApi& api = context_->api();
+  stream_id_ = IdOf(api, stream);
   return api.Check(api.cuEventRecord(handle_, stream), "cuEventRecord");
 }
 

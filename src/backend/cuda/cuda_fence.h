@@ -28,6 +28,8 @@ class FenceEvent {
 
   const Context& context() const { return *context_; }
   CUevent handle() const { return handle_; }
+  // As Fence::stream_id, for the stream that last recorded it.
+  const void* stream_id() const { return stream_id_; }
 
   // Call it inside such a Scope too.
   absl::Status Record(CUstream stream);
@@ -35,6 +37,7 @@ class FenceEvent {
  private:
   const std::shared_ptr<const Context> context_;
   CUevent_st* const handle_;
+  const void* stream_id_ = nullptr;
 };
 
 std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded);

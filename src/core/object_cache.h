@@ -1,0 +1,107 @@
+#ifndef BERTH_CORE_OBJECT_CACHE_H_
+#define BERTH_CORE_OBJECT_CACHE_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+namespace berth::internal {
+
+// Keeps the storage of deleted objects of type T for the next ones, so that a
+// steady stream of requests allocates nothing. Each thread has a free list. A
+// thread that frees more than it allocates passes whole lists to the others
+// through a shared array, which has no lock for a fork to find taken.
+// Thread-safe.
+template <typename T>
+class ObjectCache {
+ public:
+  static void* Allocate() {
+    Local& own = local;
+    if (own.first == nullptr && !Refill(own)) return ::operator new(sizeof(T));
+    --own.size;
+    return std::exchange(own.first, own.first->next);
+  }
+
+  static void Free(void* storage) {
+    Local& own = local;
+    if (own.size == own.capacity && !MakeRoom(own))
+      return ::operator delete(storage);
+    ++own.size;
+    own.first = new (storage) Link{own.first};
+  }
+
+ private:
+#ifdef __SANITIZE_ADDRESS__
+  // Reuse would hide a use after free.
+  static constexpr size_t kListSize = 0;
+#else
+  static constexpr size_t kListSize = 32;
+#endif
+
+  struct Link {
+    Link* next;
+  };
+  // It has no destructor, because static destructors can still make requests.
+  struct Local {
+    Link* first = nullptr;
+    size_t size = 0;
+    // 0 until the thread's first use, and again once the thread is ending.
+    size_t capacity = 0;
+    bool opened = false;
+  };
+  struct ThreadEnd {
+    ~ThreadEnd() {
+      DeleteList(local.first);
+      local = {.opened = true};
+    }
+  };
+
+  // False if this thread may keep nothing.
+  static bool Open(Local& own) {
+    if (!std::exchange(own.opened, true)) {
+      thread_local const ThreadEnd end;
+      own.capacity = kListSize;
+    }
+    return own.capacity != 0;
+  }
+
+  [[gnu::noinline]] static bool Refill(Local& own) {
+    if (!Open(own)) return false;
+    for (std::atomic<Link*>& list : full_lists) {
+      if (list.load(std::memory_order_relaxed) == nullptr) continue;
+      own.first = list.exchange(nullptr, std::memory_order_acquire);
+      if (own.first == nullptr) continue;
+      own.size = kListSize;
+      return true;
+    }
+    return false;
+  }
+
+  [[gnu::noinline]] static bool MakeRoom(Local& own) {
+    if (!Open(own)) return false;
+    if (own.size == 0) return true;
+    own.size = 0;
+    Link* const full = std::exchange(own.first, nullptr);
+    for (std::atomic<Link*>& list : full_lists) {
+      Link* empty = nullptr;
+      if (list.load(std::memory_order_relaxed) == nullptr &&
+          list.compare_exchange_strong(empty, full, std::memory_order_release))
+        return true;
+    }
+    DeleteList(full);
+    return true;
+  }
+
+  static void DeleteList(Link* link) {
+    while (link != nullptr) ::operator delete(std::exchange(link, link->next));
+  }
+
+  static inline thread_local constinit Local local;
+  static inline constinit std::array<std::atomic<Link*>, 64> full_lists = {};
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_OBJECT_CACHE_H_

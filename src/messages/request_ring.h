@@ -1,0 +1,144 @@
+#ifndef BERTH_MESSAGES_REQUEST_RING_H_
+#define BERTH_MESSAGES_REQUEST_RING_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+#include <variant>
+
+#include "core/spin.h"
+
+namespace berth::internal {
+
+// A bounded queue beside an actor's mailbox, for its most frequent messages. It
+// is open only while the actor is awake. Sending through it takes one atomic
+// write, and no allocation or wake-up. When it is closed or full, a message
+// goes to the mailbox instead, which wakes the actor and opens the ring.
+//
+// The actor sees one order. Each message here notes how much mail had been sent
+// before it, and is handled after that mail and before the next.
+template <typename... Messages>
+class RequestRing {
+ public:
+  static constexpr size_t kCapacity = 4096;
+
+  // For any thread.
+
+  // Takes `message`, unless it returns false.
+  template <typename Message>
+  bool TryPush(Message& message) {
+    const uint32_t earlier_mail = mail_sent_.load(std::memory_order_relaxed);
+    uint64_t position = tail_.load(std::memory_order_relaxed);
+    do {
+      if (position >= limit_.load(std::memory_order_acquire) &&
+          !HasRoomAt(position))
+        return false;
+    } while (!tail_.compare_exchange_weak(position, position + 1));
+    Slot& slot = slots_[position % kCapacity];
+    slot.message.template emplace<Message>(std::move(message));
+    slot.earlier_mail = earlier_mail;
+    slot.filled.store(static_cast<uint32_t>(position + 1),
+                      std::memory_order_release);
+    return true;
+  }
+
+  // Surrounds each send to the mailbox. The lock keeps the count and the
+  // mailbox in the same order.
+  template <typename Send>
+  void SendMail(Send send) {
+    const std::lock_guard lock(mail_mutex_);
+    mail_sent_.fetch_add(1, std::memory_order_relaxed);
+    if ((tail_.load() & kClosed) != 0) tail_.fetch_and(~kClosed);
+    send();
+  }
+
+  // For the actor.
+
+  // Calls `handle` with the next message, if one has come and no mail is due
+  // before it. Returns whether it did.
+  template <typename Handle>
+  bool TryPop(Handle&& handle) {
+    Slot& slot = slots_[head_ % kCapacity];
+    if (!IsFilled(slot) || IsBehindMail(slot)) return false;
+    std::visit(handle, slot.message);
+    popped_.store(++head_, std::memory_order_release);
+    return true;
+  }
+
+  // Call it before handling each piece of mail: it handles what came first.
+  template <typename Handle>
+  void PopUpToMail(Handle&& handle) {
+    const uint64_t tail = tail_.load() & ~kClosed;
+    for (Spinner spinner; head_ != tail;) {
+      const Slot& slot = slots_[head_ % kCapacity];
+      if (!IsFilled(slot)) {
+        // Its sender is between two instructions of TryPush.
+        spinner.Pause();
+      } else if (!TryPop(handle)) {
+        break;
+      }
+    }
+    ++mail_handled_;
+  }
+
+  // Call it before sleeping. False if there is a message, or is about to be.
+  bool TryClose() {
+    uint64_t empty = head_;
+    return tail_.compare_exchange_strong(empty, head_ | kClosed) ||
+           empty == (head_ | kClosed);
+  }
+
+  // After the last piece of mail: closes for good, and handles what is left.
+  template <typename Handle>
+  void Close(Handle&& handle) {
+    tail_.fetch_or(kClosed);
+    PopUpToMail(handle);
+  }
+
+ private:
+  static constexpr uint64_t kClosed = uint64_t{1} << 63;
+
+  struct Slot {
+    // The low bits of one more than the position of its message.
+    std::atomic<uint32_t> filled = 0;
+    uint32_t earlier_mail = 0;
+    std::variant<Messages...> message;
+  };
+
+  bool IsFilled(const Slot& slot) const {
+    return slot.filled.load(std::memory_order_acquire) ==
+           static_cast<uint32_t>(head_ + 1);
+  }
+  // The counts wrap.
+  bool IsBehindMail(const Slot& slot) const {
+    return static_cast<int32_t>(slot.earlier_mail - mail_handled_) > 0;
+  }
+  // A closed position is past every limit.
+  bool HasRoomAt(uint64_t position) {
+    const uint64_t limit = popped_.load(std::memory_order_acquire) + kCapacity;
+    if (position >= limit) return false;
+    limit_.store(limit, std::memory_order_release);
+    return true;
+  }
+
+  // The senders' cache line.
+  alignas(64) std::atomic<uint64_t> tail_ = kClosed;
+  // Positions below this are free. It saves reading the actor's cache line.
+  std::atomic<uint64_t> limit_ = kCapacity;
+  std::atomic<uint32_t> mail_sent_ = 0;
+  std::mutex mail_mutex_;
+
+  // The actor's.
+  alignas(64) uint64_t head_ = 0;
+  uint32_t mail_handled_ = 0;
+  std::atomic<uint64_t> popped_ = 0;
+
+  alignas(64) std::array<Slot, kCapacity> slots_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MESSAGES_REQUEST_RING_H_

@@ -1,0 +1,162 @@
+#ifndef BERTH_TRANSFER_CONFLICT_INDEX_H_
+#define BERTH_TRANSFER_CONFLICT_INDEX_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "berth/internal/piece.h"
+#include "transfer/extent.h"
+#include "transfer/extent_index.h"
+
+namespace berth::internal {
+
+// The reads and writes of unfinished copies. It finds an earlier one that
+// conflicts with a given one, to the byte: they share an address, and one of
+// them writes. It knows nothing of devices, so the same class serves an engine
+// and the host memory that several devices share. Not thread-safe.
+//
+// A list of scattered pieces has one entry at first, from its lowest address to
+// its highest. It gets an entry for each piece only once other copies keep
+// falling in that range, so a list on its own costs nothing for each piece.
+class ConflictIndex {
+ public:
+  // What one copy reads, or what it writes. Lives in its owner, and must not
+  // move while it is in an index.
+  class Access {
+   public:
+    // `hull` covers that side of `pieces`, which must outlive the access. With
+    // fewer than two pieces it is all accessed. An empty one conflicts with
+    // nothing. `serial` rises with the order of the copies.
+    void Set(Side side, Extent hull, std::span<const Piece> pieces,
+             uint64_t serial) {
+      hull_.extent = hull;
+      hull_.serial = serial;
+      hull_.access = this;
+      scattered_ = pieces.size() > 1 ? pieces : std::span<const Piece>();
+      side_ = side;
+      scans_ = 0;
+    }
+
+   private:
+    friend class ConflictIndex;
+
+    struct Entry : ExtentIndex::Entry {
+      Access* access = nullptr;
+    };
+
+    Entry hull_;
+    std::span<const Piece> scattered_;
+    // One for each piece, once they have replaced `hull_` in the index.
+    std::vector<Entry> entries_;
+    Side side_ = Side::kRead;
+    // How often the pieces have been scanned for one that overlaps a search.
+    uint8_t scans_ = 0;
+  };
+
+  void Add(Access& access) {
+    if (!access.hull_.extent.empty()) IndexOf(access).Insert(access.hull_);
+  }
+  void Remove(Access& access) {
+    if (!access.entries_.empty()) return RemovePieces(access);
+    if (!access.hull_.extent.empty()) IndexOf(access).Erase(access.hull_);
+  }
+
+  // A quick look, which mostly shows that there is nothing for FindEarlier.
+  bool MayConflict(const Access& access) {
+    return !access.hull_.extent.empty() &&
+           LatestOverlap(access, access.hull_.serial) != nullptr;
+  }
+
+  // An earlier access that conflicts with `access`, and for whose copy
+  // `ignore(Access&)` is false: the latest, of the first piece that has any.
+  // Null if there is none. The search starts at piece number `next_piece`, and
+  // leaves that at the piece with the conflict, to go on from there later.
+  template <typename Ignore>
+  Access* FindEarlier(const Access& access, size_t& next_piece, Ignore ignore) {
+    if (access.hull_.extent.empty()) return nullptr;
+    if (access.scattered_.empty())
+      return Find(access, access.hull_.extent, ignore);
+    if (next_piece == 0 && HullIsClear(access, ignore)) return nullptr;
+    for (; next_piece < access.scattered_.size(); ++next_piece) {
+      const Extent piece =
+          ExtentOf(access.scattered_[next_piece], access.side_);
+      if (Access* found = Find(access, piece, ignore)) return found;
+    }
+    return nullptr;
+  }
+
+  // For each piece from `first_piece` on, calls `visit(Access&)` with the
+  // earlier accesses that conflict, the latest first, until it returns false.
+  template <typename Visit>
+  void VisitEarlier(const Access& access, size_t first_piece, Visit visit) {
+    if (access.scattered_.empty()) Find(access, access.hull_.extent, visit);
+    for (const Piece& piece : access.scattered_.subspan(first_piece))
+      Find(access, ExtentOf(piece, access.side_), visit);
+  }
+
+ private:
+  using Entry = Access::Entry;
+
+  ExtentIndex& IndexOf(const Access& access) {
+    return access.side_ == Side::kRead ? reads_ : writes_;
+  }
+
+  // The latest entry below `before` that shares a byte with `extent`.
+  Entry* Latest(ExtentIndex& index, Extent extent, uint64_t before) {
+    auto* const entry = static_cast<Entry*>(index.Latest(extent, before));
+    return entry == nullptr ? nullptr : Confirm(entry, extent, before);
+  }
+
+  template <typename GoOn>
+  Access* Find(const Access& access, Extent extent, GoOn& go_on) {
+    for (uint64_t before = access.hull_.serial;;) {
+      Entry* entry = Latest(writes_, extent, before);
+      if (access.side_ == Side::kWritten)
+        entry = LaterOf(entry, Latest(reads_, extent, before));
+      if (entry == nullptr) return nullptr;
+      if (!go_on(*entry->access)) return entry->access;
+      before = entry->serial;
+    }
+  }
+
+  // Whether a few searches with the whole hull show that there is no conflict.
+  template <typename Ignore>
+  bool HullIsClear(const Access& access, Ignore& ignore) {
+    constexpr int kMostSearches = 8;
+    uint64_t before = access.hull_.serial;
+    for (int search = 0; search < kMostSearches; ++search) {
+      Entry* const entry = LatestOverlap(access, before);
+      if (entry == nullptr) return true;
+      if (!ignore(*entry->access)) break;
+      before = entry->serial;
+    }
+    return false;
+  }
+
+  // The latest entry below `before` that conflicts with the whole hull.
+  Entry* LatestOverlap(const Access& access, uint64_t before) {
+    const Extent hull = access.hull_.extent;
+    auto* const write = static_cast<Entry*>(writes_.Latest(hull, before));
+    if (access.side_ == Side::kRead) return write;
+    return LaterOf(write, static_cast<Entry*>(reads_.Latest(hull, before)));
+  }
+
+  static Entry* LaterOf(Entry* a, Entry* b) {
+    return a == nullptr || (b != nullptr && b->serial > a->serial) ? b : a;
+  }
+
+  // Finishes a search of Latest's that has found `entry`, which may be a hull
+  // with a gap at `extent`.
+  Entry* Confirm(Entry* entry, Extent extent, uint64_t before);
+  void IndexPieces(Access& access);
+  void RemovePieces(Access& access);
+
+  ExtentIndex reads_;
+  ExtentIndex writes_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_CONFLICT_INDEX_H_

@@ -1,0 +1,54 @@
+#include "transfer/watchlist.h"
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+namespace berth::internal {
+namespace {
+
+constexpr int kStreamA = 0;
+constexpr int kStreamB = 1;
+
+TEST(WatchlistTest, ReachesEveryItemPastOneThatNeverEnds) {
+  Watchlist<int> list;
+  for (int i = 0; i < 100; ++i) list.Add(i, &kStreamA);
+  std::set<int> ended;
+  for (int poll = 0; poll < 10; ++poll) {
+    list.Poll({}, [&](int item) {
+      return item % 2 == 1 && ended.insert(item).second;
+    });
+  }
+  EXPECT_EQ(ended.size(), 50);
+  EXPECT_TRUE(list.Poll({}, [](int) { return true; }));
+  EXPECT_TRUE(list.empty());
+}
+
+TEST(WatchlistTest, OnePollSeesAnotherStreamEndHoweverManyWaitForTheFirst) {
+  Watchlist<int> list;
+  for (int i = 0; i < 30'000; ++i) list.Add(i, &kStreamA);
+  list.Add(-1, &kStreamB);
+  int questions = 0;
+  EXPECT_TRUE(list.Poll({}, [&](int item) {
+    ++questions;
+    return item == -1;
+  }));
+  EXPECT_LT(questions, 200);
+  EXPECT_FALSE(list.is_mid_round());
+}
+
+TEST(WatchlistTest, ARoundReachesEveryItemOfNoKnownStream) {
+  Watchlist<int> list;
+  for (int i = 0; i < 100; ++i) list.Add(i, nullptr);
+  std::multiset<int> asked;
+  do {
+    list.Poll({}, [&](int item) { return *asked.insert(item) % 2 == 0; });
+  } while (list.is_mid_round());
+  EXPECT_EQ(asked.size(), 100);
+  EXPECT_EQ(std::set(asked.begin(), asked.end()).size(), 100);
+  list.PollAll([](int item) { return item % 2 == 1; });
+  EXPECT_TRUE(list.empty());
+}
+
+}  // namespace
+}  // namespace berth::internal
