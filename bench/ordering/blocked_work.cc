@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -209,6 +210,38 @@ Costs BehindMigration(size_t count, Backlog backlog) {
   BERTH_RETURN_IF_ERROR(
       CheckWords("the migrated buffer", WordsOf(moved), initial));
   return std::vector<Cost>{{"each", Divide(seconds, count)}};
+}
+
+Costs UrgentReadOfShuffledWrites(size_t count) {
+  BERTH_ASSIGN_OR_RETURN(const Service service,
+                         Service::Start({.devices = "cpu=64MiB"}));
+  const Device device = service.device(0);
+  BERTH_ASSIGN_OR_RETURN(const UnrelatedCopy unrelated,
+                         UnrelatedCopy::Create(service));
+  BERTH_ASSIGN_OR_RETURN(const DeviceRef<Word> buffer,
+                         BufferWith(device, std::vector<Word>(count)));
+  const HostBuf<Word> source(Sequence(count, 1));
+  const HostBuf<Word> read_back(count);
+  std::vector<Word> order = Sequence(count, 0);
+  std::ranges::shuffle(order, std::mt19937_64(count));
+  BERTH_ASSIGN_OR_RETURN(HeldStream busy, HeldStream::Create(device));
+  std::vector<Future<void>> copies;
+  copies.reserve(count + 1);
+  for (const Word i : order) {
+    copies.push_back(service.Copy(buffer.Slice(i, 1), source.Slice(i, 1),
+                                  {.after = busy.stream()}));
+  }
+  // The reply to another copy shows that the device has seen those before it.
+  BERTH_RETURN_IF_ERROR(unrelated.Time({}).status());
+  const Stopwatch watch;
+  copies.push_back(
+      service.Copy(read_back, buffer, {.priority = Priority::kUrgent}));
+  BERTH_RETURN_IF_ERROR(unrelated.Time({}).status());
+  const double seconds = watch.seconds();
+  busy.Release();
+  BERTH_RETURN_IF_ERROR(GetAll(copies));
+  BERTH_RETURN_IF_ERROR(CheckWords("what was read back", read_back, source));
+  return std::vector<Cost>{{"for each write", Divide(seconds, count)}};
 }
 
 Costs BesideStreamWaiters(size_t count, StreamWaiter waiter) {

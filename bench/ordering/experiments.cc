@@ -86,6 +86,7 @@ std::vector<Experiment> OrderingExperiments() {
                   With(BehindBusyStream, Backlog::kOverlappingCopies)),
       AtTwoCounts("busy-stream cancelled", 140'000, 1'400'000,
                   With(BehindBusyStream, Backlog::kCancelledCopies)),
+      AtTwoCounts("urgent-read", 6000, 60'000, UrgentReadOfShuffledWrites),
       AtTwoCounts("migration fills", 350, 3500,
                   With(BehindMigration, Backlog::kFills)),
       AtTwoCounts("migration overlapping", 2200, 22'000,

@@ -50,6 +50,10 @@ Costs BehindBusyStream(size_t count, Backlog backlog);
 // saved and dropped to make that room.
 Costs BehindMigration(size_t count, Backlog backlog);
 
+// Writes to shuffled words of one buffer wait for a busy stream. Then an urgent
+// read of all of it comes, which makes each of them urgent.
+Costs UrgentReadOfShuffledWrites(size_t count);
+
 enum class StreamWaiter : uint8_t { kCopy, kRecordUse };
 // They wait for a busy stream. How late is a copy that follows another stream?
 Costs BesideStreamWaiters(size_t count, StreamWaiter waiter);

@@ -74,8 +74,8 @@ void DeviceActor::Handle(message::KeepUntil message, Instant now) {
     ++foreign_uses_;
     station().waits_for_application = true;
   }
-  const void* const stream = message.use->fence->stream_id();
-  uses_.Add(std::move(message.use), stream);
+  const Fence::Position position = message.use->fence->position();
+  uses_.Add(std::move(message.use), position);
 }
 
 void DeviceActor::Handle(message::AwaitQueued message, Instant /*now*/) {

@@ -13,9 +13,7 @@ ConflictIndex::Entry* ConflictIndex::Confirm(Entry* entry, Extent extent,
     if (entry != &access.hull_ || access.scattered_.empty()) break;
     if (access.scans_++ == kMostScans) {
       IndexPieces(access);
-    } else if (std::ranges::any_of(access.scattered_, [&](const Piece& piece) {
-                 return ExtentOf(piece, access.side_).Overlaps(extent);
-               })) {
+    } else if (HasPieceIn(access, extent)) {
       break;
     } else {
       before = entry->serial;
@@ -23,6 +21,37 @@ ConflictIndex::Entry* ConflictIndex::Confirm(Entry* entry, Extent extent,
     entry = static_cast<Entry*>(IndexOf(access).Latest(extent, before));
   }
   return entry;
+}
+
+ConflictIndex::Access* ConflictIndex::FindAmongMany(
+    Side side, Extent extent, uint64_t before,
+    absl::FunctionRef<bool(Access&)> go_on) {
+  for (size_t count = 16;; count *= 4) {
+    candidates_.clear();
+    writes_.CollectLatest(extent, before, count, candidates_);
+    if (side == Side::kWritten)
+      reads_.CollectLatest(extent, before, count, candidates_);
+    std::ranges::sort(candidates_, ExtentTree::IsLater);
+    for (ExtentTree::Node* candidate : candidates_) {
+      // One copy can have several entries, and is offered once.
+      if (candidate->serial >= before) continue;
+      Access& access = *static_cast<Entry*>(candidate)->access;
+      if (candidate == &access.hull_ && !access.scattered_.empty() &&
+          !HasPieceIn(access, extent))
+        continue;
+      if (!go_on(access)) return &access;
+      before = candidate->serial;
+    }
+    if (candidates_.size() < count) return nullptr;
+    // The last copy may have other entries that there was no room for.
+    before = std::min(before, candidates_.back()->serial + 1);
+  }
+}
+
+bool ConflictIndex::HasPieceIn(const Access& access, Extent extent) {
+  return std::ranges::any_of(access.scattered_, [&](const Piece& piece) {
+    return ExtentOf(piece, access.side_).Overlaps(extent);
+  });
 }
 
 void ConflictIndex::IndexPieces(Access& access) {

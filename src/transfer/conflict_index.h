@@ -6,9 +6,11 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "berth/internal/piece.h"
 #include "transfer/extent.h"
 #include "transfer/extent_index.h"
+#include "transfer/extent_tree.h"
 
 namespace berth::internal {
 
@@ -111,7 +113,9 @@ class ConflictIndex {
 
   template <typename GoOn>
   Access* Find(const Access& access, Extent extent, GoOn& go_on) {
-    for (uint64_t before = access.hull_.serial;;) {
+    constexpr int kMostSingleSearches = 4;
+    uint64_t before = access.hull_.serial;
+    for (int search = 0; search < kMostSingleSearches; ++search) {
       Entry* entry = Latest(writes_, extent, before);
       if (access.side_ == Side::kWritten)
         entry = LaterOf(entry, Latest(reads_, extent, before));
@@ -119,13 +123,23 @@ class ConflictIndex {
       if (!go_on(*entry->access)) return entry->access;
       before = entry->serial;
     }
+    return FindAmongMany(access.side_, extent, before, go_on);
   }
+  // Goes on from there with several entries for each search. With one for each,
+  // N overlaps in no order of address would take N searches of N entries.
+  Access* FindAmongMany(Side side, Extent extent, uint64_t before,
+                        absl::FunctionRef<bool(Access&)> go_on);
 
   // Whether a few searches with the whole hull show that there is no conflict.
   template <typename Ignore>
   bool HullIsClear(const Access& access, Ignore& ignore) {
     constexpr int kMostSearches = 8;
     uint64_t before = access.hull_.serial;
+    // The hull may cover a deep queue that the pieces have nothing to do with.
+    const size_t most = kMostSearches * access.scattered_.size();
+    if (!writes_.IsQuickToSearch(before + 1, most) ||
+        !reads_.IsQuickToSearch(before + 1, most))
+      return false;
     for (int search = 0; search < kMostSearches; ++search) {
       Entry* const entry = LatestOverlap(access, before);
       if (entry == nullptr) return true;
@@ -150,11 +164,14 @@ class ConflictIndex {
   // Finishes a search of Latest's that has found `entry`, which may be a hull
   // with a gap at `extent`.
   Entry* Confirm(Entry* entry, Extent extent, uint64_t before);
+  static bool HasPieceIn(const Access& access, Extent extent);
   void IndexPieces(Access& access);
   void RemovePieces(Access& access);
 
   ExtentIndex reads_;
   ExtentIndex writes_;
+  // FindAmongMany's, kept for its capacity.
+  std::vector<ExtentTree::Node*> candidates_;
 };
 
 }  // namespace berth::internal

@@ -60,7 +60,7 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   if (transfer->after != nullptr &&
       !HasPassed(*transfer->after).value_or(false)) {
     share.waits_for_application = true;
-    held_up_.Add(transfer, transfer->after->stream_id());
+    held_up_.Add(transfer, transfer->after->position());
   }
   bytes_in_flight_ += share.bytes;
   share.transfer = std::move(transfer);

@@ -67,6 +67,18 @@ class ExtentIndex {
                : static_cast<Entry*>(tree_.Latest(extent, before, found));
   }
 
+  // As ExtentTree's.
+  void CollectLatest(Extent extent, uint64_t before, size_t count,
+                     std::vector<ExtentTree::Node*>& latest) {
+    if (hull_.Overlaps(extent)) MoveTableToTree();
+    tree_.CollectLatest(extent, before, count, latest);
+  }
+
+  // Whether Latest is sure to visit few entries, or no more than `most`.
+  bool IsQuickToSearch(uint64_t before, size_t most) const {
+    return tree_.size() <= most || tree_.highest_serial() < before;
+  }
+
  private:
   static constexpr size_t kFewestBuckets = 16;
   // A flood of requests leaves no more than this behind.

@@ -77,18 +77,18 @@ TreeNode* ExtentTree::Summarise(Node* root) {
   return root;
 }
 
-TreeNode* ExtentTree::Latest(Node* root, Extent extent, uint64_t before,
-                             Node* best) {
+template <typename Take>
+void ExtentTree::Search(Node* root, Extent extent, const uint64_t& floor,
+                        uint64_t before, const Take& take) {
   while (root != nullptr && root->highest_end_ > extent.begin &&
-         root->lowest_serial_ < before &&
-         (best == nullptr || root->highest_serial_ > best->serial)) {
+         root->lowest_serial_ < before && root->highest_serial_ > floor) {
     if (root->extent.begin >= extent.end) {
       root = root->left_;
       continue;
     }
     if (root->extent.end > extent.begin && root->serial < before &&
-        (best == nullptr || root->serial > best->serial)) {
-      best = root;
+        root->serial > floor) {
+      take(root);
     }
     // The subtree with later extents goes first, so that the other is pruned.
     Node* first = root->right_;
@@ -97,10 +97,32 @@ TreeNode* ExtentTree::Latest(Node* root, Extent extent, uint64_t before,
         first->highest_serial_ < second->highest_serial_) {
       std::swap(first, second);
     }
-    best = Latest(first, extent, before, best);
+    Search(first, extent, floor, before, take);
     root = second;
   }
+}
+
+TreeNode* ExtentTree::Latest(Extent extent, uint64_t before, Node* best) const {
+  uint64_t floor = best == nullptr ? 0 : best->serial;
+  Search(root_, extent, floor, before, [&](Node* node) {
+    best = node;
+    floor = node->serial;
+  });
   return best;
+}
+
+void ExtentTree::CollectLatest(Extent extent, uint64_t before, size_t count,
+                               std::vector<Node*>& latest) const {
+  uint64_t floor = latest.size() == count ? latest.front()->serial : 0;
+  Search(root_, extent, floor, before, [&](Node* node) {
+    if (latest.size() == count) {
+      std::pop_heap(latest.begin(), latest.end(), IsLater);
+      latest.pop_back();
+    }
+    latest.push_back(node);
+    std::push_heap(latest.begin(), latest.end(), IsLater);
+    if (latest.size() == count) floor = latest.front()->serial;
+  });
 }
 
 }  // namespace berth::internal

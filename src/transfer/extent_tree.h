@@ -1,15 +1,18 @@
 #ifndef BERTH_TRANSFER_EXTENT_TREE_H_
 #define BERTH_TRANSFER_EXTENT_TREE_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "transfer/extent.h"
 
 namespace berth::internal {
 
-// An interval tree whose extents have serial numbers. It finds the latest
-// extent that overlaps a given one without visiting the other overlaps. It is
-// a treap, ordered by first address. Not thread-safe.
+// An interval tree whose extents have serial numbers. It is a treap, ordered by
+// first address. A search for the latest overlap skips the subtrees that are
+// all too early or all too late. So it visits few nodes unless `before` lies in
+// the middle of many overlaps. Not thread-safe.
 class ExtentTree {
  public:
   // Lives in its owner, and must not move while it is in a tree.
@@ -31,13 +34,28 @@ class ExtentTree {
   };
 
   bool empty() const { return root_ == nullptr; }
-  void Insert(Node& node) { root_ = Insert(root_, node); }
-  void Erase(Node& node) { root_ = Erase(root_, node); }
+  size_t size() const { return size_; }
+  uint64_t highest_serial() const {
+    return empty() ? 0 : root_->highest_serial_;
+  }
+  void Insert(Node& node) {
+    root_ = Insert(root_, node);
+    ++size_;
+  }
+  void Erase(Node& node) {
+    root_ = Erase(root_, node);
+    --size_;
+  }
 
   // Of `best`, which may be null, and the nodes that overlap `extent` and have
   // a serial below `before`: the one with the highest serial.
-  Node* Latest(Extent extent, uint64_t before, Node* best) const {
-    return Latest(root_, extent, before, best);
+  Node* Latest(Extent extent, uint64_t before, Node* best) const;
+  // The same for the `count` highest. `latest` is a heap by IsLater, which may
+  // hold nodes of another tree.
+  void CollectLatest(Extent extent, uint64_t before, size_t count,
+                     std::vector<Node*>& latest) const;
+  static bool IsLater(const Node* a, const Node* b) {
+    return a->serial > b->serial;
   }
 
  private:
@@ -47,9 +65,14 @@ class ExtentTree {
   static Node* Join(Node* left, Node* right);
   static Node* Summarise(Node* root);
 
-  static Node* Latest(Node* root, Extent extent, uint64_t before, Node* best);
+  // Calls `take` with the overlaps whose serial is above `floor` and below
+  // `before`. It may raise `floor`.
+  template <typename Take>
+  static void Search(Node* root, Extent extent, const uint64_t& floor,
+                     uint64_t before, const Take& take);
 
   Node* root_ = nullptr;
+  size_t size_ = 0;
 };
 
 }  // namespace berth::internal

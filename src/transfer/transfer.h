@@ -40,7 +40,8 @@ enum class Work : uint8_t {
   kBounce,
   // In a copy between devices, the one that does not do the work has these two.
   // They copy nothing. kOpen ends when that device's earlier copies are out of
-  // the way, and kClose holds back its later ones until the work is done.
+  // the way, and kClose holds back its later ones until the work is done. A
+  // kOpen with no memory joins legs: see OrderThroughHostMemory.
   kOpen,
   kClose,
 };

@@ -2,18 +2,21 @@
 #define BERTH_TRANSFER_WATCHLIST_H_
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
-#include <iterator>
+#include <cstdint>
 #include <list>
+#include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "berth/backend/copy_queue.h"
 #include "core/clock.h"
 
 namespace berth::internal {
 
 // Things that wait for the application's streams, and are polled. Those of one
-// stream end in order, so a poll asks about the oldest of each stream, however
+// stream end in order, so a poll asks about the first of each stream, however
 // many are behind it. Not thread-safe.
 template <typename T>
 class Watchlist {
@@ -22,13 +25,13 @@ class Watchlist {
   Watchlist(const Watchlist&) = delete;
   Watchlist& operator=(const Watchlist&) = delete;
 
-  // `stream` is as Fence::stream_id gives it.
-  void Add(T item, const void* stream) {
-    Queue*& known = by_stream_[stream];
-    if (known == nullptr || stream == nullptr)
-      known = &queues_.emplace_back(stream);
-    known->items.push_back(std::move(item));
-    ++known->extra_probes;
+  void Add(T item, backend::Fence::Position position) {
+    Queue*& known = by_stream_[position.stream];
+    if (known == nullptr || position.stream == nullptr)
+      known = &queues_.emplace_back(position.stream);
+    known->items.emplace_hint(known->items.end(), position.index,
+                              std::move(item));
+    known->probes_due += 2;
   }
   bool empty() const { return queues_.empty(); }
 
@@ -50,57 +53,63 @@ class Watchlist {
       any |= queue->Poll(ended);
       if (queue->items.empty()) Erase(queue);
     }
-    // Long rounds take up at most a quarter of the time.
-    next_round_ = now + 3 * (now - round_began_);
+    // A pause in proportion, so that long rounds leave time for other work.
+    constexpr std::chrono::milliseconds kLongestPause(50);
+    next_round_ = now + std::min<Clock::duration>(3 * (now - round_began_),
+                                                  kLongestPause);
     return any;
   }
   // Whether Poll should be called again without a sleep.
   bool is_mid_round() const { return left_in_round_ != 0; }
 
-  // Asks about every item.
+  // Polls every stream, at once.
   template <typename Ended>
   void PollAll(Ended ended) {
     left_in_round_ = 0;
     for (auto next = queues_.begin(); next != queues_.end();) {
       const auto queue = next++;
-      queue->items.remove_if(ended);
-      queue->next_probe = queue->items.end();
+      queue->Poll(ended);
       if (queue->items.empty()) Erase(queue);
     }
   }
 
  private:
+  // By position in the stream.
+  using Items = std::multimap<uint64_t, T>;
+
   struct Queue {
     explicit Queue(const void* id) : stream(id) {}
 
-    // Those behind the oldest are probed in turn, because one may have been
-    // cancelled, or have come from a thread that overtook another.
+    // Those behind the first are probed in turn, because they may have been
+    // cancelled.
     template <typename Ended>
     bool Poll(Ended& ended) {
+      constexpr size_t kFewestProbes = 4;
+      constexpr size_t kMostProbes = 128;
       const size_t before = items.size();
-      while (!items.empty() && ended(items.front())) Erase(items.begin());
-      const size_t probes = std::min(kMostProbes, 1 + 2 * extra_probes);
-      extra_probes -= probes / 2;
+      while (!items.empty() && ended(items.begin()->second))
+        Erase(items.begin());
+      const size_t probes = std::clamp(probes_due, kFewestProbes, kMostProbes);
+      probes_due -= std::min(probes, probes_due);
       for (size_t i = 0; i < probes && i + 1 < items.size(); ++i) {
         if (next_probe == items.end()) next_probe = items.begin();
         if (next_probe == items.begin()) ++next_probe;
         const auto item = next_probe++;
-        if (ended(*item)) Erase(item);
+        if (ended(item->second)) Erase(item);
       }
       return items.size() != before;
     }
-    void Erase(typename std::list<T>::iterator item) {
+    void Erase(typename Items::iterator item) {
       if (item == next_probe) ++next_probe;
       items.erase(item);
     }
 
-    static constexpr size_t kMostProbes = 129;
-
     const void* const stream;
-    std::list<T> items;
-    typename std::list<T>::iterator next_probe = items.end();
-    // Each new item pays for two, so cancelled ones cannot pile up.
-    size_t extra_probes = 0;
+    Items items;
+    typename Items::iterator next_probe = items.end();
+    // Two for each item that is added, so that cancelled items are removed
+    // faster than they come.
+    size_t probes_due = 0;
   };
 
   void Erase(typename std::list<Queue>::iterator queue) {

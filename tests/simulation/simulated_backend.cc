@@ -189,7 +189,7 @@ class Fence final : public backend::Fence {
         machine_.Enter("call: Passed", pipeline_.ordinal(), Call::kPoll));
     return pipeline_.finished() >= mark_;
   }
-  const void* stream_id() const override { return &pipeline_; }
+  Position position() const override { return {&pipeline_, mark_}; }
 
  private:
   Machine& machine_;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <random>
 
+#include "transfer/conflict_index.h"
 #include "transfer/coverage.h"
 #include "transfer/extent_index.h"
 #include "transfer/footprint.h"
@@ -56,6 +57,40 @@ TEST_P(ConflictsSeedTest, TheIndexFindsTheLatestOverlap) {
     }
     ASSERT_EQ(index.Latest(query, before), expected) << "step " << step;
   }
+}
+
+TEST_P(ConflictsSeedTest, AWideWriteVisitsEachConflictOnceTheLatestFirst) {
+  struct Copy : ConflictIndex::Access {
+    std::vector<Piece> pieces;
+    uint64_t serial = 0;
+  };
+  ConflictIndex index;
+  std::vector<Copy> copies(500);
+  const Extent wide = {10'000, 30'000};
+  std::vector<uint64_t> expected;
+  uint64_t serial = 0;
+  for (Copy& copy : copies) {
+    copy.pieces.resize(1 + Below(3));
+    bool conflicts = false;
+    for (Piece& piece : copy.pieces) {
+      auto* const at = reinterpret_cast<std::byte*>(4096 + Below(40'000));
+      piece = {at, at, 1 + Below(100)};
+      conflicts |= Footprint::Of(piece).written.Overlaps(wide);
+    }
+    copy.serial = ++serial;
+    copy.Set(Below(2) == 0 ? Side::kRead : Side::kWritten,
+             Footprint::Of(copy.pieces).written, copy.pieces, serial);
+    index.Add(copy);
+    if (conflicts) expected.insert(expected.begin(), serial);
+  }
+  ConflictIndex::Access write;
+  write.Set(Side::kWritten, wide, {}, ++serial);
+  std::vector<uint64_t> visited;
+  index.VisitEarlier(write, 0, [&](ConflictIndex::Access& earlier) {
+    visited.push_back(static_cast<Copy&>(earlier).serial);
+    return true;
+  });
+  EXPECT_EQ(visited, expected);
 }
 
 // Steps that are added, finished and cancelled at random.

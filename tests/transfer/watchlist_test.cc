@@ -12,7 +12,7 @@ constexpr int kStreamB = 1;
 
 TEST(WatchlistTest, ReachesEveryItemPastOneThatNeverEnds) {
   Watchlist<int> list;
-  for (int i = 0; i < 100; ++i) list.Add(i, &kStreamA);
+  for (int i = 0; i < 100; ++i) list.Add(i, {&kStreamA, 1});
   std::set<int> ended;
   for (int poll = 0; poll < 10; ++poll) {
     list.Poll({}, [&](int item) {
@@ -26,8 +26,8 @@ TEST(WatchlistTest, ReachesEveryItemPastOneThatNeverEnds) {
 
 TEST(WatchlistTest, OnePollSeesAnotherStreamEndHoweverManyWaitForTheFirst) {
   Watchlist<int> list;
-  for (int i = 0; i < 30'000; ++i) list.Add(i, &kStreamA);
-  list.Add(-1, &kStreamB);
+  for (int i = 0; i < 30'000; ++i) list.Add(i, {&kStreamA, 1});
+  list.Add(-1, {&kStreamB, 1});
   int questions = 0;
   EXPECT_TRUE(list.Poll({}, [&](int item) {
     ++questions;
@@ -37,9 +37,24 @@ TEST(WatchlistTest, OnePollSeesAnotherStreamEndHoweverManyWaitForTheFirst) {
   EXPECT_FALSE(list.is_mid_round());
 }
 
+TEST(WatchlistTest, OnePollSeesAnEarlierFenceThatWasAddedLast) {
+  Watchlist<int> list;
+  for (int i = 0; i < 30'000; ++i) list.Add(i, {&kStreamA, 2});
+  list.Add(-1, {&kStreamA, 1});
+  int questions = 0;
+  bool seen = false;
+  list.PollAll([&](int item) {
+    ++questions;
+    seen |= item == -1;
+    return item == -1;
+  });
+  EXPECT_TRUE(seen);
+  EXPECT_LT(questions, 200);
+}
+
 TEST(WatchlistTest, ARoundReachesEveryItemOfNoKnownStream) {
   Watchlist<int> list;
-  for (int i = 0; i < 100; ++i) list.Add(i, nullptr);
+  for (int i = 0; i < 100; ++i) list.Add(i, {});
   std::multiset<int> asked;
   do {
     list.Poll({}, [&](int item) { return *asked.insert(item) % 2 == 0; });

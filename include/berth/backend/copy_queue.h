@@ -81,9 +81,14 @@ class Fence {
   // DataLoss fails a device that was keeping memory for that work.
   virtual absl::StatusOr<bool> Passed() = 0;
 
-  // Any value that is the same for fences in one stream, which pass in order,
-  // or null if that is not known. Berth then polls mainly the oldest of them.
-  virtual const void* stream_id() const { return nullptr; }
+  // Fences of one stream pass in order, so Berth polls mainly the first.
+  struct Position {
+    // Any value that identifies the stream, or null if it is not known.
+    const void* stream = nullptr;
+    // No lower than that of an earlier fence in the stream.
+    uint64_t index = 0;
+  };
+  virtual Position position() const { return {}; }
 };
 
 }  // namespace berth::backend

@@ -55,7 +55,9 @@ class CpuFence final : public Fence {
  public:
   explicit CpuFence(Mark mark) : mark_(std::move(mark)) {}
   absl::StatusOr<bool> Passed() override { return mark_.reached(); }
-  const void* stream_id() const override { return mark_.progress.get(); }
+  Position position() const override {
+    return {mark_.progress.get(), mark_.count};
+  }
 
  private:
   const Mark mark_;

@@ -16,7 +16,7 @@ class CudaFence final : public Fence {
       : event_(std::move(event)) {}
 
   CUevent event() const { return event_->handle(); }
-  const void* stream_id() const override { return event_->stream_id(); }
+  Position position() const override { return event_->position(); }
 
   absl::StatusOr<bool> Passed() override {
     if (passed_.load(std::memory_order_acquire)) return true;
@@ -53,13 +53,10 @@ class CudaFence final : public Fence {
   std::atomic<Instant> failing_since_ = kNever;
 };
 
-// The handles of the default streams mean another stream in each context or
-// thread.
+// The handle of a default stream means another stream in each context, and that
+// of the per-thread stream another in each thread too.
 const void* IdOf(const DriverApi& api, CUstream stream) {
-  if (stream == CU_STREAM_PER_THREAD) {
-    thread_local char this_thread = 0;
-    return &this_thread;
-  }
+  if (stream == CU_STREAM_PER_THREAD) return nullptr;
   if (stream != nullptr && stream != CU_STREAM_LEGACY) return stream;
   CUcontext current = nullptr;
   api.cuCtxGetCurrent(&current);
@@ -84,7 +81,8 @@ FenceEvent::~FenceEvent() {
 
 absl::Status FenceEvent::Record(CUstream stream) {
   const DriverApi& api = context_->api();
-  stream_id_ = IdOf(api, stream);
+  static constinit std::atomic<uint64_t> records = 0;
+  position_ = {IdOf(api, stream), ++records};
   return api.Check(api.cuEventRecord(handle_, stream), "cuEventRecord");
 }
 

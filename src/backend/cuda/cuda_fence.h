@@ -28,8 +28,8 @@ class FenceEvent {
 
   const Context& context() const { return *context_; }
   CUevent handle() const { return handle_; }
-  // As Fence::stream_id, for the stream that last recorded it.
-  const void* stream_id() const { return stream_id_; }
+  // Of its latest record.
+  Fence::Position position() const { return position_; }
 
   // Call it inside such a Scope too.
   absl::Status Record(CUstream stream);
@@ -37,7 +37,7 @@ class FenceEvent {
  private:
   const std::shared_ptr<const Context> context_;
   CUevent_st* const handle_;
-  const void* stream_id_ = nullptr;
+  Fence::Position position_;
 };
 
 std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded);
@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
 absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
     std::shared_ptr<const Context> context, After after);
 
-// The event of a fence from one of those three.
+// The event of a fence from MakeFence, RecordFence or CaptureStream.
 CUevent EventOf(const Fence& fence);
 
 // Asking such a stream about its work would spoil the capture. Call it inside a
