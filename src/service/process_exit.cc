@@ -1,19 +1,22 @@
 #include "service/process_exit.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <functional>
 #include <mutex>
 #include <set>
+#include <span>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "core/log.h"
 #include "service/runtime.h"
 
 namespace berth::internal {
@@ -21,16 +24,57 @@ namespace {
 
 std::atomic<bool> process_is_exiting = false;
 
-struct ExitMarker {
-  ~ExitMarker() { process_is_exiting = true; }
+void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
+
+// The wait for one service's requests and callbacks.
+class ExitWait {
+ public:
+  explicit ExitWait(Runtime& runtime) : runtime_(&runtime) {}
+
+  // Whether there are requests left that have moved within the stall timeout.
+  bool RequestsAreMoving(Instant now) {
+    if (!runtime_->HasRequests() || runtime_->has_given_up()) return false;
+    if (Runtime::Progress seen = runtime_->ReadProgress(); seen != progress_) {
+      progress_ = std::move(seen);
+      give_up_ = Later(now, runtime_->stall_timeout());
+    }
+    return now < give_up_;
+  }
+
+  void Finish() {
+    // The application has already chosen not to wait for what is left.
+    if (runtime_->has_given_up()) return;
+    if (runtime_->HasRequests()) {
+      Log(LogLevel::kWarning,
+          absl::StrCat("at exit, cancelling requests that have not moved for ",
+                       absl::FormatDuration(runtime_->stall_timeout())));
+      runtime_->Shutdown(absl::Now()).IgnoreError();
+    }
+    // They may be saving the application's data, so there is no limit.
+    while (runtime_->HasCallbacksToRun()) Pause();
+    if (runtime_->has_given_up()) return;
+    // Giving memory back can wait for running kernels.
+    runtime_->Shutdown(absl::Now() + runtime_->stall_timeout()).IgnoreError();
+  }
+
+ private:
+  Runtime* runtime_;
+  Runtime::Progress progress_;
+  Instant give_up_ = kNever;
 };
 
-// A static that is constructed after Start is destroyed before the exit handler
-// runs. Only the exiting thread's thread_local objects are destroyed earlier,
-// and the main thread's are destroyed at no other time.
-[[gnu::constructor]] void WatchMainThreadExit() {
-  if (gettid() != getpid()) return;
-  thread_local const ExitMarker kMarker;
+void ShutDownForExit(std::span<const std::shared_ptr<Runtime>> runtimes) {
+  std::vector<ExitWait> waits;
+  for (const std::shared_ptr<Runtime>& runtime : runtimes) {
+    runtime->BeginShutdown(absl::InfiniteFuture());
+    waits.emplace_back(*runtime);
+  }
+  // Side by side, so that several that are stuck cost the time of one.
+  const auto is_moving = [](ExitWait& wait) {
+    return wait.RequestsAreMoving(Clock::now());
+  };
+  while (std::count_if(waits.begin(), waits.end(), is_moving) != 0) Pause();
+  for (ExitWait& wait : waits) wait.Finish();
 }
 
 class ExitList {
@@ -59,7 +103,7 @@ class ExitList {
 
   static void OnExit() {
     process_is_exiting = true;
-    ShutDownForExit(Get().TakeAll()).IgnoreError();
+    ShutDownForExit(Get().TakeAll());
   }
 
   std::vector<std::shared_ptr<Runtime>> TakeAll() {
@@ -79,39 +123,6 @@ class ExitList {
   std::set<const Registered*> backends_;
 };
 
-// The wait for one service's requests and callbacks.
-class ExitWait {
- public:
-  explicit ExitWait(Runtime& runtime)
-      : runtime_(&runtime),
-        patience_(std::min(runtime.stall_timeout(),
-                           absl::FromChrono(kLongestExitWait))) {}
-
-  // Whether there is still unfinished work that is worth waiting for.
-  bool Continues(Instant now) {
-    if (runtime_->IsDrained() || runtime_->has_given_up()) return false;
-    if (Runtime::Progress seen = runtime_->ReadProgress(); seen != progress_) {
-      progress_ = std::move(seen);
-      give_up_ = Later(now, patience_);
-    }
-    return now < give_up_;
-  }
-
-  // Giving memory back takes time too, and can wait for running kernels.
-  absl::Time ShutdownDeadline() const {
-    const bool clean = runtime_->IsDrained() && !runtime_->has_given_up();
-    return absl::Now() + (clean ? patience_ : absl::ZeroDuration());
-  }
-
-  Runtime& runtime() const { return *runtime_; }
-
- private:
-  Runtime* runtime_;
-  absl::Duration patience_;
-  Runtime::Progress progress_;
-  Instant give_up_ = kNever;
-};
-
 }  // namespace
 
 void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
@@ -119,26 +130,9 @@ void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
   ExitList::Get().Add(runtime, backend);
 }
 
-bool ProcessIsExiting() { return process_is_exiting; }
-
-absl::Status ShutDownForExit(
-    std::span<const std::shared_ptr<Runtime>> runtimes) {
-  std::vector<ExitWait> waits;
-  for (const std::shared_ptr<Runtime>& runtime : runtimes) {
-    runtime->BeginShutdown(absl::InfiniteFuture());
-    waits.emplace_back(*runtime);
-  }
-  // Side by side, so that several that are stuck cost the time of one.
-  const auto continues = [](ExitWait& wait) {
-    return wait.Continues(Clock::now());
-  };
-  while (std::count_if(waits.begin(), waits.end(), continues) != 0)
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-
-  absl::Status status;
-  for (const ExitWait& wait : waits)
-    status.Update(wait.runtime().Shutdown(wait.ShutdownDeadline()));
-  return status;
+bool ExitCannotWaitLonger(Instant start) {
+  constexpr std::chrono::seconds kLongestWait(5);
+  return process_is_exiting && Clock::now() - start > kLongestWait;
 }
 
 }  // namespace berth::internal

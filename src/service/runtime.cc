@@ -1,7 +1,6 @@
 #include "service/runtime.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <functional>
 #include <system_error>
@@ -296,8 +295,6 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   // Enough for what has been cancelled to come back from a healthy device.
   constexpr absl::Duration kGrace = absl::Milliseconds(250);
   if (forked()) return ForkedError();
-  if (deadline == absl::InfiniteFuture() && ProcessIsExiting())
-    return ShutDownForExit(std::array{shared_from_this()});
   BeginShutdown(deadline);
   const bool started =
       stopper_.Start([self = shared_from_this()] { self->Stop(); });
@@ -330,9 +327,8 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
 }
 
 // A callback that calls exit() never returns, and holds up those behind it.
-bool Runtime::IsDrained() const {
-  return door_->idle() &&
-         (callbacks_.OwnsThisThread() || callbacks_.backlog() == 0);
+bool Runtime::HasCallbacksToRun() const {
+  return !callbacks_.OwnsThisThread() && callbacks_.backlog() != 0;
 }
 
 Runtime::Progress Runtime::ReadProgress() const {

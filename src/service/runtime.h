@@ -59,8 +59,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   // The rest is for the wait at exit.
   absl::Duration stall_timeout() const { return stall_timeout_; }
-  // Whether every request has ended, and every callback that still can run.
-  bool IsDrained() const;
+  bool HasRequests() const { return !door_->idle(); }
+  bool HasCallbacksToRun() const;
   // Whether a shutdown has cancelled what was left.
   bool has_given_up() const { return watch_->abandoned; }
   // Never empty. It changes when a request, a batch or a callback ends.

@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "berth/berth.h"
 #include "berth/current.h"
 
@@ -183,11 +184,19 @@ void EndlessStream(const berth::Options& options) {
   WaitForEver(*service, arena.emplace(service->device(0)));
 }
 
-// These two are destroyed before any exit handler that Start registers.
-void EndlessStreamLocalStatic(const berth::Options& options) {
-  static const Service kService = Require(Service::Start(Impatient(options)));
-  static berth::Arena blocks(kService.device(0));
-  WaitForEver(kService, blocks);
+// The callback takes longer than a request may stand still.
+void SlowCallback(const berth::Options& options) {
+  service = Require(Service::Start(Impatient(options)));
+  ++unanswered;
+  static std::atomic<bool> has_callback = false;
+  service->device(0)
+      .Submit([](const berth::Stream&) { has_callback.wait(false); }, {}, {})
+      .Then([](const absl::Status&) {
+        absl::SleepFor(absl::Milliseconds(1500));
+        --unanswered;
+      });
+  has_callback = true;
+  has_callback.notify_one();
 }
 
 }  // namespace
@@ -201,7 +210,7 @@ int main(int argc, char** argv) {
       {"from_callback", FromCallback},
       {"late_use", LateUse},
       {"endless_stream", EndlessStream},
-      {"endless_stream_local_static", EndlessStreamLocalStatic},
+      {"slow_callback", SlowCallback},
   };
   const auto scenario = scenarios.find(argc > 2 ? argv[2] : "static");
   if (argc < 2 || scenario == scenarios.end()) {

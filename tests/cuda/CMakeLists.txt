@@ -39,8 +39,8 @@ foreach(scenario leaked several from_callback late_use fork)
   add_fake_run(fake.Exit.${scenario}
                "${repeat};5;${exit_in_flight};cuda:0=64MiB;${scenario}")
 endforeach()
-# Each of these waits until Berth gives up on the stream.
-foreach(scenario endless_stream endless_stream_local_static)
+# Each of these outlasts its stall timeout.
+foreach(scenario endless_stream slow_callback)
   add_fake_run(fake.Exit.${scenario} "${exit_in_flight};cuda:0=64MiB;${scenario}")
   set_tests_properties(fake.Exit.${scenario} PROPERTIES TIMEOUT 60)
 endforeach()
