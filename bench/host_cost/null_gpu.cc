@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 #include "core/status_macros.h"
 
@@ -54,6 +56,8 @@ Experiment OnNullGpu(const std::string& name, absl::Duration budget,
         }
         auto& driver = *static_cast<NullDriverControls*>(
             dlsym(library, kNullDriverControlsSymbol));
+        // That list is meant for a real driver.
+        unsetenv("BERTH_CUDA_DISABLE");
         // An experiment may keep the device's actor inside a driver call.
         BERTH_ASSIGN_OR_RETURN(
             const Service service,

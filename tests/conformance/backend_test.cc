@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <random>
 
 #include "conformance/conformance.h"
@@ -23,10 +22,11 @@ class BackendTest : public Conformance,
   void Open() {
     processor_ = Must(backend().Open(std::array{0}, {})).front();
     // Every GPU that the build has code for must be able to run the kernel.
-    const char* const disabled = std::getenv("BERTH_CUDA_DISABLE");
-    if (disabled == nullptr || *disabled == '\0') {
-      EXPECT_EQ(processor_->properties().capabilities.copy_kernel,
-                BackendName() == "cuda");
+    const Capabilities& can = processor_->properties().capabilities;
+    const auto off = can.off_reasons.find("copy_kernel");
+    if (off == can.off_reasons.end() ||
+        off->second.find("BERTH_CUDA_DISABLE lists") == std::string::npos) {
+      EXPECT_EQ(can.copy_kernel, BackendName() == "cuda");
     }
     queue_ = Must(processor_->CreateQueue({.kernel = true}));
     host_ = Must(processor_->pinned_memory()->AllocateSlab(kBytes));
