@@ -44,6 +44,9 @@ class StreamView {
 // Work of the application's that a request must follow: all that is queued on a
 // stream, or the latest record of an event. It is captured by the call that
 // takes it, so the stream or event may be reused or destroyed afterwards.
+// Prefer a stream or a berth::Event to a cudaEvent_t: when more than four of
+// those are pending at once, or one is recorded again on another stream, a
+// request may also wait for a record that an earlier request follows.
 class After {
  public:
   enum class Kind : uint8_t { kNothing, kStream, kEvent };
@@ -62,7 +65,8 @@ class After {
   }
 
   constexpr Kind kind() const { return kind_; }
-  // As StreamView's.
+  // As StreamView's. For back ends: to record a berth::Event through the
+  // driver, take Event::handle().
   constexpr void* handle() const { return target_.handle(); }
   constexpr const char* backend() const { return target_.backend(); }
   constexpr int ordinal() const { return target_.ordinal(); }

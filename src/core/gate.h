@@ -99,9 +99,9 @@ class Gate {
     return bytes > uncounted_bytes_ ? bytes : 0;
   }
 
-  // It goes by the leavings seen last, which spares it the leavers' cache line.
-  // Those are read first: a later entrant that was refused, and so has left,
-  // makes no room.
+  // Uses cached counts of the passes given up, to avoid reading the cache line
+  // that Leave writes. They are read before the ticket is taken. Otherwise a
+  // later caller that was refused, and so has left, would seem to make room.
   Pass TryEnter(uint64_t bytes) {
     const uint64_t left = left_seen_.load();
     const uint64_t left_bytes = left_bytes_seen_.load();
@@ -113,7 +113,7 @@ class Gate {
       return {};
     return pass;
   }
-  // Reads the latest count of leavings, and tries while there is room.
+  // Refreshes those cached counts, and tries while there is room.
   Pass Retry(uint64_t bytes);
 
   // The entries are read first, so traffic meanwhile cannot make it look full.

@@ -64,7 +64,7 @@ class BlockTable {
   std::vector<Block> slots_;
   size_t mask_ = 0;
   uint32_t shift_ = 0;
-  // By blocks, and by those that are marked as erased.
+  // The slots that hold a block, or the mark of an erased one.
   uint32_t used_slots_ = 0;
 };
 

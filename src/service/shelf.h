@@ -101,7 +101,8 @@ class Shelf {
   uint64_t leased_bytes_ = 0;
   std::vector<Slab> slabs_;
   PendingFrees pending_;
-  // It is 9 KiB. Apart from it, the shelves of many streams fit in few pages.
+  // Allocated separately because it is 9 KiB, and cached requests do not use
+  // it.
   const std::unique_ptr<RangeAllocator> ranges_ =
       std::make_unique<RangeAllocator>();
 };

@@ -51,9 +51,9 @@ class StreamTable {
     return entry;
   }
 
-  // For one thread at a time. `key` must be absent, and the erased entry
-  // present.
+  // For one thread at a time. `key` must be absent.
   void Insert(Key key, Entry& entry);
+  // For one thread at a time. `entry` must be present.
   void Erase(Entry& entry);
 
  private:

@@ -8,7 +8,8 @@
 namespace berth::internal::cuda {
 namespace {
 
-// An After has only the handle, and may go to any GPU of any service.
+// Finds a berth::Event from its driver handle, which is all that an After
+// carries. There is one table, since an After can be given to any service.
 struct LiveEvents {
   // Never destroyed, since a static Event can outlive any other static.
   static LiveEvents& Get() {
@@ -68,7 +69,8 @@ absl::Status CudaEvent::Record(StreamView stream) {
   const Scope scope(*context_);
   auto* const target = static_cast<CUstream>(stream.handle());
   const std::lock_guard lock(mutex_);
-  // This one first, so that it is reached no later than the application's.
+  // The event for fences is recorded first, so that it is reached no later than
+  // the one that the application sees.
   const bool has_own = !handle_taken_ && RecordForFences(target).ok();
   const CUresult result = api().cuEventRecord(event_, target);
   if (!has_own || result != CUDA_SUCCESS) for_fences_ = nullptr;

@@ -32,14 +32,14 @@ class EventRelays {
   // A waiting stream holds up a hardware queue, of which a GPU has 8 by
   // default, and with it any other stream's work that lands there.
   static constexpr size_t kMaxRelays = 4;
-  // The same handle is most often the same record, which needs one relay. The
-  // second is for a new record, or a new event at that address, that is reached
-  // sooner.
+  // Copies after one handle mostly follow one record, and can share a relay.
+  // The driver does not say when the handle has been recorded again, so a
+  // second relay lets a new record be reached before the old one.
   static constexpr size_t kMaxRelaysPerEvent = 2;
 
   struct Relay {
     CUstream stream;
-    // The last that it was told to wait for. It may have been destroyed.
+    // The latest event that `stream` waits for. It may have been destroyed.
     CUevent event;
   };
 

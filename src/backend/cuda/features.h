@@ -12,7 +12,7 @@
 namespace berth::internal::cuda {
 
 struct Feature {
-  // That of the member, which is also its name in BERTH_CUDA_DISABLE.
+  // Its name in Capabilities, and in BERTH_CUDA_DISABLE.
   absl::string_view name;
   bool Capabilities::*flag;
 };

@@ -43,7 +43,8 @@ class SelfTests {
   absl::Status TestRoute(CopyQueue& queue, Route route);
   absl::Status TestUniformFill(CUfunction kernel);
   absl::Status TestGraphs();
-  // Unimplemented if a call waits for its stream, as it would in an actor.
+  // Unimplemented if a copy call blocks until its stream is idle, which would
+  // block the device's actor.
   absl::Status TestPageableCopies(CopyQueue& queue, Route route);
 
  private:
