@@ -71,12 +71,6 @@ class FeatureChooser {
   bool IsDisabled(const Feature& feature) const {
     return request_.disabled.contains(feature.name);
   }
-  // Whether the kernel and the batch call can take the pinned pool's memory by
-  // its host address. Only registered memory may have another.
-  bool HostAddressesWork() const {
-    return can_.pinned_virtual_memory || !can_.pinning ||
-           Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
-  }
 
   // Turns the feature on if `test` passes, and returns whether it did. The test
   // of a disabled feature is not run.
@@ -211,7 +205,10 @@ class FeatureChooser {
                      kNotOffered);
     });
     chosen_.pinned_memory = MakePinnedMemory(context_, setup);
-    if (HostAddressesWork()) tests_.UsePinnedMemory(chosen_.pinned_memory);
+    host_addresses_work_ =
+        can_.pinned_virtual_memory || !can_.pinning ||
+        Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+    if (host_addresses_work_) tests_.UsePinnedMemory(chosen_.pinned_memory);
   }
 
   absl::StatusOr<std::unique_ptr<CopyQueue>> QueueFor(Route route) const {
@@ -238,14 +235,14 @@ class FeatureChooser {
       BERTH_RETURN_IF_ERROR(Require(
           properties_.compute_capability.major != 10,
           "repeated batch calls have been seen to hang compute capability 10"));
-      BERTH_RETURN_IF_ERROR(Require(HostAddressesWork(), kNeedsHostAddresses));
+      BERTH_RETURN_IF_ERROR(Require(host_addresses_work_, kNeedsHostAddresses));
       return TestRoute(Route::kBatchCall);
     });
 
     Decide(kCopyKernel, [&]() -> absl::Status {
       BERTH_RETURN_IF_ERROR(Require(request_.options.copy_kernel,
                                     "Options::copy_kernel is false"));
-      BERTH_RETURN_IF_ERROR(Require(HostAddressesWork(), kNeedsHostAddresses));
+      BERTH_RETURN_IF_ERROR(Require(host_addresses_work_, kNeedsHostAddresses));
       BERTH_ASSIGN_OR_RETURN(CUfunction function, LoadCopyKernel(*context_));
       chosen_.copy_kernel = std::make_shared<CopyKernel>(context_, function);
       return TestRoute(Route::kKernel);
@@ -306,6 +303,9 @@ class FeatureChooser {
   ChosenFeatures chosen_;
   // Set once a test has found the context lost. No more are run then.
   absl::Status fault_;
+  // Whether the kernel and the batch call can take the pinned pool's memory by
+  // its host address. Only registered memory may have another.
+  bool host_addresses_work_ = false;
 };
 
 }  // namespace
