@@ -58,7 +58,9 @@ class ConflictIndex {
   };
 
   void Add(Access& access) {
-    if (!access.hull_.extent.empty()) IndexOf(access).Insert(access.hull_);
+    if (access.hull_.extent.empty()) return;
+    if (access.scattered_.empty()) return IndexOf(access).Insert(access.hull_);
+    IndexOf(access).InsertInTree(access.hull_);
   }
   void Remove(Access& access) {
     if (!access.entries_.empty()) return RemovePieces(access);
@@ -68,7 +70,8 @@ class ConflictIndex {
   // A quick look, which mostly shows that there is nothing for FindEarlier.
   bool MayConflict(const Access& access) {
     return !access.hull_.extent.empty() &&
-           LatestOverlap(access, access.hull_.serial) != nullptr;
+           (!access.scattered_.empty() ||
+            LatestOverlap(access, access.hull_.serial) != nullptr);
   }
 
   // An earlier access that conflicts with `access`, and for whose copy
@@ -136,9 +139,11 @@ class ConflictIndex {
     constexpr int kMostSearches = 8;
     uint64_t before = access.hull_.serial;
     // The hull may cover a deep queue that the pieces have nothing to do with.
+    const Extent hull = access.hull_.extent;
     const size_t most = kMostSearches * access.scattered_.size();
-    if (!writes_.IsQuickToSearch(before + 1, most) ||
-        !reads_.IsQuickToSearch(before + 1, most))
+    if (!writes_.IsQuickToSearch(hull, before + 1, most) ||
+        (access.side_ == Side::kWritten &&
+         !reads_.IsQuickToSearch(hull, before + 1, most)))
       return false;
     for (int search = 0; search < kMostSearches; ++search) {
       Entry* const entry = LatestOverlap(access, before);

@@ -48,6 +48,12 @@ class ExtentIndex {
     Link(entry);
   }
 
+  // For an extent whose size says nothing about those of others.
+  void InsertInTree(Entry& entry) {
+    entry.link_ = nullptr;
+    tree_.Insert(entry);
+  }
+
   void Erase(Entry& entry) {
     if (entry.link_ == nullptr) return tree_.Erase(entry);
     *entry.link_ = entry.next_;
@@ -74,9 +80,10 @@ class ExtentIndex {
     tree_.CollectLatest(extent, before, count, latest);
   }
 
-  // Whether Latest is sure to visit few entries, or no more than `most`.
-  bool IsQuickToSearch(uint64_t before, size_t most) const {
-    return tree_.size() <= most || tree_.highest_serial() < before;
+  // Whether Latest is sure to visit or move few entries, or at most `most`.
+  bool IsQuickToSearch(Extent extent, uint64_t before, size_t most) const {
+    return (size_ <= most || !hull_.Overlaps(extent)) &&
+           (tree_.size() <= most || tree_.highest_serial() < before);
   }
 
  private:
@@ -99,10 +106,6 @@ class ExtentIndex {
     entry.link_ = &bucket;
     if (bucket != nullptr) bucket->link_ = &entry.next_;
     bucket = &entry;
-  }
-  void InsertInTree(Entry& entry) {
-    entry.link_ = nullptr;
-    tree_.Insert(entry);
   }
 
   Entry* SearchTable(Extent extent, uint64_t before);
