@@ -124,8 +124,8 @@ class SharedPool {
   uint64_t StayingBytes() const;
   void TrimNow();
 
-  mutable SpinLock mutex_;
   Pool pool_;
+  alignas(64) mutable SpinLock mutex_;
   uint64_t queued_ = 0;
   uint64_t queued_bytes_ = 0;
   uint64_t arrived_bytes_ = 0;
@@ -141,7 +141,8 @@ class SharedPool {
   uint64_t leaving_booked_bytes_ = 0;
 
   std::atomic<uint64_t> room_version_ = 0;
-  std::atomic<bool> needs_upkeep_ = false;
+  // These seldom change, and callers read them for each request.
+  alignas(64) std::atomic<bool> needs_upkeep_ = false;
   std::atomic<uint64_t> resumes_ = 0;
   std::atomic<bool> is_draining_ = false;
   std::atomic<bool> is_stalled_ = false;

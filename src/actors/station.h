@@ -153,10 +153,11 @@ class Station {
   std::vector<std::shared_ptr<Hoard>> Hoards();
 
  private:
-  const Setup setup_;
+  // Callers read these for each request, so they are apart from what changes.
+  alignas(64) const Setup setup_;
   const Birth birth_;
   const std::string name_;
-  std::atomic<uint64_t> bytes_in_flight_ = 0;
+  alignas(64) std::atomic<uint64_t> bytes_in_flight_ = 0;
   std::atomic<uint32_t> active_streams_ = 0;
   std::atomic<Instant> sampled_at_;
 

@@ -85,7 +85,8 @@ class Block {
   void NoteTraffic() {
     // Threads may lose each other's counts, which only delays the shards.
     const uint32_t traffic = traffic_.load(std::memory_order_relaxed);
-    if (traffic > kTrafficBeforeSharding) return;
+    if (traffic > kTrafficBeforeSharding) [[likely]]
+      return;
     traffic_.store(traffic + 1, std::memory_order_relaxed);
     if (traffic == kTrafficBeforeSharding) OpenShards();
   }

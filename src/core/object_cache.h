@@ -19,7 +19,8 @@ class ObjectCache {
  public:
   static void* Allocate() {
     Local& own = local;
-    if (own.first == nullptr && !Refill(own)) return ::operator new(sizeof(T));
+    if (own.first == nullptr && !Refill(own))
+      return ::operator new(kBytes, kCacheLine);
     --own.size;
     return std::exchange(own.first, own.first->next);
   }
@@ -27,7 +28,7 @@ class ObjectCache {
   static void Free(void* storage) {
     Local& own = local;
     if (own.size == own.capacity && !MakeRoom(own))
-      return ::operator delete(storage);
+      return ::operator delete(storage, kCacheLine);
     ++own.size;
     own.first = new (storage) Link{own.first};
   }
@@ -37,8 +38,13 @@ class ObjectCache {
   // Reuse would hide a use after free.
   static constexpr size_t kListSize = 0;
 #else
-  static constexpr size_t kListSize = 32;
+  // A caller with this many requests in flight needs no list but its own.
+  static constexpr size_t kListSize = 256;
 #endif
+
+  // Whole cache lines, so that the objects of two threads never share one.
+  static constexpr std::align_val_t kCacheLine{64};
+  static constexpr size_t kBytes = (sizeof(T) + 63) / 64 * 64;
 
   struct Link {
     Link* next;
@@ -95,11 +101,12 @@ class ObjectCache {
   }
 
   static void DeleteList(Link* link) {
-    while (link != nullptr) ::operator delete(std::exchange(link, link->next));
+    while (link != nullptr)
+      ::operator delete(std::exchange(link, link->next), kCacheLine);
   }
 
   static inline thread_local constinit Local local;
-  static inline constinit std::array<std::atomic<Link*>, 64> full_lists = {};
+  static inline constinit std::array<std::atomic<Link*>, 16> full_lists = {};
 };
 
 }  // namespace berth::internal

@@ -108,16 +108,17 @@ int View::device() const {
 }
 
 View View::Slice(size_t offset, size_t count, size_t element_bytes) const {
-  if (!ok()) return *this;
+  if (!ok()) [[unlikely]]
+    return *this;
   size_t end = 0;
   if (__builtin_add_overflow(offset, count, &end) ||
       __builtin_mul_overflow(end, element_bytes, &end) || end > bytes_) {
     return SliceOutOfRange(offset, count, bytes_ / element_bytes);
   }
   block_->NoteTraffic();
-  View slice(block_, data_ + offset * element_bytes, count * element_bytes);
-  slice.sharded_ = block_->AddShardedUser();
-  return slice;
+  const bool sharded = block_->AddShardedUser();
+  return {block_, data_ + offset * element_bytes, count * element_bytes,
+          sharded};
 }
 
 View View::Cast(size_t element_bytes, size_t alignment) const {

@@ -79,7 +79,7 @@ absl::StatusOr<Pool> Pool::Create(
     BERTH_ASSIGN_OR_RETURN(pool.heaps_.emplace_back(),
                            Heap::Create(source, capacity));
   }
-  pool.stats_.capacity_bytes =
+  pool.stats_.capacity_bytes = pool.capacity_bytes_ =
       RoundDown(capacity, pool.heaps_.front()->unit_bytes());
   BERTH_ASSIGN_OR_RETURN(pool.ceiling_bytes_,
                          pool.sources_.front()->FreeBytes());

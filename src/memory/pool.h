@@ -110,7 +110,7 @@ class Pool {
   const absl::Status& reservation_status(size_t source) const {
     return heaps_[source]->reservation_status();
   }
-  uint64_t capacity_bytes() const { return stats_.capacity_bytes; }
+  uint64_t capacity_bytes() const { return capacity_bytes_; }
   bool CouldEverFit(const Demand& demand) const;
 
   // The capacity, less what is booked or what the driver was last seen not to
@@ -142,10 +142,14 @@ class Pool {
   void Count(const Lease& lease);
   void CountReserved();
 
+  // Constant once it is created. Callers' threads read them, so they have a
+  // cache line to themselves.
+  uint64_t capacity_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;
   std::vector<std::unique_ptr<Heap>> heaps_;
+
   // In live leases that have regions of their own.
-  uint64_t own_region_bytes_ = 0;
+  alignas(64) uint64_t own_region_bytes_ = 0;
   // Their sizes, by address.
   std::map<uint64_t, uint64_t> own_regions_;
   // Such regions, once freed.

@@ -1,6 +1,7 @@
 #include "berth/arena.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -93,7 +94,7 @@ class Arena::Shelves final : public internal::Hoard {
   absl::StatusOr<void*> Allocate(size_t bytes, const StreamView& stream,
                                  size_t alignment) {
     const Key key = KeyOf(stream, ThisThreadsGroup());
-    if (Rack* rack = Find(key); rack != nullptr) {
+    if (Rack* rack = FindForThisThread(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
       if (rack->Has(key)) [[likely]] {
         if (void* pointer = rack->shelf.Allocate(bytes, alignment)) [[likely]] {
@@ -106,7 +107,7 @@ class Arena::Shelves final : public internal::Hoard {
 
   absl::Status Free(void* pointer, const StreamView& stream) {
     const Key key = KeyOf(stream, ThisThreadsGroup());
-    if (Rack* rack = Find(key); rack != nullptr) {
+    if (Rack* rack = FindForThisThread(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
       if (rack->Has(key) && rack->shelf.Free(pointer)) [[likely]] {
         return absl::OkStatus();
@@ -169,6 +170,16 @@ class Arena::Shelves final : public internal::Hoard {
   }
   // Only a hint, unless racks_mutex_ is held.
   Rack* Find(Key key) const { return static_cast<Rack*>(table_.Find(key)); }
+  // The same, but quicker for a thread that keeps to one stream.
+  Rack* FindForThisThread(Key key) {
+    std::atomic<Rack*>& last = last_used_[key.group].rack;
+    Rack* rack = last.load(std::memory_order_acquire);
+    if (rack != nullptr && rack->Has(key)) [[likely]]
+      return rack;
+    rack = Find(key);
+    last.store(rack, std::memory_order_release);
+    return rack;
+  }
 
   [[gnu::cold]] absl::StatusOr<void*> AllocateSlowly(size_t bytes,
                                                      const StreamView& stream,
@@ -205,6 +216,11 @@ class Arena::Shelves final : public internal::Hoard {
   absl::Status KeepForStream(std::optional<StreamView> stream,
                              const std::vector<View>& slabs);
 
+  struct alignas(64) LastUsed {
+    std::atomic<Rack*> rack = nullptr;
+  };
+
+  std::array<LastUsed, kThreadGroups> last_used_;
   const internal::Birth birth_;
   const Device device_;
   // Null if the device is invalid, and then no slab is ever leased.

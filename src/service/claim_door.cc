@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "actors/station_blocks.h"
 #include "core/errors.h"
+#include "core/object_cache.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
@@ -28,6 +29,13 @@ class CancellableAllocation final : public AllocateRequest {
   CancellableAllocation(CallbackRunner* callbacks, Gate::Pass pass,
                         Stations all)
       : AllocateRequest(callbacks, std::move(pass)), stations_(all) {}
+
+  static void* operator new(size_t /*bytes*/) {
+    return ObjectCache<CancellableAllocation>::Allocate();
+  }
+  static void operator delete(void* storage) {
+    ObjectCache<CancellableAllocation>::Free(storage);
+  }
 
  private:
   void OnCancel() override {

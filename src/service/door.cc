@@ -98,8 +98,10 @@ StatePtr<void> Door::SendCopy(const CopyOptions& options, Plan plan) {
   return transfer;
 }
 
-StatePtr<void> Door::Copy(const View& to, const View& from,
-                          size_t element_bytes, const CopyOptions& options) {
+// Flattened, because calls would be a tenth of a small copy's instructions.
+[[gnu::flatten]] StatePtr<void> Door::Copy(const View& to, const View& from,
+                                           size_t element_bytes,
+                                           const CopyOptions& options) {
   return SendCopy(options, [&](Transfer& transfer) {
     return planner_.Plan(to, from, element_bytes, transfer);
   });
@@ -227,8 +229,8 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
   return SendWithOptions(transfer, options);
 }
 
-absl::Status Door::SendWithOptions(const RefPtr<Transfer>& transfer,
-                                   const CopyOptions& options) {
+[[gnu::noinline]] absl::Status Door::SendWithOptions(
+    const RefPtr<Transfer>& transfer, const CopyOptions& options) {
   if (options.deadline != absl::InfiniteFuture()) {
     const absl::Duration left =
         options.deadline - entrance_.environment().WallTime();

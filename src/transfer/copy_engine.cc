@@ -153,7 +153,7 @@ std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
   return streams;
 }
 
-void CopyEngine::AddStep(Share& share, Leg& leg) {
+inline void CopyEngine::AddStep(Share& share, Leg& leg) {
   Step& step = graph_.Create();
   leg.step = &step;
   step.leg = &leg;
@@ -206,7 +206,7 @@ Lane* CopyEngine::LaneFromSource(const Step& step, Direction direction) {
 }
 
 // A step that has become urgent comes here again, perhaps with parts in flight.
-void CopyEngine::Start(Step& step) {
+inline void CopyEngine::Start(Step& step) {
   if (step.share->transfer->failed()) step.pieces = {};
   if (step.pieces.empty()) {
     if (step.parts_in_flight == 0) progress_.finished.push_back(&step);

@@ -132,7 +132,8 @@ absl::Status Planner::CheckOwners(const Block& to, const Block& from) const {
   return CheckOwner(from, "source");
 }
 
-Planner::Assignment Planner::Assign(const Block& to, const Block& from) const {
+inline Planner::Assignment Planner::Assign(const Block& to,
+                                           const Block& from) const {
   const int target = to.origin().device;
   const int source = from.origin().device;
   const auto is_direct = [this](const Block& host, int device) {

@@ -23,8 +23,8 @@ TEST(ObjectCacheTest, WhatOneThreadFreesAnotherGetsAndNothingTwice) {
   for (int i = 0; i < 1000; ++i) first.insert(Cache::Allocate());
   std::jthread([&] { std::ranges::for_each(first, Cache::Free); }).join();
   std::set<void*> second;
-  for (int i = 0; i < 900; ++i) second.insert(Cache::Allocate());
-  EXPECT_EQ(second.size(), 900);
+  for (int i = 0; i < 700; ++i) second.insert(Cache::Allocate());
+  EXPECT_EQ(second.size(), 700);
   EXPECT_TRUE(std::ranges::includes(first, second));
   std::ranges::for_each(second, Cache::Free);
 }

@@ -55,6 +55,9 @@ class View {
   std::string Describe(const char* handle_name, size_t element_bytes) const;
 
  private:
+  View(Block* block, std::byte* data, size_t bytes, bool sharded)
+      : block_(block), data_(data), bytes_(bytes), sharded_(sharded) {}
+
   void swap(View& other) noexcept {
     std::swap(block_, other.block_);
     std::swap(data_, other.data_);
