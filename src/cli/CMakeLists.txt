@@ -15,6 +15,7 @@ add_executable(berth_cli
   json_output.cc
   load_chart.cc
   main.cc
+  replace_file.cc
   text_output.cc
   text_table.cc
   top_output.cc)

@@ -19,6 +19,7 @@
 #include "cli/figures.h"
 #include "cli/html_output.h"
 #include "cli/json_output.h"
+#include "cli/replace_file.h"
 #include "cli/results.h"
 #include "cli/text_output.h"
 #include "core/status_macros.h"
@@ -83,11 +84,21 @@ absl::StatusOr<std::vector<NamedContender>> MakeContenders(
 }
 
 absl::Status CheckReportSparesTrace(const SimulateCommand& command) {
+  if (!command.report_path) return absl::OkStatus();
   const std::string trace = command.path == "-" ? "/dev/stdin" : command.path;
   std::error_code ignored;
-  if (command.report_path &&
-      std::filesystem::equivalent(trace, *command.report_path, ignored)) {
+  // Absolute, or a file called "-" would be read as standard input.
+  const std::filesystem::path report =
+      std::filesystem::absolute(*command.report_path, ignored);
+  if (std::filesystem::equivalent(trace, report, ignored)) {
     return absl::InvalidArgumentError("--report would overwrite the trace");
+  }
+  // A trace that comes through a pipe can be known only by its content.
+  if (std::filesystem::is_regular_file(report, ignored) &&
+      workload::ReadTraceFile(report, command.tokens).ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("--report would overwrite ",
+                                                   *command.report_path,
+                                                   ", which is a trace"));
   }
   return absl::OkStatus();
 }
@@ -264,7 +275,7 @@ absl::Status Run(const SimulateCommand& command) {
   BERTH_RETURN_IF_ERROR(
       SimulateEach(contenders, command.report_path ? kChartPoints : 0, report));
   if (command.report_path) {
-    BERTH_RETURN_IF_ERROR(WriteFile(*command.report_path, ToHtml(report)));
+    BERTH_RETURN_IF_ERROR(ReplaceFile(*command.report_path, ToHtml(report)));
   }
   if (command.csv) return PrintResult(ToCsv(report));
   return PrintResult(command.json ? ToJson(report) : ToText(report));

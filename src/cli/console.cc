@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <fstream>
 #include <iostream>
 
 #include "absl/strings/ascii.h"
@@ -43,14 +42,6 @@ absl::Status FlushResults() {
   if (std::cout.flush()) return absl::OkStatus();
   return absl::DataLossError(
       absl::StrCat("cannot write to standard output: ", std::strerror(errno)));
-}
-
-absl::Status WriteFile(const std::string& path, absl::string_view text) {
-  std::ofstream file(path);
-  if (file << text) file.close();
-  if (file) return absl::OkStatus();
-  return absl::DataLossError(
-      absl::StrCat(path, ": cannot write: ", std::strerror(errno)));
 }
 
 ProgressBar::ProgressBar(absl::string_view label)

@@ -1,4 +1,4 @@
-// Standard output and files, for results, and standard error, for all else.
+// Standard output, for results, and standard error, for all else.
 
 #ifndef BERTH_CLI_CONSOLE_H_
 #define BERTH_CLI_CONSOLE_H_
@@ -24,9 +24,6 @@ void ReportFallback(absl::string_view reason);
 // These fail if anything written to std::cout was lost.
 absl::Status PrintResult(absl::string_view text);
 absl::Status FlushResults();
-
-// Replaces the file, if there is one.
-absl::Status WriteFile(const std::string& path, absl::string_view text);
 
 // A bar on standard error, if that is a terminal. It is erased on destruction.
 class ProgressBar {

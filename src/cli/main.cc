@@ -1,5 +1,6 @@
 // The berth program.
 
+#include <csignal>
 #include <new>
 #include <variant>
 
@@ -26,6 +27,8 @@ absl::Status ParseAndRun(int argc, const char* const* argv) {
 }
 
 int Main(int argc, const char* const* argv) {
+  // So that a write past `ulimit -f` is an error that can be cleaned up after.
+  std::signal(SIGXFSZ, SIG_IGN);
   const absl::Status status = ParseAndRun(argc, argv);
   if (status.ok()) return 0;
   PrintMessage(status.message());

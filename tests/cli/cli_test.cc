@@ -302,6 +302,47 @@ TEST(SimulateTest, RefusesBadFlags) {
   ExpectFailure(run("--report=/dev/full"), 1, "No space");
 }
 
+TEST(SimulateTest, AReportThatFailsHalfwayLeavesTheOldOne) {
+  const ScratchFolder folder;
+  const std::filesystem::path page = folder.Write("page.html", "old");
+  ExpectFailure(RunBerth({"simulate", "-", "--report", page},
+                         {.input = kSmallTrace, .max_file_bytes = 1000}),
+                1, "File too large");
+  EXPECT_EQ(ReadFile(page), "old");
+  EXPECT_EQ(std::distance(
+                std::filesystem::directory_iterator(page.parent_path()), {}),
+            1);
+}
+
+TEST(SimulateTest, AReportKeepsTheOldOnesLinkAndPermissions) {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  const fs::path page = folder.Write("page.html", "old");
+  const fs::path link = page.parent_path() / "latest.html";
+  fs::create_symlink("page.html", link);
+  const fs::perms secret = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(page, secret);
+  // The second time, the old file is a report.
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_EQ(
+        RunBerth({"simulate", "-", "--report", link}, {.input = kSmallTrace})
+            .status,
+        0);
+  }
+  EXPECT_TRUE(fs::is_symlink(link));
+  EXPECT_THAT(ReadFile(page), HasSubstr("<polyline"));
+  EXPECT_EQ(fs::status(page).permissions(), secret);
+}
+
+TEST(SimulateTest, AReportSparesATraceThatCameByStandardInput) {
+  const ScratchFolder folder;
+  const std::string trace = folder.Write("trace.csv", kSmallTrace);
+  ExpectFailure(
+      RunBerth({"simulate", "-", "--report", trace}, {.input = kSmallTrace}), 2,
+      "which is a trace");
+  EXPECT_EQ(ReadFile(trace), kSmallTrace);
+}
+
 TEST(SimulateTest, APathStaysTextInCsvAndHtml) {
   const ScratchFolder folder;
   const std::string name = "=1+1,\"<script>&\n.csv";

@@ -12,15 +12,12 @@
 #include "core/status_macros.h"
 
 namespace berth::cli {
-namespace {
 
 std::string ReadFile(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
   return text.str();
 }
-
-}  // namespace
 
 ScratchFolder::ScratchFolder() {
   std::string path = std::filesystem::temp_directory_path() / "berth-XXXXXX";
@@ -58,6 +55,11 @@ Outcome RunBerth(const std::vector<std::string>& arguments,
   std::vector<std::string> words = {"env"};
   words.insert(words.end(), options.environment.begin(),
                options.environment.end());
+  if (options.max_file_bytes) {
+    words.insert(
+        words.end(),
+        {"prlimit", "--fsize=" + std::to_string(*options.max_file_bytes)});
+  }
   words.emplace_back(BERTH_PROGRAM);
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> argv(words.size() + 1);

@@ -3,7 +3,9 @@
 #ifndef BERTH_TESTS_CLI_RUN_BERTH_H_
 #define BERTH_TESTS_CLI_RUN_BERTH_H_
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +26,8 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
+std::string ReadFile(const std::string& path);
+
 struct RunOptions {
   std::string input = {};
   // NAME=value, over the test's own environment.
@@ -31,6 +35,8 @@ struct RunOptions {
   // Where to send a stream, instead of into the Outcome.
   std::string out_path = {};
   std::string err_path = {};
+  // As `ulimit -f`, in bytes.
+  std::optional<uint64_t> max_file_bytes = std::nullopt;
 };
 
 struct Outcome {
