@@ -15,7 +15,8 @@ namespace berth {
 // that `berth simulate` and `berth replay` read. Each is a row, written when it
 // is freed or refused, by a thread of the recorder's own. One thread uses a
 // recorder at a time. It may outlive the service. What was allocated before
-// Start is not recorded.
+// Start is not recorded. Until Stop succeeds the file lacks the live buffers,
+// and its readers say that it is incomplete.
 class Recorder {
  public:
   // AlreadyExists if the file does, or the service has a recorder;

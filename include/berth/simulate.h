@@ -42,6 +42,9 @@ struct SimulateResult {
   // them that went where it last did.
   uint64_t affinity_repeats = 0;
   uint64_t affinity_hits = 0;
+  // The trace is a recording that was not stopped, or lost rows, so the real
+  // load was higher. That is also logged.
+  bool incomplete = false;
 };
 
 // Reads a trace in any format that the `berth` program knows, and places it

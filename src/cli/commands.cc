@@ -37,8 +37,9 @@ absl::StatusOr<Service> StartService(const SharedFlags& flags) {
   return service;
 }
 
-// No line is dropped silently.
-void ReportSkippedLines(absl::string_view name, const workload::Trace& trace) {
+// Nothing is missing silently.
+void ReportOmissions(absl::string_view name, const workload::Trace& trace) {
+  if (trace.incomplete) PrintMessage(workload::IncompleteWarning(name));
   if (const uint64_t titles = trace.title_lines; titles > 0) {
     PrintMessage(absl::StrFormat("%s: skipped %d line%s of text above the data",
                                  name, titles, titles == 1 ? "" : "s"));
@@ -131,7 +132,7 @@ absl::Status SimulateNodes(const SimulateCommand& command) {
   }
   BERTH_ASSIGN_OR_RETURN(report.trace,
                          workload::ReadTraceFile(command.path, command.tokens));
-  ReportSkippedLines(report.name, report.trace);
+  ReportOmissions(report.name, report.trace);
   {
     ProgressBar bar("simulating");
     uint64_t done = 0;
@@ -172,7 +173,7 @@ absl::StatusOr<workload::ReplayReport> ReplayWithProgress(
     const absl::StatusOr<Fleet>& fleet, const ReplayResult& input,
     workload::ReplayOptions options) {
   BERTH_RETURN_IF_ERROR(fleet.status());
-  ReportSkippedLines(input.name, input.trace);
+  ReportOmissions(input.name, input.trace);
   ProgressBar bar("replaying");
   options.on_progress = [&bar](uint64_t done, uint64_t total) {
     bar.Update(done, total);
@@ -271,7 +272,7 @@ absl::Status Run(const SimulateCommand& command) {
                            .seed = command.seed};
   BERTH_ASSIGN_OR_RETURN(report.trace,
                          workload::ReadTraceFile(command.path, command.tokens));
-  ReportSkippedLines(report.name, report.trace);
+  ReportOmissions(report.name, report.trace);
   BERTH_RETURN_IF_ERROR(
       SimulateEach(contenders, command.report_path ? kChartPoints : 0, report));
   if (command.report_path) {

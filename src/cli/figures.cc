@@ -42,7 +42,8 @@ std::vector<std::pair<std::string, std::string>> Describe(
           ? ""
           : absl::StrFormat("; %d rows with no GPU left out", left_out);
   return {
-      {"trace", absl::StrFormat("%s (%s format)", name, trace.format)},
+      {"trace", absl::StrFormat("%s (%s format%s)", name, trace.format,
+                                trace.incomplete ? ", incomplete" : "")},
       {"requests",
        absl::StrFormat(
            "%d, at most %s at once at load factor 1%s", trace.requests.size(),

@@ -31,7 +31,8 @@ using internal::Recording;
 
 // Users keep these files: a column may be added, but none changed.
 constexpr char kHeader[] =
-    "arrival_us,bytes,duration_us,tenant,affinity_key,priority,outcome\n";
+    "arrival_us,bytes,duration_us,tenant,affinity_key,priority,outcome,"
+    "recording_complete\n";
 
 std::string Microseconds(Clock::duration time) {
   const int64_t nanoseconds =
@@ -90,6 +91,7 @@ class Recorder::Writer {
     const uint64_t lost = recording_->Close();
     thread_.Stop();
     WriteRows(/*at_end=*/true);
+    if (lost == 0 && rows_ != 0) MarkComplete();
     if (std::fclose(file_) != 0 && error_ == 0) error_ = errno;
     if (error_ != 0)
       return absl::DataLossError(
@@ -135,12 +137,19 @@ class Recorder::Writer {
   void Append(const Recording::Row& row, std::string& text) {
     ++rows_;
     absl::StrAppendFormat(
-        &text, "%s,%d,%s,%s,%s,%d,%s\n", Microseconds(row.arrival - start_),
+        &text, "%s,%d,%s,%s,%s,%d,%s,\n", Microseconds(row.arrival - start_),
         row.bytes, Microseconds(row.duration),
         row.tenant == nullptr ? "" : TenantCell(row.tenant->name),
         row.affinity_key ? absl::StrCat(*row.affinity_key) : "", row.priority,
         std::array{"freed", "live",
                    "refused"}[static_cast<size_t>(row.outcome)]);
+  }
+
+  // Fills in the last cell of the last row. A file that lacks this, however it
+  // came to end, is known to be incomplete.
+  void MarkComplete() {
+    if (error_ == 0 && std::fseek(file_, -1, SEEK_CUR) != 0) error_ = errno;
+    Write("yes\n");
   }
 
   // Flushed, so that a crash loses little and a forked child's exit repeats

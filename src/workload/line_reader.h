@@ -27,6 +27,8 @@ class LineReader {
   absl::string_view line() const { return line_; }
   // Of the line, or of the failure. Counted from 1, blank lines included.
   uint64_t number() const { return number_; }
+  // Whether the file ends in this line, with no line end.
+  bool at_end() const { return at_end_; }
   const absl::Status& status() const { return status_; }
 
  private:

@@ -67,6 +67,11 @@ class TraceReader {
     }
     absl::StatusOr<Trace> trace = Finish(table.ReadRows(lines_));
     if (trace.ok() && trace->requests.empty()) {
+      if (trace->incomplete) {
+        return ErrorAt(header_line,
+                       "no rows follow the header: the recording is "
+                       "incomplete, or nothing was allocated");
+      }
       return ErrorAt(header_line, trace->left_out == 0
                                       ? "no rows follow the header"
                                       : "no row asks for a GPU");
@@ -113,6 +118,12 @@ absl::StatusOr<Trace> ReadTraceFile(const std::string& path,
   absl::StatusOr<Trace> trace = ReadTrace(file, path, tokens);
   std::fclose(file);
   return trace;
+}
+
+std::string IncompleteWarning(absl::string_view name) {
+  return absl::StrCat(name,
+                      ": the recording is incomplete: it was not stopped, or "
+                      "lost rows, so the real load was higher");
 }
 
 std::string TraceName(const std::string& path) {

@@ -26,6 +26,9 @@ absl::StatusOr<Trace> ReadTrace(std::FILE* file, absl::string_view name,
 absl::StatusOr<Trace> ReadTraceFile(const std::string& path,
                                     const TokenModel& tokens = {});
 
+// What to tell the user of Trace::incomplete.
+std::string IncompleteWarning(absl::string_view name);
+
 // What messages call the trace at `path`.
 std::string TraceName(const std::string& path);
 

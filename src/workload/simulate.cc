@@ -1,5 +1,6 @@
 #include "berth/simulate.h"
 
+#include "core/log.h"
 #include "core/status_macros.h"
 #include "workload/read_trace.h"
 #include "workload/simulator.h"
@@ -11,6 +12,10 @@ absl::StatusOr<SimulateResult> Simulate(const std::string& trace_path,
                                         const SimulateOptions& options) {
   BERTH_ASSIGN_OR_RETURN(const workload::Trace trace,
                          workload::ReadTraceFile(trace_path));
+  if (trace.incomplete) {
+    internal::Log(LogLevel::kWarning,
+                  workload::IncompleteWarning(workload::TraceName(trace_path)));
+  }
   BERTH_ASSIGN_OR_RETURN(const workload::Simulation run,
                          workload::RunSimulation(trace, policy, {options}));
   return SimulateResult{.placed = run.placed,
@@ -22,7 +27,8 @@ absl::StatusOr<SimulateResult> Simulate(const std::string& trace_path,
                         .utilisation = run.utilisation,
                         .imbalance = run.imbalance,
                         .affinity_repeats = run.affinity_repeats,
-                        .affinity_hits = run.affinity_hits};
+                        .affinity_hits = run.affinity_hits,
+                        .incomplete = trace.incomplete};
 }
 
 }  // namespace berth

@@ -89,7 +89,8 @@ absl::StatusOr<Request> ReadAlibaba(const Row& row, const TokenModel&) {
 
 using Names = std::array<absl::string_view, 3>;
 constexpr Names kBerth = {"arrival_us", "bytes", "duration_us"};
-constexpr Names kBerthOptional = {"affinity_key", "tenant", "priority"};
+constexpr std::array<absl::string_view, 4> kBerthOptional = {
+    "affinity_key", "tenant", "priority", kCompleteColumn};
 constexpr Names kAzure = {"TIMESTAMP", "ContextTokens", "GeneratedTokens"};
 constexpr Names kMinimalloc = {"lower", "upper", "size"};
 constexpr std::array<absl::string_view, 4> kAlibaba = {

@@ -13,6 +13,10 @@
 
 namespace berth::workload {
 
+// The recorder's column, which it fills in on its last row once nothing is
+// missing. Its first release wrote no such column.
+inline constexpr absl::string_view kCompleteColumn = "recording_complete";
+
 struct TableFormat {
   absl::string_view name;
   // A header with all of these is of this format.

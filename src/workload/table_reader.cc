@@ -101,16 +101,29 @@ bool TableReader::Accepts(absl::string_view line) const {
 
 absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
   TraceBuilder builder(format_->name);
+  bool incomplete = std::ranges::count(layout_.columns, kCompleteColumn,
+                                       &Layout::Column::name) > 0;
   while (lines.Next()) {
-    BERTH_ASSIGN_OR_RETURN(const Row row, Row::Parse(layout_, lines.line()));
+    const absl::StatusOr<Row> parsed = Row::Parse(layout_, lines.line());
+    if (!parsed.ok() && incomplete && lines.at_end()) {
+      return absl::InvalidArgumentError(
+          "the recording is incomplete, and ends within this row: remove it to "
+          "read the others");
+    }
+    BERTH_RETURN_IF_ERROR(parsed.status());
+    const Row& row = *parsed;
     if (row.blank()) continue;
+    // On any row, since the user may have sorted them.
+    if (incomplete) incomplete = row.Text(kCompleteColumn).empty();
     BERTH_ASSIGN_OR_RETURN(Request request, format_->read(row, tokens_));
     request.line = lines.number();
     BERTH_RETURN_IF_ERROR(
         builder.Add(request, row.Text(format_->tenant_column)));
   }
   BERTH_RETURN_IF_ERROR(lines.status());
-  return std::move(builder).Finish();
+  Trace trace = std::move(builder).Finish();
+  trace.incomplete = incomplete;
+  return trace;
 }
 
 }  // namespace berth::workload

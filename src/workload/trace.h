@@ -48,6 +48,8 @@ struct Trace {
   uint64_t title_lines = 0;
   // Rows that ask for no GPU, of which the user should hear too.
   uint64_t left_out = 0;
+  // A recording that was not stopped, or lost rows. The user must hear of it.
+  bool incomplete = false;
 };
 
 }  // namespace berth::workload

@@ -302,6 +302,24 @@ TEST(SimulateTest, RefusesBadFlags) {
   ExpectFailure(run("--report=/dev/full"), 1, "No space");
 }
 
+TEST(ProgramTest, SaysThatARecordingIsIncomplete) {
+  const std::string start =
+      "arrival_us,bytes,duration_us,recording_complete\n0,100,10,\n";
+  for (const std::string command : {"simulate", "replay"}) {
+    const auto run = [&](const std::string& rest) {
+      return RunBerth({command, "-", "--devices=cpu=1MiB", "--json"},
+                      {.input = start + rest});
+    };
+    const Outcome cut = run("");
+    EXPECT_THAT(cut.err, HasSubstr("the recording is incomplete"));
+    EXPECT_EQ(JsonOf(cut).at("incomplete"), true);
+    ExpectFailure(run("5,30"), 2, ":3: the recording is incomplete");
+    const Outcome whole = run("5,300,10,yes\n1,200,10,\n");
+    EXPECT_EQ(whole.err, "");
+    EXPECT_EQ(JsonOf(whole).at("incomplete"), false);
+  }
+}
+
 TEST(SimulateTest, AReportThatFailsHalfwayLeavesTheOldOne) {
   const ScratchFolder folder;
   const std::filesystem::path page = folder.Write("page.html", "old");

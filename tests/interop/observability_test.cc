@@ -154,13 +154,13 @@ TEST_F(ObservabilityTest, ARecordingCanBeSimulated) {
 
   std::stringstream text;
   text << std::ifstream(path_).rdbuf();
-  EXPECT_THAT(
-      text.str(),
-      AllOf(testing::StartsWith("arrival_us,bytes,duration_us,"),
-            HasSubstr(",%3Da%2C%22b%22%0A,7,-2,freed\n"),
-            testing::ContainsRegex(",10485760,[0-9.]+,équipe a,,0,live\n"),
-            testing::ContainsRegex(
-                ",9437184,[0-9.]*[1-9][0-9.]*,,,0,refused\n")));
+  EXPECT_THAT(text.str(),
+              AllOf(testing::StartsWith("arrival_us,bytes,duration_us,"),
+                    HasSubstr(",%3Da%2C%22b%22%0A,7,-2,freed,\n"),
+                    testing::ContainsRegex(
+                        ",10485760,[0-9.]+,équipe a,,0,live,(yes)?\n"),
+                    testing::ContainsRegex(
+                        ",9437184,[0-9.]*[1-9][0-9.]*,,,0,refused,(yes)?\n")));
   const auto policy = Must(MakePolicy("least-loaded"));
   EXPECT_EQ(Must(Simulate(path_, *policy, {.devices = "cpu=16MiB"})).rejected,
             1);
@@ -171,6 +171,33 @@ TEST_F(ObservabilityTest, ARecordingCanBeSimulated) {
               StatusIs(Code::kAlreadyExists, HasSubstr(path_)));
   EXPECT_THAT(Recorder::Start(service(), path_ + "/in/a/file"),
               StatusIs(Code::kInvalidArgument));
+}
+
+TEST_F(ObservabilityTest, ARecordingIsIncompleteUntilItIsStopped) {
+  StartWith({.devices = "cpu=16MiB"});
+  std::string log;
+  SetLogSink([&](LogLevel, std::string_view line) { log += line; });
+  const auto policy = Must(MakePolicy("least-loaded"));
+  Recorder recorder = Must(Recorder::Start(service(), path_));
+  const DeviceRef<uint8_t> live = OnDevice(8 * kMiB);
+  EXPECT_THAT(Simulate(path_, *policy),
+              StatusIs(Code::kInvalidArgument, HasSubstr("incomplete")));
+
+  OnDevice(100);
+  absl::StatusOr<SimulateResult> early;
+  const absl::Time deadline = absl::Now() + kLongWait;
+  while (!early.ok() && absl::Now() < deadline)
+    early = Simulate(path_, *policy);
+  ASSERT_OK(early);
+  EXPECT_EQ(early->placed, 1);
+  EXPECT_TRUE(early->incomplete);
+  EXPECT_THAT(std::exchange(log, ""), HasSubstr("incomplete"));
+
+  ASSERT_OK(recorder.Stop());
+  const SimulateResult whole = Must(Simulate(path_, *policy));
+  EXPECT_EQ(whole.placed, 2);
+  EXPECT_FALSE(whole.incomplete);
+  EXPECT_EQ(log, "");
 }
 
 // Users keep recordings, so every release must read this one.
@@ -184,6 +211,7 @@ TEST_F(ObservabilityTest, ARecordingOfTheFirstFormatOpensWhole) {
       Must(Simulate(path_, *Must(MakePolicy("affinity"))));
   EXPECT_EQ(result.placed, 3);
   EXPECT_EQ(result.affinity_hits, 1);
+  EXPECT_FALSE(result.incomplete);
 }
 
 }  // namespace
