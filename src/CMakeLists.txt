@@ -28,6 +28,7 @@ add_library(berth STATIC
   core/profile_range.cc
   core/refusals.cc
   core/size.cc
+  core/thread.cc
   core/view.cc
   core/worker_pool.cc
   host/pinned_pool.cc

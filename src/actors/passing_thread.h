@@ -4,13 +4,20 @@
 #include <future>
 #include <utility>
 
+#include "core/thread.h"
+
 namespace berth::internal {
 
 // CAF leaves a reference to a system in each thread that makes it or spawns in
-// it, and no other thread can destroy the system while that one lives.
+// it, and no other thread can destroy the system while that one lives. The
+// threads that CAF starts from this one block signals as it does.
 template <typename Function>
 auto OnPassingThread(Function function) {
-  return std::async(std::launch::async, std::move(function)).get();
+  auto result = [&] {
+    const SignalsBlocked blocked;
+    return std::async(std::launch::async, std::move(function));
+  }();
+  return result.get();
 }
 
 }  // namespace berth::internal

@@ -1,9 +1,9 @@
 #include "actors/subscriber.h"
 
 #include <algorithm>
-#include <thread>
 #include <tuple>
 
+#include "core/thread.h"
 #include "core/user_code.h"
 
 namespace berth::internal {
@@ -38,8 +38,7 @@ void Subscriber::Stop() {
     thread->Stop();
     self->callback_ = nullptr;
   };
-  // A thread cannot join itself.
-  is_own ? std::thread(std::move(finish)).detach() : finish();
+  is_own ? StopOnAnotherThread(std::move(finish)) : finish();
 }
 
 void Subscriber::Deliver() {

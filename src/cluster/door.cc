@@ -1,10 +1,10 @@
 #include "cluster/door.h"
 
-#include <thread>
 #include <utility>
 
 #include "core/errors.h"
 #include "core/ready.h"
+#include "core/thread.h"
 
 namespace berth::cluster {
 
@@ -140,7 +140,7 @@ void Door::Shutdown() {
   if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
     return Stop();
   // This thread is one of those that Stop joins.
-  std::thread(&Door::Stop, shared_from_this()).detach();
+  internal::StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
 }
 
 void Door::Stop() {

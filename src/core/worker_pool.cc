@@ -2,8 +2,9 @@
 
 #include <pthread.h>
 
-#include <system_error>
 #include <utility>
+
+#include "core/thread.h"
 
 namespace berth::internal {
 namespace {
@@ -44,11 +45,11 @@ bool WorkerPool::OwnsThisThread() const { return this_threads_pool == this; }
 bool WorkerPool::EnsureThread() {
   if (!stopping_ && running_threads_ <= backlog_ &&
       running_threads_ < max_threads_) {
-    try {
-      threads_.emplace_back([this] { Work(); });
+    // Failing that, the threads that there are will have to do.
+    if (std::thread thread = StartThread([this] { Work(); });
+        thread.joinable()) {
+      threads_.push_back(std::move(thread));
       ++running_threads_;
-    } catch (const std::system_error&) {
-      // The threads that there are will have to do.
     }
   }
   return running_threads_ > 0;

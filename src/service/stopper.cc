@@ -1,7 +1,8 @@
 #include "service/stopper.h"
 
-#include <system_error>
 #include <utility>
+
+#include "core/thread.h"
 
 namespace berth::internal {
 
@@ -15,18 +16,14 @@ Stopper::~Stopper() {
 bool Stopper::Start(Task stop) {
   const std::lock_guard lock(mutex_);
   if (started_) return true;
-  try {
-    thread_ = std::thread([this, stop = std::move(stop)]() mutable {
-      NameThisThread("berth-stop");
-      stop();
-      const std::lock_guard done_lock(mutex_);
-      done_ = true;
-      ended_.notify_all();
-    });
-    started_ = true;
-  } catch (const std::system_error&) {
-    // The caller has to do it.
-  }
+  thread_ = StartThread([this, stop = std::move(stop)]() mutable {
+    NameThisThread("berth-stop");
+    stop();
+    const std::lock_guard done_lock(mutex_);
+    done_ = true;
+    ended_.notify_all();
+  });
+  started_ = thread_.joinable();
   return started_;
 }
 

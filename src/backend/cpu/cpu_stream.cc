@@ -1,9 +1,8 @@
 #include "backend/cpu/cpu_stream.h"
 
-#include <thread>
-
 #include "backend/uniform.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 
 namespace berth::internal::cpu {
 namespace {
@@ -49,7 +48,7 @@ void Progress::Await(uint64_t count) {
 // One of its own functions can hold the last handle, and cannot join itself.
 CpuStream::~CpuStream() {
   if (thread_->OwnsThisThread())
-    std::thread([last = std::move(thread_)] {}).detach();
+    StopOnAnotherThread([last = std::move(thread_)] {});
 }
 
 CpuStream& CpuStream::Resolve(void* handle) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 
 namespace berth::internal::cuda {
 namespace {
@@ -19,6 +20,8 @@ absl::StatusOr<std::shared_ptr<const Context>> Context::Retain(
   BERTH_RETURN_IF_ERROR(
       api.Check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet"));
   CUcontext handle = nullptr;
+  // The driver starts threads for a new context.
+  const SignalsBlocked blocked;
   BERTH_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&handle, device),
                                   "cuDevicePrimaryCtxRetain"));
   return std::make_shared<const Context>(api, ordinal, device, handle);

@@ -21,6 +21,7 @@
 #include "backend/cuda/self_tests.h"
 #include "core/errors.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 
 namespace berth::internal::cuda {
 namespace {
@@ -99,6 +100,9 @@ class CudaBackend final : public Backend {
                    "cuDevicePrimaryCtxGetState"));
     CUcontext context = nullptr;
     if (active != 0 || binding == backend::Binding::kCreate) {
+      // The driver starts threads for a new context.
+      std::optional<SignalsBlocked> blocked;
+      if (active == 0) blocked.emplace();
       BERTH_RETURN_IF_ERROR(
           api->Check(api->cuDevicePrimaryCtxRetain(&context, device),
                      "cuDevicePrimaryCtxRetain"));

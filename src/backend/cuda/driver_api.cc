@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 
 namespace berth::internal::cuda {
 namespace {
@@ -96,6 +97,8 @@ absl::Status Initialise(const Symbols& symbols, DriverApi& api) {
   }
   api.cuGetErrorName =
       symbols.Exported<PFN_cuGetErrorName_v6000>("cuGetErrorName");
+  // The driver starts a thread of its own here.
+  const SignalsBlocked blocked;
   const CUresult result = init(0);
   if (result == CUDA_ERROR_STUB_LIBRARY) {
     return absl::NotFoundError(

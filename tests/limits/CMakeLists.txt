@@ -1,0 +1,10 @@
+# These change the whole process, so they have a program to themselves.
+berth_add_test_program(limits_test
+  ../cluster/child.cc
+  ../cluster/rig.cc
+  signals_test.cc)
+target_compile_definitions(limits_test PRIVATE
+  BERTH_PROGRAM="$<TARGET_FILE:berth_cli>")
+target_link_libraries(limits_test PRIVATE berth::cluster)
+add_dependencies(limits_test berth_cli)
+gtest_discover_tests(limits_test TEST_PREFIX limits.)
