@@ -18,6 +18,7 @@ add_library(berth STATIC
   core/block.cc
   core/copy_check.cc
   core/copy_list.cc
+  core/descriptors.cc
   core/errors.cc
   core/fork.cc
   core/future_state.cc

@@ -96,7 +96,8 @@ class Cluster {
   // error unless all are: then it is Unavailable. InvalidArgument for bad
   // options or credentials, before anything connects; Unauthenticated if either
   // side rejects the other's certificate; FailedPrecondition if a node speaks
-  // another version of the protocol; AlreadyExists for one node named twice.
+  // another version of the protocol; AlreadyExists for one node named twice;
+  // ResourceExhausted at the process's limit on threads or descriptors.
   static absl::StatusOr<Cluster> Connect(const ClusterOptions& options);
 
   // Requests to a moved-from cluster give FailedPrecondition.

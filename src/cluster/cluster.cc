@@ -175,7 +175,7 @@ absl::StatusOr<Cluster> Cluster::Connect(const ClusterOptions& options) {
                                "node timeout"));
   Cluster connected(internal::LeakInChild(
       std::make_shared<Door>(options, std::move(network), std::move(policy))));
-  if (!connected.door_->Prepare()) return internal::NoThread("callbacks");
+  BERTH_RETURN_IF_ERROR(connected.door_->Start());
   BERTH_RETURN_IF_ERROR(
       Future<void>(connected.door_->Connect(std::move(addresses))).Get());
   return connected;

@@ -20,6 +20,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "cluster/openssl.h"
+#include "core/descriptors.h"
 #include "core/status_macros.h"
 
 namespace berth {
@@ -87,6 +88,7 @@ absl::StatusOr<Identity> Issue(absl::string_view role, absl::Duration lifetime,
 }
 
 absl::Status CannotCreate(const std::string& path, std::error_code error) {
+  BERTH_RETURN_IF_ERROR(internal::CheckDescriptorError(error.value()));
   return absl::InvalidArgumentError(
       absl::StrFormat("cannot create \"%s\": %s",
                       absl::Utf8SafeCHexEscape(path), error.message()));

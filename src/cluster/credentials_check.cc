@@ -11,6 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "cluster/openssl.h"
+#include "core/descriptors.h"
 #include "core/status_macros.h"
 
 namespace berth::cluster {
@@ -66,6 +67,8 @@ absl::Status CheckCredentials(const Credentials& credentials) {
   BERTH_RETURN_IF_ERROR(CheckReadable("authority", authority));
   BERTH_RETURN_IF_ERROR(CheckReadable("certificate", certificate));
   BERTH_RETURN_IF_ERROR(CheckReadable("key", key));
+  // OpenSSL would blame the first file that it could not open.
+  BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(1));
 
   const Owned<SSL_CTX, SSL_CTX_free> owned(SSL_CTX_new(TLS_method()));
   SSL_CTX* const context = owned.get();

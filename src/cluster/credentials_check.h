@@ -9,6 +9,7 @@ namespace berth::cluster {
 // InvalidArgument, naming the file, unless all three can be read, the key is
 // the certificate's, and the authority vouches for the certificate today. CAF
 // checks none of that, and without files it would authenticate nobody.
+// ResourceExhausted if there is no descriptor to read them with.
 absl::Status CheckCredentials(const Credentials& credentials);
 
 }  // namespace berth::cluster

@@ -30,8 +30,8 @@ class Door::Request final : public internal::FutureState<T> {
   Ticket ticket_ = 0;
 };
 
-template <typename T, typename Start>
-Door::State<T> Door::Admit(Start start, bool may_wait,
+template <typename T, typename Function>
+Door::State<T> Door::Admit(Function start, bool may_wait,
                            absl::Duration wait_for_room) {
   if (absl::Status room = callbacks_.CheckRoom(hasty_.limit()); !room.ok()) {
     return internal::Ready<T>(std::move(room));
@@ -70,8 +70,12 @@ Door::Door(const ClusterOptions& options, std::unique_ptr<Network> network,
       patient_(options.max_waiting_requests),
       network_(std::move(network)),
       mailbox_(network_->mailbox()),
-      client_(*network_, releaser_, std::move(policy), options.node_timeout) {
-  network_->Start(client_);
+      client_(*network_, releaser_, std::move(policy), options.node_timeout) {}
+
+absl::Status Door::Start() {
+  if (!callbacks_.Prepare() || !releaser_.Prepare())
+    return internal::NoThread("callbacks");
+  return network_->Start(client_);
 }
 
 Door::State<View> Door::Allocate(AllocationOrder order,

@@ -25,12 +25,11 @@ class Door : public std::enable_shared_from_this<Door> {
   template <typename T>
   using State = internal::RefPtr<internal::FutureState<T>>;
 
-  // Starts the client, with no nodes.
   Door(const ClusterOptions& options, std::unique_ptr<Network> network,
        std::shared_ptr<Policy> policy);
 
-  // As TaskRunner's, for the application's code.
-  bool Prepare() { return callbacks_.Prepare() && releaser_.Prepare(); }
+  // Starts the client, with no nodes. It must succeed before any request.
+  absl::Status Start();
 
   // Whether `block` is this client's.
   bool Owns(const RemoteBlock& block) const {
@@ -58,8 +57,8 @@ class Door : public std::enable_shared_from_this<Door> {
   class Request;
 
   // Runs `start(Ticket, Answer<T>)` on the network thread, if there is room.
-  template <typename T, typename Start>
-  State<T> Admit(Start start, bool may_wait = false,
+  template <typename T, typename Function>
+  State<T> Admit(Function start, bool may_wait = false,
                  absl::Duration wait_for_room = absl::ZeroDuration());
   void Stop();
 

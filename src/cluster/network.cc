@@ -23,6 +23,7 @@
 #include "cluster/credentials_check.h"
 #include "cluster/node_id.h"
 #include "cluster/switchboard.h"
+#include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
@@ -40,6 +41,9 @@ constexpr absl::Duration kMostPatience = absl::Hours(24);
 // A host that does not answer holds one of these for the length of the
 // patience.
 constexpr size_t kDiallers = 16;
+// Three for CAF's event loop, which exits the process if it cannot have them;
+// one for a socket; and one to read the credentials for it.
+constexpr int kLeastDescriptors = 5;
 
 // An actor on the network thread, which no stray message can end.
 class Resident final : public broker {
@@ -94,7 +98,8 @@ class CafNetwork final : public Network {
   explicit CafNetwork(Setup setup) : setup_(std::move(setup)) {}
   ~CafNetwork() override { Stop(); }
 
-  void Start(Endpoint& endpoint) override {
+  absl::Status Start(Endpoint& endpoint) override {
+    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(kLeastDescriptors));
     endpoint_ = &endpoint;
     internal::OnPassingThread([this] {
       system_.emplace(Configure(config_, setup_.credentials));
@@ -110,6 +115,7 @@ class CafNetwork final : public Network {
       switchboard_.emplace(*system_, *endpoint_, setup_.patience);
       SpawnGateway();
     });
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Address> Listen(const Address& address) override {

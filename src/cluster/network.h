@@ -66,7 +66,8 @@ class Network {
 
   // These are for the owner, and not for the network thread. Start comes once,
   // and `endpoint` must last until Stop, which closes all connections.
-  virtual void Start(Endpoint& endpoint) = 0;
+  // ResourceExhausted if the process is at one of its limits.
+  virtual absl::Status Start(Endpoint& endpoint) = 0;
   // At most once. Returns the address with the port that it took.
   virtual absl::StatusOr<Address> Listen(const Address& address) = 0;
   virtual void Stop() = 0;

@@ -35,9 +35,9 @@ class ClusterNode::Parts {
     for (int i = 0; i < service_.device_count(); ++i) {
       BERTH_ASSIGN_OR_RETURN(loads[i], service_.device(i).Stats().Get());
     }
-    network_->Start(
-        gateway_.emplace(service_, *network_, std::move(loads),
-                         [this](std::string event) { Log(std::move(event)); }));
+    BERTH_RETURN_IF_ERROR(network_->Start(gateway_.emplace(
+        service_, *network_, std::move(loads),
+        [this](std::string event) { Log(std::move(event)); })));
     BERTH_ASSIGN_OR_RETURN(address_, network_->Listen(address));
     return absl::OkStatus();
   }

@@ -10,6 +10,8 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "core/descriptors.h"
+#include "core/status_macros.h"
 
 namespace berth::cluster {
 namespace {
@@ -29,6 +31,8 @@ absl::StatusOr<Socket> Open(
   if (const int error =
           getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(),
                       &hints, &first)) {
+    // A resolver that cannot open its files says that the name is unknown.
+    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(1));
     return absl::UnavailableError(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(first,
@@ -40,6 +44,7 @@ absl::StatusOr<Socket> Open(
     error = opened.get() < 0 ? errno : prepare(opened.get(), *next);
     if (error == 0) return opened;
   }
+  BERTH_RETURN_IF_ERROR(internal::CheckDescriptorError(error));
   return absl::UnavailableError(std::generic_category().message(error));
 }
 

@@ -34,7 +34,8 @@ class Socket {
   int descriptor_;
 };
 
-// Both block, give a socket that does not, and fail with Unavailable.
+// Both block, give a socket that does not, and fail with Unavailable, or with
+// ResourceExhausted for want of a descriptor.
 absl::StatusOr<Socket> ListenOn(const Address& address);
 absl::StatusOr<Socket> ConnectTo(const Address& address,
                                  absl::FunctionRef<bool()> should_give_up);

@@ -18,6 +18,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/descriptors.h"
 #include "core/fork.h"
 #include "core/log.h"
 #include "core/status_macros.h"
@@ -79,6 +80,7 @@ class Recorder::Writer {
     const int error = errno;
     slot().Set(nullptr);
     recording_->Close();
+    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorError(error));
     return {error == EEXIST ? absl::StatusCode::kAlreadyExists
                             : absl::StatusCode::kInvalidArgument,
             absl::StrFormat("cannot create %s: %s", path_,

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/fork.h"
 #include "core/host_limits.h"
@@ -58,6 +59,8 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       CheckLimit("max_queued_requests", options.max_queued_requests));
   BERTH_RETURN_IF_ERROR(
       CheckLimit("max_waiting_requests", options.max_waiting_requests));
+  // Or the cgroup's limits and the driver's library would seem to be absent.
+  BERTH_RETURN_IF_ERROR(CheckDescriptorsLeft(2));
   std::shared_ptr<Policy> policy = options.custom_policy;
   if (policy == nullptr) {
     BERTH_ASSIGN_OR_RETURN(policy,

@@ -137,7 +137,7 @@ class OddNodeTest : public ClusterTest, cluster::Endpoint {
     network_ = cluster::Network::Create(
                    {authority_.credentials(), kAges, version}, "lease")
                    .value();
-    network_->Start(*this);
+    ASSERT_OK(network_->Start(*this));
     addresses_.push_back(network_->Listen({.port = 0}).value().ToString());
   }
   void TearDown() override { network_.reset(); }

@@ -2,6 +2,7 @@
 berth_add_test_program(limits_test
   ../cluster/child.cc
   ../cluster/rig.cc
+  descriptors_test.cc
   signals_test.cc)
 target_compile_definitions(limits_test PRIVATE
   BERTH_PROGRAM="$<TARGET_FILE:berth_cli>")
