@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/strings/str_format.h"
+#include "core/host_limits.h"
 #include "core/size.h"
 
 namespace berth::internal {
@@ -35,9 +36,15 @@ absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
   void* mapped = mmap(nullptr, bytes + alignment, protection,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapped == MAP_FAILED) {
+    const int error = errno;
+    if (const auto limit = ReadAddressLimit();
+        limit && limit->left_bytes < bytes + alignment) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("cannot map %d bytes: %s", bytes, limit->ToString()));
+    }
     return absl::ResourceExhaustedError(
         absl::StrFormat("cannot map %d bytes of host memory: %s", bytes,
-                        std::generic_category().message(errno)));
+                        std::generic_category().message(error)));
   }
   const auto start = reinterpret_cast<uintptr_t>(mapped);
   const uint64_t head = RoundUp(start, alignment) - start;

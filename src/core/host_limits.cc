@@ -1,6 +1,7 @@
 #include "core/host_limits.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,56 +9,98 @@
 #include <thread>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "core/size.h"
 
 namespace berth::internal {
 namespace {
 
 namespace fs = std::filesystem;
 
-// A file that is absent, or says "max", sets no limit.
-void ApplyLimitFile(const fs::path& file, MemoryLimit& limit) {
-  uint64_t bytes = 0;
-  if (std::ifstream(file) >> bytes && bytes < limit.bytes) {
-    limit = {bytes, absl::StrCat("the cgroup limit in ", file.string())};
-  }
-}
-
-// From the top down, since a container often has its own group mounted there.
-void ApplyHierarchy(fs::path folder, const fs::path& group, const char* file,
-                    MemoryLimit& limit) {
-  ApplyLimitFile(folder / file, limit);
-  for (const fs::path& part : group.relative_path()) {
-    folder /= part;
-    ApplyLimitFile(folder / file, limit);
-  }
-}
-
-}  // namespace
-
-MemoryLimit ReadMemoryLimit(const fs::path& root, uint64_t physical_bytes) {
-  MemoryLimit limit{physical_bytes, "the host's memory"};
-  const fs::path mounts = root / "sys/fs/cgroup";
+// The folders of this process's groups for `controller`, and of their
+// ancestors. From the top down, since a container often has its own group
+// mounted there.
+std::vector<fs::path> CgroupFolders(const fs::path& root,
+                                    const std::string& controller) {
+  std::vector<fs::path> folders;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     // ID:CONTROLLERS:PATH, with no controllers in version 2.
     const std::vector<std::string> fields =
         absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
-    if (fields[1].empty()) {
-      ApplyHierarchy(mounts, fields[2], "memory.max", limit);
-    } else if (absl::StrContains(fields[1], "memory")) {
-      ApplyHierarchy(mounts / "memory", fields[2], "memory.limit_in_bytes",
-                     limit);
+    fs::path folder = root / "sys/fs/cgroup";
+    if (!fields[1].empty()) {
+      const std::vector<std::string> names = absl::StrSplit(fields[1], ',');
+      if (std::ranges::count(names, controller) == 0) continue;
+      folder /= controller;
+    }
+    folders.push_back(folder);
+    for (const fs::path& part : fs::path(fields[2]).relative_path()) {
+      folders.push_back(folder /= part);
+    }
+  }
+  return folders;
+}
+
+// A file that is absent, or says "max" or -1, sets no limit.
+std::optional<uint64_t> ReadLimit(const fs::path& file) {
+  int64_t limit = 0;
+  if (std::ifstream(file) >> limit && limit >= 0) return limit;
+  return std::nullopt;
+}
+
+std::optional<uint64_t> ReadQuotaCores(const fs::path& folder) {
+  uint64_t quota = 0;
+  uint64_t period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    quota = ReadLimit(folder / "cpu.cfs_quota_us").value_or(0);
+    period = ReadLimit(folder / "cpu.cfs_period_us").value_or(0);
+  }
+  if (quota == 0 || period == 0) return std::nullopt;
+  return (quota + period - 1) / period;
+}
+
+std::optional<uint64_t> SoftLimit(int resource) {
+  rlimit limit = {};
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+    return std::nullopt;
+  return limit.rlim_cur;
+}
+
+int AllowedCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
+    return CPU_COUNT(&cores);
+  }
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+MemoryLimit ReadMemoryLimit(const fs::path& root, uint64_t physical_bytes) {
+  MemoryLimit limit{physical_bytes, "the host's memory"};
+  for (const fs::path& folder : CgroupFolders(root, "memory")) {
+    // Over memory.high a process is stalled until it gives memory back, which
+    // it cannot do with pinned pages.
+    for (const char* name :
+         {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      const fs::path file = folder / name;
+      if (const auto bytes = ReadLimit(file); bytes && *bytes < limit.bytes) {
+        limit = {*bytes, absl::StrCat("the cgroup limit in ", file.string())};
+      }
     }
   }
   return limit;
 }
 
 MemoryLimit ReadMemoryLimit() {
-  return ReadMemoryLimit("/", PhysicalMemoryBytes());
+  MemoryLimit limit = ReadMemoryLimit("/", PhysicalMemoryBytes());
+  if (const auto bytes = SoftLimit(RLIMIT_AS); bytes && *bytes < limit.bytes) {
+    return {*bytes, "the limit on addresses (ulimit -v)"};
+  }
+  return limit;
 }
 
 uint64_t PhysicalMemoryBytes() {
@@ -68,12 +111,28 @@ uint64_t HostPageBytes() {
   return static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
 }
 
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
-    return CPU_COUNT(&cores);
-  }
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+std::string AddressLimit::ToString() const {
+  return absl::StrCat("the process has ", FormatSize(left_bytes),
+                      " left of its limit of ", FormatSize(bytes),
+                      " of addresses (ulimit -v)");
 }
+
+std::optional<AddressLimit> ReadAddressLimit() {
+  const std::optional<uint64_t> bytes = SoftLimit(RLIMIT_AS);
+  if (!bytes) return std::nullopt;
+  uint64_t used_pages = 0;
+  std::ifstream("/proc/self/statm") >> used_pages;
+  return AddressLimit{*bytes, Excess(*bytes, used_pages * HostPageBytes())};
+}
+
+int UsableCores(const fs::path& root, int allowed_cores) {
+  uint64_t cores = allowed_cores;
+  for (const fs::path& folder : CgroupFolders(root, "cpu")) {
+    cores = std::min(cores, ReadQuotaCores(folder).value_or(cores));
+  }
+  return static_cast<int>(cores);
+}
+
+int UsableCores() { return UsableCores("/", AllowedCores()); }
 
 }  // namespace berth::internal

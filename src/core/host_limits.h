@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace berth::internal {
@@ -15,16 +16,31 @@ struct MemoryLimit {
   std::string source;
 };
 
-// The least of `physical_bytes` and the limits of this process's cgroup and its
-// ancestors, in either cgroup version. `root` is where /proc and /sys are.
+// Here and below, the limits of this process's cgroup and its ancestors count,
+// in either cgroup version, and `root` is where /proc and /sys are.
+
+// The least of those and `physical_bytes`.
 MemoryLimit ReadMemoryLimit(const std::filesystem::path& root,
                             uint64_t physical_bytes);
+// Also no more than `ulimit -v`.
 MemoryLimit ReadMemoryLimit();
 
 uint64_t PhysicalMemoryBytes();
 uint64_t HostPageBytes();
 
-// The cores that this process may run on.
+// As `ulimit -v` sets it.
+struct AddressLimit {
+  uint64_t bytes = 0;
+  uint64_t left_bytes = 0;
+
+  std::string ToString() const;
+};
+// Nothing if there is none.
+std::optional<AddressLimit> ReadAddressLimit();
+
+// The cores that this process may run on, or its CPU quota, rounded up, if that
+// is less.
+int UsableCores(const std::filesystem::path& root, int allowed_cores);
 int UsableCores();
 
 }  // namespace berth::internal

@@ -6,7 +6,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "core/host_limits.h"
 #include "core/size.h"
+#include "core/status_macros.h"
 
 namespace berth::internal {
 namespace {
@@ -18,6 +20,20 @@ constexpr uint64_t kFewestPages = 2048;
 // Room for holes between buffers. Addresses are cheap, but a process has only
 // 128 TiB of them.
 constexpr uint64_t kAddressesPerByte = 8;
+
+// The most addresses to ask for, for each of a heap's `bytes`. Under a limit, a
+// quarter of it is kept for threads, slabs and the application. Room for holes
+// comes out of a quarter of the rest, since other heaps may follow.
+absl::StatusOr<uint64_t> AddressesPerByte(const MemorySource& source,
+                                          uint64_t bytes) {
+  const std::optional<AddressLimit> limit = ReadAddressLimit();
+  if (!limit || dynamic_cast<const ModelSource*>(&source) != nullptr)
+    return kAddressesPerByte;
+  const uint64_t spare = Excess(limit->left_bytes, limit->bytes / 4);
+  if (bytes > spare) return absl::ResourceExhaustedError(limit->ToString());
+  return std::clamp<uint64_t>(std::bit_floor(spare / 4 / bytes), 1,
+                              kAddressesPerByte);
+}
 
 }  // namespace
 
@@ -73,7 +89,9 @@ absl::StatusOr<std::unique_ptr<Heap>> PagedHeap::Create(MemorySource& source,
       source.granule(),
       std::min(std::bit_floor(capacity / kFewestPages), kLargestPageBytes));
   const uint64_t pages = std::max<uint64_t>(capacity / page_bytes, 1);
-  for (uint64_t factor = kAddressesPerByte;; factor /= 2) {
+  BERTH_ASSIGN_OR_RETURN(uint64_t factor,
+                         AddressesPerByte(source, pages * page_bytes));
+  for (;; factor /= 2) {
     auto reservation = source.Reserve(page_bytes, pages * factor);
     if (reservation.ok()) {
       return std::make_unique<PagedHeap>(*std::move(reservation), page_bytes);

@@ -12,6 +12,10 @@
 
 namespace berth::internal {
 
+// A source whose addresses are only numbers, so that the process's limit on
+// addresses has no bearing on its heap.
+class ModelSource : public MemorySource {};
+
 // A heap in an address range several times its capacity, with equal pages
 // mapped where buffers are. Holes cost addresses and not memory, so what fits
 // by count fits in fact, to within two pages per live buffer.

@@ -6,6 +6,7 @@
 
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "memory/paged_heap.h"
 
 namespace berth::workload {
 namespace {
@@ -21,7 +22,7 @@ class PaperReservation final : public internal::PageRange {
   void Unmap(size_t /*first*/, size_t /*count*/) override {}
 };
 
-class PaperSource final : public internal::MemorySource {
+class PaperSource final : public internal::ModelSource {
  public:
   explicit PaperSource(uint64_t granule) : granule_(granule) {}
 

@@ -19,6 +19,7 @@ class PinnedCapTest : public testing::Test {
     std::ofstream(root_ / file) << text;
   }
   MemoryLimit Limit() const { return ReadMemoryLimit(root_, 128 * kGiB); }
+  int Cores() const { return UsableCores(root_, 64); }
 
  private:
   const fs::path root_ = fs::path(testing::TempDir()) /
@@ -42,6 +43,36 @@ TEST_F(PinnedCapTest, H7_ReadsVersionOneWhereTheGroupIsMountedAtTheTop) {
   Write("proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n");
   Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "2147483648\n");
   EXPECT_EQ(Limit().bytes, 2 * kGiB);
+}
+
+TEST_F(PinnedCapTest, StaysUnderMemoryHigh) {
+  Write("proc/self/cgroup", "0::/app\n");
+  Write("sys/fs/cgroup/app/memory.max", "4294967296\n");
+  Write("sys/fs/cgroup/app/memory.high", "2147483648\n");
+  EXPECT_EQ(*PinnedCap(0, Limit()), 512 * kMiB);
+  EXPECT_THAT(Limit().source, testing::HasSubstr("app/memory.high"));
+}
+
+using CpuQuotaTest = PinnedCapTest;
+
+TEST_F(CpuQuotaTest, TheLeastOfTheAncestorsCountsRoundedUp) {
+  Write("proc/self/cgroup", "0::/pod/app\n");
+  Write("sys/fs/cgroup/cpu.max", "10000000 100000\n");
+  Write("sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
+  EXPECT_EQ(Cores(), 64);
+  Write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
+  EXPECT_EQ(Cores(), 2);
+}
+
+TEST_F(CpuQuotaTest, ReadsVersionOne) {
+  Write("proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/app\n");
+  for (const auto& [group, quota] :
+       {std::pair(".", "-1"), {"app", "200000"}, {"other", "1000"}}) {
+    const fs::path folder = fs::path("sys/fs/cgroup/cpu") / group;
+    Write(folder / "cpu.cfs_quota_us", quota);
+    Write(folder / "cpu.cfs_period_us", "100000");
+  }
+  EXPECT_EQ(Cores(), 2);
 }
 
 TEST_F(PinnedCapTest, WithoutACgroupTheHostIsTheLimit) {

@@ -1,0 +1,64 @@
+#include <optional>
+
+#include "berth/berth.h"
+#include "cluster/rig.h"
+#include "core/host_limits.h"
+#include "limits/process.h"
+#include "workload/paper_pool.h"
+
+namespace berth::test {
+namespace {
+
+using internal::kGiB;
+
+class AddressesTest : public testing::Test {
+ protected:
+  void SetUp() override {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "a sanitizer takes terabytes of addresses";
+#endif
+    limit_.emplace(RLIMIT_AS, 32 * kGiB);
+  }
+
+ private:
+  std::optional<LoweredLimit> limit_;
+};
+
+TEST_F(AddressesTest, HeapsReserveFewerAndLeaveSomeForTheApplication) {
+  ASSERT_OK_AND_ASSIGN(
+      const Service service,
+      Service::Start({.devices = "cpu=4x1GiB", .max_pinned_bytes = kGiB}));
+  EXPECT_GT(internal::ReadAddressLimit()->left_bytes, 8 * kGiB);
+  for (int i = 0; i < 4; ++i) {
+    const Device device = service.device(i);
+    EXPECT_TRUE(device.properties().capabilities.virtual_memory);
+    EXPECT_TRUE(device.properties().capabilities.pinned_virtual_memory);
+    EXPECT_OK(device.Allocate<char>(kGiB).Get());
+  }
+  EXPECT_OK(service.AllocatePinned<char>(kMiB).Get());
+}
+
+TEST_F(AddressesTest, ADeviceLargerThanTheLimitWorksUpToItAndThenNamesIt) {
+  ASSERT_OK_AND_ASSIGN(const Service service,
+                       Service::Start({.devices = "cpu=64GiB"}));
+  EXPECT_THAT(service.device(0).properties().capabilities.off_reasons.at(
+                  "virtual_memory"),
+              HasSubstr("ulimit -v"));
+  EXPECT_OK(service.Allocate<char>(kGiB).Get());
+  EXPECT_THAT(service.Allocate<char>(40 * kGiB).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("ulimit -v")));
+}
+
+TEST_F(AddressesTest, TheLimitBoundsTheDefaultSizes) {
+  const LoweredLimit lower(RLIMIT_AS, 2 * kGiB);
+  EXPECT_LE(internal::ReadMemoryLimit().bytes, 2 * kGiB);
+}
+
+TEST_F(AddressesTest, ASimulatedDeviceTakesNone) {
+  ASSERT_OK_AND_ASSIGN(const internal::Pool pool,
+                       workload::CreatePaperPool(80 * kGiB, 2 * kMiB));
+  EXPECT_OK(pool.reservation_status(0));
+}
+
+}  // namespace
+}  // namespace berth::test
