@@ -1,5 +1,6 @@
 add_library(berth STATIC
   actors/allocation_queue.cc
+  actors/caf_scheduler.cc
   actors/caf_stage.cc
   actors/deadlines.cc
   actors/device_actor.cc

@@ -21,7 +21,8 @@ class Recorder {
  public:
   // AlreadyExists if the file does, or the service has a recorder;
   // InvalidArgument if the file cannot be made; FailedPrecondition after
-  // Shutdown.
+  // Shutdown; ResourceExhausted at the process's limit on threads or
+  // descriptors.
   static absl::StatusOr<Recorder> Start(const Service& service,
                                         const std::string& path);
 

@@ -3,22 +3,24 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
+#include <system_error>
 #include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "actors/caf_scheduler.h"
 #include "actors/passing_thread.h"
 #include "actors/shell.h"
 
 namespace berth::internal {
 namespace {
 
-// Every actor is detached, so the scheduler has nothing to do. Its default
-// policy would still poll.
-caf::actor_system_config& WithIdleScheduler(caf::actor_system_config& config) {
-  return config.set("scheduler.policy", caf::atom("sharing"))
-      .set("scheduler.max-threads", 1);
+// Fails as the spawn that follows would: as std::thread does.
+caf::actor_system_config& WithScheduler(caf::actor_system_config& config) {
+  if (LoadScheduler(config)) return config;
+  throw std::system_error(
+      std::make_error_code(std::errc::resource_unavailable_try_again));
 }
 
 template <typename Handle, typename Message>
@@ -34,7 +36,7 @@ void Connect(const Handle& actor, DeviceRing* ring, Address<Message>& address) {
 
 struct OwnSystem {
   caf::actor_system_config config;
-  caf::actor_system actors{WithIdleScheduler(config)};
+  caf::actor_system actors{WithScheduler(config)};
 };
 
 class CafStage final : public Stage {

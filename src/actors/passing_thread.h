@@ -10,7 +10,8 @@ namespace berth::internal {
 
 // CAF leaves a reference to a system in each thread that makes it or spawns in
 // it, and no other thread can destroy the system while that one lives. The
-// threads that CAF starts from this one block signals as it does.
+// threads that CAF starts from this one block signals as it does. Throws
+// std::system_error if it cannot be started.
 template <typename Function>
 auto OnPassingThread(Function function) {
   auto result = [&] {

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/detail/private_thread.hpp>
 #include <caf/typed_actor.hpp>
 #include <caf/typed_event_based_actor.hpp>
 #include <chrono>
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <system_error>
 #include <type_traits>
 #include <utility>
 
@@ -90,6 +92,20 @@ class Shell final : public Interface<Messages...>::base {
         thread_name_(thread_name),
         running_(std::move(running)),
         pass_(running_->Enter()) {}
+
+  // CAF counts a detached actor's thread, and takes a reference for it, before
+  // it starts it. If that then fails, the system would wait for it for ever.
+  void launch(caf::execution_unit* unit, bool lazy, bool hide) override {
+    try {
+      Handle::base::launch(unit, lazy, hide);
+    } catch (const std::system_error&) {
+      delete std::exchange(this->private_thread_, nullptr);
+      this->unsetf(caf::abstract_actor::is_detached_flag);
+      this->system().dec_detached_threads();
+      caf::intrusive_ptr_release(this->ctrl());
+      throw;
+    }
+  }
 
   typename Handle::behavior_type make_behavior() override {
     NameThisThread(thread_name_);

@@ -22,6 +22,8 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
 
   explicit Subscriber(Callback callback) : callback_(std::move(callback)) {}
 
+  // As TaskRunner's. It comes before all else.
+  bool Prepare() { return thread_->Prepare(); }
   // Never waits for the callback, and does nothing if there is no change.
   void Offer(const std::vector<DeviceState>& states);
   // No call begins after this. It waits for one on another thread.

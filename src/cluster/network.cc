@@ -16,10 +16,11 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "actors/passing_thread.h"
+#include "actors/caf_scheduler.h"
 #include "cluster/credentials_check.h"
 #include "cluster/node_id.h"
 #include "cluster/switchboard.h"
@@ -27,6 +28,7 @@
 #include "core/errors.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 #include "core/worker_pool.h"
 
 namespace berth::cluster {
@@ -85,8 +87,9 @@ caf::actor_system_config& Configure(caf::actor_system_config& config,
   config.openssl_key = credentials.key;
   // Or a key that gains a passphrase makes OpenSSL ask at the terminal.
   config.openssl_passphrase = "none";
-  return config.set("scheduler.policy", caf::atom("sharing"))
-      .set("scheduler.max-threads", 1)
+  // CAF is to start no thread, since it cannot recover if one fails.
+  return config.set("middleman.manual-multiplexing", true)
+      .set("middleman.attach-utility-actors", true)
       .set("middleman.workers", 0)
       .set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
 }
@@ -99,19 +102,20 @@ class CafNetwork final : public Network {
   ~CafNetwork() override { Stop(); }
 
   absl::Status Start(Endpoint& endpoint) override {
-    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(kLeastDescriptors));
     endpoint_ = &endpoint;
-    internal::OnPassingThread([this] {
-      system_.emplace(Configure(config_, setup_.credentials));
-      // A peer could reach these by name.
-      system_->registry().erase(caf::atom("SpawnServ"));
-      system_->registry().erase(caf::atom("ConfigServ"));
-      keeper_ = Spawn([this](broker& self) { return Keep(self); });
-    });
+    if (!internal::LoadScheduler(Configure(config_, setup_.credentials))) {
+      return internal::NoThread("the network");
+    }
+    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(kLeastDescriptors));
+    std::promise<void> started;
+    const std::future<void> has_started = started.get_future();
+    thread_ = internal::StartThread(
+        [this, started = std::move(started)]() mutable { Run(started); });
+    if (!thread_.joinable()) return internal::NoThread("the network");
+    has_started.wait();
     mailbox_->Open(
         [keeper = keeper_] { caf::anon_send(keeper, caf::get_atom::value); });
     RunAndWait([this] {
-      internal::NameThisThread("berth-network");
       switchboard_.emplace(*system_, *endpoint_, setup_.patience);
       SpawnGateway();
     });
@@ -135,7 +139,7 @@ class CafNetwork final : public Network {
   }
 
   void Stop() override {
-    if (!system_) return;
+    if (!thread_.joinable()) return;
     RunAndWait([this] {
       stopped_ = true;
       ids_.clear();
@@ -146,8 +150,8 @@ class CafNetwork final : public Network {
     });
     mailbox_->Close();
     diallers_.Stop();
-    internal::OnPassingThread([this] { StopTheHeartbeat(); });
-    internal::OnPassingThread([this] { system_.reset(); });
+    system_->middleman().backend().post([this] { is_looping_ = false; });
+    thread_.join();
   }
 
   const std::shared_ptr<Mailbox>& mailbox() const override { return mailbox_; }
@@ -155,6 +159,11 @@ class CafNetwork final : public Network {
   PeerId Dial(const Address& address) override {
     const PeerId id = ++last_peer_;
     peers_[id].was_dialled = true;
+    // Dialling here would hold up the heartbeats of the other connections.
+    if (!diallers_.Prepare()) {
+      Drop(id, internal::NoThread("connecting"));
+      return id;
+    }
     diallers_.Post([this, id, address] {
       if (stopped_) return;
       const Instant deadline = internal::Later(Clock::now(), setup_.patience);
@@ -202,6 +211,22 @@ class CafNetwork final : public Network {
     caf::actor actor;
   };
 
+  // The network thread. It makes the system and destroys it, since CAF leaves a
+  // reference in each thread that does the first, or spawns, and waits for them
+  // all to go.
+  void Run(std::promise<void>& started) {
+    internal::NameThisThread("berth-network");
+    system_.emplace(config_);
+    // A peer could reach these by name.
+    system_->registry().erase(caf::atom("SpawnServ"));
+    system_->registry().erase(caf::atom("ConfigServ"));
+    keeper_ = Spawn([this](broker& self) { return Keep(self); });
+    started.set_value();
+    while (is_looping_) system_->middleman().backend().run_once();
+    StopTheHeartbeat();
+    system_.reset();
+  }
+
   caf::actor Spawn(Resident::Script script) {
     caf::actor_config config(&system_->middleman().backend());
     return system_->spawn_class<Resident, caf::hidden>(config,
@@ -223,7 +248,8 @@ class CafNetwork final : public Network {
   void StopTheHeartbeat() {
     for (int round = 0; round < 2; ++round) {
       ClearTheClock();
-      LetTheLoopSettle();
+      while (system_->middleman().backend().try_run_once()) {
+      }
     }
   }
 
@@ -239,8 +265,7 @@ class CafNetwork final : public Network {
     witness->receive([](caf::tick_atom) {});
   }
 
-  // CAF leaks what is still to run when its loop ends, and a socket that is
-  // added and removed in one turn. An exit takes a few turns to reach everyone.
+  // CAF leaks a socket that is added and removed in one turn of its loop.
   void LetTheLoopSettle() {
     constexpr int kTurns = 16;
     std::promise<void> done;
@@ -416,10 +441,12 @@ class CafNetwork final : public Network {
   Endpoint* endpoint_ = nullptr;
   caf::actor_system_config config_;
   std::optional<caf::actor_system> system_;
+  std::thread thread_;
   internal::WorkerPool diallers_{"berth-dial", kDiallers};
   std::atomic<bool> stopped_ = false;
 
   // The rest is the network thread's.
+  bool is_looping_ = true;
   caf::actor keeper_;
   caf::actor gateway_;
   std::optional<Switchboard> switchboard_;

@@ -8,6 +8,7 @@
 #include "cluster/address.h"
 #include "cluster/gateway.h"
 #include "cluster/network.h"
+#include "core/errors.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
 #include "core/user_code.h"
@@ -31,6 +32,7 @@ class ClusterNode::Parts {
   ~Parts() { Shutdown(); }
 
   absl::Status Listen(const cluster::Address& address) {
+    if (on_event_ && !events_.Prepare()) return internal::NoThread("on_event");
     std::vector<DeviceLoad> loads(service_.device_count());
     for (int i = 0; i < service_.device_count(); ++i) {
       BERTH_ASSIGN_OR_RETURN(loads[i], service_.device(i).Stats().Get());

@@ -5,6 +5,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/host_limits.h"
 
 namespace berth {
 namespace {
@@ -38,8 +39,8 @@ absl::Status NeverFits(absl::string_view message) {
 }
 
 absl::Status NoThread(absl::string_view purpose) {
-  return absl::ResourceExhaustedError(
-      absl::StrCat("cannot start a thread for ", purpose));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "cannot start a thread for ", purpose, ": ", DescribeThreadLimits()));
 }
 
 absl::Status ShutDownError() {

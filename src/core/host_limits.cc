@@ -135,4 +135,21 @@ int UsableCores(const fs::path& root, int allowed_cores) {
 
 int UsableCores() { return UsableCores("/", AllowedCores()); }
 
+std::string DescribeThreadLimits(const fs::path& root) {
+  const std::optional<uint64_t> threads = SoftLimit(RLIMIT_NPROC);
+  std::string text = absl::StrCat("the user's limit on threads (ulimit -u) is ",
+                                  threads ? absl::StrCat(*threads) : "not set");
+  for (const fs::path& folder : CgroupFolders(root, "pids")) {
+    const fs::path file = folder / "pids.max";
+    if (const std::optional<uint64_t> limit = ReadLimit(file)) {
+      absl::StrAppend(&text, "; the cgroup limit in ", file.string(), " is ",
+                      *limit);
+    }
+  }
+  // A thread needs addresses for its stack.
+  if (const auto addresses = ReadAddressLimit())
+    absl::StrAppend(&text, "; ", addresses->ToString());
+  return text;
+}
+
 }  // namespace berth::internal

@@ -43,6 +43,9 @@ std::optional<AddressLimit> ReadAddressLimit();
 int UsableCores(const std::filesystem::path& root, int allowed_cores);
 int UsableCores();
 
+// For messages: each limit that can keep a thread from starting.
+std::string DescribeThreadLimits(const std::filesystem::path& root = "/");
+
 }  // namespace berth::internal
 
 #endif  // BERTH_CORE_HOST_LIMITS_H_

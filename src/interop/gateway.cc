@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,7 @@
 #include "actors/caf_stage.h"
 #include "actors/passing_thread.h"
 #include "berth/caf.h"
+#include "core/errors.h"
 #include "core/status_macros.h"
 #include "service/access.h"
 
@@ -192,8 +194,12 @@ absl::StatusOr<Gateway> SpawnGateway(caf::actor_system& system,
   if (service == nullptr) {
     return absl::InvalidArgumentError("the gateway's service is null");
   }
-  return internal::OnPassingThread(
-      [&] { return system.spawn<GatewayActor>(std::move(service)); });
+  try {
+    return internal::OnPassingThread(
+        [&] { return system.spawn<GatewayActor>(std::move(service)); });
+  } catch (const std::system_error&) {
+    return internal::NoThread("spawning the gateway");
+  }
 }
 
 }  // namespace berth

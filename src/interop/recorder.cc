@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/descriptors.h"
+#include "core/errors.h"
 #include "core/fork.h"
 #include "core/log.h"
 #include "core/status_macros.h"
@@ -69,6 +70,7 @@ class Recorder::Writer {
       : station_(std::move(station)), path_(std::move(path)) {}
 
   absl::Status Open() {
+    if (!thread_.Prepare()) return internal::NoThread("the recorder");
     const std::lock_guard lock(mutex_);
     if (!slot().Set(recording_))
       return absl::AlreadyExistsError("the service has a recorder already");

@@ -16,6 +16,7 @@
 #include "core/host_limits.h"
 #include "core/log.h"
 #include "core/status_macros.h"
+#include "core/thread.h"
 #include "host/pinned_pool.h"
 #include "host/staging_reserve.h"
 #include "service/process_exit.h"
@@ -275,9 +276,8 @@ absl::Status Runtime::SpawnActors(const Options& options) {
     stage_->Spawn(*host_actor_, *host_);
     stage_->Spawn(*placement_, devices_.front()->placement());
     stage_->Spawn(*host_placement_, host_->placement());
-  } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("cannot start the actors' threads: ", error.what()));
+  } catch (const std::system_error&) {
+    return NoThread("an actor");
   }
   return absl::OkStatus();
 }
@@ -302,7 +302,12 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   const bool started =
       stopper_.Start([self = shared_from_this()] { self->Stop(); });
   // A thread cannot wait for its own end.
-  if (OwnsThisThread()) return absl::OkStatus();
+  if (OwnsThisThread()) {
+    // Or the caller, as the last owner, would run the stop in the destructor.
+    if (!started)
+      StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
+    return absl::OkStatus();
+  }
   if (!started) {
     Stop();
     return absl::OkStatus();

@@ -16,6 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "actors/caf_stage.h"
+#include "core/errors.h"
 #include "core/fork.h"
 #include "core/ready.h"
 #include "core/status_macros.h"
@@ -165,6 +166,8 @@ absl::StatusOr<Subscription> Service::Subscribe(
   Subscription subscription;
   subscription.subscriber_ = internal::LeakInChild(
       std::make_shared<internal::Subscriber>(std::move(callback)));
+  if (!subscription.subscriber_->Prepare())
+    return internal::NoThread("a subscriber");
   subscription.subscriber_->Offer(internal::StatesOf(door.devices()));
   internal::SupervisorPort& supervisor =
       door.station(Door::kHost)->supervisor();

@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "core/clock.h"
+#include "core/errors.h"
 #include "core/status_macros.h"
 #include "workload/replay_client.h"
 
@@ -37,10 +37,9 @@ absl::StatusOr<Verification> RunClients(
                                    std::cref(fleet), std::ref(run),
                                    clients.size(), std::move(verifier)));
     }
-  } catch (const std::system_error& error) {
+  } catch (const std::system_error&) {
     run.stopped = true;
-    return absl::ResourceExhaustedError(
-        absl::StrCat("cannot start a client's thread: ", error.what()));
+    return internal::NoThread("a client");
   }
   Verification all;
   for (auto& client : clients) {

@@ -20,6 +20,7 @@ class PinnedCapTest : public testing::Test {
   }
   MemoryLimit Limit() const { return ReadMemoryLimit(root_, 128 * kGiB); }
   int Cores() const { return UsableCores(root_, 64); }
+  std::string ThreadLimits() const { return DescribeThreadLimits(root_); }
 
  private:
   const fs::path root_ = fs::path(testing::TempDir()) /
@@ -73,6 +74,15 @@ TEST_F(CpuQuotaTest, ReadsVersionOne) {
     Write(folder / "cpu.cfs_period_us", "100000");
   }
   EXPECT_EQ(Cores(), 2);
+}
+
+using ThreadLimitsTest = PinnedCapTest;
+
+TEST_F(ThreadLimitsTest, NamesTheCgroupThatSetsOne) {
+  Write("proc/self/cgroup", "0::/pod/app\n");
+  Write("sys/fs/cgroup/pod/pids.max", "20\n");
+  Write("sys/fs/cgroup/pod/app/pids.max", "max\n");
+  EXPECT_THAT(ThreadLimits(), testing::EndsWith("pod/pids.max is 20"));
 }
 
 TEST_F(PinnedCapTest, WithoutACgroupTheHostIsTheLimit) {

@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_stream.h"
 
 #include "backend/uniform.h"
+#include "core/errors.h"
 #include "core/status_macros.h"
 #include "core/thread.h"
 
@@ -97,6 +98,8 @@ absl::Status CpuStream::Call(Task function) {
     captured_->push_back(std::move(function));
     return absl::OkStatus();
   }
+  // The function may wait, or use this stream, so the caller cannot run it.
+  if (!thread_->Prepare()) return NoThread("a stream");
   ++queued_;
   thread_->Post(
       [progress = progress_, function = std::move(function)]() mutable {
