@@ -120,7 +120,10 @@ class Actor {
       // The shell's last message is Quit, which no Advance follows.
       const Instant next = closed_ ? internal::kNever : advance_(world_.now());
       if (has_mail() || next <= world_.now()) {
-        timer_.RingIn(20us + world_.UpTo(lag_));
+        // A lag for every burst of a deep queue would add up past any deadline.
+        constexpr size_t kDeepQueue = 32;
+        timer_.RingIn(mailbox_.size() > kDeepQueue ? Duration(20us)
+                                                   : 20us + world_.UpTo(lag_));
       } else if (next != internal::kNever) {
         timer_.RingBy(next + world_.UpTo(lag_));
       }
