@@ -266,6 +266,15 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
   if (absl::IsResourceExhausted(slab.status()) && AwaitOwnSlabs(stream)) {
     slab = lease(bytes);
   }
+  if (absl::IsResourceExhausted(slab.status())) {
+    return internal::Annotate(
+        slab.status(),
+        absl::StrFormat(
+            "the arena uses %d of the %d bytes in its slabs, and keeps slabs "
+            "of %d (slab_bytes) apart for each stream and group of threads",
+            Sum(&internal::Shelf::allocated_bytes),
+            Sum(&internal::Shelf::leased_bytes), slab_bytes_));
+  }
   BERTH_RETURN_IF_ERROR(slab.status());
   const uint64_t room =
       station_->Measure(/*for_placement=*/false).load.free_bytes;
