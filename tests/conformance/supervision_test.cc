@@ -126,14 +126,15 @@ TEST_F(SupervisionTest, WithNoMoreThreadsUserCodeStillRunsOnNoActor) {
 
 TEST_F(SupervisionTest, CallbacksThatAreDueHaveALimit) {
   Start(1, 16 * kMiB);
-  const DeviceRef<uint8_t> buffer = OnDevice(1);
+  // Copies to different bytes can share a batch.
+  const DeviceRef<uint8_t> buffer = OnDevice(kMiB);
   const PinnedBuf<uint8_t> host = Pinned(1);
   std::latch go_on(1);
   const std::thread::id here = std::this_thread::get_id();
   absl::Status refusal;
   for (int i = 0; i < 1'000'000 && refusal.ok(); ++i) {
     service()
-        .Copy(buffer, host, {.wait_for_room = kLongWait})
+        .Copy(buffer.Slice(i, 1), host, {.wait_for_room = kLongWait})
         .Then([&](const absl::Status& status) {
           if (std::this_thread::get_id() != here) return go_on.wait();
           refusal = status;
