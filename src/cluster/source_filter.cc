@@ -74,7 +74,7 @@ absl::Status SourceFilter::Overwrite(
     std::span<char> payload, std::initializer_list<caf::node_id> ids) const {
   std::vector<char> encoded;
   caf::binary_serializer sink(basp_.system(), encoded);
-  for (caf::node_id id : ids) BERTH_CHECK(!sink(id));
+  for (const caf::node_id& id : ids) BERTH_CHECK(!sink(id));
   if (payload.size() < encoded.size()) {
     return absl::InvalidArgumentError(
         absl::StrCat("it sent a message of ", payload.size(),

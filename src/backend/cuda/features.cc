@@ -22,8 +22,7 @@ absl::StatusOr<FeatureNames> ReadDisabledFeatures() {
       kUniformFill.name,   kShareableMemory.name,     kGraphs.name,
       kPinning.name,       kCoherentHostMemory.name};
   for (absl::string_view item :
-       absl::StrSplit(list, ',', absl::SkipWhitespace())) {
-    item = absl::StripAsciiWhitespace(item);
+       absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
     const std::string name = absl::AsciiStrToLower(item);
     if (name == "all") {
       disabled = known;
