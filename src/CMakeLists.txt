@@ -41,10 +41,12 @@ add_library(berth STATIC
   memory/pool.cc
   memory/range_allocator.cc
   memory/slab_heap.cc
+  placement/earmarks.cc
   placement/ledger.cc
   placement/matcher.cc
   placement/placer.cc
   placement/policy.cc
+  placement/tenant.cc
   placement/wait_queue.cc
   service/arena.cc
   service/block_table.cc

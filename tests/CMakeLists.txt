@@ -36,6 +36,7 @@ berth_add_test_program(unit_test
   memory/pool_test.cc
   memory/range_allocator_test.cc
   messages/request_ring_test.cc
+  placement/passing_test.cc
   placement/placer_test.cc
   placement/policies_test.cc
   service/arena_test.cc

@@ -27,9 +27,11 @@ class Policy;
 // A request that has found no room. It is good for the call that is given it.
 struct Pressure {
   uint64_t bytes = 0;
-  // Where it may go.
+  // Where freeing memory could help it.
   DeviceSet devices = {};
   std::string tenant = {};
+  // Why each device cannot take it, as a refusal would say.
+  std::string cause = {};
 };
 
 struct Options {
@@ -73,8 +75,8 @@ struct Options {
   uint64_t policy_seed = 1;
 
   // The most device memory that each named tenant may have, over all devices,
-  // reservations included. Other tenants have no limit. The empty name stands
-  // for the requests that name none.
+  // padding and reservations included. Other tenants have no limit. The empty
+  // name stands for the requests that name none.
   std::map<std::string, uint64_t> tenant_quotas = {};
 
   // Memory to leave to other processes. It comes off each device's size, and
@@ -83,8 +85,9 @@ struct Options {
 
   // Called when a request finds no room on any device, so that the application
   // can drop buffers that it only caches. The request is tried again
-  // afterwards. Calls come one at a time, on a thread of their own, and may use
-  // the service.
+  // afterwards. While it waits, the call is repeated, at most every 100 ms. A
+  // request that is over its quota causes none. Calls come one at a time, on a
+  // thread of their own, and may use the service.
   std::function<void(const Pressure&)> on_pressure = nullptr;
 
   // The bytes of one device's unanswered copies past which more are refused. A

@@ -107,6 +107,10 @@ class Service {
   // A new buffer on another device, with the bytes that `buffer` has after the
   // copies sent before this. Later copies into `buffer` wait for it, and old
   // handles stay valid. It fails as Allocate and Copy do.
+  //
+  // Where `options` leave them at their defaults, it has the old one's tenant,
+  // label, kind, alignment, priority, affinity key and least compute
+  // capability. It may exceed its tenant's quota by the old one's size.
   template <typename T>
   Future<DeviceRef<T>> Migrate(const DeviceRef<T>& buffer,
                                AllocateOptions options = {}) const {

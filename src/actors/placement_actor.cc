@@ -14,6 +14,9 @@ namespace {
 // Nothing announces that another process or an arena could spare memory, so
 // while a request waits the pools look this often.
 constexpr std::chrono::milliseconds kTick(50);
+// Nor that the application could, so it is asked this often for each waiter,
+// and for one at each tick.
+constexpr std::chrono::milliseconds kPressInterval(100);
 
 bool IsCpu(const Station& station) {
   return station.is_host() ||
@@ -69,8 +72,6 @@ void PlacementActor::Handle(message::Place message, Instant now) {
 
 void PlacementActor::Handle(message::Refused message, Instant now) {
   AllocateRequest& request = *message.request;
-  // Its tenant has been refunded.
-  if (request.tenant != nullptr) placer_.NoteChange();
   if (request.parent) {
     request.parent->group->refusals.push_back(
         {request.member, std::move(message.why), message.room_version});
@@ -141,7 +142,10 @@ void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
 
 Instant PlacementActor::Advance(Instant now) {
   if (!placer_.has_waiters()) return kNever;
-  if (now >= next_tick_) {
+  const bool ticks = now >= next_tick_;
+  // Before the loads are read, which then show what its last call dropped.
+  const bool presses = ticks && pressure_.idle();
+  if (ticks) {
     next_tick_ = now + kTick;
     placer_.ForgetRefusals();
     for (const std::shared_ptr<Station>& station : stations_) {
@@ -158,6 +162,7 @@ Instant PlacementActor::Advance(Instant now) {
   }
   // One that has left may have been keeping others out.
   while (Claim* claim = placer_.TakeServable()) Place(Release(claim), now);
+  if (presses) PressAgain(now);
   return placer_.has_waiters() ? std::min(next_tick_, placer_.next_deadline())
                                : kNever;
 }
@@ -183,25 +188,25 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
   Placer::Decision decision = placer_.Place(*request, now);
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
-    return Refuse(request, std::move(decision.refusal));
+    return Refuse(request, std::move(decision.refusal), now);
   }
-  if (decision.kind == Placer::Decision::Kind::kWait) return Park(request);
-  if (request->group != nullptr)
-    return OfferMembers(request, std::move(decision));
-  Placer::Offer& offer = decision.offers.front();
-  request->charge = std::move(offer.charge);
-  stations_[offer.device]->Offer(std::move(request), offer.booked_bytes);
+  if (decision.kind == Placer::Decision::Kind::kWait) return Park(request, now);
+  if (request->group != nullptr) return OfferMembers(request, decision);
+  const Placer::Offer& offer = decision.offers.front();
+  stations_[offer.device]->Offer(std::move(request), offer.booked_bytes,
+                                 offer.tallies);
 }
 
 void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
-                            absl::Status why) {
-  if (!absl::IsResourceExhausted(why) ||
-      !std::exchange(request->may_press, false) ||
-      !placer_.CouldServe(*request)) {
+                            absl::Status why, Instant now) {
+  if (!absl::IsResourceExhausted(why) || !request->may_press ||
+      request->was_pressed() || !placer_.LacksOnlyRoom(*request)) {
     return Deny(*request, std::move(why));
   }
+  Pressure pressure = placer_.PressureOf(*request);
+  request->pressed_at = now;
   request->refusals.clear();
-  pressure_.Open(*request, [port = port_, request] {
+  pressure_.Open(std::move(pressure), [port = port_, request] {
     port->Route(message::Place{request});
   });
 }
@@ -212,26 +217,45 @@ void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {
   request.Answer(std::move(why));
 }
 
-void PlacementActor::Park(const RefPtr<AllocateRequest>& request) {
+void PlacementActor::Park(const RefPtr<AllocateRequest>& request, Instant now) {
   if (waits_ended_) {
     placer_.Withdraw(*request);
     return request->Answer(WaitEndedByShutdown());
   }
   port_->SetWaiters(true);
-  if (std::exchange(request->may_press, false))
-    pressure_.OpenUnlessBehind(*request);
+  if (request->may_press && !request->was_pressed() &&
+      placer_.LacksOnlyRoom(*request)) {
+    request->pressed_at = now;
+    pressure_.OpenUnlessBehind(placer_.PressureOf(*request));
+  }
   waiting_.emplace(request.get(), request);
 }
 
+void PlacementActor::PressAgain(Instant now) {
+  AllocateRequest* next = nullptr;
+  Instant before = now - kPressInterval;
+  for (const auto& [rank, line] : placer_.lines()) {
+    AllocateRequest& request = *waiting_.at(&line->first());
+    if (request.may_press && request.pressed_at < before &&
+        placer_.LacksOnlyRoom(request)) {
+      next = &request;
+      before = request.pressed_at;
+    }
+  }
+  if (next == nullptr) return;
+  next->pressed_at = now;
+  pressure_.OpenUnlessBehind(placer_.PressureOf(*next));
+}
+
 void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
-                                  Placer::Decision decision) {
+                                  const Placer::Decision& decision) {
   AllocateRequest::Group& group = *request->group;
   const size_t size = group.sizes.size();
   const bool share_a_device = decision.offers.size() != size;
   group.buffers.assign(size, View());
   group.members_out = size;
   for (size_t i = 0; i < size; ++i) {
-    Placer::Offer& offer = decision.offers[share_a_device ? 0 : i];
+    const Placer::Offer& offer = decision.offers[share_a_device ? 0 : i];
     const uint64_t bytes = group.sizes[i];
     auto member = MakeRef<AllocateRequest>(nullptr, Gate::Pass());
     member->parent = request;
@@ -241,12 +265,11 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->zeroed = request->zeroed;
     member->label = request->label;
     member->sent = request->sent;
+    member->min_compute_capability = request->min_compute_capability;
     member->affinity_key = request->affinity_key;
     member->priority = request->priority;
     member->deadline = request->deadline;
     member->tenant = request->tenant;
-    member->charge = share_a_device ? Charge(request->tenant, bytes)
-                                    : std::move(offer.charge);
     member->redirect = [port = port_,
                         self = member.get()](Result<View> buffer) {
       port->address.Send(
@@ -256,7 +279,7 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     group.devices.push_back(offer.device);
     const uint64_t booked =
         share_a_device && offer.booked_bytes != 0 ? bytes : offer.booked_bytes;
-    stations_[offer.device]->Offer(std::move(member), booked);
+    stations_[offer.device]->Offer(std::move(member), booked, offer.tallies);
   }
 }
 

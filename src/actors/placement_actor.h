@@ -28,9 +28,7 @@ class PlacementActor {
   void OnStart() {}
   void Handle(message::Place message, Instant now);
   void Handle(message::Refused message, Instant now);
-  void Handle(message::Wake /*message*/, Instant /*now*/) {
-    placer_.NoteChange();
-  }
+  void Handle(message::Wake /*message*/, Instant /*now*/) {}
   void Handle(message::MemberAnswered message, Instant now);
   void Handle(const message::Withdraw& message, Instant now);
   void Handle(message::Relay message, Instant now);
@@ -46,14 +44,17 @@ class PlacementActor {
   // Reads every load afresh, and serves the waiters that now fit.
   void Gather(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
-  void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why);
+  void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why,
+              Instant now);
   void Deny(AllocateRequest& request, absl::Status why);
-  void Park(const RefPtr<AllocateRequest>& request);
+  void Park(const RefPtr<AllocateRequest>& request, Instant now);
+  // Calls on_pressure for the waiter that has gone longest without.
+  void PressAgain(Instant now);
   // For a claim that has left the placer's queue.
   RefPtr<AllocateRequest> Release(Claim* claim);
 
   void OfferMembers(const RefPtr<AllocateRequest>& request,
-                    Placer::Decision decision);
+                    const Placer::Decision& decision);
   void OnMemberBack(AllocateRequest& member, Instant now);
 
   const std::shared_ptr<PlacementPort> port_;

@@ -197,7 +197,12 @@ void PoolActor::Serve(AllocateRequest& request, Lease lease) {
           ? lease.bytes
           : bytes};
   station_->allocations.Add(request.sent, now_);
-  Tags tags{std::move(request.charge), std::move(request.label)};
+  Tags tags{.charge = std::move(request.charge),
+            .label = std::move(request.label),
+            .traits = {request.demand.alignment, request.affinity_key,
+                       request.min_compute_capability, request.priority,
+                       request.demand.kind},
+            .overdraft = std::move(request.overdraft)};
   if (const auto recording = station_->placement().recording.Get())
     tags.ticket = recording->AddGranted(request, bytes);
   Grant(request, MakeLeasedView(station_, std::move(lease), std::move(tags)),

@@ -10,7 +10,6 @@
 #include "core/environment.h"
 #include "core/user_code.h"
 #include "core/worker_pool.h"
-#include "placement/claim.h"
 
 namespace berth::internal {
 
@@ -29,10 +28,11 @@ class PressureValve {
   // Never for the callback's own requests, which would wait for themselves.
   bool MayOpenForThisThread() const { return callback_ && !OwnsThisThread(); }
 
-  // Asks the application to make room for `claim`, and then runs `afterwards`.
-  void Open(const Claim& claim, Task afterwards) {
-    Pressure pressure{claim.total_bytes(), claim.devices,
-                      claim.tenant ? claim.tenant->name : ""};
+  // Whether there is a callback, and it has no call to finish.
+  bool idle() const { return callback_ && thread_->backlog() == 0; }
+
+  // Asks the application to make room, and then runs `afterwards`.
+  void Open(Pressure pressure, Task afterwards) {
     thread_->Post([this, pressure = std::move(pressure),
                    afterwards = std::move(afterwards)]() mutable {
       CallUserCode("the pressure callback", [&] { callback_(pressure); });
@@ -40,11 +40,11 @@ class PressureValve {
     });
   }
 
-  // The same for a claim that waits meanwhile. Nothing else bounds those calls,
-  // and a callback that is this far behind has heard enough.
-  void OpenUnlessBehind(const Claim& claim) {
+  // The same for a request that waits meanwhile. Nothing else bounds those
+  // calls, and a callback that is this far behind has heard enough.
+  void OpenUnlessBehind(Pressure pressure) {
     constexpr size_t kLongestBacklog = 1024;
-    if (thread_->backlog() < kLongestBacklog) Open(claim, [] {});
+    if (thread_->backlog() < kLongestBacklog) Open(std::move(pressure), [] {});
   }
 
   bool OwnsThisThread() const { return thread_->OwnsThisThread(); }

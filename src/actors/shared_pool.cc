@@ -150,32 +150,31 @@ bool SharedPool::empty() const {
 
 std::string SharedPool::DescribeHolders() const {
   constexpr size_t kMostNamed = 16;
-  struct Tally {
+  struct Sum {
     uint64_t count = 0;
     uint64_t bytes = 0;
   };
   // By tenant, and whether they are reservations.
-  std::map<std::pair<std::string_view, bool>, Tally> tallies;
+  std::map<std::pair<std::string_view, bool>, Sum> sums;
   const std::lock_guard lock(mutex_);
   for (const Holding& holding : in_use_) {
     const Tenant* tenant = holding.charge.tenant();
-    Tally& tally =
-        tallies[{tenant == nullptr ? std::string_view() : tenant->name,
-                 holding.booked_bytes != 0}];
-    ++tally.count;
-    tally.bytes += holding.bytes + holding.booked_bytes;
+    Sum& sum = sums[{tenant == nullptr ? std::string_view() : tenant->name,
+                     holding.booked_bytes != 0}];
+    ++sum.count;
+    sum.bytes += holding.bytes + holding.booked_bytes;
   }
   std::vector<std::string> holders;
-  for (const auto& [holder, tally] : tallies) {
+  for (const auto& [holder, sum] : sums) {
     if (holders.size() == kMostNamed) {
       holders.push_back(
-          absl::StrFormat("%d more holders", tallies.size() - kMostNamed));
+          absl::StrFormat("%d more holders", sums.size() - kMostNamed));
       break;
     }
     const std::string name{holder.first};
     holders.push_back(absl::StrFormat(
-        "%d %s of %d bytes in all, held by %s", tally.count,
-        holder.second ? "reservation(s)" : "buffer(s)", tally.bytes,
+        "%d %s of %d bytes in all, held by %s", sum.count,
+        holder.second ? "reservation(s)" : "buffer(s)", sum.bytes,
         name.empty()
             ? "no named tenant"
             : absl::StrCat("tenant \"", absl::Utf8SafeCHexEscape(name), "\"")));
@@ -219,8 +218,8 @@ Report SharedPool::Measure(bool for_placement) const {
   const std::lock_guard lock(mutex_);
   const uint64_t used =
       for_placement ? StayingBytes() : pool_.stats().allocated_bytes.current;
-  const uint64_t limit =
-      pool_.limit_bytes(for_placement ? leaving_booked_bytes_ : 0);
+  const uint64_t ending_bytes = for_placement ? leaving_booked_bytes_ : 0;
+  const uint64_t limit = pool_.limit_bytes(ending_bytes);
   const auto [health,
               cause] = [this]() -> std::pair<Health, const absl::Status&> {
     if (failed_) return {Health::kFailed, failure_};
@@ -236,6 +235,9 @@ Report SharedPool::Measure(bool for_placement) const {
       .room_version = room_version_,
       .failure = cause,
       .vacant = in_use_.empty() && queued_ == 0,
+      .outside_bytes =
+          Excess(pool_.capacity_bytes(),
+                 limit + pool_.stats().booked_bytes - ending_bytes),
   };
 }
 

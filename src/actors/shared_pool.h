@@ -46,6 +46,9 @@ class SharedPool {
   bool CouldEverFit(const Demand& demand) const {
     return pool_.CouldEverFit(demand);
   }
+  uint64_t BytesTakenBy(const Demand& demand) const {
+    return pool_.BytesTakenBy(demand);
+  }
   // Whether other processes can take its memory.
   bool shared() const { return pool_.shared(); }
 

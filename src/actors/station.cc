@@ -21,7 +21,12 @@ Station::Station(Setup setup, Pool memory)
 
 // The actor looks for a cancel on arrival, so one that comes before
 // `offered_to` is set is not lost.
-void Station::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes) {
+void Station::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
+                    const Tallies& tallies) {
+  if (request->tenant != nullptr || !tallies.empty()) {
+    request->charge =
+        Charge(request->tenant, pool.BytesTakenBy(request->demand), tallies);
+  }
   request->offered_to = slot();
   message::Allocate allocate{std::move(request), booked_bytes};
   if (!TryPush(allocate)) pool_address.Send(std::move(allocate));

@@ -109,8 +109,9 @@ class Station {
     if (absl::IsDataLoss(status)) supervisor().Suspect();
   }
 
-  // Sends a request to this pool.
-  void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes);
+  // Charges a request for what it would take of this pool, and sends it there.
+  void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
+             const Tallies& tallies = {});
 
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status KeepFor(StreamView stream, std::span<const View> buffers);

@@ -1,10 +1,12 @@
 #include "actors/station_blocks.h"
 
+#include <mutex>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "core/spin.h"
 
 namespace berth::internal {
 namespace {
@@ -37,10 +39,12 @@ class StationBlock : public Block {
 
 class LeasedBlock final : public StationBlock {
  public:
-  LeasedBlock(std::shared_ptr<Station> owner, Lease lease, Tags tags)
+  LeasedBlock(std::shared_ptr<Station> owner, Lease lease, Tags&& tags)
       : StationBlock(std::move(owner), Release::kQuick),
         lease_(std::move(lease)),
-        ticket_(std::move(tags.ticket)) {
+        ticket_(std::move(tags.ticket)),
+        traits_(tags.traits),
+        overdraft_(std::move(tags.overdraft)) {
     holding_.data = lease_.data;
     holding_.requested_bytes = lease_.requested_bytes;
     holding_.bytes = lease_.bytes;
@@ -57,6 +61,31 @@ class LeasedBlock final : public StationBlock {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a slice of %d bytes cannot be exported apart from its buffer of %d",
         view.bytes(), lease_.requested_bytes));
+  }
+
+  void PassOn(AllocateOptions& options) const {
+    const auto inherit = [&options](auto option, const auto& own) {
+      if (options.*option == AllocateOptions().*option) options.*option = own;
+    };
+    inherit(&AllocateOptions::alignment, traits_.alignment);
+    inherit(&AllocateOptions::affinity_key, traits_.affinity_key);
+    inherit(&AllocateOptions::min_compute_capability,
+            traits_.min_compute_capability);
+    inherit(&AllocateOptions::priority, traits_.priority);
+    inherit(&AllocateOptions::kind, traits_.kind);
+    inherit(&AllocateOptions::label, holding_.label);
+    if (const Tenant* const tenant = holding_.charge.tenant())
+      inherit(&AllocateOptions::tenant, tenant->name);
+  }
+
+  // The caller is a user, so the charge has not been refunded.
+  std::shared_ptr<Overdraft> OverdraftFor(
+      const std::shared_ptr<Tenant>& tenant) {
+    if (tenant.get() != holding_.charge.tenant()) return nullptr;
+    const std::lock_guard lock(overdraft_mutex_);
+    if (overdraft_ == nullptr)
+      overdraft_ = std::make_shared<Overdraft>(tenant, holding_.charge.bytes());
+    return overdraft_;
   }
 
   void Reclaim() {
@@ -93,6 +122,9 @@ class LeasedBlock final : public StationBlock {
   Lease lease_;
   SharedPool::Holding holding_;
   const std::unique_ptr<Recording::Ticket> ticket_;
+  const Traits traits_;
+  SpinLock overdraft_mutex_;
+  std::shared_ptr<Overdraft> overdraft_;
 };
 
 class WrappedBlock final : public StationBlock {
@@ -113,7 +145,8 @@ class WrappedBlock final : public StationBlock {
 
 }  // namespace
 
-View MakeLeasedView(std::shared_ptr<Station> station, Lease lease, Tags tags) {
+View MakeLeasedView(std::shared_ptr<Station> station, Lease lease,
+                    Tags&& tags) {
   std::byte* const data = lease.data;
   const uint64_t bytes = lease.requested_bytes;
   return {
@@ -125,6 +158,18 @@ View MakeWrappedView(std::shared_ptr<Station> station, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner) {
   return {new WrappedBlock(std::move(station), std::move(owner)),
           static_cast<std::byte*>(const_cast<void*>(data)), bytes};
+}
+
+AllocateOptions InheritOptions(const View& buffer, AllocateOptions options) {
+  if (const auto* block = dynamic_cast<LeasedBlock*>(buffer.block()))
+    block->PassOn(options);
+  return options;
+}
+
+std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
+                                        const std::shared_ptr<Tenant>& tenant) {
+  auto* const block = dynamic_cast<LeasedBlock*>(buffer.block());
+  return block == nullptr ? nullptr : block->OverdraftFor(tenant);
 }
 
 void ReclaimBlock(Block* block) { static_cast<LeasedBlock*>(block)->Reclaim(); }

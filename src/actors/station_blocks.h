@@ -6,26 +6,48 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "actors/station.h"
 #include "berth/internal/view.h"
+#include "berth/options.h"
 #include "memory/pool.h"
 
 namespace berth::internal {
+
+// The options that a migration passes on, besides the tenant and the label.
+struct Traits {
+  uint64_t alignment = 0;
+  std::optional<uint64_t> affinity_key = std::nullopt;
+  ComputeCapability min_compute_capability = {};
+  int priority = 0;
+  AllocationKind kind = AllocationKind::kPooled;
+};
 
 // What a buffer keeps of its request.
 struct Tags {
   Charge charge = {};
   std::string label = {};
   std::unique_ptr<Recording::Ticket> ticket = nullptr;
+  Traits traits = {};
+  std::shared_ptr<Overdraft> overdraft = nullptr;
 };
 
-View MakeLeasedView(std::shared_ptr<Station> station, Lease lease, Tags tags);
+View MakeLeasedView(std::shared_ptr<Station> station, Lease lease, Tags&& tags);
 
 // For device or pinned memory that `owner`, which may be null, keeps alive.
 View MakeWrappedView(std::shared_ptr<Station> station, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner);
+
+// `options`, with the buffer's own where they are at their defaults. The result
+// is good while `buffer` lives. A wrapped buffer has none of its own.
+AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
+
+// For a migration of `buffer` on behalf of `tenant`, which has a quota. Null
+// unless the buffer counts against that.
+std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
+                                        const std::shared_ptr<Tenant>& tenant);
 
 // Frees the block of a message::Free.
 void ReclaimBlock(Block* block);

@@ -267,6 +267,16 @@ bool Pool::CouldEverFit(const Demand& demand) const {
   return OwnRegionBytes(demand, source.granule()) <= capacity_bytes();
 }
 
+uint64_t Pool::BytesTakenBy(const Demand& demand) const {
+  if (demand.is_whole()) return capacity_bytes();
+  if (demand.booking || demand.bytes == 0) return demand.bytes;
+  if (demand.kind != AllocationKind::kPooled)
+    return OwnRegionBytes(demand, sources_[demand.source]->granule());
+  // The gaps between aligned buffers stay mapped, but for whole pages.
+  return RoundUp(demand.bytes, std::min(demand.alignment,
+                                        heaps_[demand.source]->unit_bytes()));
+}
+
 uint64_t Pool::LargestFreeRange() const {
   uint64_t largest = 0;
   for (const auto& heap : heaps_)

@@ -106,12 +106,15 @@ class Pool {
   // Counts a refusal, and says why there is no room.
   absl::Status Refuse(const Demand& demand);
 
-  // These three read only what never changes, so they are thread-safe.
+  // These four read only what never changes, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
     return heaps_[source]->reservation_status();
   }
   uint64_t capacity_bytes() const { return capacity_bytes_; }
   bool CouldEverFit(const Demand& demand) const;
+  // With the padding that its kind and alignment bring. `demand` is for a whole
+  // device, or at most kMaxCapacity.
+  uint64_t BytesTakenBy(const Demand& demand) const;
 
   // The capacity, less what is booked or what the driver was last seen not to
   // have, whichever is more: a job that has booked memory goes on to take it.

@@ -76,12 +76,16 @@ class AllocateRequest : public Request<View>, public Claim {
     Reply(why);
   }
 
+  bool was_pressed() const { return pressed_at != Instant::min(); }
+
   Demand demand;
   bool zeroed = false;
   std::string label;
   Instant sent;
-  // Whether the application may yet be asked to make room for it.
+  // Whether the application may be asked to make room for it, and when it last
+  // was.
   bool may_press = true;
+  Instant pressed_at = Instant::min();
   // While it is with a pool.
   Charge charge;
   // The pool that it was last offered to, where a cancel must look for it.

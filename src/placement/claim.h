@@ -1,6 +1,7 @@
 #ifndef BERTH_PLACEMENT_CLAIM_H_
 #define BERTH_PLACEMENT_CLAIM_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -54,22 +55,29 @@ struct Claim {
   std::shared_ptr<Tenant> tenant = nullptr;
   // Set if it may wait for memory.
   std::optional<Instant> deadline = std::nullopt;
+  // What its buffers can take beyond `parts`. Only a quota counts that.
+  uint64_t padding_bytes = 0;
+  // Set for a migration within one quota.
+  std::shared_ptr<Overdraft> overdraft = nullptr;
 
   // The rest is the Placer's.
   // The order of arrival, from 1.
   uint64_t number = 0;
   bool has_waited = false;
   uint64_t rests_until = 0;
-  // How many later claims have been served while it waited: on devices that it
-  // could use, and out of its tenant's quota.
-  int passes = 0;
-  int quota_passes = 0;
   // Since it arrived, or was last woken.
   std::vector<Refusal> refusals = {};
   std::vector<ShareLimit> share_limits = {};
 
   Rank rank() const { return {-int64_t{priority}, number}; }
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }
+  // There must be one.
+  uint64_t quota_bytes() const {
+    return overdraft ? tenant->QuotaWithOverdraft() : *tenant->quota_bytes;
+  }
+  uint64_t largest_part() const {
+    return *std::max_element(parts.begin(), parts.end());
+  }
   // What must be free for a part.
   uint64_t NeedFor(uint64_t part) const {
     return part == kWholeDevice ? part : part + min_free_bytes;

@@ -19,6 +19,7 @@ bool Ledger::Update(int device, const Report& report) {
   account.load.free_bytes = free_bytes;
   account.failure = report.failure;
   account.vacant = vacant;
+  account.outside_bytes = report.outside_bytes;
   if (is_newer) {
     account.room_version = report.room_version;
     account.refused_bytes.reset();

@@ -23,6 +23,8 @@ struct Report {
   absl::Status failure = {};
   // No buffer or reservation is live or queued there.
   bool vacant = false;
+  // The part of `load.total_bytes` that other processes have.
+  uint64_t outside_bytes = 0;
 };
 
 // Placement's picture of the devices: each one's last report, less what has
@@ -47,6 +49,9 @@ class Ledger {
   const absl::Status& failure(int device) const {
     return accounts_[device].failure;
   }
+  uint64_t outside_bytes(int device) const {
+    return accounts_[device].outside_bytes;
+  }
   // Whether it looks as if there is room for `bytes`, or for kWholeDevice.
   bool Fits(int device, uint64_t bytes) const {
     const Account& account = accounts_[device];
@@ -61,6 +66,7 @@ class Ledger {
     DeviceLoad load;
     absl::Status failure;
     uint64_t booked_bytes = 0;
+    uint64_t outside_bytes = 0;
     uint64_t room_version = 0;
     std::optional<uint64_t> refused_bytes;
     bool vacant = false;

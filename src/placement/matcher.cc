@@ -1,6 +1,7 @@
 #include "placement/matcher.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -56,8 +57,9 @@ PlacementRequest RequestFor(const Claim& claim, uint64_t bytes) {
           claim.tenant ? std::string_view{claim.tenant->name} : ""};
 }
 
-Matcher::Matcher(std::vector<Seat> seats, const Ledger& ledger)
-    : seats_(std::move(seats)), ledger_(ledger), earmarks_(seats_.size()) {}
+Matcher::Matcher(std::vector<Seat> seats, const Ledger& ledger,
+                 const Earmarks& earmarks)
+    : seats_(std::move(seats)), ledger_(ledger), earmarks_(earmarks) {}
 
 bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
                      Test test) const {
@@ -77,7 +79,7 @@ bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
   if (test == Test::kCouldServe) {
     return refusal == nullptr || absl::IsResourceExhausted(*refusal);
   }
-  return refusal == nullptr && !IsKeptFrom(claim, part, device);
+  return refusal == nullptr && earmarks_.Admits(claim, part, device);
 }
 
 std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
@@ -96,14 +98,17 @@ std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
   if (const absl::Status* refusal = RefusalBy(claim, part, device)) {
     return std::string{refusal->message()};
   }
-  if (!IsWithinQuota(claim, std::max(claim.total_bytes(), SizeOn(part, device)),
-                     Test::kFits)) {
-    return absl::StrFormat(
-        "tenant \"%s\" has %d bytes of its quota of %d, and %d are kept for an "
-        "earlier request",
-        absl::Utf8SafeCHexEscape(claim.tenant->name),
-        claim.tenant->used_bytes.load(), *claim.tenant->quota_bytes,
-        QuotaKeptFrom(claim));
+  if (claim.has_quota()) {
+    const uint64_t needed =
+        std::max(earmarks_.QuotaNeededBy(claim), SizeOn(part, device));
+    if (needed > earmarks_.QuotaLeftFor(claim)) {
+      return absl::StrFormat(
+          "tenant \"%s\" has %d bytes of its quota of %d, this would take %d, "
+          "and %d are kept for an earlier request",
+          absl::Utf8SafeCHexEscape(claim.tenant->name),
+          claim.tenant->used_bytes(), *claim.tenant->quota_bytes, needed,
+          earmarks_.QuotaKeptFrom(claim));
+    }
   }
   if (Passes(claim, part, device, Test::kFits)) return "";
   std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
@@ -111,16 +116,15 @@ std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
   if (claim.min_free_bytes != 0) {
     absl::StrAppend(&why, ", and ", claim.min_free_bytes, " must stay so");
   }
-  if (IsKeptFrom(claim, part, device)) {
+  if (!earmarks_.Admits(claim, part, device)) {
     absl::StrAppend(&why, ", and an earlier request is waiting for ",
-                    earmarks_[device]->bytes);
+                    earmarks_.KeptBytes(device));
   }
   return why;
 }
 
 std::string Matcher::Explain(const Claim& claim) const {
-  const uint64_t largest =
-      *std::max_element(claim.parts.begin(), claim.parts.end());
+  const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   for (int device = 0; device < ledger_.size(); ++device) {
     const std::string why = WhyNot(claim, largest, device);
@@ -135,12 +139,16 @@ std::string Matcher::Explain(const Claim& claim) const {
 absl::StatusOr<Matcher::Devices> Matcher::Match(const Claim& claim, Test test,
                                                 Policy* policy) {
   const size_t parts = claim.parts.size();
-  if (parts > seats_.size() ||
-      !IsWithinQuota(claim, claim.total_bytes(), test)) {
-    return Devices();
+  if (parts > seats_.size()) return Devices();
+  uint64_t quota = std::numeric_limits<uint64_t>::max();
+  if (claim.has_quota()) {
+    quota = test > Test::kCouldServe ? earmarks_.QuotaLeftFor(claim)
+                                     : claim.quota_bytes();
+    if (claim.total_bytes() + claim.padding_bytes > quota) return Devices();
+    quota -= claim.padding_bytes;
   }
   if (candidates_.size() < parts) candidates_.resize(parts);
-  Search search{claim, test, policy, {}, Devices(parts), kMostSteps};
+  Search search{claim, test, policy, {}, Devices(parts), kMostSteps, quota};
   search.order.resize(parts);
   if (parts > 1) {
     std::iota(search.order.begin(), search.order.end(), 0);
@@ -166,7 +174,7 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
   for (int device = 0; device < ledger_.size(); ++device) {
     if (Passes(claim, part, device, search.test) &&
         GoesWith(search, depth, device) &&
-        IsWithinQuota(claim, bytes + SizeOn(part, device), search.test)) {
+        bytes + SizeOn(part, device) <= search.quota_bytes) {
       candidates.push_back({device, &ledger_.load(device)});
     }
   }
@@ -234,67 +242,6 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, uint64_t part,
     return absl::InternalError(absl::StrFormat(
         "the placement policy chose device %d, which was not offered", device));
   });
-}
-
-void Matcher::Keep(const Claim& claim, const Devices& devices) {
-  Release(claim);
-  for (size_t i = 0; i < devices.size(); ++i) {
-    std::optional<Earmark>& earmark = earmarks_[devices[i]];
-    if (earmark && earmark->owner->rank() < claim.rank()) continue;
-    earmark = {&claim,
-               SizeOn(claim.parts[i], devices[i]) + claim.min_free_bytes};
-  }
-  KeepQuota(claim);
-}
-
-void Matcher::KeepQuota(const Claim& claim) {
-  if (!claim.has_quota()) return;
-  const Claim*& owner = quota_earmarks_[claim.tenant.get()];
-  if (owner == nullptr || claim.rank() < owner->rank()) owner = &claim;
-}
-
-void Matcher::Release(const Claim& claim) {
-  for (std::optional<Earmark>& earmark : earmarks_) {
-    if (earmark && earmark->owner == &claim) earmark.reset();
-  }
-  const auto quota = quota_earmarks_.find(claim.tenant.get());
-  if (quota != quota_earmarks_.end() && quota->second == &claim)
-    quota_earmarks_.erase(quota);
-}
-
-bool Matcher::KeepsFor(const Claim& claim) const {
-  const auto is_its = [&](const auto& earmark) {
-    return earmark && earmark->owner == &claim;
-  };
-  return std::cmp_equal(
-      std::count_if(earmarks_.begin(), earmarks_.end(), is_its),
-      claim.parts.size());
-}
-
-// A waiter that is over its quota could not use the device anyway.
-bool Matcher::IsKeptFrom(const Claim& claim, uint64_t part, int device) const {
-  const std::optional<Earmark>& earmark = earmarks_[device];
-  return earmark && earmark->owner->rank() < claim.rank() &&
-         Excess(ledger_.load(device).free_bytes, earmark->bytes) < part &&
-         IsWithinQuota(*earmark->owner, earmark->owner->total_bytes(),
-                       Test::kFits);
-}
-
-bool Matcher::IsWithinQuota(const Claim& claim, uint64_t bytes,
-                            Test test) const {
-  if (!claim.has_quota()) return true;
-  uint64_t left = *claim.tenant->quota_bytes;
-  if (test > Test::kCouldServe) {
-    left = Excess(left, claim.tenant->used_bytes + QuotaKeptFrom(claim));
-  }
-  return bytes <= left;
-}
-
-uint64_t Matcher::QuotaKeptFrom(const Claim& claim) const {
-  const auto kept = quota_earmarks_.find(claim.tenant.get());
-  if (kept == quota_earmarks_.end() || kept->second->rank() >= claim.rank())
-    return 0;
-  return kept->second->total_bytes();
 }
 
 }  // namespace berth::internal

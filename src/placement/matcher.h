@@ -4,19 +4,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "berth/device_set.h"
 #include "berth/policy.h"
 #include "core/user_code.h"
 #include "placement/claim.h"
+#include "placement/earmarks.h"
 #include "placement/ledger.h"
 
 namespace berth::internal {
@@ -50,8 +49,9 @@ class Matcher {
     kFits,
   };
 
-  // `ledger` must outlive it.
-  Matcher(std::vector<Seat> seats, const Ledger& ledger);
+  // `ledger` and `earmarks` must outlive it.
+  Matcher(std::vector<Seat> seats, const Ledger& ledger,
+          const Earmarks& earmarks);
 
   bool Passes(const Claim& claim, uint64_t part, int device, Test test) const;
   // Empty if it passes kFits.
@@ -71,20 +71,7 @@ class Matcher {
     return !Match(claim, test, nullptr)->empty();
   }
 
-  // Keeps `devices` from claims that rank after `claim`, except for what it
-  // does not need of them, until Release.
-  void Keep(const Claim& claim, const Devices& devices);
-  // The same for what it needs of its tenant's quota.
-  void KeepQuota(const Claim& claim);
-  void Release(const Claim& claim);
-  // Whether a device is kept for each of its parts.
-  bool KeepsFor(const Claim& claim) const;
-
  private:
-  struct Earmark {
-    const Claim* owner;
-    uint64_t bytes;
-  };
   struct Search {
     const Claim& claim;
     Test test;
@@ -93,11 +80,10 @@ class Matcher {
     absl::InlinedVector<size_t, 1> order;
     Devices devices;
     int steps_left;
+    // The most that the parts may come to.
+    uint64_t quota_bytes;
   };
 
-  bool IsKeptFrom(const Claim& claim, uint64_t part, int device) const;
-  bool IsWithinQuota(const Claim& claim, uint64_t bytes, Test test) const;
-  uint64_t QuotaKeptFrom(const Claim& claim) const;
   // Places the parts from `order[depth]` on, which `bytes` of others precede.
   absl::StatusOr<bool> Extend(Search& search, size_t depth, uint64_t bytes);
   bool GoesWith(const Search& search, size_t depth, int device) const;
@@ -106,8 +92,7 @@ class Matcher {
 
   const std::vector<Seat> seats_;
   const Ledger& ledger_;
-  std::vector<std::optional<Earmark>> earmarks_;
-  absl::flat_hash_map<const Tenant*, const Claim*> quota_earmarks_;
+  const Earmarks& earmarks_;
   // For each depth of a search. Kept for their capacity.
   std::vector<std::vector<Candidate>> candidates_;
   std::vector<Candidate> nearest_;

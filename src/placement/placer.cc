@@ -1,5 +1,6 @@
 #include "placement/placer.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -23,7 +24,7 @@ Placer::Placer(Setup setup)
       count_own_placements_(setup.count_own_placements),
       explain_refusals_(setup.explain_refusals),
       ledger_(static_cast<int>(setup.seats.size())),
-      matcher_(std::move(setup.seats), ledger_) {}
+      matcher_(std::move(setup.seats), ledger_, earmarks_) {}
 
 void Placer::Update(int device, const Report& report) {
   if (ledger_.Update(device, report)) may_serve_ = true;
@@ -45,6 +46,7 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
     });
     if (!observed.ok()) return Refuse(std::move(observed));
   }
+  if (has_waiters()) Review();
   absl::StatusOr<Matcher::Devices> devices =
       matcher_.Match(claim, Test::kFits, policy_.get());
   if (!devices.ok()) return Refuse(devices.status());
@@ -63,6 +65,7 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
   may_serve_ = may_serve_ || !claim.refusals.empty();
   claim.refusals.clear();
   waiting_.Add(claim);
+  NoteQueueChange(claim);
   return {Decision::Kind::kWait};
 }
 
@@ -73,7 +76,9 @@ void Placer::NoteRefusal(Claim& claim, size_t part, int device,
 }
 
 Claim* Placer::TakeServable() {
-  if (!may_serve_ || waiting_.empty()) return nullptr;
+  if (!has_waiters()) return nullptr;
+  Review();
+  if (!may_serve_) return nullptr;
   const uint64_t most_free = ledger_.MostFreeBytes();
   const auto is_servable = [&](const Claim& claim) {
     const uint64_t part = claim.parts.front();
@@ -98,14 +103,32 @@ Claim* Placer::TakeExpired(Instant now) {
 }
 
 Claim* Placer::TakeFirst() {
-  return waiting_.empty() ? nullptr
-                          : Take(&waiting_.lines().begin()->second->first());
+  return waiting_.empty() ? nullptr : Take(&waiting_.first());
 }
 
 void Placer::Withdraw(Claim& claim) { Take(&claim); }
 
 Instant Placer::next_deadline() const {
   return waiting_.empty() ? kNever : *waiting_.soonest_deadline().deadline;
+}
+
+bool Placer::LacksOnlyRoom(const Claim& claim) {
+  return (!claim.has_quota() ||
+          earmarks_.QuotaNeededBy(claim) <= earmarks_.QuotaLeftFor(claim)) &&
+         CouldServe(claim);
+}
+
+Pressure Placer::PressureOf(const Claim& claim) const {
+  Pressure pressure{claim.total_bytes(), DeviceSet::None(),
+                    claim.tenant ? claim.tenant->name : "",
+                    matcher_.Explain(claim)};
+  const uint64_t least =
+      *std::min_element(claim.parts.begin(), claim.parts.end());
+  for (int device = 0; device < ledger_.size(); ++device) {
+    if (matcher_.Passes(claim, least, device, Test::kCouldServe))
+      pressure.devices.Add(device);
+  }
+  return pressure;
 }
 
 absl::Status Placer::TimedOut(const Claim& claim) const {
@@ -117,6 +140,7 @@ absl::Status Placer::TimedOut(const Claim& claim) const {
 
 absl::StatusOr<int> Placer::Choose(Claim& claim) {
   claim.number = last_number_ + 1;
+  if (has_waiters()) Review();
   BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices,
                          matcher_.Match(claim, Test::kFits, policy_.get()));
   if (devices.empty()) return Refusal(claim);
@@ -125,6 +149,7 @@ absl::StatusOr<int> Placer::Choose(Claim& claim) {
 
 absl::StatusOr<Explanation> Placer::Explain(Claim& claim) {
   claim.number = last_number_ + 1;
+  if (has_waiters()) Review();
   return CallPolicy([&]() -> absl::StatusOr<Explanation> {
     const uint64_t bytes = claim.parts.front();
     Explanation verdicts;
@@ -150,41 +175,84 @@ Placer::Decision Placer::MakeOffers(const Claim& claim,
     const uint64_t bytes = matcher_.SizeOn(claim.parts[i], device);
     const uint64_t booked = fits && count_own_placements_ ? bytes : 0;
     ledger_.Book(device, booked);
-    decision.offers.push_back({device, booked, Charge(claim.tenant, bytes)});
-    if (fits && !waiting_.empty()) CountPass(claim, device);
+    Offer& offer = decision.offers.emplace_back();
+    offer.device = device;
+    offer.booked_bytes = booked;
+    if (has_waiters())
+      offer.tallies = earmarks_.TalliesFor(claim, device, fits);
   }
-  if (claim.has_quota()) CountQuotaPass(claim);
   return decision;
 }
 
-// The pass counts against the first waiter that could have used the device and
-// has none kept yet. One that waits for its quota gains nothing from a device.
-void Placer::CountPass(const Claim& claim, int device) {
-  for (const auto& [rank, line] : waiting_.lines()) {
-    Claim* const waiter = &line->first();
-    if (rank > claim.rank()) return;
-    if (!matcher_.Passes(*waiter, waiter->parts.front(), device,
-                         Test::kWorthAsking) ||
-        matcher_.KeepsFor(*waiter)) {
-      continue;
+void Placer::Review() {
+  if (!tenant_changes_->empty()) {
+    for (const std::string& name : tenant_changes_->Take()) ReviewTenant(name);
+  }
+  do {
+    if (std::exchange(may_assign_, false)) AssignDevices();
+    // That may take a device from a later waiter.
+    may_assign_ = earmarks_.KeepMore();
+    may_serve_ = may_serve_ || may_assign_;
+  } while (may_assign_);
+}
+
+void Placer::ReviewTenant(const std::string& name) {
+  const std::vector<WaitQueue::Line*> lines = waiting_.LinesOf(name);
+  if (lines.empty()) return;
+  Tenant& tenant = *lines.front()->first().tenant;
+  // Before its accounts are read, so that no change is missed.
+  tenant.ReportNextChange(tenant_changes_);
+  const Claim* first = nullptr;
+  for (const WaitQueue::Line* line : lines) {
+    const Claim& waiter = line->first();
+    if (waiter.overdraft == nullptr &&
+        (first == nullptr || waiter.rank() < first->rank())) {
+      first = &waiter;
     }
-    const Matcher::Devices wanted =
-        *matcher_.Match(*waiter, Test::kWorthAsking, nullptr);
-    if (wanted.empty()) continue;
-    if (++waiter->passes >= kMostPasses) matcher_.Keep(*waiter, wanted);
-    return;
+  }
+  if (first != nullptr) earmarks_.KeepQuota(*first);
+  for (WaitQueue::Line* line : lines) {
+    waiting_.SetAside(*line, earmarks_.WaitsForQuota(line->first()) &&
+                                 earmarks_.WaitsForQuota(line->smallest()));
+  }
+  earmarks_.ReleaseUnusable(tenant);
+  may_assign_ = true;
+  may_serve_ = true;
+}
+
+// The first of each line gets the emptiest devices that no earlier one has.
+void Placer::AssignDevices() {
+  for (const auto& [rank, line] : waiting_.lines()) {
+    const Claim& waiter = line->first();
+    if (earmarks_.WaitsForQuota(waiter)) continue;
+    DeviceSet open = DeviceSet::None();
+    bool all_are_kept = true;
+    for (int device = 0; device < ledger_.size(); ++device) {
+      if (earmarks_.IsKeptForEarlier(waiter, device)) continue;
+      all_are_kept = false;
+      if (waiter.devices.contains(device)) open.Add(device);
+    }
+    if (all_are_kept) return;
+    if (open == DeviceSet::None()) continue;
+    if (earmarks_.DevicesKeptFor(waiter) < waiter.parts.size()) {
+      Claim narrowed = waiter;
+      narrowed.devices = open;
+      const Matcher::Devices devices =
+          *matcher_.Match(narrowed, Test::kCouldServe, nullptr);
+      if (devices.empty()) continue;
+      earmarks_.Keep(waiter, devices);
+    }
+    const uint64_t largest = waiter.largest_part();
+    for (int device = 0; device < ledger_.size(); ++device) {
+      if (matcher_.Passes(waiter, largest, device, Test::kCouldServe))
+        earmarks_.Watch(waiter, device);
+    }
   }
 }
 
-// A tenant's own later requests could keep a waiter from its quota for ever.
-void Placer::CountQuotaPass(const Claim& claim) {
-  for (const auto& [rank, line] : waiting_.lines()) {
-    Claim& waiter = line->first();
-    if (rank > claim.rank()) return;
-    if (waiter.tenant != claim.tenant) continue;
-    if (++waiter.quota_passes >= kMostPasses) matcher_.KeepQuota(waiter);
-    return;
-  }
+void Placer::NoteQueueChange(const Claim& claim) {
+  may_assign_ = true;
+  if (claim.has_quota()) ReviewTenant(claim.tenant->name);
 }
 
 // Want of room, unless no device got as far as that.
@@ -210,7 +278,8 @@ absl::Status Placer::Refusal(const Claim& claim) {
 // Whoever stood behind it, or was kept out for it, may now fit.
 Claim* Placer::Take(Claim* claim) {
   waiting_.Remove(*claim);
-  matcher_.Release(*claim);
+  earmarks_.Release(*claim);
+  NoteQueueChange(*claim);
   may_serve_ = true;
   return claim;
 }

@@ -3,14 +3,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "berth/options.h"
 #include "berth/placement.h"
 #include "berth/policy.h"
 #include "core/clock.h"
 #include "placement/claim.h"
+#include "placement/earmarks.h"
 #include "placement/ledger.h"
 #include "placement/matcher.h"
 #include "placement/wait_queue.h"
@@ -36,8 +39,9 @@ class Placer {
     // The device adds this to Report::arrived_bytes when the offer reaches it,
     // whatever it answers.
     uint64_t booked_bytes = 0;
-    // To be kept with the memory, if the device grants it.
-    Charge charge = {};
+    // For the Charge that the caller must make before its next call, and keep
+    // with the memory.
+    Tallies tallies = {};
   };
 
   struct Decision {
@@ -55,8 +59,6 @@ class Placer {
 
   // Every device must have reported before the first claim.
   void Update(int device, const Report& report);
-  // Something that no report shows may have changed, such as a tenant's use.
-  void NoteChange() { may_serve_ = true; }
   void ForgetRefusals();
   // If the claim goes on to wait, it is not served before the next
   // ForgetRefusals.
@@ -80,10 +82,12 @@ class Placer {
   bool has_waiters() const { return !waiting_.empty(); }
   Instant next_deadline() const;
 
-  // Whether it lacks only room.
-  bool CouldServe(const Claim& claim) {
-    return matcher_.CanMatch(claim, Matcher::Test::kCouldServe);
-  }
+  // Leaves out those that wait for a quota.
+  const WaitQueue::Lines& lines() const { return waiting_.lines(); }
+
+  // Whether it lacks only room on devices, which anyone could free.
+  bool LacksOnlyRoom(const Claim& claim);
+  Pressure PressureOf(const Claim& claim) const;
   // For a claim whose wait has ended.
   absl::Status TimedOut(const Claim& claim) const;
 
@@ -92,13 +96,16 @@ class Placer {
   absl::StatusOr<Explanation> Explain(Claim& claim);
 
  private:
-  // A waiter is passed by this many later claims. Then devices are kept for it.
-  static constexpr int kMostPasses = 64;
-
+  bool CouldServe(const Claim& claim) {
+    return matcher_.CanMatch(claim, Matcher::Test::kCouldServe);
+  }
   Decision MakeOffers(const Claim& claim, const Matcher::Devices& devices,
                       bool fits);
-  void CountQuotaPass(const Claim& claim);
-  void CountPass(const Claim& claim, int device);
+  // Brings up to date what is kept for the waiters, of which there must be one.
+  void Review();
+  void ReviewTenant(const std::string& name);
+  void AssignDevices();
+  void NoteQueueChange(const Claim& claim);
   absl::Status Refusal(const Claim& claim);
   Claim* Take(Claim* claim);
 
@@ -106,12 +113,17 @@ class Placer {
   const bool count_own_placements_;
   const bool explain_refusals_;
   Ledger ledger_;
+  Earmarks earmarks_{ledger_};
   Matcher matcher_;
   WaitQueue waiting_;
+  const std::shared_ptr<TenantChanges> tenant_changes_ =
+      std::make_shared<TenantChanges>();
   uint64_t last_number_ = 0;
   uint64_t forgettings_ = 0;
   // False while no waiter can have become servable.
   bool may_serve_ = false;
+  // False while no waiter can have a device to gain.
+  bool may_assign_ = false;
 };
 
 }  // namespace berth::internal

@@ -5,36 +5,79 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace berth::internal {
 
 inline constexpr size_t kLongestTenantName = 256;
 
+// The names of tenants whose accounts have changed, so that placement need not
+// look at the others. Thread-safe.
+class TenantChanges {
+ public:
+  void Add(const std::string& name);
+  bool empty() const { return empty_; }
+  std::vector<std::string> Take();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> names_;
+  std::atomic<bool> empty_ = true;
+};
+
 // Someone on whose behalf memory is held. Thread-safe.
-struct Tenant {
+class Tenant {
+ public:
   Tenant(std::string tenant_name, std::optional<uint64_t> quota)
       : name(std::move(tenant_name)), quota_bytes(quota) {}
 
+  uint64_t used_bytes() const { return used_bytes_; }
+  // The most that a migration may bring its use to. It must have a quota.
+  uint64_t QuotaWithOverdraft() const;
+
+  // Adds its name to `changes` at the next change of either. Only one thread
+  // may call this, always with the same `changes`.
+  void ReportNextChange(const std::shared_ptr<TenantChanges>& changes);
+
   const std::string name;
   const std::optional<uint64_t> quota_bytes;
-  std::atomic<uint64_t> used_bytes = 0;
+
+ private:
+  friend class Charge;
+  friend class Overdraft;
+
+  void NoteChange();
+
+  std::atomic<uint64_t> used_bytes_ = 0;
+  std::atomic<uint64_t> overdraft_bytes_ = 0;
+  std::atomic<bool> reports_ = false;
+  // Set before `reports_` first is, and never again.
+  std::shared_ptr<TenantChanges> changes_;
 };
 
-// Bytes that count against a tenant until this is destroyed.
+// The live bytes of the requests that have passed one waiter.
+using Tally = std::atomic<uint64_t>;
+using Tallies = std::vector<std::shared_ptr<Tally>>;
+
+// Bytes that count against a tenant, and in some tallies, until this is
+// destroyed.
 class Charge {
  public:
   Charge() = default;
   // `tenant` may be null.
-  Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes)
-      : tenant_(std::move(tenant)), bytes_(bytes) {
-    if (tenant_ != nullptr) tenant_->used_bytes += bytes_;
-  }
-  Charge(Charge&& other) noexcept = default;
+  Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
+         const Tallies& tallies = {});
+  Charge(Charge&& other) noexcept
+      : tenant_(std::move(other.tenant_)),
+        tallies_(std::move(other.tallies_)),
+        bytes_(std::exchange(other.bytes_, 0)) {}
   Charge& operator=(Charge other) noexcept {
     std::swap(tenant_, other.tenant_);
+    std::swap(tallies_, other.tallies_);
     std::swap(bytes_, other.bytes_);
     return *this;
   }
@@ -42,13 +85,33 @@ class Charge {
 
   // Early. The charge still says whose it was.
   void Refund() {
-    if (tenant_ != nullptr) tenant_->used_bytes -= std::exchange(bytes_, 0);
+    if (bytes_ != 0) Subtract();
   }
   const Tenant* tenant() const { return tenant_.get(); }
+  uint64_t bytes() const { return bytes_; }
 
  private:
+  void Subtract();
+
   std::shared_ptr<Tenant> tenant_;
+  // Usually there are none, and a pointer is cheaper to move.
+  std::unique_ptr<Tallies> tallies_;
   uint64_t bytes_ = 0;
+};
+
+// Lets a tenant's migrations exceed its quota by `bytes` while this lives,
+// since a buffer that moves is in two places for a time. A buffer shares one
+// with all that are migrated from it, so keeping old handles gains no more.
+class Overdraft {
+ public:
+  Overdraft(std::shared_ptr<Tenant> tenant, uint64_t bytes);
+  Overdraft(const Overdraft&) = delete;
+  Overdraft& operator=(const Overdraft&) = delete;
+  ~Overdraft();
+
+ private:
+  const std::shared_ptr<Tenant> tenant_;
+  const uint64_t bytes_;
 };
 
 }  // namespace berth::internal

@@ -7,8 +7,7 @@ namespace berth::internal {
 namespace {
 
 uint64_t NeedOf(const Claim& claim) {
-  return claim.NeedFor(
-      *std::max_element(claim.parts.begin(), claim.parts.end()));
+  return claim.NeedFor(claim.largest_part());
 }
 
 // The three leading bits, so the sizes in a line differ by less than a quarter.
@@ -21,34 +20,62 @@ uint64_t Roughly(uint64_t bytes) {
 
 void WaitQueue::Add(Claim& claim) {
   Line& line = by_kind_[KindOf(claim)];
-  if (!line.by_rank_.empty()) lines_.erase(line.first().rank());
+  if (!line.by_rank_.empty()) ListOf(line).erase(line.first().rank());
   line.by_rank_.emplace(claim.rank(), &claim);
   line.by_need_[{NeedOf(claim), claim.rank()}] = &claim;
-  lines_.emplace(line.first().rank(), &line);
+  ListOf(line).emplace(line.first().rank(), &line);
   by_deadline_[{*claim.deadline, claim.number}] = &claim;
 }
 
 void WaitQueue::Remove(const Claim& claim) {
   const auto entry = by_kind_.find(KindOf(claim));
   Line& line = entry->second;
-  lines_.erase(line.first().rank());
+  ListOf(line).erase(line.first().rank());
   line.by_rank_.erase(claim.rank());
   line.by_need_.erase({NeedOf(claim), claim.rank()});
   if (line.by_rank_.empty()) {
     by_kind_.erase(entry);
   } else {
-    lines_.emplace(line.first().rank(), &line);
+    ListOf(line).emplace(line.first().rank(), &line);
   }
   by_deadline_.erase({*claim.deadline, claim.number});
 }
 
+std::vector<WaitQueue::Line*> WaitQueue::LinesOf(const std::string& tenant) {
+  // Every real kind has at least one part, so it sorts after this.
+  Kind least;
+  std::get<0>(least) = tenant;
+  std::vector<Line*> lines;
+  for (auto entry = by_kind_.lower_bound(least);
+       entry != by_kind_.end() && std::get<0>(entry->first) == tenant;
+       ++entry) {
+    lines.push_back(&entry->second);
+  }
+  return lines;
+}
+
+void WaitQueue::SetAside(Line& line, bool aside) {
+  if (line.is_aside_ == aside) return;
+  ListOf(line).erase(line.first().rank());
+  line.is_aside_ = aside;
+  ListOf(line).emplace(line.first().rank(), &line);
+}
+
+Claim& WaitQueue::first() const {
+  const bool is_aside =
+      lines_.empty() ||
+      (!aside_.empty() && aside_.begin()->first < lines_.begin()->first);
+  return (is_aside ? aside_ : lines_).begin()->second->first();
+}
+
 WaitQueue::Kind WaitQueue::KindOf(const Claim& claim) {
-  return {Roughly(NeedOf(claim)),
+  return {claim.has_quota() ? std::optional(claim.tenant->name) : std::nullopt,
+          Roughly(NeedOf(claim) + claim.padding_bytes),
           claim.parts.size() > 1 ? Roughly(claim.total_bytes()) : 0,
           claim.parts.size(),
           claim.linked,
           claim.on_one_node,
-          claim.has_quota() ? std::optional(claim.tenant->name) : std::nullopt,
+          claim.overdraft != nullptr,
           claim.min_compute_capability,
           claim.devices};
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "core/clock.h"
@@ -32,6 +33,7 @@ class WaitQueue {
 
     absl::btree_map<Claim::Rank, Claim*> by_rank_;
     absl::btree_map<std::pair<uint64_t, Claim::Rank>, Claim*> by_need_;
+    bool is_aside_ = false;
   };
   // By the rank of their first claims.
   using Lines = absl::btree_map<Claim::Rank, const Line*>;
@@ -39,20 +41,28 @@ class WaitQueue {
   void Add(Claim& claim);
   void Remove(const Claim& claim);
 
-  bool empty() const { return lines_.empty(); }
+  // Those of a tenant that has a quota, whether set aside or not.
+  std::vector<Line*> LinesOf(const std::string& tenant);
+  // A line that is set aside is not among lines(), and so costs nothing.
+  void SetAside(Line& line, bool aside);
+
+  bool empty() const { return by_deadline_.empty(); }
   const Lines& lines() const { return lines_; }
-  // There must be one.
+  // For these there must be a claim.
+  Claim& first() const;
   Claim& soonest_deadline() const { return *by_deadline_.begin()->second; }
 
  private:
   using Kind =
-      std::tuple<uint64_t, uint64_t, size_t, bool, bool,
-                 std::optional<std::string>, ComputeCapability, DeviceSet>;
+      std::tuple<std::optional<std::string>, uint64_t, uint64_t, size_t, bool,
+                 bool, bool, ComputeCapability, DeviceSet>;
 
   static Kind KindOf(const Claim& claim);
+  Lines& ListOf(const Line& line) { return line.is_aside_ ? aside_ : lines_; }
 
   std::map<Kind, Line> by_kind_;
   Lines lines_;
+  Lines aside_;
   absl::btree_map<std::pair<Instant, uint64_t>, Claim*> by_deadline_;
 };
 

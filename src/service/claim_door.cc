@@ -118,6 +118,19 @@ absl::Status CheckPossible(Stations all, const DeviceSet& allowed,
       FormatSize(demand.bytes), demand.alignment, absl::StrJoin(sizes, "; ")));
 }
 
+// The most that `demand` can take beyond its bytes. The quota is checked before
+// the device is chosen, and then charged with what it takes there.
+uint64_t MostPadding(Stations all, const DeviceSet& allowed,
+                     const Demand& demand) {
+  if (demand.booking || demand.bytes > Pool::kMaxCapacity) return 0;
+  uint64_t most = demand.bytes;
+  for (const std::shared_ptr<Station>& station : all) {
+    if (allowed.contains(station->slot()))
+      most = std::max(most, station->pool.BytesTakenBy(demand));
+  }
+  return most - demand.bytes;
+}
+
 // Whether only placement can judge it.
 bool HasConditions(const Claim& claim) {
   return claim.min_free_bytes != 0 ||
@@ -223,19 +236,20 @@ StatePtr<int> ClaimDoor::Choose(const AllocateOptions& hints) {
     return setup_.entrance->Answer<int>(possible);
   }
   // A device with nothing free is no choice.
-  return setup_.entrance->OrRefusal<int>(
-      Inquire<message::Choose, int>(hints.min_free_bytes == 0 ? 1 : 0, hints));
+  return setup_.entrance->OrRefusal<int>(Inquire<message::Choose, int>(
+      {.bytes = hints.min_free_bytes == 0 ? 1U : 0U}, hints));
 }
 
 StatePtr<Explanation> ClaimDoor::Explain(Elements elements,
                                          const AllocateOptions& options) {
-  const absl::StatusOr<Demand> demand = MakeDemand(elements, options.alignment);
+  absl::StatusOr<Demand> demand =
+      MakeDemand(elements, options.alignment, options.kind);
   if (!demand.ok())
     return setup_.entrance->Answer<Explanation>(demand.status());
   // One byte short of that fits nowhere either.
+  demand->bytes = std::min(demand->bytes, kWholeDevice - 1);
   return setup_.entrance->OrRefusal<Explanation>(
-      Inquire<message::Explain, Explanation>(
-          std::min(demand->bytes, kWholeDevice - 1), options));
+      Inquire<message::Explain, Explanation>(*demand, options));
 }
 
 absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
@@ -252,7 +266,6 @@ void ClaimDoor::Send(const RefPtr<AllocateRequest>& request, Station* named) {
       HasConditions(*request) || named->pool.stalled()) {
     return placement.Route(message::Place{request});
   }
-  request->charge = Charge(request->tenant, request->demand.bytes);
   named->Offer(request, /*booked_bytes=*/0);
 }
 
@@ -280,6 +293,8 @@ absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
   RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
       setup_.entrance->callbacks(), std::move(pass), all);
   BERTH_RETURN_IF_ERROR(Fill(*request, parts, options));
+  if (request->has_quota())
+    request->padding_bytes = MostPadding(all, options.devices, demand);
   request->demand = demand;
   request->demand.spare_bytes = options.min_free_bytes;
   request->zeroed = options.zeroed && !demand.booking;
@@ -314,6 +329,14 @@ absl::StatusOr<StatePtr<std::vector<View>>> ClaimDoor::SendGroup(
   }
   BERTH_ASSIGN_OR_RETURN(const RefPtr<AllocateRequest> request,
                          Admit(setup_.devices, demand, parts, options));
+  if (request->has_quota()) {
+    request->padding_bytes = 0;
+    for (const uint64_t bytes : sizes) {
+      demand.bytes = bytes;
+      request->padding_bytes +=
+          MostPadding(setup_.devices, options.devices, demand);
+    }
+  }
   request->linked = spread == Spread::kLinkedGpus;
   request->group = std::make_unique<AllocateRequest::Group>();
   request->group->sizes = std::move(sizes);
@@ -328,7 +351,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> ClaimDoor::SendGroup(
 }
 
 template <typename Message, typename T>
-absl::StatusOr<StatePtr<T>> ClaimDoor::Inquire(uint64_t bytes,
+absl::StatusOr<StatePtr<T>> ClaimDoor::Inquire(const Demand& demand,
                                                const AllocateOptions& options) {
   BERTH_RETURN_IF_ERROR(setup_.entrance->Check());
   PlacementPort& placement = setup_.devices.front()->placement();
@@ -336,7 +359,11 @@ absl::StatusOr<StatePtr<T>> ClaimDoor::Inquire(uint64_t bytes,
   if (!pass) return RefusalAt(placement.hasty, "allocations");
   auto inquiry =
       MakeRef<Inquiry<T>>(setup_.entrance->callbacks(), std::move(pass));
-  BERTH_RETURN_IF_ERROR(Fill(*inquiry, {&bytes, 1}, options));
+  BERTH_RETURN_IF_ERROR(Fill(*inquiry, {&demand.bytes, 1}, options));
+  if (inquiry->has_quota()) {
+    inquiry->padding_bytes =
+        MostPadding(setup_.devices, options.devices, demand);
+  }
   placement.Route(Message{inquiry});
   return StatePtr<T>(std::move(inquiry));
 }

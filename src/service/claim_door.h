@@ -68,7 +68,7 @@ class ClaimDoor {
       std::vector<uint64_t> sizes, Demand demand, Spread spread,
       const AllocateOptions& options);
   template <typename Message, typename T>
-  absl::StatusOr<StatePtr<T>> Inquire(uint64_t bytes,
+  absl::StatusOr<StatePtr<T>> Inquire(const Demand& demand,
                                       const AllocateOptions& options);
   absl::Status Fill(Claim& claim, std::span<const uint64_t> parts,
                     const AllocateOptions& options) const;

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "actors/station_blocks.h"
 #include "core/status_macros.h"
 #include "service/guard.h"
 
@@ -131,11 +132,14 @@ absl::StatusOr<StatePtr<View>> Send(Door& door, const View& source,
                                     size_t alignment, AllocateOptions options) {
   BERTH_RETURN_IF_ERROR(source.status());
   BERTH_RETURN_IF_ERROR(door.planner().CheckOwner(*source.block(), "buffer"));
+  options = InheritOptions(source, options);
   options.devices.Remove(source.device());
   options.zeroed = false;
   BERTH_ASSIGN_OR_RETURN(
       RefPtr<AllocateRequest> allocation,
       door.claims().Admit({source.bytes(), 1, alignment}, options));
+  if (allocation->has_quota())
+    allocation->overdraft = OverdraftFor(source, allocation->tenant);
   auto migration = MakeRef<Migration>(door, source, std::move(allocation));
   BERTH_RETURN_IF_ERROR(migration->Start(source));
   return StatePtr<View>(std::move(migration));

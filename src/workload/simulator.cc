@@ -102,6 +102,11 @@ class Simulator {
   // When a buffer is freed, whose it is, and on which device.
   using Departure = std::tuple<Nanos, size_t, int>;
 
+  struct Live {
+    internal::Lease lease;
+    internal::Charge charge;
+  };
+
   Instant instant() const { return Instant(now_); }
 
   Nanos ArrivalOf(size_t request) const {
@@ -169,9 +174,11 @@ class Simulator {
     }
     for (size_t i = 0; i < devices.size(); ++i) {
       if (granted) {
-        live_.emplace(Departure(CappedSum(now_, request.duration),
-                                claim.request, devices[i]),
-                      *std::move(leases[i]));
+        live_.emplace(
+            Departure(CappedSum(now_, request.duration), claim.request,
+                      devices[i]),
+            Live{*std::move(leases[i]),
+                 {nullptr, request.bytes, decision.offers[i].tallies}});
       } else if (leases[i]) {
         fleet_.devices[devices[i]].Undo(*std::move(leases[i]));
       }
@@ -187,7 +194,7 @@ class Simulator {
   void Depart() {
     auto entry = live_.extract(live_.begin());
     const auto [time, request, device] = entry.key();
-    fleet_.devices[device].Free(std::move(entry.mapped()));
+    fleet_.devices[device].Free(std::move(entry.mapped().lease));
     tally_.Free(time, request, device);
     feed_.NoteChange(device, time);
   }
@@ -204,7 +211,7 @@ class Simulator {
   const Pending blank_ = {};
   Placer placer_;
   std::vector<std::shared_ptr<internal::Tenant>> tenants_;
-  std::map<Departure, internal::Lease> live_;
+  std::map<Departure, Live> live_;
   Nanos now_ = {};
   Tally tally_;
   std::vector<Nanos> waits_;

@@ -233,15 +233,12 @@ TEST_F(AllocationTest, L3_ALargeWaiterIsNotStarvedBySmallRequests) {
                                              OnDevice(2 * kMiB)};
   Allocation large =
       service().Allocate<uint8_t>(16 * kMiB, {.wait = kLongWait});
-  int passed = 0;
   // Left to themselves, these would always have one buffer live.
   for (int i = 0; i < 100000 && !large.ready(); ++i) {
     small[i % 2] = {};
     small[i % 2] =
         service().Allocate<uint8_t>(2 * kMiB).Get().value_or(small[i % 2]);
-    passed += small[i % 2].ok() ? 1 : 0;
   }
-  EXPECT_GT(passed, 0);
   EXPECT_TRUE(large.ready());
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <limits>
 #include <set>
 #include <stdexcept>
 
@@ -28,7 +29,13 @@ class PlacementTest : public Conformance {
   }
   // Returns once the requests so far have been granted or are waiting. A
   // refusal of a whole device follows theirs to every device and back.
-  void Settle() { service().Reserve(kWholeDevice).Get().IgnoreError(); }
+  void Settle() {
+    constexpr int kBeforeAllWaiters = std::numeric_limits<int>::max();
+    service()
+        .Reserve(kWholeDevice, {.priority = kBeforeAllWaiters})
+        .Get()
+        .IgnoreError();
+  }
 
   // Whether devices 0 and 1 count as two GPUs.
   bool HasTwoGpus() {
@@ -74,6 +81,48 @@ TEST_F(PlacementTest, WaitersGoByPriorityAndThenArrival) {
     held = Must(waiters[next].Get());
   }
   EXPECT_EQ(held.size(), 5 * kMiB);
+}
+
+TEST_F(PlacementTest, AWaiterLetsTheJobThatItWaitsForHaveItsScratch) {
+  Start(1, 32 * kMiB);
+  DeviceRef<uint8_t> job = OnDevice(20 * kMiB);
+  Allocation waiter = Ask(20, {.wait = kLongWait});
+  Settle();
+  for (int i = 0; i < 200; ++i) ASSERT_OK(Ask(2).Get());
+  job = {};
+  EXPECT_OK(waiter.Get());
+}
+
+TEST_F(PlacementTest, LaterRequestsTakeAllThatAWaiterWillNotNeed) {
+  Start(1, 64 * kMiB);
+  DeviceRef<uint8_t> held = OnDevice(32 * kMiB);
+  Allocation waiter = Ask(48, {.wait = kLongWait});
+  Settle();
+  std::vector<DeviceRef<uint8_t>> small(128);
+  for (auto& buffer : small) buffer = OnDevice(64 * kKiB);
+  Arena arena(device(), {.slab_bytes = 4 * kMiB});
+  EXPECT_OK(arena.Allocate(4 * kMiB));
+  const auto group = Must(AskGroup({2, 2}, Spread::kOneDevice));
+  EXPECT_THAT(service().Reserve(1).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("earlier request")));
+  held = {};
+  small.clear();
+  EXPECT_OK(waiter.Get());
+}
+
+TEST_F(PlacementTest, AWaiterIsServedBesideADeviceThatNeverEmpties) {
+  Start(2, 32 * kMiB);
+  const DeviceRef<uint8_t> permanent = OnDevice(6 * kMiB, 0);
+  std::array jobs = {OnDevice(4 * kMiB, 1), OnDevice(4 * kMiB, 1),
+                     OnDevice(4 * kMiB, 1)};
+  Allocation waiter = Ask(30, {.wait = kLongWait});
+  Settle();
+  for (size_t i = 0; i < 30; ++i) {
+    jobs[i % jobs.size()] = {};
+    jobs[i % jobs.size()] = Ask(4).Get().value_or(DeviceRef<uint8_t>());
+  }
+  ASSERT_TRUE(waiter.WaitFor(absl::Minutes(1)));
+  EXPECT_EQ(Must(waiter.Get()).device(), 1);
 }
 
 TEST_F(PlacementTest, AGroupIsAllOrNothing) {
@@ -186,6 +235,43 @@ TEST_F(PlacementTest, AQuotaOnUnnamedRequestsHoldsUpNoNamedTenant) {
   EXPECT_FALSE(over_quota.ready());
 }
 
+TEST_F(PlacementTest, AQuotaCountsWhatBuffersReallyTake) {
+  constexpr uint64_t kQuota = 4 * kMiB;
+  Start(1, 64 * kMiB, {.tenant_quotas = {{"ads", kQuota}, {"tiny", 1024}}});
+  const auto bytes_at_refusal = [&](AllocateOptions options) {
+    std::vector<DeviceRef<char>> buffers;
+    while (buffers.size() < 2000) {
+      const auto buffer = service().Allocate<char>(1, options).Get();
+      if (!buffer.ok()) break;
+      buffers.push_back(*buffer);
+    }
+    return DeviceStats().allocated_bytes.current;
+  };
+  EXPECT_EQ(bytes_at_refusal({.tenant = "tiny"}), 1024);
+  const std::vector<size_t> ones(5, 1);
+  EXPECT_THAT(
+      service()
+          .AllocateGroup<char>(ones, Spread::kOneDevice, {.tenant = "tiny"})
+          .Get(),
+      StatusIs(Code::kResourceExhausted, HasSubstr("would take 1280")));
+  const AllocateOptions aligned = {.alignment = 2048, .tenant = "tiny"};
+  EXPECT_EQ(bytes_at_refusal(aligned), 0);
+  EXPECT_THAT(Must(service().Explain<char>(1, aligned))[0].why_not,
+              HasSubstr("would take 2048"));
+  EXPECT_EQ(
+      bytes_at_refusal({.kind = AllocationKind::kDedicated, .tenant = "ads"}),
+      kQuota);
+}
+
+TEST_F(PlacementTest, AQuotaCountsThePageOfAShareableBuffer) {
+  Start(1, 16 * kMiB, {.tenant_quotas = {{"ads", 1024}}});
+  if (!device().properties().capabilities.shareable_memory)
+    GTEST_SKIP() << "there is no shareable memory";
+  auto buffer = service().Allocate<char>(
+      1, {.kind = AllocationKind::kShareable, .tenant = "ads"});
+  EXPECT_EQ(ReasonOf(buffer.Get().status()), Reason::kNeverFits);
+}
+
 TEST_F(PlacementTest, HeadroomComesOffEachDevice) {
   Start(1, 16 * kMiB, {.headroom_bytes = 4 * kMiB});
   EXPECT_EQ(Must(device().Stats()).total_bytes, 12 * kMiB);
@@ -271,6 +357,62 @@ TEST_F(PlacementTest, AMigrationGetsPastAnyNumberOfCopiesThatWaitForIt) {
   EXPECT_TRUE(HasPattern(Must(moved.Get()), 1));
 }
 
+TEST_F(PlacementTest, AMigrationInheritsWhatTheCallDoesNotSet) {
+  Start(2, 16 * kMiB);
+  const DeviceRef<uint8_t> at_the_start = OnDevice(1, 1);
+  const DeviceRef<uint8_t> old =
+      Must(service().Allocate<uint8_t>(1, {.alignment = 64 * kKiB,
+                                           .devices = {0},
+                                           .tenant = "ads",
+                                           .label = "weights"}));
+  const auto live = [&](const DeviceRef<uint8_t>& buffer) {
+    for (const LiveBuffer& one : Must(device(buffer.device()).Snapshot())) {
+      if (one.data == buffer.data()) return one;
+    }
+    return LiveBuffer();
+  };
+  const DeviceRef<uint8_t> moved = Must(service().Migrate(old));
+  EXPECT_EQ(live(moved).tenant, "ads");
+  EXPECT_EQ(live(moved).label, "weights");
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(moved.data()) % (64 * kKiB), 0);
+
+  const DeviceRef<uint8_t> dedicated = Must(service().Migrate(
+      moved, {.kind = AllocationKind::kDedicated, .label = "copy"}));
+  const DeviceRef<uint8_t> last = Must(service().Migrate(dedicated));
+  EXPECT_EQ(live(last).tenant, "ads");
+  EXPECT_EQ(live(last).label, "copy");
+  EXPECT_GT(live(last).allocated_bytes, live(moved).allocated_bytes);
+}
+
+TEST_F(PlacementTest, ATenantAtItsQuotaCanBeDrained) {
+  Start(2, 32 * kMiB, {.tenant_quotas = {{"ads", 8 * kMiB}}});
+  auto buffers = Must(
+      AskGroup({2, 6}, Spread::kOneDevice, {.devices = {0}, .tenant = "ads"}));
+  const Allocation waiter = Ask(8, {.wait = kLongWait, .tenant = "ads"});
+  Future<void> drained = service().Drain(0);
+  std::array moves = {service().Migrate(buffers[0]),
+                      service().Migrate(buffers[1], {.tenant = "ads"})};
+  buffers = {Must(moves[0].Get()), Must(moves[1].Get())};
+  EXPECT_OK(drained.Get());
+  EXPECT_THAT(Ask(1, {.priority = 1, .tenant = "ads"}).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("has 8388608")));
+}
+
+TEST_F(PlacementTest, KeepingOldHandlesGainsATenantOneCopyAtMost) {
+  Start(2, 32 * kMiB, {.tenant_quotas = {{"ads", 6 * kMiB}, {"tiny", kMiB}}});
+  const DeviceRef<uint8_t> rest = Must(Ask(4, {.tenant = "ads"}));
+  DeviceRef<uint8_t> old = Must(Ask(2, {.tenant = "ads"}));
+  const DeviceRef<uint8_t> moved = Must(service().Migrate(old));
+  const auto over = StatusIs(Code::kResourceExhausted, HasSubstr("quota"));
+  EXPECT_THAT(service().Migrate(old).Get(), over);
+  EXPECT_THAT(service().Migrate(moved).Get(), over);
+  EXPECT_THAT(service().Migrate(old, {.tenant = "tiny"}).Get(), over);
+  Allocation again = service().Migrate(moved, {.wait = kLongWait});
+  Settle();
+  old = {};
+  EXPECT_OK(again.Get());
+}
+
 TEST_F(PlacementTest, ChooseSeesWhatWasSentOrDroppedJustBefore) {
   Start(2, 8 * kMiB, {.policy = "best-fit"});
   for (int i = 0; i < 50; ++i) {
@@ -302,6 +444,43 @@ TEST_F(PlacementTest, ThePressureCallbackCanEvictBeforeARefusal) {
   const DeviceRef<uint8_t> held = OnDevice(4 * kMiB);
   EXPECT_THAT(Ask(6).Get(), StatusIs(Code::kResourceExhausted));
   EXPECT_EQ(calls, 3);
+  service().Shutdown();
+}
+
+TEST_F(PlacementTest, ThePressureCallbackHearsOnlyWhatEvictionCanCure) {
+  std::vector<Pressure> calls;
+  Start(2, 8 * kMiB,
+        {.tenant_quotas = {{"ads", 4 * kMiB}},
+         .on_pressure = [&](const Pressure& pressure) {
+           calls.push_back(pressure);
+         }});
+  ASSERT_OK(service().Drain(1).Get());
+  const DeviceRef<uint8_t> held = Must(Ask(4, {.tenant = "ads"}));
+  EXPECT_THAT(Ask(2, {.tenant = "ads"}).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("quota")));
+  EXPECT_THAT(Ask(2, {.wait = absl::Milliseconds(1), .tenant = "ads"}).Get(),
+              StatusIs(Code::kDeadlineExceeded));
+  EXPECT_THAT(Ask(6, {.tenant = "search"}).Get(),
+              StatusIs(Code::kResourceExhausted));
+  service().Shutdown();
+  ASSERT_EQ(calls.size(), 1);
+  EXPECT_EQ(calls[0].tenant, "search");
+  EXPECT_EQ(calls[0].devices, DeviceSet{0});
+  EXPECT_THAT(calls[0].cause, HasSubstr("4194304 of 8388608 bytes are free"));
+}
+
+TEST_F(PlacementTest, ThePressureCallbackIsCalledAgainForEachKindOfWaiter) {
+  DeviceRef<uint8_t> cached;
+  int calls = 0;
+  Start(2, 8 * kMiB, {.on_pressure = [&](const Pressure& pressure) {
+          if (pressure.devices.contains(1) && ++calls == 3) cached = {};
+        }});
+  const DeviceRef<uint8_t> held = OnDevice(4 * kMiB, 0);
+  cached = OnDevice(4 * kMiB, 1);
+  const Allocation hopeless = Ask(6, {.wait = kLongWait, .devices = {0}});
+  const absl::Time start = absl::Now();
+  EXPECT_OK(Ask(6, {.wait = absl::Minutes(1), .devices = {1}}).Get());
+  EXPECT_GE(absl::Now() - start, absl::Milliseconds(150));
   service().Shutdown();
 }
 

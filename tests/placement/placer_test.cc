@@ -116,22 +116,6 @@ TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
   EXPECT_EQ(placer.TakeServable(), nullptr);
 }
 
-TEST_F(PlacerTest, L3_AfterEnoughPassesOneDeviceIsKeptForALargeWaiter) {
-  placer.Update(0, Room(8));
-  placer.Update(1, Room(6));
-  Claim& large = Ask(12, kNever);
-  RefuseAll(large);
-  const auto small = [this](int priority) {
-    Claim claim{.parts = {kMiB}, .priority = priority};
-    return OfferFor(claim);
-  };
-  for (int pass = 0; pass < 64; ++pass) ASSERT_EQ(small(0), 0);
-  EXPECT_EQ(small(0), 1);
-  EXPECT_EQ(small(/*priority=*/1), 0);
-  placer.Withdraw(large);
-  EXPECT_EQ(small(0), 0);
-}
-
 TEST_F(PlacerTest, AWaiterIsNotStuckBehindOnesWithOtherHints) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
@@ -182,45 +166,6 @@ TEST_F(PlacerTest, AGroupPassesOneThatSharesOnlyItsLargestPart) {
   placer.Update(0, Room(4, 16, 1));
   placer.Update(1, Room(1, 16, 1));
   EXPECT_EQ(placer.TakeServable(), &uneven);
-}
-
-TEST_F(PlacerTest, AGroupWinsBackADeviceThatWasKeptForAnother) {
-  placer.Update(0, Room(4));
-  placer.Update(1, Room(4));
-  const auto passes_until_kept = [this](int priority) {
-    int passes = 0;
-    for (; passes < 1000; ++passes) {
-      Claim small{.parts = {kKiB}, .devices = {0}, .priority = priority};
-      if (OfferFor(small) < 0) break;
-    }
-    return passes;
-  };
-  Claim group{.parts = {8 * kGiB, 8 * kGiB}, .deadline = kNever};
-  RefuseAll(group);
-  EXPECT_EQ(passes_until_kept(0), 64);
-  Claim senior{
-      .parts = {8 * kGiB}, .devices = {0}, .priority = 2, .deadline = kNever};
-  RefuseAll(senior);
-  EXPECT_EQ(passes_until_kept(1), 64);
-  placer.Withdraw(senior);
-  EXPECT_EQ(passes_until_kept(0), 1);
-}
-
-TEST_F(PlacerTest, ATenantsSmallRequestsDoNotStarveItsLargeOne) {
-  placer.Update(0, Room(16));
-  placer.Update(1, Room(16));
-  const auto tenant = std::make_shared<Tenant>("t", 8 * kGiB);
-  Charge held(tenant, 2 * kGiB);
-  Claim large{.parts = {8 * kGiB}, .tenant = tenant, .deadline = kNever};
-  EXPECT_EQ(RefuseAll(large).kind, Kind::kWait);
-  for (int pass = 0; pass <= 64; ++pass) {
-    Claim small{.parts = {kMiB}, .tenant = tenant};
-    ASSERT_EQ(OfferFor(small) >= 0, pass < 64);
-  }
-  EXPECT_GE(OfferFor(Ask(12)), 0);
-  held = {};
-  placer.NoteChange();
-  EXPECT_EQ(placer.TakeServable(), &large);
 }
 
 TEST_F(PlacerTest, AGroupTriesItsPartsTheOtherWayRound) {

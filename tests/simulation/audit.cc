@@ -1,5 +1,8 @@
 #include "simulation/audit.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "absl/strings/str_cat.h"
 
 namespace berth::simulation {
@@ -49,6 +52,49 @@ void AuditIdleService(Scene& scene, const Service& service) {
                 scene.machine.memory().mapped_bytes(ordinal));
   }
   world.Count("checked: an idle service");
+}
+
+void AuditWaiting(Scene& scene, const Service& service) {
+  World& world = scene.world;
+  const Machine::Layout& layout = scene.machine.layout();
+  const int index = scene.DrawDevice();
+  if (!layout.virtual_memory || scene.machine.failed(layout.ordinals[index]))
+    return;
+  const auto ask = [&](uint64_t pages, AllocateOptions options) {
+    return service.device(index).Allocate<std::byte>(pages * layout.page_bytes,
+                                                     options);
+  };
+  // In pages.
+  const uint64_t total = layout.device_bytes / layout.page_bytes;
+  const uint64_t held = 1 + world.Below(total - 1);
+  const uint64_t wanted = total - world.Below(held);
+  // Its quota is the size of the device, so that keeps the waiter out first.
+  const bool for_quota = world.OneIn(3);
+  const char* const tenant = for_quota ? kTenant : "";
+
+  auto job = Await(world, ask(held, {.tenant = tenant}));
+  world.Require(job.ok(), "an empty device refused a buffer");
+  auto waiter =
+      ask(wanted, {.wait = absl::InfiniteDuration(), .tenant = tenant});
+  const int earlier_presses = scene.presses;
+  world.Sleep(500ms);
+  const int presses = scene.presses - earlier_presses;
+  world.Require(
+      scene.options.on_pressure && !for_quota ? presses >= 3 && presses <= 6
+                                              : presses == 0,
+      absl::StrCat("a waiter caused ", presses, " calls of on_pressure"));
+
+  std::vector<DeviceRef<std::byte>> later;
+  while (true) {
+    const auto page = Await(world, ask(1, {.tenant = tenant}));
+    if (!page.ok()) break;
+    if (world.OneIn(3)) later.push_back(*page);
+  }
+  world.Require(later.size() == total - std::max(held, wanted),
+                "later requests got more or less than a waiter can spare");
+  job = DeviceRef<std::byte>();
+  world.Require(Await(world, std::move(waiter)).ok(), "a waiter was refused");
+  world.Count("checked: a waiter");
 }
 
 void AuditStations(

@@ -10,13 +10,17 @@
 
 namespace berth::simulation {
 
-// Both fail the run unless every counter is back at zero.
+// These two fail the run unless every counter is back at zero.
 
 // For a running service that is idle, has no buffers and meets no trouble.
 void AuditIdleService(Scene& scene, const Service& service);
 // For the pools of one that has stopped, once its buffers are dropped.
 void AuditStations(
     Scene& scene, std::span<const std::shared_ptr<internal::Station>> stations);
+
+// For a service that has passed AuditIdleService. Has a request of a random
+// size wait, and checks what passes it and what the application hears.
+void AuditWaiting(Scene& scene, const Service& service);
 
 }  // namespace berth::simulation
 

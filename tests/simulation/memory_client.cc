@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/size.h"
 
 namespace berth::simulation {
 
@@ -27,6 +28,7 @@ void MemoryClient::Watch(Order order, Future<T> future) {
           const int device = granted->device();
           Buffer& booking = scene_.stock.AddReservation(
               *std::move(granted), OnGranted(sent, 0, device));
+          Charge(sent, 0, booking);
           if (!keeps_) scene_.stock.Drop(booking);
         } else if constexpr (internal::AnyHandle<T>) {
           Keep(sent, 0, ViewOf(*granted));
@@ -93,6 +95,11 @@ void MemoryClient::Migrate() {
   order.options.zeroed = false;
   order.request.kind = Kind::kMigration;
   if ((order.request.pools &= ~source->pools).none()) return;
+  const AllocateOptions given = order.options;
+  const AllocateOptions& old = source->options;
+  order.options.alignment = std::max(given.alignment, old.alignment);
+  if (given.kind == AllocationKind::kPooled) order.options.kind = old.kind;
+  if (given.tenant.empty()) order.options.tenant = old.tenant;
   Claim(order);
   Request request = order.request;
   request.pools |= source->pools;
@@ -103,8 +110,7 @@ void MemoryClient::Migrate() {
   ++source->users;
   scene_.room.BeginHold();
   scene_.referee.Watch(
-      request,
-      service_.Migrate(DeviceRef<std::byte>(source->view), order.options),
+      request, service_.Migrate(DeviceRef<std::byte>(source->view), given),
       [=, this](const absl::StatusOr<DeviceRef<std::byte>>& moved) {
         scene_.room.EndHold();
         if (!moved.ok()) return OnRefused(order, moved.status());
@@ -112,6 +118,12 @@ void MemoryClient::Migrate() {
         Buffer& buffer = scene_.stock.AddMigrated(
             ViewOf(*moved), OnGranted(order, 0, moved->device()), target);
         world_.Count("checked: a migration");
+        world_.Require(reinterpret_cast<uintptr_t>(moved->data()) %
+                               order.options.alignment ==
+                           0,
+                       "a migration lost its alignment");
+        buffer.migrated_at = world_.now();
+        Charge(order, 0, buffer);
         scene_.bytes.NoteSuccess(write);
         scene_.bytes.Observe(write, target, buffer.memory);
         if (!keeps_) scene_.stock.Drop(buffer);
@@ -258,11 +270,30 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
       "a new buffer was not zeroed");
   Buffer& buffer =
       scene_.stock.AddGranted(view, OnGranted(order, member, view.device()));
-  buffer.in_quota = !options.tenant.empty();
-  world_.Require(
-      scene_.stock.bytes_in_quota() <= scene_.machine.layout().device_bytes,
-      "a tenant has more than its quota");
+  Charge(order, member, buffer);
   if (!order.keep || !keeps_) scene_.stock.Drop(buffer);
+}
+
+void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
+  const AllocateOptions& options = buffer.options = order.options;
+  if (options.tenant.empty()) return;
+  const Machine::Layout& layout = scene_.machine.layout();
+  const uint64_t bytes = order.sizes[member];
+  if (buffer.kind == Buffer::Kind::kReservation) {
+    buffer.quota_bytes = bytes;
+  } else if (options.kind == AllocationKind::kPooled) {
+    buffer.quota_bytes = internal::RoundUp(bytes, options.alignment);
+  } else {
+    buffer.quota_bytes = internal::RoundUp(bytes, layout.page_bytes);
+  }
+  const uint64_t quota = layout.device_bytes;
+  world_.Require(scene_.stock.QuotaBytesButForMigrationsSince(
+                     internal::kNever) <= 2 * quota,
+                 "migrations gave a tenant more than twice its quota");
+  world_.Require(
+      buffer.migrated_at || scene_.stock.QuotaBytesButForMigrationsSince(
+                                order.mark.time) <= quota,
+      "a tenant was given more than its quota");
 }
 
 }  // namespace berth::simulation

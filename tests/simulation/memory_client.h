@@ -56,6 +56,8 @@ class MemoryClient {
   // Returns what the buffer is to hold in the RoomModel.
   uint64_t OnGranted(const Order& order, size_t member, int device);
   void Keep(const Order& order, size_t member, const internal::View& view);
+  // Notes whose it is, and holds that tenant to its quota.
+  void Charge(const Order& order, size_t member, Buffer& buffer);
 
   Scene& scene_;
   World& world_;

@@ -34,6 +34,8 @@ struct Scene {
   World& world;
   Machine machine{world};
   Options options;
+  // The calls of `options.on_pressure`.
+  int presses = 0;
   Referee referee{machine, options};
   ByteModel bytes{world};
   RoomModel room{machine};

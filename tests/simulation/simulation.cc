@@ -54,8 +54,12 @@ void DrawOptions(Scene& scene) {
     options.prefill_pinned_bytes = bytes / 4;
   }
   if (world.OneIn(4)) {
-    options.on_pressure = [&scene](const Pressure& /*pressure*/) {
+    options.on_pressure = [&scene](const Pressure& pressure) {
       scene.world.Count("client: on_pressure");
+      ++scene.presses;
+      scene.world.Require(pressure.devices != DeviceSet::None() &&
+                              !absl::StrContains(pressure.cause, "quota"),
+                          "on_pressure was called for what it cannot cure");
       Buffer* buffer =
           scene.stock.Pick([](const Buffer& one) { return !one.on_host(); });
       if (buffer != nullptr) scene.stock.Drop(*buffer);
@@ -163,6 +167,7 @@ class Life {
     // Until any other process has given its memory back.
     world_.Sleep(1s);
     AuditIdleService(scene_, service_);
+    if (world_.OneIn(4)) AuditWaiting(scene_, service_);
   }
 
   void DropUnused() {

@@ -91,10 +91,11 @@ void Stock::EndUse(Buffer& buffer) {
   ReturnIfDone(buffer);
 }
 
-uint64_t Stock::bytes_in_quota() const {
+uint64_t Stock::QuotaBytesButForMigrationsSince(Instant time) const {
   uint64_t bytes = 0;
   for (const Buffer* buffer : held_) {
-    if (buffer->in_quota) bytes += buffer->view.bytes();
+    if (!buffer->migrated_at || *buffer->migrated_at < time)
+      bytes += buffer->quota_bytes;
   }
   return bytes;
 }

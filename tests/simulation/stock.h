@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "berth/internal/view.h"
+#include "berth/options.h"
 #include "berth/placement.h"
 #include "simulation/byte_model.h"
 #include "simulation/machine.h"
@@ -39,7 +41,8 @@ struct Buffer {
   // What the RoomModel has for it, and where.
   Pools pools = {};
   uint64_t claimed_bytes = 0;
-  bool in_quota = false;
+  // What it takes of kTenant's quota.
+  uint64_t quota_bytes = 0;
 
   // The requests that may yet touch it, and the devices on which they do.
   int users = 0;
@@ -47,6 +50,11 @@ struct Buffer {
   // A kernel that the service knows nothing of is writing it.
   bool under_kernel = false;
   Reservation reservation = {};
+
+  // Those that it was allocated with, inherited ones included.
+  AllocateOptions options = {};
+  // When the clients got it from a migration.
+  std::optional<Instant> migrated_at = std::nullopt;
 };
 
 // The clients' buffers. It checks each when it comes and when it goes.
@@ -73,7 +81,8 @@ class Stock {
   // A request has been answered, and will not touch it again.
   void EndUse(Buffer& buffer);
 
-  uint64_t bytes_in_quota() const;
+  // Leaves out what migrations have brought from `time` on.
+  uint64_t QuotaBytesButForMigrationsSince(Instant time) const;
 
   // Once all work has ended: shows the model what is held, and drops that.
   void ObserveAndDropAll();

@@ -1,0 +1,70 @@
+#include "placement/tenant.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace berth::internal {
+
+void TenantChanges::Add(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  names_.push_back(name);
+  empty_ = false;
+}
+
+std::vector<std::string> TenantChanges::Take() {
+  const std::lock_guard lock(mutex_);
+  empty_ = true;
+  return std::exchange(names_, {});
+}
+
+// An overdraft can outlive the buffer whose size it has, so their sum needs a
+// limit of its own.
+uint64_t Tenant::QuotaWithOverdraft() const {
+  const uint64_t quota = *quota_bytes;
+  return quota + std::min({overdraft_bytes_.load(), quota,
+                           std::numeric_limits<uint64_t>::max() - quota});
+}
+
+void Tenant::ReportNextChange(const std::shared_ptr<TenantChanges>& changes) {
+  if (changes_ == nullptr) changes_ = changes;
+  reports_ = true;
+}
+
+void Tenant::NoteChange() {
+  if (reports_ && reports_.exchange(false)) changes_->Add(name);
+}
+
+Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
+               const Tallies& tallies)
+    : tenant_(std::move(tenant)), bytes_(bytes) {
+  if (!tallies.empty()) tallies_ = std::make_unique<Tallies>(tallies);
+  for (const std::shared_ptr<Tally>& tally : tallies) *tally += bytes_;
+  if (tenant_ == nullptr) return;
+  tenant_->used_bytes_ += bytes_;
+  tenant_->NoteChange();
+}
+
+// The tallies go first: a reader that comes in between then takes these bytes
+// for an older buffer's, and refuses nobody for them.
+void Charge::Subtract() {
+  const uint64_t bytes = std::exchange(bytes_, 0);
+  if (tallies_ != nullptr) {
+    for (const std::shared_ptr<Tally>& tally : *tallies_) *tally -= bytes;
+  }
+  if (tenant_ == nullptr) return;
+  tenant_->used_bytes_ -= bytes;
+  tenant_->NoteChange();
+}
+
+Overdraft::Overdraft(std::shared_ptr<Tenant> tenant, uint64_t bytes)
+    : tenant_(std::move(tenant)), bytes_(bytes) {
+  tenant_->overdraft_bytes_ += bytes_;
+  tenant_->NoteChange();
+}
+
+Overdraft::~Overdraft() {
+  tenant_->overdraft_bytes_ -= bytes_;
+  tenant_->NoteChange();
+}
+
+}  // namespace berth::internal
