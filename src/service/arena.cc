@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "core/copy_check.h"
+#include "core/errors.h"
 #include "core/fork.h"
 #include "core/size.h"
 #include "core/spin.h"
