@@ -47,6 +47,9 @@ bool Earmarks::KeepMore() {
     const Claim* const waiter = watched_[device].owner;
     if (waiter == nullptr || RoomOn(device, watched_[device]).OlderKeepItOut())
       continue;
+    // No other device would help it while it is over its quota.
+    if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
+      continue;
     // What has passed it so far now counts as older. Here, that lets those jobs
     // have the memory that they need to finish. Elsewhere, it gives this device
     // time to empty before yet another is kept.

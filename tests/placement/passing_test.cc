@@ -250,6 +250,20 @@ TEST(PassingTest, ScratchPassesInAQuotaWhileADeviceKeepsTheWaiterOut) {
   EXPECT_EQ(fleet.placer().TakeServable(), &waiter);
 }
 
+TEST(PassingTest, AWaiterOverItsQuotaKeepsNoSecondDevice) {
+  SmallFleet fleet(4);
+  const auto tenant = std::make_shared<Tenant>("t", 1000);
+  const SmallFleet::Handle first = fleet.Hold(300, 0, tenant);
+  fleet.Hold(300, 1, tenant);
+  fleet.Wait({.parts = {600}, .tenant = tenant});
+  fleet.Hold(400, 2, tenant);
+  fleet.Drop(first);
+  int open = 0;
+  for (int device = 0; device < 4; ++device)
+    open += fleet.Passes({.parts = {500}, .devices = {device}}) ? 1 : 0;
+  EXPECT_EQ(open, 3);
+}
+
 TEST(PassingTest, RoomIsLeftBesideWhatAnotherProcessHas) {
   SmallFleet fleet(1);
   fleet.GiveToAnotherProcess(100, 0);
