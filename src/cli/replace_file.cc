@@ -60,6 +60,14 @@ int Replace(const std::string& path, absl::string_view text) {
   }
   struct stat old = {};
   if (fstat(file.get(), &old) != 0) return errno;
+  // As in `--report /dev/stdout >> log`, where a rename would lose the log.
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat open_file = {};
+    if (fstat(stream, &open_file) == 0 && open_file.st_dev == old.st_dev &&
+        open_file.st_ino == old.st_ino) {
+      return WriteAll(FileDescriptor(dup(stream)), text);
+    }
+  }
   return S_ISREG(old.st_mode) ? WriteAndRename(path, &old, text)
                               : WriteAll(file, text);
 }

@@ -10,7 +10,8 @@ namespace berth::cli {
 
 // Makes `text` the file at `path`, or where that link leads. Until all of it is
 // on the disk the old file stays as it was, and the new one gets its
-// permissions. A device or a pipe is just written to.
+// permissions. A device, a pipe, or the file that standard output or error
+// goes to, is just written to.
 absl::Status ReplaceFile(const std::string& path, absl::string_view text);
 
 }  // namespace berth::cli

@@ -352,6 +352,15 @@ TEST(SimulateTest, AReportKeepsTheOldOnesLinkAndPermissions) {
   EXPECT_EQ(fs::status(page).permissions(), secret);
 }
 
+TEST(SimulateTest, AReportToStandardOutputLeavesTheTableThereToo) {
+  const Outcome outcome = RunBerth({"simulate", "-", "--report", "/dev/stdout"},
+                                   {.input = kSmallTrace});
+  EXPECT_EQ(outcome.status, 0);
+  const size_t page_end = outcome.out.find("</html>");
+  ASSERT_NE(page_end, std::string::npos);
+  EXPECT_THAT(outcome.out.substr(page_end), HasSubstr("least-loaded"));
+}
+
 TEST(SimulateTest, AReportSparesATraceThatCameByStandardInput) {
   const ScratchFolder folder;
   const std::string trace = folder.Write("trace.csv", kSmallTrace);
