@@ -122,7 +122,7 @@ class Actor {
       if (has_mail() || next <= world_.now()) {
         // A lag for every burst of a deep queue would add up past any deadline.
         constexpr size_t kDeepQueue = 32;
-        timer_.RingIn(mailbox_.size() > kDeepQueue ? Duration(20us)
+        timer_.RingIn(mailbox_.size() > kDeepQueue ? Duration(1us)
                                                    : 20us + world_.UpTo(lag_));
       } else if (next != internal::kNever) {
         timer_.RingBy(next + world_.UpTo(lag_));
