@@ -1,6 +1,7 @@
 #include "actors/pool_actor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -131,10 +132,16 @@ Instant PoolActor::Advance(Instant now) {
           /*ask_hoards=*/for_drains || station_->placement().has_waiters());
   }
   const Instant next = drains_.Advance(now);
-  if (!stuck) return next;
-  if (allocations_.first_deadline() > now)
-    return std::min(next, allocations_.first_deadline());
-  ExpireWaits(now);
+  // Upkeep can take long, when it waits for other devices. The slack lets a
+  // short wait outlast one that does not.
+  constexpr std::chrono::milliseconds kUpkeepSlack(20);
+  const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
+  if (!stuck && !in_upkeep) return next;
+  const Clock::duration slack = stuck ? Clock::duration::zero() : kUpkeepSlack;
+  if (allocations_.first_deadline() == kNever) return next;
+  if (allocations_.first_deadline() > now - slack)
+    return std::min(next, allocations_.first_deadline() + slack);
+  ExpireWaits(now - slack);
   return kAtOnce;
 }
 
@@ -290,10 +297,13 @@ void PoolActor::RefuseQueued() {
 void PoolActor::ExpireWaits(Instant now) {
   while (allocations_.first_deadline() <= now) {
     const RefPtr<AllocateRequest> request = allocations_.TakeFirstDue().request;
-    Dismiss(*request, absl::DeadlineExceededError(absl::StrFormat(
-                          "the wait for %d bytes ended while unfinished copies "
-                          "still held dropped buffers of %s",
-                          request->demand.bytes, station_->name())));
+    Dismiss(
+        *request,
+        absl::DeadlineExceededError(absl::StrFormat(
+            "the wait for %d bytes ended while %s of %s", request->demand.bytes,
+            running_ ? "Berth was reclaiming memory"
+                     : "unfinished copies still held dropped buffers",
+            station_->name())));
   }
 }
 

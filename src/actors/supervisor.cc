@@ -37,7 +37,10 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 Instant Supervisor::Advance(Instant now) {
   const bool was_active = port_->TakeActivity();
   const Findings found = Look(now);
-  if (found.blocked || found.stalled) port_->deadlines.Expire(now);
+  // An actor that was blocked may be again before it has read its mailbox.
+  if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
+      found.stalled)
+    port_->deadlines.Expire(now);
   if (stop_by_ && (now >= *stop_by_ || HasOnlyStalledWork(found, now)))
     AbandonAll();
   TellSubscribers();

@@ -76,6 +76,8 @@ class Supervisor {
   uint64_t unfinished_ = 0;
   Instant last_progress_ = {};
   bool abandoned_ = false;
+  // As of the last look.
+  bool was_blocked_ = false;
 };
 
 }  // namespace berth::internal
