@@ -35,7 +35,12 @@ set(fault_test $<TARGET_FILE:cuda_app_test> --gtest_filter=*.P4_*)
 add_fake_run(fake.P4_IllegalAddress "${fault_test}")
 add_fake_run(fake.P3_ExitWithCopiesInFlight
              "${repeat};100;${exit_in_flight};cuda:0=64MiB,cuda:1=64MiB")
-foreach(scenario leaked several from_callback late_use fork)
+set(scenarios leaked several from_callback late_use)
+# A child leaves its parent's objects alone, which a leak checker objects to.
+if(NOT BERTH_SANITIZE)
+  list(APPEND scenarios fork)
+endif()
+foreach(scenario ${scenarios})
   add_fake_run(fake.Exit.${scenario}
                "${repeat};5;${exit_in_flight};cuda:0=64MiB;${scenario}")
 endforeach()
