@@ -2,12 +2,11 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "absl/strings/match.h"
+#include "cluster/logged_node.h"
 #include "cluster/protocol.h"
 #include "cluster/rig.h"
 #include "cluster/stock_peer.h"
@@ -17,7 +16,7 @@ namespace {
 
 namespace wire = cluster::wire;
 
-class NodeIdTest : public ClusterTest {
+class NodeIdTest : public LoggedNodeTest {
  protected:
   static constexpr cluster::Id kBuffer = 1;
 
@@ -42,21 +41,6 @@ class NodeIdTest : public ClusterTest {
     peer.Send({wire::Read{.from = {kBuffer, 0}, .bytes = 4}});
     return peer.Receive().data;
   }
-
-  bool Logs(const std::string& text) {
-    return Eventually([&] {
-      const std::lock_guard lock(mutex_);
-      return absl::StrContains(log_, text);
-    });
-  }
-
-  std::mutex mutex_;
-  std::string log_;
-  const std::string address_ =
-      AddNode("cpu=8MiB", {.on_event = [this](const std::string& event) {
-                const std::lock_guard lock(mutex_);
-                log_ += event + "\n";
-              }});
 };
 
 TEST_F(NodeIdTest, DoesNotComeFromTheMachine) {

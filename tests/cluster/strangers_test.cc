@@ -11,12 +11,11 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "cluster/address.h"
+#include "cluster/logged_node.h"
 #include "cluster/openssl.h"
 #include "cluster/rig.h"
 #include "cluster/socket.h"
@@ -33,7 +32,7 @@ auto OpenDescriptors() {
 }
 
 // A client was there before, and must notice nothing.
-class StrangersTest : public ClusterTest {
+class StrangersTest : public LoggedNodeTest {
  protected:
   void TearDown() override {
     EXPECT_THAT(Download(cluster_, buffer_), ElementsAre(0, 0, 0));
@@ -76,20 +75,6 @@ class StrangersTest : public ClusterTest {
     return greets;
   }
 
-  bool Logs(const std::string& text) {
-    return Eventually([&] {
-      const std::lock_guard lock(mutex_);
-      return absl::StrContains(log_, text);
-    });
-  }
-
-  std::mutex mutex_;
-  std::string log_;
-  const std::string address_ =
-      AddNode("cpu=8MiB", {.on_event = [this](const std::string& event) {
-                const std::lock_guard lock(mutex_);
-                log_ += event + "\n";
-              }});
   const Cluster cluster_ = Connect();
   const Remote buffer_ = Allocate(cluster_, 3);
 };
