@@ -91,8 +91,8 @@ struct Options {
   std::function<void(const Pressure&)> on_pressure = nullptr;
 
   // The bytes of one device's unanswered copies past which more are refused. A
-  // larger copy is taken when there is no other. Copies of up to a 64th of this
-  // divided by `max_queued_requests`, 64 KiB by default, count only by number.
+  // larger copy is taken when there is no other. Small copies, of up to 64 KiB
+  // with the default limits, count only toward `max_queued_requests`.
   uint64_t max_queued_bytes = uint64_t{256} << 30;
 
   // How long a device's work may stand still before it counts as stalled. Make

@@ -110,7 +110,7 @@ class Service {
   //
   // Where `options` leave them at their defaults, it has the old one's tenant,
   // label, kind, alignment, priority, affinity key and least compute
-  // capability. It may exceed its tenant's quota by the old one's size.
+  // capability. Migrations may take a tenant over its quota, to twice it.
   template <typename T>
   Future<DeviceRef<T>> Migrate(const DeviceRef<T>& buffer,
                                AllocateOptions options = {}) const {

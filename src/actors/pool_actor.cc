@@ -132,8 +132,8 @@ Instant PoolActor::Advance(Instant now) {
           /*ask_hoards=*/for_drains || station_->placement().has_waiters());
   }
   const Instant next = drains_.Advance(now);
-  // Upkeep can take long, when it waits for other devices. The slack lets a
-  // short wait outlast one that does not.
+  // Upkeep can wait long for other devices, so deadlines expire during it. They
+  // do so a little late, so that a quick upkeep fails no short wait.
   constexpr std::chrono::milliseconds kUpkeepSlack(20);
   const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
   if (!stuck && !in_upkeep) return next;

@@ -37,7 +37,7 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 Instant Supervisor::Advance(Instant now) {
   const bool was_active = port_->TakeActivity();
   const Findings found = Look(now);
-  // An actor that was blocked may be again before it has read its mailbox.
+  // An actor can block again before it has read the requests that piled up.
   if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
       found.stalled)
     port_->deadlines.Expire(now);
