@@ -41,6 +41,7 @@ add_library(berth STATIC
   memory/pool.cc
   memory/range_allocator.cc
   memory/slab_heap.cc
+  memory/tenant_history.cc
   placement/earmarks.cc
   placement/ledger.cc
   placement/matcher.cc
@@ -82,6 +83,7 @@ add_library(berth STATIC
   transfer/extent_index.cc
   transfer/extent_tree.cc
   transfer/footprint.cc
+  transfer/host_access_index.cc
   transfer/host_order.cc
   transfer/job.cc
   transfer/lane.cc

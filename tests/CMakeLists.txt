@@ -35,6 +35,7 @@ berth_add_test_program(unit_test
   host/pinned_cap_test.cc
   memory/pool_test.cc
   memory/range_allocator_test.cc
+  memory/tenant_history_test.cc
   messages/request_ring_test.cc
   placement/passing_test.cc
   placement/placer_test.cc
@@ -68,7 +69,8 @@ add_library(conformance_suite OBJECT
   conformance/sharing_test.cc
   conformance/statistics_test.cc
   conformance/stream_test.cc
-  conformance/supervision_test.cc)
+  conformance/supervision_test.cc
+  conformance/tenant_test.cc)
 berth_configure_test_code(conformance_suite)
 target_include_directories(conformance_suite SYSTEM PRIVATE
                            ${RANDOM123_INCLUDE_DIR})

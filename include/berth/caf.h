@@ -52,19 +52,21 @@ struct Allocate {
 
 struct AllocatePinned {
   explicit AllocatePinned(size_t size, PinnedOptions how = {})
-      : bytes(size), options(how), label(how.label) {
+      : bytes(size), options(how), label(how.label), tenant(how.tenant) {
     options.label = {};
+    options.tenant = {};
   }
 
   size_t bytes;
   PinnedOptions options;
   std::string label;
+  std::string tenant;
 };
 
 // One copy or a list, which keeps its buffers alive. The gateway captures
-// `options.after` when it takes the message, on a thread of CAF's: name a
-// stream or event of your own, not a default stream, and keep it until the
-// reply.
+// `options.after` when it takes the message, on a thread of CAF's, so keep
+// the stream or event until the reply. A default stream that would mean another
+// stream on that thread is InvalidArgument; Stream::Wrap names a device's.
 struct Copy {
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Copy(const To& to, const From& from, CopyOptions how = {})

@@ -72,7 +72,8 @@ class Device {
 
   // A handle on memory of this device that another library allocated. `owner`
   // is kept until no handle or request needs the memory; with none, the memory
-  // must last until each request on it is answered. It asks the driver, on this
+  // must last until each request on it is answered, and no reply comes before
+  // the device has finished, even at a deadline. It asks the driver, on this
   // thread. The handle is invalid if the driver does not know the range as this
   // device's.
   template <typename T>

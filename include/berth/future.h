@@ -95,7 +95,9 @@ class [[nodiscard]] Future {
     if (next) internal::Continuation::Run(std::move(next));
   }
 
-  // Lets the request run on, and drops its result.
+  // Lets the request run on, and drops its result, as the destructor does. If
+  // it fails, other than by your Cancel(), that is only logged and counted.
+  // Later requests go ahead without it, so read the reply if they depend on it.
   void Detach() {
     if (const internal::StatePtr<T> state = std::move(state_)) state->Abandon();
   }

@@ -1,5 +1,5 @@
-// What Berth has nobody to return to: a device that fails or stalls, or a
-// callback that throws. It logs nothing for each request.
+// What Berth has nobody to return to: a device that fails or stalls, a callback
+// that throws, or a failed request whose future was dropped.
 
 #ifndef BERTH_LOG_H_
 #define BERTH_LOG_H_

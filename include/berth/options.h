@@ -144,7 +144,8 @@ struct AllocateOptions {
   std::optional<uint64_t> affinity_key = std::nullopt;
   // Among requests that wait, the highest goes first.
   int priority = 0;
-  // Whose quota it counts against. Read during the call.
+  // Whose quota it counts against. Read during the call. Memory is zeroed when
+  // it changes tenant, and the requests that name none count as one tenant.
   std::string_view tenant = {};
 
   // What Device::Snapshot calls it: up to 256 bytes, read during the call.
@@ -163,6 +164,8 @@ struct PinnedOptions {
   std::string_view label = {};
   // As CopyOptions::wait_for_room.
   absl::Duration wait_for_room = absl::ZeroDuration();
+  // As AllocateOptions::tenant, but pinned memory counts against no quota.
+  std::string_view tenant = {};
 };
 
 enum class Priority : uint8_t {
@@ -173,7 +176,10 @@ enum class Priority : uint8_t {
 
 struct CopyOptions {
   Priority priority = Priority::kNormal;
-  // A copy that is unfinished by then fails with DeadlineExceeded.
+  // A copy that is unfinished by then fails with DeadlineExceeded. If the
+  // device has not let go of it, the status has Reason::kStillRunning. On
+  // memory that was wrapped or pinned with no owner, the reply waits for the
+  // device instead.
   absl::Time deadline = absl::InfiniteFuture();
   // The copy starts after this. Copies of other bytes do not wait for it.
   After after = {};

@@ -22,8 +22,12 @@ namespace berth {
 class PinnedResource final : public std::pmr::memory_resource {
  public:
   explicit PinnedResource(const Service& service, PinnedOptions options = {})
-      : runtime_(service.runtime_), label_(options.label), options_(options) {
+      : runtime_(service.runtime_),
+        label_(options.label),
+        tenant_(options.tenant),
+        options_(options) {
     options_.label = label_;
+    options_.tenant = tenant_;
   }
 
   // A handle for Copy on part of one live allocation, or else an invalid one.
@@ -43,6 +47,7 @@ class PinnedResource final : public std::pmr::memory_resource {
 
   const std::shared_ptr<internal::Runtime> runtime_;
   const std::string label_;
+  const std::string tenant_;
   PinnedOptions options_;
   mutable std::mutex mutex_;
   std::map<const void*, internal::View> live_;

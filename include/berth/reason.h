@@ -7,8 +7,8 @@
 
 namespace berth {
 
-// Why a request was Unavailable, or ResourceExhausted for good. It can gain
-// values, so give a switch on it a default.
+// What a failed request's status code does not say. It can gain values, so give
+// a switch on it a default.
 enum class Reason : uint8_t {
   // The status is none of these.
   kNone,
@@ -21,6 +21,11 @@ enum class Reason : uint8_t {
   // It is too large for the devices that it allows, or for its quota, or no
   // device meets its hints. Neither a wait nor a free would help.
   kNeverFits,
+  // The reply came at a deadline or a shutdown, before the device had finished.
+  // The device may still read and write the request's buffers. Later requests
+  // stay in order behind it; before you touch them yourself, wait for
+  // Device::Synchronize.
+  kStillRunning,
 };
 
 // Thread-safe.

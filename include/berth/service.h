@@ -158,10 +158,11 @@ class Service {
   absl::StatusOr<PointerInfo> Locate(const void* pointer) const;
 
   // Copies between handles of one element type and length, at least one of them
-  // a DeviceRef. The request keeps both alive. Copies that touch one device act
-  // in the order of the calls, with no wait between them. A copy that fails
-  // leaves its destination unspecified. InvalidArgument if the lengths differ,
-  // the ranges overlap, or a handle is another service's.
+  // a DeviceRef. The request keeps both alive. Copies act in the order of the
+  // calls, on any devices, with no wait between them. A copy that fails leaves
+  // its destination unspecified, and later ones still run, so check each reply.
+  // InvalidArgument if the lengths differ, the ranges overlap, or a handle is
+  // another service's.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Future<void> Copy(const To& to, const From& from,
                     CopyOptions options = {}) const {

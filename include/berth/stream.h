@@ -73,9 +73,9 @@ class Stream {
   // It is skipped if the device has failed, and what it throws is logged.
   //
   // A thread of the stream's or the driver's runs it and, outside a graph,
-  // destroys it. A fault does not stop one that has begun, but ends the hold of
-  // a launch or a graph on its buffers. So let it share the ownership of the
-  // host memory that it touches.
+  // destroys it. A fault does not stop one that has begun, so a launch or a
+  // graph on this device keeps its buffers, and the launch its reply, until the
+  // function returns.
   absl::Status Call(absl::AnyInvocable<void()> function) const;
 
   friend bool operator==(const Stream& a, const Stream& b) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "actors/station_blocks.h"
 #include "transfer/planner.h"
 
 namespace berth::internal {
@@ -25,18 +26,20 @@ constexpr std::chrono::milliseconds kLongestStallSleep(20);
 // Clears a new buffer, and then hands it over.
 class Zeroing final : public Transfer {
  public:
-  Zeroing(RefPtr<AllocateRequest> request, View buffer, uint64_t offset,
-          uint64_t bytes)
+  Zeroing(RefPtr<AllocateRequest> request, View buffer,
+          std::span<const std::span<std::byte>> ranges)
       : Transfer(nullptr),
         request_(std::move(request)),
         buffer_(std::move(buffer)) {
-    Planner::PlanZero(*buffer_.block(), {buffer_.data() + offset, bytes},
-                      *this);
+    Planner::PlanZero(*buffer_.block(), ranges, *this);
   }
 
  private:
   void Answer(absl::Status status) override {
-    if (status.ok()) return request_->Answer(std::move(buffer_));
+    if (status.ok()) {
+      NoteZeroed(buffer_);
+      return request_->Answer(std::move(buffer_));
+    }
     buffer_ = {};
     request_->Answer(std::move(status));
   }
@@ -135,11 +138,9 @@ void DeviceActor::Close() {
   PoolActor::Close();
 }
 
-void DeviceActor::Grant(AllocateRequest& request, View buffer,
-                        Stretch to_zero) {
-  if (to_zero.begin == to_zero.end) return request.Answer(std::move(buffer));
-  engine_->Admit(MakeRef<Zeroing>(RefPtr(&request), std::move(buffer),
-                                  to_zero.begin, to_zero.end - to_zero.begin));
+void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
+                               Parts parts) {
+  engine_->Admit(MakeRef<Zeroing>(RefPtr(&request), std::move(buffer), parts));
 }
 
 void DeviceActor::Synchronize(Request<void>& request) {
@@ -172,7 +173,15 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   // Only a fatal error is sure to have stopped it, so nothing here is reused.
   if (!passed.ok() && !absl::IsDataLoss(passed.status()))
     engine_->Fail(passed.status());
-  if (IsForeign(use)) --foreign_uses_;
+  if (IsForeign(use)) {
+    if (!passed.ok()) {
+      // It was on a stream of this device's, where a host function may still be
+      // running, and using host memory.
+      engine_->Fail(passed.status());
+      if (!station().stream_functions->Close()) return false;
+    }
+    --foreign_uses_;
+  }
   use->pass = {};
   for (View& buffer : use->buffers) {
     Hold hold(buffer.block());

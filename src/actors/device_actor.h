@@ -48,7 +48,8 @@ class DeviceActor final : public PoolActor {
  private:
   using Use = std::shared_ptr<message::KeepUntil::Use>;
 
-  void Grant(AllocateRequest& request, View buffer, Stretch to_zero) override;
+  void ZeroAndGrant(AllocateRequest& request, View buffer,
+                    Parts parts) override;
   void Synchronize(Request<void>& request) override;
   void ReleaseWhatIsDone() override;
   void OnFatalError(const absl::Status& why) override;

@@ -15,6 +15,23 @@ namespace {
 
 constexpr uint64_t kAllTurns = std::numeric_limits<uint64_t>::max();
 
+// Adds what is zeroed whoever had the memory before: a `zeroed` buffer, and the
+// padding of pages that can be exported. `parts` stay in order and apart.
+void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
+                       std::vector<std::span<std::byte>>& parts) {
+  if (lease.booking) return;
+  const bool shareable = request.demand.kind == AllocationKind::kShareable;
+  std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
+  std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
+  std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
+  // Shareable pages are new, so all of them are foreign or none is.
+  if (!parts.empty()) {
+    begin = std::min(begin, parts.front().data());
+    end = std::max(end, std::to_address(parts.back().end()));
+  }
+  if (begin != end) parts = {{begin, end}};
+}
+
 }  // namespace
 
 template <typename T, typename Work>
@@ -150,9 +167,15 @@ void PoolActor::Close() {
   station_->pool.Close();
 }
 
-void PoolActor::Grant(AllocateRequest& request, View buffer,
-                      Stretch /*to_zero*/) {
-  request.Answer(std::move(buffer));
+void PoolActor::ZeroAndGrant(AllocateRequest& request, View buffer,
+                             Parts parts) {
+  mapper_.Post([waiting = RefPtr(&request), buffer = std::move(buffer),
+                parts = std::move(parts)]() mutable {
+    for (const std::span<std::byte> part : parts)
+      std::ranges::fill(part, std::byte{0});
+    NoteZeroed(buffer);
+    waiting->Answer(std::move(buffer));
+  });
 }
 
 void PoolActor::Synchronize(Request<void>& request) {
@@ -197,23 +220,23 @@ bool PoolActor::ServeOldest() {
 
 void PoolActor::Serve(AllocateRequest& request, Lease lease) {
   const uint64_t bytes = lease.requested_bytes;
-  // The padding of pages that can be exported must show nothing of their past.
-  const Stretch to_zero = {
-      request.zeroed ? 0 : bytes,
-      request.demand.kind == AllocationKind::kShareable && !lease.booking
-          ? lease.bytes
-          : bytes};
+  Parts to_zero = station_->pool.ForeignParts(lease, request.charge.tenant());
+  const bool has_foreign_bytes = !to_zero.empty();
+  if (request.zeroed || request.demand.kind == AllocationKind::kShareable)
+    AddRequestedZeros(request, lease, to_zero);
   station_->allocations.Add(request.sent, now_);
   Tags tags{.charge = std::move(request.charge),
             .label = std::move(request.label),
             .traits = {request.demand.alignment, request.affinity_key,
                        request.min_compute_capability, request.priority,
                        request.demand.kind},
-            .overdraft = std::move(request.overdraft)};
+            .overdraft = std::move(request.overdraft),
+            .has_foreign_bytes = has_foreign_bytes};
   if (const auto recording = station_->placement().recording.Get())
     tags.ticket = recording->AddGranted(request, bytes);
-  Grant(request, MakeLeasedView(station_, std::move(lease), std::move(tags)),
-        to_zero);
+  View buffer = MakeLeasedView(station_, std::move(lease), std::move(tags));
+  if (to_zero.empty()) return request.Answer(std::move(buffer));
+  ZeroAndGrant(request, std::move(buffer), std::move(to_zero));
 }
 
 void PoolActor::RunChores(uint64_t before_turn) {

@@ -6,7 +6,9 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "actors/allocation_queue.h"
@@ -57,11 +59,7 @@ class PoolActor {
   void Close();
 
  protected:
-  // Offsets from the start of a buffer.
-  struct Stretch {
-    uint64_t begin;
-    uint64_t end;
-  };
+  using Parts = std::vector<std::span<std::byte>>;
 
   Station& station() const { return *station_; }
   // Since when a job has been with the worker.
@@ -84,7 +82,7 @@ class PoolActor {
   };
 
   // What a device's actor does differently.
-  virtual void Grant(AllocateRequest& request, View buffer, Stretch to_zero);
+  virtual void ZeroAndGrant(AllocateRequest& request, View buffer, Parts parts);
   virtual void Synchronize(Request<void>& request);
   // The last chance to let go of memory before a request is refused.
   virtual void ReleaseWhatIsDone() {}

@@ -42,6 +42,7 @@ std::optional<Lease> SharedPool::TryServe(const Demand& queued) {
 absl::StatusOr<Lease> SharedPool::Finish(Pool::Job job, const Demand* queued) {
   const std::lock_guard lock(mutex_);
   const uint64_t old_limit = pool_.limit_bytes();
+  if (tracks_tenants_) job.RecordNewMemory(history_);
   absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
   if (lease.ok() && queued != nullptr) Dequeue(*queued);
   if (pool_.limit_bytes() > old_limit) ++room_version_;
@@ -99,6 +100,7 @@ void SharedPool::Free(Lease lease, Holding& holding) {
   {
     const std::lock_guard lock(mutex_);
     Unlist(holding);
+    if (tracks_tenants_) RecordTenant(lease, holding);
     pool_.Free(std::move(lease));
     ++room_version_;
     if (pool_.needs_upkeep()) needs_upkeep_ = true;
@@ -309,6 +311,11 @@ void SharedPool::Unlist(Holding& holding) {
   if (!std::exchange(holding.is_leaving, false)) return;
   leaving_bytes_ -= holding.bytes;
   leaving_booked_bytes_ -= holding.booked_bytes;
+}
+
+void SharedPool::RecordTenant(const Lease& lease, const Holding& holding) {
+  if (holding.has_foreign_bytes) return history_.SetUnknown(lease.memory());
+  history_.SetTenant(lease.memory(), holding.charge.tenant_name());
 }
 
 uint64_t SharedPool::StayingBytes() const {

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -38,6 +40,8 @@ class SharedPool {
     // a while makes it stay, but does not cost it that place.
     uint64_t leaver_number = 0;
     bool is_leaving = false;
+    // Whether another tenant's bytes in it have yet to be zeroed.
+    bool has_foreign_bytes = false;
   };
 
   explicit SharedPool(Pool pool) : pool_(std::move(pool)) {}
@@ -67,6 +71,20 @@ class SharedPool {
   Pool::Job PlanTrim();
   Pool::Job PlanUpkeep();
   bool needs_upkeep() const { return needs_upkeep_; }
+
+  // From now on, keeps track of whose bytes free memory holds. Until a request
+  // names a tenant, nothing is spent on that.
+  void TrackTenants() { tracks_tenants_ = true; }
+  bool tracks_tenants() const { return tracks_tenants_; }
+  // The parts of a new lease that must be zeroed before `tenant`, which may be
+  // null, sees them.
+  std::vector<std::span<std::byte>> ForeignParts(const Lease& lease,
+                                                 const Tenant* tenant) const {
+    if (!tracks_tenants_) return {};
+    const std::lock_guard lock(mutex_);
+    return history_.ForeignParts(
+        lease.memory(), tenant == nullptr ? std::string_view() : tenant->name);
+  }
 
   void Add(Holding& holding);
   // A lease whose handles are gone counts as leaving until it is freed.
@@ -124,6 +142,7 @@ class SharedPool {
   bool LeavesSpare(const Demand& demand) const;
   void Dequeue(const Demand& queued);
   void Unlist(Holding& holding);
+  void RecordTenant(const Lease& lease, const Holding& holding);
   uint64_t StayingBytes() const;
   void TrimNow();
 
@@ -142,6 +161,7 @@ class SharedPool {
   uint64_t last_leaver_ = 0;
   uint64_t leaving_bytes_ = 0;
   uint64_t leaving_booked_bytes_ = 0;
+  TenantHistory history_;
 
   std::atomic<uint64_t> room_version_ = 0;
   // These seldom change, and callers read them for each request.
@@ -151,6 +171,7 @@ class SharedPool {
   std::atomic<bool> is_stalled_ = false;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> tracks_tenants_ = false;
   // Keeps jobs one at a time once there is no actor to.
   std::mutex trim_mutex_;
 };

@@ -48,6 +48,11 @@ absl::Status Station::KeepFor(StreamView stream,
   return absl::OkStatus();
 }
 
+void Station::AwaitStreamFunctionsAfter(const absl::Status& status) const {
+  while (absl::IsDataLoss(status) && !stream_functions->Close())
+    absl::SleepFor(absl::Milliseconds(1));
+}
+
 void Station::PublishActivity(uint64_t bytes_in_flight,
                               uint32_t active_streams) {
   bytes_in_flight_.store(bytes_in_flight, std::memory_order_relaxed);

@@ -19,6 +19,7 @@
 #include "backend/backend.h"
 #include "backend/registry.h"
 #include "berth/random.h"
+#include "core/access_count.h"
 #include "core/clock.h"
 #include "core/gate.h"
 #include "core/user_code.h"
@@ -115,6 +116,14 @@ class Station {
 
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status KeepFor(StreamView stream, std::span<const View> buffers);
+
+  // The functions given to Stream::Call that are running. A fault ends the
+  // device's work but not those, so it is closed then, and waited for. The
+  // driver's threads share this, and must not be the last to hold the station.
+  const std::shared_ptr<AccessCount> stream_functions =
+      std::make_shared<AccessCount>();
+  // Blocks until they have returned, if `status` is a fault.
+  void AwaitStreamFunctionsAfter(const absl::Status& status) const;
 
   // The actor publishes its load here, and placement gathers it: a mailbox of
   // one message, which costs nothing while nobody asks.

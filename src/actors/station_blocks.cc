@@ -1,6 +1,7 @@
 #include "actors/station_blocks.h"
 
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -13,11 +14,14 @@ namespace {
 
 class StationBlock : public Block {
  public:
-  StationBlock(std::shared_ptr<Station> station, Release release)
+  StationBlock(std::shared_ptr<Station> station, Release release,
+               Ownership owner, std::span<const std::byte> memory)
       : Block({.kind = station->is_host() ? Kind::kPinned : Kind::kDevice,
                .release = release,
+               .owner = owner,
                .device = station->device(),
-               .service = station->service()}),
+               .service = station->service(),
+               .memory = memory}),
         station_(std::move(station)) {}
 
   absl::Status status() const final {
@@ -40,7 +44,8 @@ class StationBlock : public Block {
 class LeasedBlock final : public StationBlock {
  public:
   LeasedBlock(std::shared_ptr<Station> owner, Lease lease, Tags&& tags)
-      : StationBlock(std::move(owner), Release::kQuick),
+      : StationBlock(std::move(owner), Release::kQuick, Ownership::kPool,
+                     {lease.data, lease.requested_bytes}),
         lease_(std::move(lease)),
         ticket_(std::move(tags.ticket)),
         traits_(tags.traits),
@@ -51,6 +56,7 @@ class LeasedBlock final : public StationBlock {
     holding_.booked_bytes = lease_.booking ? lease_.requested_bytes : 0;
     holding_.charge = std::move(tags.charge);
     holding_.label = std::move(tags.label);
+    holding_.has_foreign_bytes = tags.has_foreign_bytes;
     station()->pool.Add(holding_);
   }
 
@@ -87,6 +93,8 @@ class LeasedBlock final : public StationBlock {
       overdraft_ = std::make_shared<Overdraft>(tenant, holding_.charge.bytes());
     return overdraft_;
   }
+
+  void NoteZeroed() { holding_.has_foreign_bytes = false; }
 
   void Reclaim() {
     station()->pool.Free(std::move(lease_), holding_);
@@ -130,8 +138,9 @@ class LeasedBlock final : public StationBlock {
 class WrappedBlock final : public StationBlock {
  public:
   WrappedBlock(std::shared_ptr<Station> station,
-               std::shared_ptr<const void> owner)
-      : StationBlock(std::move(station), ReleaseOf(owner)),
+               std::span<const std::byte> memory,
+               std::shared_ptr<const void> owner, Ownership ownership)
+      : StationBlock(std::move(station), ReleaseOf(owner), ownership, memory),
         owner_(std::move(owner)) {}
 
  private:
@@ -155,9 +164,16 @@ View MakeLeasedView(std::shared_ptr<Station> station, Lease lease,
 }
 
 View MakeWrappedView(std::shared_ptr<Station> station, const void* data,
-                     size_t bytes, std::shared_ptr<const void> owner) {
-  return {new WrappedBlock(std::move(station), std::move(owner)),
-          static_cast<std::byte*>(const_cast<void*>(data)), bytes};
+                     size_t bytes, std::shared_ptr<const void> owner,
+                     Block::Ownership ownership) {
+  auto* const start = static_cast<std::byte*>(const_cast<void*>(data));
+  return {new WrappedBlock(std::move(station), {start, bytes}, std::move(owner),
+                           ownership),
+          start, bytes};
+}
+
+void NoteZeroed(const View& leased) {
+  static_cast<LeasedBlock*>(leased.block())->NoteZeroed();
 }
 
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options) {

@@ -32,13 +32,18 @@ struct Tags {
   std::unique_ptr<Recording::Ticket> ticket = nullptr;
   Traits traits = {};
   std::shared_ptr<Overdraft> overdraft = nullptr;
+  // Whether it holds another tenant's bytes, until NoteZeroed.
+  bool has_foreign_bytes = false;
 };
 
 View MakeLeasedView(std::shared_ptr<Station> station, Lease lease, Tags&& tags);
+// Before the buffer is handed out.
+void NoteZeroed(const View& leased);
 
 // For device or pinned memory that `owner`, which may be null, keeps alive.
 View MakeWrappedView(std::shared_ptr<Station> station, const void* data,
-                     size_t bytes, std::shared_ptr<const void> owner);
+                     size_t bytes, std::shared_ptr<const void> owner,
+                     Block::Ownership ownership = Block::Ownership::kBlock);
 
 // `options`, with the buffer's own where they are at their defaults. The result
 // is good while `buffer` lives. A wrapped buffer has none of its own.

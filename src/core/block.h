@@ -4,8 +4,10 @@
 #define BERTH_CORE_BLOCK_H_
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -14,6 +16,7 @@
 #include "berth/owner.h"
 #include "berth/stream_view.h"
 #include "core/count_shards.h"
+#include "core/registration.h"
 
 namespace berth::internal {
 
@@ -38,17 +41,41 @@ class Block {
   // What letting go of the last count can involve.
   enum class Release : uint8_t { kQuick, kSlow, kUserCode };
 
+  // What keeps the memory alive.
+  enum class Ownership : uint8_t {
+    // The block, or an owner that it holds.
+    kBlock,
+    // The block, which has it from one of the service's pools.
+    kPool,
+    // The caller, who may free it as soon as its requests are answered.
+    kCaller,
+  };
+
   struct Origin {
     Kind kind = Kind::kInvalid;
     Release release = Release::kQuick;
+    Ownership owner = Ownership::kBlock;
     int device = -1;
     // 0 for memory that any service may use.
     uint64_t service = 0;
+    std::span<const std::byte> memory = {};
+  };
+
+  // What HostAccessIndex keeps in a block of host memory.
+  struct HostBinding {
+    // Says which device's copies may skip that index. 0 at first.
+    std::atomic<uint64_t> device = 0;
+    std::atomic<uint64_t> indexed_copies = 0;
+    std::unique_ptr<Registration> entry;
   };
 
   // For a block that keeps the application's `owner`.
   static Release ReleaseOf(const Owner& owner) {
     return owner.use_count() == 0 ? Release::kQuick : Release::kUserCode;
+  }
+
+  static Ownership OwnershipOf(const Owner& owner) {
+    return owner.use_count() == 0 ? Ownership::kCaller : Ownership::kBlock;
   }
 
   Block(const Block&) = delete;
@@ -90,6 +117,8 @@ class Block {
     traffic_.store(traffic + 1, std::memory_order_relaxed);
     if (traffic == kTrafficBeforeSharding) OpenShards();
   }
+
+  HostBinding host_binding;
 
  protected:
   // Starts with one user.

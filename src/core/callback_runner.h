@@ -56,7 +56,7 @@ class CallbackRunner {
   }
 
   // Every reply to the application knows its runner, so they are counted here.
-  Refusals refusals;
+  const RefPtr<Refusals> refusals = MakeRef<Refusals>();
 
  private:
   [[gnu::cold, gnu::noinline]] static absl::Status QueueFull(size_t limit) {

@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "core/callback_runner.h"
 #include "core/clock.h"
 #include "core/futex.h"
+#include "core/log.h"
 #include "core/spin.h"
 #include "core/user_code.h"
 
@@ -59,7 +61,26 @@ std::unique_ptr<Continuation> FutureCore::Attach(
 }
 
 void FutureCore::Abandon() {
-  if ((flags_.fetch_or(kAbandoned) & kReady) != 0) DropResult();
+  if ((flags_.fetch_or(kAbandoned) & kReady) != 0)
+    DropUnread(/*on_consumers_thread=*/true);
+}
+
+void FutureCore::DropUnread(bool on_consumers_thread) {
+  absl::Status status = DropResult();
+  if (status.ok() || birth_.forked()) return;
+  // The consumer asked for that.
+  if (cancelled() && absl::IsCancelled(status)) return;
+  if (refusals_ && !static_cast<Refusals&>(*refusals_).AddUnread()) return;
+  auto log = std::make_unique<Continuation>();
+  log->callback = [why = std::move(status)] {
+    Log(LogLevel::kWarning,
+        absl::StrCat(
+            "a request failed, and its future was detached or dropped: ",
+            absl::StatusCodeToString(why.code()), ": ", why.message()));
+  };
+  // The log's sink is the application's code, which no actor may run.
+  if (on_consumers_thread || callbacks_ == nullptr) return log->callback();
+  callbacks_->Post(std::move(log));
 }
 
 void FutureCore::Cancel() {
@@ -81,11 +102,13 @@ void FutureCore::Publish() {
   const uint32_t flags = flags_.fetch_or(kReady);
   if ((flags & kSleeping) != 0) WakeSleepers(&flags_);
   if ((flags & kAttached) != 0) callbacks_->Post(std::move(continuation_));
-  if ((flags & kAbandoned) != 0) DropResult();
+  if ((flags & kAbandoned) != 0) DropUnread(/*on_consumers_thread=*/false);
 }
 
 void FutureCore::CountRefusal(const absl::Status& why) {
-  if (callbacks_ != nullptr) callbacks_->refusals.Add(why);
+  if (callbacks_ == nullptr) return;
+  callbacks_->refusals->Add(why);
+  refusals_ = callbacks_->refusals;
 }
 
 }  // namespace berth::internal

@@ -1,9 +1,11 @@
 #include "core/refusals.h"
 
 #include <algorithm>
+#include <chrono>
 #include <string_view>
 
 #include "berth/reason.h"
+#include "core/clock.h"
 
 namespace berth::internal {
 namespace {
@@ -46,6 +48,16 @@ std::string_view NameOf(const absl::Status& why) {
 void Refusals::Add(const absl::Status& why) {
   ++counts_[std::find(kReasons.begin(), kReasons.end(), NameOf(why)) -
             kReasons.begin()];
+}
+
+// A stalled device can fail millions of requests, which would flood the log.
+bool Refusals::AddUnread() {
+  constexpr uint64_t kMostLoggedPerSecond = 32;
+  ++unread_;
+  const int64_t second =
+      Clock::now().time_since_epoch() / std::chrono::seconds(1);
+  if (second_.exchange(second) != second) unread_in_second_ = 0;
+  return ++unread_in_second_ <= kMostLoggedPerSecond;
 }
 
 }  // namespace berth::internal

@@ -7,11 +7,12 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "berth/internal/ref_ptr.h"
 
 namespace berth::internal {
 
 // Counts the requests that were answered with an error, by reason. Thread-safe.
-class Refusals {
+class Refusals final : public RefCounted {
  public:
   static constexpr auto kReasons = std::to_array<const char*>(
       {"no_memory", "queue_full", "draining", "stalled", "deadline",
@@ -22,7 +23,16 @@ class Refusals {
   // For an index of kReasons.
   uint64_t count(size_t reason) const { return counts_[reason]; }
 
+  // One of those whose future was detached or dropped. Returns whether to log
+  // it.
+  bool AddUnread();
+  uint64_t unread() const { return unread_; }
+
  private:
+  std::atomic<uint64_t> unread_ = 0;
+  // The second of the latest unread failure, and how many it has had.
+  std::atomic<int64_t> second_ = 0;
+  std::atomic<uint64_t> unread_in_second_ = 0;
   std::array<std::atomic<uint64_t>, kReasons.size()> counts_ = {};
 };
 

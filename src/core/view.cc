@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <span>
 
 #include "absl/strings/str_format.h"
 #include "core/block.h"
@@ -22,8 +23,10 @@ class InvalidBlock final : public Block {
 
 class HostBlock final : public Block {
  public:
-  HostBlock(Kind kind, Release release, std::shared_ptr<const void> owner)
-      : Block({kind, release}), owner_(std::move(owner)) {}
+  HostBlock(Kind kind, Release release, std::span<const std::byte> memory,
+            std::shared_ptr<const void> owner)
+      : Block({.kind = kind, .release = release, .memory = memory}),
+        owner_(std::move(owner)) {}
 
  private:
   const std::shared_ptr<const void> owner_;
@@ -78,7 +81,7 @@ View View::Allocate(size_t count, size_t element_bytes, size_t alignment) {
 View View::Adopt(const void* data, size_t bytes,
                  std::shared_ptr<const void> storage) {
   return {new HostBlock(Block::Kind::kPageable, Block::Release::kSlow,
-                        std::move(storage)),
+                        {Untyped(data), bytes}, std::move(storage)),
           Untyped(data), bytes};
 }
 
@@ -89,7 +92,8 @@ View View::Borrow(const void* data, size_t bytes,
         absl::StrFormat("cannot borrow %d bytes at a null pointer", bytes)));
   }
   const Block::Release release = Block::ReleaseOf(owner);
-  return {new HostBlock(Block::Kind::kBorrowed, release, std::move(owner)),
+  return {new HostBlock(Block::Kind::kBorrowed, release, {Untyped(data), bytes},
+                        std::move(owner)),
           Untyped(data), bytes};
 }
 

@@ -4,6 +4,7 @@
 #include <caf/send.hpp>
 #include <caf/typed_event_based_actor.hpp>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -19,6 +20,7 @@
 #include "actors/passing_thread.h"
 #include "berth/caf.h"
 #include "core/errors.h"
+#include "core/ready.h"
 #include "core/status_macros.h"
 #include "service/access.h"
 
@@ -97,6 +99,14 @@ class Watchers {
   std::vector<DeviceState> states_;
 };
 
+// CUDA's handles 0 and 1 stand for a stream of the thread's current device, and
+// 2 for one of the thread itself.
+bool DependsOnThread(After after) {
+  const auto handle = reinterpret_cast<uintptr_t>(after.handle());
+  return after.kind() == After::Kind::kStream &&
+         (handle == 2 || (handle < 2 && after.ordinal() < 0));
+}
+
 class GatewayActor final : public Gateway::base {
  public:
   GatewayActor(caf::actor_config& config,
@@ -111,6 +121,12 @@ class GatewayActor final : public Gateway::base {
     set_error_handler([](caf::error&) {});
     return {
         [this](gateway::Copy& copy) {
+          if (DependsOnThread(copy.options.after)) {
+            return Relay(
+                Future<void>(internal::Ready<void>(absl::InvalidArgumentError(
+                    "`after` is a default stream, which is another stream on "
+                    "the gateway's thread: name a stream or an event"))));
+          }
           copy.options.wait_for_room = absl::ZeroDuration();
           return Relay(service_->CopyMany(std::move(copy.list), copy.options));
         },
@@ -120,6 +136,7 @@ class GatewayActor final : public Gateway::base {
         [this](const gateway::AllocatePinned& request) {
           PinnedOptions options = request.options;
           options.label = request.label;
+          options.tenant = request.tenant;
           options.wait_for_room = absl::ZeroDuration();
           return Relay(
               service_->AllocatePinned<std::byte>(request.bytes, options));

@@ -144,8 +144,11 @@ void AddQueues(Exposition& page, const Door& door) {
              "Requests that were answered with an error.");
   for (size_t i = 0; i < internal::Refusals::kReasons.size(); ++i) {
     page.Add({{"reason", internal::Refusals::kReasons[i]}},
-             callbacks.refusals.count(i));
+             callbacks.refusals->count(i));
   }
+  page.Begin("unread_failures_total", "counter",
+             "Requests that failed, and whose future was detached or dropped.");
+  page.Add({}, callbacks.refusals->unread());
 }
 
 }  // namespace

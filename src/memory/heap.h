@@ -1,9 +1,12 @@
 #ifndef BERTH_MEMORY_HEAP_H_
 #define BERTH_MEMORY_HEAP_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -29,6 +32,8 @@ class Heap {
     virtual uint64_t new_bytes() const = 0;
     // Blocks. The heap may be used meanwhile.
     virtual absl::Status Run() = 0;
+    // Once Run has succeeded: what it got from the source.
+    virtual std::vector<std::span<std::byte>> NewMemory() const = 0;
     // Exactly one of these follows: Commit if Run succeeded.
     virtual Range Commit() = 0;
     virtual void Abort() = 0;

@@ -66,6 +66,17 @@ class PagedHeap::PageGrowth final : public Growth {
     return absl::OkStatus();
   }
 
+  std::vector<std::span<std::byte>> NewMemory() const override {
+    std::vector<std::span<std::byte>> memory;
+    memory.reserve(runs_.size());
+    for (const auto [first, count] : runs_) {
+      memory.emplace_back(
+          heap_.reservation_->data() + (first << heap_.page_shift_),
+          count << heap_.page_shift_);
+    }
+    return memory;
+  }
+
   Range Commit() override {
     for (Page& page : heap_.PagesOf(range_)) page.mapped = true;
     const PageRun all = heap_.RunOf(range_);

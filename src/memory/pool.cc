@@ -43,6 +43,17 @@ void Pool::Job::Run() {
   driver_free_bytes_ = CallBackend([this] { return source_->FreeBytes(); });
 }
 
+void Pool::Job::RecordNewMemory(TenantHistory& history) const {
+  const auto record = [&](std::span<std::byte> memory) {
+    source_->new_memory_is_zero() ? history.SetZero(memory)
+                                  : history.SetUnknown(memory);
+  };
+  if (own_region_ != nullptr)
+    record({own_region_->data(), own_region_->bytes()});
+  if (growth_ != nullptr && status_.ok())
+    std::ranges::for_each(growth_->NewMemory(), record);
+}
+
 absl::Status Pool::Job::Acquire() {
   // Asking first spares other processes a moment with no memory at all.
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());

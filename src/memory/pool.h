@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,6 +17,7 @@
 #include "berth/stats.h"
 #include "memory/gauges.h"
 #include "memory/heap.h"
+#include "memory/tenant_history.h"
 
 namespace berth::internal {
 
@@ -46,6 +48,12 @@ struct Lease {
   std::unique_ptr<Region> own_region = nullptr;
   // Then `requested_bytes` are booked, and it takes up nothing.
   bool booking = false;
+
+  // The buffer, with the padding that follows it in a heap.
+  std::span<std::byte> memory() const {
+    if (booking) return {};
+    return {data, own_region == nullptr ? bytes : requested_bytes};
+  }
 };
 
 // All the memory under one cap: a device's, or the pinned memory of every NUMA
@@ -59,6 +67,9 @@ class Pool {
    public:
     // Blocks. The pool may be used meanwhile.
     void Run();
+
+    // After Run: records in `history` the memory that it got from the source.
+    void RecordNewMemory(TenantHistory& history) const;
 
    private:
     friend class Pool;

@@ -38,6 +38,10 @@ class SlabHeap::SlabGrowth final : public Growth {
     return absl::OkStatus();
   }
 
+  std::vector<std::span<std::byte>> NewMemory() const override {
+    return {{region_->data(), region_->bytes()}};
+  }
+
   Range Commit() override {
     heap_.Add(std::move(region_));
     const std::optional<Range> range =

@@ -88,6 +88,10 @@ class Charge {
     if (bytes_ != 0) Subtract();
   }
   const Tenant* tenant() const { return tenant_.get(); }
+  // Null if there is no tenant.
+  std::shared_ptr<const std::string> tenant_name() const {
+    return {tenant_, tenant_ == nullptr ? nullptr : &tenant_->name};
+  }
   uint64_t bytes() const { return bytes_; }
 
  private:

@@ -131,6 +131,21 @@ uint64_t MostPadding(Stations all, const DeviceSet& allowed,
   return most - demand.bytes;
 }
 
+// It is made for its name, so that no table grows with the names ever seen.
+// Null for the empty name.
+std::shared_ptr<Tenant> WithoutQuota(std::string_view name) {
+  if (name.empty()) return nullptr;
+  return std::make_shared<Tenant>(std::string{name}, std::nullopt);
+}
+
+// Devices can share a driver, which gives one the pages that another has freed.
+// So all keep track once any has a tenant. The last is set last.
+void TrackTenants(Stations all) {
+  if (all.back()->pool.tracks_tenants()) return;
+  for (const std::shared_ptr<Station>& station : all)
+    station->pool.TrackTenants();
+}
+
 // Whether only placement can judge it.
 bool HasConditions(const Claim& claim) {
   return claim.min_free_bytes != 0 ||
@@ -175,24 +190,44 @@ StatePtr<View> ClaimDoor::AllocatePinned(Elements elements,
   demand->source = setup_.pinned_source_near[near];
 
   const std::shared_ptr<Station>& host = *setup_.host;
-  if (!setup_.entrance->closed() && !host->placement().has_waiters() &&
-      demand->bytes <= host->pool.capacity_bytes() &&
-      options.label.size() <= kLongestLabel) {
-    if (std::optional<Lease> lease = host->pool.TryAllocate(*demand)) {
-      return setup_.entrance->Answer<View>(MakeLeasedView(
-          host, *std::move(lease), {.label = std::string{options.label}}));
-    }
-  }
+  if (!options.tenant.empty()) host->pool.TrackTenants();
+  if (std::optional<View> cached = TryAllocateCachedPinned(*demand, options))
+    return setup_.entrance->Answer<View>(*std::move(cached));
   auto request = Admit({&host, 1}, *demand, {&demand->bytes, 1},
                        {.wait = options.wait,
+                        .tenant = options.tenant,
                         .label = options.label,
                         .wait_for_room = options.wait_for_room});
   if (!request.ok()) return setup_.entrance->Answer<View>(request.status());
   // Quotas and the pressure callback are about device memory.
-  (*request)->tenant = nullptr;
+  (*request)->tenant = WithoutQuota(options.tenant);
   (*request)->may_press = false;
   Send(*request, host.get());
   return *std::move(request);
+}
+
+std::optional<View> ClaimDoor::TryAllocateCachedPinned(
+    const Demand& demand, const PinnedOptions& options) const {
+  // Zeroing more would keep the caller for longer than a message takes.
+  constexpr uint64_t kMostZeroedHere = 256 * kKiB;
+  const std::shared_ptr<Station>& host = *setup_.host;
+  SharedPool& pool = host->pool;
+  if (setup_.entrance->closed() || host->placement().has_waiters() ||
+      demand.bytes >
+          (pool.tracks_tenants() ? kMostZeroedHere : pool.capacity_bytes()) ||
+      options.label.size() > kLongestLabel ||
+      options.tenant.size() > kLongestTenantName) {
+    return std::nullopt;
+  }
+  std::optional<Lease> lease = pool.TryAllocate(demand);
+  if (!lease) return std::nullopt;
+  Tags tags = {.label = std::string{options.label}};
+  if (pool.tracks_tenants()) {
+    tags.charge = Charge(WithoutQuota(options.tenant), /*bytes=*/0);
+    for (const auto part : pool.ForeignParts(*lease, tags.charge.tenant()))
+      std::ranges::fill(part, std::byte{0});
+  }
+  return MakeLeasedView(host, *std::move(lease), std::move(tags));
 }
 
 StatePtr<View> ClaimDoor::Reserve(uint64_t bytes,
@@ -293,6 +328,7 @@ absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
   RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
       setup_.entrance->callbacks(), std::move(pass), all);
   BERTH_RETURN_IF_ERROR(Fill(*request, parts, options));
+  if (!options.tenant.empty()) TrackTenants(all);
   if (request->has_quota())
     request->padding_bytes = MostPadding(all, options.devices, demand);
   request->demand = demand;
@@ -396,9 +432,7 @@ absl::Status ClaimDoor::Fill(Claim& claim, std::span<const uint64_t> parts,
       known != tenants_.end()) {
     claim.tenant = known->second;
   } else if (!options.tenant.empty()) {
-    // Only for its name, so that no table grows with the names ever seen.
-    claim.tenant =
-        std::make_shared<Tenant>(std::string{options.tenant}, std::nullopt);
+    claim.tenant = WithoutQuota(options.tenant);
   }
   return absl::OkStatus();
 }

@@ -59,6 +59,9 @@ class ClaimDoor {
   void Send(const RefPtr<AllocateRequest>& request, Station* named = nullptr);
 
  private:
+  // On the caller's thread, without a message.
+  std::optional<View> TryAllocateCachedPinned(
+      const Demand& demand, const PinnedOptions& options) const;
   // `demand` is that of the largest member.
   absl::StatusOr<RefPtr<AllocateRequest>> Admit(Stations all,
                                                 const Demand& demand,

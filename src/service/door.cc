@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 
@@ -40,6 +41,17 @@ CopyList Repeat(const View& to, std::span<const std::byte> value) {
   return list;
 }
 
+std::shared_ptr<HostAccessIndex> MakeHostAccessIndex(
+    ClaimDoor::Stations devices, const Station& host) {
+  if (devices.size() == 1) return nullptr;
+  std::vector<const Gate*> queues;
+  for (const std::shared_ptr<Station>& device : devices)
+    queues.push_back(&device->copies);
+  return std::make_shared<HostAccessIndex>(
+      host.service(), queues,
+      [&host](const void* pointer) { return host.pool.Contains(pointer); });
+}
+
 }  // namespace
 
 Door::Door(Setup setup, Planner planner, const Options& options)
@@ -50,7 +62,8 @@ Door::Door(Setup setup, Planner planner, const Options& options)
                 host_->supervisor().deadlines, options.max_queued_requests),
       claims_({&entrance_, devices_, &host_,
                std::move(setup.pinned_source_near), setup.pressure},
-              options.tenant_quotas) {}
+              options.tenant_quotas),
+      host_accesses_(MakeHostAccessIndex(devices_, *host_)) {}
 
 Station* Door::FindStation(absl::string_view backend,
                            std::optional<int> ordinal) const {
@@ -82,7 +95,9 @@ View Door::Wrap(int device, const void* data, Elements elements,
         [&] { return station.processor().CheckRange(data, *bytes); });
     if (!status.ok()) return View::Invalid(std::move(status));
   }
-  return MakeWrappedView(devices_[device], data, *bytes, std::move(owner));
+  const Block::Ownership ownership = Block::OwnershipOf(owner);
+  return MakeWrappedView(devices_[device], data, *bytes, std::move(owner),
+                         ownership);
 }
 
 template <typename Plan>
@@ -125,7 +140,8 @@ StatePtr<void> Door::Fill(const View& to, std::span<const std::byte> value,
     return CopyMany(Repeat(to, value), options);
   }
   return SendCopy(options, [&](Transfer& transfer) {
-    Planner::PlanZero(*to.block(), {to.data(), to.bytes()}, transfer);
+    const std::span all(to.data(), to.bytes());
+    Planner::PlanZero(*to.block(), {&all, 1}, transfer);
     return absl::OkStatus();
   });
 }
@@ -222,8 +238,7 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
   transfer->priority = options.priority;
   transfer->sent = entrance_.environment().Now();
   if (options.deadline == absl::InfiniteFuture() &&
-      options.after.kind() == After::Kind::kNothing &&
-      TrySend(transfer) == nullptr) {
+      options.after.kind() == After::Kind::kNothing && !TrySend(transfer)) {
     return absl::OkStatus();
   }
   return SendWithOptions(transfer, options);
@@ -246,13 +261,17 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
   }
 
   std::optional<Instant> give_up;
-  while (const Share* refused = TrySend(transfer)) {
-    Station& station = *devices_[refused->device];
+  while (const std::optional<int> refused = TrySend(transfer)) {
+    Station& station = *devices_[*refused];
+    // It has no share on a device that it would only wait for.
+    const auto* const share =
+        std::ranges::find(transfer->shares, *refused, &Share::device);
+    const uint64_t bytes = share == transfer->shares.end() ? 0 : share->bytes;
     if (!give_up)
       give_up =
           std::min(transfer->deadline, entrance_.In(options.wait_for_room));
     if (options.wait_for_room > absl::ZeroDuration() &&
-        station.copies.AwaitRoom(refused->bytes, *give_up))
+        station.copies.AwaitRoom(bytes, *give_up))
       continue;
     absl::Status full =
         RefusalAt(station.copies, absl::StrCat("copies on ", station.name()));
@@ -269,32 +288,48 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
   return absl::OkStatus();
 }
 
-// Admitted on every device or on none.
-const Share* Door::TrySend(const RefPtr<Transfer>& transfer) {
-  const auto admit = [this](Share& share) {
-    share.pass = devices_[share.device]->copies.Enter(share.bytes);
-    share.ticket = share.pass.ticket();
-    return static_cast<bool>(share.pass);
-  };
-  const auto send = [&](const Share& share) {
-    Station& station = *devices_[share.device];
-    message::Copy copy{transfer};
-    if (!station.TryPush(copy)) station.copy_address.Send(std::move(copy));
-  };
+std::optional<int> Door::TrySend(const RefPtr<Transfer>& transfer) {
   if (transfer->shares.size() == 1) {
     Share& only = transfer->shares.front();
-    if (!admit(only)) return &only;
-    send(only);
-    return nullptr;
+    if (!TryAdmit(only)) return only.device;
+    if (host_accesses_ == nullptr || host_accesses_->MaySkip(*transfer)) {
+      SendShare(transfer, only);
+      return std::nullopt;
+    }
+    only.pass.Release();
   }
-  const std::lock_guard in_one_order(shared_requests_);
+  return TrySendInOrder(transfer);
+}
+
+// It is admitted on every device or on none.
+[[gnu::noinline]] std::optional<int> Door::TrySendInOrder(
+    const RefPtr<Transfer>& transfer) {
+  const std::lock_guard lock(host_accesses_->mutex());
+  const std::vector<HostWait> waits = host_accesses_->FindWaits(*transfer);
+  transfer->AddSharesFor(waits);
   for (Share& share : transfer->shares) {
-    if (admit(share)) continue;
+    if (TryAdmit(share)) continue;
+    const int full = share.device;
     for (Share& other : transfer->shares) other.pass.Release();
-    return &share;
+    transfer->RemoveSharesThatOnlyWait();
+    return full;
   }
-  for (const Share& share : transfer->shares) send(share);
-  return nullptr;
+  host_accesses_->Add(*transfer);
+  transfer->AddWaits(waits);
+  for (const Share& share : transfer->shares) SendShare(transfer, share);
+  return std::nullopt;
+}
+
+bool Door::TryAdmit(Share& share) {
+  share.pass = devices_[share.device]->copies.Enter(share.bytes);
+  share.ticket = share.pass.ticket();
+  return static_cast<bool>(share.pass);
+}
+
+void Door::SendShare(const RefPtr<Transfer>& transfer, const Share& share) {
+  Station& station = *devices_[share.device];
+  message::Copy copy{transfer};
+  if (!station.TryPush(copy)) station.copy_address.Send(std::move(copy));
 }
 
 absl::Status Door::CaptureAfter(After after, Transfer& transfer) const {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "core/callback_runner.h"
 #include "service/claim_door.h"
 #include "service/entrance.h"
+#include "transfer/host_access_index.h"
 #include "transfer/planner.h"
 
 namespace berth::internal {
@@ -88,8 +88,12 @@ class Door {
   // For a transfer with options that take work, or that found a queue full.
   absl::Status SendWithOptions(const RefPtr<Transfer>& transfer,
                                const CopyOptions& options);
-  // Returns the share that found its queue full, or null once it is sent.
-  const Share* TrySend(const RefPtr<Transfer>& transfer);
+  // Returns the device whose queue is full, or nothing once it is sent.
+  std::optional<int> TrySend(const RefPtr<Transfer>& transfer);
+  // For a transfer that involves several devices, or may.
+  std::optional<int> TrySendInOrder(const RefPtr<Transfer>& transfer);
+  bool TryAdmit(Share& share);
+  void SendShare(const RefPtr<Transfer>& transfer, const Share& share);
   absl::Status CaptureAfter(After after, Transfer& transfer) const;
   // `more` are the message's members after its request.
   template <typename Message, typename T, typename... More>
@@ -102,9 +106,10 @@ class Door {
   const Planner planner_;
   Entrance entrance_;
   ClaimDoor claims_;
-  // Makes all devices see the requests that they share in one order. Otherwise
-  // copies from A to B and from B to A could each wait for the other.
-  alignas(64) std::mutex shared_requests_;
+  // Null if there is one device. Its lock also makes all devices see the
+  // requests that they share in one order. Otherwise copies from A to B and
+  // from B to A could each wait for the other.
+  const std::shared_ptr<HostAccessIndex> host_accesses_;
 };
 
 }  // namespace berth::internal

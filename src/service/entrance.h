@@ -71,10 +71,13 @@ class Entrance {
                     std::optional<Instant> deadline) const {
     if (deadline.value_or(kNever) == kNever) return;
     deadlines_.Add(RefPtr<FutureCore>(&reply), *deadline + kSlack, [&reply] {
-      reply.Reply(absl::DeadlineExceededError(
-          "the wait ended while the driver held up a device"));
+      reply.Reply(WaitEnded());
       return true;
     });
+  }
+  static absl::Status WaitEnded() {
+    return absl::DeadlineExceededError(
+        "the wait ended while the driver held up a device");
   }
   // An actor that can answer does so first, and gives the better reason.
   static constexpr std::chrono::milliseconds kSlack{20};

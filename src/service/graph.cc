@@ -75,7 +75,9 @@ absl::Status Graph::Replay(const Stream& stream) const {
       station.Ask([&] { return parts_->graph->Launch(stream); }));
 
   if (station.KeepFor(stream, parts_->buffers).ok()) return absl::OkStatus();
-  return stream.Synchronize();
+  absl::Status ended = stream.Synchronize();
+  station.AwaitStreamFunctionsAfter(ended);
+  return ended;
 }
 
 }  // namespace berth

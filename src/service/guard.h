@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "actors/station.h"
@@ -16,38 +17,50 @@ namespace berth::internal {
 // the later ones until it is lifted. Then it is answered like any transfer.
 class Guard : public Transfer {
  public:
-  // `station` must outlive the answer. There is at least one buffer.
-  Guard(CallbackRunner* callbacks, Station& station,
+  // `devices` are all of the service's, and must outlive the answer. There is
+  // at least one buffer.
+  Guard(CallbackRunner* callbacks,
+        std::span<const std::shared_ptr<Station>> devices, int device,
         std::span<const Planner::Guarded> buffers)
-      : Transfer(callbacks), station_(station), waits_left_(buffers.size()) {
-    Planner::PlanGuard(station.device(), buffers, *this);
+      : Transfer(callbacks), devices_(devices), buffers_(buffers.size()) {
+    Planner::PlanGuard(device, buffers, *this);
   }
 
   // Once, after OnClear. The answer can come before it returns.
   void Lift() {
     const RefPtr<Transfer> self(this);
-    for (size_t leg = legs.size() / 2; leg < legs.size(); ++leg) {
+    Station& station = *devices_[legs.back().device];
+    for (size_t leg = legs.size() - buffers_; leg < legs.size(); ++leg) {
       for (const News news : {News::kNoLongerHeldUp, News::kDone}) {
-        station_.copy_address.Send(
+        station.copy_address.Send(
             message::LegSignal{self, static_cast<uint32_t>(leg), news});
       }
     }
   }
   // Fails it, and so ends the wait for earlier requests.
   void StopWaiting() {
-    station_.copy_address.Send(message::CancelCopy{RefPtr<Transfer>(this)});
+    for (const Share& share : shares) {
+      devices_[share.device]->copy_address.Send(
+          message::CancelCopy{RefPtr<Transfer>(this)});
+    }
   }
 
  private:
   // The wait is over, or the guard has failed. Called once, on the actor.
   virtual void OnClear() = 0;
 
+  // Its own legs are the last ones: any before them wait on other devices.
   void OnLegDone(const Leg& leg) final {
-    if (&leg < &legs[legs.size() / 2] && --waits_left_ == 0) OnClear();
+    const auto from_end = static_cast<size_t>(legs.end() - &leg);
+    if (from_end > buffers_ && from_end <= 2 * buffers_ &&
+        ++waits_ended_ == buffers_) {
+      OnClear();
+    }
   }
 
-  Station& station_;
-  std::atomic<size_t> waits_left_;
+  const std::span<const std::shared_ptr<Station>> devices_;
+  const size_t buffers_;
+  std::atomic<size_t> waits_ended_ = 0;
 };
 
 }  // namespace berth::internal

@@ -24,9 +24,10 @@ thread_local bool in_launch = false;
 
 class Launcher::Launch final : public Guard {
  public:
-  Launch(CallbackRunner* callbacks, Launcher& launcher,
+  Launch(const Door& door, Launcher& launcher,
          std::span<const Planner::Guarded> buffers, LaunchFunction function)
-      : Guard(callbacks, *launcher.station_, buffers),
+      : Guard(door.entrance().callbacks(), door.devices(),
+              launcher.station_->device(), buffers),
         launcher_(launcher),
         function_(std::move(function)) {}
 
@@ -78,10 +79,9 @@ StatePtr<void> Launcher::Submit(Door& door, LaunchFunction function,
   // With no buffer it still needs a place in the queue.
   const View nothing;
   const Planner::Guarded placeholder{&nothing, /*written=*/false};
-  RefPtr<Transfer> launch =
-      MakeRef<Launch>(door.entrance().callbacks(), *this,
-                      buffers.empty() ? std::span(&placeholder, 1) : buffers,
-                      std::move(function));
+  RefPtr<Transfer> launch = MakeRef<Launch>(
+      door, *this, buffers.empty() ? std::span(&placeholder, 1) : buffers,
+      std::move(function));
   if (absl::Status sent = door.SendTransfer(launch, options); !sent.ok())
     return door.entrance().Answer<void>(sent);
   return launch;
@@ -143,8 +143,9 @@ std::unique_ptr<Fence> Launcher::Run(LaunchFunction& function,
   absl::StatusOr<std::unique_ptr<Fence>> fence =
       station_->Ask([&] { return processor.Capture(*stream_); });
   if (fence.ok()) return *std::move(fence);
-  if (const absl::Status ended = stream_->Synchronize(); !ended.ok())
-    request.Fail(ended);
+  const absl::Status ended = stream_->Synchronize();
+  station_->AwaitStreamFunctionsAfter(ended);
+  if (!ended.ok()) request.Fail(ended);
   return nullptr;
 }
 

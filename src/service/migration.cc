@@ -32,7 +32,10 @@ class Migration final : public FutureState<View> {
 
   void OnCancel() override { allocation_->Cancel(); }
 
+  enum class Allocation : uint8_t { kPending, kGranted, kRefused };
+
   void OnAllocated(Result<View> target);
+  void OnWaitEnded();
   void OnHalfReady();
   void LiftGuard(const absl::Status& outcome);
   void Finish(const absl::Status& guard_outcome);
@@ -45,6 +48,7 @@ class Migration final : public FutureState<View> {
   RefPtr<Guard> guard_;
   // The allocation, and the end of earlier writes.
   std::atomic<int> halves_left_ = 2;
+  std::atomic<Allocation> allocation_state_ = Allocation::kPending;
   Result<View> target_;
   bool copied_ = false;
 };
@@ -52,7 +56,7 @@ class Migration final : public FutureState<View> {
 class Migration::SourceGuard final : public Guard {
  public:
   SourceGuard(Migration* owner, const View& source)
-      : Guard(nullptr, *owner->door_.station(source.device()),
+      : Guard(nullptr, owner->door_.devices(), source.device(),
               std::array{Planner::Guarded{&source, /*written=*/false}}),
         owner_(owner) {}
 
@@ -89,11 +93,33 @@ absl::Status Migration::Start(const View& source) {
   allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
     self->OnAllocated(std::move(target));
   };
+  if (const Instant deadline = allocation_->deadline.value_or(kNever);
+      deadline != kNever) {
+    door_.entrance().deadlines().Add(RefPtr<FutureCore>(this),
+                                     deadline + Entrance::kSlack, [this] {
+                                       OnWaitEnded();
+                                       return true;
+                                     });
+  }
   door_.claims().Send(allocation_);
   return absl::OkStatus();
 }
 
+// On the supervisor, while a device's actor is blocked. That can be the
+// destination's, or the source's, which has to lift the guard.
+void Migration::OnWaitEnded() {
+  OnAllocated(Entrance::WaitEnded());
+  if (allocation_state_ == Allocation::kGranted) return;
+  allocation_->Cancel();
+  Reply(Entrance::WaitEnded());
+}
+
 void Migration::OnAllocated(Result<View> target) {
+  // Memory that comes after the wait has ended is dropped.
+  Allocation pending = Allocation::kPending;
+  if (!allocation_state_.compare_exchange_strong(
+          pending, target.ok() ? Allocation::kGranted : Allocation::kRefused))
+    return;
   // Then there is no need to wait for the earlier writes.
   if (!target.ok()) guard_->StopWaiting();
   target_ = std::move(target);

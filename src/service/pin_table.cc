@@ -51,9 +51,10 @@ PinTable::PinTable(std::vector<std::shared_ptr<Station>> stations)
 
 absl::StatusOr<View> PinTable::Pin(std::span<const std::byte> range,
                                    bool read_only, Owner keep_alive) {
+  const Block::Ownership ownership = Block::OwnershipOf(keep_alive);
   const auto view = [&](Owner owner) {
     return MakeWrappedView(stations_.front(), range.data(), range.size(),
-                           std::move(owner));
+                           std::move(owner), ownership);
   };
   BERTH_RETURN_IF_ERROR(Check(range, read_only));
   if (range.empty()) return view(std::move(keep_alive));

@@ -93,11 +93,13 @@ absl::Status Stream::Call(absl::AnyInvocable<void()> function) const {
   if (function == nullptr)
     return absl::InvalidArgumentError("the function is null");
   return station_->Ask([&] {
-    return stream_->Call([call = std::move(function)]() mutable {
+    return stream_->Call([call = std::move(function),
+                          running = station_->stream_functions]() mutable {
+      if (!running->TryBegin()) return;
       in_stream_function = true;
       internal::CallUserCode("a function on a stream", call);
-
       in_stream_function = false;
+      running->End();
     });
   });
 }

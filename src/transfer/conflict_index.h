@@ -57,6 +57,8 @@ class ConflictIndex {
     uint8_t scans_ = 0;
   };
 
+  bool empty() const { return reads_.empty() && writes_.empty(); }
+
   void Add(Access& access) {
     if (access.hull_.extent.empty()) return;
     if (access.scattered_.empty()) return IndexOf(access).Insert(access.hull_);

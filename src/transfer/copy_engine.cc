@@ -69,8 +69,8 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   for (Leg& leg : share.transfer->legs) {
     if (leg.device == setup_.device) AddStep(share, leg);
   }
-  if (!failure_.ok() || !abandoned_.ok())
-    Stop(share, failure_.ok() ? abandoned_ : failure_);
+  if (!failure_.ok() && !share.only_waits) return Stop(share, failure_);
+  if (!abandoned_.ok()) Stop(share, abandoned_);
 }
 
 void CopyEngine::OnSignal(Transfer& transfer, uint32_t leg, News news) {
@@ -104,8 +104,9 @@ void CopyEngine::Fail(const absl::Status& why) {
   failure_ = DeviceFailed(setup_.device, why);
   setup_.failed(why);
   // Stopping a share can close that share, and no other.
-  for (auto share = shares_.begin(); share != shares_.end();) {
-    Stop(*share++, failure_);
+  for (auto next = shares_.begin(); next != shares_.end();) {
+    Share& share = *next++;
+    if (!share.only_waits) Stop(share, failure_);
   }
 }
 

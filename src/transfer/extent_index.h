@@ -31,6 +31,8 @@ class ExtentIndex {
     Entry** link_ = nullptr;
   };
 
+  bool empty() const { return size_ == 0 && tree_.empty(); }
+
   // The extent is not empty.
   void Insert(Entry& entry) {
     const Extent extent = entry.extent;

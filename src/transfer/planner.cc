@@ -82,14 +82,19 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
   return absl::OkStatus();
 }
 
-void Planner::PlanZero(Block& block, std::span<std::byte> to,
+void Planner::PlanZero(Block& block,
+                       std::span<const std::span<std::byte>> parts,
                        Transfer& transfer) {
-  // The source is never read. It only has to advance as a piece is cut.
-  transfer.piece = {to.data(), to.data(), to.size()};
-  Footprint footprint = Footprint::Of(transfer.piece);
-  footprint.read = {};
-  AddLegs({Work::kZero, block.origin().device}, &block, nullptr,
-          {&transfer.piece, 1}, footprint, transfer);
+  if (parts.size() > 1) transfer.pieces.resize(parts.size());
+  Piece* piece = parts.size() > 1 ? transfer.pieces.data() : &transfer.piece;
+  for (const std::span<std::byte> part : parts) {
+    // The source is never read. It only has to advance as a piece is cut.
+    *piece = {part.data(), part.data(), part.size()};
+    Footprint footprint = Footprint::Of(*piece);
+    footprint.read = {};
+    AddLegs({Work::kZero, block.origin().device}, &block, nullptr, {piece++, 1},
+            footprint, transfer);
+  }
   transfer.Seal();
 }
 
@@ -101,8 +106,8 @@ void Planner::PlanGuard(int device, std::span<const Guarded> buffers,
       Footprint footprint;
       (written ? footprint.written : footprint.read) =
           Extent::Of(buffer->data(), buffer->bytes());
-      AddLegs({Work::kOpen, device}, nullptr, buffer->block(), {}, footprint,
-              transfer);
+      AddLegs({Work::kOpen, device}, written ? buffer->block() : nullptr,
+              written ? nullptr : buffer->block(), {}, footprint, transfer);
       transfer.legs.back().awaits = awaits;
       transfer.legs.back().awaits_held_up = awaits;
     }

@@ -28,7 +28,8 @@ class Planner {
   absl::Status Plan(const View& to, const View& from, size_t element_bytes,
                     Transfer& transfer) const;
   absl::Status Plan(CopyList list, Transfer& transfer) const;
-  static void PlanZero(Block& block, std::span<std::byte> to,
+  static void PlanZero(Block& block,
+                       std::span<const std::span<std::byte>> parts,
                        Transfer& transfer);
 
   // A buffer, which may be invalid, that something else will touch.
@@ -67,9 +68,15 @@ class Planner {
   }
   absl::Status CheckOwners(const Block& to, const Block& from) const;
   Assignment Assign(const Block& to, const Block& from) const;
+  static bool IsCallers(const Block* block) {
+    return block != nullptr &&
+           block->origin().owner == Block::Ownership::kCaller;
+  }
   static void AddLegs(const Assignment& assignment, Block* to, Block* from,
                       std::span<const Piece> pieces, const Footprint& footprint,
                       Transfer& transfer) {
+    if (IsCallers(to) || IsCallers(from)) [[unlikely]]
+      transfer.uses_callers_memory = true;
     if (assignment.bystander >= 0) {
       return AddLegsWithBystander(assignment, to, from, pieces, footprint,
                                   transfer);

@@ -16,10 +16,12 @@
 #include "berth/internal/future_state.h"
 #include "berth/internal/piece.h"
 #include "berth/options.h"
+#include "core/access_count.h"
 #include "core/block.h"
 #include "core/clock.h"
 #include "core/gate.h"
 #include "core/intrusive_list.h"
+#include "core/registration.h"
 #include "transfer/footprint.h"
 
 namespace berth::internal {
@@ -41,7 +43,8 @@ enum class Work : uint8_t {
   // In a copy between devices, the one that does not do the work has these two.
   // They copy nothing. kOpen ends when that device's earlier copies are out of
   // the way, and kClose holds back its later ones until the work is done. A
-  // kOpen with no memory joins legs: see OrderThroughHostMemory.
+  // kOpen also waits for host memory that another device uses: see HostWait and
+  // OrderThroughHostMemory.
   kOpen,
   kClose,
 };
@@ -95,6 +98,14 @@ struct Signal {
 // What a leader tells its followers.
 enum class News : uint8_t { kHeldUp, kNoLongerHeldUp, kDone };
 
+// Leg number `leg` must wait for earlier requests on another device, `device`,
+// because of the host memory on that side of it.
+struct HostWait {
+  size_t leg;
+  Side side;
+  int device;
+};
+
 // One device's part in a transfer. All but `pass` belongs to its engine.
 struct Share : ListHook {
   explicit Share(const Leg& first)
@@ -104,6 +115,8 @@ struct Share : ListHook {
   bool waits_for_application = false;
   // Its deadline has passed.
   bool overdue = false;
+  // Its legs are all for a HostWait, so the device's failure does not fail it.
+  bool only_waits = false;
   uint32_t open_legs = 1;
   // Of all its legs.
   uint64_t bytes;
@@ -124,6 +137,9 @@ class Transfer : public FutureState<void> {
 
   // The plan. It does not change once the transfer is sent.
   Priority priority = Priority::kNormal;
+  // Whether it touches memory that the caller may free at the reply, and that
+  // is not staged. The reply then never comes before the work has ended.
+  bool uses_callers_memory = false;
   Instant deadline = kNever;
   // Unset for one that did not come through the door.
   Instant sent = kNever;
@@ -135,6 +151,8 @@ class Transfer : public FutureState<void> {
   // What the legs' pieces point into: one, or a list's.
   Piece piece = {};
   std::vector<Piece> pieces;
+  // Set while it is in a HostAccessIndex.
+  std::unique_ptr<Registration> host_accesses;
 
   // Makes leg number `follower` wait for leg number `leader`.
   void Link(size_t leader, size_t follower);
@@ -144,6 +162,11 @@ class Transfer : public FutureState<void> {
     shares.emplace_back(legs.front());
     legs_left_.store(1, std::memory_order_relaxed);
   }
+  // After Seal. The first gives each device of `waits` a share, if it has none.
+  // Either the second adds their legs, or the third takes those shares back.
+  void AddSharesFor(std::span<const HostWait> waits);
+  void AddWaits(std::span<const HostWait> waits);
+  void RemoveSharesThatOnlyWait();
   // The device has a leg.
   Share& ShareOf(int device) {
     Share* share = shares.data();
@@ -161,27 +184,27 @@ class Transfer : public FutureState<void> {
   void LegDone(const Leg& leg);
 
   // Surround any touch of pageable memory. Begin is false after ReplyEarly.
-  bool BeginHostAccess();
-  void EndHostAccess() { host_access_.fetch_sub(1); }
+  bool BeginHostAccess() { return host_access_.TryBegin(); }
+  void EndHostAccess() { host_access_.End(); }
 
-  // Replies though legs are still open. Returns false, and must be called
-  // again, while pageable memory is being touched.
+  // Fails it, and replies though legs are still open, unless it uses the
+  // caller's memory. Returns false, and must be called again, while pageable
+  // memory is being touched.
   bool ReplyEarly(const absl::Status& why);
 
  private:
   enum class Outcome : uint8_t { kOk, kBeingWritten, kFailed };
 
-  static constexpr uint32_t kHostClosed = uint32_t{1} << 31;
-
   void SealMany();
+  void SortSignals();
 
   virtual void OnLegDone(const Leg& /*leg*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
   // Any thread may call it, more than once, and Answer still follows.
-  virtual void AnswerEarly(const absl::Status& why) { Reply(why); }
+  virtual void AnswerEarly(const absl::Status& why);
 
   std::atomic<uint32_t> legs_left_ = 0;
-  std::atomic<uint32_t> host_access_ = 0;
+  AccessCount host_access_;
   std::atomic<Outcome> outcome_ = Outcome::kOk;
   absl::Status failure_;
 };

@@ -31,7 +31,6 @@ class World {
       for (int i = 0; i < 2; ++i) {
         Add(device, Must(service.device(device).Allocate<uint8_t>(kBytes)), {});
       }
-      // Host memory is ordered by the device that it is copied to and from.
       Add(device, {}, Must(service.AllocatePinned<uint8_t>(kBytes)));
       Add(device, {}, HostBuf<uint8_t>(kBytes));
       auto owner = std::make_shared<Bytes>(kBytes);
@@ -41,7 +40,7 @@ class World {
 
   uint64_t Below(uint64_t limit) { return random_() % limit; }
 
-  // `share_host` lets host memory meet any device, as it may within one list.
+  // `share_host` lets host memory meet any device, and not only its owner.
   Move Pick(bool share_host) {
     while (true) {
       const size_t bytes = 1 + Below(size_t{1} << (4 + Below(12)));
@@ -141,7 +140,9 @@ TEST_P(OrderSeedTest, RandomOverlappingCopiesMatchTheModel) {
     const CopyOptions options{.priority = world.Below(8) == 0
                                               ? Priority::kUrgent
                                               : Priority::kNormal};
-    World::Move move = world.Pick(/*share_host=*/false);
+    // Host buffers keep to one device at first, which is the fast path.
+    const bool share_host = i >= 300;
+    World::Move move = world.Pick(share_host);
     if (world.Below(10) != 0) {
       world.Apply(move, [&](const auto& to, const auto& from) {
         copies.push_back(service().Copy(to, from, options));
@@ -153,7 +154,7 @@ TEST_P(OrderSeedTest, RandomOverlappingCopiesMatchTheModel) {
         world.Apply(move, [&](const auto& to, const auto& from) {
           list.Add(to, from);
         });
-        if (move.to.buffer == move.from.buffer) move = world.Pick(false);
+        if (move.to.buffer == move.from.buffer) move = world.Pick(share_host);
         if (move.to.buffer != move.from.buffer) {
           move.to.offset = world.Below(World::kBytes - move.bytes);
         }

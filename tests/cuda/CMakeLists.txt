@@ -3,12 +3,14 @@ set(fake_path LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake_cuda)
 # Tests that need the fake driver's controls.
 berth_add_test_program(fake_driver_test
   accelerator_test.cc
+  early_reply_test.cc
   engine_test.cc
   event_test.cc
   fault_test.cc
   features_test.cc
   guest_test.cc
-  memory_test.cc)
+  memory_test.cc
+  shared_host_memory_test.cc)
 target_link_libraries(fake_driver_test PRIVATE fake_cuda)
 gtest_discover_tests(fake_driver_test)
 

@@ -284,5 +284,43 @@ TEST_F(MemoryTest, ShutdownGivesBackAllButTheLiveBuffers) {
   EXPECT_EQ(fake_cuda::DeviceBytes(0), 0);
 }
 
+using TenantMemoryTest = FakeTest;
+
+TEST_F(TenantMemoryTest, OnlyAChangeOfTenantCostsAMemset) {
+  Start({.devices = "cuda:0=4MiB"});
+  const auto submissions_for = [&](const char* tenant) {
+    const uint64_t before = fake_cuda::Submissions();
+    Must(device().Allocate<uint8_t>(4 * kMiB, {.tenant = tenant}));
+    return fake_cuda::Submissions() - before;
+  };
+  EXPECT_EQ(submissions_for(""), 0);
+  EXPECT_EQ(submissions_for("a"), 1);
+  EXPECT_EQ(submissions_for("a"), 0);
+  EXPECT_EQ(submissions_for(""), 1);
+  EXPECT_EQ(submissions_for(""), 0);
+}
+
+TEST_F(TenantMemoryTest, PagesThatComeBackFromTheDriverAreZeroed) {
+  Start({.devices = "cuda:0=2x4MiB"}, {.poison_new_memory = true});
+  Must(device(0).Allocate<uint8_t>(1, {.tenant = "a"}));
+  for (const AllocationKind kind :
+       {AllocationKind::kPooled, AllocationKind::kShareable,
+        AllocationKind::kDedicated}) {
+    const auto buffer = Must(device(1).Allocate<uint8_t>(4000, {.kind = kind}));
+    EXPECT_TRUE(SameBytes(Download(buffer), Bytes(4000)));
+  }
+}
+
+TEST_F(TenantMemoryTest, MemoryThatCouldNotBeZeroedIsZeroedTheNextTime) {
+  Start({.devices = "cuda:0=4MiB"});
+  DevicePattern(4 * kMiB, 1);
+  fake_cuda::FailCalls("cuMemsetD8Async", CUDA_ERROR_INVALID_VALUE);
+  EXPECT_FALSE(
+      device().Allocate<uint8_t>(4 * kMiB, {.tenant = "b"}).Get().ok());
+  const auto buffer =
+      Must(device().Allocate<uint8_t>(4 * kMiB, {.tenant = "b"}));
+  EXPECT_TRUE(SameBytes(Download(buffer), Bytes(4 * kMiB)));
+}
+
 }  // namespace
 }  // namespace berth::test

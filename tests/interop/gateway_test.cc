@@ -60,6 +60,15 @@ class GatewayTest : public testing::Test {
   caf::scoped_actor self_{system_};
 };
 
+TEST_F(GatewayTest, ADefaultStreamMustNameItsDevice) {
+  const auto buffer = Must(Ask(gateway::Allocate(64)));
+  const HostBuf<std::byte> host(64);
+  EXPECT_THAT(Ask(gateway::Copy(host, buffer, {.after = StreamView()})),
+              StatusIs(Code::kInvalidArgument, HasSubstr("default stream")));
+  const Stream named = Must(Stream::Wrap(service_->device(0)));
+  EXPECT_OK(Ask(gateway::Copy(host, buffer, {.after = named})));
+}
+
 TEST_F(GatewayTest, CopiesActInTheOrderOfTheMessages) {
   const auto buffer = Must(Ask(gateway::Allocate(kMiB))).As<uint8_t>();
   const auto pinned = Must(Receive<gateway::AllocatedPinned>(

@@ -110,6 +110,39 @@ TEST_F(ObservabilityTest, EachRefusalIsCountedOnceUnderItsReason) {
   }
 }
 
+TEST_F(ObservabilityTest, AFailureThatNobodyReadsIsLoggedAndCounted) {
+  std::vector<std::string> lines;
+  SetLogSink([&](LogLevel /*level*/, std::string_view line) {
+    lines.emplace_back(line);
+  });
+  StartWith({.devices = "cpu=16MiB"});
+  const DeviceRef<uint8_t> all = OnDevice(16 * kMiB);
+  // These succeed, are read, or end as their caller asked.
+  service().Fill(all.Slice(0, 1), 0).Detach();
+  EXPECT_FALSE(service().Copy(all, Pinned(1)).Get().ok());
+  service().Allocate<int>(1, {.wait = kLongWait}).Cancel();
+
+  service().Copy(all, Pinned(2)).Detach();
+  EXPECT_EQ(Sample("unread_failures_total"), 1);
+  service().Allocate<int>(1, {.wait = absl::Milliseconds(20)}).Detach();
+  EXPECT_TRUE(Eventually([&] { return Sample("unread_failures_total") == 2; }));
+  Future<void> outlives_service = service().Copy(all, Pinned(3));
+  DestroyService();
+  outlives_service = {};
+  EXPECT_THAT(lines, testing::ElementsAre(HasSubstr("INVALID_ARGUMENT"),
+                                          HasSubstr("DEADLINE_EXCEEDED"),
+                                          HasSubstr("INVALID_ARGUMENT")));
+}
+
+TEST_F(ObservabilityTest, AFloodOfUnreadFailuresIsCountedButNotAllLogged) {
+  int lines = 0;
+  SetLogSink([&](LogLevel /*level*/, std::string_view /*line*/) { ++lines; });
+  StartWith({.devices = "cpu=16MiB"});
+  for (int i = 0; i < 5000; ++i) service().Fill(DeviceRef<int>(), 0).Detach();
+  EXPECT_EQ(Sample("unread_failures_total"), 5000);
+  EXPECT_THAT(lines, AllOf(testing::Gt(0), testing::Lt(1000)));
+}
+
 TEST_F(ObservabilityTest, ALabelsTextStaysText) {
   internal::Exposition page;
   page.Begin("x", "gauge", "Help.");

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "berth/host_buf.h"
+#include "berth/reason.h"
 #include "simulation/simulated_stage.h"
 
 namespace berth::simulation {
@@ -22,25 +23,18 @@ auto WithHandles(const View& to, const View& from, Function function) {
   return function(DeviceBytes(to), DeviceBytes(from));
 }
 
-Pools DevicesOf(const Buffer& buffer) {
-  return buffer.on_host() ? Pools() : buffer.pools;
-}
-
 }  // namespace
 
 void CopyClient::Job::Add(const Pair& pair) {
-  const Pools devices =
-      DevicesOf(*pair.to.buffer) | DevicesOf(*pair.from.buffer);
   moves.push_back({pair.to.range(), pair.from.range()});
-  Use(*pair.to.buffer, devices);
-  Use(*pair.from.buffer, devices);
+  Use(*pair.to.buffer);
+  Use(*pair.from.buffer);
 }
 
-void CopyClient::Job::Use(Buffer& buffer, Pools devices) {
-  request.pools |= devices;
-  const std::pair use(&buffer, devices);
-  if (std::find(uses.begin(), uses.end(), use) == uses.end())
-    uses.push_back(use);
+void CopyClient::Job::Use(Buffer& buffer) {
+  if (!buffer.on_host()) request.pools |= buffer.pools;
+  if (std::find(uses.begin(), uses.end(), &buffer) == uses.end())
+    uses.push_back(&buffer);
 }
 
 void CopyClient::Copy() {
@@ -108,7 +102,7 @@ void CopyClient::SendFill(Buffer& buffer) {
       static_cast<std::byte>(world_.OneIn(2) ? 0 : world_.Below(128));
   Job job = DrawJob("client: Fill");
   job.moves.push_back({.to = to.range(), .value = value});
-  job.Use(buffer, buffer.pools);
+  job.Use(buffer);
   Watch(job, service_.Fill(DeviceBytes(to.view()), value, job.options));
 }
 
@@ -116,9 +110,8 @@ void CopyClient::Submit() {
   Buffer* const one = PickOnDevice();
   if (one == nullptr) return;
   Buffer* const other = scene_.stock.Pick([&](const Buffer& next) {
-    return next.kind == Buffer::Kind::kPinned
-               ? (next.used_on & ~one->pools).none()
-               : next.kind == Buffer::Kind::kDevice && next.pools == one->pools;
+    return next.kind == Buffer::Kind::kPinned ||
+           (next.kind == Buffer::Kind::kDevice && next.pools == one->pools);
   });
   const std::optional<Pair> pair = DrawPair(*one, *other);
   if (!pair) return;
@@ -157,7 +150,7 @@ void CopyClient::RunKernel() {
                          if (ran) scene_.bytes.NoteSuccess(write);
                        }});
 
-  Buffer& target = PickPartner(*buffer);
+  Buffer& target = PickPartner();
   if (&target != buffer) {
     const size_t bytes = std::min(all.bytes, target.memory.size());
     Job job = DrawJob("client: Copy after a kernel");
@@ -177,7 +170,7 @@ void CopyClient::RunKernel() {
 void CopyClient::QueueDeeply() {
   Buffer* const one = PickOnDevice();
   if (one == nullptr) return;
-  Buffer& other = PickPartner(*one);
+  Buffer& other = PickPartner();
   const std::optional<Pair> first = DrawPair(*one, other);
   const int device = one->view.device();
   const absl::StatusOr<Stream> stream = Stream::Create(service_.device(device));
@@ -234,10 +227,9 @@ Buffer* CopyClient::PickOnDevice() {
       [](const Buffer& one) { return one.kind == Buffer::Kind::kDevice; });
 }
 
-Buffer& CopyClient::PickPartner(const Buffer& buffer) {
-  Buffer* const partner = scene_.stock.Pick([&](const Buffer& other) {
-    return other.on_host() ? (other.used_on & ~buffer.pools).none()
-                           : other.kind == Buffer::Kind::kDevice;
+Buffer& CopyClient::PickPartner() {
+  Buffer* const partner = scene_.stock.Pick([](const Buffer& other) {
+    return other.kind != Buffer::Kind::kReservation;
   });
   if (partner != nullptr && !world_.OneIn(8)) return *partner;
   return scene_.stock.AddOrdinary(scene_.DrawSize(), world_.OneIn(2));
@@ -257,7 +249,7 @@ std::optional<CopyClient::Pair> CopyClient::DrawPair(Buffer& one,
 
 std::optional<CopyClient::Pair> CopyClient::DrawPair() {
   Buffer* const one = PickOnDevice();
-  return one == nullptr ? std::nullopt : DrawPair(*one, PickPartner(*one));
+  return one == nullptr ? std::nullopt : DrawPair(*one, PickPartner());
 }
 
 CopyClient::Slice CopyClient::DrawSlice(Buffer& buffer, size_t bytes) {
@@ -305,10 +297,21 @@ void CopyClient::PushKernel(Pipeline& stream, Pipeline::Work work) {
 
 void CopyClient::SendCopy(Job job, const Pair& pair) {
   job.Add(pair);
-  Watch(job, WithHandles(pair.to.view(), pair.from.view(),
+  Watch(job, WithHandles(ViewOrAlias(pair.to), ViewOrAlias(pair.from),
                          [&](const auto& to, const auto& from) {
                            return service_.Copy(to, from, job.options);
                          }));
+}
+
+View CopyClient::ViewOrAlias(const Slice& slice) {
+  if (!slice.buffer->on_host() || !world_.OneIn(16)) return slice.view();
+  world_.Count("client: borrow a buffer's memory", slice.buffer->number);
+  scene_.room.BeginHold();
+  const Owner owner(new View(slice.view()), [this](const View* view) {
+    delete view;
+    scene_.room.EndHold();
+  });
+  return View::Borrow(slice.data(), slice.bytes, owner);
 }
 
 void CopyClient::Watch(Job job, Future<void> future) {
@@ -322,10 +325,7 @@ void CopyClient::Watch(Job job, Future<void> future) {
           world_.Require(!status.ok(), "a copy succeeded before it was sent");
         });
   }
-  for (const auto& [buffer, devices] : job.uses) {
-    ++buffer->users;
-    buffer->used_on |= devices;
-  }
+  for (Buffer* const buffer : job.uses) ++buffer->users;
   if (job.request.kind == Request::Kind::kLaunch) scene_.room.BeginHold();
   scene_.referee.Watch(
       request, std::move(future),
@@ -337,14 +337,14 @@ void CopyClient::Watch(Job job, Future<void> future) {
 void CopyClient::OnReply(const Job& job, size_t write,
                          const absl::Status& status) {
   if (job.answered) *job.answered = true;
-  if (!scene_.referee.MayBeAnsweredEarly(job.request)) RequireWorkEnded(job);
-  // Only these can come while the device still has the work.
-  const bool early =
-      absl::IsDeadlineExceeded(status) || absl::IsCancelled(status);
+  const bool early = ReasonOf(status) == Reason::kStillRunning;
+  world_.Require(!early || scene_.referee.MayBeAnsweredEarly(job.request),
+                 "a reply overtook its work for no cause");
+  if (!early) RequireWorkEnded(job);
   if (job.request.kind == Request::Kind::kLaunch)
     scene_.room.EndHold(early ? 50ms : 0ms);
   if (status.ok()) scene_.bytes.NoteSuccess(write);
-  for (const auto& [buffer, devices] : job.uses) {
+  for (Buffer* const buffer : job.uses) {
     if (status.ok() && buffer->held())
       scene_.bytes.Observe(write, buffer->number, buffer->memory);
     if (buffer->kind == Buffer::Kind::kBorrowed) {
@@ -359,7 +359,7 @@ void CopyClient::OnReply(const Job& job, size_t write,
 // A reply lets the buffers go. Stock would see their reuse only if an
 // allocation happened to come in time.
 void CopyClient::RequireWorkEnded(const Job& job) const {
-  for (const auto& [buffer, devices] : job.uses) {
+  for (Buffer* const buffer : job.uses) {
     if (!buffer->held() || buffer->users != 1 || buffer->under_kernel) continue;
     world_.Count("checked: no work after a reply");
     world_.Require(!scene_.machine.IsInUse(buffer->memory),

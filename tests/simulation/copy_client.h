@@ -4,7 +4,6 @@
 #include <array>
 #include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "berth/service.h"
@@ -56,17 +55,16 @@ class CopyClient {
     Request request;
     CopyOptions options = {};
     std::vector<ByteModel::Move> moves = {};
-    std::vector<std::pair<Buffer*, Pools>> uses = {};
+    std::vector<Buffer*> uses = {};
     // If not null, it is set at the reply.
     std::shared_ptr<bool> answered = nullptr;
 
     void Add(const Pair& pair);
-    void Use(Buffer& buffer, Pools devices);
+    void Use(Buffer& buffer);
   };
 
   Buffer* PickOnDevice();
-  // Host memory is not ordered between devices, so it serves one at a time.
-  Buffer& PickPartner(const Buffer& buffer);
+  Buffer& PickPartner();
   std::optional<Pair> DrawPair(Buffer& one, Buffer& other);
   std::optional<Pair> DrawPair();
   Slice DrawSlice(Buffer& buffer, size_t bytes);
@@ -76,6 +74,8 @@ class CopyClient {
   void PushKernel(Pipeline& stream, Pipeline::Work work);
 
   void SendCopy(Job job, const Pair& pair);
+  // Now and then, host memory is reached through a second block.
+  internal::View ViewOrAlias(const Slice& slice);
   void SendBlocks(const Pair& pair, size_t most_blocks);
   void SendFill(Buffer& buffer);
   void Watch(Job job, Future<void> future);

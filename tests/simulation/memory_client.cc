@@ -60,10 +60,12 @@ void MemoryClient::AllocatePinned() {
                              Only(kPinnedPool)},
                  .sizes = {scene_.DrawSize()}};
   DrawWait(order);
+  if (world_.OneIn(4)) order.options.tenant = kTenantWithoutQuota;
   Claim(order);
   Watch(order, service_.AllocatePinned<std::byte>(
                    order.sizes[0], {.wait = order.options.wait,
-                                    .near_device = scene_.DrawDevice()}));
+                                    .near_device = scene_.DrawDevice(),
+                                    .tenant = order.options.tenant}));
 }
 
 void MemoryClient::AllocateGroup() {
@@ -108,12 +110,14 @@ void MemoryClient::Migrate() {
   const size_t write = scene_.bytes.AddWrite(
       {{{target, 0, bytes}, ByteModel::Range{source->number, 0, bytes}}});
   ++source->users;
+  ++unseen_migrations_[order.options.tenant];
   scene_.room.BeginHold();
   scene_.referee.Watch(
       request, service_.Migrate(DeviceRef<std::byte>(source->view), given),
       [=, this](const absl::StatusOr<DeviceRef<std::byte>>& moved) {
         scene_.room.EndHold();
         if (!moved.ok()) return OnRefused(order, moved.status());
+        --unseen_migrations_[order.options.tenant];
         scene_.stock.EndUse(*source);
         Buffer& buffer = scene_.stock.AddMigrated(
             ViewOf(*moved), OnGranted(order, 0, moved->device()), target);
@@ -218,6 +222,7 @@ MemoryClient::Order MemoryClient::DrawOrder(const char* name,
   if (world_.OneIn(8)) options.kind = AllocationKind::kDedicated;
   if (world_.OneIn(10)) options.min_free_bytes = scene_.DrawSize();
   if (world_.OneIn(5)) options.tenant = kTenant;
+  if (world_.OneIn(10)) options.tenant = kTenantWithoutQuota;
   if (world_.OneIn(4)) options.affinity_key = world_.Below(3);
   return order;
 }
@@ -236,7 +241,7 @@ void MemoryClient::Claim(Order& order) {
 }
 
 bool MemoryClient::WasOwed(const Order& order) const {
-  return order.sizes.size() == 1 && order.options.tenant.empty() &&
+  return order.sizes.size() == 1 && order.options.tenant != kTenant &&
          scene_.room.HadRoom(order.mark, order.request.pools,
                              order.ClaimFor(0));
 }
@@ -268,6 +273,9 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
   world_.Require(
       !options.zeroed || IsAll({view.data(), view.bytes()}, std::byte{0}),
       "a new buffer was not zeroed");
+  if (unseen_migrations_[options.tenant] == 0)
+    scene_.stock.RequireNoForeignBytes({view.data(), view.bytes()},
+                                       options.tenant);
   Buffer& buffer =
       scene_.stock.AddGranted(view, OnGranted(order, member, view.device()));
   Charge(order, member, buffer);
@@ -276,7 +284,7 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
 
 void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
   const AllocateOptions& options = buffer.options = order.options;
-  if (options.tenant.empty()) return;
+  if (options.tenant != kTenant) return;
   const Machine::Layout& layout = scene_.machine.layout();
   const uint64_t bytes = order.sizes[member];
   if (buffer.kind == Buffer::Kind::kReservation) {

@@ -2,6 +2,8 @@
 #define BERTH_TESTS_SIMULATION_MEMORY_CLIENT_H_
 
 #include <cstdint>
+#include <map>
+#include <string_view>
 #include <vector>
 
 #include "berth/service.h"
@@ -64,6 +66,9 @@ class MemoryClient {
   const Service& service_;
   Pools drained_;
   bool keeps_ = true;
+  // By tenant. A migration that fails may have left that tenant's bytes in
+  // memory that the clients never saw.
+  std::map<std::string_view, int> unseen_migrations_;
 };
 
 }  // namespace berth::simulation

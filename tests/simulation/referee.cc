@@ -83,7 +83,7 @@ void Referee::Close(Entries::iterator entry, const absl::Status& status) {
   entry->answered = true;
   --unanswered_;
   RequireCause(*entry, status);
-  CheckDeadline(*entry);
+  CheckDeadline(*entry, status);
   if (entry->kind == Kind::kSynchronize && status.ok()) CheckBarrier(*entry);
 }
 
@@ -144,15 +144,18 @@ bool Referee::MayBeUnavailable(const Entry& entry,
   }
 }
 
-void Referee::CheckDeadline(const Entry& entry) const {
-  // A migration's `wait` is for its memory alone.
-  if (entry.deadline == internal::kNever || entry.kind == Kind::kMigration)
+void Referee::CheckDeadline(const Entry& entry,
+                            const absl::Status& status) const {
+  if (entry.deadline == internal::kNever) return;
+  // A migration's `wait` is for its memory. One that has got that goes on.
+  if (entry.kind == Kind::kMigration && !absl::IsDeadlineExceeded(status))
     return;
   // No reply overtakes a launch that has begun.
   if (entry.kind == Kind::kLaunch && machine_.HasMet(Machine::Trouble::kBlock))
     return;
   Duration allowed = kLateness;
-  if (entry.kind == Kind::kAllocation && machine_.HasStood()) {
+  if ((entry.kind == Kind::kAllocation || entry.kind == Kind::kMigration) &&
+      machine_.HasStood()) {
     // One that has found room goes on while it is mapped and zeroed. Only
     // devices have a watchdog to end that, and it times each stand apart.
     if (entry.pools[kPinnedPool]) return;

@@ -105,7 +105,7 @@ class Referee {
   void RequireCause(const Entry& entry, const absl::Status& status) const;
   bool HasCause(const Entry& entry, const absl::Status& status) const;
   bool MayBeUnavailable(const Entry& entry, const absl::Status& status) const;
-  void CheckDeadline(const Entry& entry) const;
+  void CheckDeadline(const Entry& entry, const absl::Status& status) const;
   void CheckBarrier(const Entry& barrier) const;
   [[noreturn]] void Fail(const Entry& entry, absl::string_view what) const;
 

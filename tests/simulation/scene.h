@@ -15,6 +15,7 @@ namespace berth::simulation {
 
 // The tenant that has a quota, of one device's size.
 inline constexpr char kTenant[] = "capped";
+inline constexpr char kTenantWithoutQuota[] = "uncapped";
 
 // All that one seed has around the service.
 struct Scene {

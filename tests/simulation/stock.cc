@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "berth/owner.h"
@@ -9,6 +10,35 @@
 namespace berth::simulation {
 
 using internal::View;
+
+void Stock::RequireNoForeignBytes(Bytes memory, std::string_view tenant) const {
+  // A driver's new pages may hold what any tenant gave back.
+  world_.Require(tenant.empty() ||
+                     std::memchr(memory.data(), static_cast<int>(kFreshPoison),
+                                 memory.size()) == nullptr,
+                 "a tenant was given new pages as they came");
+  std::vector<std::byte> unexplained(memory.begin(), memory.end());
+  for (const Buffer& earlier : buffers_ | std::views::reverse) {
+    if (!Overlap(memory, earlier.memory)) continue;
+    const auto offset = [&](const std::byte* address) {
+      return std::clamp<ptrdiff_t>(address - memory.data(), 0,
+                                   std::ssize(memory));
+    };
+    const auto begin = unexplained.begin() + offset(earlier.memory.data());
+    const auto end = unexplained.begin() +
+                     offset(earlier.memory.data() + earlier.memory.size());
+    if (earlier.options.tenant != tenant) {
+      world_.Count("checked: a change of tenant");
+      world_.Require(std::all_of(begin, end,
+                                 [](std::byte byte) {
+                                   return byte == std::byte{0} ||
+                                          byte == kFreshPoison;
+                                 }),
+                     "a tenant was given another's bytes");
+    }
+    std::fill(begin, end, std::byte{0});
+  }
+}
 
 Buffer& Stock::AddGranted(View view, uint64_t claimed_bytes) {
   const Bytes memory(view.data(), view.bytes());
@@ -87,7 +117,7 @@ void Stock::Drop(Buffer& buffer) {
 }
 
 void Stock::EndUse(Buffer& buffer) {
-  if (--buffer.users == 0) buffer.used_on.reset();
+  --buffer.users;
   ReturnIfDone(buffer);
 }
 

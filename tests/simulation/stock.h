@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -44,9 +45,8 @@ struct Buffer {
   // What it takes of kTenant's quota.
   uint64_t quota_bytes = 0;
 
-  // The requests that may yet touch it, and the devices on which they do.
+  // The requests that may yet touch it.
   int users = 0;
-  Pools used_on = {};
   // A kernel that the service knows nothing of is writing it.
   bool under_kernel = false;
   Reservation reservation = {};
@@ -67,6 +67,8 @@ class Stock {
         bytes_(bytes),
         room_(room) {}
 
+  // Fails the run if new memory shows `tenant` what is not its own.
+  void RequireNoForeignBytes(Bytes memory, std::string_view tenant) const;
   // Takes what the service has granted, and gives it fresh bytes.
   Buffer& AddGranted(internal::View view, uint64_t claimed_bytes);
   // The same, keeping the bytes, for what the model has as `number` already.

@@ -89,6 +89,10 @@ class MemorySource {
     return absl::UnimplementedError("this memory cannot be shared");
   }
 
+  // Whether new pages and slabs are sure to be zero. If not, they may hold what
+  // another tenant gave back, and a service that has tenants zeroes them.
+  virtual bool new_memory_is_zero() const { return false; }
+
   // What the driver has left, after everyone's use.
   virtual absl::StatusOr<uint64_t> FreeBytes() { return kUnlimited; }
 };

@@ -52,7 +52,8 @@ class FutureCore : public RefCounted {
   // Returns `continuation` back if the reply has come already.
   std::unique_ptr<Continuation> Attach(
       std::unique_ptr<Continuation> continuation);
-  // The consumer is gone: the result is dropped, now or when it comes.
+  // The consumer is gone: the result is dropped, now or when it comes. A
+  // failure is logged and counted then, since nobody else will hear of it.
   void Abandon();
 
   void Cancel();
@@ -85,12 +86,16 @@ class FutureCore : public RefCounted {
 
   // Called at most once, and never after the reply, so the service is alive.
   virtual void OnCancel() {}
-  virtual void DropResult() = 0;
+  // Returns its status.
+  virtual absl::Status DropResult() = 0;
+  void DropUnread(bool on_consumers_thread);
 
   std::atomic<uint32_t> flags_ = 0;
   const Birth birth_;
   CallbackRunner* callbacks_;
   std::unique_ptr<Continuation> continuation_;
+  // Set by a failed reply, which can be dropped after the service is gone.
+  RefPtr<RefCounted> refusals_;
 };
 
 template <typename T>
@@ -117,7 +122,14 @@ class FutureState : public FutureCore {
   }
 
  private:
-  void DropResult() final { result_.reset(); }
+  absl::Status DropResult() final {
+    const Result<T> result = *std::exchange(result_, std::nullopt);
+    if constexpr (std::is_void_v<T>) {
+      return result;
+    } else {
+      return result.status();
+    }
+  }
 
   std::optional<Result<T>> result_;
 };

@@ -112,6 +112,7 @@ class CpuMemory final : public MemorySource {
  public:
   uint64_t granule() const override { return HostPageBytes(); }
   bool has_virtual_memory() const override { return true; }
+  bool new_memory_is_zero() const override { return true; }
 
   absl::StatusOr<std::unique_ptr<PageRange>> Reserve(uint64_t page_bytes,
                                                      size_t pages) override {

@@ -1,0 +1,32 @@
+#ifndef BERTH_CORE_ACCESS_COUNT_H_
+#define BERTH_CORE_ACCESS_COUNT_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace berth::internal {
+
+// Counts the threads that are using some memory, and can be closed to new ones,
+// so that its owner knows when the memory is safe to give back. Thread-safe.
+class AccessCount {
+ public:
+  // False once it is closed. Otherwise End must follow.
+  bool TryBegin() {
+    if ((count_.fetch_add(1) & kClosed) == 0) return true;
+    End();
+    return false;
+  }
+  void End() { count_.fetch_sub(1); }
+
+  // Returns whether every access has ended. It may be called again.
+  bool Close() { return (count_.fetch_or(kClosed) & ~kClosed) == 0; }
+
+ private:
+  static constexpr uint32_t kClosed = uint32_t{1} << 31;
+
+  std::atomic<uint32_t> count_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_ACCESS_COUNT_H_

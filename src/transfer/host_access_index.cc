@@ -1,0 +1,231 @@
+#include "transfer/host_access_index.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/container/fixed_array.h"
+#include "absl/container/inlined_vector.h"
+#include "core/object_cache.h"
+
+namespace berth::internal {
+namespace {
+
+// Binding costs about as much as indexing one copy.
+constexpr uint64_t kCopiesBeforeBinding = 4;
+constexpr uint64_t kUnboundStamp = std::numeric_limits<uint64_t>::max();
+constexpr Extent kAllMemory = {0, uintptr_t{1} << 62};
+
+inline ConflictIndex::Access* FindConflict(
+    ConflictIndex& index, const ConflictIndex::Access& access) {
+  if (index.empty()) return nullptr;
+  size_t next_piece = 0;
+  return index.FindEarlier(
+      access, next_piece,
+      [](const ConflictIndex::Access& /*earlier*/) { return false; });
+}
+
+Extent RangeOf(const Block& block) {
+  return Extent::Of(block.origin().memory.data(), block.origin().memory.size());
+}
+
+}  // namespace
+
+class HostAccessIndex::TransferEntry final : public Registration {
+ public:
+  struct Indexed {
+    ConflictIndex::Access access;
+    int device = 0;
+  };
+
+  static void* operator new(size_t /*bytes*/) {
+    return ObjectCache<TransferEntry>::Allocate();
+  }
+  static void operator delete(void* storage) {
+    ObjectCache<TransferEntry>::Free(storage);
+  }
+
+  // The lock is held.
+  TransferEntry(HostAccessIndex& index, const Transfer& transfer, size_t count)
+      : index_(index), accesses_(count) {
+    for (const Share& share : transfer.shares) {
+      queued_on_.push_back(share.device);
+      ++index_.devices_[share.device].indexed_requests;
+    }
+    Indexed* next = accesses_.data();
+    VisitHostAccesses(transfer, [&](size_t number, Side side, Block&) {
+      const Leg& leg = transfer.legs[number];
+      next->device = leg.device;
+      next->access.Set(side, leg.footprint.On(side), leg.pieces,
+                       ++index_.last_serial_);
+      index_.devices_[leg.device].accessed.Add(next++->access);
+    });
+  }
+
+  ~TransferEntry() override {
+    const std::lock_guard lock(index_.mutex_);
+    for (Indexed& indexed : accesses_)
+      index_.devices_[indexed.device].accessed.Remove(indexed.access);
+    for (const int device : queued_on_)
+      --index_.devices_[device].indexed_requests;
+  }
+
+ private:
+  HostAccessIndex& index_;
+  absl::FixedArray<Indexed, 1> accesses_;
+  absl::InlinedVector<int, 2> queued_on_;
+};
+
+// A block has no unfinished copies when it is destroyed, so its binding goes
+// with it. That can be after the service has gone.
+class HostAccessIndex::BlockEntry final : public Registration {
+ public:
+  // Gives `block` a binding to `device`, which is in no index yet.
+  static Binding& Attach(HostAccessIndex& index, Block& block, Device& device) {
+    auto entry = std::make_unique<BlockEntry>(index.shared_from_this(), device);
+    Binding& binding = entry->binding_;
+    binding.range = RangeOf(block);
+    block.host_binding.entry = std::move(entry);
+    return binding;
+  }
+
+  BlockEntry(std::shared_ptr<HostAccessIndex> index, Device& device)
+      : index_(std::move(index)), device_(device) {}
+
+  ~BlockEntry() override {
+    if (index_->birth_.forked()) return;
+    const std::lock_guard lock(index_->mutex_);
+    if (binding_.bound_block != nullptr) device_.bound.Remove(binding_);
+    if (binding_.is_linked()) device_.accessed.Remove(binding_);
+    binding_.unlink();
+  }
+
+ private:
+  const std::shared_ptr<HostAccessIndex> index_;
+  Device& device_;
+  Binding binding_;
+};
+
+template <typename Visit>
+void HostAccessIndex::VisitHostAccesses(const Transfer& transfer, Visit visit) {
+  for (size_t number = 0; number < transfer.legs.size(); ++number) {
+    const Leg& leg = transfer.legs[number];
+    if (IsHostMemory(leg.to.block()) && !leg.footprint.written.empty())
+      visit(number, Side::kWritten, *leg.to.block());
+    if (IsHostMemory(leg.from.block()) && !leg.footprint.read.empty())
+      visit(number, Side::kRead, *leg.from.block());
+  }
+}
+
+HostAccessIndex::HostAccessIndex(
+    uint64_t service, const std::vector<const Gate*>& queues,
+    std::function<bool(const void*)> in_pinned_pool)
+    : service_(service),
+      in_pinned_pool_(std::move(in_pinned_pool)),
+      devices_(queues.size()) {
+  for (size_t i = 0; i < queues.size(); ++i) {
+    devices_[i].queue = queues[i];
+    devices_[i].all_memory.range = kAllMemory;
+  }
+}
+
+std::vector<HostWait> HostAccessIndex::FindWaits(const Transfer& transfer) {
+  std::vector<HostWait> waits;
+  VisitHostAccesses(transfer, [&](size_t number, Side side, Block& block) {
+    const Leg& leg = transfer.legs[number];
+    ConflictIndex::Access access;
+    // Later than all that is in the index, or that unbinding can add to it.
+    access.Set(side, leg.footprint.On(side), leg.pieces,
+               std::numeric_limits<int64_t>::max());
+    UnbindFromOthers(block, access, leg.device);
+    for (int other = 0; std::cmp_less(other, devices_.size()); ++other) {
+      if (other == leg.device) continue;
+      DropUnboundIfDone(devices_[other]);
+      if (FindConflict(devices_[other].accessed, access) != nullptr)
+        waits.push_back({number, side, other});
+    }
+  });
+  return waits;
+}
+
+void HostAccessIndex::Add(Transfer& transfer) {
+  size_t count = 0;
+  VisitHostAccesses(transfer, [&](size_t, Side, Block&) { ++count; });
+  if (count == 0) return;
+  transfer.host_accesses =
+      std::make_unique<TransferEntry>(*this, transfer, count);
+  VisitHostAccesses(transfer, [&](size_t number, Side, Block& block) {
+    // Only one call ever gets here for a block, whatever the services.
+    if (!BindsAtFirstCopy(block) &&
+        ++block.host_binding.indexed_copies == kCopiesBeforeBinding) {
+      TryBind(block, transfer.legs[number].device);
+    }
+  });
+}
+
+// Ends each binding to another device that `access` to `block` overlaps.
+void HostAccessIndex::UnbindFromOthers(Block& block,
+                                       const ConflictIndex::Access& access,
+                                       int device) {
+  if (block.kind() == Block::Kind::kBorrowed && !pool_is_borrowed_ &&
+      in_pinned_pool_(block.origin().memory.data())) {
+    pool_is_borrowed_ = true;
+    for (Device& each : devices_) Unbind(each, each.all_memory);
+  }
+  if (BindsAtFirstCopy(block) && !IsBound(block, device)) {
+    const uint64_t stamp = block.host_binding.device.exchange(kUnboundStamp);
+    if (stamp != kUnboundStamp) {
+      Device& old = devices_[stamp - PoolStamp(0)];
+      Unbind(old, BlockEntry::Attach(*this, block, old));
+    }
+  }
+  for (Device& other : devices_) {
+    if (&other == &devices_[device]) continue;
+    while (ConflictIndex::Access* const overlap =
+               FindConflict(other.bound, access))
+      Unbind(other, static_cast<Binding&>(*overlap));
+  }
+}
+
+void HostAccessIndex::Unbind(Device& device, Binding& binding) {
+  if (Block* const block = std::exchange(binding.bound_block, nullptr)) {
+    block->host_binding.device = kUnboundStamp;
+    device.bound.Remove(binding);
+  }
+  Enter(device.accessed, binding);
+  device.unbound.push_back(binding);
+}
+
+void HostAccessIndex::TryBind(Block& block, int device) {
+  if (block.host_binding.entry != nullptr) return;
+  ConflictIndex::Access whole;
+  whole.Set(Side::kWritten, RangeOf(block), {}, last_serial_ + 1);
+  Device& own = devices_[device];
+  const auto shares_it = [&](Device& other) {
+    return &other != &own && (FindConflict(other.bound, whole) != nullptr ||
+                              FindConflict(other.accessed, whole) != nullptr);
+  };
+  if (std::any_of(devices_.begin(), devices_.end(), shares_it)) return;
+  Binding& binding = BlockEntry::Attach(*this, block, own);
+  binding.bound_block = &block;
+  Enter(own.bound, binding);
+  block.host_binding.device = Stamp(device);
+}
+
+void HostAccessIndex::Enter(ConflictIndex& index, Binding& binding) {
+  binding.Set(Side::kWritten, binding.range, {}, ++last_serial_);
+  index.Add(binding);
+}
+
+// A copy that skipped the index was admitted before its buffer was unbound, so
+// it is in the queue's depth until it ends.
+void HostAccessIndex::DropUnboundIfDone(Device& device) {
+  if (device.unbound.empty() ||
+      device.queue->depth() > device.indexed_requests) {
+    return;
+  }
+  device.unbound.clear_and_dispose(
+      [&](Binding* binding) { device.accessed.Remove(*binding); });
+}
+
+}  // namespace berth::internal

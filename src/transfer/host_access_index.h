@@ -1,0 +1,134 @@
+#ifndef BERTH_TRANSFER_HOST_ACCESS_INDEX_H_
+#define BERTH_TRANSFER_HOST_ACCESS_INDEX_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "berth/internal/birth.h"
+#include "core/block.h"
+#include "core/gate.h"
+#include "core/intrusive_list.h"
+#include "transfer/conflict_index.h"
+#include "transfer/transfer.h"
+
+namespace berth::internal {
+
+// Keeps requests on different devices in order where they share host memory.
+// An engine sees only its own device's copies. This index has the host ranges
+// of all devices' unfinished requests, and tells a new request on which other
+// devices it has to wait. The engines there do the waiting.
+//
+// Most host buffers serve one device, and their copies should not take a lock
+// that all devices share. So a buffer can be *bound* to a device, whose copies
+// of it then skip the index. A block of the pinned pool is bound at its first
+// copy. Other memory can have several blocks, such as two calls to Borrow, so
+// it is bound only by entering its whole range here, after a few copies.
+//
+// Another device's access *unbinds* the buffer for good. Its whole range then
+// counts as written by the old device, until that has finished all requests
+// that are not in the index.
+class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
+ public:
+  // `queues` admit each device's copies, and must outlive every request.
+  // `in_pinned_pool` is thread-safe.
+  HostAccessIndex(uint64_t service, const std::vector<const Gate*>& queues,
+                  std::function<bool(const void*)> in_pinned_pool);
+
+  // Whether a transfer for one device may skip the index. It must have been
+  // admitted already, so that whoever unbinds its buffers sees it in the queue.
+  // Thread-safe.
+  bool MaySkip(const Transfer& transfer) const {
+    for (const Leg& leg : transfer.legs) {
+      // At most one side of a leg is host memory.
+      Block* const block =
+          (IsHostMemory(leg.to.block()) ? leg.to : leg.from).block();
+      if (IsHostMemory(block) && !IsBound(*block, leg.device)) return false;
+    }
+    return true;
+  }
+
+  // Hold this from FindWaits until the transfer has been sent, so that the
+  // engines get requests in the order of the index.
+  std::mutex& mutex() { return mutex_; }
+  // For a transfer that has not been admitted.
+  std::vector<HostWait> FindWaits(const Transfer& transfer);
+  // Once it has been admitted on all its devices, and before it has its waits.
+  // It stays in the index until its last leg ends.
+  void Add(Transfer& transfer);
+
+ private:
+  class TransferEntry;
+  class BlockEntry;
+
+  // A whole buffer, which stands for the copies of it that skip the index.
+  struct Binding : ConflictIndex::Access, ListHook {
+    Extent range;
+    // Null once it is unbound. It is then linked, for as long as it counts.
+    Block* bound_block = nullptr;
+  };
+
+  struct Device {
+    const Gate* queue = nullptr;
+    // Bindings that are in force.
+    ConflictIndex bound;
+    // The ranges of indexed requests, and those of `unbound`.
+    ConflictIndex accessed;
+    IntrusiveList<Binding> unbound;
+    // How many of the requests in `queue` are indexed.
+    uint64_t indexed_requests = 0;
+    // For when all blocks of the pinned pool are unbound at once.
+    Binding all_memory;
+  };
+
+  static bool IsHostMemory(const Block* block) {
+    return block != nullptr && block->origin().device < 0;
+  }
+  // Calls `visit(leg_number, side, block)` for each access to host memory.
+  template <typename Visit>
+  static void VisitHostAccesses(const Transfer& transfer, Visit visit);
+
+  // The values of Block::HostBinding::device. Other services can use a block
+  // that is not the pool's, so its value also names this one.
+  static uint64_t PoolStamp(int device) { return device + 1; }
+  uint64_t Stamp(int device) const { return service_ << 16 | device; }
+
+  bool BindsAtFirstCopy(const Block& block) const {
+    return block.origin().owner == Block::Ownership::kPool &&
+           !pool_is_borrowed_.load();
+  }
+  bool IsBound(Block& block, int device) const {
+    std::atomic<uint64_t>& stamp = block.host_binding.device;
+    uint64_t seen = stamp.load();
+    if (!BindsAtFirstCopy(block)) return seen == Stamp(device);
+    if (seen == 0 && stamp.compare_exchange_strong(seen, PoolStamp(device)))
+      return true;
+    return seen == PoolStamp(device);
+  }
+
+  void UnbindFromOthers(Block& block, const ConflictIndex::Access& access,
+                        int device);
+  void Unbind(Device& device, Binding& binding);
+  void TryBind(Block& block, int device);
+  void Enter(ConflictIndex& index, Binding& binding);
+  static void DropUnboundIfDone(Device& device);
+
+  const Birth birth_;
+  const uint64_t service_;
+  const std::function<bool(const void*)> in_pinned_pool_;
+  // Set once pool memory has been copied through Borrow. The pool's blocks are
+  // then no longer the only way to their memory, and are treated as others are.
+  std::atomic<bool> pool_is_borrowed_ = false;
+
+  alignas(64) std::mutex mutex_;
+  std::vector<Device> devices_;
+  uint64_t last_serial_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_HOST_ACCESS_INDEX_H_
