@@ -4,7 +4,6 @@
 // Usage: kv_offload [DEVICES]
 
 #include <berth/berth.h>
-#include <berth/when_all.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -47,18 +46,26 @@ struct Tier {
   Blocks free;
 };
 
-// Moves a sequence to another tier, and updates its table. Its old blocks are
-// free at once, because a later copy cannot overtake this one's reads.
+// Moves a sequence to another tier, and updates its table. The old blocks are
+// given up only once the copy has succeeded, so a failed swap loses nothing.
 template <typename To, typename From>
-berth::Future<void> Swap(const berth::Service& service, Tier<To>& to,
-                         Tier<From>& from, Blocks& blocks) {
+absl::Status Swap(const berth::Service& service, Tier<To>& to, Tier<From>& from,
+                  Blocks& blocks) {
   std::vector<berth::BlockMove> moves;
-  for (size_t& block : blocks) {
+  moves.reserve(blocks.size());
+  for (const size_t block : blocks)
     moves.push_back({.to = to.Take(), .from = block});
-    from.free.push_back(std::exchange(block, moves.back().to));
+  berth::CopyList list;
+  list.AddBlocks(to.buffer, from.buffer, kBlockWords, moves);
+  absl::Status status = service.CopyMany(std::move(list)).Get();
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (status.ok()) {
+      from.free.push_back(std::exchange(blocks[i], moves[i].to));
+    } else {
+      to.free.push_back(moves[i].to);
+    }
   }
-  return service.CopyMany(
-      berth::CopyList().AddBlocks(to.buffer, from.buffer, kBlockWords, moves));
+  return status;
 }
 
 // Calls `visit(word, value)` with a value that no other word has.
@@ -97,24 +104,20 @@ absl::Status Run(const char* devices) {
   ForEachWord(*swap, sequences, [](Word& word, Word value) { word = value; });
 
   // Each sequence has its turn, and pushes out the one that came longest ago.
-  std::vector<berth::Future<void>> swaps;
   for (size_t turn = 0; turn < kSequences + kResident; ++turn) {
-    if (turn >= kResident) {
-      swaps.push_back(
-          Swap(*service, host, device, sequences[turn - kResident]));
-    }
-    if (turn < kSequences) {
-      swaps.push_back(Swap(*service, device, host, sequences[turn]));
-    }
+    absl::Status status;
+    if (turn >= kResident)
+      status = Swap(*service, host, device, sequences[turn - kResident]);
+    if (status.ok() && turn < kSequences)
+      status = Swap(*service, device, host, sequences[turn]);
+    if (!status.ok()) return status;
   }
-  const size_t requests = swaps.size();
-  absl::Status status = berth::WhenAll(std::move(swaps)).Get();
-  if (!status.ok()) return status;
+  constexpr size_t kRequests = 2 * kSequences;
 
   size_t wrong = 0;
   ForEachWord(*swap, sequences,
               [&](Word word, Word value) { wrong += word != value ? 1 : 0; });
-  std::cout << requests * kSequenceBlocks << " blocks swapped in " << requests
+  std::cout << kRequests * kSequenceBlocks << " blocks swapped in " << kRequests
             << " requests, " << wrong << " words wrong\n";
   return wrong == 0 ? absl::OkStatus() : absl::DataLossError("bytes differ");
 }
