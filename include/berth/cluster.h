@@ -128,9 +128,10 @@ class Cluster {
 
   // An upload, a download, and a copy between any two devices, which passes
   // through this client if they are on different nodes. The request keeps both
-  // handles alive. Copies on one remote buffer act in the order of the calls;
-  // host memory that copies share is not ordered, so wait. A copy that fails
-  // leaves its destination unspecified. `options.after` is Unimplemented.
+  // handles alive. Copies that share remote or host bytes act in the order of
+  // the calls, unless all only read them. Host memory is not touched after the
+  // reply. A copy that fails leaves its destination unspecified.
+  // `options.after` is Unimplemented.
   template <typename T, internal::HostSourceOf<T> From>
   Future<void> Copy(const RemoteRef<T>& to, const From& from,
                     CopyOptions options = {}) const {

@@ -13,6 +13,7 @@ add_library(berth_cluster STATIC
   door.cc
   finder.cc
   gateway.cc
+  host_conflicts.cc
   mover.cc
   network.cc
   node.cc

@@ -8,6 +8,9 @@
 namespace berth::cluster {
 namespace {
 
+using internal::Extent;
+using internal::Side;
+
 uint64_t CostOf(std::pair<PeerId, PeerId> route, uint64_t bytes) {
   // Within a node, no data travels.
   return route.first == route.second ? 0 : bytes;
@@ -26,6 +29,13 @@ void Mover::Start(Ticket ticket, CopyOrder order) {
   if (kept.bytes == 0) return Finish(ticket, absl::OkStatus());
   if (kept.deadline != internal::kNever) {
     deadlines_.emplace(kept.deadline, ticket);
+  }
+  if (kept.from.remote == nullptr) {
+    host_conflicts_.Add(ticket, Side::kRead,
+                        Extent::Of(kept.from.data, kept.bytes));
+  } else if (kept.to.remote == nullptr) {
+    host_conflicts_.Add(ticket, Side::kWritten,
+                        Extent::Of(kept.to.data, kept.bytes));
   }
   MakeReadyIfFirst(ticket);
 }
@@ -110,6 +120,7 @@ void Mover::MakeReadyIfFirst(Ticket ticket) {
   for (const RemoteBlock* block : {copy.to.remote, copy.from.remote}) {
     if (block != nullptr && *unsent_.at(block).begin() != ticket) return;
   }
+  if (host_conflicts_.IsBlocked(ticket)) return;
   if (std::exchange(copy.is_ready, true)) return;
   TakeTurn(ticket, copy);
   stirred_.insert(copy.route());
@@ -133,6 +144,12 @@ void Mover::LeaveQueues(Ticket ticket, const Copy& copy) {
     }
   }
   for (const Ticket first : next) MakeReadyIfFirst(first);
+}
+
+void Mover::LeaveHostMemory(Ticket ticket) {
+  for (const Ticket next : host_conflicts_.Remove(ticket)) {
+    MakeReadyIfFirst(next);
+  }
 }
 
 // Copies take turns piece by piece, so a small one passes a large one.
@@ -189,7 +206,9 @@ void Mover::Write(Piece piece, Copy& copy, std::string data) {
 
 void Mover::NoteSent(Ticket ticket, Copy& copy, uint64_t bytes) {
   copy.sent += bytes;
-  if (copy.sent == copy.bytes) LeaveQueues(ticket, copy);
+  if (copy.sent != copy.bytes) return;
+  LeaveQueues(ticket, copy);
+  if (copy.from.remote == nullptr) LeaveHostMemory(ticket);
 }
 
 Id Mover::Track(const Piece& piece) {
@@ -211,6 +230,7 @@ void Mover::Finish(Ticket ticket, absl::Status status) {
   ++ended_;
   deadlines_.erase({copy.deadline, ticket});
   LeaveQueues(ticket, copy);
+  LeaveHostMemory(ticket);
   const bool to_is_released = copy.to.hold.TryRelease();
   const bool from_is_released = copy.from.hold.TryRelease();
   // Behind the free that this may have caused.

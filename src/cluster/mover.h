@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "cluster/host_conflicts.h"
 #include "cluster/network.h"
 #include "cluster/remote_block.h"
 #include "cluster/requests.h"
@@ -26,6 +27,9 @@ namespace berth::cluster {
 //
 // A node's service keeps the pieces that it is sent in order. So a copy need
 // not wait for earlier ones on its buffers to finish, only to have been sent.
+// Host memory is read when a piece is sent and written when one comes back, and
+// a copy waits until the earlier ones that it conflicts with there have done
+// so.
 class Mover {
  public:
   // What may be under way on one route. It covers a round trip of 3 ms at
@@ -94,6 +98,7 @@ class Mover {
   void MakeReadyIfFirst(Ticket ticket);
   void TakeTurn(Ticket ticket, const Copy& copy);
   void LeaveQueues(Ticket ticket, const Copy& copy);
+  void LeaveHostMemory(Ticket ticket);
   void Pump(Route route);
   void Begin(Ticket ticket, Copy& copy, Lane& lane);
   void Write(Piece piece, Copy& copy, std::string data);
@@ -107,6 +112,7 @@ class Mover {
   std::map<Ticket, Copy> copies_;
   // For each remote buffer, its copies that are not all sent.
   absl::flat_hash_map<const RemoteBlock*, absl::btree_set<Ticket>> unsent_;
+  HostConflicts host_conflicts_;
   std::map<Route, Lane> lanes_;
   // Lanes that may be able to send.
   std::set<Route> stirred_;

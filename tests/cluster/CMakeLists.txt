@@ -11,6 +11,7 @@ berth_add_test_program(cluster_test
   copy_test.cc
   failure_test.cc
   gateway_test.cc
+  host_memory_test.cc
   membership_test.cc
   node_id_test.cc
   placer_test.cc
