@@ -65,6 +65,10 @@ HostBuf<char> LandingFor(const Service& service, const DeviceRef<char>& piece) {
   return HostBuf<char>(piece.size());
 }
 
+// The pinned pool is shared with the node's own application, and does not know
+// which client or tenant a piece was for.
+void Wipe(const HostBuf<char>& landing) { std::ranges::fill(landing, 0); }
+
 CopyOptions WithPriority(Priority priority) {
   return {priority == Priority::kUrgent ? priority : Priority::kNormal};
 }
@@ -211,12 +215,16 @@ void Gateway::Handle(const SessionPtr& session, wire::Write& request,
   const Session::Buffer to = session->Find(request.to, bytes);
   const HostBuf<char> landing = LandingFor(service_, to);
   std::copy_n(data.data(), landing.size(), landing.data());
+  auto answer = Within(session, [this, id = request.id, bytes](
+                                    Session& owner, absl::Status status) {
+    owner.Release(bytes);
+    Finish(owner, id, std::move(status));
+  });
   Then(service_.Copy(to, landing, WithPriority(request.priority)),
-       Within(session, [this, id = request.id, bytes](Session& owner,
-                                                      absl::Status status) {
-         owner.Release(bytes);
-         Finish(owner, id, std::move(status));
-       }));
+       [landing, answer](const absl::Status& status) mutable {
+         Wipe(landing);
+         answer(status);
+       });
 }
 
 void Gateway::Handle(const SessionPtr& session, wire::Read& request) {
@@ -235,10 +243,12 @@ void Gateway::Handle(const SessionPtr& session, wire::Read& request) {
   Then(service_.Copy(landing, from, WithPriority(request.priority)),
        [landing, answer](const absl::Status& status) mutable {
          // Here, to spare the network thread.
-         answer(status.ok()
-                    ? absl::StatusOr<std::string>(
-                          absl::in_place, landing.data(), landing.size())
-                    : status);
+         auto data = status.ok()
+                         ? absl::StatusOr<std::string>(
+                               absl::in_place, landing.data(), landing.size())
+                         : status;
+         Wipe(landing);
+         answer(std::move(data));
        });
 }
 

@@ -12,6 +12,7 @@ berth_add_test_program(cluster_test
   failure_test.cc
   gateway_test.cc
   host_memory_test.cc
+  isolation_test.cc
   membership_test.cc
   node_id_test.cc
   placer_test.cc
