@@ -44,22 +44,26 @@ void Earmarks::Watch(const Claim& waiter, int device) {
 
 bool Earmarks::KeepMore() {
   for (int device = 0; device < ledger_.size(); ++device) {
-    const Claim* const waiter = watched_[device].owner;
-    if (waiter == nullptr || RoomOn(device, watched_[device]).OlderKeepItOut())
-      continue;
-    // No other device would help it while it is over its quota.
-    if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
-      continue;
-    // What has passed it so far now counts as older. Here, that lets those jobs
-    // have the memory that they need to finish. Elsewhere, it gives this device
-    // time to empty before yet another is kept.
-    for (Earmark& watched : watched_) {
-      if (watched.owner == waiter) watched = {*waiter, watched.part};
-    }
-    kept_[device] = std::exchange(watched_[device], {});
-    return true;
+    if (KeepMore(device)) return true;
   }
   return false;
+}
+
+bool Earmarks::KeepMore(int device) {
+  const Claim* const waiter = watched_[device].owner;
+  if (waiter == nullptr || RoomOn(device, watched_[device]).OlderKeepItOut())
+    return false;
+  // No other device would help it while it is over its quota.
+  if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
+    return false;
+  // What has passed it so far now counts as older. Here, that lets those jobs
+  // have the memory that they need to finish. Elsewhere, it gives this device
+  // time to empty before yet another is kept.
+  for (Earmark& watched : watched_) {
+    if (watched.owner == waiter) watched = {*waiter, watched.part};
+  }
+  kept_[device] = std::exchange(watched_[device], {});
+  return true;
 }
 
 void Earmarks::KeepQuota(const Claim& waiter) {
@@ -97,6 +101,13 @@ size_t Earmarks::DevicesKeptFor(const Claim& waiter) const {
 
 uint64_t Earmarks::KeptBytes(int device) const {
   return RoomOn(device, kept_[device]).needed;
+}
+
+uint64_t Earmarks::LaterBytes(const Claim& waiter, int device) const {
+  for (const Earmark* earmark : {&kept_[device], &watched_[device]}) {
+    if (earmark->owner == &waiter) return *earmark->later;
+  }
+  return 0;
 }
 
 uint64_t Earmarks::QuotaNeededBy(const Claim& claim) const {

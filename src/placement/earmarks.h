@@ -33,6 +33,8 @@ class Earmarks {
   // Keeps a watched device as well, if only later claims keep its waiter out.
   // Returns whether there was one.
   bool KeepMore();
+  // The same for one device.
+  bool KeepMore(int device);
   // For the first of a tenant's waiters that has no overdraft.
   void KeepQuota(const Claim& waiter);
   void Release(const Claim& waiter);
@@ -48,6 +50,8 @@ class Earmarks {
   }
   // The device must be kept.
   uint64_t KeptBytes(int device) const;
+  // What later claims hold on a device that is kept or watched for it, or 0.
+  uint64_t LaterBytes(const Claim& waiter, int device) const;
 
   // For these the claim must have a quota.
   uint64_t QuotaNeededBy(const Claim& claim) const;
