@@ -14,6 +14,7 @@ add_library(berth_cluster STATIC
   finder.cc
   gateway.cc
   host_conflicts.cc
+  kept_room.cc
   mover.cc
   network.cc
   node.cc

@@ -45,7 +45,7 @@ void Allocator::EndWaits() {
   PlaceWaitersAfresh();
 }
 
-void Allocator::Free(const RemoteBlock::Buffer& buffer) {
+void Allocator::Free(RemoteBlock::Buffer buffer) {
   if (!buffer.link->loss.ok()) return;
   ++frees_;
   network_.Send(buffer.link->peer, {wire::Free{buffer.id}});
@@ -77,10 +77,15 @@ bool Allocator::OnGranted(PeerId peer, const wire::Granted& granted) {
   if (granted.status.ok()) {
     for (size_t i = 0; i < share.members.size(); ++i) {
       const size_t member = share.members[i];
-      allocation.buffers[member] = RemoteBlock::Make(
-          {share.link, granted.id + i, node.first + granted.devices[i],
-           allocation.sizes[member]},
-          *this, network_.mailbox());
+      const uint64_t bytes = allocation.sizes[member];
+      const int device = node.first + granted.devices[i];
+      if (share.is_open && device != share.devices[i]) {
+        share.charges[i] = placer_.Count(allocation, bytes, device);
+      }
+      allocation.buffers[member] =
+          RemoteBlock::Make({share.link, granted.id + i, device, bytes,
+                             std::move(share.charges[i])},
+                            *this, network_.mailbox());
     }
   } else if (absl::IsInvalidArgument(granted.status)) {
     allocation.failure.Update(granted.status);
@@ -163,7 +168,17 @@ void Allocator::Offer(Allocation& allocation,
   }
   allocation.buffers.assign(allocation.sizes.size(), {});
   allocation.shares_out = static_cast<int>(shares.size());
-  for (auto& [node, share] : shares) Send(std::move(share), decision.is_booked);
+  for (auto& [node, share] : shares) {
+    for (const size_t member : share.members) {
+      const size_t part = allocation.spread == Spread::kOneDevice ? 0 : member;
+      share.charges.push_back(decision.is_booked
+                                  ? placer_.Count(allocation,
+                                                  allocation.sizes[member],
+                                                  decision.devices[part])
+                                  : internal::Charge());
+    }
+    Send(std::move(share), decision.is_booked);
+  }
 }
 
 void Allocator::Send(Share share, bool is_booked) {
@@ -188,18 +203,28 @@ void Allocator::Send(Share share, bool is_booked) {
       request.bookings.push_back({device, allocation.parts[share.parts[i]]});
     }
   }
-  if (share.is_open) {
-    const Finder finder(placer_.atlas());
-    request.devices.clear();
-    for (int device = node.first; device < node.end; ++device) {
-      if (finder.Passes(allocation, 0, device, Finder::Test::kSuits)) {
-        request.devices.push_back(device - node.first);
-      }
-    }
-  }
+  if (share.is_open) request.devices = DevicesOpenTo(share);
   const Id id = request.id;
   network_.Send(share.link->peer, {std::move(request)});
   shares_.emplace(id, std::move(share));
+}
+
+std::vector<int32_t> Allocator::DevicesOpenTo(const Share& share) const {
+  const Allocation& allocation = *share.allocation;
+  const Atlas::Node& node = placer_.atlas().nodes()[share.link->node];
+  std::vector<int32_t> devices;
+  for (int device = node.first; device < node.end; ++device) {
+    // The offered devices count their parts already, and admitted them.
+    const bool leaves_waiters_room =
+        std::ranges::count(share.devices, device) > 0 ||
+        placer_.kept_room().Admits(allocation, allocation.largest_part(),
+                                   device);
+    if (leaves_waiters_room &&
+        placer_.finder().Passes(allocation, 0, device, Finder::Test::kSuits)) {
+      devices.push_back(device - node.first);
+    }
+  }
+  return devices;
 }
 
 void Allocator::OnShareBack(Allocation& allocation) {
@@ -217,17 +242,19 @@ void Allocator::OnShareBack(Allocation& allocation) {
 }
 
 // Freed is free. A buffer that was dropped before the request, and that a copy
-// still held, may have left since the nodes refused, or be about to.
+// still held, may have left since it was refused, or be about to.
 void Allocator::Refuse(Allocation& allocation, absl::Status why) {
   if (ReasonOf(why) == Reason::kNeverFits) {
-    const bool is_certain =
-        roster_.HasSeenAll() &&
-        !Finder(placer_.atlas()).MayHaveMissedASplit(allocation);
+    const bool is_certain = roster_.HasSeenAll() &&
+                            !placer_.finder().MayHaveMissedASplit(allocation);
     return Finish(allocation, is_certain ? why : ForNow(why));
   }
-  if (!absl::IsResourceExhausted(why) || allocation.refusals.empty() ||
-      allocation.is_last_try ||
-      (allocation.releases_at_start == releases() && !FindLeaver(allocation))) {
+  // If no node was asked, a free that was posted before may not have run yet.
+  const bool may_have_room = allocation.refusals.empty() ||
+                             allocation.releases_at_start != releases() ||
+                             FindLeaver(allocation);
+  if (!absl::IsResourceExhausted(why) || allocation.is_last_try ||
+      !may_have_room) {
     return Finish(allocation, std::move(why));
   }
   allocation.is_last_try = true;
@@ -237,7 +264,7 @@ void Allocator::Refuse(Allocation& allocation, absl::Status why) {
 
 std::optional<Ticket> Allocator::FindLeaver(
     const Allocation& allocation) const {
-  const Finder finder(placer_.atlas());
+  const Finder& finder = placer_.finder();
   const uint64_t least = std::ranges::min(allocation.parts);
   return mover_.FindLeaver(allocation.ticket, [&](int device) {
     return finder.Passes(allocation, least, device, Finder::Test::kCouldServe);

@@ -31,7 +31,7 @@ class Allocator final : public RemoteBlock::Owner {
   void Cancel(Ticket ticket);
   // Cancels those that wait for memory, now or later.
   void EndWaits();
-  void Free(const RemoteBlock::Buffer& buffer) override;
+  void Free(RemoteBlock::Buffer buffer) override;
 
   // False for a message that makes no sense.
   bool OnGranted(PeerId peer, const wire::Granted& granted);
@@ -60,6 +60,8 @@ class Allocator final : public RemoteBlock::Owner {
     std::vector<size_t> parts = {};
     // For each of those parts.
     std::vector<int> devices = {};
+    // For each member, from Placer::Count.
+    std::vector<internal::Charge> charges = {};
     // Whether the node chooses among all its devices that would do.
     bool is_open = false;
   };
@@ -67,6 +69,8 @@ class Allocator final : public RemoteBlock::Owner {
   void Place(Allocation& allocation, Instant now);
   void Offer(Allocation& allocation, const Placer::Decision& decision);
   void Send(Share share, bool is_booked);
+  // For an open share, as the node numbers them.
+  std::vector<int32_t> DevicesOpenTo(const Share& share) const;
   void OnShareBack(Allocation& allocation);
   void Refuse(Allocation& allocation, absl::Status why);
   // An earlier copy that holds a dropped buffer, where it could use the room.

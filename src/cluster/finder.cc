@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/status_macros.h"
+#include "placement/matcher.h"
 
 namespace berth::cluster {
 namespace {
@@ -16,8 +17,10 @@ namespace {
 constexpr size_t kMostReasons = 16;
 
 // A DeviceSet cannot name later devices, so only the default has them.
+bool AllowsAll(const Claim& claim) { return claim.devices == DeviceSet(); }
+
 bool Allows(const Claim& claim, int device) {
-  return claim.devices == DeviceSet() || claim.devices.contains(device);
+  return AllowsAll(claim) || claim.devices.contains(device);
 }
 
 // No room for one part says nothing about a smaller one.
@@ -38,33 +41,50 @@ const Claim::ShareLimit* LimitOf(const Claim& claim, int node) {
   return found == claim.share_limits.end() ? nullptr : &*found;
 }
 
+absl::InlinedVector<size_t, 8> LargestFirst(const Claim& claim) {
+  absl::InlinedVector<size_t, 8> order(claim.parts.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(),
+                    [&](size_t i) { return claim.parts[i]; });
+  return order;
+}
+
 }  // namespace
 
 bool Finder::Passes(const Claim& claim, uint64_t part, int device,
                     Test test) const {
+  return Allows(claim, device) && PassesIfAllowed(claim, part, device, test);
+}
+
+inline bool Finder::PassesIfAllowed(const Claim& claim, uint64_t part,
+                                    int device, Test test) const {
   const DeviceLoad& load = atlas_.load(device);
   if (claim.NeedFor(part) >
           (test == Test::kFits ? load.free_bytes : load.total_bytes) ||
-      load.compute_capability < claim.min_compute_capability ||
-      !Allows(claim, device)) {
+      load.compute_capability < claim.min_compute_capability) {
     return false;
   }
   const Claim::Refusal* refusal = RefusalOf(claim, part, device);
   if (refusal != nullptr && IsForGood(*refusal)) return false;
   if (test == Test::kSuits) return true;
   if (load.health != Health::kHealthy) return false;
-  return refusal == nullptr ||
-         (test == Test::kCouldServe && absl::IsResourceExhausted(refusal->why));
+  if (test >= Test::kWorthAsking) {
+    return refusal == nullptr && kept_room_.Admits(claim, part, device);
+  }
+  if (refusal != nullptr && !absl::IsResourceExhausted(refusal->why))
+    return false;
+  if (test == Test::kCouldServe) return true;
+  if (kept_room_.IsKeptForEarlier(claim, device)) return false;
+  return test == Test::kCouldBeKept ||
+         claim.NeedFor(part) <=
+             load.free_bytes + kept_room_.LaterBytes(claim, device);
 }
 
 // A GPU that will do for a part will do for the smaller ones. So with the
 // largest first, no choice can spoil a later one, and none is taken back.
 absl::StatusOr<Finder::Devices> Finder::Find(const Claim& claim, Test test,
                                              Policy* policy) {
-  absl::InlinedVector<size_t, 8> order(claim.parts.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater(),
-                    [&](size_t i) { return claim.parts[i]; });
+  const absl::InlinedVector<size_t, 8> order = LargestFirst(claim);
   const bool must_stay_together = claim.on_one_node && order.size() > 1;
 
   Devices devices(order.size());
@@ -97,8 +117,11 @@ absl::StatusOr<Finder::Devices> Finder::Find(const Claim& claim, Test test,
 
 void Finder::Gather(const Claim& claim, uint64_t part, const Atlas::Node& node,
                     Test test, std::span<const int> taken) {
+  // Comparing the sets for each device would take half of a placement's time.
+  const bool allows_all = AllowsAll(claim);
   for (int device = node.first; device < node.end; ++device) {
-    if (Passes(claim, part, device, test) &&
+    if ((allows_all || claim.devices.contains(device)) &&
+        PassesIfAllowed(claim, part, device, test) &&
         (taken.empty() ||
          std::ranges::count(taken, atlas_.gpu_of(device)) == 0)) {
       candidates_.push_back({device, &atlas_.load(device)});
@@ -115,6 +138,10 @@ void Finder::DropNodesAtTheirLimit(const Claim& claim,
       return atlas_.node_of(one.device) == limit.node;
     });
   }
+}
+
+bool Finder::HoldsAll(const Claim& claim, int node, Test test) const {
+  return HoldsAll(claim, LargestFirst(claim), atlas_.nodes()[node], test);
 }
 
 bool Finder::HoldsAll(const Claim& claim, std::span<const size_t> order,
@@ -232,8 +259,13 @@ std::string Finder::WhyNot(const Claim& claim, uint64_t part,
   if (const Claim::ShareLimit* limit = LimitOf(claim, atlas_.node_of(device))) {
     return std::string{limit->why.message()};
   }
-  return absl::StrFormat("%d of %d bytes are free", load.free_bytes,
-                         load.total_bytes);
+  std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
+                                    load.total_bytes);
+  if (!kept_room_.Admits(claim, part, device)) {
+    absl::StrAppend(&why, ", and an earlier request is waiting for ",
+                    kept_room_.KeptBytes(device));
+  }
+  return why;
 }
 
 }  // namespace berth::cluster

@@ -11,8 +11,8 @@
 #include "berth/policy.h"
 #include "berth/reason.h"
 #include "cluster/atlas.h"
+#include "cluster/kept_room.h"
 #include "placement/claim.h"
-#include "placement/matcher.h"
 
 namespace berth::cluster {
 
@@ -30,10 +30,26 @@ class Finder {
  public:
   // One for each part, or none.
   using Devices = std::vector<int>;
-  using Test = internal::Matcher::Test;
 
-  // `atlas` must outlive it.
-  explicit Finder(const Atlas& atlas) : atlas_(atlas) {}
+  // How much is asked of a device.
+  enum class Test : uint8_t {
+    // It meets the hints, is large enough, and has not refused for good.
+    kSuits,
+    // It suits, is healthy, and has refused for no other reason than room.
+    kCouldServe,
+    // It could serve, and is not kept for an earlier claim.
+    kCouldBeKept,
+    // It could be kept, and would have room if later claims freed theirs.
+    kFitsButForLater,
+    // It could serve, has not refused, and would leave earlier claims room.
+    kWorthAsking,
+    // It is worth asking, and seems to have room.
+    kFits,
+  };
+
+  // `atlas` and `kept_room` must outlive it.
+  Finder(const Atlas& atlas, const KeptRoom& kept_room)
+      : atlas_(atlas), kept_room_(kept_room) {}
 
   bool Passes(const Claim& claim, uint64_t part, int device, Test test) const;
 
@@ -44,6 +60,9 @@ class Finder {
     return !Find(claim, test, nullptr)->empty();
   }
 
+  // Whether one node has a GPU for each part.
+  bool HoldsAll(const Claim& claim, int node, Test test) const;
+
   // A node that refused some parts might have taken as many smaller ones, and
   // left the rest to another node.
   bool MayHaveMissedASplit(const Claim& claim) const;
@@ -52,12 +71,15 @@ class Finder {
   std::string Explain(const Claim& claim) const;
 
  private:
+  // Passes, for a device that the claim's `devices` allow.
+  bool PassesIfAllowed(const Claim& claim, uint64_t part, int device,
+                       Test test) const;
   // Makes candidates of a node's devices, unless their GPUs are `taken`.
   void Gather(const Claim& claim, uint64_t part, const Atlas::Node& node,
               Test test, std::span<const int> taken);
   // `hosts` has the node of each part that is placed.
   void DropNodesAtTheirLimit(const Claim& claim, std::span<const int> hosts);
-  // Whether one node has a GPU for each part. `order` is largest first.
+  // `order` has the positions of the parts, largest first.
   bool HoldsAll(const Claim& claim, std::span<const size_t> order,
                 const Atlas::Node& node, Test test) const;
   absl::StatusOr<int> Pick(const Claim& claim, uint64_t part, Policy* policy);
@@ -66,6 +88,7 @@ class Finder {
   std::string WhyNot(const Claim& claim, uint64_t part, int device) const;
 
   const Atlas& atlas_;
+  const KeptRoom& kept_room_;
   // Kept for its capacity.
   std::vector<Candidate> candidates_;
 };

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
+#include "placement/matcher.h"
 
 namespace berth::cluster {
 namespace {
@@ -37,22 +38,25 @@ void Placer::Seat(int node, std::string name,
                   std::span<const DeviceProperties> devices,
                   std::span<const Reading> readings) {
   atlas_.Seat(node, std::move(name), devices, readings);
-  const Atlas::Node& seated = atlas_.nodes()[node];
-  for (int device = seated.first; device < seated.end; ++device) {
-    NoteRoom(device);
-  }
+  ForgetKeptRoom();
+}
+
+void Placer::Unseat(int node, absl::Status why) {
+  atlas_.Unseat(node, std::move(why));
+  ForgetKeptRoom();
 }
 
 void Placer::Update(int node, std::span<const Reading> readings) {
   int device = atlas_.nodes()[node].first;
   for (const Reading& reading : readings) {
     if (atlas_.Update(device, reading)) NoteRoom(device);
-    ++device;
+    kept_room_.NoteLoad(device++);
   }
 }
 
 void Placer::Credit(int device, uint64_t bytes) {
   atlas_.Credit(device, bytes);
+  kept_room_.NoteLoad(device);
   NoteRoom(device);
 }
 
@@ -67,6 +71,7 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
       if (!observed.ok()) return Refuse(std::move(observed));
     }
   }
+  AssignDevices();
   const bool is_late = claim.deadline && *claim.deadline <= now;
   // Those for good rule their devices out, and so end by themselves. But with
   // thousands of devices that would be long after a deadline.
@@ -81,6 +86,7 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
     if (!devices.ok()) return Refuse(devices.status());
     for (size_t i = 0; i < devices->size(); ++i) {
       atlas_.Book((*devices)[i], claim.parts[i]);
+      kept_room_.NoteLoad((*devices)[i]);
     }
     if (!devices->empty()) return {Kind::kOffer, *std::move(devices), true};
   }
@@ -94,6 +100,27 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
     return Refuse(Refusal(claim));
   }
   return is_late ? Refuse(TimedOut(claim)) : Wait(claim, now);
+}
+
+// A service watches every device for its waiters. Here there can be thousands,
+// so a device is watched only once a later claim goes there.
+internal::Charge Placer::Count(const Claim& claim, uint64_t bytes, int device) {
+  if (waiting_.empty()) return {};
+  internal::Earmarks& earmarks = kept_room_.Open();
+  const Claim* const waiter = FirstWaiterFor(device, claim);
+  if (waiter != nullptr) earmarks.Watch(*waiter, device);
+  internal::Charge charge(/*tenant=*/nullptr, bytes,
+                          earmarks.TalliesFor(claim, device, /*booked=*/true));
+  // One device is of no use to a group that the rest of its node cannot hold.
+  if (waiter != nullptr &&
+      (!waiter->on_one_node || finder_.HoldsAll(*waiter, atlas_.node_of(device),
+                                                Test::kFitsButForLater)) &&
+      earmarks.KeepMore(device)) {
+    // That may have taken the device from a later waiter.
+    may_assign_ = true;
+    NoteRoom(device);
+  }
+  return charge;
 }
 
 void Placer::NoteRefusal(Claim& claim, Claim::Refusal refusal) {
@@ -118,20 +145,12 @@ Claim* Placer::TakeServable(Instant now) {
   if (now >= next_round_) {
     ++round_;
     next_round_ = internal::kNever;
+    may_assign_ = true;
     NoteRoomEverywhere();
   }
-  if (gained_.empty()) return nullptr;
-  uint64_t most_free = 0;
-  for (const int device : gained_) {
-    most_free = std::max(most_free, atlas_.load(device).free_bytes);
-  }
-  for (const auto& [rank, line] : waiting_.lines()) {
-    for (internal::Claim* claim : {&line->first(), &line->smallest()}) {
-      if (IsServable(*claim, most_free)) {
-        return Take(*claim);
-      }
-    }
-  }
+  Claim* claim = FindServable();
+  if (claim != nullptr && AssignDevices()) claim = FindServable();
+  if (claim != nullptr) return Take(*claim);
   gained_.clear();
   return nullptr;
 }
@@ -164,6 +183,7 @@ Placer::Decision Placer::Wait(Claim& claim, Instant now) {
     next_round_ = std::min<Instant>(next_round_, now + kRest);
   }
   waiting_.Add(claim);
+  may_assign_ = true;
   return {Kind::kWait};
 }
 
@@ -182,20 +202,78 @@ absl::Status Placer::Refusal(const Claim& claim) {
   return absl::ResourceExhaustedError(why);
 }
 
+// The first of each line gets the emptiest devices that no earlier one has.
+bool Placer::AssignDevices() {
+  if (waiting_.empty() || !std::exchange(may_assign_, false)) return false;
+  internal::Earmarks& earmarks = kept_room_.Open();
+  for (const auto& [rank, line] : waiting_.lines()) {
+    const Claim& waiter = line->first();
+    // A device that seemed to have room has just refused one that rests,
+    // perhaps for its tenant's quota. Keeping room would only hold up others.
+    if (IsResting(waiter) ||
+        earmarks.DevicesKeptFor(waiter) >= waiter.parts.size()) {
+      continue;
+    }
+    const Finder::Devices devices =
+        *finder_.Find(waiter, Test::kCouldBeKept, nullptr);
+    if (!devices.empty()) earmarks.Keep(waiter, devices);
+  }
+  NoteRoomEverywhere();
+  return true;
+}
+
+const Claim* Placer::FirstWaiterFor(int device, const Claim& claim) const {
+  for (const auto& [rank, line] : waiting_.lines()) {
+    if (rank > claim.rank()) break;
+    const Claim& waiter = line->first();
+    if (!IsResting(waiter) && finder_.Passes(waiter, waiter.largest_part(),
+                                             device, Test::kCouldServe)) {
+      return &waiter;
+    }
+  }
+  return nullptr;
+}
+
+void Placer::ForgetKeptRoom() {
+  kept_room_.Close();
+  may_assign_ = true;
+  if (!waiting_.empty()) NoteRoomEverywhere();
+}
+
+Claim* Placer::FindServable() {
+  if (gained_.empty()) return nullptr;
+  uint64_t most_free = 0;
+  for (const int device : gained_) {
+    most_free = std::max(most_free, atlas_.load(device).free_bytes);
+  }
+  for (const auto& [rank, line] : waiting_.lines()) {
+    for (Claim* claim : {&line->first(), &line->smallest()}) {
+      if (IsServable(*claim, most_free)) return claim;
+    }
+  }
+  return nullptr;
+}
+
 bool Placer::IsServable(const Claim& claim, uint64_t most_free) {
   const uint64_t least = std::ranges::min(claim.parts);
   const auto has_room = [&](int device) {
     return finder_.Passes(claim, least, device, Test::kFits);
   };
-  return least <= most_free && claim.rests_until <= round_ &&
+  return least <= most_free && !IsResting(claim) &&
          std::ranges::any_of(gained_, has_room) &&
          (claim.parts.size() == 1 || finder_.CanFind(claim, Test::kFits));
 }
 
 Claim* Placer::Take(internal::Claim& claim) {
   waiting_.Remove(claim);
-  // A group that did not fit may have hidden one of its line that does.
-  if (claim.parts.size() > 1 && !waiting_.empty()) NoteRoomEverywhere();
+  if (waiting_.empty()) {
+    kept_room_.Close();
+    return &claim;
+  }
+  kept_room_.Release(claim);
+  may_assign_ = true;
+  // Whoever stood behind it, or was kept out for it, may now fit.
+  NoteRoomEverywhere();
   return &claim;
 }
 

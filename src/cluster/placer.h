@@ -12,16 +12,18 @@
 #include "berth/policy.h"
 #include "cluster/atlas.h"
 #include "cluster/finder.h"
+#include "cluster/kept_room.h"
 #include "core/clock.h"
+#include "placement/tenant.h"
 #include "placement/wait_queue.h"
 
 namespace berth::cluster {
 
 // Decides where one client's claims go, and which wait. It shares its policies,
-// claims and queue with a service's Placer, and differs where a cluster does:
-// there can be thousands of devices, they come and go, other clients take their
-// memory, and each question to one costs a round trip. No clock, thread or
-// socket; not thread-safe.
+// claims, queue and earmarks with a service's Placer, and differs where a
+// cluster does: there can be thousands of devices, they come and go, other
+// clients take their memory, and each question to one costs a round trip. No
+// clock, thread or socket; not thread-safe.
 class Placer {
  public:
   struct Decision {
@@ -47,14 +49,14 @@ class Placer {
   Placer& operator=(const Placer&) = delete;
 
   const Atlas& atlas() const { return atlas_; }
+  const Finder& finder() const { return finder_; }
+  const KeptRoom& kept_room() const { return kept_room_; }
 
   // As in Atlas. After Unseat, waiters may have nothing left to wait for.
   void Seat(int node, std::string name,
             std::span<const DeviceProperties> devices,
             std::span<const Reading> readings);
-  void Unseat(int node, absl::Status why) {
-    atlas_.Unseat(node, std::move(why));
-  }
+  void Unseat(int node, absl::Status why);
   void Update(int node, std::span<const Reading> readings);
   void Credit(int device, uint64_t bytes);
 
@@ -62,6 +64,11 @@ class Placer {
   // is noted; and for one that was taken from the queue. After kWait the claim
   // must stay where it is until it is taken back.
   Decision Place(Claim& claim, internal::Instant now);
+
+  // For each buffer of an offer that is booked. It counts as having passed the
+  // earlier waiters for as long as the result lives, which is until the buffer
+  // is refused or freed.
+  internal::Charge Count(const Claim& claim, uint64_t bytes, int device);
 
   static void NoteRefusal(Claim& claim, Claim::Refusal refusal);
   static void NoteLimit(Claim& claim, Claim::ShareLimit limit);
@@ -83,6 +90,17 @@ class Placer {
  private:
   Decision Wait(Claim& claim, internal::Instant now);
   absl::Status Refusal(const Claim& claim);
+  // Keeps devices for the waiters that lack them, and returns whether that may
+  // have changed anything. It looks at every device, so it is put off until a
+  // claim is placed or about to be.
+  bool AssignDevices();
+  // Of those before `claim`, the first that could use `device`, or null.
+  const Claim* FirstWaiterFor(int device, const Claim& claim) const;
+  bool IsResting(const Claim& claim) const {
+    return claim.rests_until > round_;
+  }
+  void ForgetKeptRoom();
+  Claim* FindServable();
   bool IsServable(const Claim& claim, uint64_t most_free);
   Claim* Take(internal::Claim& claim);
   void NoteRoom(int device);
@@ -91,9 +109,12 @@ class Placer {
   const std::shared_ptr<Policy> policy_;
   const bool explain_;
   Atlas atlas_;
-  Finder finder_{atlas_};
+  KeptRoom kept_room_{atlas_};
+  Finder finder_{atlas_, kept_room_};
   internal::WaitQueue waiting_;
   uint64_t last_number_ = 0;
+  // Whether the waiters or the nodes have changed since AssignDevices.
+  bool may_assign_ = false;
   // The only devices on which a waiter can have become servable.
   std::vector<int> gained_;
   // Waiters that were refused rest until the next round.

@@ -13,6 +13,7 @@
 #include "cluster/protocol.h"
 #include "core/block.h"
 #include "core/size.h"
+#include "placement/tenant.h"
 
 namespace berth::cluster {
 
@@ -34,13 +35,15 @@ class RemoteBlock final : public internal::Block {
     // As in the Atlas.
     int device = 0;
     uint64_t bytes = 0;
+    // From Placer::Count.
+    internal::Charge charge = {};
   };
 
   // Takes buffers back, on the network thread.
   class Owner {
    public:
     virtual ~Owner() = default;
-    virtual void Free(const Buffer& buffer) = 0;
+    virtual void Free(Buffer buffer) = 0;
   };
 
   // `owner` must last for as long as `mailbox` is open.
@@ -79,12 +82,13 @@ class RemoteBlock final : public internal::Block {
         mailbox_(std::move(mailbox)) {}
 
   void OnReleased() override {
-    mailbox_->Post(
-        [owner = &owner_, buffer = buffer_] { owner->Free(buffer); });
+    mailbox_->Post([owner = &owner_, buffer = std::move(buffer_)]() mutable {
+      owner->Free(std::move(buffer));
+    });
     delete this;
   }
 
-  const Buffer buffer_;
+  Buffer buffer_;
   Owner& owner_;
   const std::shared_ptr<Mailbox> mailbox_;
 };

@@ -30,6 +30,8 @@ constexpr uint64_t kMostAccounts = uint64_t{1} << 23;
 struct Unplaced : cluster::Claim {
   size_t request = 0;
   uint64_t retries = 0;
+  // For each part of the offer that is out.
+  std::vector<internal::Charge> charges;
 };
 
 class ClusterSimulator {
@@ -124,6 +126,12 @@ class ClusterSimulator {
         client.placer.Place(claim, Instant(now_));
     if (decision.kind == Kind::kRefuse) return Forget(claim);
     if (decision.kind == Kind::kWait) return;
+    for (const int device : decision.devices) {
+      claim.charges.push_back(
+          decision.is_booked
+              ? client.placer.Count(claim, claim.parts.front(), device)
+              : internal::Charge());
+    }
     At(after(latency_), [this, &client, &claim, offer = std::move(decision)] {
       const bool granted = Allocate(client, claim, offer);
       At(after(latency_), [this, &client, &claim, granted, offer] {
@@ -154,6 +162,7 @@ class ClusterSimulator {
 
   void Retry(Client& client, Unplaced& claim, const std::vector<int>& devices) {
     if (claim.retries++ == 0) ++result_.retried;
+    claim.charges.clear();
     ++result_.retries;
     result_.most_retries = std::max(result_.most_retries, claim.retries);
     for (const int device : devices) {
@@ -164,15 +173,17 @@ class ClusterSimulator {
     Serve(client);
   }
 
-  void Hold(Client& client, const Unplaced& claim,
-            const std::vector<int>& devices) {
+  void Hold(Client& client, Unplaced& claim, const std::vector<int>& devices) {
     ++result_.placed;
     waits_.push_back(now_ - ArrivalOf(claim.request));
     const Request& request = trace_.requests[claim.request];
-    for (const int device : devices) {
-      At(after(request.duration), [this, &client, device, &request] {
-        Free(client, device, request.bytes);
-      });
+    for (size_t i = 0; i < devices.size(); ++i) {
+      At(after(request.duration),
+         [this, &client, device = devices[i], &request,
+          charge = std::move(claim.charges[i])]() mutable {
+           charge.Refund();
+           Free(client, device, request.bytes);
+         });
     }
     Forget(claim);
   }

@@ -20,7 +20,8 @@ berth_add_test_program(cluster_test
   rig.cc
   stock_peer.cc
   strangers_test.cc
-  values_test.cc)
+  values_test.cc
+  waiting_test.cc)
 target_compile_definitions(cluster_test PRIVATE
   BERTH_PROGRAM="$<TARGET_FILE:berth_cli>"
   BERTH_BUSY_CLIENT="$<TARGET_FILE:busy_client>"

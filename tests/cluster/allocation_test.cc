@@ -196,11 +196,10 @@ TEST_F(AllocationTest, AGroupGoesAroundADeviceThatWasFilledUnseen) {
 }
 
 TEST_F(AllocationTest, AWaiterForOneNodeHoldsUpNoneThatMaySpread) {
-  AddNode("cpu=2x1MiB");
-  AddNode("cpu=2x1MiB");
+  for (int i = 0; i < 3; ++i) AddNode("cpu=2x1MiB");
   const Cluster cluster = Connect();
-  std::vector<Remote> held(4);
-  for (int i = 0; i < 4; ++i)
+  std::vector<Remote> held(6);
+  for (int i = 0; i < 6; ++i)
     held[i] = Allocate(cluster, kMiB, {.devices = {i}});
   const auto pair = [&](Locality locality) {
     return cluster.AllocateGroup<char>(
@@ -208,7 +207,8 @@ TEST_F(AllocationTest, AWaiterForOneNodeHoldsUpNoneThatMaySpread) {
   };
   const auto together = pair(Locality::kOneNode);
   auto anywhere = pair(Locality::kAnyNodes);
-  held[0] = held[2] = {};
+  // The first node is kept for the earlier group.
+  held[2] = held[4] = {};
   EXPECT_OK(anywhere.Get());
   EXPECT_FALSE(together.ready());
 }

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/errors.h"
@@ -137,6 +139,81 @@ TEST_F(ClusterPlacerTest, RestsAWaiterThatADeviceWithRoomRefused) {
   EXPECT_EQ(placer_.TakeServable(placer_.next_alarm()), &claim);
 }
 
+TEST_F(ClusterPlacerTest, KeepsNoRoomForAWaiterThatADeviceWithRoomRefused) {
+  Seat(0, {With(100)});
+  Claim over_its_quota = For(60, kLate);
+  ASSERT_EQ(RefuseAll(over_its_quota), 1);
+  Report(0, With(100, 60));
+  Claim later = For(90);
+  EXPECT_EQ(placer_.Place(later, kStart).kind, Kind::kOffer);
+}
+
+TEST_F(ClusterPlacerTest, KeepsOneDeviceForEachWaiterAndLeavesTheRest) {
+  for (int node = 0; node < 300; ++node)
+    Seat(node, {With(node < 297 ? 0 : 50)});
+  std::array waiters = {For(100, kLate), For(90, kLate)};
+  for (Claim& waiter : waiters) {
+    ASSERT_EQ(placer_.Place(waiter, kStart).kind, Kind::kWait);
+  }
+  Claim first = For(40);
+  EXPECT_THAT(placer_.Place(first, kStart).devices, ElementsAre(299));
+  Claim second = For(40, kLate);
+  EXPECT_EQ(placer_.Place(second, kStart).kind, Kind::kWait);
+  placer_.Withdraw(waiters[1]);
+  EXPECT_EQ(placer_.TakeServable(kStart), &second);
+}
+
+TEST_F(ClusterPlacerTest, KeepsRoomOnANodeThatJoinsDuringTheWait) {
+  Seat(0, {With(0)});
+  Claim waiter = For(100, kLate);
+  ASSERT_EQ(placer_.Place(waiter, kStart).kind, Kind::kWait);
+  Claim later = For(10, kLate);
+  ASSERT_EQ(placer_.Place(later, kStart).kind, Kind::kWait);
+  Seat(1, {With(50)});
+  EXPECT_EQ(placer_.TakeServable(kStart), nullptr);
+  Report(1, With(100));
+  EXPECT_EQ(placer_.TakeServable(kStart), &waiter);
+}
+
+// The first node is kept for the group, and never has room for it.
+class WaitingGroupTest : public ClusterPlacerTest {
+ protected:
+  void SetUp() override {
+    Seat(0, {With(90), With(0)});
+    Seat(1, {With(70), With(70)});
+    Seat(2, {With(85), With(0)});
+    ASSERT_EQ(placer_.Place(group_, kStart).kind, Kind::kWait);
+  }
+  // Empty if it is refused.
+  std::optional<internal::Charge> StartJob(int device) {
+    Claim job = {.parts = {30}, .devices = {device}};
+    if (!placer_.Place(job, kStart).is_booked) return std::nullopt;
+    return placer_.Count(job, 30, device);
+  }
+
+  Claim group_ = {.parts = {80, 80}, .on_one_node = true, .deadline = kLate};
+};
+
+TEST_F(WaitingGroupTest, IsServedOnANodeWhereSmallJobsComeAndGo) {
+  // One is running on each of the second node's devices.
+  std::array<std::optional<internal::Charge>, 2> jobs = {internal::Charge(),
+                                                         internal::Charge()};
+  for (int turn = 0; turn < 20; ++turn) {
+    const int device = 2 + turn % 2;
+    if (std::exchange(jobs[turn % 2], StartJob(device))) {
+      placer_.Credit(device, 30);
+    }
+    if (placer_.TakeServable(kStart) == &group_) return;
+  }
+  FAIL() << "the group still waits";
+}
+
+TEST_F(WaitingGroupTest, KeepsNoDeviceOfAnotherNodeThatCannotHoldIt) {
+  const std::optional<internal::Charge> first = StartJob(4);
+  EXPECT_TRUE(first);
+  EXPECT_TRUE(StartJob(4));
+}
+
 // Two groups in one line, of which only the second would now fit.
 class HiddenWaiterTest : public ClusterPlacerTest {
  protected:
@@ -180,9 +257,9 @@ TEST_F(ClusterPlacerTest, AGroupWithAPartThatNoNodeTakesNeverFits) {
   Placer::NoteLimit(group, {0, 1, quota});
   for (int device = 0; device < 4; ++device)
     Placer::NoteRefusal(group, {device, 80, quota});
-  EXPECT_FALSE(Finder(placer_.atlas()).MayHaveMissedASplit(group));
+  EXPECT_FALSE(placer_.finder().MayHaveMissedASplit(group));
   group.refusals.pop_back();
-  EXPECT_TRUE(Finder(placer_.atlas()).MayHaveMissedASplit(group));
+  EXPECT_TRUE(placer_.finder().MayHaveMissedASplit(group));
 }
 
 TEST_F(ClusterPlacerTest, RenumbersANodeOnlyIfItsDevicesChange) {
