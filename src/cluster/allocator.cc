@@ -249,12 +249,12 @@ void Allocator::Refuse(Allocation& allocation, absl::Status why) {
                             !placer_.finder().MayHaveMissedASplit(allocation);
     return Finish(allocation, is_certain ? why : ForNow(why));
   }
+  if (!absl::IsResourceExhausted(why) || allocation.is_last_try) {
+    return Finish(allocation, std::move(why));
+  }
   // If no node was asked, a free that was posted before may not have run yet.
-  const bool may_have_room = allocation.refusals.empty() ||
-                             allocation.releases_at_start != releases() ||
-                             FindLeaver(allocation);
-  if (!absl::IsResourceExhausted(why) || allocation.is_last_try ||
-      !may_have_room) {
+  if (!allocation.refusals.empty() &&
+      allocation.releases_at_start == releases() && !FindLeaver(allocation)) {
     return Finish(allocation, std::move(why));
   }
   allocation.is_last_try = true;

@@ -27,9 +27,8 @@ namespace berth::cluster {
 //
 // A node's service keeps the pieces that it is sent in order. So a copy need
 // not wait for earlier ones on its buffers to finish, only to have been sent.
-// Host memory is read when a piece is sent and written when one comes back, and
-// a copy waits until the earlier ones that it conflicts with there have done
-// so.
+// Host memory is different: an upload reads it until its last piece is sent,
+// and a download writes it until its last piece has come back.
 class Mover {
  public:
   // What may be under way on one route. It covers a round trip of 3 ms at
