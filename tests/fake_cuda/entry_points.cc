@@ -38,6 +38,7 @@ std::span<const Entry> Entries() {
       FAKE_CUDA_ENTRY(cuCtxGetStreamPriorityRange, 5050),
       FAKE_CUDA_ENTRY(cuCtxPopCurrent, 4000),
       FAKE_CUDA_ENTRY(cuCtxPushCurrent, 4000),
+      FAKE_CUDA_ENTRY(cuCtxRecordEvent, 12050),
       FAKE_CUDA_ENTRY(cuCtxSetCurrent, 4000),
       FAKE_CUDA_ENTRY_UNTIL(cuCtxSynchronize, 2000, 13000),
       FAKE_CUDA_ENTRY(cuDeviceCanAccessPeer, 4000),

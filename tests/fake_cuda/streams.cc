@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 
 #include "fake_cuda/capture.h"
 #include "fake_cuda/contexts.h"
@@ -187,6 +188,28 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     if (!state.events.contains(event)) return CUDA_ERROR_INVALID_HANDLE;
     found.last_record = EndOf(recorder);
     found.recorded_in_capture = recorder->capture.has_value();
+    state.events[event] = found;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
+  return Call("cuCtxRecordEvent", [&](State& state) {
+    if (state.config.version < 12050) Die("cuCtxRecordEvent needs CUDA 12.5");
+    const std::optional<int> gpu = GpuOf(state, ctx);
+    if (!gpu.has_value()) return CUDA_ERROR_INVALID_CONTEXT;
+    Event found;
+    FAKE_CUDA_TRY(FindEvent(state, event, found));
+    if (found.gpu != *gpu) return CUDA_ERROR_INVALID_HANDLE;
+    // Every capture in the context is spoiled, not only the first.
+    CUresult result = CUDA_SUCCESS;
+    for (const auto& [handle, stream] : state.streams) {
+      if (stream->gpu == *gpu && stream->capture.has_value())
+        result = CheckNotCapturing(*stream);
+    }
+    FAKE_CUDA_TRY(result);
+    found.last_record = EndOfContext(state, *gpu, Stamp(found));
+    found.recorded_in_capture = false;
     state.events[event] = found;
     return CUDA_SUCCESS;
   });

@@ -250,6 +250,22 @@ Position EndOf(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->queued};
 }
 
+Position EndOfContext(State& state, int gpu, Operation marker) {
+  for (const HardwareQueue& queue : state.gpus[gpu].queues) {
+    for (const Position& end : queue.ends) {
+      if (!end.Reached()) marker.after.push_back(end);
+    }
+  }
+  if (marker.after.empty() && marker.run == nullptr) return {};
+  const std::shared_ptr<Stream> stream =
+      CreateStream(state, gpu, Stream::Kind::kNonBlocking);
+  ++stream->queued;
+  stream->queue.push_back(std::move(marker));
+  Wake(state, stream);
+  DestroyStream(state, *stream);
+  return EndOf(stream);
+}
+
 CUresult WaitFor(State& state, const Position& position) {
   if (position.stream == nullptr) return CUDA_SUCCESS;
   // Not cut short by a failure: the caller's memory may still be in use.

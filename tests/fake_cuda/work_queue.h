@@ -103,6 +103,10 @@ void Enqueue(State& state, const std::shared_ptr<Stream>& stream,
 
 Position EndOf(const std::shared_ptr<Stream>& stream);
 
+// A position that is reached when `marker` has run, after all the work that is
+// now on the GPU's streams, destroyed ones included. It holds up no other work.
+Position EndOfContext(State& state, int gpu, Operation marker);
+
 // Gives the sticky error, if the GPU fails first.
 CUresult WaitFor(State& state, const Position& position);
 

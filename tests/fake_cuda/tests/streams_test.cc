@@ -28,6 +28,18 @@ TEST_F(FakeCudaTest, EventsCrossContextsOnlyToBeWaitedFor) {
   EXPECT_CU(cuEventQuery(event));
 }
 
+TEST_F(FakeCudaTest, ContextEventCoversEarlierWorkOnEveryStream) {
+  CUevent event = NewEvent();
+  LongKernel earlier(stream_);
+  EXPECT_CU(cuCtxRecordEvent(context_, event));
+  LongKernel later(NewStream());
+  EXPECT_EQ(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+  earlier.Finish();
+  EXPECT_CU(cuEventSynchronize(event));
+  later.Finish();
+  EXPECT_EQ(cuCtxRecordEvent(Retain(1), event), CUDA_ERROR_INVALID_HANDLE);
+}
+
 TEST_F(FakeCudaTest, NullStreamWaitsForBlockingStreamsOnly) {
   LongKernel apart(stream_);
   EXPECT_CU(cuEventSynchronize(Mark(nullptr)));
