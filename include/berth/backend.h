@@ -81,6 +81,17 @@ class Processor {
   virtual absl::StatusOr<std::unique_ptr<Fence>> Capture(After /*after*/) {
     return Lacks("streams");
   }
+  // Marks all the work that is queued now, on any stream that can reach this
+  // processor's memory. Null if there is nothing to wait for. A back end that
+  // cannot mark that work may wait for it instead.
+  virtual absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() {
+    return Lacks("fence for all streams");
+  }
+  // For Capabilities::graphs: InvalidArgument if the stream is capturing one.
+  // An arena asks at each allocation and free, so it must be quick.
+  virtual absl::Status CheckNotCapturing(StreamView /*stream*/) {
+    return absl::OkStatus();
+  }
 
   // Pins host memory for all that were opened with this one, until the region
   // is destroyed. Berth passes no range that overlaps another.
@@ -103,6 +114,10 @@ class Processor {
   // Whether the driver offers a direct link to `other`, which was opened with
   // this one and is not this one.
   virtual bool Reaches(const Processor& /*other*/) const { return false; }
+
+  // Lets every processor with a direct link use the device memory that is
+  // mapped from now on, and not only those that were opened with this one.
+  virtual void GrantAccessToAllPeers() {}
 
   // Prepares for Direction::kPeer from `source`, which was opened with this
   // one. An error means that there is no direct link. It may block.

@@ -67,6 +67,12 @@ inline absl::StatusOr<bool> HasPassed(Fence& fence) {
   return CallBackend([&] { return fence.Passed(); });
 }
 
+// Whether the work before a fence is sure to be over, given what Passed said.
+// After an error that is not fatal it may still be running.
+inline bool HasStopped(const absl::StatusOr<bool>& passed) {
+  return passed.ok() ? *passed : absl::IsDataLoss(passed.status());
+}
+
 }  // namespace berth::internal
 
 #endif  // BERTH_BACKEND_BACKEND_H_

@@ -77,8 +77,9 @@ class CopyQueue {
 class Fence {
  public:
   virtual ~Fence() = default;
-  // Never waits. An error means that the work will not go on. Any but
-  // DataLoss fails a device that was keeping memory for that work.
+  // Never waits. DataLoss means that the work has stopped. Any other error
+  // means that its state cannot be known: Berth then fails the device, and does
+  // not reuse the memory that it was keeping for that work.
   virtual absl::StatusOr<bool> Passed() = 0;
 
   // Fences of one stream pass in order, so Berth polls mainly the first.

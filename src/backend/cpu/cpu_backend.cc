@@ -100,6 +100,9 @@ class CpuProcessor final : public Processor {
     if (mark.reached()) return nullptr;
     return std::make_unique<CpuFence>(std::move(mark));
   }
+  absl::Status CheckNotCapturing(StreamView stream) override {
+    return default_stream_->Resolve(stream.handle()).End().status();
+  }
 
   absl::StatusOr<std::unique_ptr<Region>> Pin(std::span<const std::byte> range,
                                               bool /*read_only*/) override {

@@ -34,13 +34,6 @@ absl::Status Require(bool condition, absl::string_view otherwise) {
   return condition ? absl::OkStatus() : absl::UnimplementedError(otherwise);
 }
 
-bool CanAccessPeer(const DriverApi& api, CUdevice user, CUdevice owner) {
-  int can = 0;
-  return user != owner &&
-         api.cuDeviceCanAccessPeer(&can, user, owner) == CUDA_SUCCESS &&
-         can != 0;
-}
-
 class FeatureChooser {
  public:
   FeatureChooser(std::shared_ptr<const Context> context,

@@ -28,28 +28,33 @@ class CudaFence final : public Fence {
       return true;
     }
     if (result == CUDA_ERROR_NOT_READY) {
-      failing_since_.store(kNever, std::memory_order_relaxed);
+      failures_.store(0, std::memory_order_relaxed);
       return false;
     }
     absl::Status error =
         context.api().Error(result, "the application's own work");
-    if (absl::IsDataLoss(error) || HasFailedForLong()) return error;
+    if (absl::IsDataLoss(error) || KeepsFailing()) return error;
     return false;
   }
 
  private:
-  // The work may run on after an error that is not sticky, so one such error
-  // must not free its memory.
-  bool HasFailedForLong() {
-    constexpr std::chrono::seconds kPatience(1);
+  // Counts a failed query. An error that is not sticky fails the device once it
+  // is reported, so it is reported only if it does not go away. The count is
+  // for callers that poll seldom, and the time for those that poll often.
+  bool KeepsFailing() {
+    constexpr uint64_t kFewestFailures = 3;
+    constexpr std::chrono::seconds kShortestTime(1);
     const Instant now = Clock::now();
-    Instant since = kNever;
-    return !failing_since_.compare_exchange_strong(since, now) &&
-           now - since >= kPatience;
+    const uint64_t failures = ++failures_;
+    if (failures == 1) failing_since_ = now;
+    return failures >= kFewestFailures &&
+           now - failing_since_.load() >= kShortestTime;
   }
 
   const std::shared_ptr<const FenceEvent> event_;
   std::atomic<bool> passed_ = false;
+  // Queries in a row that have failed, and when the first of them did.
+  std::atomic<uint64_t> failures_ = 0;
   std::atomic<Instant> failing_since_ = kNever;
 };
 
@@ -119,6 +124,23 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api, stream));
   if (api.cuStreamQuery(stream) == CUDA_SUCCESS) return nullptr;
   return RecordFence(context, stream);
+}
+
+absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
+    std::shared_ptr<const Context> context) {
+  const DriverApi& api = context->api();
+  const Scope scope(*context);
+  if (api.cuCtxRecordEvent == nullptr) {
+    BERTH_RETURN_IF_ERROR(
+        api.Check(api.cuCtxSynchronize(), "cuCtxSynchronize"));
+    return nullptr;
+  }
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<FenceEvent> event,
+                         FenceEvent::Create(context));
+  BERTH_RETURN_IF_ERROR(
+      api.Check(api.cuCtxRecordEvent(context->handle(), event->handle()),
+                "cuCtxRecordEvent"));
+  return MakeFence(std::move(event));
 }
 
 CUevent EventOf(const Fence& fence) {

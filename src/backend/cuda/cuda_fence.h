@@ -51,11 +51,18 @@ absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
 absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
     std::shared_ptr<const Context> context, After after);
 
+// A fence behind all the work in `context`, on whichever stream. A driver from
+// before CUDA 12.5 cannot record one, so there it waits for that work and gives
+// null. If a stream of the context is capturing, it fails, and so does that
+// capture.
+absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
+    std::shared_ptr<const Context> context);
+
 // The event of a fence from MakeFence, RecordFence or CaptureStream.
 CUevent EventOf(const Fence& fence);
 
-// Asking such a stream about its work would spoil the capture. Call it inside a
-// Scope.
+// Asking such a stream about its work would spoil the capture. For a default
+// stream, call it inside a Scope.
 absl::Status CheckNotCapturing(const DriverApi& api, CUstream stream);
 
 }  // namespace berth::internal::cuda

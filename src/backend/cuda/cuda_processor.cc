@@ -11,6 +11,7 @@
 #include "backend/cuda/cuda_memory.h"
 #include "backend/cuda/cuda_queue.h"
 #include "backend/cuda/cuda_stream.h"
+#include "backend/joint_fence.h"
 #include "core/status_macros.h"
 
 namespace berth::internal::cuda {
@@ -46,6 +47,22 @@ absl::StatusOr<PointerFacts> AskAbout(const Context& context,
                                            values.data(), address),
       "cuPointerGetAttributes"));
   return facts;
+}
+
+// Null if that GPU has no primary context, and so no work.
+absl::StatusOr<std::unique_ptr<Fence>> CapturePeer(const DriverApi& api,
+                                                   int ordinal) {
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int active = 0;
+  BERTH_RETURN_IF_ERROR(
+      api.Check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet"));
+  BERTH_RETURN_IF_ERROR(
+      api.Check(api.cuDevicePrimaryCtxGetState(device, &flags, &active),
+                "cuDevicePrimaryCtxGetState"));
+  if (active == 0) return nullptr;
+  BERTH_ASSIGN_OR_RETURN(auto context, Context::Retain(api, ordinal));
+  return CaptureContext(std::move(context));
 }
 
 }  // namespace
@@ -126,6 +143,48 @@ absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
   if (after.kind() == After::Kind::kEvent)
     return relays_.Capture(static_cast<CUevent>(after.handle()));
   return CaptureStream(context_, after);
+}
+
+// A peer's kernels can use this GPU's memory too. A GPU whose context is lost
+// has no work left.
+absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::CaptureAll() {
+  JointFence all;
+  const auto add = [&all](absl::StatusOr<std::unique_ptr<Fence>> fence) {
+    if (fence.ok()) all.Add(*std::move(fence));
+    return absl::IsDataLoss(fence.status()) ? absl::OkStatus() : fence.status();
+  };
+  BERTH_RETURN_IF_ERROR(add(CaptureContext(context_)));
+  for (const int peer : features_.peers->peers())
+    BERTH_RETURN_IF_ERROR(add(CapturePeer(context_->api(), peer)));
+  return all.Copy();
+}
+
+absl::Status CudaProcessor::CheckNotCapturing(StreamView stream) {
+  auto* const handle = static_cast<CUstream>(stream.handle());
+  if (handle == nullptr || handle == CU_STREAM_LEGACY) return absl::OkStatus();
+  // A Scope costs four more driver calls, and only a thread with no current
+  // context can need one.
+  const DriverApi& api = context_->api();
+  absl::Status status = cuda::CheckNotCapturing(api, handle);
+  if (!absl::IsInternal(status)) return status;
+  const Scope scope(*context_);
+  return cuda::CheckNotCapturing(api, handle);
+}
+
+// cuCtxEnablePeerAccess does not cover pages from cuMemCreate. A grant needs no
+// context on the peer.
+void CudaProcessor::GrantAccessToAllPeers() {
+  if (!properties_.capabilities.peer_access) return;
+  const DriverApi& api = context_->api();
+  int count = 0;
+  api.cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice peer = 0;
+    if (api.cuDeviceGet(&peer, ordinal) == CUDA_SUCCESS &&
+        CanAccessPeer(api, peer, context_->device())) {
+      features_.peers->Add(ordinal);
+    }
+  }
 }
 
 absl::StatusOr<std::unique_ptr<Region>> CudaProcessor::Pin(

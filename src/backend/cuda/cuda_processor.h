@@ -47,11 +47,14 @@ class CudaProcessor final : public Processor {
   absl::StatusOr<std::shared_ptr<backend::Event>> CreateEvent(
       bool timing) override;
   absl::StatusOr<std::unique_ptr<Fence>> Capture(After after) override;
+  absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() override;
+  absl::Status CheckNotCapturing(StreamView stream) override;
   absl::StatusOr<std::unique_ptr<Region>> Pin(std::span<const std::byte> range,
                                               bool read_only) override;
   absl::StatusOr<backend::Location> Locate(const void* pointer) override;
   absl::Status CheckRange(const void* data, uint64_t bytes) override;
   bool Reaches(const Processor& other) const override;
+  void GrantAccessToAllPeers() override;
   absl::Status OpenLinkFrom(Processor& source) override;
 
  private:

@@ -143,6 +143,9 @@ absl::StatusOr<DriverApi> LoadDriverApi() {
   BERTH_CUDA_REQUIRED_CALLS(BERTH_FIND_CALL)
 #undef BERTH_FIND_CALL
 
+  if (api.version >= 12050) {
+    symbols.Find("cuCtxRecordEvent", 12050, api.cuCtxRecordEvent);
+  }
   if (api.version >= 13000) {
     symbols.Find("cuMemcpyBatchAsync", 13000, api.batch_13000);
   } else if (api.version >= 12080) {

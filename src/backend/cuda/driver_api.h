@@ -33,6 +33,7 @@
   X(cuCtxSetCurrent, 4000)                    \
   X(cuCtxPushCurrent, 4000)                   \
   X(cuCtxPopCurrent, 4000)                    \
+  X(cuCtxSynchronize, 2000)                   \
   X(cuCtxEnablePeerAccess, 4000)              \
   X(cuCtxGetStreamPriorityRange, 5050)        \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
@@ -105,6 +106,9 @@ struct DriverApi {
                           size_t count, CUmemcpyAttributes* attributes,
                           size_t* attribute_starts, size_t attribute_count,
                           CUstream stream) = nullptr;
+
+  // Null before CUDA 12.5.
+  PFN_cuCtxRecordEvent_v12050 cuCtxRecordEvent = nullptr;
 
   // As 13000 for CUDA 13.0.
   int version = 0;

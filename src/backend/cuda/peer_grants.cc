@@ -7,6 +7,13 @@
 
 namespace berth::internal::cuda {
 
+bool CanAccessPeer(const DriverApi& api, CUdevice user, CUdevice owner) {
+  int can = 0;
+  return user != owner &&
+         api.cuDeviceCanAccessPeer(&can, user, owner) == CUDA_SUCCESS &&
+         can != 0;
+}
+
 std::vector<int> PeerGrants::peers() const {
   const std::lock_guard lock(mutex_);
   return peers_;
@@ -15,6 +22,11 @@ std::vector<int> PeerGrants::peers() const {
 bool PeerGrants::Includes(int peer) const {
   const std::lock_guard lock(mutex_);
   return std::find(peers_.begin(), peers_.end(), peer) != peers_.end();
+}
+
+void PeerGrants::Add(int peer) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(peers_, peer) == 0) peers_.push_back(peer);
 }
 
 void PeerGrants::Remove(int peer, const absl::Status& refusal) {
