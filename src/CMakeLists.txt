@@ -5,6 +5,7 @@ add_library(berth STATIC
   actors/deadlines.cc
   actors/device_actor.cc
   actors/drains.cc
+  actors/keep_until_after.cc
   actors/placement_actor.cc
   actors/pool_actor.cc
   actors/recording.cc

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "actors/station_blocks.h"
+#include "core/leak.h"
 #include "transfer/planner.h"
 
 namespace berth::internal {
@@ -135,6 +136,9 @@ Instant DeviceActor::Advance(Instant now) {
 // No Advance need follow the last message, and Health() outlives the actor.
 void DeviceActor::Close() {
   Publish();
+  for (Use& use : std::exchange(unconfirmed_uses_, {})) {
+    if (!HasStopped(HasPassed(*use->fence))) LeakOnPurpose(std::move(use));
+  }
   PoolActor::Close();
 }
 
@@ -165,24 +169,28 @@ bool DeviceActor::IsForeign(const Use& use) const {
                      });
 }
 
-// A stream that has failed will not use the buffers either.
 bool DeviceActor::EndUseIfDone(const Use& use) {
   const absl::StatusOr<bool> passed = HasPassed(*use->fence);
   if (!passed.value_or(true)) return false;
   station().Notice(passed.status());
-  // Only a fatal error is sure to have stopped it, so nothing here is reused.
-  if (!passed.ok() && !absl::IsDataLoss(passed.status()))
-    engine_->Fail(passed.status());
   if (IsForeign(use)) {
-    if (!passed.ok()) {
-      // It was on a stream of this device's, where a host function may still be
-      // running, and using host memory.
+    if (!passed.ok() && HasStopped(passed)) {
+      // A fault has stopped a stream of this device's. A host function may
+      // still be running on it, and using host memory.
       engine_->Fail(passed.status());
       if (!station().stream_functions->Close()) return false;
     }
     --foreign_uses_;
   }
   use->pass = {};
+  if (!HasStopped(passed)) {
+    // Failing the device is not enough: the buffers may be pinned memory, or
+    // another library's.
+    engine_->Fail(passed.status());
+    unconfirmed_uses_.push_back(use);
+    if (use->then) use->then(passed.status());
+    return true;
+  }
   for (View& buffer : use->buffers) {
     Hold hold(buffer.block());
     buffer = {};

@@ -67,6 +67,8 @@ class DeviceActor final : public PoolActor {
   Watchlist<Use> uses_;
   // Those of them that hold another pool's memory.
   size_t foreign_uses_ = 0;
+  // Uses whose fence could not be queried, so their work may still be running.
+  std::vector<Use> unconfirmed_uses_;
   std::vector<message::AwaitQueued> awaited_;
   Instant last_movement_;
   bool in_turn_ = false;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -55,6 +56,8 @@ class Launcher::Launch final : public Guard {
     use->fence = std::move(fence);
     use->then = [self = RefPtr(this)](const absl::Status& outcome) {
       if (!outcome.ok()) self->Fail(outcome);
+      if (!outcome.ok() && !absl::IsDataLoss(outcome))
+        return self->FinishWhileWorkMayRun();
       self->launcher_.worker_.Post([self] { self->Finish(); });
     };
     launcher_.station_->copy_address.Send(message::KeepUntil{std::move(use)});
@@ -66,8 +69,21 @@ class Launcher::Launch final : public Guard {
     Lift();
   }
 
+  // The actor keeps this request until the work is known to be over, and with
+  // it the function and the buffers.
+  void FinishWhileWorkMayRun() {
+    for (size_t leg = legs.size() / 2; leg < legs.size(); ++leg) {
+      Block* const block = legs[leg].from.block();
+      if (block == nullptr) continue;
+      block->AddUser();
+      kept_.emplace_back(block, nullptr, 0);
+    }
+    Lift();
+  }
+
   Launcher& launcher_;
   LaunchFunction function_;
+  std::vector<View> kept_;
   std::atomic<bool> begun_ = false;
 };
 

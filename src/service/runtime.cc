@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "actors/keep_until_after.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/fork.h"
@@ -204,6 +205,8 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
             }
           },
       .suspect = [station] { station->supervisor().Suspect(); },
+      .keep_buffers =
+          [station](Transfer& transfer) { KeepUntilAfter(*station, transfer); },
   });
 }
 

@@ -225,6 +225,7 @@ bool CopyEngine::CheckFence(Transfer& transfer) {
   const absl::StatusOr<bool> passed = HasPassed(*transfer.after);
   if (!passed.ok()) {
     if (absl::IsDataLoss(passed.status())) setup_.suspect();
+    if (!HasStopped(passed)) setup_.keep_buffers(transfer);
     Stop(share, passed.status());
   } else if (*passed) {
     StopWaitingForApplication(share);

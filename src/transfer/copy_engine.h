@@ -54,6 +54,9 @@ class CopyEngine {
     LaneSet::FailedAbroad failed_abroad = {};
     // Told of a fatal error that may be some other device's.
     std::function<void()> suspect = {};
+    // Keeps a transfer's buffers until its `after` has passed, although the
+    // transfer itself is about to fail.
+    std::function<void(Transfer&)> keep_buffers = nullptr;
   };
 
   // It is given OK, or the reason for which the wait was abandoned.
