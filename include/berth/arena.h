@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -12,20 +13,28 @@
 
 namespace berth {
 
+namespace internal {
+struct ArenaAccess;
+}  // namespace internal
+
 struct ArenaOptions {
   // How much is leased from the device at a time, for smaller requests.
   size_t slab_bytes = size_t{32} << 20;
+  // The slabs are allocated for this tenant, and count against its quota.
+  std::string tenant = {};
 };
 
 // A synchronous, stream-ordered allocator for hot loops and for other
 // libraries' allocator hooks. It leases slabs from a device and carves them
-// without a message or a driver call. The slabs count in the device's load, and
-// idle ones go back when another request needs them. Thread-safe.
+// without a message. The slabs count in the device's load, and idle ones go
+// back when another request needs them. Thread-safe.
 //
-// A stream must outlive the arena, or be passed to Forget first. It cannot be
-// the per-thread default stream, or be capturing a graph. A stream of another
-// back end, such as CUDA's on a cpu device, is only a label. A default stream
-// that names no device is the arena's device's, whichever device is current.
+// A stream must outlive the arena, or be passed to Forget first. Allocate and
+// Free give InvalidArgument for the per-thread default stream, and for one that
+// is capturing a graph, whose replays would use the memory after its free. A
+// stream of another back end, such as CUDA's on a cpu device, is only a label.
+// A default stream that names no device is the arena's device's, whichever
+// device is current.
 class Arena {
  public:
   // It keeps a handle on the device. With an invalid one, Allocate gives its
@@ -45,8 +54,9 @@ class Arena {
                                  size_t alignment = 256);
 
   // Frees `pointer` after the work now on `stream`, which must come after every
-  // use. On the allocation's own stream that costs no driver call. Null is
-  // ignored, and a pointer that is not live here is InvalidArgument.
+  // use. On the allocation's own stream that records no event. Null is
+  // ignored, and a pointer that is not live here is InvalidArgument. After any
+  // other failure the memory is still allocated.
   absl::Status Free(void* pointer, StreamView stream = {});
 
   // Lets `stream` be destroyed. What is still live can be freed on another.
@@ -62,6 +72,7 @@ class Arena {
   uint64_t leased_bytes() const;
 
  private:
+  friend struct internal::ArenaAccess;
   class Shelves;
 
   std::shared_ptr<Shelves> shelves_;

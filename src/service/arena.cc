@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
-#include <thread>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,10 +21,14 @@
 #include "core/copy_check.h"
 #include "core/errors.h"
 #include "core/fork.h"
+#include "core/leak.h"
+#include "core/log.h"
 #include "core/size.h"
 #include "core/spin.h"
 #include "core/status_macros.h"
 #include "service/access.h"
+#include "service/arena_access.h"
+#include "service/await_fence.h"
 #include "service/process_exit.h"
 #include "service/runtime.h"
 #include "service/shelf.h"
@@ -35,6 +38,7 @@ namespace berth {
 namespace {
 
 using internal::Fence;
+using internal::Nap;
 using internal::RangeAllocator;
 using internal::StreamTable;
 using internal::View;
@@ -75,22 +79,26 @@ absl::Status CheckStream(StreamView stream) {
       "the alignment is %d, and must be a power of two", alignment));
 }
 
+[[gnu::cold]] absl::Status NotLive(const void* pointer) {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%p is not a live allocation of this arena", pointer));
+}
+
 uint64_t SlabEnd(const View& slab) {
   return internal::AddressOf(slab.data()) + slab.bytes();
 }
-
-void Nap() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
 
 }  // namespace
 
 class Arena::Shelves final : public internal::Hoard {
  public:
   Shelves(Device device, std::shared_ptr<internal::Station> station,
-          size_t slab_bytes)
+          ArenaOptions options)
       : device_(std::move(device)),
         station_(std::move(station)),
         ordinal_(station_ ? station_->processor().properties().ordinal : -1),
-        slab_bytes_(slab_bytes) {}
+        slab_bytes_(options.slab_bytes),
+        tenant_(std::move(options.tenant)) {}
 
   absl::StatusOr<void*> Allocate(size_t bytes, const StreamView& stream,
                                  size_t alignment) {
@@ -98,6 +106,7 @@ class Arena::Shelves final : public internal::Hoard {
     if (Rack* rack = FindForThisThread(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
       if (rack->Has(key)) [[likely]] {
+        if (rack->may_capture) BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
         if (void* pointer = rack->shelf.Allocate(bytes, alignment)) [[likely]] {
           return pointer;
         }
@@ -110,8 +119,10 @@ class Arena::Shelves final : public internal::Hoard {
     const Key key = KeyOf(stream, ThisThreadsGroup());
     if (Rack* rack = FindForThisThread(key); rack != nullptr) {
       const std::lock_guard lock(rack->mutex);
-      if (rack->Has(key) && rack->shelf.Free(pointer)) [[likely]] {
-        return absl::OkStatus();
+      if (rack->Has(key)) [[likely]] {
+        if (rack->may_capture) BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
+        if (rack->shelf.Free(pointer)) [[likely]]
+          return absl::OkStatus();
       }
     }
     return FreeSlowly(pointer, stream);
@@ -126,6 +137,11 @@ class Arena::Shelves final : public internal::Hoard {
                ? absl::FailedPreconditionError("this Arena was moved from")
                : internal::ForkedError();
   }
+
+  // As in ArenaAccess.
+  absl::Status FreeAfter(void* pointer, StreamView queue,
+                         std::unique_ptr<Fence> fence);
+  void AwaitEarlierFrees();
 
   absl::Status Forget(StreamView stream);
   void GiveBack() override;
@@ -148,6 +164,8 @@ class Arena::Shelves final : public internal::Hoard {
   // only under both this mutex and racks_mutex_.
   struct alignas(64) Rack : StreamTable::Entry {
     internal::SpinLock mutex;
+    // MayCapture of the stream, which is too slow to work out for each call.
+    bool may_capture = false;
     internal::Shelf shelf;
     // Unset once the stream is forgotten.
     std::optional<StreamView> stream;
@@ -187,7 +205,8 @@ class Arena::Shelves final : public internal::Hoard {
                                                      size_t alignment);
   absl::Status FreeSlowly(void* pointer, const StreamView& stream);
   bool AwaitOwnSlabs(StreamView stream);
-  void Await(StreamView stream) const;
+  // False if the stream's work may still be running.
+  bool Await(StreamView stream) const;
   // This thread's rack for `stream`, which is made if there is none.
   std::pair<Rack&, std::unique_lock<internal::SpinLock>> LockRackFor(
       StreamView stream);
@@ -199,6 +218,11 @@ class Arena::Shelves final : public internal::Hoard {
 
   // For these the rack's mutex is held.
   void AddSlab(Rack& rack, View slab);
+  // Completes the frees whose fences have passed, and returns whether others
+  // are left that are worth waiting for.
+  bool Collect(Rack& rack) const;
+  // Fails the device if one of those fences can no longer be queried.
+  void ReportError(const Rack& rack) const;
   std::vector<View> TakeIdleSlabs(Rack& rack);
   // For a rack whose stream is forgotten. Once it has no slab, it is spare.
   void DropIdleSlabs(Rack& rack);
@@ -207,6 +231,18 @@ class Arena::Shelves final : public internal::Hoard {
   bool CanFollow(StreamView stream) const {
     return station_ != nullptr &&
            internal::CanFollow(station_->processor(), stream);
+  }
+  // The legacy default stream cannot capture a graph.
+  bool MayCapture(StreamView stream) const {
+    return reinterpret_cast<uintptr_t>(stream.handle()) > kLegacyStream &&
+           CanFollow(stream);
+  }
+  // A failed device replays no graph, and its memory can still be freed.
+  [[gnu::noinline]] absl::Status CheckNotCapturing(
+      const StreamView& stream) const {
+    absl::Status status = station_->Ask(
+        [&] { return station_->processor().CheckNotCapturing(stream); });
+    return absl::IsDataLoss(status) ? absl::OkStatus() : status;
   }
   // A default stream is this device's, whichever is the caller's current one.
   StreamView OnThisDevice(StreamView stream) const {
@@ -228,6 +264,7 @@ class Arena::Shelves final : public internal::Hoard {
   const std::shared_ptr<internal::Station> station_;
   const int ordinal_;
   const size_t slab_bytes_;
+  const std::string tenant_;
   StreamTable table_;
   // Guards changes to the table, and what follows. Taken after a rack's.
   mutable std::shared_mutex racks_mutex_;
@@ -243,15 +280,18 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
                                                      const StreamView& stream,
                                                      size_t alignment) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
+  if (MayCapture(stream)) BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
   if (const auto [own, lock] = LockRackFor(stream); !own.shelf.empty()) {
     if (void* pointer = own.shelf.Allocate(bytes, alignment)) return pointer;
+    ReportError(own);
   }
 
   // No lock is held meanwhile, because the device may ask for slabs back.
   const auto lease = [&](size_t size) {
     const size_t whole = internal::RoundUp(size, RangeAllocator::kQuantum);
     return device_
-        .Allocate<std::byte>(std::max(size, whole), {.alignment = alignment})
+        .Allocate<std::byte>(std::max(size, whole),
+                             {.alignment = alignment, .tenant = tenant_})
         .Get();
   };
   auto slab = lease(std::max(bytes, slab_bytes_));
@@ -262,7 +302,9 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
       if (void* pointer = rack->shelf.Allocate(bytes, alignment))
         return pointer;
     }
-    if (bytes < slab_bytes_) slab = lease(bytes);
+    // A full device asks for idle slabs back, but a full quota does not.
+    if (!tenant_.empty()) GiveBack();
+    if (bytes < slab_bytes_ || !tenant_.empty()) slab = lease(bytes);
   }
   if (absl::IsResourceExhausted(slab.status()) && AwaitOwnSlabs(stream)) {
     slab = lease(bytes);
@@ -288,18 +330,16 @@ absl::StatusOr<void*> Arena::Shelves::AllocateSlowly(size_t bytes,
 absl::Status Arena::Shelves::FreeSlowly(void* pointer,
                                         const StreamView& stream) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
-  const auto not_live = [pointer] {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%p is not a live allocation of this arena", pointer));
-  };
   Rack* const rack = RackAt(pointer);
-  if (rack == nullptr) return not_live();
+  if (rack == nullptr) return NotLive(pointer);
   const std::lock_guard lock(rack->mutex);
-  if (!rack->shelf.Owns(pointer)) return not_live();
+  if (!rack->shelf.Owns(pointer)) return NotLive(pointer);
   std::unique_ptr<Fence> fence;
   if (!IsFor(*rack, stream) && CanFollow(stream)) {
     BERTH_ASSIGN_OR_RETURN(fence,
                            station_->processor().Capture(OnThisDevice(stream)));
+  } else if (MayCapture(stream)) {
+    BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
   }
   if (fence == nullptr) {
     rack->shelf.Free(pointer);
@@ -308,6 +348,38 @@ absl::Status Arena::Shelves::FreeSlowly(void* pointer,
   }
   if (!rack->stream && rack->shelf.allocated_bytes() == 0) DropIdleSlabs(*rack);
   return absl::OkStatus();
+}
+
+absl::Status Arena::Shelves::FreeAfter(void* pointer, StreamView queue,
+                                       std::unique_ptr<Fence> fence) {
+  Rack* const rack = RackAt(pointer);
+  if (rack == nullptr) return NotLive(pointer);
+  const std::lock_guard lock(rack->mutex);
+  if (!rack->shelf.Owns(pointer)) return NotLive(pointer);
+  if (fence == nullptr) {
+    rack->shelf.Free(pointer);
+  } else {
+    rack->shelf.FreeAfter(pointer, IdOf(queue), std::move(fence));
+  }
+  // Otherwise there would be an event for each free until the slabs are full.
+  Collect(*rack);
+  return absl::OkStatus();
+}
+
+void Arena::Shelves::AwaitEarlierFrees() {
+  std::vector<std::pair<Rack*, uint64_t>> counts;
+  for (Rack* rack : Racks()) {
+    const std::lock_guard lock(rack->mutex);
+    counts.emplace_back(rack, rack->shelf.pending().added());
+  }
+  for (const auto& [rack, count] : counts) {
+    std::unique_lock lock(rack->mutex);
+    while (Collect(*rack) && rack->shelf.pending().HasAnyOfFirst(count)) {
+      lock.unlock();
+      Nap();
+      lock.lock();
+    }
+  }
 }
 
 absl::Status Arena::Shelves::Forget(StreamView stream) {
@@ -348,16 +420,25 @@ void Arena::Shelves::Close() {
   const internal::Instant start = internal::Clock::now();
   for (Rack* rack : Racks()) {
     std::unique_lock lock(rack->mutex);
-    while (rack->shelf.Collect() && !internal::ExitCannotWaitLonger(start)) {
+    while (Collect(*rack) && !internal::ExitCannotWaitLonger(start)) {
       lock.unlock();
       Nap();
       lock.lock();
     }
     const std::optional<StreamView> stream = std::exchange(rack->stream, {});
     rack->shelf.FreeAll();
-    const std::vector<View> slabs = TakeIdleSlabs(*rack);
+    std::vector<View> slabs = TakeIdleSlabs(*rack);
+    // These have frees that are still pending.
+    if (!rack->shelf.empty()) internal::LeakOnPurpose(rack->shelf.slabs());
     lock.unlock();
-    if (!KeepForStream(stream, slabs).ok()) Await(*stream);
+    const absl::Status kept = KeepForStream(stream, slabs);
+    if (kept.ok() || Await(*stream)) continue;
+    internal::Log(
+        LogLevel::kWarning,
+        absl::StrFormat("a destroyed arena's slabs stay allocated, because "
+                        "their stream may still use them: %s",
+                        kept.message()));
+    internal::LeakOnPurpose(std::move(slabs));
   }
 }
 
@@ -374,13 +455,10 @@ bool Arena::Shelves::AwaitOwnSlabs(StreamView stream) {
   return any;
 }
 
-void Arena::Shelves::Await(StreamView stream) const {
+bool Arena::Shelves::Await(StreamView stream) const {
   const auto fence = station_->processor().Capture(OnThisDevice(stream));
-  const internal::Instant start = internal::Clock::now();
-  while (fence.ok() && *fence && !(*fence)->Passed().value_or(true) &&
-         !internal::ExitCannotWaitLonger(start)) {
-    Nap();
-  }
+  if (!fence.ok()) return absl::IsDataLoss(fence.status());
+  return *fence == nullptr || internal::AwaitFence(**fence);
 }
 
 std::pair<Arena::Shelves::Rack&, std::unique_lock<internal::SpinLock>>
@@ -409,6 +487,7 @@ Arena::Shelves::LockRackFor(StreamView stream) {
     }
     if (!rack->Has(key)) continue;
     rack->stream = stream;
+    rack->may_capture = MayCapture(stream);
     return {*rack, std::move(lock)};
   }
 }
@@ -442,8 +521,21 @@ void Arena::Shelves::AddSlab(Rack& rack, View slab) {
   rack.shelf.AddSlab(std::move(slab));
 }
 
+bool Arena::Shelves::Collect(Rack& rack) const {
+  const bool any_left = rack.shelf.Collect();
+  ReportError(rack);
+  return any_left && rack.shelf.pending().error().ok();
+}
+
+void Arena::Shelves::ReportError(const Rack& rack) const {
+  const absl::Status& error = rack.shelf.pending().error();
+  if (error.ok() || station_->pool.failed()) return;
+  station_->copy_address.Send(
+      internal::message::Failed{station_->device(), error});
+}
+
 std::vector<View> Arena::Shelves::TakeIdleSlabs(Rack& rack) {
-  rack.shelf.Collect();
+  Collect(rack);
   std::vector<View> idle = rack.shelf.TakeIdleSlabs();
   for (const View& slab : idle) {
     const std::lock_guard lock(racks_mutex_);
@@ -469,7 +561,7 @@ Arena::Arena(const Device& device, ArenaOptions options) {
   const std::shared_ptr<internal::Station> station =
       internal::Access::StationOf(device).value_or(nullptr);
   shelves_ = internal::LeakInChild(
-      std::make_shared<Shelves>(device, station, options.slab_bytes));
+      std::make_shared<Shelves>(device, station, std::move(options)));
   if (station != nullptr) station->AddHoard(shelves_);
 }
 
@@ -519,6 +611,19 @@ uint64_t Arena::leased_bytes() const {
   return Shelves::Usable(shelves_.get())
              ? shelves_->Sum(&internal::Shelf::leased_bytes)
              : 0;
+}
+
+absl::Status internal::ArenaAccess::FreeAfter(Arena& arena, void* pointer,
+                                              StreamView queue,
+                                              std::unique_ptr<Fence> fence) {
+  Arena::Shelves* const shelves = arena.shelves_.get();
+  if (!Arena::Shelves::Usable(shelves)) return Arena::Shelves::WhyNot(shelves);
+  return shelves->FreeAfter(pointer, queue, std::move(fence));
+}
+
+void internal::ArenaAccess::AwaitEarlierFrees(Arena& arena) {
+  if (Arena::Shelves::Usable(arena.shelves_.get()))
+    arena.shelves_->AwaitEarlierFrees();
 }
 
 }  // namespace berth

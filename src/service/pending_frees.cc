@@ -1,5 +1,6 @@
 #include "service/pending_frees.h"
 
+#include <algorithm>
 #include <cstddef>
 
 namespace berth::internal {
@@ -8,7 +9,13 @@ void PendingFrees::Add(StreamId stream, std::unique_ptr<Fence> fence,
                        RangeAllocator::Id range) {
   const auto [entry, is_new] = queue_of_.try_emplace(stream);
   if (is_new) entry->second = queues_.insert(queues_.begin(), {stream, {}});
-  entry->second->frees.push_back({std::move(fence), range});
+  entry->second->frees.push_back({std::move(fence), range, added_++});
+}
+
+bool PendingFrees::HasAnyOfFirst(uint64_t count) const {
+  return std::ranges::any_of(queues_, [count](const Queue& queue) {
+    return queue.frees.front().number < count;
+  });
 }
 
 void PendingFrees::Collect(RangeAllocator& ranges,
@@ -16,8 +23,12 @@ void PendingFrees::Collect(RangeAllocator& ranges,
   for (size_t left = queues_.size(); left > 0; --left) {
     std::list<Pending>& frees = queues_.front().frees;
     const size_t before = frees.size();
-    // A stream that has failed will not use the memory either.
-    while (!frees.empty() && frees.front().fence->Passed().value_or(true)) {
+    while (!frees.empty()) {
+      const absl::StatusOr<bool> passed = HasPassed(*frees.front().fence);
+      if (!HasStopped(passed)) {
+        error_.Update(passed.status());
+        break;
+      }
       ranges.Free(frees.front().range);
       frees.pop_front();
     }

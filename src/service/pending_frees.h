@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "backend/backend.h"
 #include "memory/range_allocator.h"
 
@@ -22,6 +23,13 @@ class PendingFrees {
 
   bool empty() const { return queues_.empty(); }
 
+  // How many have been added, and whether any of the first `count` is left.
+  uint64_t added() const { return added_; }
+  bool HasAnyOfFirst(uint64_t count) const;
+  // The first error that left it unknown whether a stream has reached a fence.
+  // Such a range stays pending.
+  const absl::Status& error() const { return error_; }
+
   void Add(StreamId stream, std::unique_ptr<Fence> fence,
            RangeAllocator::Id range);
 
@@ -33,6 +41,8 @@ class PendingFrees {
   struct Pending {
     std::unique_ptr<Fence> fence;
     RangeAllocator::Id range;
+    // How many were added before it.
+    uint64_t number;
   };
   struct Queue {
     StreamId stream;
@@ -43,6 +53,8 @@ class PendingFrees {
   // Streams that were found blocked go to the back, so they are polled last.
   std::list<Queue> queues_;
   absl::flat_hash_map<StreamId, std::list<Queue>::iterator> queue_of_;
+  uint64_t added_ = 0;
+  absl::Status error_;
 };
 
 }  // namespace berth::internal

@@ -54,6 +54,7 @@ class Shelf {
   // Completes the FreeAfter calls whose fences have passed, and returns whether
   // any others are left.
   bool Collect();
+  const PendingFrees& pending() const { return pending_; }
 
   uint64_t allocated_bytes() const { return allocated_bytes_; }
   uint64_t leased_bytes() const { return leased_bytes_; }

@@ -1,3 +1,5 @@
+find_package(dlpack REQUIRED)
+
 set(fake_path LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake_cuda)
 
 # Tests that need the fake driver's controls.
@@ -11,6 +13,7 @@ berth_add_test_program(fake_driver_test
   guest_test.cc
   memory_test.cc
   shared_host_memory_test.cc)
+  query_error_test.cc)
 target_link_libraries(fake_driver_test PRIVATE fake_cuda)
 gtest_discover_tests(fake_driver_test)
 
@@ -19,7 +22,7 @@ gtest_discover_tests(fake_driver_test)
 berth_add_test_program(cuda_app_test application_test.cc busy_stream.cc)
 berth_embed_kernel(cuda_app_test ${CMAKE_CURRENT_SOURCE_DIR}/spin_kernel.cu
                    kSpinKernelImage)
-target_link_libraries(cuda_app_test PRIVATE CUDA::cuda_driver)
+target_link_libraries(cuda_app_test PRIVATE CUDA::cuda_driver dlpack::dlpack)
 set_target_properties(cuda_app_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests SKIP_BUILD_RPATH ON)
 add_dependencies(cuda_app_test fake_cuda)

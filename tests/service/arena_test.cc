@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "berth/graph.h"
 #include "core/copy_check.h"
 #include "service/pending_frees.h"
 #include "support/service_test.h"
@@ -255,6 +256,35 @@ TEST_F(ArenaTest, ServesThreadsWhileStreamsComeAndGo) {
   EXPECT_EQ(arena.allocated_bytes(), 0);
   arena.Trim();
   EXPECT_EQ(arena.leased_bytes(), 0);
+}
+
+TEST_F(ArenaTest, ItsSlabsCountAgainstItsTenantsQuota) {
+  StartWith({.devices = "cpu=64MiB", .tenant_quotas = {{"a", 8 * kMiB}}});
+  Arena arena(device(), {.slab_bytes = 4 * kMiB, .tenant = "a"});
+  const auto over_quota =
+      StatusIs(Code::kResourceExhausted, HasSubstr("quota"));
+  void* const first = Must(arena.Allocate(kKiB));
+  EXPECT_THAT(device().Allocate<uint8_t>(5 * kMiB, {.tenant = "a"}).Get(),
+              over_quota);
+  EXPECT_THAT(arena.Allocate(5 * kMiB), over_quota);
+
+  // Its own idle slab does not stand in its way.
+  ASSERT_OK(arena.Free(first));
+  EXPECT_OK(arena.Allocate(5 * kMiB));
+}
+
+TEST_F(ArenaTest, AStreamThatIsCapturingIsRefused) {
+  StartWith({.devices = "cpu=64MiB"});
+  const Stream stream = Must(Stream::Create(device()));
+  Arena arena(device());
+  void* const pointer = Must(arena.Allocate(kKiB, stream));
+  const auto refused = StatusIs(Code::kInvalidArgument, HasSubstr("capturing"));
+  EXPECT_OK(Graph::Capture(stream, {}, [&](const Stream& capturing) {
+    EXPECT_THAT(arena.Allocate(kKiB, capturing), refused);
+    EXPECT_THAT(arena.Free(pointer, capturing), refused);
+    return absl::OkStatus();
+  }));
+  EXPECT_OK(arena.Free(pointer, stream));
 }
 
 class CountingFence final : public internal::Fence {

@@ -1,0 +1,33 @@
+#ifndef BERTH_SERVICE_AWAIT_FENCE_H_
+#define BERTH_SERVICE_AWAIT_FENCE_H_
+
+#include <chrono>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "backend/backend.h"
+#include "core/clock.h"
+#include "service/process_exit.h"
+
+namespace berth::internal {
+
+// The pause between two polls on one of the application's threads.
+inline void Nap() {
+  std::this_thread::sleep_for(std::chrono::microseconds(100));
+}
+
+// Blocks until the work before `fence` is over. False if it may still be
+// running: the fence cannot be queried, or the process's exit cannot wait.
+inline bool AwaitFence(Fence& fence) {
+  const Instant start = Clock::now();
+  while (true) {
+    const absl::StatusOr<bool> passed = HasPassed(fence);
+    if (HasStopped(passed)) return true;
+    if (!passed.ok() || ExitCannotWaitLonger(start)) return false;
+    Nap();
+  }
+}
+
+}  // namespace berth::internal
+
+#endif  // BERTH_SERVICE_AWAIT_FENCE_H_
