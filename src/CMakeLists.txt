@@ -64,6 +64,7 @@ add_library(berth STATIC
   service/launcher.cc
   service/migration.cc
   service/pending_frees.cc
+  service/pending_requests.cc
   service/pin_table.cc
   service/pinned_resource.cc
   service/pointer_door.cc

@@ -2,10 +2,8 @@
 // DLPack's header, 0.6 or later (libdlpack-dev). Any thread may call these.
 //
 // The elements are integers, bool, Half, BFloat16, float, double or
-// std::complex. Tensors are contiguous and row-major. DLPack orders no work:
-// let the copies or kernels that write a buffer finish before sharing it. And a
-// consumer may call the deleter while its kernels still run: keep a handle
-// until they are queued, and then call RecordUse with their stream.
+// std::complex. Tensors are contiguous and row-major. DLPack orders no work,
+// so pass the producer's stream as `after` to the first copy from an import.
 
 #ifndef BERTH_DLPACK_H_
 #define BERTH_DLPACK_H_
@@ -49,22 +47,25 @@ struct ImportedTensor {
 namespace internal {
 
 template <typename Handle>
-absl::StatusOr<DLPackTensor> Export(const Handle& buffer, TensorPlace place,
+absl::StatusOr<DLPackTensor> Export(const Handle& buffer, const Device& device,
+                                    TensorPlace place,
                                     std::vector<int64_t> shape) {
   using T = typename Handle::element_type;
   static_assert(!std::is_const_v<T>, "a DLManagedTensor cannot be read-only");
   if (!buffer.ok()) return buffer.status();
   auto strides = RowMajorStrides(shape, buffer.size());
   if (!strides.ok()) return strides.status();
+  auto owner = HoldForConsumer(ViewOf(buffer), device);
+  if (!owner.ok()) return owner.status();
 
   struct Context {
-    Handle buffer;
+    Owner owner;
     std::vector<int64_t> shape;
     std::vector<int64_t> strides;
     DLManagedTensor tensor = {};
   };
   auto* const context =
-      new Context{buffer, std::move(shape), *std::move(strides)};
+      new Context{*std::move(owner), std::move(shape), *std::move(strides)};
   constexpr TensorElement kElement = TensorElementOf<T>();
   context->tensor = {
       .dl_tensor = {.data = buffer.empty() ? nullptr : buffer.data(),
@@ -103,17 +104,24 @@ absl::StatusOr<DenseTensor> Inspect(const DLPackTensor& managed,
 
 }  // namespace internal
 
-// A tensor that holds a handle on `buffer` until its deleter runs, which may be
-// on any thread and after the service is gone. It fails with the status of an
-// invalid handle, and with InvalidArgument if `shape` has another number of
-// elements or the buffer is another service's. A cpu device's is a kDLCPU one.
+// A tensor that holds a handle on `buffer`. It blocks until the earlier copies,
+// fills and launches on the buffer are over, so the consumer sees what they
+// wrote. It fails with the status of an invalid handle, and with
+// InvalidArgument if `shape` has another number of elements or the buffer is
+// another service's. A cpu device's is a kDLCPU one.
+//
+// The deleter may run on any thread, and after the service is gone. Consumers
+// call it while their kernels still run, so on a GPU it keeps the memory until
+// all the work then queued has finished. Like cudaFree, it makes a graph
+// capture on that GPU fail, and must not run in a stream's host function.
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const Service& service,
                                       const DeviceRef<T>& buffer,
                                       std::vector<int64_t> shape) {
   const auto place = internal::PlaceOf(service, ViewOf(buffer));
   if (!place.ok()) return place.status();
-  return internal::Export(buffer, *place, std::move(shape));
+  return internal::Export(buffer, service.device(buffer.device()), *place,
+                          std::move(shape));
 }
 
 // The same for host memory, as kDLCPU, which every consumer takes. What
@@ -121,12 +129,12 @@ absl::StatusOr<DLPackTensor> ToDLPack(const Service& service,
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const HostBuf<T>& buffer,
                                       std::vector<int64_t> shape) {
-  return internal::Export(buffer, {}, std::move(shape));
+  return internal::Export(buffer, Device(), {}, std::move(shape));
 }
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const PinnedBuf<T>& buffer,
                                       std::vector<int64_t> shape) {
-  return internal::Export(buffer, {}, std::move(shape));
+  return internal::Export(buffer, Device(), {}, std::move(shape));
 }
 
 // Takes over a tensor of T in the memory of `device`, also if it fails.

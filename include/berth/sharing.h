@@ -45,7 +45,8 @@ absl::StatusOr<View> ImportBytes(const Device& device, int descriptor,
 // A new descriptor, closed on exec, to send to another process with the
 // buffer's size. It gives access to that buffer alone, for reading and writing,
 // and keeps the memory whatever becomes of this process. InvalidArgument unless
-// the handle is the whole of a kShareable buffer that is not empty.
+// the handle is the whole of a kShareable buffer that is not empty. It blocks
+// until the earlier requests on the buffer are over, so the importer sees them.
 template <typename T>
 absl::StatusOr<FileDescriptor> ExportBuffer(const DeviceRef<T>& buffer) {
   return internal::ExportBytes(ViewOf(buffer));

@@ -1,6 +1,7 @@
 target_sources(berth PRIVATE
   arena_adapter.cc
   completion_queue.cc
+  exported_buffer.cc
   exposition.cc
   gateway.cc
   metrics.cc

@@ -20,6 +20,7 @@
 #include "core/thread.h"
 #include "host/pinned_pool.h"
 #include "host/staging_reserve.h"
+#include "service/pending_requests.h"
 #include "service/process_exit.h"
 #include "service/stream_function.h"
 
@@ -110,6 +111,7 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
     if (!runtime->properties_[i].capabilities.host_addressable)
       ShutDownAtExit(runtime, *runtime->fleet_.backends[i]);
   }
+  TrackRequestsOf(runtime);
   return LeakInChild(std::move(runtime));
 }
 

@@ -16,6 +16,7 @@
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "service/access.h"
+#include "service/pending_requests.h"
 
 namespace berth {
 
@@ -26,7 +27,9 @@ FileDescriptor::~FileDescriptor() {
 absl::StatusOr<FileDescriptor> internal::ExportBytes(const View& buffer) {
   BERTH_RETURN_IF_ERROR(buffer.status());
   BERTH_ASSIGN_OR_RETURN(const int descriptor, buffer.block()->Export(buffer));
-  return FileDescriptor(descriptor);
+  FileDescriptor owned(descriptor);
+  BERTH_RETURN_IF_ERROR(AwaitRequestsOn(buffer));
+  return owned;
 }
 
 absl::StatusOr<internal::View> internal::ImportBytes(const Device& device,

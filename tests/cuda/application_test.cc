@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <functional>
 #include <thread>
 #include <vector>
 
+#include "berth/dlpack.h"
 #include "berth/graph.h"
 #include "berth/random.h"
 #include "cuda/busy_stream.h"
@@ -418,6 +420,66 @@ TEST_F(ApplicationTest, AnArenaIsNotRefusedItsOwnIdleSlabs) {
     stream.Unblock();
   });
   EXPECT_OK(arena.Allocate(100 * kMiB, stream.get()));
+}
+
+TEST_F(ApplicationTest, AnArenaRefusesAStreamThatIsCapturing) {
+  StartWith({.devices = "cuda:0=128MiB"});
+  const BusyStream used;
+  const BusyStream fresh;
+  Arena arena(device());
+  const auto refused = StatusIs(Code::kInvalidArgument, HasSubstr("capturing"));
+  void* const pointer = Must(arena.Allocate(kKiB, used.get()));
+  for (CUstream stream : {used.get(), fresh.get()}) {
+    Check(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    EXPECT_THAT(arena.Allocate(kKiB, stream), refused);
+    EXPECT_THAT(arena.Free(pointer, stream), refused);
+    // This thread has no context, and no slab of its own.
+    OnThreads(1, [&](int /*thread*/) {
+      EXPECT_THAT(arena.Allocate(kKiB, stream), refused);
+      EXPECT_THAT(arena.Free(pointer, stream), refused);
+    });
+    CUgraph graph = nullptr;
+    Check(cuStreamEndCapture(stream, &graph));
+    Check(cuGraphDestroy(graph));
+  }
+  EXPECT_OK(arena.Free(pointer, used.get()));
+}
+
+TEST_F(ApplicationTest, AConsumerOfATensorSeesAPendingUpload) {
+  StartWith({.devices = "cuda:0=8MiB"});
+  const DeviceRef<uint8_t> buffer = DevicePattern(kKiB, 1);
+  const PinnedBuf<uint8_t> host = PinnedPattern(kKiB, 2);
+  BusyStream stream;
+  stream.Block();
+  Future<void> upload = service().Copy(buffer, host, {.after = stream.get()});
+  std::atomic<bool> has_read = false;
+  const std::jthread finisher([&] {
+    EXPECT_TRUE(Eventually(
+        [&] { return has_read || device().Health().load.queue_depth > 1; }));
+    stream.Unblock();
+  });
+  const DLPackTensor tensor = Must(ToDLPack(service(), buffer, {1024}));
+  Bytes seen(kKiB);
+  Check(cuMemcpyDtoH(seen.data(), Address(tensor->dl_tensor.data), kKiB));
+  has_read = true;
+  EXPECT_TRUE(SameBytes(seen, host));
+  EXPECT_OK(upload.Get());
+}
+
+TEST_F(ApplicationTest, ATensorsMemoryOutlastsItsConsumersKernels) {
+  int version = 0;
+  Check(cuDriverGetVersion(&version));
+  if (version < 12050) GTEST_SKIP() << "the deleter would wait for the kernel";
+  StartWith({.devices = "cuda:0=8MiB"});
+  BusyStream consumers;
+  DLPackTensor tensor = Must(ToDLPack(service(), OnDevice(8 * kMiB),
+                                      {static_cast<int64_t>(8 * kMiB)}));
+  consumers.Block();
+  tensor.reset();
+  EXPECT_THAT(device().Allocate<int>(1).Get(),
+              StatusIs(Code::kResourceExhausted));
+  consumers.Unblock();
+  EXPECT_OK(device().Allocate<int>(1, {.wait = kLongWait}).Get());
 }
 
 TEST_F(ApplicationTest, ListsOnInterleavedBlocksDoNotWaitForEachOther) {

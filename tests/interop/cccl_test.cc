@@ -78,6 +78,19 @@ TEST_F(FakeGpuTest, DLPackNamesTheDriversOrdinal) {
                        "the tensor is in cuda:1, not in cuda:0"));
 }
 
+TEST_F(FakeGpuTest, ATensorThatIsReleasedDuringACaptureIsFreedWithTheNext) {
+  const auto exported = [&] {
+    return Must(ToDLPack(service(), OnDevice(kKiB), {1024}));
+  };
+  DLPackTensor tensor = exported();
+  fake_cuda::FailCalls("cuCtxRecordEvent",
+                       CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  tensor.reset();
+  EXPECT_EQ(DeviceStats().buffers.current, 1);
+  exported().reset();
+  EXPECT_TRUE(Eventually([&] { return DeviceStats().buffers.current == 0; }));
+}
+
 using ThrustTest = ServiceTest;
 
 TEST_F(ThrustTest, AVectorLivesInTheArena) {

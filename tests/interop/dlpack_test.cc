@@ -1,12 +1,16 @@
 #include "berth/dlpack.h"
 
 #include <array>
+#include <atomic>
 #include <complex>
 #include <cstdint>
+#include <future>
 #include <span>
+#include <thread>
 #include <tuple>
 #include <vector>
 
+#include "berth/sharing.h"
 #include "support/service_test.h"
 
 namespace berth::test {
@@ -146,6 +150,92 @@ TEST_F(DLPackTest, ABadImportSaysWhyAndReleasesTheTensor) {
   shape_ = {int64_t{1} << 40, int64_t{1} << 40};
   ExpectRefusal("too large");
   EXPECT_THAT(FromDLPack<float>(nullptr), StatusIs(Code::kInvalidArgument));
+}
+
+// Exports a buffer while a copy is pending. The copy goes on only once the
+// export is waiting for it, or has returned.
+class PendingCopyTest : public DLPackTest {
+ protected:
+  template <typename To, typename From, typename Export>
+  void WithPendingCopy(const To& to, const From& from, Export export_buffer) {
+    const Stream stream = Must(Stream::Create(device()));
+    std::promise<void> go;
+    ASSERT_OK(stream.Call([wait = go.get_future()] { wait.wait(); }));
+    Future<void> copy = service().Copy(to, from, {.after = stream});
+    std::atomic<bool> returned = false;
+    const std::jthread finisher([&] {
+      EXPECT_TRUE(Eventually(
+          [&] { return returned || device().Health().load.queue_depth > 1; }));
+      go.set_value();
+    });
+    export_buffer();
+    returned = true;
+    EXPECT_OK(copy.Get());
+  }
+
+  static std::span<uint8_t> BytesOf(const DLPackTensor& tensor) {
+    return {static_cast<uint8_t*>(tensor->dl_tensor.data), 64};
+  }
+};
+
+TEST_F(PendingCopyTest, TheConsumerSeesAnUpload) {
+  const DeviceRef<uint8_t> buffer = DevicePattern(64, 1);
+  WithPendingCopy(buffer, PinnedPattern(64, 2), [&] {
+    EXPECT_TRUE(SameBytes(BytesOf(Must(ToDLPack(service(), buffer, {64}))),
+                          Pattern(64, 2)));
+  });
+}
+
+TEST_F(PendingCopyTest, TheConsumerSeesADownload) {
+  const auto check = [&](const auto& host, uint64_t seed) {
+    WithPendingCopy(host, DevicePattern(64, seed), [&] {
+      EXPECT_TRUE(
+          SameBytes(BytesOf(Must(ToDLPack(host, {64}))), Pattern(64, seed)));
+    });
+  };
+  Bytes own(64);
+  check(PinnedPattern(64, 1), 2);
+  check(HostBuf<uint8_t>(64), 3);
+  check(HostBuf<uint8_t>::Borrow(own), 4);
+}
+
+TEST_F(PendingCopyTest, TheConsumersWritesDoNotReachAnEarlierCopy) {
+  const DeviceRef<uint8_t> buffer = DevicePattern(64, 1);
+  const PinnedBuf<uint8_t> host = Pinned(64);
+  WithPendingCopy(host, buffer, [&] {
+    ++BytesOf(Must(ToDLPack(service(), buffer, {64})))[0];
+  });
+  EXPECT_TRUE(SameBytes(host, Pattern(64, 1)));
+}
+
+TEST_F(PendingCopyTest, AnImporterOfADescriptorSeesAnUpload) {
+  const DeviceRef<uint8_t> buffer = Must(
+      device().Allocate<uint8_t>(64, {.kind = AllocationKind::kShareable}));
+  WithPendingCopy(buffer, PinnedPattern(64, 2), [&] {
+    const auto imported = Must(
+        ImportBuffer<uint8_t>(device(), Must(ExportBuffer(buffer)).get(), 64));
+    EXPECT_TRUE(SameBytes(std::span(imported.data(), 64), Pattern(64, 2)));
+  });
+}
+
+TEST_F(DLPackTest, AnExportDoesNotWaitForCopiesOfOtherBytes) {
+  const DeviceRef<uint8_t> buffer = OnDevice(128);
+  const Stream stream = Must(Stream::Create(device()));
+  std::promise<void> go;
+  ASSERT_OK(stream.Call([wait = go.get_future()] { wait.wait(); }));
+  Future<void> copy =
+      service().Copy(buffer.Slice(0, 64), Pinned(64), {.after = stream});
+  EXPECT_OK(ToDLPack(service(), buffer.Slice(64, 64), {64}));
+  go.set_value();
+  EXPECT_OK(copy.Get());
+}
+
+TEST_F(DLPackTest, ALaunchCanExportItsOwnBuffer) {
+  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  const auto launch = [&](const Stream& /*stream*/) {
+    return ToDLPack(service(), buffer, {64}).status();
+  };
+  EXPECT_OK(device().Submit(launch, {}, {buffer}).Get());
 }
 
 TEST_F(DLPackTest, ABufferCanBeExportedAfterShutdown) {

@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "berth/half.h"
 #include "berth/internal/view.h"
+#include "berth/owner.h"
 #include "berth/service.h"
 
 namespace berth::internal {
@@ -92,6 +93,10 @@ absl::StatusOr<DenseTensor> CheckImport(const ForeignTensor& tensor,
 
 // Where one of the service's device buffers is.
 absl::StatusOr<TensorPlace> PlaceOf(const Service& service, const View& buffer);
+
+// Waits for the earlier requests on `buffer`, and returns what keeps it for a
+// consumer. `device` is invalid for host memory.
+absl::StatusOr<Owner> HoldForConsumer(const View& buffer, const Device& device);
 
 // The strides of `shape`, if it has `count` elements.
 absl::StatusOr<std::vector<int64_t>> RowMajorStrides(

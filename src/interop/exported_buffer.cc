@@ -1,0 +1,101 @@
+// Keeps a buffer for a DLPack consumer, whose streams Berth does not know.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "berth/internal/tensor.h"
+#include "core/leak.h"
+#include "core/log.h"
+#include "core/status_macros.h"
+#include "service/access.h"
+#include "service/await_fence.h"
+#include "service/pending_requests.h"
+
+namespace berth::internal {
+namespace {
+
+// Buffers that were released when no fence could be recorded, as during a graph
+// capture. The fence of their device's next release covers them too.
+class UnfencedBuffers {
+ public:
+  // Never destroyed, because interpreters free tensors until the very end.
+  static UnfencedBuffers& Get() {
+    static auto* const buffers = new UnfencedBuffers();
+    return *buffers;
+  }
+
+  void Add(const Station& station, const std::vector<View>& buffers) {
+    const std::lock_guard lock(mutex_);
+    std::vector<View>& kept = by_station_[&station];
+    kept.insert(kept.end(), buffers.begin(), buffers.end());
+  }
+  std::vector<View> Take(const Station& station) {
+    const std::lock_guard lock(mutex_);
+    auto node = by_station_.extract(&station);
+    return node.empty() ? std::vector<View>() : std::move(node.mapped());
+  }
+
+ private:
+  std::mutex mutex_;
+  // The buffers keep their station alive.
+  std::map<const Station*, std::vector<View>> by_station_;
+};
+
+void ReleaseAfterAllWork(Station& station, View buffer) {
+  if (station.forked()) return;
+  std::vector<View> buffers = UnfencedBuffers::Get().Take(station);
+  buffers.push_back(std::move(buffer));
+  absl::StatusOr<std::unique_ptr<Fence>> fence =
+      station.Ask([&] { return station.processor().CaptureAll(); });
+  if (!fence.ok()) {
+    Log(LogLevel::kWarning,
+        absl::StrCat("an exported tensor's memory is kept until the next one "
+                     "is released: ",
+                     fence.status().message()));
+    return UnfencedBuffers::Get().Add(station, buffers);
+  }
+  if (*fence == nullptr) return;
+  if (Gate::Pass pass = station.recorded_uses.Enter()) {
+    using Use = message::KeepUntil::Use;
+    station.copy_address.Send(message::KeepUntil{
+        std::make_shared<Use>(Use{*std::move(fence),
+                                  {buffers.begin(), buffers.end()},
+                                  std::move(pass)})});
+  } else if (!AwaitFence(**fence)) {
+    LeakOnPurpose(std::move(buffers));
+  }
+}
+
+class ExportedBuffer {
+ public:
+  ExportedBuffer(std::shared_ptr<Station> station, View buffer)
+      : station_(std::move(station)), buffer_(std::move(buffer)) {}
+  ExportedBuffer(const ExportedBuffer&) = delete;
+  ExportedBuffer& operator=(const ExportedBuffer&) = delete;
+  ~ExportedBuffer() { ReleaseAfterAllWork(*station_, std::move(buffer_)); }
+
+ private:
+  const std::shared_ptr<Station> station_;
+  View buffer_;
+};
+
+}  // namespace
+
+absl::StatusOr<Owner> HoldForConsumer(const View& buffer,
+                                      const Device& device) {
+  BERTH_RETURN_IF_ERROR(AwaitRequestsOn(buffer));
+  // A consumer of host memory has finished with it when it calls the deleter.
+  if (!device.ok() || device.properties().capabilities.host_addressable)
+    return Owner(std::make_shared<View>(buffer));
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Station> station,
+                         Access::StationOf(device));
+  return Owner(std::make_shared<ExportedBuffer>(std::move(station), buffer));
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,112 @@
+#include "service/pending_requests.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "berth/future.h"
+#include "core/status_macros.h"
+#include "service/await_fence.h"
+#include "service/guard.h"
+#include "service/runtime.h"
+
+namespace berth::internal {
+namespace {
+
+class LiveServices {
+ public:
+  // Never destroyed, since static destructors may export a buffer.
+  static LiveServices& Get() {
+    static auto* const services = new LiveServices();
+    return *services;
+  }
+
+  void Add(const std::shared_ptr<Runtime>& runtime) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(runtimes_, std::mem_fn(&std::weak_ptr<Runtime>::expired));
+    runtimes_.push_back(runtime);
+  }
+  std::vector<std::weak_ptr<Runtime>> All() {
+    const std::lock_guard lock(mutex_);
+    return runtimes_;
+  }
+
+ private:
+  LiveServices() {
+    // So that a forked child never finds the lock taken.
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Runtime>> runtimes_;
+};
+
+// Answered as soon as the earlier requests on the buffer are over. It counts as
+// a write, because the consumer may write to what an earlier copy reads.
+class Barrier final : public Guard {
+ public:
+  Barrier(Station& station, const View& buffer)
+      : Guard(nullptr, station,
+              std::array{Planner::Guarded{&buffer, /*written=*/true}}) {}
+
+ private:
+  void OnClear() override { Lift(); }
+};
+
+absl::Status AwaitOnDevice(Runtime& runtime, Station& station,
+                           const View& buffer) {
+  if (station.copies.depth() == 0) return absl::OkStatus();
+  const RefPtr<Transfer> barrier = MakeRef<Barrier>(station, buffer);
+  if (runtime.door()
+          .SendTransfer(barrier, {.wait_for_room = absl::InfiniteDuration()})
+          .ok() &&
+      Future<void>(StatePtr<void>(barrier)).Get().ok()) {
+    return absl::OkStatus();
+  }
+  // The device has failed, or the service is stopping. Either empties the
+  // queue, unless the device is stalled.
+  while (station.copies.depth() != 0 && !station.pool.failed()) {
+    if (runtime.has_given_up()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the service was shut down with requests on ",
+                       station.name(), " that may still use the buffer"));
+    }
+    Nap();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime) {
+  LiveServices::Get().Add(runtime);
+}
+
+absl::Status AwaitRequestsOn(const View& buffer) {
+  if (buffer.bytes() == 0 || Launcher::IsInLaunch()) return absl::OkStatus();
+  const Block::Origin& origin = buffer.block()->origin();
+  for (const std::weak_ptr<Runtime>& weak : LiveServices::Get().All()) {
+    const std::shared_ptr<Runtime> runtime = weak.lock();
+    if (runtime == nullptr || runtime->forked()) continue;
+    for (const std::shared_ptr<Station>& station : runtime->door().devices()) {
+      if ((origin.service != 0 && origin.service != station->service()) ||
+          (origin.device >= 0 && origin.device != station->device())) {
+        continue;
+      }
+      const absl::Status status = AwaitOnDevice(*runtime, *station, buffer);
+      // A service that was left stalled must not block all exports of ordinary
+      // host memory. Its own requests have been answered with an error.
+      if (origin.service != 0) BERTH_RETURN_IF_ERROR(status);
+    }
+  }
+  return buffer.status();
+}
+
+}  // namespace berth::internal
