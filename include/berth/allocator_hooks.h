@@ -5,8 +5,12 @@
 // and an Arena for it, which last as long as the process; the environment
 // variable BERTH_ALLOCATOR_LIMIT, as in `20GiB`, caps each. Any thread may call
 // these. Zero bytes give null, and freeing null does nothing. A pointer that is
-// not live is reported on standard error. A stream that has allocated must last
-// as long as the process.
+// not live is reported on standard error. Other GPUs that have a link to `gpu`
+// can use the memory in their kernels.
+//
+// Neither library checks for null, so an allocation that fails throws
+// std::bad_alloc. Do not call those functions from C. Allocating on a stream
+// that is capturing a graph fails.
 
 #ifndef BERTH_ALLOCATOR_HOOKS_H_
 #define BERTH_ALLOCATOR_HOOKS_H_
@@ -19,21 +23,32 @@ extern "C" {
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
-// PyTorch does not check for null, so on failure this throws std::bad_alloc,
-// which reaches Python as an exception. Do not call it from C.
+// These are safe whichever streams use the memory: it is not reused until all
+// the work that is queued at the free has finished, on its GPU and on those
+// with a link to it. Like cudaFree, a free makes a graph capture on those GPUs
+// fail, and with a driver from before CUDA 12.5 it waits for that work.
 void* berth_torch_alloc(size_t bytes, int gpu, struct CUstream_st* stream);
-// `stream` is the allocation's.
 void berth_torch_free(void* pointer, size_t bytes, int gpu,
                       struct CUstream_st* stream);
+// `stream` is CFunctionAllocator's `param`, and may be null.
+void* berth_cupy_alloc(void* stream, size_t bytes, int gpu);
+void berth_cupy_free(void* stream, void* pointer, int gpu);
+
+// The same for a caller that reports its streams: all work on the memory is on
+// `stream`, or on one that it passes to berth_torch_record_stream. Freed memory
+// is then reused on `stream` at once, with no event. That stream must last as
+// long as the process. Memory that is freed while one of those streams is
+// capturing stays allocated, for the graph's replays.
+void* berth_torch_alloc_ordered(size_t bytes, int gpu,
+                                struct CUstream_st* stream);
+void berth_torch_free_ordered(void* pointer, size_t bytes, int gpu,
+                              struct CUstream_st* stream);
+void* berth_cupy_alloc_ordered(void* stream, size_t bytes, int gpu);
+void berth_cupy_free_ordered(void* stream, void* pointer, int gpu);
+
 // For Tensor.record_stream: the memory is not reused until the work that is on
 // `stream` at the time of the free has finished.
 void berth_torch_record_stream(void* pointer, struct CUstream_st* stream);
-
-// `stream` is CFunctionAllocator's `param`: the stream that has all work on the
-// memory, or null for the default one. On failure it writes the reason to
-// standard error and returns null.
-void* berth_cupy_alloc(void* stream, size_t bytes, int gpu);
-void berth_cupy_free(void* stream, void* pointer, int gpu);
 
 // Gives idle memory back to the driver, on each GPU, and blocks until it has.
 void berth_empty_cache(void);  // NOLINT(modernize-redundant-void-arg)

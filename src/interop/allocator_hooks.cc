@@ -6,34 +6,58 @@
 namespace {
 using berth::internal::LogIfFailed;
 using berth::internal::ProcessArenas;
-}  // namespace
+using Reuse = ProcessArenas::Reuse;
 
-void* berth_torch_alloc(size_t bytes, int gpu, CUstream_st* stream) {
-  const absl::StatusOr<void*> pointer =
-      ProcessArenas::Get().Allocate(gpu, bytes, stream);
+void* AllocateOrThrow(int gpu, size_t bytes, void* stream, Reuse reuse) {
+  const absl::StatusOr<void*> pointer = ProcessArenas::Get().Allocate(
+      gpu, bytes, static_cast<CUstream_st*>(stream), reuse);
   if (!pointer.ok()) berth::internal::ThrowBadAlloc(pointer.status());
   return *pointer;
 }
 
+void FreeOrLog(int gpu, void* pointer, void* stream, Reuse reuse) {
+  LogIfFailed(ProcessArenas::Get().Free(
+      gpu, pointer, static_cast<CUstream_st*>(stream), reuse));
+}
+
+}  // namespace
+
+void* berth_torch_alloc(size_t bytes, int gpu, CUstream_st* stream) {
+  return AllocateOrThrow(gpu, bytes, stream, Reuse::kAfterAllWork);
+}
+
 void berth_torch_free(void* pointer, size_t /*bytes*/, int gpu,
                       CUstream_st* stream) {
-  LogIfFailed(ProcessArenas::Get().Free(gpu, pointer, stream));
+  FreeOrLog(gpu, pointer, stream, Reuse::kAfterAllWork);
+}
+
+void* berth_cupy_alloc(void* stream, size_t bytes, int gpu) {
+  return AllocateOrThrow(gpu, bytes, stream, Reuse::kAfterAllWork);
+}
+
+void berth_cupy_free(void* stream, void* pointer, int gpu) {
+  FreeOrLog(gpu, pointer, stream, Reuse::kAfterAllWork);
+}
+
+void* berth_torch_alloc_ordered(size_t bytes, int gpu, CUstream_st* stream) {
+  return AllocateOrThrow(gpu, bytes, stream, Reuse::kInStreamOrder);
+}
+
+void berth_torch_free_ordered(void* pointer, size_t /*bytes*/, int gpu,
+                              CUstream_st* stream) {
+  FreeOrLog(gpu, pointer, stream, Reuse::kInStreamOrder);
+}
+
+void* berth_cupy_alloc_ordered(void* stream, size_t bytes, int gpu) {
+  return AllocateOrThrow(gpu, bytes, stream, Reuse::kInStreamOrder);
+}
+
+void berth_cupy_free_ordered(void* stream, void* pointer, int gpu) {
+  FreeOrLog(gpu, pointer, stream, Reuse::kInStreamOrder);
 }
 
 void berth_torch_record_stream(void* pointer, CUstream_st* stream) {
   ProcessArenas::Get().RecordStream(pointer, stream);
-}
-
-void* berth_cupy_alloc(void* stream, size_t bytes, int gpu) {
-  const absl::StatusOr<void*> pointer = ProcessArenas::Get().Allocate(
-      gpu, bytes, static_cast<CUstream_st*>(stream));
-  LogIfFailed(pointer.status());
-  return pointer.value_or(nullptr);
-}
-
-void berth_cupy_free(void* stream, void* pointer, int gpu) {
-  LogIfFailed(ProcessArenas::Get().Free(gpu, pointer,
-                                        static_cast<CUstream_st*>(stream)));
 }
 
 void berth_empty_cache() { LogIfFailed(ProcessArenas::Get().EmptyCaches()); }

@@ -10,13 +10,23 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "berth/internal/arena_adapter.h"
+#include "backend/joint_fence.h"
 #include "berth/reason.h"
+#include "core/errors.h"
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "service/access.h"
+#include "service/arena_access.h"
 
 namespace berth::internal {
 namespace {
+
+// To the arena this is only a label. Memory is freed under it only when no work
+// can be using it, so any stream may use what is allocated under it.
+StreamView AnyStream() {
+  static int unique_address = 0;
+  return {&unique_address, "any stream"};
+}
 
 absl::StatusOr<std::string> DeviceList(int gpu) {
   const char* const limit = std::getenv("BERTH_ALLOCATOR_LIMIT");
@@ -29,39 +39,64 @@ absl::StatusOr<std::string> DeviceList(int gpu) {
 
 }  // namespace
 
-uint64_t ProcessArenas::PendingFrees::Begin() {
-  const std::lock_guard lock(mutex_);
-  numbers_.insert(++last_);
-  return last_;
-}
+struct ProcessArenas::Gpu {
+  // Frees `pointers`, and those for which an earlier call failed.
+  absl::Status FreeAfterAllWork(std::vector<void*> pointers);
+  absl::Status FreeAfterStreams(void* pointer,
+                                const std::vector<StreamView>& streams);
 
-void ProcessArenas::PendingFrees::End(uint64_t number) {
-  const std::lock_guard lock(mutex_);
-  numbers_.erase(number);
-  ended_.notify_all();
-}
+  Service service;
+  const std::shared_ptr<Station> station;
+  Arena arena{service.device(0)};
 
-void ProcessArenas::PendingFrees::AwaitEarlier() {
-  std::unique_lock lock(mutex_);
-  ended_.wait(lock, [this, last = last_] {
-    return numbers_.empty() || *numbers_.begin() > last;
-  });
-}
-
-// Frees an allocation when the last handle that wraps it is released.
-struct ProcessArenas::DeferredFree {
-  ~DeferredFree() {
-    if (safe) FreeOrLog(gpu->arena, pointer, stream);
-    gpu->pending.End(number);
-  }
-
-  Gpu* gpu = nullptr;
-  uint64_t number = 0;
-  void* pointer = nullptr;
-  StreamView stream;
-  // Memory that a stream may still use is better lost than reused.
-  bool safe = false;
+  std::mutex unfenced_mutex = {};
+  // Freed when no fence could be recorded, as during a graph capture.
+  std::vector<void*> unfenced = {};
 };
+
+absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
+  if (station->forked()) return ForkedError();
+  std::unique_lock lock(unfenced_mutex);
+  pointers.insert(pointers.end(), unfenced.begin(), unfenced.end());
+  unfenced.clear();
+  lock.unlock();
+  if (pointers.empty()) return absl::OkStatus();
+
+  absl::StatusOr<std::unique_ptr<Fence>> recorded =
+      station->processor().CaptureAll();
+  if (!recorded.ok()) {
+    lock.lock();
+    unfenced.insert(unfenced.end(), pointers.begin(), pointers.end());
+    return Annotate(recorded.status(), "the free is put off until the next");
+  }
+  JointFence fence;
+  fence.Add(*std::move(recorded));
+  absl::Status status;
+  for (void* const pointer : pointers) {
+    status.Update(
+        ArenaAccess::FreeAfter(arena, pointer, AnyStream(), fence.Copy()));
+  }
+  return status;
+}
+
+absl::Status ProcessArenas::Gpu::FreeAfterStreams(
+    void* pointer, const std::vector<StreamView>& streams) {
+  const int ordinal = station->processor().properties().ordinal;
+  JointFence fence;
+  for (const StreamView stream : streams) {
+    // PyTorch frees with any device current, and a default stream is this
+    // one's.
+    absl::StatusOr<std::unique_ptr<Fence>> part = station->Ask([&] {
+      return station->processor().Capture(
+          StreamView(stream.handle(), "cuda", ordinal));
+    });
+    // The stream is capturing, and the graph's replays may use the memory.
+    if (absl::IsInvalidArgument(part.status())) return part.status();
+    if (!part.ok()) return FreeAfterAllWork({pointer});
+    fence.Add(*std::move(part));
+  }
+  return ArenaAccess::FreeAfter(arena, pointer, streams.front(), fence.Copy());
+}
 
 ProcessArenas& ProcessArenas::Get() {
   static auto* const arenas = new ProcessArenas();
@@ -69,18 +104,25 @@ ProcessArenas& ProcessArenas::Get() {
 }
 
 absl::StatusOr<void*> ProcessArenas::Allocate(int gpu, size_t bytes,
-                                              StreamView stream) {
+                                              StreamView stream, Reuse reuse) {
   // PyTorch's own allocator aligns to this, and its kernels may count on it.
   constexpr size_t kAlignment = 512;
   if (bytes == 0) return nullptr;
   BERTH_ASSIGN_OR_RETURN(Gpu* const opened, Open(gpu));
+  if (reuse == Reuse::kAfterAllWork) {
+    Station& station = *opened->station;
+    BERTH_RETURN_IF_ERROR(station.Ask(
+        [&] { return station.processor().CheckNotCapturing(stream); }));
+    stream = AnyStream();
+  }
   absl::StatusOr<void*> pointer =
       opened->arena.Allocate(bytes, stream, kAlignment);
   if (!absl::IsResourceExhausted(pointer.status()) ||
       ReasonOf(pointer.status()) == Reason::kNeverFits)
     return pointer;
   // As that allocator does, before it gives up.
-  opened->pending.AwaitEarlier();
+  opened->FreeAfterAllWork({}).IgnoreError();
+  ArenaAccess::AwaitEarlierFrees(opened->arena);
   return opened->arena.Allocate(bytes, stream, kAlignment);
 }
 
@@ -88,6 +130,8 @@ absl::Status ProcessArenas::EmptyCaches() {
   absl::Status status;
   for (Gpu* const opened : gpus_) {
     if (opened == nullptr) continue;
+    status.Update(opened->FreeAfterAllWork({}));
+    ArenaAccess::AwaitEarlierFrees(opened->arena);
     opened->arena.Trim();
     status.Update(opened->service.device(0).EmptyCache().Get());
   }
@@ -108,7 +152,12 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
       Service service,
       Service::Start(
           {.devices = devices, .copy_kernel = false, .staging_threads = 1}));
-  gpus_[gpu] = new Gpu{std::move(service)};
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Station> station,
+                         Access::StationOf(service.device(0)));
+  // Both libraries call cudaDeviceEnablePeerAccess, and then expect kernels on
+  // one GPU to reach the memory of another. No page is mapped yet.
+  station->processor().GrantAccessToAllPeers();
+  gpus_[gpu] = new Gpu{std::move(service), std::move(station)};
   return Opened(gpu);
 }
 
@@ -125,30 +174,19 @@ void ProcessArenas::RecordStream(void* pointer, StreamView stream) {
   any_recorded_ = true;
 }
 
-absl::Status ProcessArenas::Free(int gpu, void* pointer, StreamView stream) {
+absl::Status ProcessArenas::Free(int gpu, void* pointer, StreamView stream,
+                                 Reuse reuse) {
   if (pointer == nullptr) return absl::OkStatus();
   Gpu* const opened = Opened(gpu);
   if (opened == nullptr) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "cannot free %p: nothing was allocated on GPU %d", pointer, gpu));
   }
-  const std::vector<StreamView> others = TakeRecordedStreams(pointer);
-  if (others.empty()) return opened->arena.Free(pointer, stream);
-
-  const auto deferred = std::make_shared<DeferredFree>();
-  deferred->number = opened->pending.Begin();
-  deferred->gpu = opened;
-  deferred->pointer = pointer;
-  deferred->stream = stream;
-  const DeviceRef<std::byte> handle = opened->service.device(0).Wrap(
-      static_cast<std::byte*>(pointer), 1, deferred);
-  for (const StreamView other : others) {
-    // PyTorch frees with any device current, and a default stream is this
-    // one's.
-    BERTH_RETURN_IF_ERROR(handle.RecordUse({other.handle(), "cuda", gpu}));
-  }
-  deferred->safe = true;
-  return absl::OkStatus();
+  std::vector<StreamView> streams = TakeRecordedStreams(pointer);
+  if (reuse == Reuse::kAfterAllWork) return opened->FreeAfterAllWork({pointer});
+  if (streams.empty()) return opened->arena.Free(pointer, stream);
+  streams.push_back(stream);
+  return opened->FreeAfterStreams(pointer, streams);
 }
 
 ProcessArenas::Gpu* ProcessArenas::Opened(int gpu) const {

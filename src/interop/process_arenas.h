@@ -3,10 +3,8 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <mutex>
-#include <set>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,17 +20,27 @@ namespace berth::internal {
 // has a service of its own, so no other GPU gets a context. Thread-safe.
 class ProcessArenas {
  public:
+  // When freed memory may be handed out again.
+  enum class Reuse : uint8_t {
+    // Once all the work that was queued at the free has finished.
+    kAfterAllWork,
+    // On the allocation's stream, once the recorded streams have passed the
+    // free.
+    kInStreamOrder,
+  };
+
   // Never destroyed, because interpreters free tensors until the very end.
   static ProcessArenas& Get();
 
   // Starts the GPU's service if need be. A failure is not remembered.
-  absl::StatusOr<void*> Allocate(int gpu, size_t bytes, StreamView stream);
+  absl::StatusOr<void*> Allocate(int gpu, size_t bytes, StreamView stream,
+                                 Reuse reuse);
   // Null if the GPU has not been opened.
   Arena* Find(int gpu) const;
 
   // Makes the Free of `pointer` wait for `stream` as well.
   void RecordStream(void* pointer, StreamView stream);
-  absl::Status Free(int gpu, void* pointer, StreamView stream);
+  absl::Status Free(int gpu, void* pointer, StreamView stream, Reuse reuse);
 
   // Gives all that is idle back to the driver.
   absl::Status EmptyCaches();
@@ -40,27 +48,7 @@ class ProcessArenas {
  private:
   static constexpr int kMaxGpus = 256;
 
-  // Numbers the frees that wait for other streams.
-  class PendingFrees {
-   public:
-    uint64_t Begin();
-    void End(uint64_t number);
-    // Blocks until those that have begun by now have ended.
-    void AwaitEarlier();
-
-   private:
-    std::mutex mutex_;
-    std::condition_variable ended_;
-    std::set<uint64_t> numbers_;
-    uint64_t last_ = 0;
-  };
-
-  struct Gpu {
-    Service service;
-    Arena arena{service.device(0)};
-    PendingFrees pending = {};
-  };
-  struct DeferredFree;
+  struct Gpu;
 
   ProcessArenas() = default;
 

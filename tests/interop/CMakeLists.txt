@@ -31,6 +31,11 @@ target_compile_definitions(cuda_interop_test PRIVATE
 target_link_libraries(cuda_interop_test PRIVATE
   berth_allocator dlpack::dlpack fake_cuda)
 gtest_discover_tests(cuda_interop_test)
+# That driver has no cuCtxRecordEvent.
+add_test(NAME fake.HooksOnCuda12 COMMAND cuda_interop_test
+         --gtest_filter=*DefaultHooksTest*)
+set_tests_properties(fake.HooksOnCuda12 PROPERTIES
+  ENVIRONMENT FAKE_CUDA_VERSION=12020)
 
 # The same adapters as a user has them: under nvcc, and on a real GPU.
 add_executable(thrust_gpu_test)
