@@ -127,7 +127,7 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
 }
 
 absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
-    std::shared_ptr<const Context> context) {
+    const std::shared_ptr<const Context>& context) {
   const DriverApi& api = context->api();
   const Scope scope(*context);
   if (api.cuCtxRecordEvent == nullptr) {

@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
 // null. If a stream of the context is capturing, it fails, and so does that
 // capture.
 absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
-    std::shared_ptr<const Context> context);
+    const std::shared_ptr<const Context>& context);
 
 // The event of a fence from MakeFence, RecordFence or CaptureStream.
 CUevent EventOf(const Fence& fence);

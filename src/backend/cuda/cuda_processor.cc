@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Fence>> CapturePeer(const DriverApi& api,
                 "cuDevicePrimaryCtxGetState"));
   if (active == 0) return nullptr;
   BERTH_ASSIGN_OR_RETURN(auto context, Context::Retain(api, ordinal));
-  return CaptureContext(std::move(context));
+  return CaptureContext(context);
 }
 
 }  // namespace
@@ -150,8 +150,10 @@ absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
 absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::CaptureAll() {
   JointFence all;
   const auto add = [&all](absl::StatusOr<std::unique_ptr<Fence>> fence) {
-    if (fence.ok()) all.Add(*std::move(fence));
-    return absl::IsDataLoss(fence.status()) ? absl::OkStatus() : fence.status();
+    if (absl::IsDataLoss(fence.status())) return absl::OkStatus();
+    if (!fence.ok()) return fence.status();
+    all.Add(*std::move(fence));
+    return absl::OkStatus();
   };
   BERTH_RETURN_IF_ERROR(add(CaptureContext(context_)));
   for (const int peer : features_.peers->peers())
