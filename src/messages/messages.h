@@ -113,7 +113,7 @@ struct CancelCopy {
 // Keep buffers in use until the application's stream passes a fence.
 struct KeepUntil {
   struct Use {
-    std::unique_ptr<Fence> fence;
+    std::shared_ptr<Fence> fence;
     absl::InlinedVector<View, 1> buffers = {};
     Gate::Pass pass = {};
     // If set, it is then told how the stream fared, on the actor.

@@ -45,6 +45,12 @@ class Guard : public Transfer {
     }
   }
 
+ protected:
+  // The legs that hold back later requests, one for each buffer.
+  std::span<const Leg> holding_legs() const {
+    return std::span(legs).last(buffers_);
+  }
+
  private:
   // The wait is over, or the guard has failed. Called once, on the actor.
   virtual void OnClear() = 0;

@@ -72,8 +72,9 @@ class Launcher::Launch final : public Guard {
   // The actor keeps this request until the work is known to be over, and with
   // it the function and the buffers.
   void FinishWhileWorkMayRun() {
-    for (size_t leg = legs.size() / 2; leg < legs.size(); ++leg) {
-      Block* const block = legs[leg].from.block();
+    for (const Leg& leg : holding_legs()) {
+      Block* const block =
+          leg.to.block() != nullptr ? leg.to.block() : leg.from.block();
       if (block == nullptr) continue;
       block->AddUser();
       kept_.emplace_back(block, nullptr, 0);

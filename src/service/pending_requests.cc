@@ -52,8 +52,8 @@ class LiveServices {
 // a write, because the consumer may write to what an earlier copy reads.
 class Barrier final : public Guard {
  public:
-  Barrier(Station& station, const View& buffer)
-      : Guard(nullptr, station,
+  Barrier(const Door& door, int device, const View& buffer)
+      : Guard(nullptr, door.devices(), device,
               std::array{Planner::Guarded{&buffer, /*written=*/true}}) {}
 
  private:
@@ -63,7 +63,8 @@ class Barrier final : public Guard {
 absl::Status AwaitOnDevice(Runtime& runtime, Station& station,
                            const View& buffer) {
   if (station.copies.depth() == 0) return absl::OkStatus();
-  const RefPtr<Transfer> barrier = MakeRef<Barrier>(station, buffer);
+  const RefPtr<Transfer> barrier =
+      MakeRef<Barrier>(runtime.door(), station.device(), buffer);
   if (runtime.door()
           .SendTransfer(barrier, {.wait_for_room = absl::InfiniteDuration()})
           .ok() &&

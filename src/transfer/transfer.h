@@ -143,7 +143,7 @@ class Transfer : public FutureState<void> {
   Instant deadline = kNever;
   // Unset for one that did not come through the door.
   Instant sent = kNever;
-  std::unique_ptr<Fence> after;
+  std::shared_ptr<Fence> after;
   absl::InlinedVector<Share, 1> shares;
   absl::InlinedVector<Leg, 1> legs;
   // By leader.
