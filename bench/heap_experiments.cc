@@ -17,10 +17,10 @@
 #include "bench/measure.h"
 #include "core/size.h"
 #include "core/status_macros.h"
-#include "workload/paper_pool.h"
-#include "workload/read_trace.h"
+#include "workload/model_pool.h"
 #include "workload/schedule.h"
 #include "workload/split_mix.h"
+#include "workload/traces/read_trace.h"
 
 namespace berth::bench {
 namespace {
@@ -33,7 +33,7 @@ using std::filesystem::path;
 // replaced at random until it is full of holes.
 absl::StatusOr<double> InstructionsPerPair(size_t live, size_t pairs) {
   BERTH_ASSIGN_OR_RETURN(Pool pool,
-                         workload::CreatePaperPool(80 * internal::kGiB));
+                         workload::CreateModelPool(80 * internal::kGiB));
   uint64_t draws = 0;
   const auto draw = [&] { return workload::SplitMix(1, draws++); };
   const auto allocate = [&] {
@@ -104,7 +104,7 @@ class Occupancy {
 absl::StatusOr<MemoryStats> Replay(const workload::Trace& trace,
                                    uint64_t slack_percent) {
   BERTH_ASSIGN_OR_RETURN(
-      Pool pool, workload::CreatePaperPool(workload::PeakDemand(trace) *
+      Pool pool, workload::CreateModelPool(workload::PeakDemand(trace) *
                                            (100 + slack_percent) / 100));
   std::vector<std::optional<Lease>> leases(trace.requests.size());
   Occupancy occupancy;

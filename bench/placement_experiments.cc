@@ -15,14 +15,14 @@
 #include "core/size.h"
 #include "placement/placer.h"
 #include "workload/generate.h"
-#include "workload/read_trace.h"
 #include "workload/simulator.h"
 #include "workload/split_mix.h"
+#include "workload/traces/read_trace.h"
 
 namespace berth::bench {
 namespace {
 
-using internal::Claim;
+using internal::PlacementClaim;
 using internal::Placer;
 
 constexpr int kDevices = 8;
@@ -34,7 +34,7 @@ constexpr char kDefaultPolicy[] = "least-loaded";
 class Treadmill {
  public:
   explicit Treadmill(std::unique_ptr<Policy> policy)
-      : placer_({.seats = std::vector<internal::Seat>(kDevices),
+      : placer_({.topologies = std::vector<internal::DeviceTopology>(kDevices),
                  .policy = std::move(policy)}) {
     for (int i = 0; i < kDevices; ++i) Publish(i);
   }
@@ -42,7 +42,7 @@ class Treadmill {
   // Keeps the fleet about half full, so that all of it is worth scoring.
   void RunWithRoom(uint64_t requests) {
     constexpr size_t kLive = 96;
-    Claim claim;
+    PlacementClaim claim;
     for (uint64_t i = 0; i < requests; ++i) {
       if (live_.size() == kLive) FreeOldest();
       if (!Submit(claim)) placer_.Withdraw(claim);
@@ -56,13 +56,13 @@ class Treadmill {
   // Returns how many were placed, which is at least `requests`.
   uint64_t RunWithWaiters(uint64_t requests) {
     const uint64_t before = placed_;
-    std::vector<Claim*> served;
+    std::vector<PlacementClaim*> served;
     while (placed_ - before < requests) {
       FreeOldest();
-      while (Claim* claim = placer_.TakeServable()) {
+      while (PlacementClaim* claim = placer_.TakeServable()) {
         if (Place(*claim)) served.push_back(claim);
       }
-      for (Claim* claim : served) SubmitUntilOneWaits(*claim);
+      for (PlacementClaim* claim : served) SubmitUntilOneWaits(*claim);
       served.clear();
     }
     return placed_ - before;
@@ -74,13 +74,13 @@ class Treadmill {
     uint64_t bytes;
   };
 
-  void SubmitUntilOneWaits(Claim& claim) {
+  void SubmitUntilOneWaits(PlacementClaim& claim) {
     while (Submit(claim)) {
     }
   }
 
   // Makes `claim` a new one, of 64 MiB to 2 GiB. False if it waits.
-  bool Submit(Claim& claim) {
+  bool Submit(PlacementClaim& claim) {
     const uint64_t units = 1 + workload::SplitMix(1, draws_++) % 32;
     claim = blank_;
     claim.parts.push_back(units * 64 * internal::kMiB);
@@ -89,14 +89,14 @@ class Treadmill {
     return Place(claim);
   }
 
-  bool Place(Claim& claim) {
+  bool Place(PlacementClaim& claim) {
     const uint64_t bytes = claim.parts.front();
     while (true) {
       const Placer::Decision decision = placer_.Place(claim, {});
       if (decision.kind == Placer::Decision::Kind::kWait) return false;
       BERTH_CHECK(decision.kind == Placer::Decision::Kind::kOffer);
       const Placer::Offer& offer = decision.offers.front();
-      internal::Report& device = devices_[offer.device];
+      internal::LoadSnapshot& device = devices_[offer.device];
       device.arrived_bytes += offer.booked_bytes;
       if (bytes <= device.load.free_bytes) {
         device.load.free_bytes -= bytes;
@@ -123,11 +123,11 @@ class Treadmill {
   void Publish(int device) { placer_.Update(device, devices_[device]); }
 
   // Counts of bytes, so that nearly all of the time is placement's.
-  std::vector<internal::Report> devices_{kDevices,
-                                         {{kDeviceBytes, kDeviceBytes}}};
-  std::deque<Claim> claims_;
+  std::vector<internal::LoadSnapshot> devices_{kDevices,
+                                               {{kDeviceBytes, kDeviceBytes}}};
+  std::deque<PlacementClaim> claims_;
   // g++ 12 wrongly warns of a temporary in its place.
-  const Claim blank_ = {};
+  const PlacementClaim blank_ = {};
   Placer placer_;
   std::deque<Buffer> live_;
   uint64_t draws_ = 0;

@@ -1,22 +1,37 @@
 add_library(berth STATIC
+  accelerator/current.cc
+  accelerator/event.cc
+  accelerator/graph.cc
+  accelerator/random.cc
+  accelerator/random_state.cc
+  accelerator/registry.cc
+  accelerator/sharing.cc
+  accelerator/stream.cc
   actors/allocation_queue.cc
-  actors/caf_scheduler.cc
-  actors/caf_stage.cc
   actors/deadlines.cc
   actors/device_actor.cc
+  actors/device_blocks.cc
+  actors/device_handle.cc
   actors/drains.cc
   actors/keep_until_after.cc
   actors/placement_actor.cc
   actors/pool_actor.cc
   actors/recording.cc
-  actors/shared_pool.cc
-  actors/station.cc
-  actors/station_blocks.cc
+  actors/runtime/caf_runtime.cc
+  actors/runtime/caf_scheduler.cc
   actors/subscriber.cc
   actors/supervisor.cc
+  actors/synchronized_pool.cc
+  allocators/arena.cc
+  allocators/block_table.cc
+  allocators/pending_frees.cc
+  allocators/pinned_resource.cc
+  allocators/slab_cache.cc
+  allocators/stream_table.cc
   backend/host_mapping.cc
   backend/registry.cc
-  backend/trial.cc
+  backend/self_test.cc
+  core/admission_limiter.cc
   core/block.cc
   core/copy_check.cc
   core/copy_list.cc
@@ -24,7 +39,6 @@ add_library(berth STATIC
   core/errors.cc
   core/fork.cc
   core/future_state.cc
-  core/gate.cc
   core/half.cc
   core/host_limits.cc
   core/log.cc
@@ -35,7 +49,7 @@ add_library(berth STATIC
   core/view.cc
   core/worker_pool.cc
   host/pinned_pool.cc
-  host/staging_reserve.cc
+  host/staging_buffers.cc
   memory/gauges.cc
   memory/heap.cc
   memory/paged_heap.cc
@@ -43,58 +57,44 @@ add_library(berth STATIC
   memory/range_allocator.cc
   memory/slab_heap.cc
   memory/tenant_history.cc
-  placement/earmarks.cc
+  placement/backfill.cc
   placement/ledger.cc
   placement/matcher.cc
   placement/placer.cc
   placement/policy.cc
   placement/tenant.cc
   placement/wait_queue.cc
-  service/arena.cc
-  service/block_table.cc
   service/claim_door.cc
   service/copy_request.cc
-  service/current.cc
   service/device.cc
   service/device_list.cc
   service/door.cc
-  service/event.cc
-  service/fleet.cc
-  service/graph.cc
+  service/host_registry.cc
   service/launcher.cc
   service/migration.cc
-  service/pending_frees.cc
+  service/opened_devices.cc
   service/pending_requests.cc
-  service/pin_table.cc
-  service/pinned_resource.cc
   service/pointer_door.cc
   service/process_exit.cc
-  service/random.cc
-  service/random_state.cc
-  service/registry.cc
   service/runtime.cc
   service/service.cc
-  service/sharing.cc
-  service/shelf.cc
-  service/stopper.cc
-  service/stream.cc
-  service/stream_table.cc
+  service/shutdown_thread.cc
   transfer/conflict_index.cc
   transfer/copy_engine.cc
   transfer/coverage.cc
+  transfer/dependency_graph.cc
   transfer/extent_index.cc
   transfer/extent_tree.cc
   transfer/footprint.cc
   transfer/host_access_index.cc
   transfer/host_order.cc
   transfer/job.cc
-  transfer/lane.cc
-  transfer/lane_set.cc
   transfer/peer_links.cc
   transfer/planner.cc
   transfer/route_chooser.cc
   transfer/stager.cc
-  transfer/step_graph.cc
+  transfer/stream_batcher.cc
+  transfer/stream_set.cc
   transfer/transfer.cc)
 add_library(berth::berth ALIAS berth)
 berth_configure_target(berth)

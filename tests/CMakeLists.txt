@@ -27,9 +27,10 @@ function(berth_add_test_program name)
 endfunction()
 
 berth_add_test_program(unit_test
+  allocators/arena_test.cc
+  core/admission_limiter_test.cc
   core/block_test.cc
   core/future_test.cc
-  core/gate_test.cc
   core/object_cache_test.cc
   core/values_test.cc
   host/pinned_cap_test.cc
@@ -40,14 +41,13 @@ berth_add_test_program(unit_test
   placement/passing_test.cc
   placement/placer_test.cc
   placement/policies_test.cc
-  service/arena_test.cc
   service/deep_queue_test.cc
   service/options_test.cc
   transfer/conflicts_test.cc
-  transfer/route_chooser_test.cc
   transfer/host_order_test.cc
-  transfer/transfer_test.cc
-  transfer/watchlist_test.cc)
+  transfer/poll_list_test.cc
+  transfer/route_chooser_test.cc
+  transfer/transfer_test.cc)
 gtest_discover_tests(unit_test)
 add_subdirectory(interop)
 
@@ -91,7 +91,7 @@ berth_configure_target(exit_in_flight)
 target_link_libraries(exit_in_flight PRIVATE berth)
 set(repeat ${CMAKE_CURRENT_SOURCE_DIR}/conformance/repeat)
 set(exit_in_flight $<TARGET_FILE:exit_in_flight>)
-add_test(NAME cpu.P3_ExitWithCopiesInFlight
+add_test(NAME cpu.ExitWithCopiesInFlight
          COMMAND ${repeat} 100 ${exit_in_flight} cpu=2x64MiB)
 # A child leaves its parent's objects alone, which a leak checker objects to.
 if(NOT BERTH_SANITIZE)

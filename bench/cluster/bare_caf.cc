@@ -11,7 +11,7 @@
 #include <caf/scoped_actor.hpp>
 #include <string>
 
-#include "cluster/mover.h"
+#include "cluster/client/copy_scheduler.h"
 #include "core/status_macros.h"
 
 namespace berth::bench {
@@ -76,7 +76,7 @@ void BareCafClient::RoundTrip() {
 
 void BareCafClient::Send(std::span<const char> data) {
   constexpr uint64_t kWindow =
-      cluster::Mover::kWindowBytes / cluster::kPieceBytes;
+      cluster::CopyScheduler::kWindowBytes / cluster::kPieceBytes;
   for (uint64_t pieces_out = 0; !data.empty() || pieces_out > 0;) {
     if (data.empty() || pieces_out == kWindow) {
       parts_->AwaitAnswer();

@@ -20,7 +20,7 @@
 #include "absl/strings/str_format.h"
 #include "bench/cluster/bare_caf.h"
 #include "berth/cluster.h"
-#include "cluster/address.h"
+#include "cluster/transport/address.h"
 #include "core/clock.h"
 #include "core/size.h"
 #include "core/status_macros.h"

@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/status_macros.h"
-#include "workload/csv.h"
-#include "workload/line_reader.h"
-#include "workload/table.h"
-#include "workload/text.h"
+#include "workload/traces/csv.h"
+#include "workload/traces/line_reader.h"
+#include "workload/traces/table.h"
+#include "workload/traces/text.h"
 
 namespace berth::published {
 namespace {
@@ -137,10 +137,10 @@ absl::StatusOr<Shape> ParsePod(const Row& row,
 
 }  // namespace
 
-uint64_t Cluster::Demand() const {
-  uint64_t demand = 0;
-  for (const Shape& pod : pods) demand += pod.gpus * pod.share;
-  return demand;
+uint64_t Cluster::AllocationSpec() const {
+  uint64_t spec = 0;
+  for (const Shape& pod : pods) spec += pod.gpus * pod.share;
+  return spec;
 }
 
 uint64_t Cluster::Capacity() const {

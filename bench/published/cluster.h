@@ -23,7 +23,7 @@ struct Cluster {
   std::vector<internal::Node> nodes;
 
   // The GPU share that all pods ask for, and that all nodes have.
-  uint64_t Demand() const;
+  uint64_t AllocationSpec() const;
   uint64_t Capacity() const;
 };
 

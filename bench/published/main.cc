@@ -9,8 +9,8 @@
 #include "absl/strings/str_format.h"
 #include "bench/published/commands.h"
 #include "core/status_macros.h"
-#include "workload/number.h"
-#include "workload/text.h"
+#include "workload/traces/number.h"
+#include "workload/traces/text.h"
 
 namespace berth::published {
 namespace {

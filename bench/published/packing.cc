@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "placement/policies/dice.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::published {
 namespace {
@@ -22,9 +22,9 @@ constexpr size_t kMaxCachedBids = 1'000'000;
 
 // std::shuffle differs between platforms.
 template <typename T>
-void Shuffle(std::vector<T>& items, internal::Dice& dice) {
+void Shuffle(std::vector<T>& items, internal::SeededRng& rng) {
   for (size_t left = items.size(); left > 1; --left) {
-    std::swap(items[left - 1], items[dice.Below(left)]);
+    std::swap(items[left - 1], items[rng.Below(left)]);
   }
 }
 
@@ -59,17 +59,17 @@ size_t ChooseFirstGpu(const Shape& pod, const Node& node, Policy& policy) {
 }  // namespace
 
 absl::StatusOr<Cluster> DrawTrial(const Cluster& listed, uint64_t seed) {
-  internal::Dice dice(seed);
+  internal::SeededRng rng(seed);
   std::vector<Shape> pods = listed.pods;
-  Shuffle(pods, dice);
+  Shuffle(pods, rng);
   Cluster trial = {.pods = {}, .nodes = listed.nodes};
-  Shuffle(trial.nodes, dice);
+  Shuffle(trial.nodes, rng);
   const uint64_t limit = listed.Capacity() * 13 / 10;
-  uint64_t demand = 0;
+  uint64_t spec = 0;
   for (size_t i = 0; i < kMaxArrivals; ++i) {
-    const Shape& pod = pods[i < pods.size() ? i : dice.Below(pods.size())];
-    demand += pod.gpus * pod.share;
-    if (demand > limit) return trial;
+    const Shape& pod = pods[i < pods.size() ? i : rng.Below(pods.size())];
+    spec += pod.gpus * pod.share;
+    if (spec > limit) return trial;
     trial.pods.push_back(pod);
   }
   return absl::InvalidArgumentError(absl::StrCat(

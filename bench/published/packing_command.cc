@@ -45,7 +45,7 @@ absl::StatusOr<Cluster> Prepare(const PackingOptions& options) {
   if (cluster.Capacity() == 0) {
     return absl::InvalidArgumentError("no node has a GPU");
   }
-  if (cluster.Demand() == 0) {
+  if (cluster.AllocationSpec() == 0) {
     return absl::InvalidArgumentError("no pod asks for a GPU");
   }
   if (!options.variant.empty()) {
@@ -56,7 +56,7 @@ absl::StatusOr<Cluster> Prepare(const PackingOptions& options) {
 
 // Tells the default lists from their sisters, whatever the files are called.
 bool IsPublishedInput(const Cluster& cluster) {
-  return cluster.pods.size() == 8152 && cluster.Demand() == 6'086'800 &&
+  return cluster.pods.size() == 8152 && cluster.AllocationSpec() == 6'086'800 &&
          cluster.nodes.size() == 1213 && cluster.Capacity() == 6'212'000 &&
          std::all_of(cluster.pods.begin(), cluster.pods.end(),
                      [](const internal::Shape& pod) {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "placement/policies/dice.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::published {
 
@@ -21,8 +21,8 @@ double SimulateMeanTime(const Supermarket& model, Policy& policy,
   using Departure = std::pair<double, int>;
   std::priority_queue<Departure, std::vector<Departure>, std::greater<>>
       departures;
-  internal::Dice dice(seed);
-  const auto exponential = [&] { return -std::log(1 - dice.Fraction()); };
+  internal::SeededRng rng(seed);
+  const auto exponential = [&] { return -std::log(1 - rng.Fraction()); };
 
   const uint64_t discarded = model.jobs / 5;
   double now = 0;

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "placement/policies/dice.h"
-#include "workload/text.h"
+#include "placement/policies/seeded_rng.h"
+#include "workload/traces/text.h"
 
 namespace berth::published {
 namespace {
@@ -32,10 +32,10 @@ void Repeat(bool (*matches)(const Shape&), size_t times, Cluster& cluster) {
 
 // Ties a third of the GPU pods to the model of some node that they fit.
 void PinModels(Cluster& cluster) {
-  internal::Dice dice(1);
+  internal::SeededRng rng(1);
   for (Shape& pod : cluster.pods) {
-    if (pod.gpus == 0 || dice.Below(3) != 0) continue;
-    const Node& node = cluster.nodes[dice.Below(cluster.nodes.size())];
+    if (pod.gpus == 0 || rng.Below(3) != 0) continue;
+    const Node& node = cluster.nodes[rng.Below(cluster.nodes.size())];
     if (node.Fits(pod)) pod.models = node.model;
   }
 }

@@ -73,9 +73,9 @@ class Arena {
 
  private:
   friend struct internal::ArenaAccess;
-  class Shelves;
+  class State;
 
-  std::shared_ptr<Shelves> shelves_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace berth

@@ -25,13 +25,13 @@
 namespace berth {
 
 namespace cluster {
-class Door;
+class ClusterFrontend;
 }  // namespace cluster
 
 namespace internal {
 template <typename H, typename T>
-concept HostSourceOf =
-    AnyHandle<H> && !DeviceHandle<H> && std::same_as<typename H::value_type, T>;
+concept HostSourceOf = AnyHandle<H> && !DeviceMemoryHandle<H> &&
+                       std::same_as<typename H::value_type, T>;
 template <typename H, typename T>
 concept HostDestinationOf = HostSourceOf<H, std::remove_const_t<T>> &&
     !std::is_const_v<typename H::element_type>;
@@ -165,8 +165,8 @@ class Cluster {
   void Shutdown();
 
  private:
-  explicit Cluster(std::shared_ptr<cluster::Door> door)
-      : door_(std::move(door)) {}
+  explicit Cluster(std::shared_ptr<cluster::ClusterFrontend> frontend)
+      : frontend_(std::move(frontend)) {}
 
   internal::StatePtr<internal::View> AllocateBytes(
       internal::Elements elements, const AllocateOptions& options) const;
@@ -177,7 +177,7 @@ class Cluster {
                          size_t element_bytes,
                          const CopyOptions& options) const;
 
-  std::shared_ptr<cluster::Door> door_;
+  std::shared_ptr<cluster::ClusterFrontend> frontend_;
 };
 
 }  // namespace berth

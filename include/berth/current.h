@@ -58,10 +58,10 @@ class [[nodiscard]] DeviceGuard {
 
  private:
   void Enter(const internal::Registered& backend, int ordinal);
-  void Borrow(std::shared_ptr<internal::Station> station);
+  void Borrow(std::shared_ptr<internal::DeviceHandle> handle);
 
   absl::Status status_;
-  std::shared_ptr<internal::Station> lender_;
+  std::shared_ptr<internal::DeviceHandle> bound_device_;
   // Null if there is nothing to undo.
   const internal::Registered* backend_ = nullptr;
   int previous_ordinal_ = 0;

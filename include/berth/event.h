@@ -51,10 +51,10 @@ class Event {
   absl::StatusOr<absl::Duration> Since(const Event& start) const;
 
  private:
-  Event(std::shared_ptr<internal::Station> station,
+  Event(std::shared_ptr<internal::DeviceHandle> handle,
         std::shared_ptr<backend::Event> event, bool timing);
 
-  std::shared_ptr<internal::Station> station_;
+  std::shared_ptr<internal::DeviceHandle> device_;
   std::shared_ptr<backend::Event> event_;
   After mark_;
   bool timing_;

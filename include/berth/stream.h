@@ -16,7 +16,7 @@ namespace backend {
 class Stream;
 }  // namespace backend
 namespace internal {
-class Station;
+class DeviceHandle;
 }  // namespace internal
 
 struct StreamOptions {
@@ -79,16 +79,16 @@ class Stream {
   absl::Status Call(absl::AnyInvocable<void()> function) const;
 
   friend bool operator==(const Stream& a, const Stream& b) {
-    return a.view_ == b.view_ && a.station_ == b.station_;
+    return a.view_ == b.view_ && a.device_ == b.device_;
   }
 
  private:
   friend struct internal::Access;
 
-  Stream(std::shared_ptr<internal::Station> station,
+  Stream(std::shared_ptr<internal::DeviceHandle> handle,
          std::shared_ptr<backend::Stream> stream);
 
-  std::shared_ptr<internal::Station> station_;
+  std::shared_ptr<internal::DeviceHandle> device_;
   std::shared_ptr<backend::Stream> stream_;
   StreamView view_;
 };

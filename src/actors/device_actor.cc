@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "actors/station_blocks.h"
+#include "actors/device_blocks.h"
 #include "core/leak.h"
 #include "transfer/planner.h"
 
@@ -59,13 +59,12 @@ class Zeroing final : public Transfer {
 void DeviceActor::Handle(message::Copy message, Instant now) {
   BeginTurn(now);
   last_movement_ = now;
-  if (message.transfer->after != nullptr)
-    station().waits_for_application = true;
+  if (message.transfer->after != nullptr) handle().waits_for_application = true;
   engine_->Admit(std::move(message.transfer));
 }
 
-void DeviceActor::Handle(const message::LegSignal& message, Instant /*now*/) {
-  engine_->OnSignal(*message.transfer, message.leg, message.news);
+void DeviceActor::Handle(const message::OpSignal& message, Instant /*now*/) {
+  engine_->OnSignal(*message.transfer, message.op, message.state);
 }
 
 void DeviceActor::Handle(const message::CancelCopy& message, Instant /*now*/) {
@@ -76,7 +75,7 @@ void DeviceActor::Handle(message::KeepUntil message, Instant now) {
   last_movement_ = now;
   if (IsForeign(message.use)) {
     ++foreign_uses_;
-    station().waits_for_application = true;
+    handle().waits_for_application = true;
   }
   const Fence::Position position = message.use->fence->position();
   uses_.Add(std::move(message.use), position);
@@ -100,7 +99,7 @@ void DeviceActor::Handle(const message::GetLoad& message, Instant now) {
 void DeviceActor::Handle(message::Probe /*message*/, Instant now) {
   BeginTurn(now);
   const absl::Status status =
-      CallBackend([this] { return station().processor().Probe(); });
+      CallBackend([this] { return handle().processor().Probe(); });
   if (absl::IsDataLoss(status)) engine_->Fail(status);
 }
 
@@ -124,11 +123,12 @@ Instant DeviceActor::Advance(Instant now) {
   if (moved) last_movement_ = now;
   AnswerAwaited();
   Publish();
-  Station::Pulse& pulse = station().pulse;
-  pulse.waiting_since.store(std::min(engine_->waiting_since(), mapping_since()),
-                            std::memory_order_release);
-  pulse.abroad.Publish(engine_->waits_abroad());
-  pulse.turn_began.store(kNever, std::memory_order_release);
+  DeviceHandle::Heartbeat& heartbeat = handle().heartbeat;
+  heartbeat.waiting_since.store(
+      std::min(engine_->waiting_since(), mapping_since()),
+      std::memory_order_release);
+  heartbeat.peer_waits.Publish(engine_->peer_waits());
+  heartbeat.turn_began.store(kNever, std::memory_order_release);
   in_turn_ = false;
   return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
@@ -150,7 +150,7 @@ void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
 void DeviceActor::Synchronize(Request<void>& request) {
   engine_->AfterTicket(request.ticket(), [this, waiting = RefPtr(&request)](
                                              const absl::Status& outcome) {
-    waiting->Answer(outcome.ok() ? station().pool.failure() : outcome);
+    waiting->Answer(outcome.ok() ? handle().pool.failure() : outcome);
   });
 }
 
@@ -162,27 +162,26 @@ void DeviceActor::ReleaseWhatIsDone() {
 void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }
 
 bool DeviceActor::IsForeign(const Use& use) const {
-  return use->then ||
-         std::any_of(use->buffers.begin(), use->buffers.end(),
-                     [this](const View& buffer) {
-                       return buffer.device() != station().device();
-                     });
+  return use->then || std::any_of(use->buffers.begin(), use->buffers.end(),
+                                  [this](const View& buffer) {
+                                    return buffer.device() != handle().device();
+                                  });
 }
 
 bool DeviceActor::EndUseIfDone(const Use& use) {
   const absl::StatusOr<bool> passed = HasPassed(*use->fence);
   if (!passed.value_or(true)) return false;
-  station().Notice(passed.status());
+  handle().ReportIfFatal(passed.status());
   if (IsForeign(use)) {
     if (!passed.ok() && HasStopped(passed)) {
       // A fault has stopped a stream of this device's. A host function may
       // still be running on it, and using host memory.
       engine_->Fail(passed.status());
-      if (!station().stream_functions->Close()) return false;
+      if (!handle().stream_functions->Close()) return false;
     }
     --foreign_uses_;
   }
-  use->pass = {};
+  use->permit = {};
   if (!HasStopped(passed)) {
     // Failing the device is not enough: the buffers may be pinned memory, or
     // another library's.
@@ -202,8 +201,8 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
 
 void DeviceActor::BeginTurn(Instant now) {
   if (std::exchange(in_turn_, true)) return;
-  station().pulse.turn_began = now;
-  station().supervisor().Nudge();
+  handle().heartbeat.turn_began = now;
+  handle().supervisor().NoteActivity();
 }
 
 void DeviceActor::AnswerAwaited() {
@@ -216,12 +215,12 @@ void DeviceActor::AnswerAwaited() {
 }
 
 void DeviceActor::Publish() {
-  if (station().waits_for_application && foreign_uses_ == 0 &&
+  if (handle().waits_for_application && foreign_uses_ == 0 &&
       !engine_->waits_for_application()) {
-    station().waits_for_application = false;
+    handle().waits_for_application = false;
   }
-  station().PublishActivity(engine_->bytes_in_flight(),
-                            engine_->active_streams());
+  handle().PublishActivity(engine_->bytes_in_flight(),
+                           engine_->active_streams());
 }
 
 Instant DeviceActor::NextPoll(Instant now) const {

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "actors/pool_actor.h"
 #include "transfer/copy_engine.h"
-#include "transfer/watchlist.h"
+#include "transfer/poll_list.h"
 
 namespace berth::internal {
 
@@ -18,19 +18,19 @@ namespace berth::internal {
 // thread-safe; it has no thread or clock of its own.
 class DeviceActor final : public PoolActor {
  public:
-  DeviceActor(std::shared_ptr<Station> station,
+  DeviceActor(std::shared_ptr<DeviceHandle> handle,
               std::unique_ptr<CopyEngine> engine, TaskRunner& mapper,
               TaskRunner& releaser)
-      : PoolActor(std::move(station), mapper),
+      : PoolActor(std::move(handle), mapper),
         engine_(std::move(engine)),
         releaser_(releaser) {}
 
   // On the actor's own thread.
-  void OnStart() { station().processor().BindThisThread(); }
+  void OnStart() { handle().processor().BindThisThread(); }
 
   using PoolActor::Handle;
   void Handle(message::Copy message, Instant now);
-  void Handle(const message::LegSignal& message, Instant now);
+  void Handle(const message::OpSignal& message, Instant now);
   void Handle(const message::CancelCopy& message, Instant now);
   void Handle(message::KeepUntil message, Instant now);
   void Handle(const message::CheckStreams& message, Instant now);
@@ -64,7 +64,7 @@ class DeviceActor final : public PoolActor {
 
   const std::unique_ptr<CopyEngine> engine_;
   TaskRunner& releaser_;
-  Watchlist<Use> uses_;
+  PollList<Use> uses_;
   // Those of them that hold another pool's memory.
   size_t foreign_uses_ = 0;
   // Uses whose fence could not be queried, so their work may still be running.

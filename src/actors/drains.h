@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "actors/station.h"
+#include "actors/device_handle.h"
 #include "core/clock.h"
 #include "messages/messages.h"
 
@@ -13,8 +13,8 @@ namespace berth::internal {
 // The Drain requests that wait for one pool to empty. Not thread-safe.
 class Drains {
  public:
-  // `station` must outlive it.
-  explicit Drains(Station& station) : station_(station) {}
+  // `handle` must outlive it.
+  explicit Drains(DeviceHandle& handle) : device_(handle) {}
 
   void Add(message::Drain drain);
   // The service is shutting down.
@@ -24,13 +24,13 @@ class Drains {
   Instant Advance(Instant now);
   // True now and then while any wait, since arenas say nothing when they have
   // slabs to spare.
-  bool TakeTurnToAskHoards(Instant now);
+  bool TakeTurnToAskReclaimables(Instant now);
 
  private:
   std::optional<absl::Status> Outcome(const message::Drain& drain,
                                       Instant now) const;
 
-  Station& station_;
+  DeviceHandle& device_;
   std::vector<message::Drain> waiting_;
   Instant next_ask_;
   bool waits_ended_ = false;

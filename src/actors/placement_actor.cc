@@ -16,36 +16,36 @@ namespace {
 constexpr std::chrono::milliseconds kTick(50);
 // Nor that the application could, so it is asked this often for each waiter,
 // and for one at each tick.
-constexpr std::chrono::milliseconds kPressInterval(100);
+constexpr std::chrono::milliseconds kNotifyInterval(100);
 
-bool IsCpu(const Station& station) {
-  return station.is_host() ||
-         station.processor().properties().capabilities.host_addressable;
+bool IsCpu(const DeviceHandle& handle) {
+  return handle.is_host() ||
+         handle.processor().properties().capabilities.host_addressable;
 }
 
 // Two cpu devices stand for two GPUs with a link.
-std::vector<Seat> SeatsOf(
-    const std::vector<std::shared_ptr<Station>>& stations) {
-  std::vector<Seat> seats;
-  for (const auto& station : stations) {
-    Seat seat{station->name(), station->slot(), DeviceSet::None()};
-    for (const auto& other : stations) {
-      if (IsCpu(*station) || IsCpu(*other)) {
-        if (IsCpu(*station) && IsCpu(*other)) seat.links.Add(other->slot());
+std::vector<DeviceTopology> TopologiesOf(
+    const std::vector<std::shared_ptr<DeviceHandle>>& devices) {
+  std::vector<DeviceTopology> topologies;
+  for (const auto& handle : devices) {
+    DeviceTopology topology{handle->name(), handle->slot(), DeviceSet::None()};
+    for (const auto& other : devices) {
+      if (IsCpu(*handle) || IsCpu(*other)) {
+        if (IsCpu(*handle) && IsCpu(*other)) topology.links.Add(other->slot());
         continue;
       }
-      const Processor& here = station->processor();
+      const Processor& here = handle->processor();
       const Processor& there = other->processor();
       if (&here == &there) {
-        seat.gpu = std::min(seat.gpu, other->slot());
-      } else if (&station->backend() == &other->backend() &&
+        topology.gpu = std::min(topology.gpu, other->slot());
+      } else if (&handle->backend() == &other->backend() &&
                  here.Reaches(there) && there.Reaches(here)) {
-        seat.links.Add(other->slot());
+        topology.links.Add(other->slot());
       }
     }
-    seats.push_back(std::move(seat));
+    topologies.push_back(std::move(topology));
   }
-  return seats;
+  return topologies;
 }
 
 absl::Status WaitEndedByShutdown() {
@@ -55,19 +55,19 @@ absl::Status WaitEndedByShutdown() {
 
 }  // namespace
 
-PlacementActor::PlacementActor(std::shared_ptr<PlacementPort> port,
-                               std::vector<std::shared_ptr<Station>> stations,
-                               std::shared_ptr<Policy> policy,
-                               PressureValve& pressure)
-    : port_(std::move(port)),
-      stations_(std::move(stations)),
+PlacementActor::PlacementActor(
+    std::shared_ptr<PlacementHandle> actor_handle,
+    std::vector<std::shared_ptr<DeviceHandle>> devices,
+    std::shared_ptr<Policy> policy, PressureNotifier& pressure)
+    : handle_(std::move(actor_handle)),
+      devices_(std::move(devices)),
       pressure_(pressure),
-      placer_({SeatsOf(stations_), std::move(policy)}) {}
+      placer_({TopologiesOf(devices_), std::move(policy)}) {}
 
 void PlacementActor::Handle(message::Place message, Instant now) {
-  Gather(now);
+  ReadLoads(now);
   Place(std::move(message.request), now);
-  port_->NoteRouted();
+  handle_->NoteRouted();
 }
 
 void PlacementActor::Handle(message::Refused message, Instant now) {
@@ -79,7 +79,7 @@ void PlacementActor::Handle(message::Refused message, Instant now) {
   }
   placer_.NoteRefusal(request, 0, message.device, std::move(message.why),
                       message.room_version);
-  Gather(now);
+  ReadLoads(now);
   Place(std::move(message.request), now);
 }
 
@@ -103,39 +103,39 @@ void PlacementActor::Handle(const message::Withdraw& message, Instant /*now*/) {
   for (const RefPtr<AllocateRequest>& member : request.group->members) {
     if (!member) continue;
     member->Cancel();
-    stations_[member->offered_to]->pool_address.Send(message::Withdraw{member});
+    devices_[member->offered_to]->pool_address.Send(message::Withdraw{member});
   }
 }
 
 void PlacementActor::Handle(const message::Choose& message, Instant now) {
-  Gather(now);
-  port_->NoteRouted();
+  ReadLoads(now);
+  handle_->NoteRouted();
   message.request->Answer(placer_.Choose(*message.request));
 }
 
 void PlacementActor::Handle(const message::Explain& message, Instant now) {
-  Gather(now);
-  port_->NoteRouted();
+  ReadLoads(now);
+  handle_->NoteRouted();
   message.request->Answer(placer_.Explain(*message.request));
 }
 
-void PlacementActor::Handle(message::Relay message, Instant /*now*/) {
-  Station& station = *stations_[message.device];
+void PlacementActor::Handle(message::Forward message, Instant /*now*/) {
+  DeviceHandle& handle = *devices_[message.device];
   // The very next placement must know, and the device may not have heard by
   // then.
   if (const auto* drain = std::get_if<message::Drain>(&message.message)) {
-    station.pool.AnnounceDrain(
+    handle.pool.AnnounceDrain(
         drain->resumes,
-        Unavailable(Reason::kDraining, station.name() + " is draining"));
+        Unavailable(Reason::kDraining, handle.name() + " is draining"));
   }
-  station.pool_address.Send(std::move(message.message));
-  port_->NoteRouted();
+  handle.pool_address.Send(std::move(message.message));
+  handle_->NoteRouted();
 }
 
 void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
-  Gather(now);
+  ReadLoads(now);
   waits_ended_ = true;
-  while (Claim* claim = placer_.TakeFirst()) {
+  while (PlacementClaim* claim = placer_.TakeFirst()) {
     Release(claim)->Answer(WaitEndedByShutdown());
   }
 }
@@ -144,44 +144,47 @@ Instant PlacementActor::Advance(Instant now) {
   if (!placer_.has_waiters()) return kNever;
   const bool ticks = now >= next_tick_;
   // Before the loads are read, which then show what its last call dropped.
-  const bool presses = ticks && pressure_.idle();
+  const bool notifies = ticks && pressure_.idle();
   if (ticks) {
     next_tick_ = now + kTick;
     placer_.ForgetRefusals();
-    for (const std::shared_ptr<Station>& station : stations_) {
-      if (station->pool.shared() || !station->Hoards().empty()) {
-        station->pool_address.Send(message::Resample{});
+    for (const std::shared_ptr<DeviceHandle>& handle : devices_) {
+      if (handle->pool.shared() || !handle->Reclaimables().empty()) {
+        handle->pool_address.Send(message::Resample{});
       }
     }
   }
-  port_->SetWaiters(true);
-  Gather(now);
-  while (Claim* claim = placer_.TakeExpired(now)) {
+  handle_->SetWaiters(true);
+  ReadLoads(now);
+  while (PlacementClaim* claim = placer_.TakeExpired(now)) {
     absl::Status why = placer_.TimedOut(*claim);
     Deny(*Release(claim), std::move(why));
   }
   // One that has left may have been keeping others out.
-  while (Claim* claim = placer_.TakeServable()) Place(Release(claim), now);
-  if (presses) PressAgain(now);
+  while (PlacementClaim* claim = placer_.TakeServable())
+    Place(Release(claim), now);
+  if (notifies) NotifyAgain(now);
   return placer_.has_waiters() ? std::min(next_tick_, placer_.next_deadline())
                                : kNever;
 }
 
-void PlacementActor::Gather(Instant now) {
+void PlacementActor::ReadLoads(Instant now) {
   DeviceSet healthy;
-  for (const std::shared_ptr<Station>& station : stations_) {
-    const Report report = station->Measure(/*for_placement=*/true);
-    if (!report.failure.ok()) healthy.Remove(station->slot());
-    placer_.Update(station->slot(), report);
-    station->ResampleIfOlder(now, kSampleLifetime);
+  for (const std::shared_ptr<DeviceHandle>& handle : devices_) {
+    const LoadSnapshot snapshot = handle->Measure(/*for_placement=*/true);
+    if (!snapshot.failure.ok()) healthy.Remove(handle->slot());
+    placer_.Update(handle->slot(), snapshot);
+    handle->ResampleIfOlder(now, kSampleLifetime);
   }
   if (std::exchange(healthy_, healthy) != healthy) {
     // Some may now be waiting for nothing.
     std::vector<RefPtr<AllocateRequest>> all;
-    while (Claim* claim = placer_.TakeFirst()) all.push_back(Release(claim));
+    while (PlacementClaim* claim = placer_.TakeFirst())
+      all.push_back(Release(claim));
     for (RefPtr<AllocateRequest>& request : all) Place(std::move(request), now);
   }
-  while (Claim* claim = placer_.TakeServable()) Place(Release(claim), now);
+  while (PlacementClaim* claim = placer_.TakeServable())
+    Place(Release(claim), now);
 }
 
 void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
@@ -190,61 +193,63 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
     return Refuse(request, std::move(decision.refusal), now);
   }
-  if (decision.kind == Placer::Decision::Kind::kWait) return Park(request, now);
+  if (decision.kind == Placer::Decision::Kind::kWait)
+    return Enqueue(request, now);
   if (request->group != nullptr) return OfferMembers(request, decision);
   const Placer::Offer& offer = decision.offers.front();
-  stations_[offer.device]->Offer(std::move(request), offer.booked_bytes,
-                                 offer.tallies);
+  devices_[offer.device]->Offer(std::move(request), offer.booked_bytes,
+                                offer.counters);
 }
 
 void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
                             absl::Status why, Instant now) {
-  if (!absl::IsResourceExhausted(why) || !request->may_press ||
-      request->was_pressed() || !placer_.LacksOnlyRoom(*request)) {
+  if (!absl::IsResourceExhausted(why) || !request->may_notify ||
+      request->was_notified() || !placer_.LacksOnlyRoom(*request)) {
     return Deny(*request, std::move(why));
   }
   Pressure pressure = placer_.PressureOf(*request);
-  request->pressed_at = now;
+  request->notified_at = now;
   request->refusals.clear();
-  pressure_.Open(std::move(pressure), [port = port_, request] {
-    port->Route(message::Place{request});
+  pressure_.Notify(std::move(pressure), [actor_handle = handle_, request] {
+    actor_handle->Route(message::Place{request});
   });
 }
 
 void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {
-  if (const auto recording = port_->recording.Get())
+  if (const auto recording = handle_->recording.Get())
     recording->AddRefused(request);
   request.Answer(std::move(why));
 }
 
-void PlacementActor::Park(const RefPtr<AllocateRequest>& request, Instant now) {
+void PlacementActor::Enqueue(const RefPtr<AllocateRequest>& request,
+                             Instant now) {
   if (waits_ended_) {
     placer_.Withdraw(*request);
     return request->Answer(WaitEndedByShutdown());
   }
-  port_->SetWaiters(true);
-  if (request->may_press && !request->was_pressed() &&
+  handle_->SetWaiters(true);
+  if (request->may_notify && !request->was_notified() &&
       placer_.LacksOnlyRoom(*request)) {
-    request->pressed_at = now;
-    pressure_.OpenUnlessBehind(placer_.PressureOf(*request));
+    request->notified_at = now;
+    pressure_.NotifyUnlessBehind(placer_.PressureOf(*request));
   }
   waiting_.emplace(request.get(), request);
 }
 
-void PlacementActor::PressAgain(Instant now) {
+void PlacementActor::NotifyAgain(Instant now) {
   AllocateRequest* next = nullptr;
-  Instant before = now - kPressInterval;
-  for (const auto& [rank, line] : placer_.lines()) {
-    AllocateRequest& request = *waiting_.at(&line->first());
-    if (request.may_press && request.pressed_at < before &&
+  Instant before = now - kNotifyInterval;
+  for (const auto& [rank, bucket] : placer_.buckets()) {
+    AllocateRequest& request = *waiting_.at(&bucket->first());
+    if (request.may_notify && request.notified_at < before &&
         placer_.LacksOnlyRoom(request)) {
       next = &request;
-      before = request.pressed_at;
+      before = request.notified_at;
     }
   }
   if (next == nullptr) return;
-  next->pressed_at = now;
-  pressure_.OpenUnlessBehind(placer_.PressureOf(*next));
+  next->notified_at = now;
+  pressure_.NotifyUnlessBehind(placer_.PressureOf(*next));
 }
 
 void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
@@ -257,11 +262,11 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
   for (size_t i = 0; i < size; ++i) {
     const Placer::Offer& offer = decision.offers[share_a_device ? 0 : i];
     const uint64_t bytes = group.sizes[i];
-    auto member = MakeRef<AllocateRequest>(nullptr, Gate::Pass());
+    auto member = MakeRef<AllocateRequest>(nullptr, AdmissionLimiter::Permit());
     member->parent = request;
     member->member = i;
-    member->demand = request->demand;
-    member->demand.bytes = bytes;
+    member->spec = request->spec;
+    member->spec.bytes = bytes;
     member->zeroed = request->zeroed;
     member->label = request->label;
     member->sent = request->sent;
@@ -270,16 +275,16 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->priority = request->priority;
     member->deadline = request->deadline;
     member->tenant = request->tenant;
-    member->redirect = [port = port_,
+    member->redirect = [actor_handle = handle_,
                         self = member.get()](Result<View> buffer) {
-      port->address.Send(
+      actor_handle->address.Send(
           message::MemberAnswered{RefPtr(self), std::move(buffer)});
     };
     group.members.push_back(member);
     group.devices.push_back(offer.device);
     const uint64_t booked =
         share_a_device && offer.booked_bytes != 0 ? bytes : offer.booked_bytes;
-    stations_[offer.device]->Offer(std::move(member), booked, offer.tallies);
+    devices_[offer.device]->Offer(std::move(member), booked, offer.counters);
   }
 }
 
@@ -296,7 +301,7 @@ void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
   // Giving back the rest looks like news of room, on which a waiting group
   // would try again at once, for ever.
   if (request->has_waited && group.refusals.size() < group.sizes.size()) {
-    placer_.Rest(*request);
+    placer_.BackOff(*request);
   }
   group.buffers.clear();
   const bool share_a_device = request->parts.size() != group.sizes.size();
@@ -305,13 +310,13 @@ void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
     placer_.NoteRefusal(*request, share_a_device ? 0 : index, devices[index],
                         std::move(why), room_version);
   }
-  Gather(now);
+  ReadLoads(now);
   Place(std::move(request), now);
 }
 
-RefPtr<AllocateRequest> PlacementActor::Release(Claim* claim) {
+RefPtr<AllocateRequest> PlacementActor::Release(PlacementClaim* claim) {
   RefPtr<AllocateRequest> request = std::move(waiting_.extract(claim).mapped());
-  if (waiting_.empty()) port_->SetWaiters(false);
+  if (waiting_.empty()) handle_->SetWaiters(false);
   return request;
 }
 

@@ -6,9 +6,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "actors/placement_port.h"
-#include "actors/pressure_valve.h"
-#include "actors/station.h"
+#include "actors/device_handle.h"
+#include "actors/placement_handle.h"
+#include "actors/pressure_notifier.h"
 #include "core/clock.h"
 #include "messages/messages.h"
 #include "placement/placer.h"
@@ -21,9 +21,9 @@ namespace berth::internal {
 class PlacementActor {
  public:
   // `pressure` must outlive it.
-  PlacementActor(std::shared_ptr<PlacementPort> port,
-                 std::vector<std::shared_ptr<Station>> stations,
-                 std::shared_ptr<Policy> policy, PressureValve& pressure);
+  PlacementActor(std::shared_ptr<PlacementHandle> actor_handle,
+                 std::vector<std::shared_ptr<DeviceHandle>> devices,
+                 std::shared_ptr<Policy> policy, PressureNotifier& pressure);
 
   void OnStart() {}
   void Handle(message::Place message, Instant now);
@@ -31,7 +31,7 @@ class PlacementActor {
   void Handle(message::Wake /*message*/, Instant /*now*/) {}
   void Handle(message::MemberAnswered message, Instant now);
   void Handle(const message::Withdraw& message, Instant now);
-  void Handle(message::Relay message, Instant now);
+  void Handle(message::Forward message, Instant now);
   void Handle(const message::Choose& message, Instant now);
   void Handle(const message::Explain& message, Instant now);
   void Handle(message::EndWaits message, Instant now);
@@ -42,26 +42,26 @@ class PlacementActor {
 
  private:
   // Reads every load afresh, and serves the waiters that now fit.
-  void Gather(Instant now);
+  void ReadLoads(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
   void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why,
               Instant now);
   void Deny(AllocateRequest& request, absl::Status why);
-  void Park(const RefPtr<AllocateRequest>& request, Instant now);
+  void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
   // Calls on_pressure for the waiter that has gone longest without.
-  void PressAgain(Instant now);
+  void NotifyAgain(Instant now);
   // For a claim that has left the placer's queue.
-  RefPtr<AllocateRequest> Release(Claim* claim);
+  RefPtr<AllocateRequest> Release(PlacementClaim* claim);
 
   void OfferMembers(const RefPtr<AllocateRequest>& request,
                     const Placer::Decision& decision);
   void OnMemberBack(AllocateRequest& member, Instant now);
 
-  const std::shared_ptr<PlacementPort> port_;
-  const std::vector<std::shared_ptr<Station>> stations_;
-  PressureValve& pressure_;
+  const std::shared_ptr<PlacementHandle> handle_;
+  const std::vector<std::shared_ptr<DeviceHandle>> devices_;
+  PressureNotifier& pressure_;
   Placer placer_;
-  absl::flat_hash_map<const Claim*, RefPtr<AllocateRequest>> waiting_;
+  absl::flat_hash_map<const PlacementClaim*, RefPtr<AllocateRequest>> waiting_;
   DeviceSet healthy_;
   Instant next_tick_;
   bool waits_ended_ = false;

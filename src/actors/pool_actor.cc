@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "actors/station_blocks.h"
+#include "actors/device_blocks.h"
 
 namespace berth::internal {
 namespace {
@@ -20,7 +20,7 @@ constexpr uint64_t kAllTurns = std::numeric_limits<uint64_t>::max();
 void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
                        std::vector<std::span<std::byte>>& parts) {
   if (lease.booking) return;
-  const bool shareable = request.demand.kind == AllocationKind::kShareable;
+  const bool shareable = request.spec.kind == AllocationKind::kShareable;
   std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
   std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
   std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
@@ -34,8 +34,8 @@ void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
 
 }  // namespace
 
-template <typename T, typename Work>
-void PoolActor::AddChore(RefPtr<Request<T>> request, Work work) {
+template <typename T, typename OpKind>
+void PoolActor::AddChore(RefPtr<Request<T>> request, OpKind work) {
   chores_.push_back({++last_turn_, [request = std::move(request),
                                     work](const absl::Status& dismissal) {
                        dismissal.ok() ? work(*request)
@@ -47,11 +47,11 @@ void PoolActor::Handle(message::Allocate message, Instant now) {
   now_ = now;
   RefPtr<AllocateRequest>& request = message.request;
   const bool cancelled = request->cancelled();
-  SharedPool& pool = station_->pool;
+  SynchronizedPool& pool = device_->pool;
   const uint64_t room_version = pool.room_version();
   const absl::Status closed = pool.WhyClosed();
   std::optional<Lease> lease =
-      pool.Arrive(request->demand, message.booked_bytes,
+      pool.Arrive(request->spec, message.booked_bytes,
                   !cancelled && !abandoned_ && closed.ok() && chores_.empty());
   if (lease) return Serve(*request, *std::move(lease));
   if (cancelled) return Dismiss(*request, AllocationCancelled());
@@ -74,25 +74,24 @@ void PoolActor::Handle(message::Resample /*message*/, Instant /*now*/) {
 }
 
 void PoolActor::Handle(const message::GetLoad& message, Instant now) {
-  message.request->Answer(station_->State().load);
-  station_->ResampleIfOlder(now, kSampleLifetime);
+  message.request->Answer(device_->State().load);
+  device_->ResampleIfOlder(now, kSampleLifetime);
 }
 
 void PoolActor::Handle(message::GetMemoryStats message, Instant /*now*/) {
   AddChore(std::move(message.request),
-           [this](auto& request) { request.Answer(station_->pool.stats()); });
+           [this](auto& request) { request.Answer(device_->pool.stats()); });
 }
 
 void PoolActor::Handle(message::GetSnapshot message, Instant /*now*/) {
-  AddChore(std::move(message.request), [this](auto& request) {
-    request.Answer(station_->pool.Snapshot());
-  });
+  AddChore(std::move(message.request),
+           [this](auto& request) { request.Answer(device_->pool.Snapshot()); });
 }
 
 void PoolActor::Handle(message::ResetStats message, Instant /*now*/) {
   AddChore(std::move(message.request),
            [this, reset = message.reset](auto& request) {
-             station_->pool.ResetStats(reset);
+             device_->pool.ResetStats(reset);
              request.Answer(absl::OkStatus());
            });
 }
@@ -100,7 +99,7 @@ void PoolActor::Handle(message::ResetStats message, Instant /*now*/) {
 void PoolActor::Handle(message::EmptyCache message, Instant /*now*/) {
   AddChore(std::move(message.request), [this](Request<void>& request) {
     ReleaseWhatIsDone();
-    Start({.job = station_->pool.PlanTrim(), .trim = RefPtr(&request)});
+    Start({.job = device_->pool.PlanTrim(), .trim = RefPtr(&request)});
   });
 }
 
@@ -128,7 +127,7 @@ absl::Status PoolActor::Abandoned() {
 Instant PoolActor::Advance(Instant now) {
   now_ = now;
   if (running_ && has_run_.load(std::memory_order_acquire)) FinishRunning();
-  if (station_->pool.failed() || station_->pool.stalled()) RefuseQueued();
+  if (device_->pool.failed() || device_->pool.stalled()) RefuseQueued();
   if (abandoned_) {
     for (Chore& chore : std::exchange(chores_, {})) chore.task(Abandoned());
   }
@@ -140,13 +139,14 @@ Instant PoolActor::Advance(Instant now) {
   }
   // An allocation that waits for the device holds up no question.
   if (stuck) RunChores(kAllTurns);
-  if (!stuck && station_->awaits_leavers) station_->awaits_leavers = false;
+  if (!stuck && device_->awaits_leavers) device_->awaits_leavers = false;
 
-  const bool for_drains = !running_ && drains_.TakeTurnToAskHoards(now);
+  const bool for_drains = !running_ && drains_.TakeTurnToAskReclaimables(now);
   if (!running_ &&
-      (for_drains || wants_sample_ || station_->pool.needs_upkeep())) {
-    Start({.job = station_->pool.PlanUpkeep()},
-          /*ask_hoards=*/for_drains || station_->placement().has_waiters());
+      (for_drains || wants_sample_ || device_->pool.needs_upkeep())) {
+    Start(
+        {.job = device_->pool.PlanUpkeep()},
+        /*ask_reclaimables=*/for_drains || device_->placement().has_waiters());
   }
   const Instant next = drains_.Advance(now);
   // Upkeep can wait long for other devices, so deadlines expire during it. They
@@ -164,7 +164,7 @@ Instant PoolActor::Advance(Instant now) {
 
 void PoolActor::Close() {
   if (running_) FinishRunning();
-  station_->pool.Close();
+  device_->pool.Close();
 }
 
 void PoolActor::ZeroAndGrant(AllocateRequest& request, View buffer,
@@ -183,20 +183,20 @@ void PoolActor::Synchronize(Request<void>& request) {
 }
 
 bool PoolActor::ServeOldest() {
-  SharedPool& pool = station_->pool;
-  const Demand demand = allocations_.oldest().request->demand;
+  SynchronizedPool& pool = device_->pool;
+  const AllocationSpec spec = allocations_.oldest().request->spec;
   const auto take = [this] { return allocations_.TakeOldest(); };
   // All before looking, so that memory freed meanwhile is not missed.
-  station_->awaits_leavers = true;
+  device_->awaits_leavers = true;
   const uint64_t room_version = pool.room_version();
   std::optional<uint64_t>& leavers = allocations_.oldest().leavers;
-  const bool more_to_come = leavers && pool.IsWorthWaiting(demand, *leavers);
+  const bool more_to_come = leavers && pool.IsWorthWaiting(spec, *leavers);
 
-  if (std::optional<Lease> lease = pool.TryServe(demand)) {
+  if (std::optional<Lease> lease = pool.TryServe(spec)) {
     Serve(*take().request, *std::move(lease));
     return true;
   }
-  if (std::optional<Pool::Job> job = pool.PlanAllocation(demand)) {
+  if (std::optional<Pool::Job> job = pool.PlanAllocation(spec)) {
     Start({.job = *std::move(job), .allocation = take()});
     return true;
   }
@@ -208,33 +208,33 @@ bool PoolActor::ServeOldest() {
   if (more_to_come) return false;
 
   if (allocations_.oldest().turn > looked_after_turn_ &&
-      (pool.IsLimitedFromOutside() || !station_->Hoards().empty())) {
+      (pool.IsLimitedFromOutside() || !device_->Reclaimables().empty())) {
     looked_after_turn_ = last_turn_;
     leavers.reset();
-    Start({.job = pool.PlanUpkeep()}, /*ask_hoards=*/true);
+    Start({.job = pool.PlanUpkeep()}, /*ask_reclaimables=*/true);
     return true;
   }
-  Refuse(take().request, pool.Refuse(demand), room_version);
+  Refuse(take().request, pool.Refuse(spec), room_version);
   return true;
 }
 
 void PoolActor::Serve(AllocateRequest& request, Lease lease) {
   const uint64_t bytes = lease.requested_bytes;
-  Parts to_zero = station_->pool.ForeignParts(lease, request.charge.tenant());
+  Parts to_zero = device_->pool.ForeignParts(lease, request.charge.tenant());
   const bool has_foreign_bytes = !to_zero.empty();
-  if (request.zeroed || request.demand.kind == AllocationKind::kShareable)
+  if (request.zeroed || request.spec.kind == AllocationKind::kShareable)
     AddRequestedZeros(request, lease, to_zero);
-  station_->allocations.Add(request.sent, now_);
-  Tags tags{.charge = std::move(request.charge),
-            .label = std::move(request.label),
-            .traits = {request.demand.alignment, request.affinity_key,
-                       request.min_compute_capability, request.priority,
-                       request.demand.kind},
-            .overdraft = std::move(request.overdraft),
-            .has_foreign_bytes = has_foreign_bytes};
-  if (const auto recording = station_->placement().recording.Get())
+  device_->allocations.Add(request.sent, now_);
+  BufferTags tags{.charge = std::move(request.charge),
+                  .label = std::move(request.label),
+                  .inherited = {request.spec.alignment, request.affinity_key,
+                                request.min_compute_capability,
+                                request.priority, request.spec.kind},
+                  .overdraft = std::move(request.overdraft),
+                  .has_foreign_bytes = has_foreign_bytes};
+  if (const auto recording = device_->placement().recording.Get())
     tags.ticket = recording->AddGranted(request, bytes);
-  View buffer = MakeLeasedView(station_, std::move(lease), std::move(tags));
+  View buffer = MakeLeasedView(device_, std::move(lease), std::move(tags));
   if (to_zero.empty()) return request.Answer(std::move(buffer));
   ZeroAndGrant(request, std::move(buffer), std::move(to_zero));
 }
@@ -247,30 +247,31 @@ void PoolActor::RunChores(uint64_t before_turn) {
   }
 }
 
-void PoolActor::Start(Running running, bool ask_hoards) {
+void PoolActor::Start(Running running, bool ask_reclaimables) {
   wants_sample_ = false;
   running_.emplace(std::move(running));
   mapping_since_ = now_;
   has_run_.store(false, std::memory_order_relaxed);
-  mapper_.Post([this, ask_hoards] {
-    if (ask_hoards) {
-      for (const auto& hoard : station_->Hoards()) hoard->GiveBack();
+  mapper_.Post([this, ask_reclaimables] {
+    if (ask_reclaimables) {
+      for (const auto& reclaimable : device_->Reclaimables())
+        reclaimable->GiveBack();
     }
     running_->job.Run();
     has_run_.store(true, std::memory_order_release);
-    station_->pool_address.Send(message::Wake{});
+    device_->pool_address.Send(message::Wake{});
   });
 }
 
 void PoolActor::FinishRunning() {
   Running done = *std::move(running_);
   running_.reset();
-  SharedPool& pool = station_->pool;
+  SynchronizedPool& pool = device_->pool;
   const uint64_t room_version = pool.room_version();
-  absl::StatusOr<Lease> lease = pool.Finish(
-      std::move(done.job),
-      done.allocation ? &done.allocation->request->demand : nullptr);
-  if (pool.room_version() != room_version) station_->placement().NoteRoom();
+  absl::StatusOr<Lease> lease =
+      pool.Finish(std::move(done.job),
+                  done.allocation ? &done.allocation->request->spec : nullptr);
+  if (pool.room_version() != room_version) device_->placement().NoteRoom();
   if (absl::IsDataLoss(lease.status())) OnFatalError(lease.status());
   if (done.trim)
     done.trim->Answer(pool.failed() ? pool.failure() : lease.status());
@@ -295,23 +296,23 @@ void PoolActor::FinishRunning() {
 // Placement decides what comes next: another device, a wait, or the reply.
 void PoolActor::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
                        uint64_t room_version) {
-  station_->pool.Leave(request->demand);
+  device_->pool.Leave(request->spec);
   request->charge = {};
-  station_->placement().address.Send(message::Refused{
-      std::move(request), station_->slot(), std::move(why), room_version});
+  device_->placement().address.Send(message::Refused{
+      std::move(request), device_->slot(), std::move(why), room_version});
 }
 
 void PoolActor::Dismiss(AllocateRequest& request, absl::Status why) {
-  station_->pool.Leave(request.demand);
+  device_->pool.Leave(request.spec);
   request.charge = {};
   request.Answer(std::move(why));
-  station_->placement().NoteRoom();
+  device_->placement().NoteRoom();
 }
 
 // Another device may serve them.
 void PoolActor::RefuseQueued() {
-  const uint64_t room_version = station_->pool.room_version();
-  const absl::Status why = station_->pool.WhyClosed();
+  const uint64_t room_version = device_->pool.room_version();
+  const absl::Status why = device_->pool.WhyClosed();
   if (why.ok()) return;
   while (!allocations_.empty())
     Refuse(allocations_.TakeOldest().request, why, room_version);
@@ -323,10 +324,10 @@ void PoolActor::ExpireWaits(Instant now) {
     Dismiss(
         *request,
         absl::DeadlineExceededError(absl::StrFormat(
-            "the wait for %d bytes ended while %s of %s", request->demand.bytes,
+            "the wait for %d bytes ended while %s of %s", request->spec.bytes,
             running_ ? "Berth was reclaiming memory"
                      : "unfinished copies still held dropped buffers",
-            station_->name())));
+            device_->name())));
   }
 }
 

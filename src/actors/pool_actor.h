@@ -12,8 +12,8 @@
 
 #include "absl/status/status.h"
 #include "actors/allocation_queue.h"
+#include "actors/device_handle.h"
 #include "actors/drains.h"
-#include "actors/station.h"
 #include "core/clock.h"
 #include "core/worker_pool.h"
 #include "messages/messages.h"
@@ -27,8 +27,8 @@ namespace berth::internal {
 class PoolActor {
  public:
   // `mapper` runs the pool's jobs. It must be stopped before Close.
-  PoolActor(std::shared_ptr<Station> station, TaskRunner& mapper)
-      : station_(std::move(station)), mapper_(mapper) {}
+  PoolActor(std::shared_ptr<DeviceHandle> handle, TaskRunner& mapper)
+      : device_(std::move(handle)), mapper_(mapper) {}
   virtual ~PoolActor() = default;
 
   void OnStart() {}
@@ -61,7 +61,7 @@ class PoolActor {
  protected:
   using Parts = std::vector<std::span<std::byte>>;
 
-  Station& station() const { return *station_; }
+  DeviceHandle& handle() const { return *device_; }
   // Since when a job has been with the worker.
   Instant mapping_since() const { return running_ ? mapping_since_ : kNever; }
   static absl::Status Abandoned();
@@ -86,16 +86,18 @@ class PoolActor {
   virtual void Synchronize(Request<void>& request);
   // The last chance to let go of memory before a request is refused.
   virtual void ReleaseWhatIsDone() {}
-  virtual void OnFatalError(const absl::Status& why) { station_->Notice(why); }
+  virtual void OnFatalError(const absl::Status& why) {
+    device_->ReportIfFatal(why);
+  }
 
   // Returns false if the oldest allocation has to wait for leaving memory.
   bool ServeOldest();
   void Serve(AllocateRequest& request, Lease lease);
   // `work(Request<T>&)` sees to the answer.
-  template <typename T, typename Work>
-  void AddChore(RefPtr<Request<T>> request, Work work);
+  template <typename T, typename OpKind>
+  void AddChore(RefPtr<Request<T>> request, OpKind work);
   void RunChores(uint64_t before_turn);
-  void Start(Running running, bool ask_hoards = false);
+  void Start(Running running, bool ask_reclaimables = false);
   void FinishRunning();
   void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
               uint64_t room_version);
@@ -103,9 +105,9 @@ class PoolActor {
   void RefuseQueued();
   void ExpireWaits(Instant now);
 
-  const std::shared_ptr<Station> station_;
+  const std::shared_ptr<DeviceHandle> device_;
   TaskRunner& mapper_;
-  Drains drains_{*station_};
+  Drains drains_{*device_};
   AllocationQueue allocations_;
   std::deque<Chore> chores_;
   uint64_t last_turn_ = 0;

@@ -31,7 +31,7 @@ std::unique_ptr<Recording::Ticket> Recording::AddGranted(
 void Recording::AddRefused(const AllocateRequest& request) {
   const std::span<const uint64_t> sizes =
       request.group != nullptr ? std::span<const uint64_t>(request.group->sizes)
-                               : std::span(&request.demand.bytes, 1);
+                               : std::span(&request.spec.bytes, 1);
   const std::lock_guard lock(mutex_);
   for (const uint64_t bytes : sizes) {
     // A whole device that was not granted has no size.

@@ -29,7 +29,7 @@ void Subscriber::Offer(const std::vector<DeviceState>& states) {
 }
 
 void Subscriber::Stop() {
-  if (birth_.forked()) return;
+  if (fork_.forked()) return;
   std::unique_lock lock(mutex_);
   std::unique_ptr<WorkerPool> thread = std::move(thread_);
   lock.unlock();

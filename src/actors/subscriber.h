@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "berth/internal/birth.h"
+#include "berth/internal/fork_detector.h"
 #include "berth/stats.h"
 #include "core/worker_pool.h"
 
@@ -32,7 +32,7 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
  private:
   void Deliver();
 
-  const Birth birth_;
+  const ForkDetector fork_;
   // Only for the thread, and for Stop after that has ended.
   Callback callback_;
   std::mutex mutex_;

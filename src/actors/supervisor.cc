@@ -11,19 +11,19 @@
 namespace berth::internal {
 
 void Supervisor::Handle(message::Probe message, Instant /*now*/) {
-  port_->NoteProbed();
-  for (const std::shared_ptr<Station>& device : devices_) {
+  handle_->NoteProbed();
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     if (!device->pool.failed()) device->copy_address.Send(message);
   }
 }
 
 // A fault on one GPU can take others with it, so none is assumed healthy.
 void Supervisor::Handle(const message::Failed& message, Instant now) {
-  const Station& failed = *devices_[message.device];
+  const DeviceHandle& failed = *devices_[message.device];
   Note(LogLevel::kError,
        absl::StrCat(failed.pool.failure().message(),
                     "; only a new process can use its hardware"));
-  for (const std::shared_ptr<Station>& device : devices_) {
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     if (device.get() != &failed && &device->processor() == &failed.processor())
       device->copy_address.Send(message);
   }
@@ -35,26 +35,26 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 }
 
 Instant Supervisor::Advance(Instant now) {
-  const bool was_active = port_->TakeActivity();
+  const bool was_active = handle_->TakeActivity();
   const Findings found = Look(now);
   // An actor can block again before it has read the requests that piled up.
   if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
       found.stalled)
-    port_->deadlines.Expire(now);
+    handle_->deadlines.Expire(now);
   if (stop_by_ && (now >= *stop_by_ || HasOnlyStalledWork(found, now)))
     AbandonAll();
   TellSubscribers();
 
   const Instant alarm = abandoned_ ? kNever : stop_by_.value_or(kNever);
-  if (!was_active && !found.moving && !found.stalled && port_->TrySleep())
+  if (!was_active && !found.moving && !found.stalled && handle_->TrySleep())
     return alarm;
   return std::min(alarm, now + kTick);
 }
 
 Supervisor::Findings Supervisor::Look(Instant now) {
   Findings found;
-  for (const std::shared_ptr<Station>& device : devices_) {
-    const Instant turn_began = device->pulse.turn_began;
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    const Instant turn_began = device->heartbeat.turn_began;
     const Instant since = std::min(turn_began, WaitingSince(*device, now));
     const bool stalled = since != kNever && Later(since, stall_timeout_) <= now;
     found.moving |= since != kNever && !stalled;
@@ -65,12 +65,13 @@ Supervisor::Findings Supervisor::Look(Instant now) {
   return found;
 }
 
-Instant Supervisor::WaitingSince(const Station& device, Instant now) const {
-  Instant since = device.pulse.waiting_since;
-  for (const std::shared_ptr<Station>& other : devices_) {
+Instant Supervisor::WaitingSince(const DeviceHandle& device,
+                                 Instant now) const {
+  Instant since = device.heartbeat.waiting_since;
+  for (const std::shared_ptr<DeviceHandle>& other : devices_) {
     // Read first, because the actor writes it last.
-    const Instant turn_began = other->pulse.turn_began;
-    const Instant waiting = other->pulse.abroad.On(device.processor());
+    const Instant turn_began = other->heartbeat.turn_began;
+    const Instant waiting = other->heartbeat.peer_waits.On(device.processor());
     if (waiting == kNever) continue;
     // A blocked actor would not see its wait end, so that counts only if it was
     // a stall by then.
@@ -86,7 +87,7 @@ Instant Supervisor::WaitingSince(const Station& device, Instant now) const {
 // a stream that will end. Only time tells which.
 bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
   uint64_t unfinished = host_->State().load.queue_depth;
-  for (const std::shared_ptr<Station>& device : devices_) {
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     if (!device->pool.stalled()) unfinished += device->State().load.queue_depth;
   }
   if (std::exchange(unfinished_, unfinished) != unfinished || found.moving)
@@ -95,7 +96,7 @@ bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
          (unfinished == 0 || Later(last_progress_, stall_timeout_) <= now);
 }
 
-void Supervisor::MarkStalled(Station& device, bool stalled) {
+void Supervisor::MarkStalled(DeviceHandle& device, bool stalled) {
   std::string news =
       stalled
           ? absl::StrFormat("%s is stalled: its work has not moved for %s",
@@ -114,15 +115,15 @@ void Supervisor::Note(LogLevel level, std::string message) {
 
 void Supervisor::AbandonAll() {
   if (std::exchange(abandoned_, true)) return;
-  for (const std::shared_ptr<Station>& device : devices_)
+  for (const std::shared_ptr<DeviceHandle>& device : devices_)
     device->pool_address.Send(message::Abandon{});
   host_->pool_address.Send(message::Abandon{});
-  port_->abandoned = true;
+  handle_->abandoned = true;
 }
 
 void Supervisor::TellSubscribers() const {
   std::vector<DeviceState> states;
-  for (const std::weak_ptr<Subscriber>& weak : port_->subscribers()) {
+  for (const std::weak_ptr<Subscriber>& weak : handle_->subscribers()) {
     const std::shared_ptr<Subscriber> subscriber = weak.lock();
     if (subscriber == nullptr) continue;
     if (states.empty()) states = StatesOf(devices_);

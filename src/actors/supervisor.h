@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "actors/station.h"
-#include "actors/supervisor_port.h"
+#include "actors/device_handle.h"
+#include "actors/supervisor_handle.h"
 #include "berth/log.h"
 
 namespace berth::internal {
@@ -24,11 +24,11 @@ class Supervisor {
   static constexpr std::chrono::milliseconds kTick{20};
 
   // `logger` must outlive it.
-  Supervisor(std::shared_ptr<SupervisorPort> port,
-             std::vector<std::shared_ptr<Station>> devices,
-             std::shared_ptr<Station> host, absl::Duration stall_timeout,
+  Supervisor(std::shared_ptr<SupervisorHandle> actor_handle,
+             std::vector<std::shared_ptr<DeviceHandle>> devices,
+             std::shared_ptr<DeviceHandle> host, absl::Duration stall_timeout,
              TaskRunner& logger)
-      : port_(std::move(port)),
+      : handle_(std::move(actor_handle)),
         devices_(std::move(devices)),
         host_(std::move(host)),
         stall_timeout_(stall_timeout),
@@ -57,16 +57,16 @@ class Supervisor {
 
   Findings Look(Instant now);
   // Since when anyone has waited for the device or its hardware.
-  Instant WaitingSince(const Station& device, Instant now) const;
+  Instant WaitingSince(const DeviceHandle& device, Instant now) const;
   bool HasOnlyStalledWork(const Findings& found, Instant now);
   void AbandonAll();
   void TellSubscribers() const;
-  void MarkStalled(Station& device, bool stalled);
+  void MarkStalled(DeviceHandle& device, bool stalled);
   void Note(LogLevel level, std::string message);
 
-  const std::shared_ptr<SupervisorPort> port_;
-  const std::vector<std::shared_ptr<Station>> devices_;
-  const std::shared_ptr<Station> host_;
+  const std::shared_ptr<SupervisorHandle> handle_;
+  const std::vector<std::shared_ptr<DeviceHandle>> devices_;
+  const std::shared_ptr<DeviceHandle> host_;
   const absl::Duration stall_timeout_;
   TaskRunner& logger_;
   // Set once the service is shutting down.

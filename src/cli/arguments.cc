@@ -17,9 +17,9 @@
 #include "absl/time/time.h"
 #include "core/size.h"
 #include "core/status_macros.h"
-#include "workload/number.h"
 #include "workload/payload.h"
-#include "workload/text.h"
+#include "workload/traces/number.h"
+#include "workload/traces/text.h"
 
 namespace berth::cli {
 namespace {

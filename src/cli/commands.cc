@@ -24,9 +24,9 @@
 #include "cli/text_output.h"
 #include "core/status_macros.h"
 #include "workload/model_fleet.h"
-#include "workload/read_trace.h"
 #include "workload/simulator.h"
-#include "workload/text.h"
+#include "workload/traces/read_trace.h"
+#include "workload/traces/text.h"
 
 namespace berth::cli {
 namespace {

@@ -17,7 +17,7 @@
 #include "workload/cluster_simulator.h"
 #include "workload/generate.h"
 #include "workload/replay.h"
-#include "workload/token_model.h"
+#include "workload/traces/token_model.h"
 
 namespace berth::cli {
 

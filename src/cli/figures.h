@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "cli/results.h"
+#include "workload/outcome_counter.h"
 #include "workload/simulator.h"
-#include "workload/tally.h"
 
 namespace berth::cli {
 

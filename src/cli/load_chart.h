@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <string>
 
-#include "workload/tally.h"
-#include "workload/trace.h"
+#include "workload/outcome_counter.h"
+#include "workload/traces/trace.h"
 
 namespace berth::cli {
 

@@ -15,7 +15,7 @@
 #include "workload/cluster_simulator.h"
 #include "workload/replay.h"
 #include "workload/simulator.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::cli {
 

@@ -2,31 +2,31 @@
 find_package(CAF 0.17.6 EXACT REQUIRED COMPONENTS openssl)
 
 add_library(berth_cluster STATIC
-  address.cc
-  allocator.cc
-  atlas.cc
-  census.cc
-  client.cc
-  cluster.cc
-  credentials.cc
-  credentials_check.cc
-  door.cc
-  finder.cc
-  gateway.cc
-  host_conflicts.cc
-  kept_room.cc
-  mover.cc
-  network.cc
-  node.cc
-  node_id.cc
-  placer.cc
-  protocol.cc
-  roster.cc
-  session.cc
-  socket.cc
-  source_filter.cc
-  switchboard.cc
-  tls_connection.cc)
+  client/allocator.cc
+  client/client.cc
+  client/cluster.cc
+  client/cluster_ledger.cc
+  client/cluster_matcher.cc
+  client/cluster_placer.cc
+  client/copy_scheduler.cc
+  client/frontend.cc
+  client/host_conflicts.cc
+  client/kept_room.cc
+  client/membership.cc
+  client/stats_collector.cc
+  node/node.cc
+  node/node_server.cc
+  node/session.cc
+  transport/address.cc
+  transport/connection_manager.cc
+  transport/credentials.cc
+  transport/credentials_check.cc
+  transport/network.cc
+  transport/node_id.cc
+  transport/protocol.cc
+  transport/socket.cc
+  transport/source_filter.cc
+  transport/tls_connection.cc)
 add_library(berth::cluster ALIAS berth_cluster)
 berth_configure_target(berth_cluster)
 set_target_properties(berth_cluster PROPERTIES
@@ -35,7 +35,7 @@ set_target_properties(berth_cluster PROPERTIES
 target_compile_options(berth_cluster PRIVATE -fno-semantic-interposition)
 # g++ 12 wrongly warns of a branch of CAF's serializer that is never taken.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(protocol.cc PROPERTIES
+  set_source_files_properties(transport/protocol.cc PROPERTIES
     COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overread")
 endif()
 target_link_libraries(berth_cluster

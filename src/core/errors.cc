@@ -47,13 +47,15 @@ absl::Status ShutDownError() {
   return absl::FailedPreconditionError("the service has shut down");
 }
 
-absl::Status RefusalAt(const Gate& gate, absl::string_view queue) {
-  if (gate.closed()) return ShutDownError();
+absl::Status RefusalAt(const AdmissionLimiter& limiter,
+                       absl::string_view queue) {
+  if (limiter.closed()) return ShutDownError();
   std::string text = absl::StrFormat("the queue of %s is at its limit of %d",
-                                     queue, gate.limit());
-  if (gate.byte_limit() != Gate::kNoLimit) {
+                                     queue, limiter.limit());
+  if (limiter.byte_limit() != AdmissionLimiter::kNoLimit) {
     absl::StrAppendFormat(&text, " requests or %d bytes, with %d and %d",
-                          gate.byte_limit(), gate.depth(), gate.bytes());
+                          limiter.byte_limit(), limiter.depth(),
+                          limiter.bytes());
   }
   return Unavailable(Reason::kQueueFull, text);
 }

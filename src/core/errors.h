@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "berth/reason.h"
-#include "core/gate.h"
+#include "core/admission_limiter.h"
 
 namespace berth::internal {
 
@@ -19,8 +19,9 @@ absl::Status NoThread(absl::string_view purpose);
 
 absl::Status ShutDownError();
 
-// Why `gate` gave no pass. `queue` says what it counts.
-absl::Status RefusalAt(const Gate& gate, absl::string_view queue);
+// Why `limiter` gave no pass. `queue` says what it counts.
+absl::Status RefusalAt(const AdmissionLimiter& limiter,
+                       absl::string_view queue);
 
 // The same status, with "`context`: " before its message.
 absl::Status Annotate(const absl::Status& status, absl::string_view context);

@@ -4,11 +4,11 @@
 #include <memory>
 #include <utility>
 
-#include "berth/internal/birth.h"
+#include "berth/internal/fork_detector.h"
 
 namespace berth::internal {
 
-// Makes Birth notice forks from now on.
+// Makes ForkDetector notice forks from now on.
 void WatchForks();
 
 // The same object, which a forked child never destroys: that would join threads
@@ -16,8 +16,9 @@ void WatchForks();
 template <typename T>
 std::shared_ptr<T> LeakInChild(std::shared_ptr<T> object) {
   auto* const keeper = new std::shared_ptr<T>(std::move(object));
-  return {keeper->get(), [keeper, birth = Birth()](T* /*object*/) {
-            if (!birth.forked()) delete keeper;
+  return {keeper->get(),
+          [keeper, fork_detector = ForkDetector()](T* /*object*/) {
+            if (!fork_detector.forked()) delete keeper;
           }};
 }
 

@@ -54,7 +54,7 @@ bool FutureCore::WaitFor(absl::Duration timeout) {
 
 std::unique_ptr<Continuation> FutureCore::Attach(
     std::unique_ptr<Continuation> continuation) {
-  if (birth_.forked()) return continuation;
+  if (fork_.forked()) return continuation;
   continuation_ = std::move(continuation);
   if ((flags_.fetch_or(kAttached) & kReady) == 0) return nullptr;
   return std::move(continuation_);
@@ -67,7 +67,7 @@ void FutureCore::Abandon() {
 
 void FutureCore::DropUnread(bool on_consumers_thread) {
   absl::Status status = DropResult();
-  if (status.ok() || birth_.forked()) return;
+  if (status.ok() || fork_.forked()) return;
   // The consumer asked for that.
   if (cancelled() && absl::IsCancelled(status)) return;
   if (refusals_ && !static_cast<Refusals&>(*refusals_).AddUnread()) return;
@@ -84,7 +84,7 @@ void FutureCore::DropUnread(bool on_consumers_thread) {
 }
 
 void FutureCore::Cancel() {
-  if (birth_.forked()) return;
+  if (fork_.forked()) return;
   uint32_t flags = flags_.load();
   do {
     if ((flags & (kClaimed | kCancelled)) != 0) return;

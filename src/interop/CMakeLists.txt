@@ -2,9 +2,9 @@ target_sources(berth PRIVATE
   arena_adapter.cc
   completion_queue.cc
   exported_buffer.cc
-  exposition.cc
   gateway.cc
   metrics.cc
+  prometheus_writer.cc
   recorder.cc
   tensor.cc)
 

@@ -30,43 +30,43 @@ class UnfencedBuffers {
     return *buffers;
   }
 
-  void Add(const Station& station, const std::vector<View>& buffers) {
+  void Add(const DeviceHandle& handle, const std::vector<View>& buffers) {
     const std::lock_guard lock(mutex_);
-    std::vector<View>& kept = by_station_[&station];
+    std::vector<View>& kept = by_station_[&handle];
     kept.insert(kept.end(), buffers.begin(), buffers.end());
   }
-  std::vector<View> Take(const Station& station) {
+  std::vector<View> Take(const DeviceHandle& handle) {
     const std::lock_guard lock(mutex_);
-    auto node = by_station_.extract(&station);
+    auto node = by_station_.extract(&handle);
     return node.empty() ? std::vector<View>() : std::move(node.mapped());
   }
 
  private:
   std::mutex mutex_;
   // The buffers keep their station alive.
-  std::map<const Station*, std::vector<View>> by_station_;
+  std::map<const DeviceHandle*, std::vector<View>> by_station_;
 };
 
-void ReleaseAfterAllWork(Station& station, View buffer) {
-  if (station.forked()) return;
-  std::vector<View> buffers = UnfencedBuffers::Get().Take(station);
+void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
+  if (handle.forked()) return;
+  std::vector<View> buffers = UnfencedBuffers::Get().Take(handle);
   buffers.push_back(std::move(buffer));
   absl::StatusOr<std::unique_ptr<Fence>> fence =
-      station.Ask([&] { return station.processor().CaptureAll(); });
+      handle.CallDriver([&] { return handle.processor().CaptureAll(); });
   if (!fence.ok()) {
     Log(LogLevel::kWarning,
         absl::StrCat("an exported tensor's memory is kept until the next one "
                      "is released: ",
                      fence.status().message()));
-    return UnfencedBuffers::Get().Add(station, buffers);
+    return UnfencedBuffers::Get().Add(handle, buffers);
   }
   if (*fence == nullptr) return;
-  if (Gate::Pass pass = station.recorded_uses.Enter()) {
+  if (AdmissionLimiter::Permit permit = handle.recorded_uses.Enter()) {
     using Use = message::KeepUntil::Use;
-    station.copy_address.Send(message::KeepUntil{
+    handle.copy_address.Send(message::KeepUntil{
         std::make_shared<Use>(Use{*std::move(fence),
                                   {buffers.begin(), buffers.end()},
-                                  std::move(pass)})});
+                                  std::move(permit)})});
   } else if (!AwaitFence(**fence)) {
     LeakOnPurpose(std::move(buffers));
   }
@@ -74,14 +74,14 @@ void ReleaseAfterAllWork(Station& station, View buffer) {
 
 class ExportedBuffer {
  public:
-  ExportedBuffer(std::shared_ptr<Station> station, View buffer)
-      : station_(std::move(station)), buffer_(std::move(buffer)) {}
+  ExportedBuffer(std::shared_ptr<DeviceHandle> handle, View buffer)
+      : device_(std::move(handle)), buffer_(std::move(buffer)) {}
   ExportedBuffer(const ExportedBuffer&) = delete;
   ExportedBuffer& operator=(const ExportedBuffer&) = delete;
-  ~ExportedBuffer() { ReleaseAfterAllWork(*station_, std::move(buffer_)); }
+  ~ExportedBuffer() { ReleaseAfterAllWork(*device_, std::move(buffer_)); }
 
  private:
-  const std::shared_ptr<Station> station_;
+  const std::shared_ptr<DeviceHandle> device_;
   View buffer_;
 };
 
@@ -93,9 +93,9 @@ absl::StatusOr<Owner> HoldForConsumer(const View& buffer,
   // A consumer of host memory has finished with it when it calls the deleter.
   if (!device.ok() || device.properties().capabilities.host_addressable)
     return Owner(std::make_shared<View>(buffer));
-  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Station> station,
-                         Access::StationOf(device));
-  return Owner(std::make_shared<ExportedBuffer>(std::move(station), buffer));
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
+                         Access::HandleOf(device));
+  return Owner(std::make_shared<ExportedBuffer>(std::move(handle), buffer));
 }
 
 }  // namespace berth::internal

@@ -16,8 +16,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "actors/caf_stage.h"
-#include "actors/passing_thread.h"
+#include "actors/runtime/caf_runtime.h"
+#include "actors/runtime/temporary_thread.h"
 #include "berth/caf.h"
 #include "core/errors.h"
 #include "core/ready.h"
@@ -202,7 +202,7 @@ absl::StatusOr<Service> StartService(caf::actor_system& system,
                                      const Options& options) {
   BERTH_ASSIGN_OR_RETURN(
       auto runtime,
-      internal::Runtime::Start(options, internal::MakeCafStage(&system)));
+      internal::Runtime::Start(options, internal::MakeCafRuntime(&system)));
   return internal::Access::MakeService(std::move(runtime));
 }
 
@@ -212,7 +212,7 @@ absl::StatusOr<Gateway> SpawnGateway(caf::actor_system& system,
     return absl::InvalidArgumentError("the gateway's service is null");
   }
   try {
-    return internal::OnPassingThread(
+    return internal::OnTemporaryThread(
         [&] { return system.spawn<GatewayActor>(std::move(service)); });
   } catch (const std::system_error&) {
     return internal::NoThread("spawning the gateway");

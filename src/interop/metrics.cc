@@ -8,38 +8,38 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
-#include "interop/exposition.h"
+#include "interop/prometheus_writer.h"
 #include "service/access.h"
 
 namespace berth {
 namespace {
 
+using internal::DeviceHandle;
 using internal::Door;
-using internal::EngineMeters;
-using internal::Exposition;
-using internal::Station;
-using Stations = std::span<const std::shared_ptr<Station>>;
+using internal::EngineCounters;
+using internal::PrometheusWriter;
+using DeviceHandles = std::span<const std::shared_ptr<DeviceHandle>>;
 
 constexpr double kNanosecondsPerSecond = 1e9;
 
-Exposition::Labels LabelsOf(const Station& station) {
-  return {{"device",
-           station.is_host() ? "pinned" : absl::StrCat(station.device())}};
+PrometheusWriter::Labels LabelsOf(const DeviceHandle& handle) {
+  return {
+      {"device", handle.is_host() ? "pinned" : absl::StrCat(handle.device())}};
 }
 
 // A sample for each station.
-void AddEach(Exposition& page, Stations stations, const char* name,
+void AddEach(PrometheusWriter& page, DeviceHandles devices, const char* name,
              const char* type, const char* help,
              absl::FunctionRef<uint64_t(size_t index)> value) {
   page.Begin(name, type, help);
-  for (size_t i = 0; i < stations.size(); ++i)
-    page.Add(LabelsOf(*stations[i]), value(i));
+  for (size_t i = 0; i < devices.size(); ++i)
+    page.Add(LabelsOf(*devices[i]), value(i));
 }
 
-void AddLoad(Exposition& page, Stations devices,
+void AddLoad(PrometheusWriter& page, DeviceHandles devices,
              const std::vector<DeviceState>& states) {
   page.Begin("device_info", "gauge", "What each device is. Always 1.");
-  for (const std::shared_ptr<Station>& device : devices) {
+  for (const std::shared_ptr<DeviceHandle>& device : devices) {
     const DeviceProperties& own = device->processor().properties();
     page.Add({LabelsOf(*device).front(),
               {"backend", own.backend},
@@ -71,9 +71,9 @@ void AddLoad(Exposition& page, Stations devices,
           [&](size_t i) { return states[i].load.active_streams; });
 }
 
-void AddMemory(Exposition& page, Stations pools) {
+void AddMemory(PrometheusWriter& page, DeviceHandles pools) {
   std::vector<MemoryStats> stats;
-  for (const std::shared_ptr<Station>& pool : pools)
+  for (const std::shared_ptr<DeviceHandle>& pool : pools)
     stats.push_back(pool->pool.stats());
   AddEach(page, pools, "memory_capacity_bytes", "gauge",
           "The cap on reserved memory.",
@@ -93,11 +93,11 @@ void AddMemory(Exposition& page, Stations pools) {
           [&](size_t i) { return stats[i].buffers.current; });
 }
 
-void AddTraffic(Exposition& page, Stations devices) {
+void AddTraffic(PrometheusWriter& page, DeviceHandles devices) {
   page.Begin("copied_bytes_total", "counter", "Bytes handed to the device.");
-  for (const std::shared_ptr<Station>& device : devices) {
-    for (size_t way = 0; way < EngineMeters::kDirections; ++way) {
-      for (size_t route = 0; route < EngineMeters::kRoutes; ++route) {
+  for (const std::shared_ptr<DeviceHandle>& device : devices) {
+    for (size_t way = 0; way < EngineCounters::kDirections; ++way) {
+      for (size_t route = 0; route < EngineCounters::kRoutes; ++route) {
         page.Add(
             {LabelsOf(*device).front(),
              {"direction",
@@ -125,18 +125,18 @@ void AddTraffic(Exposition& page, Stations devices) {
     page.Add(LabelsOf(*device), device->allocations, kNanosecondsPerSecond);
 }
 
-void AddQueues(Exposition& page, const Door& door) {
+void AddQueues(PrometheusWriter& page, const Door& door) {
   page.Begin("pending_allocations", "gauge",
              "Allocations admitted and not yet answered.");
-  for (const Station* pool :
-       {door.station(0).get(), door.station(Door::kHost).get()}) {
+  for (const DeviceHandle* pool :
+       {door.handle(0).get(), door.handle(Door::kHost).get()}) {
     const char* const memory = pool->is_host() ? "pinned" : "device";
     page.Add({{"memory", memory}, {"may_wait", "false"}},
-             pool->placement().hasty.depth());
+             pool->placement().immediate.depth());
     page.Add({{"memory", memory}, {"may_wait", "true"}},
-             pool->placement().patient.depth());
+             pool->placement().waiting.depth());
   }
-  const internal::CallbackRunner& callbacks = *door.entrance().callbacks();
+  const internal::CallbackRunner& callbacks = *door.admission().callbacks();
   page.Begin("pending_callbacks", "gauge",
              "Callbacks that are due and have not ended.");
   page.Add({}, callbacks.backlog());
@@ -158,9 +158,9 @@ std::string PrometheusMetrics(const Service& service) {
   if (runtime == nullptr || runtime->forked()) return "";
   const Door& door = runtime->door();
   std::vector pools(door.devices().begin(), door.devices().end());
-  pools.push_back(door.station(Door::kHost));
+  pools.push_back(door.handle(Door::kHost));
 
-  Exposition page;
+  PrometheusWriter page;
   AddLoad(page, door.devices(), service.Health());
   AddMemory(page, pools);
   AddTraffic(page, door.devices());

@@ -10,13 +10,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "allocators/arena_access.h"
 #include "backend/joint_fence.h"
 #include "berth/reason.h"
 #include "core/errors.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "service/access.h"
-#include "service/arena_access.h"
 
 namespace berth::internal {
 namespace {
@@ -46,7 +46,7 @@ struct ProcessArenas::Gpu {
                                 const std::vector<StreamView>& streams);
 
   Service service;
-  const std::shared_ptr<Station> station;
+  const std::shared_ptr<DeviceHandle> handle;
   Arena arena{service.device(0)};
 
   std::mutex unfenced_mutex = {};
@@ -55,7 +55,7 @@ struct ProcessArenas::Gpu {
 };
 
 absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
-  if (station->forked()) return ForkedError();
+  if (handle->forked()) return ForkedError();
   std::unique_lock lock(unfenced_mutex);
   pointers.insert(pointers.end(), unfenced.begin(), unfenced.end());
   unfenced.clear();
@@ -63,7 +63,7 @@ absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
   if (pointers.empty()) return absl::OkStatus();
 
   absl::StatusOr<std::unique_ptr<Fence>> recorded =
-      station->processor().CaptureAll();
+      handle->processor().CaptureAll();
   if (!recorded.ok()) {
     lock.lock();
     unfenced.insert(unfenced.end(), pointers.begin(), pointers.end());
@@ -81,13 +81,13 @@ absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
 
 absl::Status ProcessArenas::Gpu::FreeAfterStreams(
     void* pointer, const std::vector<StreamView>& streams) {
-  const int ordinal = station->processor().properties().ordinal;
+  const int ordinal = handle->processor().properties().ordinal;
   JointFence fence;
   for (const StreamView stream : streams) {
     // PyTorch frees with any device current, and a default stream is this
     // one's.
-    absl::StatusOr<std::unique_ptr<Fence>> part = station->Ask([&] {
-      return station->processor().Capture(
+    absl::StatusOr<std::unique_ptr<Fence>> part = handle->CallDriver([&] {
+      return handle->processor().Capture(
           StreamView(stream.handle(), "cuda", ordinal));
     });
     // The stream is capturing, and the graph's replays may use the memory.
@@ -110,9 +110,9 @@ absl::StatusOr<void*> ProcessArenas::Allocate(int gpu, size_t bytes,
   if (bytes == 0) return nullptr;
   BERTH_ASSIGN_OR_RETURN(Gpu* const opened, Open(gpu));
   if (reuse == Reuse::kAfterAllWork) {
-    Station& station = *opened->station;
-    BERTH_RETURN_IF_ERROR(station.Ask(
-        [&] { return station.processor().CheckNotCapturing(stream); }));
+    DeviceHandle& handle = *opened->handle;
+    BERTH_RETURN_IF_ERROR(handle.CallDriver(
+        [&] { return handle.processor().CheckNotCapturing(stream); }));
     stream = AnyStream();
   }
   absl::StatusOr<void*> pointer =
@@ -152,12 +152,12 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
       Service service,
       Service::Start(
           {.devices = devices, .copy_kernel = false, .staging_threads = 1}));
-  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<Station> station,
-                         Access::StationOf(service.device(0)));
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
+                         Access::HandleOf(service.device(0)));
   // Both libraries call cudaDeviceEnablePeerAccess, and then expect kernels on
   // one GPU to reach the memory of another. No page is mapped yet.
-  station->processor().GrantAccessToAllPeers();
-  gpus_[gpu] = new Gpu{std::move(service), std::move(station)};
+  handle->processor().GrantAccessToAllPeers();
+  gpus_[gpu] = new Gpu{std::move(service), std::move(handle)};
   return Opened(gpu);
 }
 

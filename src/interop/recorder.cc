@@ -66,8 +66,8 @@ std::string TenantCell(const std::string& name) {
 
 class Recorder::Writer {
  public:
-  Writer(std::shared_ptr<internal::Station> station, std::string path)
-      : station_(std::move(station)), path_(std::move(path)) {}
+  Writer(std::shared_ptr<internal::DeviceHandle> handle, std::string path)
+      : device_(std::move(handle)), path_(std::move(path)) {}
 
   absl::Status Open() {
     if (!thread_.Prepare()) return internal::NoThread("the recorder");
@@ -90,7 +90,7 @@ class Recorder::Writer {
   }
 
   absl::StatusOr<uint64_t> Close() {
-    if (station_->forked()) return internal::ForkedError();
+    if (device_->forked()) return internal::ForkedError();
     slot().Set(nullptr);
     const uint64_t lost = recording_->Close();
     thread_.Stop();
@@ -110,7 +110,7 @@ class Recorder::Writer {
 
  private:
   internal::RecordingSlot& slot() const {
-    return station_->placement().recording;
+    return device_->placement().recording;
   }
 
   void WriteRows(bool at_end) {
@@ -164,7 +164,7 @@ class Recorder::Writer {
       error_ = errno;
   }
 
-  const std::shared_ptr<internal::Station> station_;
+  const std::shared_ptr<internal::DeviceHandle> device_;
   const std::string path_;
   const internal::Instant start_ = Clock::now();
   const std::shared_ptr<Recording> recording_ = std::make_shared<Recording>(
@@ -184,11 +184,11 @@ class Recorder::Writer {
 absl::StatusOr<Recorder> Recorder::Start(const Service& service,
                                          const std::string& path) {
   const Device first = service.device(0);
-  BERTH_ASSIGN_OR_RETURN(auto station, internal::Access::StationOf(first));
+  BERTH_ASSIGN_OR_RETURN(auto handle, internal::Access::HandleOf(first));
   BERTH_RETURN_IF_ERROR(
-      internal::Access::RuntimeOf(first).door().entrance().CheckOpen());
+      internal::Access::RuntimeOf(first).door().admission().CheckOpen());
   auto writer =
-      internal::LeakInChild(std::make_shared<Writer>(std::move(station), path));
+      internal::LeakInChild(std::make_shared<Writer>(std::move(handle), path));
   BERTH_RETURN_IF_ERROR(writer->Open());
   return Recorder(std::move(writer));
 }

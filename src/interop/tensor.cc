@@ -157,7 +157,7 @@ absl::StatusOr<DenseTensor> CheckImport(const ForeignTensor& tensor,
 absl::StatusOr<TensorPlace> PlaceOf(const Service& service,
                                     const View& buffer) {
   BERTH_RETURN_IF_ERROR(buffer.status());
-  BERTH_ASSIGN_OR_RETURN(const auto own, Access::StationOf(service.device(0)));
+  BERTH_ASSIGN_OR_RETURN(const auto own, Access::HandleOf(service.device(0)));
   if (own->service() != buffer.block()->origin().service) {
     return absl::InvalidArgumentError("the buffer is another service's");
   }

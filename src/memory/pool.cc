@@ -15,18 +15,17 @@ namespace berth::internal {
 namespace {
 
 // The size of a region of its own, with room to align the buffer in it.
-uint64_t OwnRegionBytes(const Demand& demand, uint64_t granule) {
-  if (demand.kind == AllocationKind::kShareable)
-    return RoundUp(demand.bytes, granule);
-  return RoundUp(
-      demand.bytes + Excess(demand.alignment, RangeAllocator::kQuantum),
-      granule);
+uint64_t OwnRegionBytes(const AllocationSpec& spec, uint64_t granule) {
+  if (spec.kind == AllocationKind::kShareable)
+    return RoundUp(spec.bytes, granule);
+  return RoundUp(spec.bytes + Excess(spec.alignment, RangeAllocator::kQuantum),
+                 granule);
 }
 
 }  // namespace
 
 void Pool::Job::Run() {
-  const ProfileRange range(demand_ ? "grow pool" : "tend pool", new_bytes_);
+  const ProfileRange range(spec_ ? "grow pool" : "tend pool", new_bytes_);
   // What the back end will not take back is lost, and no request's fault.
   for (Task& release : releases_) {
     CallBackend([&] {
@@ -35,7 +34,7 @@ void Pool::Job::Run() {
     }).IgnoreError();
   }
   releases_.clear();
-  if (demand_ && !demand_->booking) {
+  if (spec_ && !spec_->booking) {
     status_ = Annotate(
         CallBackend([this] { return Acquire(); }),
         absl::StrFormat("cannot get %d bytes from the driver", new_bytes_));
@@ -62,11 +61,10 @@ absl::Status Pool::Job::Acquire() {
         "it has %d to spare", Excess(free_bytes, headroom_bytes_)));
   }
   if (growth_ != nullptr) return growth_->Run();
-  BERTH_ASSIGN_OR_RETURN(
-      own_region_,
-      demand_->kind == AllocationKind::kShareable
-          ? source_->AllocateShareable(new_bytes_, demand_->alignment)
-          : source_->AllocateSlab(new_bytes_));
+  BERTH_ASSIGN_OR_RETURN(own_region_, spec_->kind == AllocationKind::kShareable
+                                          ? source_->AllocateShareable(
+                                                new_bytes_, spec_->alignment)
+                                          : source_->AllocateSlab(new_bytes_));
   return absl::OkStatus();
 }
 
@@ -132,14 +130,14 @@ absl::Status Pool::Prefill(uint64_t bytes) {
   return absl::OkStatus();
 }
 
-std::optional<Lease> Pool::TryAllocate(const Demand& demand) {
-  if (demand.booking) return std::nullopt;
-  if (demand.bytes == 0) return Grant(demand, {});
-  if (demand.kind != AllocationKind::kPooled) return std::nullopt;
+std::optional<Lease> Pool::TryAllocate(const AllocationSpec& spec) {
+  if (spec.booking) return std::nullopt;
+  if (spec.bytes == 0) return Grant(spec, {});
+  if (spec.kind != AllocationKind::kPooled) return std::nullopt;
   const std::optional<Heap::Range> range =
-      heaps_[demand.source]->TryAllocate(demand.bytes, demand.alignment);
+      heaps_[spec.source]->TryAllocate(spec.bytes, spec.alignment);
   if (!range) return std::nullopt;
-  return Grant(demand, *range);
+  return Grant(spec, *range);
 }
 
 void Pool::Free(Lease lease) {
@@ -161,23 +159,23 @@ void Pool::Free(Lease lease) {
   }
 }
 
-std::optional<Pool::Job> Pool::PlanAllocation(const Demand& demand) {
-  if (!CouldEverFit(demand)) return std::nullopt;
+std::optional<Pool::Job> Pool::PlanAllocation(const AllocationSpec& spec) {
+  if (!CouldEverFit(spec)) return std::nullopt;
   const uint64_t room = Excess(limit_bytes(), ReservedBytes() - IdleBytes());
-  if (demand.booking) return PlanBooking(demand, room);
+  if (spec.booking) return PlanBooking(spec, room);
   std::unique_ptr<Heap::Growth> growth;
   uint64_t new_bytes = 0;
-  if (demand.kind == AllocationKind::kPooled) {
-    growth = heaps_[demand.source]->Grow(demand.bytes, demand.alignment, room);
+  if (spec.kind == AllocationKind::kPooled) {
+    growth = heaps_[spec.source]->Grow(spec.bytes, spec.alignment, room);
     if (growth == nullptr) return std::nullopt;
     new_bytes = growth->new_bytes();
   } else {
-    new_bytes = OwnRegionBytes(demand, sources_[demand.source]->granule());
+    new_bytes = OwnRegionBytes(spec, sources_[spec.source]->granule());
     if (new_bytes > room) return std::nullopt;
   }
   Job job = PlanUpkeep();
-  job.source_ = sources_[demand.source].get();
-  job.demand_ = demand;
+  job.source_ = sources_[spec.source].get();
+  job.spec_ = spec;
   job.new_bytes_ = new_bytes;
   job.headroom_bytes_ = headroom_bytes_;
   job.growth_ = std::move(growth);
@@ -185,17 +183,17 @@ std::optional<Pool::Job> Pool::PlanAllocation(const Demand& demand) {
   return job;
 }
 
-std::optional<Pool::Job> Pool::PlanBooking(Demand demand, uint64_t room) {
-  if (demand.is_whole()) {
+std::optional<Pool::Job> Pool::PlanBooking(AllocationSpec spec, uint64_t room) {
+  if (spec.is_whole()) {
     if (stats_.buffers.current != 0 || stats_.booked_bytes != 0)
       return std::nullopt;
-    demand.bytes = capacity_bytes();
-  } else if (demand.bytes > room) {
+    spec.bytes = capacity_bytes();
+  } else if (spec.bytes > room) {
     return std::nullopt;
   }
-  stats_.booked_bytes += demand.bytes;
+  stats_.booked_bytes += spec.bytes;
   Job job = PlanTrim();
-  job.demand_ = demand;
+  job.spec_ = spec;
   return job;
 }
 
@@ -217,17 +215,17 @@ Pool::Job Pool::PlanUpkeep() {
 
 absl::StatusOr<Lease> Pool::Finish(Job job) {
   Lease lease;
-  if (job.demand_ && job.demand_->booking) {
-    lease = {.requested_bytes = job.demand_->bytes, .booking = true};
+  if (job.spec_ && job.spec_->booking) {
+    lease = {.requested_bytes = job.spec_->bytes, .booking = true};
   } else if (job.growth_ != nullptr && !job.status_.ok()) {
     job.growth_->Abort();
   } else if (job.growth_ != nullptr) {
-    lease = Grant(*job.demand_, job.growth_->Commit());
+    lease = Grant(*job.spec_, job.growth_->Commit());
   } else if (job.own_region_ != nullptr) {
     const auto start = reinterpret_cast<uintptr_t>(job.own_region_->data());
     lease.data = job.own_region_->data() +
-                 (RoundUp(start, job.demand_->alignment) - start);
-    lease.requested_bytes = job.demand_->bytes;
+                 (RoundUp(start, job.spec_->alignment) - start);
+    lease.requested_bytes = job.spec_->bytes;
     lease.bytes = job.new_bytes_;
     lease.own_region = std::move(job.own_region_);
     own_region_bytes_ += lease.bytes;
@@ -242,11 +240,11 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
   }
   BERTH_RETURN_IF_ERROR(job.status_);
   // With no lease to lose, a lost context is worth reporting.
-  if (!job.demand_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
+  if (!job.spec_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
   return lease;
 }
 
-absl::Status Pool::Refuse(const Demand& demand) {
+absl::Status Pool::Refuse(const AllocationSpec& spec) {
   ++stats_.refusals;
   const uint64_t free = Excess(limit_bytes(), stats_.allocated_bytes.current);
   std::string why =
@@ -256,36 +254,36 @@ absl::Status Pool::Refuse(const Demand& demand) {
         &why, ", with %d %s", capacity_bytes() - limit_bytes(),
         limited_by_driver() ? "in use outside this service" : "reserved");
   }
-  if (demand.spare_bytes != 0) {
-    absl::StrAppendFormat(&why, ", and %d must stay so", demand.spare_bytes);
-  } else if (free >= demand.bytes) {
+  if (spec.spare_bytes != 0) {
+    absl::StrAppendFormat(&why, ", and %d must stay so", spec.spare_bytes);
+  } else if (free >= spec.bytes) {
     absl::StrAppendFormat(&why, ", but only %d in whole pages",
                           Excess(limit_bytes(), ReservedBytes() - IdleBytes()));
   }
   return absl::ResourceExhaustedError(why);
 }
 
-bool Pool::CouldEverFit(const Demand& demand) const {
-  if (demand.bytes == 0 || demand.is_whole()) return true;
-  if (demand.bytes > capacity_bytes()) return false;
-  if (demand.booking) return true;
-  const MemorySource& source = *sources_[demand.source];
-  if (demand.kind == AllocationKind::kPooled && source.has_virtual_memory() &&
-      reservation_status(demand.source).ok()) {
-    return demand.alignment <=
+bool Pool::CouldEverFit(const AllocationSpec& spec) const {
+  if (spec.bytes == 0 || spec.is_whole()) return true;
+  if (spec.bytes > capacity_bytes()) return false;
+  if (spec.booking) return true;
+  const MemorySource& source = *sources_[spec.source];
+  if (spec.kind == AllocationKind::kPooled && source.has_virtual_memory() &&
+      reservation_status(spec.source).ok()) {
+    return spec.alignment <=
            std::max(capacity_bytes(), MemorySource::kBaseAlignment);
   }
-  return OwnRegionBytes(demand, source.granule()) <= capacity_bytes();
+  return OwnRegionBytes(spec, source.granule()) <= capacity_bytes();
 }
 
-uint64_t Pool::BytesTakenBy(const Demand& demand) const {
-  if (demand.is_whole()) return capacity_bytes();
-  if (demand.booking || demand.bytes == 0) return demand.bytes;
-  if (demand.kind != AllocationKind::kPooled)
-    return OwnRegionBytes(demand, sources_[demand.source]->granule());
+uint64_t Pool::BytesTakenBy(const AllocationSpec& spec) const {
+  if (spec.is_whole()) return capacity_bytes();
+  if (spec.booking || spec.bytes == 0) return spec.bytes;
+  if (spec.kind != AllocationKind::kPooled)
+    return OwnRegionBytes(spec, sources_[spec.source]->granule());
   // The gaps between aligned buffers stay mapped, but for whole pages.
-  return RoundUp(demand.bytes, std::min(demand.alignment,
-                                        heaps_[demand.source]->unit_bytes()));
+  return RoundUp(spec.bytes,
+                 std::min(spec.alignment, heaps_[spec.source]->unit_bytes()));
 }
 
 uint64_t Pool::LargestFreeRange() const {
@@ -334,11 +332,11 @@ void Pool::Evict(uint64_t bytes, Job& job) {
   CountReserved();
 }
 
-Lease Pool::Grant(const Demand& demand, const Heap::Range& range) {
+Lease Pool::Grant(const AllocationSpec& spec, const Heap::Range& range) {
   Lease lease{.data = reinterpret_cast<std::byte*>(range.address),
-              .requested_bytes = demand.bytes,
+              .requested_bytes = spec.bytes,
               .bytes = range.bytes,
-              .source = demand.source,
+              .source = spec.source,
               .id = range.id};
   Count(lease);
   return lease;

@@ -22,7 +22,7 @@
 namespace berth::internal {
 
 // What a request needs of a pool.
-struct Demand {
+struct AllocationSpec {
   uint64_t bytes = 0;
   uint64_t alignment = RangeAllocator::kQuantum;
   AllocationKind kind = AllocationKind::kPooled;
@@ -78,7 +78,7 @@ class Pool {
 
     MemorySource* source_ = nullptr;
     std::vector<Task> releases_;
-    std::optional<Demand> demand_;
+    std::optional<AllocationSpec> spec_;
     uint64_t new_bytes_ = 0;
     uint64_t headroom_bytes_ = 0;
     std::unique_ptr<Heap::Growth> growth_;
@@ -99,11 +99,11 @@ class Pool {
   absl::Status Prefill(uint64_t bytes);
 
   // From the cache, if that can be done.
-  std::optional<Lease> TryAllocate(const Demand& demand);
+  std::optional<Lease> TryAllocate(const AllocationSpec& spec);
   void Free(Lease lease);
 
   // Nothing, and no change, if there is no room.
-  std::optional<Job> PlanAllocation(const Demand& demand);
+  std::optional<Job> PlanAllocation(const AllocationSpec& spec);
   // Gives back the whole cache.
   Job PlanTrim();
   // Only what every job does.
@@ -115,17 +115,17 @@ class Pool {
   absl::StatusOr<Lease> Finish(Job job);
 
   // Counts a refusal, and says why there is no room.
-  absl::Status Refuse(const Demand& demand);
+  absl::Status Refuse(const AllocationSpec& spec);
 
   // These four read only what never changes, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
     return heaps_[source]->reservation_status();
   }
   uint64_t capacity_bytes() const { return capacity_bytes_; }
-  bool CouldEverFit(const Demand& demand) const;
-  // With the padding that its kind and alignment bring. `demand` is for a whole
+  bool CouldEverFit(const AllocationSpec& spec) const;
+  // With the padding that its kind and alignment bring. `spec` is for a whole
   // device, or at most kMaxCapacity.
-  uint64_t BytesTakenBy(const Demand& demand) const;
+  uint64_t BytesTakenBy(const AllocationSpec& spec) const;
 
   // The capacity, less what is booked or what the driver was last seen not to
   // have, whichever is more: a job that has booked memory goes on to take it.
@@ -147,12 +147,12 @@ class Pool {
  private:
   Pool() = default;
 
-  std::optional<Job> PlanBooking(Demand demand, uint64_t room);
+  std::optional<Job> PlanBooking(AllocationSpec spec, uint64_t room);
   uint64_t ReservedBytes() const;
   uint64_t IdleBytes() const;
   // Adds to `job` the eviction of this many bytes of cache.
   void Evict(uint64_t bytes, Job& job);
-  Lease Grant(const Demand& demand, const Heap::Range& range);
+  Lease Grant(const AllocationSpec& spec, const Heap::Range& range);
   void Count(const Lease& lease);
   void CountReserved();
 

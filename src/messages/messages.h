@@ -95,13 +95,13 @@ namespace message {
 struct Copy {
   RefPtr<Transfer> transfer;
 };
-// News of a leg of another device, which leg number `leg` waits for.
-struct LegSignal {
+// News of an op of another device, which op number `op` waits for.
+struct OpSignal {
   RefPtr<Transfer> transfer;
-  uint32_t leg;
-  News news;
-  // Whoever must know when it has been handled holds the gate.
-  std::shared_ptr<const Gate::Pass> in_the_mail = nullptr;
+  uint32_t op;
+  OpState state;
+  // Whoever must know when it has been handled holds the limiter.
+  std::shared_ptr<const AdmissionLimiter::Permit> in_flight = nullptr;
 };
 // Look now at the application's streams, and then reply.
 struct CheckStreams {
@@ -115,7 +115,7 @@ struct KeepUntil {
   struct Use {
     std::shared_ptr<Fence> fence;
     absl::InlinedVector<View, 1> buffers = {};
-    Gate::Pass pass = {};
+    AdmissionLimiter::Permit permit = {};
     // If set, it is then told how the stream fared, on the actor.
     absl::AnyInvocable<void(absl::Status)> then = nullptr;
   };
@@ -158,7 +158,7 @@ struct Refused {
   uint64_t room_version;
 };
 // Pass this on, so that it does not overtake the allocations sent before it.
-struct Relay {
+struct Forward {
   int device;
   PoolMessage message;
 };
@@ -168,16 +168,16 @@ struct MemberAnswered {
   absl::StatusOr<View> buffer;
 };
 struct Choose {
-  RefPtr<Inquiry<int>> request;
+  RefPtr<PlacementQuery<int>> request;
 };
 struct Explain {
-  RefPtr<Inquiry<Explanation>> request;
+  RefPtr<PlacementQuery<Explanation>> request;
 };
 
 }  // namespace message
 
 using CopyMessage =
-    std::variant<message::Copy, message::LegSignal, message::CancelCopy,
+    std::variant<message::Copy, message::OpSignal, message::CancelCopy,
                  message::KeepUntil, message::CheckStreams,
                  message::AwaitQueued, message::Probe, message::Failed>;
 
@@ -189,7 +189,7 @@ using SupervisorMessage = std::variant<message::Wake, message::Probe,
 
 using PlacementMessage =
     std::variant<message::Place, message::Refused, message::Wake,
-                 message::MemberAnswered, message::Withdraw, message::Relay,
+                 message::MemberAnswered, message::Withdraw, message::Forward,
                  message::Choose, message::Explain, message::EndWaits>;
 
 }  // namespace berth::internal

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "berth/internal/future_state.h"
 #include "berth/internal/view.h"
-#include "core/gate.h"
+#include "core/admission_limiter.h"
 #include "memory/pool.h"
 #include "placement/claim.h"
 
@@ -25,27 +25,27 @@ namespace berth::internal {
 template <typename T>
 class Request : public FutureState<T> {
  public:
-  Request(CallbackRunner* callbacks, Gate::Pass pass)
-      : FutureState<T>(callbacks), pass_(std::move(pass)) {}
+  Request(CallbackRunner* callbacks, AdmissionLimiter::Permit permit)
+      : FutureState<T>(callbacks), permit_(std::move(permit)) {}
 
   // The request's place in its queue is free before the caller hears of it.
   void Answer(Result<T> result) {
-    pass_ = {};
+    permit_ = {};
     if (!redirect) return this->Reply(std::move(result));
     std::exchange(redirect, nullptr)(std::move(result));
   }
 
-  uint64_t ticket() const { return pass_.ticket(); }
+  uint64_t ticket() const { return permit_.ticket(); }
 
   // Set for a step of a larger request. It gets the answer, on an actor.
   absl::AnyInvocable<void(Result<T>)> redirect;
 
  private:
-  Gate::Pass pass_;
+  AdmissionLimiter::Permit permit_;
 };
 
 // It travels between placement and the pools, and belongs to whichever has it.
-class AllocateRequest : public Request<View>, public Claim {
+class AllocateRequest : public Request<View>, public PlacementClaim {
  public:
   // A group stays with placement, which sends out a request for each member. It
   // is answered with an empty view, and the buffers are here.
@@ -76,16 +76,16 @@ class AllocateRequest : public Request<View>, public Claim {
     Reply(why);
   }
 
-  bool was_pressed() const { return pressed_at != Instant::min(); }
+  bool was_notified() const { return notified_at != Instant::min(); }
 
-  Demand demand;
+  AllocationSpec spec;
   bool zeroed = false;
   std::string label;
   Instant sent;
   // Whether the application may be asked to make room for it, and when it last
   // was.
-  bool may_press = true;
-  Instant pressed_at = Instant::min();
+  bool may_notify = true;
+  Instant notified_at = Instant::min();
   // While it is with a pool.
   Charge charge;
   // The pool that it was last offered to, where a cancel must look for it.
@@ -99,7 +99,7 @@ class AllocateRequest : public Request<View>, public Claim {
 
 // A question for placement about a claim.
 template <typename T>
-class Inquiry : public Request<T>, public Claim {
+class PlacementQuery : public Request<T>, public PlacementClaim {
  public:
   using Request<T>::Request;
 };

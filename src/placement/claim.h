@@ -20,7 +20,7 @@
 namespace berth::internal {
 
 // A request for memory, as placement sees it.
-struct Claim {
+struct PlacementClaim {
   struct Refusal {
     int device;
     // The part that it refused.
@@ -64,7 +64,7 @@ struct Claim {
   // The order of arrival, from 1.
   uint64_t number = 0;
   bool has_waited = false;
-  uint64_t rests_until = 0;
+  uint64_t backs_off_until = 0;
   // Since it arrived, or was last woken.
   std::vector<Refusal> refusals = {};
   std::vector<ShareLimit> share_limits = {};

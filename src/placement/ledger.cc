@@ -6,22 +6,22 @@
 
 namespace berth::internal {
 
-bool Ledger::Update(int device, const Report& report) {
+bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
   Account& account = accounts_[device];
-  const uint64_t on_the_way = account.booked_bytes - report.arrived_bytes;
-  const uint64_t free_bytes = Excess(report.load.free_bytes, on_the_way);
-  const bool vacant = report.vacant && on_the_way == 0;
-  const bool is_newer = report.room_version > account.room_version;
+  const uint64_t on_the_way = account.booked_bytes - snapshot.arrived_bytes;
+  const uint64_t free_bytes = Excess(snapshot.load.free_bytes, on_the_way);
+  const bool vacant = snapshot.vacant && on_the_way == 0;
+  const bool is_newer = snapshot.room_version > account.room_version;
   const bool has_more = is_newer || free_bytes > account.load.free_bytes ||
                         vacant != account.vacant ||
-                        report.load.health != account.load.health;
-  account.load = report.load;
+                        snapshot.load.health != account.load.health;
+  account.load = snapshot.load;
   account.load.free_bytes = free_bytes;
-  account.failure = report.failure;
+  account.failure = snapshot.failure;
   account.vacant = vacant;
-  account.outside_bytes = report.outside_bytes;
+  account.outside_bytes = snapshot.outside_bytes;
   if (is_newer) {
-    account.room_version = report.room_version;
+    account.room_version = snapshot.room_version;
     account.refused_bytes.reset();
   }
   return has_more;

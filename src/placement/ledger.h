@@ -12,7 +12,7 @@
 namespace berth::internal {
 
 // What a device tells placement.
-struct Report {
+struct LoadSnapshot {
   // Here `free_bytes` includes dropped buffers that copies still hold.
   DeviceLoad load = {};
   // Of all the bytes ever booked on this device, those that have reached it.
@@ -37,7 +37,7 @@ class Ledger {
   int size() const { return static_cast<int>(accounts_.size()); }
 
   // Returns whether the device may take more than before.
-  bool Update(int device, const Report& report);
+  bool Update(int device, const LoadSnapshot& snapshot);
   void Book(int device, uint64_t bytes);
 
   // The device had no room for `bytes`, whatever its count says. That is

@@ -20,8 +20,9 @@ namespace {
 constexpr int kMostSteps = 4096;
 
 // No room for one part says nothing about a smaller one.
-const absl::Status* RefusalBy(const Claim& claim, uint64_t part, int device) {
-  for (const Claim::Refusal& refusal : claim.refusals) {
+const absl::Status* RefusalBy(const PlacementClaim& claim, uint64_t part,
+                              int device) {
+  for (const PlacementClaim::Refusal& refusal : claim.refusals) {
     if (refusal.device == device &&
         (part >= refusal.bytes || !absl::IsResourceExhausted(refusal.why))) {
       return &refusal.why;
@@ -30,12 +31,12 @@ const absl::Status* RefusalBy(const Claim& claim, uint64_t part, int device) {
   return nullptr;
 }
 
-bool HasRoom(uint64_t room, const Claim& claim, uint64_t part) {
+bool HasRoom(uint64_t room, const PlacementClaim& claim, uint64_t part) {
   return room >= claim.min_free_bytes &&
          (part == kWholeDevice || room - claim.min_free_bytes >= part);
 }
 
-std::string Describe(const Claim& claim) {
+std::string Describe(const PlacementClaim& claim) {
   const auto one = [](std::string* out, uint64_t part) {
     absl::StrAppend(
         out, part == kWholeDevice
@@ -52,16 +53,18 @@ std::string Describe(const Claim& claim) {
 
 }  // namespace
 
-PlacementRequest RequestFor(const Claim& claim, uint64_t bytes) {
+PlacementRequest RequestFor(const PlacementClaim& claim, uint64_t bytes) {
   return {bytes == kWholeDevice ? 0 : bytes, claim.affinity_key, claim.priority,
           claim.tenant ? std::string_view{claim.tenant->name} : ""};
 }
 
-Matcher::Matcher(std::vector<Seat> seats, const Ledger& ledger,
-                 const Earmarks& earmarks)
-    : seats_(std::move(seats)), ledger_(ledger), earmarks_(earmarks) {}
+Matcher::Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
+                 const Backfill& backfill)
+    : topologies_(std::move(topologies)),
+      ledger_(ledger),
+      backfill_(backfill) {}
 
-bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
+bool Matcher::Passes(const PlacementClaim& claim, uint64_t part, int device,
                      Test test) const {
   const DeviceLoad& load = ledger_.load(device);
   if (test == Test::kFits && !(HasRoom(load.free_bytes, claim, part) &&
@@ -79,10 +82,10 @@ bool Matcher::Passes(const Claim& claim, uint64_t part, int device,
   if (test == Test::kCouldServe) {
     return refusal == nullptr || absl::IsResourceExhausted(*refusal);
   }
-  return refusal == nullptr && earmarks_.Admits(claim, part, device);
+  return refusal == nullptr && backfill_.Admits(claim, part, device);
 }
 
-std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
+std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
                             int device) const {
   const DeviceLoad& load = ledger_.load(device);
   if (!claim.devices.contains(device)) return "not among the allowed devices";
@@ -100,14 +103,14 @@ std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
   }
   if (claim.has_quota()) {
     const uint64_t needed =
-        std::max(earmarks_.QuotaNeededBy(claim), SizeOn(part, device));
-    if (needed > earmarks_.QuotaLeftFor(claim)) {
+        std::max(backfill_.QuotaNeededBy(claim), SizeOn(part, device));
+    if (needed > backfill_.QuotaLeftFor(claim)) {
       return absl::StrFormat(
           "tenant \"%s\" has %d bytes of its quota of %d, this would take %d, "
           "and %d are kept for an earlier request",
           absl::Utf8SafeCHexEscape(claim.tenant->name),
           claim.tenant->used_bytes(), *claim.tenant->quota_bytes, needed,
-          earmarks_.QuotaKeptFrom(claim));
+          backfill_.QuotaKeptFrom(claim));
     }
   }
   if (Passes(claim, part, device, Test::kFits)) return "";
@@ -116,33 +119,33 @@ std::string Matcher::WhyNot(const Claim& claim, uint64_t part,
   if (claim.min_free_bytes != 0) {
     absl::StrAppend(&why, ", and ", claim.min_free_bytes, " must stay so");
   }
-  if (!earmarks_.Admits(claim, part, device)) {
+  if (!backfill_.Admits(claim, part, device)) {
     absl::StrAppend(&why, ", and an earlier request is waiting for ",
-                    earmarks_.KeptBytes(device));
+                    backfill_.KeptBytes(device));
   }
   return why;
 }
 
-std::string Matcher::Explain(const Claim& claim) const {
+std::string Matcher::Explain(const PlacementClaim& claim) const {
   const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   for (int device = 0; device < ledger_.size(); ++device) {
     const std::string why = WhyNot(claim, largest, device);
     reasons.push_back(
-        absl::StrCat(seats_[device].name, ": ",
+        absl::StrCat(topologies_[device].name, ": ",
                      why.empty() ? "has room for one part" : why));
   }
   return absl::StrCat("no room for ", Describe(claim), ". ",
                       absl::StrJoin(reasons, "; "));
 }
 
-absl::StatusOr<Matcher::Devices> Matcher::Match(const Claim& claim, Test test,
-                                                Policy* policy) {
+absl::StatusOr<Matcher::Devices> Matcher::Match(const PlacementClaim& claim,
+                                                Test test, Policy* policy) {
   const size_t parts = claim.parts.size();
-  if (parts > seats_.size()) return Devices();
+  if (parts > topologies_.size()) return Devices();
   uint64_t quota = std::numeric_limits<uint64_t>::max();
   if (claim.has_quota()) {
-    quota = test > Test::kCouldServe ? earmarks_.QuotaLeftFor(claim)
+    quota = test > Test::kCouldServe ? backfill_.QuotaLeftFor(claim)
                                      : claim.quota_bytes();
     if (claim.total_bytes() + claim.padding_bytes > quota) return Devices();
     quota -= claim.padding_bytes;
@@ -166,7 +169,7 @@ absl::StatusOr<Matcher::Devices> Matcher::Match(const Claim& claim, Test test,
 
 absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
                                      uint64_t bytes) {
-  const Claim& claim = search.claim;
+  const PlacementClaim& claim = search.claim;
   if (depth == claim.parts.size()) return true;
   const uint64_t part = claim.parts[search.order[depth]];
   std::vector<Candidate>& candidates = candidates_[depth];
@@ -195,8 +198,8 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
 
 bool Matcher::GoesWith(const Search& search, size_t depth, int device) const {
   for (size_t i = 0; i < depth; ++i) {
-    const Seat& taken = seats_[search.devices[search.order[i]]];
-    if (taken.gpu == seats_[device].gpu ||
+    const DeviceTopology& taken = topologies_[search.devices[search.order[i]]];
+    if (taken.gpu == topologies_[device].gpu ||
         (search.claim.linked && !taken.links.contains(device))) {
       return false;
     }
@@ -210,8 +213,8 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, uint64_t part,
       near >= 0 && search.test == Test::kFits) {
     const auto distance = [&](const Candidate& candidate) {
       if (candidate.device == near) return 0;
-      if (seats_[candidate.device].gpu == seats_[near].gpu) return 1;
-      return seats_[near].links.contains(candidate.device) ? 2 : 3;
+      if (topologies_[candidate.device].gpu == topologies_[near].gpu) return 1;
+      return topologies_[near].links.contains(candidate.device) ? 2 : 3;
     };
     nearest_.clear();
     for (const Candidate& candidate : candidates) {

@@ -14,14 +14,14 @@
 #include "berth/device_set.h"
 #include "berth/policy.h"
 #include "core/user_code.h"
+#include "placement/backfill.h"
 #include "placement/claim.h"
-#include "placement/earmarks.h"
 #include "placement/ledger.h"
 
 namespace berth::internal {
 
 // What never changes about a device, as far as placement cares.
-struct Seat {
+struct DeviceTopology {
   // For messages.
   std::string name = {};
   // Devices cut from one GPU have one number.
@@ -49,15 +49,17 @@ class Matcher {
     kFits,
   };
 
-  // `ledger` and `earmarks` must outlive it.
-  Matcher(std::vector<Seat> seats, const Ledger& ledger,
-          const Earmarks& earmarks);
+  // `ledger` and `backfill` must outlive it.
+  Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
+          const Backfill& backfill);
 
-  bool Passes(const Claim& claim, uint64_t part, int device, Test test) const;
+  bool Passes(const PlacementClaim& claim, uint64_t part, int device,
+              Test test) const;
   // Empty if it passes kFits.
-  std::string WhyNot(const Claim& claim, uint64_t part, int device) const;
+  std::string WhyNot(const PlacementClaim& claim, uint64_t part,
+                     int device) const;
   // All devices' reasons, as one text.
-  std::string Explain(const Claim& claim) const;
+  std::string Explain(const PlacementClaim& claim) const;
 
   // What a part takes of a device, and of a quota.
   uint64_t SizeOn(uint64_t part, int device) const {
@@ -66,14 +68,15 @@ class Matcher {
 
   // Devices that pass `test`: the ones that `policy` prefers, or with no policy
   // the emptiest. Empty if there are none; an error only if the policy fails.
-  absl::StatusOr<Devices> Match(const Claim& claim, Test test, Policy* policy);
-  bool CanMatch(const Claim& claim, Test test) {
+  absl::StatusOr<Devices> Match(const PlacementClaim& claim, Test test,
+                                Policy* policy);
+  bool CanMatch(const PlacementClaim& claim, Test test) {
     return !Match(claim, test, nullptr)->empty();
   }
 
  private:
   struct Search {
-    const Claim& claim;
+    const PlacementClaim& claim;
     Test test;
     Policy* policy;
     // The parts' positions, largest first.
@@ -90,16 +93,16 @@ class Matcher {
   absl::StatusOr<int> Pick(const Search& search, uint64_t part,
                            std::span<const Candidate> candidates);
 
-  const std::vector<Seat> seats_;
+  const std::vector<DeviceTopology> topologies_;
   const Ledger& ledger_;
-  const Earmarks& earmarks_;
+  const Backfill& backfill_;
   // For each depth of a search. Kept for their capacity.
   std::vector<std::vector<Candidate>> candidates_;
   std::vector<Candidate> nearest_;
 };
 
 // How a policy sees one part of a claim.
-PlacementRequest RequestFor(const Claim& claim, uint64_t bytes);
+PlacementRequest RequestFor(const PlacementClaim& claim, uint64_t bytes);
 
 // Calls `function`, which runs a policy's code and returns a status.
 template <typename Function>

@@ -23,11 +23,11 @@ Placer::Placer(Setup setup)
     : policy_(std::move(setup.policy)),
       count_own_placements_(setup.count_own_placements),
       explain_refusals_(setup.explain_refusals),
-      ledger_(static_cast<int>(setup.seats.size())),
-      matcher_(std::move(setup.seats), ledger_, earmarks_) {}
+      ledger_(static_cast<int>(setup.topologies.size())),
+      matcher_(std::move(setup.topologies), ledger_, backfill_) {}
 
-void Placer::Update(int device, const Report& report) {
-  if (ledger_.Update(device, report)) may_serve_ = true;
+void Placer::Update(int device, const LoadSnapshot& snapshot) {
+  if (ledger_.Update(device, snapshot)) may_serve_ = true;
 }
 
 void Placer::ForgetRefusals() {
@@ -36,7 +36,7 @@ void Placer::ForgetRefusals() {
   may_serve_ = true;
 }
 
-Placer::Decision Placer::Place(Claim& claim, Instant now) {
+Placer::Decision Placer::Place(PlacementClaim& claim, Instant now) {
   if (claim.number == 0) {
     claim.number = ++last_number_;
     absl::Status observed = CallPolicy([&] {
@@ -69,56 +69,57 @@ Placer::Decision Placer::Place(Claim& claim, Instant now) {
   return {Decision::Kind::kWait};
 }
 
-void Placer::NoteRefusal(Claim& claim, size_t part, int device,
+void Placer::NoteRefusal(PlacementClaim& claim, size_t part, int device,
                          absl::Status why, uint64_t room_version) {
   ledger_.NoteRefusal(device, claim.NeedFor(claim.parts[part]), room_version);
   claim.refusals.push_back({device, claim.parts[part], std::move(why)});
 }
 
-Claim* Placer::TakeServable() {
+PlacementClaim* Placer::TakeServable() {
   if (!has_waiters()) return nullptr;
   Review();
   if (!may_serve_) return nullptr;
   const uint64_t most_free = ledger_.MostFreeBytes();
-  const auto is_servable = [&](const Claim& claim) {
+  const auto is_servable = [&](const PlacementClaim& claim) {
     const uint64_t part = claim.parts.front();
     return (part <= most_free || part == kWholeDevice) &&
-           claim.rests_until <= forgettings_ &&
+           claim.backs_off_until <= forgettings_ &&
            matcher_.CanMatch(claim, Test::kFits);
   };
-  for (const auto& [rank, line] : waiting_.lines()) {
-    if (is_servable(line->first())) return Take(&line->first());
-    if (&line->smallest() != &line->first() && is_servable(line->smallest())) {
-      return Take(&line->smallest());
+  for (const auto& [rank, bucket] : waiting_.buckets()) {
+    if (is_servable(bucket->first())) return Take(&bucket->first());
+    if (&bucket->smallest() != &bucket->first() &&
+        is_servable(bucket->smallest())) {
+      return Take(&bucket->smallest());
     }
   }
   may_serve_ = false;
   return nullptr;
 }
 
-Claim* Placer::TakeExpired(Instant now) {
+PlacementClaim* Placer::TakeExpired(Instant now) {
   return has_waiters() && next_deadline() <= now
              ? Take(&waiting_.soonest_deadline())
              : nullptr;
 }
 
-Claim* Placer::TakeFirst() {
+PlacementClaim* Placer::TakeFirst() {
   return waiting_.empty() ? nullptr : Take(&waiting_.first());
 }
 
-void Placer::Withdraw(Claim& claim) { Take(&claim); }
+void Placer::Withdraw(PlacementClaim& claim) { Take(&claim); }
 
 Instant Placer::next_deadline() const {
   return waiting_.empty() ? kNever : *waiting_.soonest_deadline().deadline;
 }
 
-bool Placer::LacksOnlyRoom(const Claim& claim) {
+bool Placer::LacksOnlyRoom(const PlacementClaim& claim) {
   return (!claim.has_quota() ||
-          earmarks_.QuotaNeededBy(claim) <= earmarks_.QuotaLeftFor(claim)) &&
+          backfill_.QuotaNeededBy(claim) <= backfill_.QuotaLeftFor(claim)) &&
          CouldServe(claim);
 }
 
-Pressure Placer::PressureOf(const Claim& claim) const {
+Pressure Placer::PressureOf(const PlacementClaim& claim) const {
   Pressure pressure{claim.total_bytes(), DeviceSet::None(),
                     claim.tenant ? claim.tenant->name : "",
                     matcher_.Explain(claim)};
@@ -131,14 +132,14 @@ Pressure Placer::PressureOf(const Claim& claim) const {
   return pressure;
 }
 
-absl::Status Placer::TimedOut(const Claim& claim) const {
+absl::Status Placer::TimedOut(const PlacementClaim& claim) const {
   return absl::DeadlineExceededError(
       explain_refusals_
           ? absl::StrCat("the wait ended with ", matcher_.Explain(claim))
           : "");
 }
 
-absl::StatusOr<int> Placer::Choose(Claim& claim) {
+absl::StatusOr<int> Placer::Choose(PlacementClaim& claim) {
   claim.number = last_number_ + 1;
   if (has_waiters()) Review();
   BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices,
@@ -147,7 +148,7 @@ absl::StatusOr<int> Placer::Choose(Claim& claim) {
   return devices.front();
 }
 
-absl::StatusOr<Explanation> Placer::Explain(Claim& claim) {
+absl::StatusOr<Explanation> Placer::Explain(PlacementClaim& claim) {
   claim.number = last_number_ + 1;
   if (has_waiters()) Review();
   return CallPolicy([&]() -> absl::StatusOr<Explanation> {
@@ -166,7 +167,7 @@ absl::StatusOr<Explanation> Placer::Explain(Claim& claim) {
   });
 }
 
-Placer::Decision Placer::MakeOffers(const Claim& claim,
+Placer::Decision Placer::MakeOffers(const PlacementClaim& claim,
                                     const Matcher::Devices& devices,
                                     bool fits) {
   Decision decision{Decision::Kind::kOffer};
@@ -179,7 +180,7 @@ Placer::Decision Placer::MakeOffers(const Claim& claim,
     offer.device = device;
     offer.booked_bytes = booked;
     if (has_waiters())
-      offer.tallies = earmarks_.TalliesFor(claim, device, fits);
+      offer.counters = backfill_.CountersFor(claim, device, fits);
   }
   return decision;
 }
@@ -191,77 +192,77 @@ void Placer::Review() {
   do {
     if (std::exchange(may_assign_, false)) AssignDevices();
     // That may take a device from a later waiter.
-    may_assign_ = earmarks_.KeepMore();
+    may_assign_ = backfill_.KeepMore();
     may_serve_ = may_serve_ || may_assign_;
   } while (may_assign_);
 }
 
 void Placer::ReviewTenant(const std::string& name) {
-  const std::vector<WaitQueue::Line*> lines = waiting_.LinesOf(name);
-  if (lines.empty()) return;
-  Tenant& tenant = *lines.front()->first().tenant;
+  const std::vector<WaitQueue::Bucket*> buckets = waiting_.BucketsOf(name);
+  if (buckets.empty()) return;
+  Tenant& tenant = *buckets.front()->first().tenant;
   // Before its accounts are read, so that no change is missed.
   tenant.ReportNextChange(tenant_changes_);
-  const Claim* first = nullptr;
-  for (const WaitQueue::Line* line : lines) {
-    const Claim& waiter = line->first();
+  const PlacementClaim* first = nullptr;
+  for (const WaitQueue::Bucket* bucket : buckets) {
+    const PlacementClaim& waiter = bucket->first();
     if (waiter.overdraft == nullptr &&
         (first == nullptr || waiter.rank() < first->rank())) {
       first = &waiter;
     }
   }
-  if (first != nullptr) earmarks_.KeepQuota(*first);
-  for (WaitQueue::Line* line : lines) {
-    waiting_.SetAside(*line, earmarks_.WaitsForQuota(line->first()) &&
-                                 earmarks_.WaitsForQuota(line->smallest()));
+  if (first != nullptr) backfill_.KeepQuota(*first);
+  for (WaitQueue::Bucket* bucket : buckets) {
+    waiting_.SetAside(*bucket, backfill_.WaitsForQuota(bucket->first()) &&
+                                   backfill_.WaitsForQuota(bucket->smallest()));
   }
-  earmarks_.ReleaseUnusable(tenant);
+  backfill_.ReleaseUnusable(tenant);
   may_assign_ = true;
   may_serve_ = true;
 }
 
 // The first of each line gets the emptiest devices that no earlier one has.
 void Placer::AssignDevices() {
-  for (const auto& [rank, line] : waiting_.lines()) {
-    const Claim& waiter = line->first();
-    if (earmarks_.WaitsForQuota(waiter)) continue;
+  for (const auto& [rank, bucket] : waiting_.buckets()) {
+    const PlacementClaim& waiter = bucket->first();
+    if (backfill_.WaitsForQuota(waiter)) continue;
     DeviceSet open = DeviceSet::None();
     bool all_are_kept = true;
     for (int device = 0; device < ledger_.size(); ++device) {
-      if (earmarks_.IsKeptForEarlier(waiter, device)) continue;
+      if (backfill_.IsKeptForEarlier(waiter, device)) continue;
       all_are_kept = false;
       if (waiter.devices.contains(device)) open.Add(device);
     }
     if (all_are_kept) return;
     if (open == DeviceSet::None()) continue;
-    if (earmarks_.DevicesKeptFor(waiter) < waiter.parts.size()) {
-      Claim narrowed = waiter;
+    if (backfill_.DevicesKeptFor(waiter) < waiter.parts.size()) {
+      PlacementClaim narrowed = waiter;
       narrowed.devices = open;
       const Matcher::Devices devices =
           *matcher_.Match(narrowed, Test::kCouldServe, nullptr);
       if (devices.empty()) continue;
-      earmarks_.Keep(waiter, devices);
+      backfill_.Keep(waiter, devices);
     }
     const uint64_t largest = waiter.largest_part();
     for (int device = 0; device < ledger_.size(); ++device) {
       if (matcher_.Passes(waiter, largest, device, Test::kCouldServe))
-        earmarks_.Watch(waiter, device);
+        backfill_.Watch(waiter, device);
     }
   }
 }
 
-void Placer::NoteQueueChange(const Claim& claim) {
+void Placer::NoteQueueChange(const PlacementClaim& claim) {
   may_assign_ = true;
   if (claim.has_quota()) ReviewTenant(claim.tenant->name);
 }
 
 // Want of room, unless no device got as far as that.
-absl::Status Placer::Refusal(const Claim& claim) {
+absl::Status Placer::Refusal(const PlacementClaim& claim) {
   const bool suits = matcher_.CanMatch(claim, Test::kSuits);
   if (suits && !CouldServe(claim)) {
     const uint64_t least =
         *std::min_element(claim.parts.begin(), claim.parts.end());
-    for (const Claim::Refusal& refusal : claim.refusals) {
+    for (const PlacementClaim::Refusal& refusal : claim.refusals) {
       if (!absl::IsResourceExhausted(refusal.why)) return refusal.why;
     }
     for (int device = 0; device < ledger_.size(); ++device) {
@@ -276,9 +277,9 @@ absl::Status Placer::Refusal(const Claim& claim) {
 }
 
 // Whoever stood behind it, or was kept out for it, may now fit.
-Claim* Placer::Take(Claim* claim) {
+PlacementClaim* Placer::Take(PlacementClaim* claim) {
   waiting_.Remove(*claim);
-  earmarks_.Release(*claim);
+  backfill_.Release(*claim);
   NoteQueueChange(*claim);
   may_serve_ = true;
   return claim;

@@ -12,8 +12,8 @@
 #include "berth/placement.h"
 #include "berth/policy.h"
 #include "core/clock.h"
+#include "placement/backfill.h"
 #include "placement/claim.h"
-#include "placement/earmarks.h"
 #include "placement/ledger.h"
 #include "placement/matcher.h"
 #include "placement/wait_queue.h"
@@ -26,7 +26,7 @@ namespace berth::internal {
 class Placer {
  public:
   struct Setup {
-    std::vector<Seat> seats = {};
+    std::vector<DeviceTopology> topologies = {};
     std::shared_ptr<Policy> policy = nullptr;
     // Off only to show what becomes of placement without it.
     bool count_own_placements = true;
@@ -36,12 +36,12 @@ class Placer {
 
   struct Offer {
     int device = 0;
-    // The device adds this to Report::arrived_bytes when the offer reaches it,
-    // whatever it answers.
+    // The device adds this to LoadSnapshot::arrived_bytes when the offer
+    // reaches it, whatever it answers.
     uint64_t booked_bytes = 0;
     // For the Charge that the caller must make before its next call, and keep
     // with the memory.
-    Tallies tallies = {};
+    BackfillCounters counters = {};
   };
 
   struct Decision {
@@ -58,62 +58,64 @@ class Placer {
   Placer& operator=(const Placer&) = delete;
 
   // Every device must have reported before the first claim.
-  void Update(int device, const Report& report);
+  void Update(int device, const LoadSnapshot& snapshot);
   void ForgetRefusals();
   // If the claim goes on to wait, it is not served before the next
   // ForgetRefusals.
-  void Rest(Claim& claim) const { claim.rests_until = forgettings_ + 1; }
+  void BackOff(PlacementClaim& claim) const {
+    claim.backs_off_until = forgettings_ + 1;
+  }
 
   // For a new claim; again after its offers have come back with a NoteRefusal;
   // and for a claim from TakeServable. After kWait the claim must stay where it
   // is until it is taken back by one of the calls below.
-  Decision Place(Claim& claim, Instant now);
+  Decision Place(PlacementClaim& claim, Instant now);
   // `room_version` is the device's as it refused.
-  void NoteRefusal(Claim& claim, size_t part, int device, absl::Status why,
-                   uint64_t room_version);
+  void NoteRefusal(PlacementClaim& claim, size_t part, int device,
+                   absl::Status why, uint64_t room_version);
 
   // The first waiting claim that now looks as if it fits, or null. Call it
   // until it is null after each Update, and before placing a new claim.
-  Claim* TakeServable();
-  Claim* TakeExpired(Instant now);
-  Claim* TakeFirst();
-  void Withdraw(Claim& claim);
+  PlacementClaim* TakeServable();
+  PlacementClaim* TakeExpired(Instant now);
+  PlacementClaim* TakeFirst();
+  void Withdraw(PlacementClaim& claim);
 
   bool has_waiters() const { return !waiting_.empty(); }
   Instant next_deadline() const;
 
   // Leaves out those that wait for a quota.
-  const WaitQueue::Lines& lines() const { return waiting_.lines(); }
+  const WaitQueue::Buckets& buckets() const { return waiting_.buckets(); }
 
   // Whether it lacks only room on devices, which anyone could free.
-  bool LacksOnlyRoom(const Claim& claim);
-  Pressure PressureOf(const Claim& claim) const;
+  bool LacksOnlyRoom(const PlacementClaim& claim);
+  Pressure PressureOf(const PlacementClaim& claim) const;
   // For a claim whose wait has ended.
-  absl::Status TimedOut(const Claim& claim) const;
+  absl::Status TimedOut(const PlacementClaim& claim) const;
 
   // For claims of one part. Neither books anything.
-  absl::StatusOr<int> Choose(Claim& claim);
-  absl::StatusOr<Explanation> Explain(Claim& claim);
+  absl::StatusOr<int> Choose(PlacementClaim& claim);
+  absl::StatusOr<Explanation> Explain(PlacementClaim& claim);
 
  private:
-  bool CouldServe(const Claim& claim) {
+  bool CouldServe(const PlacementClaim& claim) {
     return matcher_.CanMatch(claim, Matcher::Test::kCouldServe);
   }
-  Decision MakeOffers(const Claim& claim, const Matcher::Devices& devices,
-                      bool fits);
+  Decision MakeOffers(const PlacementClaim& claim,
+                      const Matcher::Devices& devices, bool fits);
   // Brings up to date what is kept for the waiters, of which there must be one.
   void Review();
   void ReviewTenant(const std::string& name);
   void AssignDevices();
-  void NoteQueueChange(const Claim& claim);
-  absl::Status Refusal(const Claim& claim);
-  Claim* Take(Claim* claim);
+  void NoteQueueChange(const PlacementClaim& claim);
+  absl::Status Refusal(const PlacementClaim& claim);
+  PlacementClaim* Take(PlacementClaim* claim);
 
   const std::shared_ptr<Policy> policy_;
   const bool count_own_placements_;
   const bool explain_refusals_;
   Ledger ledger_;
-  Earmarks earmarks_{ledger_};
+  Backfill backfill_{ledger_};
   Matcher matcher_;
   WaitQueue waiting_;
   const std::shared_ptr<TenantChanges> tenant_changes_ =

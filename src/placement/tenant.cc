@@ -35,10 +35,12 @@ void Tenant::NoteChange() {
 }
 
 Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
-               const Tallies& tallies)
+               const BackfillCounters& counters)
     : tenant_(std::move(tenant)), bytes_(bytes) {
-  if (!tallies.empty()) tallies_ = std::make_unique<Tallies>(tallies);
-  for (const std::shared_ptr<Tally>& tally : tallies) *tally += bytes_;
+  if (!counters.empty())
+    counters_ = std::make_unique<BackfillCounters>(counters);
+  for (const std::shared_ptr<BackfillCounter>& counter : counters)
+    *counter += bytes_;
   if (tenant_ == nullptr) return;
   tenant_->used_bytes_ += bytes_;
   tenant_->NoteChange();
@@ -48,8 +50,9 @@ Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
 // for an older buffer's, and refuses nobody for them.
 void Charge::Subtract() {
   const uint64_t bytes = std::exchange(bytes_, 0);
-  if (tallies_ != nullptr) {
-    for (const std::shared_ptr<Tally>& tally : *tallies_) *tally -= bytes;
+  if (counters_ != nullptr) {
+    for (const std::shared_ptr<BackfillCounter>& counter : *counters_)
+      *counter -= bytes;
   }
   if (tenant_ == nullptr) return;
   tenant_->used_bytes_ -= bytes;

@@ -60,8 +60,8 @@ class Tenant {
 };
 
 // The live bytes of the requests that have passed one waiter.
-using Tally = std::atomic<uint64_t>;
-using Tallies = std::vector<std::shared_ptr<Tally>>;
+using BackfillCounter = std::atomic<uint64_t>;
+using BackfillCounters = std::vector<std::shared_ptr<BackfillCounter>>;
 
 // Bytes that count against a tenant, and in some tallies, until this is
 // destroyed.
@@ -70,14 +70,14 @@ class Charge {
   Charge() = default;
   // `tenant` may be null.
   Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
-         const Tallies& tallies = {});
+         const BackfillCounters& counters = {});
   Charge(Charge&& other) noexcept
       : tenant_(std::move(other.tenant_)),
-        tallies_(std::move(other.tallies_)),
+        counters_(std::move(other.counters_)),
         bytes_(std::exchange(other.bytes_, 0)) {}
   Charge& operator=(Charge other) noexcept {
     std::swap(tenant_, other.tenant_);
-    std::swap(tallies_, other.tallies_);
+    std::swap(counters_, other.counters_);
     std::swap(bytes_, other.bytes_);
     return *this;
   }
@@ -99,7 +99,7 @@ class Charge {
 
   std::shared_ptr<Tenant> tenant_;
   // Usually there are none, and a pointer is cheaper to move.
-  std::unique_ptr<Tallies> tallies_;
+  std::unique_ptr<BackfillCounters> counters_;
   uint64_t bytes_ = 0;
 };
 

@@ -6,7 +6,7 @@
 namespace berth::internal {
 namespace {
 
-uint64_t NeedOf(const Claim& claim) {
+uint64_t NeedOf(const PlacementClaim& claim) {
   return claim.NeedFor(claim.largest_part());
 }
 
@@ -18,57 +18,58 @@ uint64_t Roughly(uint64_t bytes) {
 
 }  // namespace
 
-void WaitQueue::Add(Claim& claim) {
-  Line& line = by_kind_[KindOf(claim)];
-  if (!line.by_rank_.empty()) ListOf(line).erase(line.first().rank());
-  line.by_rank_.emplace(claim.rank(), &claim);
-  line.by_need_[{NeedOf(claim), claim.rank()}] = &claim;
-  ListOf(line).emplace(line.first().rank(), &line);
+void WaitQueue::Add(PlacementClaim& claim) {
+  Bucket& bucket = by_kind_[KindOf(claim)];
+  if (!bucket.by_rank_.empty()) ListOf(bucket).erase(bucket.first().rank());
+  bucket.by_rank_.emplace(claim.rank(), &claim);
+  bucket.by_need_[{NeedOf(claim), claim.rank()}] = &claim;
+  ListOf(bucket).emplace(bucket.first().rank(), &bucket);
   by_deadline_[{*claim.deadline, claim.number}] = &claim;
 }
 
-void WaitQueue::Remove(const Claim& claim) {
+void WaitQueue::Remove(const PlacementClaim& claim) {
   const auto entry = by_kind_.find(KindOf(claim));
-  Line& line = entry->second;
-  ListOf(line).erase(line.first().rank());
-  line.by_rank_.erase(claim.rank());
-  line.by_need_.erase({NeedOf(claim), claim.rank()});
-  if (line.by_rank_.empty()) {
+  Bucket& bucket = entry->second;
+  ListOf(bucket).erase(bucket.first().rank());
+  bucket.by_rank_.erase(claim.rank());
+  bucket.by_need_.erase({NeedOf(claim), claim.rank()});
+  if (bucket.by_rank_.empty()) {
     by_kind_.erase(entry);
   } else {
-    ListOf(line).emplace(line.first().rank(), &line);
+    ListOf(bucket).emplace(bucket.first().rank(), &bucket);
   }
   by_deadline_.erase({*claim.deadline, claim.number});
 }
 
-std::vector<WaitQueue::Line*> WaitQueue::LinesOf(const std::string& tenant) {
+std::vector<WaitQueue::Bucket*> WaitQueue::BucketsOf(
+    const std::string& tenant) {
   // Every real kind has at least one part, so it sorts after this.
   Kind least;
   std::get<0>(least) = tenant;
-  std::vector<Line*> lines;
+  std::vector<Bucket*> buckets;
   for (auto entry = by_kind_.lower_bound(least);
        entry != by_kind_.end() && std::get<0>(entry->first) == tenant;
        ++entry) {
-    lines.push_back(&entry->second);
+    buckets.push_back(&entry->second);
   }
-  return lines;
+  return buckets;
 }
 
-void WaitQueue::SetAside(Line& line, bool aside) {
-  if (line.is_aside_ == aside) return;
-  ListOf(line).erase(line.first().rank());
-  line.is_aside_ = aside;
-  ListOf(line).emplace(line.first().rank(), &line);
+void WaitQueue::SetAside(Bucket& bucket, bool aside) {
+  if (bucket.is_aside_ == aside) return;
+  ListOf(bucket).erase(bucket.first().rank());
+  bucket.is_aside_ = aside;
+  ListOf(bucket).emplace(bucket.first().rank(), &bucket);
 }
 
-Claim& WaitQueue::first() const {
+PlacementClaim& WaitQueue::first() const {
   const bool is_aside =
-      lines_.empty() ||
-      (!aside_.empty() && aside_.begin()->first < lines_.begin()->first);
-  return (is_aside ? aside_ : lines_).begin()->second->first();
+      buckets_.empty() ||
+      (!aside_.empty() && aside_.begin()->first < buckets_.begin()->first);
+  return (is_aside ? aside_ : buckets_).begin()->second->first();
 }
 
-WaitQueue::Kind WaitQueue::KindOf(const Claim& claim) {
+WaitQueue::Kind WaitQueue::KindOf(const PlacementClaim& claim) {
   return {claim.has_quota() ? std::optional(claim.tenant->name) : std::nullopt,
           Roughly(NeedOf(claim) + claim.padding_bytes),
           claim.parts.size() > 1 ? Roughly(claim.total_bytes()) : 0,

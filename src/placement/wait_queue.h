@@ -23,47 +23,52 @@ namespace berth::internal {
 class WaitQueue {
  public:
   // Never empty.
-  class Line {
+  class Bucket {
    public:
-    Claim& first() const { return *by_rank_.begin()->second; }
-    Claim& smallest() const { return *by_need_.begin()->second; }
+    PlacementClaim& first() const { return *by_rank_.begin()->second; }
+    PlacementClaim& smallest() const { return *by_need_.begin()->second; }
 
    private:
     friend class WaitQueue;
 
-    absl::btree_map<Claim::Rank, Claim*> by_rank_;
-    absl::btree_map<std::pair<uint64_t, Claim::Rank>, Claim*> by_need_;
+    absl::btree_map<PlacementClaim::Rank, PlacementClaim*> by_rank_;
+    absl::btree_map<std::pair<uint64_t, PlacementClaim::Rank>, PlacementClaim*>
+        by_need_;
     bool is_aside_ = false;
   };
   // By the rank of their first claims.
-  using Lines = absl::btree_map<Claim::Rank, const Line*>;
+  using Buckets = absl::btree_map<PlacementClaim::Rank, const Bucket*>;
 
-  void Add(Claim& claim);
-  void Remove(const Claim& claim);
+  void Add(PlacementClaim& claim);
+  void Remove(const PlacementClaim& claim);
 
   // Those of a tenant that has a quota, whether set aside or not.
-  std::vector<Line*> LinesOf(const std::string& tenant);
+  std::vector<Bucket*> BucketsOf(const std::string& tenant);
   // A line that is set aside is not among lines(), and so costs nothing.
-  void SetAside(Line& line, bool aside);
+  void SetAside(Bucket& bucket, bool aside);
 
   bool empty() const { return by_deadline_.empty(); }
-  const Lines& lines() const { return lines_; }
+  const Buckets& buckets() const { return buckets_; }
   // For these there must be a claim.
-  Claim& first() const;
-  Claim& soonest_deadline() const { return *by_deadline_.begin()->second; }
+  PlacementClaim& first() const;
+  PlacementClaim& soonest_deadline() const {
+    return *by_deadline_.begin()->second;
+  }
 
  private:
   using Kind =
       std::tuple<std::optional<std::string>, uint64_t, uint64_t, size_t, bool,
                  bool, bool, ComputeCapability, DeviceSet>;
 
-  static Kind KindOf(const Claim& claim);
-  Lines& ListOf(const Line& line) { return line.is_aside_ ? aside_ : lines_; }
+  static Kind KindOf(const PlacementClaim& claim);
+  Buckets& ListOf(const Bucket& bucket) {
+    return bucket.is_aside_ ? aside_ : buckets_;
+  }
 
-  std::map<Kind, Line> by_kind_;
-  Lines lines_;
-  Lines aside_;
-  absl::btree_map<std::pair<Instant, uint64_t>, Claim*> by_deadline_;
+  std::map<Kind, Bucket> by_kind_;
+  Buckets buckets_;
+  Buckets aside_;
+  absl::btree_map<std::pair<Instant, uint64_t>, PlacementClaim*> by_deadline_;
 };
 
 }  // namespace berth::internal

@@ -23,19 +23,19 @@ struct Access {
   }
   // The device must be valid.
   static Runtime& RuntimeOf(const Device& device) { return *device.runtime_; }
-  static absl::StatusOr<std::shared_ptr<Station>> StationOf(
+  static absl::StatusOr<std::shared_ptr<DeviceHandle>> HandleOf(
       const Device& device) {
     BERTH_RETURN_IF_ERROR(device.status());
     if (RuntimeOf(device).forked()) return ForkedError();
-    return RuntimeOf(device).door().station(device.index());
+    return RuntimeOf(device).door().handle(device.index());
   }
 
-  static Stream MakeStream(std::shared_ptr<Station> station,
+  static Stream MakeStream(std::shared_ptr<DeviceHandle> handle,
                            std::shared_ptr<backend::Stream> stream) {
-    return {std::move(station), std::move(stream)};
+    return {std::move(handle), std::move(stream)};
   }
-  static const std::shared_ptr<Station>& StationOf(const Stream& stream) {
-    return stream.station_;
+  static const std::shared_ptr<DeviceHandle>& HandleOf(const Stream& stream) {
+    return stream.device_;
   }
   static backend::Stream& BackendOf(const Stream& stream) {
     return *stream.stream_;

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "actors/station_blocks.h"
+#include "actors/device_blocks.h"
 #include "core/errors.h"
 #include "core/object_cache.h"
 #include "core/size.h"
@@ -18,17 +18,17 @@
 namespace berth::internal {
 namespace {
 
-using Stations = ClaimDoor::Stations;
+using DeviceHandles = ClaimDoor::DeviceHandles;
 
-// Each member is a message, and no gate counts those.
+// Each member is a message, and no limiter counts those.
 constexpr size_t kLargestGroup = 4096;
 constexpr size_t kLongestLabel = 256;
 
 class CancellableAllocation final : public AllocateRequest {
  public:
-  CancellableAllocation(CallbackRunner* callbacks, Gate::Pass pass,
-                        Stations all)
-      : AllocateRequest(callbacks, std::move(pass)), stations_(all) {}
+  CancellableAllocation(CallbackRunner* callbacks,
+                        AdmissionLimiter::Permit permit, DeviceHandles all)
+      : AllocateRequest(callbacks, std::move(permit)), devices_(all) {}
 
   static void* operator new(size_t /*bytes*/) {
     return ObjectCache<CancellableAllocation>::Allocate();
@@ -40,13 +40,13 @@ class CancellableAllocation final : public AllocateRequest {
  private:
   void OnCancel() override {
     const message::Withdraw withdraw{RefPtr<AllocateRequest>(this)};
-    stations_.front()->placement().address.Send(withdraw);
+    devices_.front()->placement().address.Send(withdraw);
     if (const int slot = offered_to; slot >= 0) {
-      stations_[slot]->pool_address.Send(withdraw);
+      devices_[slot]->pool_address.Send(withdraw);
     }
   }
 
-  const Stations stations_;
+  const DeviceHandles devices_;
 };
 
 // The future of a group.
@@ -66,7 +66,7 @@ class GroupReply final : public FutureState<std::vector<View>> {
   const RefPtr<AllocateRequest> request_;
 };
 
-absl::StatusOr<Demand> MakeDemand(
+absl::StatusOr<AllocationSpec> MakeSpec(
     Elements elements, size_t alignment,
     AllocationKind kind = AllocationKind::kPooled) {
   if (!std::has_single_bit(alignment) || alignment > kGiB) {
@@ -76,34 +76,34 @@ absl::StatusOr<Demand> MakeDemand(
   }
   BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
                          BytesOf(elements.count, elements.element_bytes));
-  return Demand{bytes,
-                std::max<uint64_t>(
-                    {alignment, elements.alignment, RangeAllocator::kQuantum}),
-                kind};
+  return AllocationSpec{bytes,
+                        std::max<uint64_t>({alignment, elements.alignment,
+                                            RangeAllocator::kQuantum}),
+                        kind};
 }
 
-bool Offers(const Station& station, AllocationKind kind) {
+bool Offers(const DeviceHandle& handle, AllocationKind kind) {
   return kind != AllocationKind::kShareable ||
-         station.processor().properties().capabilities.shareable_memory;
+         handle.processor().properties().capabilities.shareable_memory;
 }
 
 // No wait can help a request that fails this.
-absl::Status CheckPossible(Stations all, const DeviceSet& allowed,
-                           const Demand& demand) {
-  for (const std::shared_ptr<Station>& station : all) {
-    if (allowed.contains(station->slot()) && Offers(*station, demand.kind) &&
-        station->pool.CouldEverFit(demand)) {
+absl::Status CheckPossible(DeviceHandles all, const DeviceSet& allowed,
+                           const AllocationSpec& spec) {
+  for (const std::shared_ptr<DeviceHandle>& handle : all) {
+    if (allowed.contains(handle->slot()) && Offers(*handle, spec.kind) &&
+        handle->pool.CouldEverFit(spec)) {
       return absl::OkStatus();
     }
   }
   bool any_allowed = false;
   std::vector<std::string> sizes;
-  for (const std::shared_ptr<Station>& station : all) {
-    if (!allowed.contains(station->slot())) continue;
+  for (const std::shared_ptr<DeviceHandle>& handle : all) {
+    if (!allowed.contains(handle->slot())) continue;
     any_allowed = true;
-    if (!Offers(*station, demand.kind)) continue;
-    sizes.push_back(absl::StrFormat("%s: %d bytes in all", station->name(),
-                                    station->pool.capacity_bytes()));
+    if (!Offers(*handle, spec.kind)) continue;
+    sizes.push_back(absl::StrFormat("%s: %d bytes in all", handle->name(),
+                                    handle->pool.capacity_bytes()));
   }
   if (!any_allowed) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -114,21 +114,21 @@ absl::Status CheckPossible(Stations all, const DeviceSet& allowed,
         "no device that was asked can make shareable memory");
   }
   return NeverFits(absl::StrFormat(
-      "%d bytes (%s), aligned to %d, can never fit. %s", demand.bytes,
-      FormatSize(demand.bytes), demand.alignment, absl::StrJoin(sizes, "; ")));
+      "%d bytes (%s), aligned to %d, can never fit. %s", spec.bytes,
+      FormatSize(spec.bytes), spec.alignment, absl::StrJoin(sizes, "; ")));
 }
 
-// The most that `demand` can take beyond its bytes. The quota is checked before
+// The most that `spec` can take beyond its bytes. The quota is checked before
 // the device is chosen, and then charged with what it takes there.
-uint64_t MostPadding(Stations all, const DeviceSet& allowed,
-                     const Demand& demand) {
-  if (demand.booking || demand.bytes > Pool::kMaxCapacity) return 0;
-  uint64_t most = demand.bytes;
-  for (const std::shared_ptr<Station>& station : all) {
-    if (allowed.contains(station->slot()))
-      most = std::max(most, station->pool.BytesTakenBy(demand));
+uint64_t MostPadding(DeviceHandles all, const DeviceSet& allowed,
+                     const AllocationSpec& spec) {
+  if (spec.booking || spec.bytes > Pool::kMaxCapacity) return 0;
+  uint64_t most = spec.bytes;
+  for (const std::shared_ptr<DeviceHandle>& handle : all) {
+    if (allowed.contains(handle->slot()))
+      most = std::max(most, handle->pool.BytesTakenBy(spec));
   }
-  return most - demand.bytes;
+  return most - spec.bytes;
 }
 
 // It is made for its name, so that no table grows with the names ever seen.
@@ -140,14 +140,14 @@ std::shared_ptr<Tenant> WithoutQuota(std::string_view name) {
 
 // Devices can share a driver, which gives one the pages that another has freed.
 // So all keep track once any has a tenant. The last is set last.
-void TrackTenants(Stations all) {
+void TrackTenants(DeviceHandles all) {
   if (all.back()->pool.tracks_tenants()) return;
-  for (const std::shared_ptr<Station>& station : all)
-    station->pool.TrackTenants();
+  for (const std::shared_ptr<DeviceHandle>& handle : all)
+    handle->pool.TrackTenants();
 }
 
 // Whether only placement can judge it.
-bool HasConditions(const Claim& claim) {
+bool HasConditions(const PlacementClaim& claim) {
   return claim.min_free_bytes != 0 ||
          claim.min_compute_capability != ComputeCapability() ||
          claim.has_quota();
@@ -171,57 +171,57 @@ StatePtr<View> ClaimDoor::Allocate(std::optional<int> device, Elements elements,
                                                          : DeviceSet::None();
   }
   auto request = Admit(elements, narrowed);
-  if (!request.ok()) return setup_.entrance->Answer<View>(request.status());
-  setup_.entrance->KeepDeadline(**request, (*request)->deadline);
+  if (!request.ok()) return setup_.admission->Answer<View>(request.status());
+  setup_.admission->KeepDeadline(**request, (*request)->deadline);
   Send(*request, device ? setup_.devices[*device].get() : nullptr);
   return *std::move(request);
 }
 
 StatePtr<View> ClaimDoor::AllocatePinned(Elements elements,
                                          const PinnedOptions& options) {
-  absl::StatusOr<Demand> demand = MakeDemand(elements, elements.alignment);
-  if (!demand.ok()) return setup_.entrance->Answer<View>(demand.status());
+  absl::StatusOr<AllocationSpec> spec = MakeSpec(elements, elements.alignment);
+  if (!spec.ok()) return setup_.admission->Answer<View>(spec.status());
   const int near = options.near_device.value_or(0);
   if (near < 0 || std::cmp_greater_equal(near, setup_.devices.size())) {
-    return setup_.entrance->Answer<View>(absl::OutOfRangeError(
+    return setup_.admission->Answer<View>(absl::OutOfRangeError(
         absl::StrFormat("near_device is %d, and there are %d devices", near,
                         setup_.devices.size())));
   }
-  demand->source = setup_.pinned_source_near[near];
+  spec->source = setup_.pinned_source_near[near];
 
-  const std::shared_ptr<Station>& host = *setup_.host;
+  const std::shared_ptr<DeviceHandle>& host = *setup_.host;
   if (!options.tenant.empty()) host->pool.TrackTenants();
-  if (std::optional<View> cached = TryAllocateCachedPinned(*demand, options))
-    return setup_.entrance->Answer<View>(*std::move(cached));
-  auto request = Admit({&host, 1}, *demand, {&demand->bytes, 1},
+  if (std::optional<View> cached = TryAllocateCachedPinned(*spec, options))
+    return setup_.admission->Answer<View>(*std::move(cached));
+  auto request = Admit({&host, 1}, *spec, {&spec->bytes, 1},
                        {.wait = options.wait,
                         .tenant = options.tenant,
                         .label = options.label,
                         .wait_for_room = options.wait_for_room});
-  if (!request.ok()) return setup_.entrance->Answer<View>(request.status());
+  if (!request.ok()) return setup_.admission->Answer<View>(request.status());
   // Quotas and the pressure callback are about device memory.
   (*request)->tenant = WithoutQuota(options.tenant);
-  (*request)->may_press = false;
+  (*request)->may_notify = false;
   Send(*request, host.get());
   return *std::move(request);
 }
 
 std::optional<View> ClaimDoor::TryAllocateCachedPinned(
-    const Demand& demand, const PinnedOptions& options) const {
+    const AllocationSpec& spec, const PinnedOptions& options) const {
   // Zeroing more would keep the caller for longer than a message takes.
   constexpr uint64_t kMostZeroedHere = 256 * kKiB;
-  const std::shared_ptr<Station>& host = *setup_.host;
-  SharedPool& pool = host->pool;
-  if (setup_.entrance->closed() || host->placement().has_waiters() ||
-      demand.bytes >
+  const std::shared_ptr<DeviceHandle>& host = *setup_.host;
+  SynchronizedPool& pool = host->pool;
+  if (setup_.admission->closed() || host->placement().has_waiters() ||
+      spec.bytes >
           (pool.tracks_tenants() ? kMostZeroedHere : pool.capacity_bytes()) ||
       options.label.size() > kLongestLabel ||
       options.tenant.size() > kLongestTenantName) {
     return std::nullopt;
   }
-  std::optional<Lease> lease = pool.TryAllocate(demand);
+  std::optional<Lease> lease = pool.TryAllocate(spec);
   if (!lease) return std::nullopt;
-  Tags tags = {.label = std::string{options.label}};
+  BufferTags tags = {.label = std::string{options.label}};
   if (pool.tracks_tenants()) {
     tags.charge = Charge(WithoutQuota(options.tenant), /*bytes=*/0);
     for (const auto part : pool.ForeignParts(*lease, tags.charge.tenant()))
@@ -234,8 +234,8 @@ StatePtr<View> ClaimDoor::Reserve(uint64_t bytes,
                                   const AllocateOptions& options) {
   auto request = Admit(setup_.devices, {.bytes = bytes, .booking = true},
                        {&bytes, 1}, options);
-  if (!request.ok()) return setup_.entrance->Answer<View>(request.status());
-  setup_.entrance->KeepDeadline(**request, (*request)->deadline);
+  if (!request.ok()) return setup_.admission->Answer<View>(request.status());
+  setup_.admission->KeepDeadline(**request, (*request)->deadline);
   Send(*request);
   return *std::move(request);
 }
@@ -244,58 +244,58 @@ StatePtr<std::vector<View>> ClaimDoor::AllocateGroup(
     std::span<const size_t> counts, Elements element, Spread spread,
     const AllocateOptions& options) {
   std::vector<uint64_t> sizes;
-  Demand each;
+  AllocationSpec each;
   for (const size_t count : counts) {
     element.count = count;
-    const absl::StatusOr<Demand> demand =
-        MakeDemand(element, options.alignment, options.kind);
-    if (!demand.ok())
-      return setup_.entrance->Answer<std::vector<View>>(demand.status());
-    each = *demand;
+    const absl::StatusOr<AllocationSpec> spec =
+        MakeSpec(element, options.alignment, options.kind);
+    if (!spec.ok())
+      return setup_.admission->Answer<std::vector<View>>(spec.status());
+    each = *spec;
     sizes.push_back(each.bytes);
   }
-  return setup_.entrance->OrRefusal<std::vector<View>>(
+  return setup_.admission->OrRefusal<std::vector<View>>(
       SendGroup(std::move(sizes), each, spread, options));
 }
 
 StatePtr<std::vector<View>> ClaimDoor::ReserveGroup(
     std::span<const uint64_t> sizes, Spread spread,
     const AllocateOptions& options) {
-  return setup_.entrance->OrRefusal<std::vector<View>>(SendGroup(
+  return setup_.admission->OrRefusal<std::vector<View>>(SendGroup(
       {sizes.begin(), sizes.end()}, {.booking = true}, spread, options));
 }
 
 StatePtr<int> ClaimDoor::Choose(const AllocateOptions& hints) {
   if (absl::Status possible = CheckPossible(setup_.devices, hints.devices, {});
       !possible.ok()) {
-    return setup_.entrance->Answer<int>(possible);
+    return setup_.admission->Answer<int>(possible);
   }
   // A device with nothing free is no choice.
-  return setup_.entrance->OrRefusal<int>(Inquire<message::Choose, int>(
+  return setup_.admission->OrRefusal<int>(AskPlacement<message::Choose, int>(
       {.bytes = hints.min_free_bytes == 0 ? 1U : 0U}, hints));
 }
 
 StatePtr<Explanation> ClaimDoor::Explain(Elements elements,
                                          const AllocateOptions& options) {
-  absl::StatusOr<Demand> demand =
-      MakeDemand(elements, options.alignment, options.kind);
-  if (!demand.ok())
-    return setup_.entrance->Answer<Explanation>(demand.status());
+  absl::StatusOr<AllocationSpec> spec =
+      MakeSpec(elements, options.alignment, options.kind);
+  if (!spec.ok()) return setup_.admission->Answer<Explanation>(spec.status());
   // One byte short of that fits nowhere either.
-  demand->bytes = std::min(demand->bytes, kWholeDevice - 1);
-  return setup_.entrance->OrRefusal<Explanation>(
-      Inquire<message::Explain, Explanation>(*demand, options));
+  spec->bytes = std::min(spec->bytes, kWholeDevice - 1);
+  return setup_.admission->OrRefusal<Explanation>(
+      AskPlacement<message::Explain, Explanation>(*spec, options));
 }
 
 absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
     Elements elements, const AllocateOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(const Demand demand,
-                         MakeDemand(elements, options.alignment, options.kind));
-  return Admit(setup_.devices, demand, {&demand.bytes, 1}, options);
+  BERTH_ASSIGN_OR_RETURN(const AllocationSpec spec,
+                         MakeSpec(elements, options.alignment, options.kind));
+  return Admit(setup_.devices, spec, {&spec.bytes, 1}, options);
 }
 
-void ClaimDoor::Send(const RefPtr<AllocateRequest>& request, Station* named) {
-  PlacementPort& placement =
+void ClaimDoor::Send(const RefPtr<AllocateRequest>& request,
+                     DeviceHandle* named) {
+  PlacementHandle& placement =
       (named != nullptr ? *named : *setup_.devices.front()).placement();
   if (named == nullptr || placement.is_routing() || placement.has_waiters() ||
       HasConditions(*request) || named->pool.stalled()) {
@@ -305,51 +305,52 @@ void ClaimDoor::Send(const RefPtr<AllocateRequest>& request, Station* named) {
 }
 
 absl::StatusOr<RefPtr<AllocateRequest>> ClaimDoor::Admit(
-    Stations all, const Demand& demand, std::span<const uint64_t> parts,
-    const AllocateOptions& options) {
-  BERTH_RETURN_IF_ERROR(setup_.entrance->Check());
-  BERTH_RETURN_IF_ERROR(CheckPossible(all, options.devices, demand));
+    DeviceHandles all, const AllocationSpec& spec,
+    std::span<const uint64_t> parts, const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(setup_.admission->Check());
+  BERTH_RETURN_IF_ERROR(CheckPossible(all, options.devices, spec));
   if (options.label.size() > kLongestLabel) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the label has %d bytes, and may have %d",
                         options.label.size(), kLongestLabel));
   }
-  PlacementPort& placement = all.front()->placement();
+  PlacementHandle& placement = all.front()->placement();
   const bool waits = options.wait > absl::ZeroDuration();
-  Gate& gate = waits ? placement.patient : placement.hasty;
-  Gate::Pass pass = gate.Enter();
-  if (!pass && options.wait_for_room > absl::ZeroDuration()) {
-    const Instant give_up = setup_.entrance->In(options.wait_for_room);
-    while (!pass && gate.AwaitRoom(0, give_up)) pass = gate.Enter();
+  AdmissionLimiter& limiter = waits ? placement.waiting : placement.immediate;
+  AdmissionLimiter::Permit permit = limiter.Enter();
+  if (!permit && options.wait_for_room > absl::ZeroDuration()) {
+    const Instant give_up = setup_.admission->In(options.wait_for_room);
+    while (!permit && limiter.AwaitRoom(0, give_up)) permit = limiter.Enter();
   }
-  if (!pass)
-    return RefusalAt(gate, waits ? "allocations that may wait" : "allocations");
+  if (!permit)
+    return RefusalAt(limiter,
+                     waits ? "allocations that may wait" : "allocations");
 
   RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
-      setup_.entrance->callbacks(), std::move(pass), all);
+      setup_.admission->callbacks(), std::move(permit), all);
   BERTH_RETURN_IF_ERROR(Fill(*request, parts, options));
   if (!options.tenant.empty()) TrackTenants(all);
   if (request->has_quota())
-    request->padding_bytes = MostPadding(all, options.devices, demand);
-  request->demand = demand;
-  request->demand.spare_bytes = options.min_free_bytes;
-  request->zeroed = options.zeroed && !demand.booking;
+    request->padding_bytes = MostPadding(all, options.devices, spec);
+  request->spec = spec;
+  request->spec.spare_bytes = options.min_free_bytes;
+  request->zeroed = options.zeroed && !spec.booking;
   request->label = options.label;
-  request->may_press = setup_.pressure->MayOpenForThisThread();
-  request->sent = setup_.entrance->environment().Now();
+  request->may_notify = setup_.pressure->MayNotifyForThisThread();
+  request->sent = setup_.admission->environment().Now();
   if (waits) request->deadline = Later(request->sent, options.wait);
   return request;
 }
 
 absl::StatusOr<StatePtr<std::vector<View>>> ClaimDoor::SendGroup(
-    std::vector<uint64_t> sizes, Demand demand, Spread spread,
+    std::vector<uint64_t> sizes, AllocationSpec spec, Spread spread,
     const AllocateOptions& options) {
   if (sizes.empty() || sizes.size() > kLargestGroup) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the group has %d members, and must have from 1 to %d",
                         sizes.size(), kLargestGroup));
   }
-  demand.bytes = *std::max_element(sizes.begin(), sizes.end());
+  spec.bytes = *std::max_element(sizes.begin(), sizes.end());
   std::vector<uint64_t> parts = sizes;
   if (spread == Spread::kOneDevice && sizes.size() > 1) {
     absl::uint128 total = 0;
@@ -361,50 +362,50 @@ absl::StatusOr<StatePtr<std::vector<View>>> ClaimDoor::SendGroup(
                           sizes.size()));
     }
     parts = {absl::Uint128Low64(total)};
-    demand.bytes = parts.front();
+    spec.bytes = parts.front();
   }
   BERTH_ASSIGN_OR_RETURN(const RefPtr<AllocateRequest> request,
-                         Admit(setup_.devices, demand, parts, options));
+                         Admit(setup_.devices, spec, parts, options));
   if (request->has_quota()) {
     request->padding_bytes = 0;
     for (const uint64_t bytes : sizes) {
-      demand.bytes = bytes;
+      spec.bytes = bytes;
       request->padding_bytes +=
-          MostPadding(setup_.devices, options.devices, demand);
+          MostPadding(setup_.devices, options.devices, spec);
     }
   }
   request->linked = spread == Spread::kLinkedGpus;
   request->group = std::make_unique<AllocateRequest::Group>();
   request->group->sizes = std::move(sizes);
-  auto reply = MakeRef<GroupReply>(setup_.entrance->callbacks(), request);
+  auto reply = MakeRef<GroupReply>(setup_.admission->callbacks(), request);
   request->group->reply = reply.get();
   request->redirect = [reply](const Result<View>& result) {
     reply->Complete(result.status());
   };
-  setup_.entrance->KeepDeadline(*reply, request->deadline);
+  setup_.admission->KeepDeadline(*reply, request->deadline);
   Send(request);
   return StatePtr<std::vector<View>>(std::move(reply));
 }
 
 template <typename Message, typename T>
-absl::StatusOr<StatePtr<T>> ClaimDoor::Inquire(const Demand& demand,
-                                               const AllocateOptions& options) {
-  BERTH_RETURN_IF_ERROR(setup_.entrance->Check());
-  PlacementPort& placement = setup_.devices.front()->placement();
-  Gate::Pass pass = placement.hasty.Enter();
-  if (!pass) return RefusalAt(placement.hasty, "allocations");
-  auto inquiry =
-      MakeRef<Inquiry<T>>(setup_.entrance->callbacks(), std::move(pass));
-  BERTH_RETURN_IF_ERROR(Fill(*inquiry, {&demand.bytes, 1}, options));
-  if (inquiry->has_quota()) {
-    inquiry->padding_bytes =
-        MostPadding(setup_.devices, options.devices, demand);
+absl::StatusOr<StatePtr<T>> ClaimDoor::AskPlacement(
+    const AllocationSpec& spec, const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(setup_.admission->Check());
+  PlacementHandle& placement = setup_.devices.front()->placement();
+  AdmissionLimiter::Permit permit = placement.immediate.Enter();
+  if (!permit) return RefusalAt(placement.immediate, "allocations");
+  auto query = MakeRef<PlacementQuery<T>>(setup_.admission->callbacks(),
+                                          std::move(permit));
+  BERTH_RETURN_IF_ERROR(Fill(*query, {&spec.bytes, 1}, options));
+  if (query->has_quota()) {
+    query->padding_bytes = MostPadding(setup_.devices, options.devices, spec);
   }
-  placement.Route(Message{inquiry});
-  return StatePtr<T>(std::move(inquiry));
+  placement.Route(Message{query});
+  return StatePtr<T>(std::move(query));
 }
 
-absl::Status ClaimDoor::Fill(Claim& claim, std::span<const uint64_t> parts,
+absl::Status ClaimDoor::Fill(PlacementClaim& claim,
+                             std::span<const uint64_t> parts,
                              const AllocateOptions& options) const {
   if (options.min_free_bytes > Pool::kMaxCapacity) {
     return absl::InvalidArgumentError(

@@ -11,12 +11,12 @@
 #include <string>
 #include <vector>
 
-#include "actors/pressure_valve.h"
-#include "actors/station.h"
+#include "actors/device_handle.h"
+#include "actors/pressure_notifier.h"
 #include "berth/device.h"
 #include "berth/options.h"
 #include "berth/placement.h"
-#include "service/entrance.h"
+#include "service/admission.h"
 
 namespace berth::internal {
 
@@ -24,15 +24,15 @@ namespace berth::internal {
 // admitted and sent, or else refused on the spot. Thread-safe.
 class ClaimDoor {
  public:
-  using Stations = std::span<const std::shared_ptr<Station>>;
+  using DeviceHandles = std::span<const std::shared_ptr<DeviceHandle>>;
 
   // What all of these refer to must outlive the door.
   struct Setup {
-    const Entrance* entrance;
-    Stations devices;
-    const std::shared_ptr<Station>* host;
+    const Admission* admission;
+    DeviceHandles devices;
+    const std::shared_ptr<DeviceHandle>* host;
     std::vector<size_t> pinned_source_near;
-    const PressureValve* pressure;
+    const PressureNotifier* pressure;
   };
 
   ClaimDoor(Setup setup, const std::map<std::string, uint64_t>& tenant_quotas);
@@ -56,24 +56,25 @@ class ClaimDoor {
   absl::StatusOr<RefPtr<AllocateRequest>> Admit(Elements elements,
                                                 const AllocateOptions& options);
   // `named` is the only pool that the request allows, if the caller knows.
-  void Send(const RefPtr<AllocateRequest>& request, Station* named = nullptr);
+  void Send(const RefPtr<AllocateRequest>& request,
+            DeviceHandle* named = nullptr);
 
  private:
   // On the caller's thread, without a message.
   std::optional<View> TryAllocateCachedPinned(
-      const Demand& demand, const PinnedOptions& options) const;
-  // `demand` is that of the largest member.
-  absl::StatusOr<RefPtr<AllocateRequest>> Admit(Stations all,
-                                                const Demand& demand,
+      const AllocationSpec& spec, const PinnedOptions& options) const;
+  // `spec` is that of the largest member.
+  absl::StatusOr<RefPtr<AllocateRequest>> Admit(DeviceHandles all,
+                                                const AllocationSpec& spec,
                                                 std::span<const uint64_t> parts,
                                                 const AllocateOptions& options);
   absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
-      std::vector<uint64_t> sizes, Demand demand, Spread spread,
+      std::vector<uint64_t> sizes, AllocationSpec spec, Spread spread,
       const AllocateOptions& options);
   template <typename Message, typename T>
-  absl::StatusOr<StatePtr<T>> Inquire(const Demand& demand,
-                                      const AllocateOptions& options);
-  absl::Status Fill(Claim& claim, std::span<const uint64_t> parts,
+  absl::StatusOr<StatePtr<T>> AskPlacement(const AllocationSpec& spec,
+                                           const AllocateOptions& options);
+  absl::Status Fill(PlacementClaim& claim, std::span<const uint64_t> parts,
                     const AllocateOptions& options) const;
 
   const Setup setup_;

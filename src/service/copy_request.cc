@@ -6,14 +6,15 @@
 
 namespace berth::internal {
 
-bool CopyRequest::HoldBack(backend::Stream& stream, Station& station) {
+bool CopyRequest::MakeStreamWait(backend::Stream& stream,
+                                 DeviceHandle& handle) {
   // The pass keeps the service, and so its streams, from going meanwhile.
-  const Gate::Pass pass = station.queries.Enter();
-  if (!pass || service_ != station.service()) return false;
-  for (const Share& share : shares) {
-    const auto request =
-        MakeRef<Request<std::vector<StreamView>>>(nullptr, Gate::Pass());
-    devices_[share.device]->copy_address.Send(
+  const AdmissionLimiter::Permit permit = handle.queries.Enter();
+  if (!permit || service_ != handle.service()) return false;
+  for (const DevicePart& part : parts) {
+    const auto request = MakeRef<Request<std::vector<StreamView>>>(
+        nullptr, AdmissionLimiter::Permit());
+    devices_[part.device]->copy_address.Send(
         message::AwaitQueued{RefPtr<Transfer>(this), request});
     // On a stalled device the reply can come first.
     while (!request->WaitFor(absl::Milliseconds(1))) {
@@ -22,7 +23,7 @@ bool CopyRequest::HoldBack(backend::Stream& stream, Station& station) {
     const absl::StatusOr<std::vector<StreamView>> lanes = request->Take();
     if (!lanes.ok()) return false;
     for (const StreamView lane : *lanes) {
-      if (!CanFollow(station.processor(), lane) || !stream.Wait(lane).ok())
+      if (!CanFollow(handle.processor(), lane) || !stream.Wait(lane).ok())
         return false;
     }
   }
@@ -30,8 +31,8 @@ bool CopyRequest::HoldBack(backend::Stream& stream, Station& station) {
 }
 
 void CopyRequest::OnCancel() {
-  for (const Share& share : shares) {
-    devices_[share.device]->copy_address.Send(
+  for (const DevicePart& part : parts) {
+    devices_[part.device]->copy_address.Send(
         message::CancelCopy{RefPtr<Transfer>(this)});
   }
 }

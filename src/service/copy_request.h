@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "actors/station.h"
+#include "actors/device_handle.h"
 #include "core/object_cache.h"
 #include "transfer/transfer.h"
 
@@ -16,7 +16,7 @@ class CopyRequest final : public Transfer {
  public:
   // `devices` are all of the service's, and must outlive the reply.
   CopyRequest(CallbackRunner* callbacks,
-              std::span<const std::shared_ptr<Station>> devices)
+              std::span<const std::shared_ptr<DeviceHandle>> devices)
       : Transfer(callbacks),
         service_(devices.front()->service()),
         devices_(devices.data()) {}
@@ -29,14 +29,14 @@ class CopyRequest final : public Transfer {
   }
 
   // Blocks until all of it is queued or over, and makes `stream` wait for what
-  // is queued. False if that could not be done. `station` is the stream's.
-  bool HoldBack(backend::Stream& stream, Station& station);
+  // is queued. False if that could not be done. `handle` is the stream's.
+  bool MakeStreamWait(backend::Stream& stream, DeviceHandle& handle);
 
  private:
   void OnCancel() override;
 
   const uint64_t service_;
-  const std::shared_ptr<Station>* const devices_;
+  const std::shared_ptr<DeviceHandle>* const devices_;
 };
 
 }  // namespace berth::internal

@@ -34,9 +34,9 @@ const DeviceProperties& Device::properties() const {
 bool Device::Reaches(const Device& other) const {
   if (!ok() || !other.ok() || runtime_ != other.runtime_) return false;
   const internal::Processor& here =
-      runtime_->door().station(index_)->processor();
+      runtime_->door().handle(index_)->processor();
   const internal::Processor& there =
-      runtime_->door().station(other.index_)->processor();
+      runtime_->door().handle(other.index_)->processor();
   return &here == &there ||
          (properties().backend == other.properties().backend &&
           here.Reaches(there));
@@ -48,14 +48,14 @@ Future<DeviceLoad> Device::Stats() const {
 }
 
 DeviceState Device::Health() const {
-  const auto station = internal::Access::StationOf(*this);
-  if (!station.ok())
+  const auto handle = internal::Access::HandleOf(*this);
+  if (!handle.ok())
     return {.load = {.health = berth::Health::kFailed},
-            .cause = station.status()};
+            .cause = handle.status()};
   // That asks the driver, so an idle device's failure shows in a later call.
-  (*station)->ResampleIfOlder(runtime_->door().entrance().environment().Now(),
-                              internal::kSampleLifetime);
-  return (*station)->State();
+  (*handle)->ResampleIfOlder(runtime_->door().admission().environment().Now(),
+                             internal::kSampleLifetime);
+  return (*handle)->State();
 }
 
 Future<MemoryStats> Device::MemoryStats() const {
@@ -103,7 +103,7 @@ Future<void> Device::SubmitFunction(internal::LaunchFunction launch,
                                     const std::vector<WritableBuffer>& writes,
                                     const CopyOptions& options) const {
   if (!ok()) return Future<void>(Ready<void>(status()));
-  std::vector<internal::Planner::Guarded> buffers;
+  std::vector<internal::Planner::BufferAccess> buffers;
   buffers.reserve(reads.size() + writes.size());
   for (const AnyBuffer& buffer : reads)
     buffers.push_back({&internal::Access::BytesOf(buffer), /*written=*/false});

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "actors/station_blocks.h"
+#include "actors/device_blocks.h"
 #include "berth/device_ref.h"
 #include "berth/host_buf.h"
 #include "core/errors.h"
@@ -42,10 +42,10 @@ CopyList Repeat(const View& to, std::span<const std::byte> value) {
 }
 
 std::shared_ptr<HostAccessIndex> MakeHostAccessIndex(
-    ClaimDoor::Stations devices, const Station& host) {
+    ClaimDoor::DeviceHandles devices, const DeviceHandle& host) {
   if (devices.size() == 1) return nullptr;
-  std::vector<const Gate*> queues;
-  for (const std::shared_ptr<Station>& device : devices)
+  std::vector<const AdmissionLimiter*> queues;
+  for (const std::shared_ptr<DeviceHandle>& device : devices)
     queues.push_back(&device->copies);
   return std::make_shared<HostAccessIndex>(
       host.service(), queues,
@@ -58,16 +58,16 @@ Door::Door(Setup setup, Planner planner, const Options& options)
     : devices_(std::move(setup.devices)),
       host_(std::move(setup.host)),
       planner_(std::move(planner)),
-      entrance_(*setup.environment, *setup.callbacks,
-                host_->supervisor().deadlines, options.max_queued_requests),
-      claims_({&entrance_, devices_, &host_,
+      admission_(*setup.environment, *setup.callbacks,
+                 host_->supervisor().deadlines, options.max_queued_requests),
+      claims_({&admission_, devices_, &host_,
                std::move(setup.pinned_source_near), setup.pressure},
               options.tenant_quotas),
       host_accesses_(MakeHostAccessIndex(devices_, *host_)) {}
 
-Station* Door::FindStation(absl::string_view backend,
-                           std::optional<int> ordinal) const {
-  for (const std::shared_ptr<Station>& device : devices_) {
+DeviceHandle* Door::FindDevice(absl::string_view backend,
+                               std::optional<int> ordinal) const {
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     const DeviceProperties& own = device->processor().properties();
     if (own.backend == backend && own.ordinal == ordinal.value_or(own.ordinal))
       return device.get();
@@ -77,7 +77,7 @@ Station* Door::FindStation(absl::string_view backend,
 
 View Door::Wrap(int device, const void* data, Elements elements,
                 std::shared_ptr<const void> owner) {
-  if (entrance_.closed()) return View::Invalid(entrance_.CheckOpen());
+  if (admission_.closed()) return View::Invalid(admission_.CheckOpen());
   const absl::StatusOr<uint64_t> bytes =
       BytesOf(elements.count, elements.element_bytes);
   if (!bytes.ok()) return View::Invalid(bytes.status());
@@ -90,9 +90,9 @@ View Door::Wrap(int device, const void* data, Elements elements,
         absl::StrFormat("cannot wrap %d bytes at a null pointer", *bytes)));
   }
   if (*bytes != 0) {
-    Station& station = *devices_[device];
-    absl::Status status = station.Ask(
-        [&] { return station.processor().CheckRange(data, *bytes); });
+    DeviceHandle& handle = *devices_[device];
+    absl::Status status = handle.CallDriver(
+        [&] { return handle.processor().CheckRange(data, *bytes); });
     if (!status.ok()) return View::Invalid(std::move(status));
   }
   const Block::Ownership ownership = Block::OwnershipOf(owner);
@@ -102,14 +102,14 @@ View Door::Wrap(int device, const void* data, Elements elements,
 
 template <typename Plan>
 StatePtr<void> Door::SendCopy(const CopyOptions& options, Plan plan) {
-  if (absl::Status open = entrance_.Check(); !open.ok())
-    return entrance_.Answer<void>(std::move(open));
+  if (absl::Status open = admission_.Check(); !open.ok())
+    return admission_.Answer<void>(std::move(open));
   RefPtr<Transfer> transfer =
-      MakeRef<CopyRequest>(entrance_.callbacks(), devices_);
+      MakeRef<CopyRequest>(admission_.callbacks(), devices_);
   if (absl::Status planned = plan(*transfer); !planned.ok())
-    return entrance_.Answer<void>(std::move(planned));
+    return admission_.Answer<void>(std::move(planned));
   if (absl::Status sent = SendTransfer(transfer, options); !sent.ok())
-    return entrance_.Answer<void>(std::move(sent));
+    return admission_.Answer<void>(std::move(sent));
   return transfer;
 }
 
@@ -130,11 +130,11 @@ StatePtr<void> Door::CopyMany(CopyList list, const CopyOptions& options) {
 
 StatePtr<void> Door::Fill(const View& to, std::span<const std::byte> value,
                           const CopyOptions& options) {
-  absl::Status status = entrance_.Check();
+  absl::Status status = admission_.Check();
   if (status.ok()) status = Annotate(to.status(), "destination");
   if (status.ok()) status = planner_.CheckOwner(*to.block(), "destination");
   if (!status.ok() || to.bytes() == 0)
-    return entrance_.Answer<void>(std::move(status));
+    return admission_.Answer<void>(std::move(status));
   if (std::any_of(value.begin(), value.end(),
                   [](std::byte byte) { return byte != std::byte{0}; })) {
     return CopyMany(Repeat(to, value), options);
@@ -148,14 +148,14 @@ StatePtr<void> Door::Fill(const View& to, std::span<const std::byte> value,
 
 StatePtr<DeviceLoad> Door::GetLoad(int device) {
   StatePtr<DeviceLoad> reply = SendQuery<message::GetLoad, DeviceLoad>(
-      device, &Station::queries, "queries");
+      device, &DeviceHandle::queries, "queries");
   if (reply->ready()) return reply;
   // The actor's answer is better, since it follows the requests before it.
   constexpr absl::Duration kPatience = absl::Milliseconds(100);
-  entrance_.deadlines().Add(
-      reply, entrance_.In(kPatience),
-      [state = reply.get(), station = devices_[device].get()] {
-        state->Reply(station->State().load);
+  admission_.deadlines().Add(
+      reply, admission_.In(kPatience),
+      [state = reply.get(), handle = devices_[device].get()] {
+        state->Reply(handle->State().load);
         return true;
       });
   return reply;
@@ -163,52 +163,52 @@ StatePtr<DeviceLoad> Door::GetLoad(int device) {
 
 StatePtr<MemoryStats> Door::GetMemoryStats(int device) {
   return SendQuery<message::GetMemoryStats, MemoryStats>(
-      device, &Station::queries, "queries");
+      device, &DeviceHandle::queries, "queries");
 }
 
 StatePtr<std::vector<LiveBuffer>> Door::GetSnapshot(int device) {
   return SendQuery<message::GetSnapshot, std::vector<LiveBuffer>>(
-      device, &Station::queries, "queries");
+      device, &DeviceHandle::queries, "queries");
 }
 
 StatePtr<void> Door::ResetStats(int device, Reset reset) {
-  return SendQuery<message::ResetStats, void>(device, &Station::queries,
+  return SendQuery<message::ResetStats, void>(device, &DeviceHandle::queries,
                                               "queries", reset);
 }
 
 StatePtr<void> Door::EmptyCache(int device) {
-  return SendQuery<message::EmptyCache, void>(device, &Station::queries,
+  return SendQuery<message::EmptyCache, void>(device, &DeviceHandle::queries,
                                               "queries");
 }
 
 // It queues with the copies, and its ticket says which of them came before.
 StatePtr<void> Door::Synchronize(int device) {
-  return SendQuery<message::Synchronize, void>(device, &Station::copies,
+  return SendQuery<message::Synchronize, void>(device, &DeviceHandle::copies,
                                                "copies");
 }
 
 StatePtr<void> Door::DrainDevice(int device, absl::Duration timeout) {
-  const Instant deadline = entrance_.In(timeout);
+  const Instant deadline = admission_.In(timeout);
   StatePtr<void> reply = SendQuery<message::Drain, void>(
-      device, &Station::queries, "queries", deadline,
+      device, &DeviceHandle::queries, "queries", deadline,
       devices_[device]->pool.resumes());
-  if (!reply->ready()) entrance_.KeepDeadline(*reply, deadline);
+  if (!reply->ready()) admission_.KeepDeadline(*reply, deadline);
   return reply;
 }
 
 // Here and not by message, so that the very next placement sees it.
 absl::Status Door::Resume(int device) {
-  BERTH_RETURN_IF_ERROR(entrance_.CheckOpen());
-  Station& station = *devices_[device];
-  station.pool.Resume();
-  station.pool_address.Send(message::Wake{});
-  station.placement().NoteRoom();
-  return station.pool.failure();
+  BERTH_RETURN_IF_ERROR(admission_.CheckOpen());
+  DeviceHandle& handle = *devices_[device];
+  handle.pool.Resume();
+  handle.pool_address.Send(message::Wake{});
+  handle.placement().NoteRoom();
+  return handle.pool.failure();
 }
 
 void Door::Close() {
-  if (!entrance_.Close()) return;
-  for (Gate* gate : Gates()) gate->Close();
+  if (!admission_.Close()) return;
+  for (AdmissionLimiter* limiter : Limiters()) limiter->Close();
   devices_.front()->placement().address.Send(message::EndWaits{});
   host_->placement().address.Send(message::EndWaits{});
   for (const auto& device : devices_)
@@ -216,27 +216,28 @@ void Door::Close() {
 }
 
 bool Door::idle() const {
-  const std::vector<Gate*> gates = Gates();
-  return std::all_of(gates.begin(), gates.end(),
-                     [](const Gate* gate) { return gate->depth() == 0; });
+  const std::vector<AdmissionLimiter*> limiters = Limiters();
+  return std::all_of(
+      limiters.begin(), limiters.end(),
+      [](const AdmissionLimiter* limiter) { return limiter->depth() == 0; });
 }
 
 void Door::Drain() const {
-  for (Gate* gate : Gates()) {
+  for (AdmissionLimiter* limiter : Limiters()) {
     // Another thread's Close may not have come this far.
-    gate->Close();
-    gate->Drain();
+    limiter->Close();
+    limiter->Drain();
   }
 }
 
 absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
                                 const CopyOptions& options) {
-  if (transfer->legs.empty()) {
+  if (transfer->ops.empty()) {
     transfer->Reply(absl::OkStatus());
     return absl::OkStatus();
   }
   transfer->priority = options.priority;
-  transfer->sent = entrance_.environment().Now();
+  transfer->sent = admission_.environment().Now();
   if (options.deadline == absl::InfiniteFuture() &&
       options.after.kind() == After::Kind::kNothing && !TrySend(transfer)) {
     return absl::OkStatus();
@@ -248,7 +249,7 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
     const RefPtr<Transfer>& transfer, const CopyOptions& options) {
   if (options.deadline != absl::InfiniteFuture()) {
     const absl::Duration left =
-        options.deadline - entrance_.environment().WallTime();
+        options.deadline - admission_.environment().WallTime();
     if (left <= absl::ZeroDuration()) {
       return absl::DeadlineExceededError(
           absl::StrCat("the copy's deadline passed ",
@@ -262,41 +263,41 @@ absl::Status Door::SendTransfer(const RefPtr<Transfer>& transfer,
 
   std::optional<Instant> give_up;
   while (const std::optional<int> refused = TrySend(transfer)) {
-    Station& station = *devices_[*refused];
+    DeviceHandle& handle = *devices_[*refused];
     // It has no share on a device that it would only wait for.
-    const auto* const share =
-        std::ranges::find(transfer->shares, *refused, &Share::device);
-    const uint64_t bytes = share == transfer->shares.end() ? 0 : share->bytes;
+    const auto* const part =
+        std::ranges::find(transfer->parts, *refused, &DevicePart::device);
+    const uint64_t bytes = part == transfer->parts.end() ? 0 : part->bytes;
     if (!give_up)
       give_up =
-          std::min(transfer->deadline, entrance_.In(options.wait_for_room));
+          std::min(transfer->deadline, admission_.In(options.wait_for_room));
     if (options.wait_for_room > absl::ZeroDuration() &&
-        station.copies.AwaitRoom(bytes, *give_up))
+        handle.copies.AwaitRoom(bytes, *give_up))
       continue;
     absl::Status full =
-        RefusalAt(station.copies, absl::StrCat("copies on ", station.name()));
-    if (!station.pool.stalled() || station.copies.closed()) return full;
+        RefusalAt(handle.copies, absl::StrCat("copies on ", handle.name()));
+    if (!handle.pool.stalled() || handle.copies.closed()) return full;
     return Unavailable(
         Reason::kStalled,
-        absl::StrCat(station.name(), " is stalled, and ", full.message()));
+        absl::StrCat(handle.name(), " is stalled, and ", full.message()));
   }
   if (transfer->deadline != kNever) {
-    entrance_.deadlines().Add(
-        transfer, transfer->deadline + Entrance::kSlack,
+    admission_.deadlines().Add(
+        transfer, transfer->deadline + Admission::kSlack,
         [late = transfer.get()] { return late->ReplyEarly(PastDeadline()); });
   }
   return absl::OkStatus();
 }
 
 std::optional<int> Door::TrySend(const RefPtr<Transfer>& transfer) {
-  if (transfer->shares.size() == 1) {
-    Share& only = transfer->shares.front();
+  if (transfer->parts.size() == 1) {
+    DevicePart& only = transfer->parts.front();
     if (!TryAdmit(only)) return only.device;
     if (host_accesses_ == nullptr || host_accesses_->MaySkip(*transfer)) {
-      SendShare(transfer, only);
+      SendPart(transfer, only);
       return std::nullopt;
     }
-    only.pass.Release();
+    only.permit.Release();
   }
   return TrySendInOrder(transfer);
 }
@@ -306,87 +307,88 @@ std::optional<int> Door::TrySend(const RefPtr<Transfer>& transfer) {
     const RefPtr<Transfer>& transfer) {
   const std::lock_guard lock(host_accesses_->mutex());
   const std::vector<HostWait> waits = host_accesses_->FindWaits(*transfer);
-  transfer->AddSharesFor(waits);
-  for (Share& share : transfer->shares) {
-    if (TryAdmit(share)) continue;
-    const int full = share.device;
-    for (Share& other : transfer->shares) other.pass.Release();
-    transfer->RemoveSharesThatOnlyWait();
+  transfer->AddPartsFor(waits);
+  for (DevicePart& part : transfer->parts) {
+    if (TryAdmit(part)) continue;
+    const int full = part.device;
+    for (DevicePart& other : transfer->parts) other.permit.Release();
+    transfer->RemovePartsThatOnlyWait();
     return full;
   }
   host_accesses_->Add(*transfer);
   transfer->AddWaits(waits);
-  for (const Share& share : transfer->shares) SendShare(transfer, share);
+  for (const DevicePart& part : transfer->parts) SendPart(transfer, part);
   return std::nullopt;
 }
 
-bool Door::TryAdmit(Share& share) {
-  share.pass = devices_[share.device]->copies.Enter(share.bytes);
-  share.ticket = share.pass.ticket();
-  return static_cast<bool>(share.pass);
+bool Door::TryAdmit(DevicePart& part) {
+  part.permit = devices_[part.device]->copies.Enter(part.bytes);
+  part.ticket = part.permit.ticket();
+  return static_cast<bool>(part.permit);
 }
 
-void Door::SendShare(const RefPtr<Transfer>& transfer, const Share& share) {
-  Station& station = *devices_[share.device];
+void Door::SendPart(const RefPtr<Transfer>& transfer, const DevicePart& part) {
+  DeviceHandle& handle = *devices_[part.device];
   message::Copy copy{transfer};
-  if (!station.TryPush(copy)) station.copy_address.Send(std::move(copy));
+  if (!handle.TryPush(copy)) handle.copy_address.Send(std::move(copy));
 }
 
 absl::Status Door::CaptureAfter(After after, Transfer& transfer) const {
   // Where a GPU and a cpu device share the copy, a default stream is the GPU's.
   Processor* processor = nullptr;
-  for (const Share& share : transfer.shares) {
-    processor = &devices_[share.device]->processor();
+  for (const DevicePart& part : transfer.parts) {
+    processor = &devices_[part.device]->processor();
     if (CanFollow(*processor, after) &&
         !processor->properties().capabilities.host_addressable)
       break;
   }
   if (!CanFollow(*processor, after)) {
-    if (const Station* other = FindStation(after.backend(), std::nullopt))
+    if (const DeviceHandle* other = FindDevice(after.backend(), std::nullopt))
       processor = &other->processor();
   }
   BERTH_RETURN_IF_ERROR(CheckFollows(*processor, after));
-  BERTH_ASSIGN_OR_RETURN(transfer.after,
-                         host_->Ask([&] { return processor->Capture(after); }));
+  BERTH_ASSIGN_OR_RETURN(transfer.after, host_->CallDriver([&] {
+    return processor->Capture(after);
+  }));
   return absl::OkStatus();
 }
 
 template <typename Message, typename T, typename... More>
-StatePtr<T> Door::SendQuery(int device, Gate Station::*gate, const char* queue,
-                            More... more) {
-  if (absl::Status open = entrance_.Check(); !open.ok())
-    return entrance_.Answer<T>(open);
-  Station& target = *station(device);
-  Gate::Pass pass = (target.*gate).Enter();
-  if (!pass) {
-    return entrance_.Answer<T>(
-        RefusalAt(target.*gate, absl::StrCat(queue, " on ", target.name())));
+StatePtr<T> Door::SendQuery(int device, AdmissionLimiter DeviceHandle::*limiter,
+                            const char* queue, More... more) {
+  if (absl::Status open = admission_.Check(); !open.ok())
+    return admission_.Answer<T>(open);
+  DeviceHandle& target = *handle(device);
+  AdmissionLimiter::Permit permit = (target.*limiter).Enter();
+  if (!permit) {
+    return admission_.Answer<T>(
+        RefusalAt(target.*limiter, absl::StrCat(queue, " on ", target.name())));
   }
-  auto request = MakeRef<Request<T>>(entrance_.callbacks(), std::move(pass));
+  auto request = MakeRef<Request<T>>(admission_.callbacks(), std::move(permit));
   if (std::is_same_v<Message, message::Drain> ||
       target.placement().is_routing()) {
     target.placement().Route(
-        message::Relay{target.slot(), Message{request, more...}});
+        message::Forward{target.slot(), Message{request, more...}});
   } else {
     target.pool_address.Send(Message{request, more...});
   }
   return request;
 }
 
-std::vector<Gate*> Door::Gates() const {
-  std::vector<Gate*> gates;
-  for (PlacementPort* port :
+std::vector<AdmissionLimiter*> Door::Limiters() const {
+  std::vector<AdmissionLimiter*> limiters;
+  for (PlacementHandle* actor_handle :
        {&devices_.front()->placement(), &host_->placement()}) {
-    gates.push_back(&port->hasty);
-    gates.push_back(&port->patient);
+    limiters.push_back(&actor_handle->immediate);
+    limiters.push_back(&actor_handle->waiting);
   }
-  gates.push_back(&host_->queries);
-  for (const std::shared_ptr<Station>& device : devices_) {
-    gates.push_back(&device->copies);
-    gates.push_back(&device->queries);
-    gates.push_back(&device->recorded_uses);
+  limiters.push_back(&host_->queries);
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    limiters.push_back(&device->copies);
+    limiters.push_back(&device->queries);
+    limiters.push_back(&device->recorded_uses);
   }
-  return gates;
+  return limiters;
 }
 
 }  // namespace berth::internal

@@ -9,13 +9,13 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "actors/station.h"
+#include "actors/device_handle.h"
 #include "berth/copy_list.h"
 #include "berth/device.h"
 #include "berth/options.h"
 #include "core/callback_runner.h"
+#include "service/admission.h"
 #include "service/claim_door.h"
-#include "service/entrance.h"
 #include "transfer/host_access_index.h"
 #include "transfer/planner.h"
 
@@ -30,28 +30,28 @@ class Door {
   static constexpr int kHost = -1;
 
   struct Setup {
-    std::vector<std::shared_ptr<Station>> devices;
-    std::shared_ptr<Station> host;
+    std::vector<std::shared_ptr<DeviceHandle>> devices;
+    std::shared_ptr<DeviceHandle> host;
     std::vector<size_t> pinned_source_near;
     // These must outlive the door.
     const Environment* environment;
     CallbackRunner* callbacks;
-    const PressureValve* pressure;
+    const PressureNotifier* pressure;
   };
 
   Door(Setup setup, Planner planner, const Options& options);
 
   ClaimDoor& claims() { return claims_; }
-  const Entrance& entrance() const { return entrance_; }
+  const Admission& admission() const { return admission_; }
   const Planner& planner() const { return planner_; }
 
-  const std::shared_ptr<Station>& station(int device) const {
+  const std::shared_ptr<DeviceHandle>& handle(int device) const {
     return device == kHost ? host_ : devices_[device];
   }
-  ClaimDoor::Stations devices() const { return devices_; }
+  ClaimDoor::DeviceHandles devices() const { return devices_; }
   // The first device on that hardware, or null.
-  Station* FindStation(absl::string_view backend,
-                       std::optional<int> ordinal) const;
+  DeviceHandle* FindDevice(absl::string_view backend,
+                           std::optional<int> ordinal) const;
 
   View Wrap(int device, const void* data, Elements elements,
             std::shared_ptr<const void> owner);
@@ -92,19 +92,19 @@ class Door {
   std::optional<int> TrySend(const RefPtr<Transfer>& transfer);
   // For a transfer that involves several devices, or may.
   std::optional<int> TrySendInOrder(const RefPtr<Transfer>& transfer);
-  bool TryAdmit(Share& share);
-  void SendShare(const RefPtr<Transfer>& transfer, const Share& share);
+  bool TryAdmit(DevicePart& part);
+  void SendPart(const RefPtr<Transfer>& transfer, const DevicePart& part);
   absl::Status CaptureAfter(After after, Transfer& transfer) const;
   // `more` are the message's members after its request.
   template <typename Message, typename T, typename... More>
-  StatePtr<T> SendQuery(int device, Gate Station::*gate, const char* queue,
-                        More... more);
-  std::vector<Gate*> Gates() const;
+  StatePtr<T> SendQuery(int device, AdmissionLimiter DeviceHandle::*limiter,
+                        const char* queue, More... more);
+  std::vector<AdmissionLimiter*> Limiters() const;
 
-  const std::vector<std::shared_ptr<Station>> devices_;
-  const std::shared_ptr<Station> host_;
+  const std::vector<std::shared_ptr<DeviceHandle>> devices_;
+  const std::shared_ptr<DeviceHandle> host_;
   const Planner planner_;
-  Entrance entrance_;
+  Admission admission_;
   ClaimDoor claims_;
   // Null if there is one device. Its lock also makes all devices see the
   // requests that they share in one order. Otherwise copies from A to B and

@@ -13,7 +13,7 @@
 #include "core/status_macros.h"
 #include "core/user_code.h"
 #include "service/access.h"
-#include "service/guard.h"
+#include "service/ordering_barrier.h"
 
 namespace berth::internal {
 
@@ -23,12 +23,13 @@ thread_local bool in_launch = false;
 
 }  // namespace
 
-class Launcher::Launch final : public Guard {
+class Launcher::Launch final : public OrderingBarrier {
  public:
   Launch(const Door& door, Launcher& launcher,
-         std::span<const Planner::Guarded> buffers, LaunchFunction function)
-      : Guard(door.entrance().callbacks(), door.devices(),
-              launcher.station_->device(), buffers),
+         std::span<const Planner::BufferAccess> buffers,
+         LaunchFunction function)
+      : OrderingBarrier(door.admission().callbacks(), door.devices(),
+                        launcher.device_->device(), buffers),
         launcher_(launcher),
         function_(std::move(function)) {}
 
@@ -38,7 +39,7 @@ class Launcher::Launch final : public Guard {
   }
 
   // Even after a failure, since destroying the function is user code too.
-  void OnClear() override {
+  void OnEarlierDone() override {
     launcher_.worker_.Post([self = RefPtr(this)] { self->Run(); });
   }
 
@@ -60,26 +61,26 @@ class Launcher::Launch final : public Guard {
         return self->FinishWhileWorkMayRun();
       self->launcher_.worker_.Post([self] { self->Finish(); });
     };
-    launcher_.station_->copy_address.Send(message::KeepUntil{std::move(use)});
+    launcher_.device_->copy_address.Send(message::KeepUntil{std::move(use)});
   }
 
   // What the function captured lasts as long as the work that it queued.
   void Finish() {
     function_ = nullptr;
-    Lift();
+    Release();
   }
 
   // The actor keeps this request until the work is known to be over, and with
   // it the function and the buffers.
   void FinishWhileWorkMayRun() {
-    for (const Leg& leg : holding_legs()) {
+    for (const CopyOp& op : holding_ops()) {
       Block* const block =
-          leg.to.block() != nullptr ? leg.to.block() : leg.from.block();
+          op.to.block() != nullptr ? op.to.block() : op.from.block();
       if (block == nullptr) continue;
       block->AddUser();
       kept_.emplace_back(block, nullptr, 0);
     }
-    Lift();
+    Release();
   }
 
   Launcher& launcher_;
@@ -89,30 +90,30 @@ class Launcher::Launch final : public Guard {
 };
 
 StatePtr<void> Launcher::Submit(Door& door, LaunchFunction function,
-                                std::span<const Planner::Guarded> buffers,
+                                std::span<const Planner::BufferAccess> buffers,
                                 const CopyOptions& options) {
   if (absl::Status status = Check(door, buffers); !status.ok())
-    return door.entrance().Answer<void>(status);
+    return door.admission().Answer<void>(status);
   // With no buffer it still needs a place in the queue.
   const View nothing;
-  const Planner::Guarded placeholder{&nothing, /*written=*/false};
+  const Planner::BufferAccess placeholder{&nothing, /*written=*/false};
   RefPtr<Transfer> launch = MakeRef<Launch>(
       door, *this, buffers.empty() ? std::span(&placeholder, 1) : buffers,
       std::move(function));
   if (absl::Status sent = door.SendTransfer(launch, options); !sent.ok())
-    return door.entrance().Answer<void>(sent);
+    return door.admission().Answer<void>(sent);
   return launch;
 }
 
 bool Launcher::IsInLaunch() { return in_launch; }
 
-absl::Status Launcher::Check(const Door& door,
-                             std::span<const Planner::Guarded> buffers) const {
-  BERTH_RETURN_IF_ERROR(door.entrance().Check());
-  BERTH_RETURN_IF_ERROR(CheckFollows(station_->processor(), StreamView()));
+absl::Status Launcher::Check(
+    const Door& door, std::span<const Planner::BufferAccess> buffers) const {
+  BERTH_RETURN_IF_ERROR(door.admission().Check());
+  BERTH_RETURN_IF_ERROR(CheckFollows(device_->processor(), StreamView()));
   if (!worker_.Prepare()) {
     // It also has none after a shutdown.
-    BERTH_RETURN_IF_ERROR(door.entrance().Check());
+    BERTH_RETURN_IF_ERROR(door.admission().Check());
     return NoThread("launches");
   }
   std::array<size_t, 2> counts = {};
@@ -120,11 +121,11 @@ absl::Status Launcher::Check(const Door& door,
     absl::Status status = buffer->status();
     if (status.ok())
       status = door.planner().CheckOwner(*buffer->block(), "buffer");
-    if (status.ok() && buffer->device() != station_->device() &&
+    if (status.ok() && buffer->device() != device_->device() &&
         buffer->block()->kind() != Block::Kind::kPinned) {
       status = absl::InvalidArgumentError(
           absl::StrCat(buffer->Describe("buffer", 1),
-                       " is neither pinned nor on ", station_->name()));
+                       " is neither pinned nor on ", device_->name()));
     }
     const size_t index = counts[written ? 1 : 0]++;
     if (!status.ok())
@@ -138,13 +139,13 @@ absl::Status Launcher::Check(const Door& door,
 std::unique_ptr<Fence> Launcher::Run(LaunchFunction& function,
                                      Transfer& request) {
   const ProfileRange range("launch", 0);
-  Processor& processor = station_->processor();
+  Processor& processor = device_->processor();
   const absl::Status status =
       CatchAsStatus("the launch", [&]() -> absl::Status {
         if (!stream_) {
           BERTH_ASSIGN_OR_RETURN(
               auto stream, processor.CreateStream(/*high_priority=*/false));
-          stream_ = Access::MakeStream(station_, std::move(stream));
+          stream_ = Access::MakeStream(device_, std::move(stream));
         }
         const StreamGuard current(*stream_);
         BERTH_RETURN_IF_ERROR(current.status());
@@ -152,16 +153,16 @@ std::unique_ptr<Fence> Launcher::Run(LaunchFunction& function,
         return function(*stream_);
       });
   in_launch = false;
-  station_->Notice(status);
+  device_->ReportIfFatal(status);
   if (!status.ok()) request.Fail(status);
   if (!stream_) return nullptr;
 
   // Even a function that failed may have queued work on the buffers.
   absl::StatusOr<std::unique_ptr<Fence>> fence =
-      station_->Ask([&] { return processor.Capture(*stream_); });
+      device_->CallDriver([&] { return processor.Capture(*stream_); });
   if (fence.ok()) return *std::move(fence);
   const absl::Status ended = stream_->Synchronize();
-  station_->AwaitStreamFunctionsAfter(ended);
+  device_->AwaitStreamFunctionsAfter(ended);
   if (!ended.ok()) request.Fail(ended);
   return nullptr;
 }

@@ -17,11 +17,11 @@ namespace berth::internal {
 class Launcher {
  public:
   // `worker` has one thread, and must be stopped before Close.
-  Launcher(std::shared_ptr<Station> station, TaskRunner& worker)
-      : station_(std::move(station)), worker_(worker) {}
+  Launcher(std::shared_ptr<DeviceHandle> handle, TaskRunner& worker)
+      : device_(std::move(handle)), worker_(worker) {}
 
   StatePtr<void> Submit(Door& door, LaunchFunction function,
-                        std::span<const Planner::Guarded> buffers,
+                        std::span<const Planner::BufferAccess> buffers,
                         const CopyOptions& options);
 
   // Whether this thread is inside any launch's function.
@@ -33,11 +33,11 @@ class Launcher {
   class Launch;
 
   absl::Status Check(const Door& door,
-                     std::span<const Planner::Guarded> buffers) const;
+                     std::span<const Planner::BufferAccess> buffers) const;
   // On the worker. Null if the function left no work running.
   std::unique_ptr<Fence> Run(LaunchFunction& function, Transfer& request);
 
-  const std::shared_ptr<Station> station_;
+  const std::shared_ptr<DeviceHandle> device_;
   TaskRunner& worker_;
   // Made by the first launch.
   std::optional<Stream> stream_;

@@ -6,9 +6,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "actors/station_blocks.h"
+#include "actors/device_blocks.h"
 #include "core/status_macros.h"
-#include "service/guard.h"
+#include "service/ordering_barrier.h"
 
 namespace berth::internal {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 class Migration final : public FutureState<View> {
  public:
   Migration(Door& door, const View& source, RefPtr<AllocateRequest> allocation)
-      : FutureState(door.entrance().callbacks()),
+      : FutureState(door.admission().callbacks()),
         door_(door),
         source_(source.block()),
         piece_{nullptr, source.data(), source.bytes()},
@@ -27,7 +27,7 @@ class Migration final : public FutureState<View> {
   absl::Status Start(const View& source);
 
  private:
-  class SourceGuard;
+  class SourceBarrier;
   class Copy;
 
   void OnCancel() override { allocation_->Cancel(); }
@@ -37,15 +37,15 @@ class Migration final : public FutureState<View> {
   void OnAllocated(Result<View> target);
   void OnWaitEnded();
   void OnHalfReady();
-  void LiftGuard(const absl::Status& outcome);
-  void Finish(const absl::Status& guard_outcome);
+  void ReleaseBarrier(const absl::Status& outcome);
+  void Finish(const absl::Status& barrier_outcome);
 
   Door& door_;
-  // The guard holds it.
+  // The barrier holds it.
   Block* const source_;
   const Piece piece_;
   const RefPtr<AllocateRequest> allocation_;
-  RefPtr<Guard> guard_;
+  RefPtr<OrderingBarrier> barrier_;
   // The allocation, and the end of earlier writes.
   std::atomic<int> halves_left_ = 2;
   std::atomic<Allocation> allocation_state_ = Allocation::kPending;
@@ -53,15 +53,16 @@ class Migration final : public FutureState<View> {
   bool copied_ = false;
 };
 
-class Migration::SourceGuard final : public Guard {
+class Migration::SourceBarrier final : public OrderingBarrier {
  public:
-  SourceGuard(Migration* owner, const View& source)
-      : Guard(nullptr, owner->door_.devices(), source.device(),
-              std::array{Planner::Guarded{&source, /*written=*/false}}),
+  SourceBarrier(Migration* owner, const View& source)
+      : OrderingBarrier(
+            nullptr, owner->door_.devices(), source.device(),
+            std::array{Planner::BufferAccess{&source, /*written=*/false}}),
         owner_(owner) {}
 
  private:
-  void OnClear() override { owner_->OnHalfReady(); }
+  void OnEarlierDone() override { owner_->OnHalfReady(); }
   void Answer(absl::Status status) override {
     std::exchange(owner_, {})->Finish(status);
   }
@@ -77,16 +78,16 @@ class Migration::Copy final : public Transfer {
  private:
   void Answer(absl::Status status) override {
     owner_->copied_ = status.ok();
-    owner_->LiftGuard(status);
+    owner_->ReleaseBarrier(status);
   }
 
   const RefPtr<Migration> owner_;
 };
 
 absl::Status Migration::Start(const View& source) {
-  guard_ = MakeRef<SourceGuard>(this, source);
-  if (absl::Status sent = door_.SendTransfer(guard_, {}); !sent.ok()) {
-    guard_ = {};
+  barrier_ = MakeRef<SourceBarrier>(this, source);
+  if (absl::Status sent = door_.SendTransfer(barrier_, {}); !sent.ok()) {
+    barrier_ = {};
     allocation_->Answer(sent);
     return sent;
   }
@@ -95,23 +96,23 @@ absl::Status Migration::Start(const View& source) {
   };
   if (const Instant deadline = allocation_->deadline.value_or(kNever);
       deadline != kNever) {
-    door_.entrance().deadlines().Add(RefPtr<FutureCore>(this),
-                                     deadline + Entrance::kSlack, [this] {
-                                       OnWaitEnded();
-                                       return true;
-                                     });
+    door_.admission().deadlines().Add(RefPtr<FutureCore>(this),
+                                      deadline + Admission::kSlack, [this] {
+                                        OnWaitEnded();
+                                        return true;
+                                      });
   }
   door_.claims().Send(allocation_);
   return absl::OkStatus();
 }
 
 // On the supervisor, while a device's actor is blocked. That can be the
-// destination's, or the source's, which has to lift the guard.
+// destination's, or the source's, which has to lift the barrier.
 void Migration::OnWaitEnded() {
-  OnAllocated(Entrance::WaitEnded());
+  OnAllocated(Admission::WaitEnded());
   if (allocation_state_ == Allocation::kGranted) return;
   allocation_->Cancel();
-  Reply(Entrance::WaitEnded());
+  Reply(Admission::WaitEnded());
 }
 
 void Migration::OnAllocated(Result<View> target) {
@@ -121,21 +122,22 @@ void Migration::OnAllocated(Result<View> target) {
           pending, target.ok() ? Allocation::kGranted : Allocation::kRefused))
     return;
   // Then there is no need to wait for the earlier writes.
-  if (!target.ok()) guard_->StopWaiting();
+  if (!target.ok()) barrier_->StopWaiting();
   target_ = std::move(target);
   OnHalfReady();
 }
 
 void Migration::OnHalfReady() {
   if (--halves_left_ != 0) return;
-  if (!target_.ok() || guard_->failed()) return LiftGuard(absl::OkStatus());
+  if (!target_.ok() || barrier_->failed())
+    return ReleaseBarrier(absl::OkStatus());
   const RefPtr<Transfer> copy = MakeRef<Copy>(this);
   copied_ = piece_.bytes == 0;
-  if (copied_) return LiftGuard(absl::OkStatus());
-  door_.planner().PlanGuarded(*target_, *source_, piece_.from, *copy);
+  if (copied_) return ReleaseBarrier(absl::OkStatus());
+  door_.planner().PlanBehindBarrier(*target_, *source_, piece_.from, *copy);
   if (absl::Status sent = door_.SendTransfer(copy, {}); !sent.ok()) {
-    copy->legs.clear();
-    LiftGuard(
+    copy->ops.clear();
+    ReleaseBarrier(
         absl::IsFailedPrecondition(sent)
             ? absl::CancelledError(
                   "the service shut down before the migration's copy began")
@@ -143,14 +145,14 @@ void Migration::OnHalfReady() {
   }
 }
 
-void Migration::LiftGuard(const absl::Status& outcome) {
+void Migration::ReleaseBarrier(const absl::Status& outcome) {
   if (!outcome.ok()) target_ = outcome;
-  guard_->Lift();
+  barrier_->Release();
 }
 
-void Migration::Finish(const absl::Status& guard_outcome) {
-  guard_ = {};
-  if (!copied_ && target_.ok()) target_ = guard_outcome;
+void Migration::Finish(const absl::Status& barrier_outcome) {
+  barrier_ = {};
+  if (!copied_ && target_.ok()) target_ = barrier_outcome;
   Reply(std::move(target_));
 }
 
@@ -175,7 +177,7 @@ absl::StatusOr<StatePtr<View>> Send(Door& door, const View& source,
 
 StatePtr<View> Migrate(Door& door, const View& source, size_t alignment,
                        AllocateOptions options) {
-  return door.entrance().OrRefusal<View>(
+  return door.admission().OrRefusal<View>(
       Send(door, source, alignment, options));
 }
 

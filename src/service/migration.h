@@ -11,7 +11,7 @@
 namespace berth::internal {
 
 // Service::Migrate. The copy cannot be sent until there is a destination, and
-// yet it must take its place in the source's order now. So a guard takes that
+// yet it must take its place in the source's order now. So a barrier takes that
 // place: it lets earlier writes finish, and holds back later ones until the
 // copy ends.
 StatePtr<View> Migrate(Door& door, const View& source, size_t alignment,

@@ -13,7 +13,7 @@
 #include "berth/future.h"
 #include "core/status_macros.h"
 #include "service/await_fence.h"
-#include "service/guard.h"
+#include "service/ordering_barrier.h"
 #include "service/runtime.h"
 
 namespace berth::internal {
@@ -50,21 +50,22 @@ class LiveServices {
 
 // Answered as soon as the earlier requests on the buffer are over. It counts as
 // a write, because the consumer may write to what an earlier copy reads.
-class Barrier final : public Guard {
+class WaitForEarlierRequests final : public OrderingBarrier {
  public:
-  Barrier(const Door& door, int device, const View& buffer)
-      : Guard(nullptr, door.devices(), device,
-              std::array{Planner::Guarded{&buffer, /*written=*/true}}) {}
+  WaitForEarlierRequests(const Door& door, int device, const View& buffer)
+      : OrderingBarrier(
+            nullptr, door.devices(), device,
+            std::array{Planner::BufferAccess{&buffer, /*written=*/true}}) {}
 
  private:
-  void OnClear() override { Lift(); }
+  void OnEarlierDone() override { Release(); }
 };
 
-absl::Status AwaitOnDevice(Runtime& runtime, Station& station,
+absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
                            const View& buffer) {
-  if (station.copies.depth() == 0) return absl::OkStatus();
+  if (handle.copies.depth() == 0) return absl::OkStatus();
   const RefPtr<Transfer> barrier =
-      MakeRef<Barrier>(runtime.door(), station.device(), buffer);
+      MakeRef<WaitForEarlierRequests>(runtime.door(), handle.device(), buffer);
   if (runtime.door()
           .SendTransfer(barrier, {.wait_for_room = absl::InfiniteDuration()})
           .ok() &&
@@ -73,11 +74,11 @@ absl::Status AwaitOnDevice(Runtime& runtime, Station& station,
   }
   // The device has failed, or the service is stopping. Either empties the
   // queue, unless the device is stalled.
-  while (station.copies.depth() != 0 && !station.pool.failed()) {
+  while (handle.copies.depth() != 0 && !handle.pool.failed()) {
     if (runtime.has_given_up()) {
       return absl::FailedPreconditionError(
           absl::StrCat("the service was shut down with requests on ",
-                       station.name(), " that may still use the buffer"));
+                       handle.name(), " that may still use the buffer"));
     }
     Nap();
   }
@@ -96,12 +97,13 @@ absl::Status AwaitRequestsOn(const View& buffer) {
   for (const std::weak_ptr<Runtime>& weak : LiveServices::Get().All()) {
     const std::shared_ptr<Runtime> runtime = weak.lock();
     if (runtime == nullptr || runtime->forked()) continue;
-    for (const std::shared_ptr<Station>& station : runtime->door().devices()) {
-      if ((origin.service != 0 && origin.service != station->service()) ||
-          (origin.device >= 0 && origin.device != station->device())) {
+    for (const std::shared_ptr<DeviceHandle>& handle :
+         runtime->door().devices()) {
+      if ((origin.service != 0 && origin.service != handle->service()) ||
+          (origin.device >= 0 && origin.device != handle->device())) {
         continue;
       }
-      const absl::Status status = AwaitOnDevice(*runtime, *station, buffer);
+      const absl::Status status = AwaitOnDevice(*runtime, *handle, buffer);
       // A service that was left stalled must not block all exports of ordinary
       // host memory. Its own requests have been answered with an error.
       if (origin.service != 0) BERTH_RETURN_IF_ERROR(status);

@@ -13,17 +13,17 @@
 namespace berth::internal {
 namespace {
 
-std::shared_ptr<PinTable> MakeTable(const Door& door) {
-  std::vector<std::shared_ptr<Station>> stations = {door.station(Door::kHost)};
-  for (const std::shared_ptr<Station>& device : door.devices())
-    stations.push_back(device);
-  return std::make_shared<PinTable>(std::move(stations));
+std::shared_ptr<HostRegistry> MakeTable(const Door& door) {
+  std::vector<std::shared_ptr<DeviceHandle>> devices = {
+      door.handle(Door::kHost)};
+  for (const std::shared_ptr<DeviceHandle>& device : door.devices())
+    devices.push_back(device);
+  return std::make_shared<HostRegistry>(std::move(devices));
 }
 
-PointerInfo DeviceMemory(const Station& station, bool ours) {
-  const DeviceProperties& own = station.processor().properties();
-  return {MemoryKind::kDevice, ours, station.device(), own.backend,
-          own.ordinal};
+PointerInfo DeviceMemory(const DeviceHandle& handle, bool ours) {
+  const DeviceProperties& own = handle.processor().properties();
+  return {MemoryKind::kDevice, ours, handle.device(), own.backend, own.ordinal};
 }
 
 }  // namespace
@@ -33,19 +33,19 @@ PointerDoor::PointerDoor(const Door& door, TaskRunner& worker)
 
 StatePtr<View> PointerDoor::Pin(std::span<const std::byte> range, bool is_const,
                                 Owner keep_alive, PinFlags flags) {
-  if (absl::Status open = door_.entrance().Check(); !open.ok())
-    return door_.entrance().Answer<View>(open);
+  if (absl::Status open = door_.admission().Check(); !open.ok())
+    return door_.admission().Answer<View>(open);
   if (flags.read_only && !is_const) {
-    return door_.entrance().Answer<View>(absl::InvalidArgumentError(
+    return door_.admission().Answer<View>(absl::InvalidArgumentError(
         "memory that is pinned as read-only needs const elements"));
   }
-  Gate& gate = door_.station(Door::kHost)->queries;
-  Gate::Pass pass = gate.Enter();
-  if (!pass)
-    return door_.entrance().Answer<View>(
-        RefusalAt(gate, "queries on pinned memory"));
+  AdmissionLimiter& limiter = door_.handle(Door::kHost)->queries;
+  AdmissionLimiter::Permit permit = limiter.Enter();
+  if (!permit)
+    return door_.admission().Answer<View>(
+        RefusalAt(limiter, "queries on pinned memory"));
   auto request =
-      MakeRef<Request<View>>(door_.entrance().callbacks(), std::move(pass));
+      MakeRef<Request<View>>(door_.admission().callbacks(), std::move(permit));
   worker_.Post([this, request, range, flags,
                 keep_alive = std::move(keep_alive)]() mutable {
     absl::StatusOr<View> pinned =
@@ -62,27 +62,28 @@ StatePtr<View> PointerDoor::Pin(std::span<const std::byte> range, bool is_const,
 }
 
 absl::StatusOr<PointerInfo> PointerDoor::Locate(const void* pointer) const {
-  BERTH_RETURN_IF_ERROR(door_.entrance().CheckOpen());
-  if (door_.station(Door::kHost)->pool.Contains(pointer) ||
+  BERTH_RETURN_IF_ERROR(door_.admission().CheckOpen());
+  if (door_.handle(Door::kHost)->pool.Contains(pointer) ||
       pins_->Contains(pointer)) {
     return PointerInfo{MemoryKind::kPinned, /*ours=*/true};
   }
-  for (const std::shared_ptr<Station>& device : door_.devices()) {
+  for (const std::shared_ptr<DeviceHandle>& device : door_.devices()) {
     if (device->pool.Contains(pointer))
       return DeviceMemory(*device, /*ours=*/true);
   }
 
   std::set<std::string> asked;
-  for (const std::shared_ptr<Station>& device : door_.devices()) {
+  for (const std::shared_ptr<DeviceHandle>& device : door_.devices()) {
     const std::string& name = device->processor().properties().backend;
     if (!asked.insert(name).second) continue;
-    BERTH_ASSIGN_OR_RETURN(const backend::Location location, device->Ask([&] {
-      return device->processor().Locate(pointer);
-    }));
+    BERTH_ASSIGN_OR_RETURN(const backend::Location location,
+                           device->CallDriver([&] {
+                             return device->processor().Locate(pointer);
+                           }));
     if (location.kind == MemoryKind::kPinned)
       return PointerInfo{MemoryKind::kPinned};
     if (location.kind == MemoryKind::kOrdinary) continue;
-    const Station* holder = door_.FindStation(name, location.ordinal);
+    const DeviceHandle* holder = door_.FindDevice(name, location.ordinal);
     if (holder != nullptr) return DeviceMemory(*holder, /*ours=*/false);
     return PointerInfo{.kind = MemoryKind::kDevice,
                        .backend = name,

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "berth/pointers.h"
 #include "service/door.h"
-#include "service/pin_table.h"
+#include "service/host_registry.h"
 
 namespace berth::internal {
 
@@ -25,7 +25,7 @@ class PointerDoor {
  private:
   const Door& door_;
   TaskRunner& worker_;
-  const std::shared_ptr<PinTable> pins_;
+  const std::shared_ptr<HostRegistry> pins_;
 };
 
 }  // namespace berth::internal

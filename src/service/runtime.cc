@@ -19,7 +19,7 @@
 #include "core/status_macros.h"
 #include "core/thread.h"
 #include "host/pinned_pool.h"
-#include "host/staging_reserve.h"
+#include "host/staging_buffers.h"
 #include "service/pending_requests.h"
 #include "service/process_exit.h"
 #include "service/stream_function.h"
@@ -40,15 +40,15 @@ absl::StatusOr<T> In(absl::string_view context, absl::StatusOr<T> result) {
   return Annotate(result.status(), context);
 }
 
-std::shared_ptr<PlacementPort> MakePort(const Options& options) {
-  return std::make_shared<PlacementPort>(options.max_queued_requests,
-                                         options.max_waiting_requests);
+std::shared_ptr<PlacementHandle> MakePlacementHandle(const Options& options) {
+  return std::make_shared<PlacementHandle>(options.max_queued_requests,
+                                           options.max_waiting_requests);
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
-    const Options& options, std::unique_ptr<Stage> stage) {
+    const Options& options, std::unique_ptr<ActorRuntime> actor_runtime) {
   WatchForks();
   if (options.max_queued_bytes == 0)
     return absl::InvalidArgumentError(
@@ -76,18 +76,19 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       const uint64_t pinned_cap,
       In("max_pinned_bytes",
          PinnedCap(options.max_pinned_bytes, ReadMemoryLimit())));
-  BERTH_ASSIGN_OR_RETURN(
-      Fleet fleet, In("devices", CallBackend([&] {
-                        return OpenFleet(options.devices,
-                                         {.copy_kernel = options.copy_kernel});
-                      })));
+  BERTH_ASSIGN_OR_RETURN(OpenedDevices opened,
+                         In("devices", CallBackend([&] {
+                              return OpenDeviceList(
+                                  options.devices,
+                                  {.copy_kernel = options.copy_kernel});
+                            })));
 
-  if (!fleet.fallback_reason.empty())
-    Log(LogLevel::kInfo, "using the cpu back end: " + fleet.fallback_reason);
+  if (!opened.fallback_reason.empty())
+    Log(LogLevel::kInfo, "using the cpu back end: " + opened.fallback_reason);
   static std::atomic<uint64_t> last_service = 0;
   const uint64_t service = ++last_service;
-  auto runtime = std::make_shared<Runtime>(std::move(fleet), std::move(stage),
-                                           staging_threads, options);
+  auto runtime = std::make_shared<Runtime>(
+      std::move(opened), std::move(actor_runtime), staging_threads, options);
   BERTH_RETURN_IF_ERROR(CallBackend([&] {
     return runtime->OpenDevices(options, service, staging_threads,
                                 std::move(policy));
@@ -102,46 +103,48 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
   BERTH_RETURN_IF_ERROR(runtime->SpawnActors(options));
   runtime->door_.emplace(
       Door::Setup{runtime->devices_, runtime->host_,
-                  std::move(pinned_source_near), runtime->stage_.get(),
+                  std::move(pinned_source_near), runtime->actor_runtime_.get(),
                   &runtime->callbacks_, &runtime->pressure_},
-      Planner(service, runtime->fleet_.processors, runtime->links_), options);
+      Planner(service, runtime->opened_.processors, runtime->links_), options);
   runtime->pointers_.emplace(*runtime->door_, runtime->pinning_);
   for (size_t i = 0; i < runtime->properties_.size(); ++i) {
     // Host memory has no driver that could go first.
     if (!runtime->properties_[i].capabilities.host_addressable)
-      ShutDownAtExit(runtime, *runtime->fleet_.backends[i]);
+      ShutDownAtExit(runtime, *runtime->opened_.backends[i]);
   }
   TrackRequestsOf(runtime);
   return LeakInChild(std::move(runtime));
 }
 
-Runtime::Runtime(Fleet fleet, std::unique_ptr<Stage> stage,
+Runtime::Runtime(OpenedDevices opened,
+                 std::unique_ptr<ActorRuntime> actor_runtime,
                  size_t staging_threads, const Options& options)
-    : fleet_(std::move(fleet)),
+    : opened_(std::move(opened)),
       stall_timeout_(options.stall_timeout),
-      stage_(std::move(stage)),
-      callbacks_(*stage_),
-      pressure_(options.on_pressure, *stage_),
-      link_trials_(AddWorkers("berth-link")),
+      actor_runtime_(std::move(actor_runtime)),
+      callbacks_(*actor_runtime_),
+      pressure_(options.on_pressure, *actor_runtime_),
+      link_self_tests_(AddWorkers("berth-link")),
       staging_(AddWorkers("berth-staging", staging_threads)),
       pinning_(AddWorkers("berth-register")) {}
 
 Workers& Runtime::AddWorkers(const char* name, size_t threads) {
-  return *workers_.emplace_back(stage_->MakeWorkers(name, threads));
+  return *workers_.emplace_back(actor_runtime_->MakeWorkers(name, threads));
 }
 
 absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
                                   size_t staging_threads,
                                   std::shared_ptr<Policy> policy) {
-  const std::shared_ptr<PlacementPort> port = MakePort(options);
-  for (size_t i = 0; i < fleet_.processors.size(); ++i) {
+  const std::shared_ptr<PlacementHandle> actor_handle =
+      MakePlacementHandle(options);
+  for (size_t i = 0; i < opened_.processors.size(); ++i) {
     const auto device = static_cast<int>(i);
     const std::string name = absl::StrCat("device ", device);
-    const std::shared_ptr<Processor>& processor = fleet_.processors[i];
+    const std::shared_ptr<Processor>& processor = opened_.processors[i];
     BERTH_ASSIGN_OR_RETURN(
         Pool pool,
         In(name, Pool::Create({processor->device_memory()},
-                              fleet_.capacities[i], options.headroom_bytes)));
+                              opened_.capacities[i], options.headroom_bytes)));
     Capabilities& can =
         properties_.emplace_back(processor->properties()).capabilities;
     if (const absl::Status& reserved = pool.reservation_status(0);
@@ -152,11 +155,12 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
     }
     BERTH_RETURN_IF_ERROR(
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
-    devices_.push_back(LeakInChild(std::make_shared<Station>(
-        Station::Setup{service, device, processor, fleet_.backends[i], port,
-                       watch_, options.max_queued_requests,
-                       std::min(options.max_queued_bytes, Gate::kNoLimit),
-                       stage_->Now()},
+    devices_.push_back(LeakInChild(std::make_shared<DeviceHandle>(
+        DeviceHandle::Setup{
+            service, device, processor, opened_.backends[i], actor_handle,
+            supervisor_handle_, options.max_queued_requests,
+            std::min(options.max_queued_bytes, AdmissionLimiter::kNoLimit),
+            actor_runtime_->Now()},
         std::move(pool))));
     // Each device has workers of its own, so that a slow driver call, launch or
     // owner's destructor holds up no other.
@@ -170,65 +174,66 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
     launchers_.emplace_back(devices_.back(), AddWorkers("berth-launch"));
   }
 
-  placement_ = std::make_unique<PlacementActor>(port, devices_,
+  placement_ = std::make_unique<PlacementActor>(actor_handle, devices_,
                                                 std::move(policy), pressure_);
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
     int device, size_t staging_threads, Workers& releaser) {
-  Station* const station = devices_[device].get();
+  DeviceHandle* const handle = devices_[device].get();
   return CopyEngine::Create({
       .device = device,
-      .processors = fleet_.processors,
+      .processors = opened_.processors,
       .staging_threads = staging_threads,
-      .meters = &station->traffic,
+      .counters = &handle->traffic,
       .staging = &staging_,
       .releaser = &releaser,
-      .wake = [station] { station->pool_address.Send(message::Wake{}); },
+      .wake = [handle] { handle->pool_address.Send(message::Wake{}); },
       .signal =
-          [this](RefPtr<Transfer> transfer, uint32_t leg, News news) {
-            Station& follower = *devices_[transfer->legs[leg].device];
-            follower.copy_address.Send(message::LegSignal{
-                std::move(transfer), leg, news,
-                news == News::kNoLongerHeldUp ? held_up_copies_->TrackNews()
-                                              : nullptr});
+          [this](RefPtr<Transfer> transfer, uint32_t op, OpState state) {
+            DeviceHandle& follower = *devices_[transfer->ops[op].device];
+            follower.copy_address.Send(message::OpSignal{
+                std::move(transfer), op, state,
+                state == OpState::kUnblocked ? blocked_copies_->TrackSignal()
+                                             : nullptr});
           },
       .failed =
           [this, device](const absl::Status& cause) {
             OnDeviceFailed(device, cause);
           },
-      .failed_abroad =
+      .peer_failed =
           [this](const Processor& processor, const absl::Status& cause) {
-            for (const std::shared_ptr<Station>& other : devices_) {
+            for (const std::shared_ptr<DeviceHandle>& other : devices_) {
               if (&other->processor() == &processor)
                 other->copy_address.Send(
                     message::Failed{other->device(), cause});
             }
           },
-      .suspect = [station] { station->supervisor().Suspect(); },
+      .request_probe = [handle] { handle->supervisor().RequestProbe(); },
       .keep_buffers =
-          [station](Transfer& transfer) { KeepUntilAfter(*station, transfer); },
+          [handle](Transfer& transfer) { KeepUntilAfter(*handle, transfer); },
   });
 }
 
 // Here and not by message, so that whoever hears of the failure finds every
 // device on that hardware out of placement already.
 void Runtime::OnDeviceFailed(int device, const absl::Status& cause) const {
-  const bool is_news = !devices_[device]->pool.failed();
-  for (const std::shared_ptr<Station>& other : devices_) {
+  const bool is_first = !devices_[device]->pool.failed();
+  for (const std::shared_ptr<DeviceHandle>& other : devices_) {
     if (&other->processor() == &devices_[device]->processor())
       other->pool.Fail(DeviceFailed(other->device(), cause));
   }
   devices_[device]->placement().NoteRoom();
-  if (is_news) watch_->address.Send(message::Failed{device, cause});
+  if (is_first)
+    supervisor_handle_->address.Send(message::Failed{device, cause});
 }
 
 absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
                                                       uint64_t service,
                                                       uint64_t cap_bytes) {
   BERTH_ASSIGN_OR_RETURN(PinnedPool pinned,
-                         MakePinnedPool(fleet_.processors, cap_bytes));
+                         MakePinnedPool(opened_.processors, cap_bytes));
   for (size_t i = 0; i < properties_.size(); ++i) {
     const absl::Status& reserved =
         pinned.pool.reservation_status(pinned.source_near[i]);
@@ -237,19 +242,20 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
                  &Capabilities::pinned_virtual_memory, reserved);
   }
   BERTH_RETURN_IF_ERROR(pinned.pool.Prefill(options.prefill_pinned_bytes));
-  const std::shared_ptr<PlacementPort> port = MakePort(options);
-  host_ = LeakInChild(std::make_shared<Station>(
-      Station::Setup{.service = service,
-                     .placement = port,
-                     .supervisor = watch_,
-                     .max_queued = options.max_queued_requests},
+  const std::shared_ptr<PlacementHandle> actor_handle =
+      MakePlacementHandle(options);
+  host_ = LeakInChild(std::make_shared<DeviceHandle>(
+      DeviceHandle::Setup{.service = service,
+                          .placement = actor_handle,
+                          .supervisor = supervisor_handle_,
+                          .max_queued = options.max_queued_requests},
       std::move(pinned.pool)));
   host_actor_ = std::make_unique<PoolActor>(host_, AddWorkers("berth-pin"));
   // There is one pool to choose from, so this one only keeps the wait queue.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(Options().policy));
   host_placement_ = std::make_unique<PlacementActor>(
-      port, std::vector{host_}, std::move(policy), pressure_);
+      actor_handle, std::vector{host_}, std::move(policy), pressure_);
   return std::move(pinned.source_near);
 }
 
@@ -268,19 +274,20 @@ void Runtime::TurnOffPages(size_t device, const char* feature,
 absl::Status Runtime::SpawnActors(const Options& options) {
   Workers& logger = AddWorkers("berth-log");
   if (!logger.Prepare()) return NoThread("the log");
-  supervisor_ = std::make_unique<Supervisor>(watch_, devices_, host_,
-                                             options.stall_timeout, logger);
-  held_up_copies_ = std::make_shared<HeldUpCopies>(devices_, *stage_);
-  host_->AddHoard(held_up_copies_);
-  for (const auto& device : devices_) device->AddHoard(held_up_copies_);
+  supervisor_ = std::make_unique<Supervisor>(
+      supervisor_handle_, devices_, host_, options.stall_timeout, logger);
+  blocked_copies_ =
+      std::make_shared<BlockedCopyReclaimer>(devices_, *actor_runtime_);
+  host_->AddReclaimable(blocked_copies_);
+  for (const auto& device : devices_) device->AddReclaimable(blocked_copies_);
   try {
-    stage_->Spawn(*supervisor_, *watch_);
+    actor_runtime_->Spawn(*supervisor_, *supervisor_handle_);
     for (size_t i = 0; i < devices_.size(); ++i) {
-      stage_->Spawn(*device_actors_[i], *devices_[i]);
+      actor_runtime_->Spawn(*device_actors_[i], *devices_[i]);
     }
-    stage_->Spawn(*host_actor_, *host_);
-    stage_->Spawn(*placement_, devices_.front()->placement());
-    stage_->Spawn(*host_placement_, host_->placement());
+    actor_runtime_->Spawn(*host_actor_, *host_);
+    actor_runtime_->Spawn(*placement_, devices_.front()->placement());
+    actor_runtime_->Spawn(*host_placement_, host_->placement());
   } catch (const std::system_error&) {
     return NoThread("an actor");
   }
@@ -296,7 +303,8 @@ bool Runtime::OwnsThisThread() const {
 
 void Runtime::BeginShutdown(absl::Time deadline) {
   door_->Close();
-  watch_->address.Send(message::StopBy{stage_->InstantOf(deadline)});
+  supervisor_handle_->address.Send(
+      message::StopBy{actor_runtime_->InstantOf(deadline)});
 }
 
 absl::Status Runtime::Shutdown(absl::Time deadline) {
@@ -305,7 +313,7 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   if (forked()) return ForkedError();
   BeginShutdown(deadline);
   const bool started =
-      stopper_.Start([self = shared_from_this()] { self->Stop(); });
+      shutdown_thread_.Start([self = shared_from_this()] { self->Stop(); });
   // A thread cannot wait for its own end.
   if (OwnsThisThread()) {
     // Or the caller, as the last owner, would run the stop in the destructor.
@@ -323,17 +331,17 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   Instant give_up =
       Later(Clock::now(),
             std::max(deadline - absl::Now(), absl::ZeroDuration()) + kGrace);
-  while (!stopper_.WaitUntil(
+  while (!shutdown_thread_.WaitUntil(
       std::min(give_up, Clock::now() + Supervisor::kTick))) {
     if (Clock::now() >= give_up) {
-      watch_->abandoned = true;
+      supervisor_handle_->abandoned = true;
       return absl::DeadlineExceededError(absl::StrCat(
           "the service is still stopping, because ",
           door_->idle() ? "a callback or a driver call has not returned"
                         : "work on a device, or on a stream that it follows, "
                           "has not ended"));
     }
-    if (give_up == kNever && watch_->abandoned)
+    if (give_up == kNever && supervisor_handle_->abandoned)
       give_up = Later(Clock::now(), kGrace);
   }
   return absl::OkStatus();
@@ -346,8 +354,8 @@ bool Runtime::HasCallbacksToRun() const {
 
 Runtime::Progress Runtime::ReadProgress() const {
   Progress progress = {callbacks_.backlog(), host_->State().load.queue_depth};
-  for (const std::shared_ptr<Station>& device : devices_) {
-    const Instant batch_began = device->pulse.waiting_since;
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    const Instant batch_began = device->heartbeat.waiting_since;
     progress.push_back(batch_began.time_since_epoch().count());
     progress.push_back(device->State().load.queue_depth);
   }
@@ -361,11 +369,11 @@ void Runtime::Stop() {
       door_->Close();
       door_->Drain();
     }
-    stage_->Close();
+    actor_runtime_->Close();
     pressure_.Stop();
     for (const std::unique_ptr<Workers>& workers : workers_) workers->Stop();
     callbacks_.Stop();
-    watch_->deadlines.Clear();
+    supervisor_handle_->deadlines.Clear();
     for (Launcher& launcher : launchers_) launcher.Close();
     for (const auto& actor : device_actors_) actor->Close();
     if (host_actor_ != nullptr) host_actor_->Close();

@@ -13,18 +13,18 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "actors/blocked_copy_reclaimer.h"
 #include "actors/device_actor.h"
-#include "actors/held_up_copies.h"
 #include "actors/placement_actor.h"
-#include "actors/stage.h"
+#include "actors/runtime/actor_runtime.h"
 #include "berth/options.h"
 #include "core/callback_runner.h"
 #include "core/worker_pool.h"
 #include "service/door.h"
-#include "service/fleet.h"
 #include "service/launcher.h"
+#include "service/opened_devices.h"
 #include "service/pointer_door.h"
-#include "service/stopper.h"
+#include "service/shutdown_thread.h"
 #include "transfer/peer_links.h"
 
 namespace berth::internal {
@@ -34,10 +34,10 @@ namespace berth::internal {
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   static absl::StatusOr<std::shared_ptr<Runtime>> Start(
-      const Options& options, std::unique_ptr<Stage> stage);
+      const Options& options, std::unique_ptr<ActorRuntime> actor_runtime);
 
-  Runtime(Fleet fleet, std::unique_ptr<Stage> stage, size_t staging_threads,
-          const Options& options);
+  Runtime(OpenedDevices opened, std::unique_ptr<ActorRuntime> actor_runtime,
+          size_t staging_threads, const Options& options);
   ~Runtime() { Stop(); }
 
   // Requests go through this.
@@ -49,9 +49,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const DeviceProperties& properties(int device) const {
     return properties_[device];
   }
-  const std::string& fallback_reason() const { return fleet_.fallback_reason; }
+  const std::string& fallback_reason() const { return opened_.fallback_reason; }
 
-  bool forked() const { return birth_.forked(); }
+  bool forked() const { return fork_.forked(); }
 
   // The part of Shutdown that does not wait.
   void BeginShutdown(absl::Time deadline);
@@ -62,7 +62,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   bool HasRequests() const { return !door_->idle(); }
   bool HasCallbacksToRun() const;
   // Whether a shutdown has cancelled what was left.
-  bool has_given_up() const { return watch_->abandoned; }
+  bool has_given_up() const { return supervisor_handle_->abandoned; }
   // Never empty. It changes when a request, a batch or a callback ends.
   using Progress = std::vector<uint64_t>;
   Progress ReadProgress() const;
@@ -87,27 +87,27 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   bool OwnsThisThread() const;
   void Stop();
 
-  const Birth birth_;
-  const Fleet fleet_;
+  const ForkDetector fork_;
+  const OpenedDevices opened_;
   // For each device: its processor's, less what its pools could not get.
   std::vector<DeviceProperties> properties_;
   const absl::Duration stall_timeout_;
-  const std::unique_ptr<Stage> stage_;
-  const std::shared_ptr<SupervisorPort> watch_ =
-      std::make_shared<SupervisorPort>();
-  std::vector<std::shared_ptr<Station>> devices_;
-  std::shared_ptr<Station> host_;
-  std::shared_ptr<HeldUpCopies> held_up_copies_;
+  const std::unique_ptr<ActorRuntime> actor_runtime_;
+  const std::shared_ptr<SupervisorHandle> supervisor_handle_ =
+      std::make_shared<SupervisorHandle>();
+  std::vector<std::shared_ptr<DeviceHandle>> devices_;
+  std::shared_ptr<DeviceHandle> host_;
+  std::shared_ptr<BlockedCopyReclaimer> blocked_copies_;
 
   CallbackRunner callbacks_;
-  PressureValve pressure_;
+  PressureNotifier pressure_;
   // Those below, and each device's own.
   std::vector<std::unique_ptr<Workers>> workers_;
-  Workers& link_trials_;
+  Workers& link_self_tests_;
   Workers& staging_;
   Workers& pinning_;
 
-  PeerLinks links_{link_trials_};
+  PeerLinks links_{link_self_tests_};
   std::deque<Launcher> launchers_;
   std::vector<std::unique_ptr<DeviceActor>> device_actors_;
   std::unique_ptr<PoolActor> host_actor_;
@@ -117,7 +117,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::optional<Door> door_;
   std::optional<PointerDoor> pointers_;
   std::once_flag stopped_;
-  Stopper stopper_;
+  ShutdownThread shutdown_thread_;
 };
 
 }  // namespace berth::internal

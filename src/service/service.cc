@@ -15,7 +15,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
-#include "actors/caf_stage.h"
+#include "actors/runtime/caf_runtime.h"
 #include "core/errors.h"
 #include "core/fork.h"
 #include "core/ready.h"
@@ -43,8 +43,9 @@ StatePtr<T> MovedFrom() {
 }  // namespace
 
 absl::StatusOr<Service> Service::Start(const Options& options) {
-  BERTH_ASSIGN_OR_RETURN(auto runtime, internal::Runtime::Start(
-                                           options, internal::MakeCafStage()));
+  BERTH_ASSIGN_OR_RETURN(
+      auto runtime,
+      internal::Runtime::Start(options, internal::MakeCafRuntime()));
   return Service(std::move(runtime));
 }
 
@@ -67,8 +68,8 @@ absl::StatusOr<Device> Service::FindDevice(std::string_view name) const {
   const absl::string_view text(name.data(), name.size());
   BERTH_ASSIGN_OR_RETURN(const internal::DeviceEntry entry,
                          internal::ParseDeviceName(text));
-  const internal::Station* found =
-      runtime_->door().FindStation(entry.backend, entry.ordinal);
+  const internal::DeviceHandle* found =
+      runtime_->door().FindDevice(entry.backend, entry.ordinal);
   if (found != nullptr) return device(found->device());
   return absl::NotFoundError(
       absl::StrFormat("none of the service's %d devices is on \"%s\"",
@@ -162,18 +163,18 @@ absl::StatusOr<Subscription> Service::Subscribe(
   if (!runtime_) return MovedFromError();
   if (!callback) return absl::InvalidArgumentError("the callback is null");
   const Door& door = runtime_->door();
-  BERTH_RETURN_IF_ERROR(door.entrance().CheckOpen());
+  BERTH_RETURN_IF_ERROR(door.admission().CheckOpen());
   Subscription subscription;
   subscription.subscriber_ = internal::LeakInChild(
       std::make_shared<internal::Subscriber>(std::move(callback)));
   if (!subscription.subscriber_->Prepare())
     return internal::NoThread("a subscriber");
   subscription.subscriber_->Offer(internal::StatesOf(door.devices()));
-  internal::SupervisorPort& supervisor =
-      door.station(Door::kHost)->supervisor();
+  internal::SupervisorHandle& supervisor =
+      door.handle(Door::kHost)->supervisor();
   supervisor.AddSubscriber(subscription.subscriber_);
   // In case of a change between those two.
-  supervisor.Nudge();
+  supervisor.NoteActivity();
   return subscription;
 }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr std::chrono::milliseconds kGrace(10);
 constexpr std::chrono::milliseconds kHostAccessRetry(1);
 
-// For a leg of a transfer whose first failure is recorded already.
+// For an op of a transfer whose first failure is recorded already.
 absl::Status AlreadyFailed() {
   return absl::AbortedError("another part of the request failed");
 }
@@ -29,74 +29,76 @@ absl::Status DeviceFailed(int device, const absl::Status& cause) {
 absl::StatusOr<std::unique_ptr<CopyEngine>> CopyEngine::Create(Setup setup) {
   auto engine = std::make_unique<CopyEngine>(std::move(setup));
   const Setup& own = engine->setup_;
-  BERTH_RETURN_IF_ERROR(engine->lanes_.Open());
+  BERTH_RETURN_IF_ERROR(engine->streams_.Open());
   BERTH_ASSIGN_OR_RETURN(
-      StagingReserve reserve,
-      StagingReserve::Create(*own.processors[own.device]->pinned_memory(),
+      StagingBuffers reserve,
+      StagingBuffers::Create(*own.processors[own.device]->pinned_memory(),
                              own.staging_threads));
-  engine->stager_.emplace(std::move(reserve), engine->lanes_, *own.staging,
+  engine->stager_.emplace(std::move(reserve), engine->streams_, *own.staging,
                           own.wake);
   return engine;
 }
 
 CopyEngine::CopyEngine(Setup setup)
     : setup_(std::move(setup)),
-      lanes_(*setup_.processors[setup_.device], *setup_.meters),
-      graph_([this](Step& step, bool held_up) { OnHeldUp(step, held_up); }) {}
+      streams_(*setup_.processors[setup_.device], *setup_.counters),
+      graph_([this](OpNode& node, bool blocked) {
+        OnBlockedChanged(node, blocked);
+      }) {}
 
-// Only kClose legs can be left, whose signals came after the reply.
+// Only kHoldBackLater ops can be left, whose signals came after the reply.
 CopyEngine::~CopyEngine() {
-  shares_.clear_and_dispose([](Share* share) { share->transfer = {}; });
+  parts_.clear_and_dispose([](DevicePart* part) { part->transfer = {}; });
 }
 
 void CopyEngine::Admit(RefPtr<Transfer> transfer) {
-  Share& share = transfer->ShareOf(setup_.device);
-  share.serial = ++last_serial_;
+  DevicePart& part = transfer->PartOf(setup_.device);
+  part.serial = ++last_serial_;
   // One that another device holds up needs an early reply too.
   const Instant deadline = abandoned_.ok() ? transfer->deadline : kAtOnce;
-  if (deadline != kNever) SetAlarm(share, deadline);
+  if (deadline != kNever) SetAlarm(part, deadline);
   // The stream may have ended while this was in the mailbox, and an allocation
   // may be counting on the buffers. Poll deals with an error.
   if (transfer->after != nullptr &&
       !HasPassed(*transfer->after).value_or(false)) {
-    share.waits_for_application = true;
-    held_up_.Add(transfer, transfer->after->position());
+    part.waits_for_application = true;
+    blocked_.Add(transfer, transfer->after->position());
   }
-  bytes_in_flight_ += share.bytes;
-  share.transfer = std::move(transfer);
-  shares_.push_back(share);
+  bytes_in_flight_ += part.bytes;
+  part.transfer = std::move(transfer);
+  parts_.push_back(part);
 
-  for (Leg& leg : share.transfer->legs) {
-    if (leg.device == setup_.device) AddStep(share, leg);
+  for (CopyOp& op : part.transfer->ops) {
+    if (op.device == setup_.device) AddNode(part, op);
   }
-  if (!failure_.ok() && !share.only_waits) return Stop(share, failure_);
-  if (!abandoned_.ok()) Stop(share, abandoned_);
+  if (!failure_.ok() && !part.only_waits) return Stop(part, failure_);
+  if (!abandoned_.ok()) Stop(part, abandoned_);
 }
 
-void CopyEngine::OnSignal(Transfer& transfer, uint32_t leg, News news) {
-  Leg& follower = transfer.legs[leg];
-  Step* const step = follower.step;
-  if (news != News::kDone) {
-    const bool held_up = news == News::kHeldUp;
-    held_up ? ++follower.awaits_held_up : --follower.awaits_held_up;
-    if (step != nullptr) graph_.CountHoldUp(*step, held_up);
+void CopyEngine::OnSignal(Transfer& transfer, uint32_t op, OpState state) {
+  CopyOp& successor = transfer.ops[op];
+  OpNode* const node = successor.node;
+  if (state != OpState::kDone) {
+    const bool blocked = state == OpState::kBlocked;
+    blocked ? ++successor.blocked_signals : --successor.blocked_signals;
+    if (node != nullptr) graph_.CountBlocked(*node, blocked);
     return;
   }
   // A signal can come before the transfer itself.
-  if (--follower.awaits != 0 || step == nullptr) return;
-  graph_.Unblock(*step);
+  if (--successor.pending_signals != 0 || node == nullptr) return;
+  graph_.ResolveDependency(*node);
   if (!transfer.failed()) return;
-  StopWaitingForApplication(*step->share);
-  Drop(*step, AlreadyFailed());
+  StopWaitingForApplication(*node->part);
+  Drop(*node, AlreadyFailed());
 }
 
 void CopyEngine::Cancel(Transfer& transfer) {
-  Stop(transfer.ShareOf(setup_.device),
+  Stop(transfer.PartOf(setup_.device),
        absl::CancelledError("the copy was cancelled"));
 }
 
-void CopyEngine::AfterTicket(uint64_t ticket, BarrierDone done) {
-  barriers_.push_back({ticket, std::move(done)});
+void CopyEngine::AfterTicket(uint64_t ticket, SyncDone done) {
+  sync_points_.push_back({ticket, std::move(done)});
 }
 
 void CopyEngine::Fail(const absl::Status& why) {
@@ -104,37 +106,37 @@ void CopyEngine::Fail(const absl::Status& why) {
   failure_ = DeviceFailed(setup_.device, why);
   setup_.failed(why);
   // Stopping a share can close that share, and no other.
-  for (auto next = shares_.begin(); next != shares_.end();) {
-    Share& share = *next++;
-    if (!share.only_waits) Stop(share, failure_);
+  for (auto next = parts_.begin(); next != parts_.end();) {
+    DevicePart& part = *next++;
+    if (!part.only_waits) Stop(part, failure_);
   }
 }
 
 void CopyEngine::Abandon(const absl::Status& why, Instant now) {
   abandoned_ = why;
-  for (Share& share : shares_) SetAlarm(share, std::min(share.alarm, now));
+  for (DevicePart& part : parts_) SetAlarm(part, std::min(part.alarm, now));
 }
 
 bool CopyEngine::Poll(Instant now) {
   now_ = now;
   progress_.moved =
-      held_up_.Poll(now, [this](const RefPtr<Transfer>& transfer) {
+      blocked_.Poll(now, [this](const RefPtr<Transfer>& transfer) {
         return CheckFence(*transfer);
       });
-  RingAlarms(now);
-  lanes_.Retire(now, progress_, setup_.failed_abroad);
-  if (!lanes_.failure().ok()) Fail(lanes_.failure());
-  // Submitting a step can make its followers ready.
+  ExpireDeadlines(now);
+  streams_.Retire(now, progress_, setup_.peer_failed);
+  if (!streams_.failure().ok()) Fail(streams_.failure());
+  // Submitting a node can make its successors ready.
   do {
-    Settle();
-    lanes_.Submit(now, progress_);
+    ProcessProgress();
+    streams_.Submit(now, progress_);
   } while (!progress_.submitted.empty());
-  PassBarriers();
+  CompleteSyncPoints();
   return progress_.moved;
 }
 
 void CopyEngine::CheckApplication() {
-  held_up_.PollAll([this](const RefPtr<Transfer>& transfer) {
+  blocked_.PollAll([this](const RefPtr<Transfer>& transfer) {
     return CheckFence(*transfer);
   });
 }
@@ -142,11 +144,11 @@ void CopyEngine::CheckApplication() {
 std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
     const Transfer& transfer) const {
   std::vector<StreamView> streams;
-  for (const Leg& leg : transfer.legs) {
-    if (leg.device != setup_.device || leg.ended || CopiesNothing(leg.work))
+  for (const CopyOp& op : transfer.ops) {
+    if (op.device != setup_.device || op.ended || CopiesNothing(op.work))
       continue;
-    if (leg.step == nullptr || !leg.step->submitted) return std::nullopt;
-    const std::optional<StreamView> stream = leg.step->lane->stream();
+    if (op.node == nullptr || !op.node->submitted) return std::nullopt;
+    const std::optional<StreamView> stream = op.node->batcher->stream();
     if (!stream) return std::nullopt;
     if (std::find(streams.begin(), streams.end(), *stream) == streams.end())
       streams.push_back(*stream);
@@ -154,44 +156,44 @@ std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
   return streams;
 }
 
-inline void CopyEngine::AddStep(Share& share, Leg& leg) {
-  Step& step = graph_.Create();
-  leg.step = &step;
-  step.leg = &leg;
-  step.share = &share;
-  if (!CopiesNothing(leg.work)) step.pieces = leg.pieces;
-  if (IsDirect(leg.work) && leg.pieces.size() > 1)
-    step.unchecked = leg.pieces.size();
-  step.to = leg.to.block();
-  step.from = leg.from.block();
-  step.urgent = share.transfer->priority == Priority::kUrgent;
-  ChooseLane(step);
-  const uint32_t fences = share.waits_for_application ? 1 : 0;
-  step.held_up_by = fences + leg.awaits_held_up;
-  step.blockers = fences + (leg.awaits != 0 ? 1 : 0);
-  graph_.Add(step);
+inline void CopyEngine::AddNode(DevicePart& part, CopyOp& op) {
+  OpNode& node = graph_.Create();
+  op.node = &node;
+  node.op = &op;
+  node.part = &part;
+  if (!CopiesNothing(op.work)) node.pieces = op.pieces;
+  if (IsDirect(op.work) && op.pieces.size() > 1)
+    node.unchecked = op.pieces.size();
+  node.to = op.to.block();
+  node.from = op.from.block();
+  node.urgent = part.transfer->priority == Priority::kUrgent;
+  ChooseBatcher(node);
+  const uint32_t fences = part.waits_for_application ? 1 : 0;
+  node.blocked_by = fences + op.blocked_signals;
+  node.dependencies = fences + (op.pending_signals != 0 ? 1 : 0);
+  graph_.Add(node);
 }
 
-// Staged work gets its lanes a chunk at a time, from the stager.
-void CopyEngine::ChooseLane(Step& step) {
-  const Leg& leg = *step.leg;
+// Staged work gets its stream batchers a chunk at a time, from the stager.
+void CopyEngine::ChooseBatcher(OpNode& node) {
+  const CopyOp& op = *node.op;
   const auto local = [&](Direction direction) {
-    step.lane = &lanes_.For(direction, step.urgent, leg.footprint.bytes);
+    node.batcher = &streams_.For(direction, node.urgent, op.footprint.bytes);
   };
-  switch (leg.work) {
-    case Work::kUp:
+  switch (op.work) {
+    case OpKind::kUp:
       return local(Direction::kUp);
-    case Work::kDown:
+    case OpKind::kDown:
       return local(Direction::kDown);
-    case Work::kWithin:
+    case OpKind::kWithin:
       return local(Direction::kWithin);
-    case Work::kZero:
+    case OpKind::kZero:
       return local(Direction::kZero);
-    case Work::kPeer:
-      step.lane = LaneFromSource(step, Direction::kPeer);
+    case OpKind::kPeer:
+      node.batcher = BatcherFromSource(node, Direction::kPeer);
       return;
-    case Work::kBounce:
-      step.source_lane = LaneFromSource(step, Direction::kDown);
+    case OpKind::kBounce:
+      node.source_batcher = BatcherFromSource(node, Direction::kDown);
       return;
     default:
       return;
@@ -199,168 +201,169 @@ void CopyEngine::ChooseLane(Step& step) {
 }
 
 // Null if it cannot be made, which fails the transfer.
-Lane* CopyEngine::LaneFromSource(const Step& step, Direction direction) {
-  const absl::StatusOr<Lane*> lane =
-      lanes_.From(*setup_.processors[step.leg->source_device], direction);
-  if (!lane.ok()) step.share->transfer->Fail(lane.status());
-  return lane.value_or(nullptr);
+StreamBatcher* CopyEngine::BatcherFromSource(const OpNode& node,
+                                             Direction direction) {
+  const absl::StatusOr<StreamBatcher*> batcher =
+      streams_.From(*setup_.processors[node.op->source_device], direction);
+  if (!batcher.ok()) node.part->transfer->Fail(batcher.status());
+  return batcher.value_or(nullptr);
 }
 
-// A step that has become urgent comes here again, perhaps with parts in flight.
-inline void CopyEngine::Start(Step& step) {
-  if (step.share->transfer->failed()) step.pieces = {};
-  if (step.pieces.empty()) {
-    if (step.parts_in_flight == 0) progress_.finished.push_back(&step);
-  } else if (step.lane != nullptr) {
-    step.lane->Push(step);
+// A node that has become urgent comes here again, perhaps with parts in flight.
+inline void CopyEngine::Start(OpNode& node) {
+  if (node.part->transfer->failed()) node.pieces = {};
+  if (node.pieces.empty()) {
+    if (node.submissions_in_flight == 0) progress_.finished.push_back(&node);
+  } else if (node.batcher != nullptr) {
+    node.batcher->Push(node);
   } else {
-    stager_->Push(step);
+    stager_->Push(node);
   }
 }
 
 // Returns whether the transfer has stopped waiting for the application.
 bool CopyEngine::CheckFence(Transfer& transfer) {
-  Share& share = transfer.ShareOf(setup_.device);
-  if (!share.waits_for_application) return true;
+  DevicePart& part = transfer.PartOf(setup_.device);
+  if (!part.waits_for_application) return true;
   const absl::StatusOr<bool> passed = HasPassed(*transfer.after);
   if (!passed.ok()) {
-    if (absl::IsDataLoss(passed.status())) setup_.suspect();
+    if (absl::IsDataLoss(passed.status())) setup_.request_probe();
     if (!HasStopped(passed)) setup_.keep_buffers(transfer);
-    Stop(share, passed.status());
+    Stop(part, passed.status());
   } else if (*passed) {
-    StopWaitingForApplication(share);
+    StopWaitingForApplication(part);
   }
-  return !share.waits_for_application;
+  return !part.waits_for_application;
 }
 
-void CopyEngine::StopWaitingForApplication(Share& share) {
-  if (!std::exchange(share.waits_for_application, false)) return;
-  for (Leg& leg : share.transfer->legs) {
-    if (leg.device != setup_.device || leg.step == nullptr) continue;
-    graph_.CountHoldUp(*leg.step, false);
-    graph_.Unblock(*leg.step);
+void CopyEngine::StopWaitingForApplication(DevicePart& part) {
+  if (!std::exchange(part.waits_for_application, false)) return;
+  for (CopyOp& op : part.transfer->ops) {
+    if (op.device != setup_.device || op.node == nullptr) continue;
+    graph_.CountBlocked(*op.node, false);
+    graph_.ResolveDependency(*op.node);
   }
 }
 
 // Memory that waits for the application is in use, not about to be free, so no
 // allocation must wait for it.
-void CopyEngine::OnHeldUp(Step& step, bool held_up) const {
-  if (step.uses_buffers == held_up) return;
-  step.uses_buffers = held_up;
-  for (Block* block : {step.leg->to.block(), step.leg->from.block()}) {
+void CopyEngine::OnBlockedChanged(OpNode& node, bool blocked) const {
+  if (node.uses_buffers == blocked) return;
+  node.uses_buffers = blocked;
+  for (Block* block : {node.op->to.block(), node.op->from.block()}) {
     if (block == nullptr) continue;
-    held_up ? block->AddUser() : block->DropUser();
+    blocked ? block->AddUser() : block->DropUser();
   }
-  Tell(*step.share->transfer, *step.leg,
-       held_up ? News::kHeldUp : News::kNoLongerHeldUp);
+  SendSignals(*node.part->transfer, *node.op,
+              blocked ? OpState::kBlocked : OpState::kUnblocked);
 }
 
-void CopyEngine::Stop(Share& share, const absl::Status& why) {
-  const RefPtr<Transfer> transfer = share.transfer;
+void CopyEngine::Stop(DevicePart& part, const absl::Status& why) {
+  const RefPtr<Transfer> transfer = part.transfer;
   if (!transfer) return;
-  StopWaitingForApplication(share);
-  for (Leg& leg : transfer->legs) {
-    if (leg.device == setup_.device && !leg.ended) Drop(*leg.step, why);
+  StopWaitingForApplication(part);
+  for (CopyOp& op : transfer->ops) {
+    if (op.device == setup_.device && !op.ended) Drop(*op.node, why);
   }
 }
 
-// Gives up whatever part of the step has not reached the hardware.
-void CopyEngine::Drop(Step& step, const absl::Status& why) {
-  const Leg& leg = *step.leg;
-  if (!CopiesNothing(leg.work) && step.pieces.empty()) return;
-  if (leg.work != Work::kClose) step.share->transfer->Fail(why);
+// Gives up whatever part of the node has not reached the hardware.
+void CopyEngine::Drop(OpNode& node, const absl::Status& why) {
+  const CopyOp& op = *node.op;
+  if (!CopiesNothing(op.work) && node.pieces.empty()) return;
+  if (op.work != OpKind::kHoldBackLater) node.part->transfer->Fail(why);
   // Another device may be using the memory, and will signal when it is not.
-  if (leg.awaits != 0) return;
-  step.pieces = {};
-  step.unlink();
-  if (step.parts_in_flight == 0) EndStep(step);
+  if (op.pending_signals != 0) return;
+  node.pieces = {};
+  node.unlink();
+  if (node.submissions_in_flight == 0) EndNode(node);
 }
 
-void CopyEngine::RingAlarms(Instant now) {
+void CopyEngine::ExpireDeadlines(Instant now) {
   while (next_alarm() <= now) {
-    Share& share = *alarms_.begin()->second;
-    const RefPtr<Transfer> transfer = share.transfer;
+    DevicePart& part = *alarms_.begin()->second;
+    const RefPtr<Transfer> transfer = part.transfer;
     const absl::Status why = abandoned_.ok() ? PastDeadline() : abandoned_;
-    if (!std::exchange(share.overdue, true)) {
-      SetAlarm(share, now + kGrace);
-      Stop(share, why);
+    if (!std::exchange(part.overdue, true)) {
+      SetAlarm(part, now + kGrace);
+      Stop(part, why);
     } else {
-      SetAlarm(share,
+      SetAlarm(part,
                transfer->ReplyEarly(why) ? kNever : now + kHostAccessRetry);
     }
   }
 }
 
-void CopyEngine::SetAlarm(Share& share, Instant when) {
-  if (share.alarm != kNever) alarms_.erase({share.alarm, share.serial});
-  share.alarm = when;
-  if (when != kNever) alarms_.emplace(std::pair(when, share.serial), &share);
+void CopyEngine::SetAlarm(DevicePart& part, Instant when) {
+  if (part.alarm != kNever) alarms_.erase({part.alarm, part.serial});
+  part.alarm = when;
+  if (when != kNever) alarms_.emplace(std::pair(when, part.serial), &part);
 }
 
 // Follows up everything that has happened, until there is nothing left but to
 // submit.
-void CopyEngine::Settle() {
+void CopyEngine::ProcessProgress() {
   for (Job* job : progress_.submitted) {
-    if (!job->is_parcel) graph_.MarkSubmitted(static_cast<Step&>(*job));
+    if (!job->is_chunk) graph_.MarkSubmitted(static_cast<OpNode&>(*job));
   }
   progress_.submitted.clear();
   do {
     // The list grows as it is read.
     for (size_t next = 0; next < progress_.finished.size();) {
       Job& job = *progress_.finished[next++];
-      if (job.is_parcel) {
-        stager_->OnLaneFinished(job, progress_);
+      if (job.is_chunk) {
+        stager_->OnBatcherFinished(job, progress_);
         continue;
       }
-      EndStep(static_cast<Step&>(job));
+      EndNode(static_cast<OpNode&>(job));
       progress_.moved = true;
     }
     progress_.finished.clear();
-    while (Step* step = graph_.TakeReady()) Start(*step);
+    while (OpNode* node = graph_.TakeReady()) Start(*node);
     stager_->Poll(progress_);
   } while (!progress_.finished.empty());
 }
 
-void CopyEngine::EndStep(Step& step) {
-  if (step.uses_buffers) OnHeldUp(step, false);
-  Leg& leg = *step.leg;
-  Share& share = *step.share;
-  leg.step = nullptr;
-  if (!step.status.ok()) {
-    if (failure_.ok() && absl::IsDataLoss(step.status)) setup_.suspect();
-    share.transfer->Fail(failure_.ok() ? step.status : failure_);
+void CopyEngine::EndNode(OpNode& node) {
+  if (node.uses_buffers) OnBlockedChanged(node, false);
+  CopyOp& op = *node.op;
+  DevicePart& part = *node.part;
+  op.node = nullptr;
+  if (!node.status.ok()) {
+    if (failure_.ok() && absl::IsDataLoss(node.status)) setup_.request_probe();
+    part.transfer->Fail(failure_.ok() ? node.status : failure_);
   }
-  graph_.Remove(step);
-  EndLeg(share, leg);
+  graph_.Remove(node);
+  EndOp(part, op);
 }
 
-void CopyEngine::EndLeg(Share& share, Leg& leg) {
-  leg.ended = true;
-  bytes_in_flight_ -= leg.footprint.bytes;
+void CopyEngine::EndOp(DevicePart& part, CopyOp& op) {
+  op.ended = true;
+  bytes_in_flight_ -= op.footprint.bytes;
   RefPtr<Transfer> transfer;
-  if (--share.open_legs == 0) {
-    share.unlink();
-    if (share.alarm != kNever) SetAlarm(share, kNever);
-    if (share.bytes != 0 && share.transfer->sent != kNever &&
-        !share.transfer->failed())
-      setup_.meters->copies.Add(share.transfer->sent, now_);
-    transfer = std::move(share.transfer);
+  if (--part.open_ops == 0) {
+    part.unlink();
+    if (part.alarm != kNever) SetAlarm(part, kNever);
+    if (part.bytes != 0 && part.transfer->sent != kNever &&
+        !part.transfer->failed())
+      setup_.counters->copies.Add(part.transfer->sent, now_);
+    transfer = std::move(part.transfer);
   } else {
-    transfer = share.transfer;
+    transfer = part.transfer;
   }
-  if ((leg.to.TryRelease() || TryReleaseElsewhere(leg.to)) &&
-      (leg.from.TryRelease() || TryReleaseElsewhere(leg.from))) {
-    return Conclude(*transfer, leg);
+  if ((op.to.TryRelease() || TryReleaseElsewhere(op.to)) &&
+      (op.from.TryRelease() || TryReleaseElsewhere(op.from))) {
+    return FinishOp(*transfer, op);
   }
-  ConcludeOnReleaser(std::move(transfer), leg);
+  FinishOpOnReleaser(std::move(transfer), op);
 }
 
-void CopyEngine::ConcludeOnReleaser(RefPtr<Transfer> transfer, Leg& leg) {
+void CopyEngine::FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op) {
   ++with_releaser_;
-  setup_.releaser->Post([this, &leg, transfer = std::move(transfer)] {
-    leg.to = {};
-    leg.from = {};
-    Conclude(*transfer, leg);
+  setup_.releaser->Post([this, &op, transfer = std::move(transfer)] {
+    op.to = {};
+    op.from = {};
+    FinishOp(*transfer, op);
     --with_releaser_;
     // The queue is shorter, which subscribers must hear.
     setup_.wake();
@@ -375,32 +378,34 @@ bool CopyEngine::TryReleaseElsewhere(Hold& hold) const {
   return true;
 }
 
-// Runs here or on the releaser, once the leg holds nothing.
-void CopyEngine::Conclude(Transfer& transfer, Leg& leg) const {
-  if (leg.work != Work::kClose) transfer.LegDone(leg);
-  if (leg.signals) Tell(transfer, leg, News::kDone);
+// Runs here or on the releaser, once the op holds nothing.
+void CopyEngine::FinishOp(Transfer& transfer, CopyOp& op) const {
+  if (op.work != OpKind::kHoldBackLater) transfer.OpDone(op);
+  if (op.signals) SendSignals(transfer, op, OpState::kDone);
 }
 
-void CopyEngine::Tell(Transfer& transfer, const Leg& leader, News news) const {
-  if (!leader.signals) return;
-  const Signal own{static_cast<uint32_t>(&leader - transfer.legs.data()), 0};
-  const auto [first, last] =
-      std::equal_range(transfer.signals.begin(), transfer.signals.end(), own,
-                       [](Signal a, Signal b) { return a.leader < b.leader; });
+void CopyEngine::SendSignals(Transfer& transfer, const CopyOp& predecessor,
+                             OpState state) const {
+  if (!predecessor.signals) return;
+  const Signal own{static_cast<uint32_t>(&predecessor - transfer.ops.data()),
+                   0};
+  const auto [first, last] = std::equal_range(
+      transfer.signals.begin(), transfer.signals.end(), own,
+      [](Signal a, Signal b) { return a.predecessor < b.predecessor; });
   for (auto signal = first; signal != last; ++signal) {
-    setup_.signal(RefPtr<Transfer>(&transfer), signal->follower, news);
+    setup_.signal(RefPtr<Transfer>(&transfer), signal->successor, state);
   }
 }
 
 // A transfer whose call returned before the barrier's began is ahead of every
-// later ticket in `shares_`, so only the oldest share needs a look.
-void CopyEngine::PassBarriers() {
-  while (!barriers_.empty() &&
-         (!abandoned_.ok() || shares_.empty() ||
-          shares_.front().ticket > barriers_.front().ticket)) {
-    Task done = [done = std::move(barriers_.front().done),
+// later ticket in `parts_`, so only the oldest share needs a look.
+void CopyEngine::CompleteSyncPoints() {
+  while (!sync_points_.empty() &&
+         (!abandoned_.ok() || parts_.empty() ||
+          parts_.front().ticket > sync_points_.front().ticket)) {
+    Task done = [done = std::move(sync_points_.front().done),
                  outcome = abandoned_]() mutable { done(outcome); };
-    barriers_.pop_front();
+    sync_points_.pop_front();
     if (with_releaser_ == 0) {
       done();
     } else {

@@ -18,11 +18,11 @@
 #include "backend/backend.h"
 #include "core/clock.h"
 #include "core/worker_pool.h"
-#include "transfer/lane_set.h"
+#include "transfer/dependency_graph.h"
+#include "transfer/poll_list.h"
 #include "transfer/stager.h"
-#include "transfer/step_graph.h"
+#include "transfer/stream_set.h"
 #include "transfer/transfer.h"
-#include "transfer/watchlist.h"
 
 namespace berth::internal {
 
@@ -39,28 +39,28 @@ class CopyEngine {
     // The processor of each of the service's devices.
     std::vector<std::shared_ptr<Processor>> processors = {};
     size_t staging_threads = 1;
-    EngineMeters* meters = nullptr;
+    EngineCounters* counters = nullptr;
     // For copying and freeing pageable memory.
     TaskRunner* staging = nullptr;
     // One thread, for letting go of the application's owners.
     TaskRunner* releaser = nullptr;
     // From any thread: has Poll called soon.
     std::function<void()> wake = {};
-    // From any thread: has OnSignal called on the engine of that leg's device.
-    std::function<void(RefPtr<Transfer>, uint32_t leg, News)> signal = {};
+    // From any thread: has OnSignal called on the engine of that op's device.
+    std::function<void(RefPtr<Transfer>, uint32_t op, OpState)> signal = {};
     // Told once, before any reply says so, that the device has failed, and why.
     std::function<void(const absl::Status&)> failed = {};
     // The same for other hardware, on which this device has a stream.
-    LaneSet::FailedAbroad failed_abroad = {};
+    StreamSet::PeerFailed peer_failed = {};
     // Told of a fatal error that may be some other device's.
-    std::function<void()> suspect = {};
+    std::function<void()> request_probe = {};
     // Keeps a transfer's buffers until its `after` has passed, although the
     // transfer itself is about to fail.
     std::function<void(Transfer&)> keep_buffers = nullptr;
   };
 
   // It is given OK, or the reason for which the wait was abandoned.
-  using BarrierDone = absl::AnyInvocable<void(const absl::Status&)>;
+  using SyncDone = absl::AnyInvocable<void(const absl::Status&)>;
 
   // Pins memory, and so blocks.
   static absl::StatusOr<std::unique_ptr<CopyEngine>> Create(Setup setup);
@@ -70,10 +70,10 @@ class CopyEngine {
 
   // These only take note. The work happens in Poll.
   void Admit(RefPtr<Transfer> transfer);
-  void OnSignal(Transfer& transfer, uint32_t leg, News news);
+  void OnSignal(Transfer& transfer, uint32_t op, OpState state);
   void Cancel(Transfer& transfer);
   // Calls `done` after the replies to all transfers with an earlier ticket.
-  void AfterTicket(uint64_t ticket, BarrierDone done);
+  void AfterTicket(uint64_t ticket, SyncDone done);
   // Fails all that has not started, and all that comes later.
   void Fail(const absl::Status& why);
   // The same, for a shutdown. What has started gets an early reply, as if its
@@ -91,66 +91,67 @@ class CopyEngine {
       const Transfer& transfer) const;
 
   // Whether something can happen that only polling will notice.
-  bool needs_polling() const { return !lanes_.idle() || !held_up_.empty(); }
+  bool needs_polling() const { return !streams_.idle() || !blocked_.empty(); }
   // Whether Poll has streams of the application's left to look at now.
-  bool is_mid_poll() const { return held_up_.is_mid_round(); }
-  bool waits_for_application() const { return !held_up_.empty(); }
+  bool is_mid_poll() const { return blocked_.is_mid_round(); }
+  bool waits_for_application() const { return !blocked_.empty(); }
   Instant next_alarm() const {
     return alarms_.empty() ? kNever : alarms_.begin()->first.first;
   }
   uint64_t bytes_in_flight() const { return bytes_in_flight_; }
-  uint32_t active_streams() const { return lanes_.active_streams(); }
+  uint32_t active_streams() const { return streams_.active_streams(); }
   // Since when it has waited for the hardware to finish anything.
-  Instant waiting_since() const { return lanes_.waiting_since(); }
-  WaitsAbroad::List waits_abroad() const { return lanes_.waits_abroad(); }
+  Instant waiting_since() const { return streams_.waiting_since(); }
+  PeerWaits::List peer_waits() const { return streams_.peer_waits(); }
 
  private:
-  struct Barrier {
+  struct SyncPoint {
     uint64_t ticket;
-    BarrierDone done;
+    SyncDone done;
   };
 
-  // From a leg to a running step.
-  void AddStep(Share& share, Leg& leg);
-  void ChooseLane(Step& step);
-  Lane* LaneFromSource(const Step& step, Direction direction);
-  void Start(Step& step);
+  // From an op to a running node.
+  void AddNode(DevicePart& part, CopyOp& op);
+  void ChooseBatcher(OpNode& node);
+  StreamBatcher* BatcherFromSource(const OpNode& node, Direction direction);
+  void Start(OpNode& node);
 
   // Waiting for the application.
   bool CheckFence(Transfer& transfer);
-  void StopWaitingForApplication(Share& share);
-  void OnHeldUp(Step& step, bool held_up) const;
+  void StopWaitingForApplication(DevicePart& part);
+  void OnBlockedChanged(OpNode& node, bool blocked) const;
 
   // Ending early.
-  void Stop(Share& share, const absl::Status& why);
-  void Drop(Step& step, const absl::Status& why);
-  void RingAlarms(Instant now);
-  void SetAlarm(Share& share, Instant when);
+  void Stop(DevicePart& part, const absl::Status& why);
+  void Drop(OpNode& node, const absl::Status& why);
+  void ExpireDeadlines(Instant now);
+  void SetAlarm(DevicePart& part, Instant when);
 
   // Ending.
-  void Settle();
-  void EndStep(Step& step);
-  void EndLeg(Share& share, Leg& leg);
+  void ProcessProgress();
+  void EndNode(OpNode& node);
+  void EndOp(DevicePart& part, CopyOp& op);
   bool TryReleaseElsewhere(Hold& hold) const;
-  void ConcludeOnReleaser(RefPtr<Transfer> transfer, Leg& leg);
-  void Conclude(Transfer& transfer, Leg& leg) const;
-  void Tell(Transfer& transfer, const Leg& leader, News news) const;
-  void PassBarriers();
+  void FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op);
+  void FinishOp(Transfer& transfer, CopyOp& op) const;
+  void SendSignals(Transfer& transfer, const CopyOp& predecessor,
+                   OpState state) const;
+  void CompleteSyncPoints();
 
   const Setup setup_;
-  LaneSet lanes_;
+  StreamSet streams_;
   std::optional<Stager> stager_;
-  StepGraph graph_;
+  DependencyGraph graph_;
   Progress progress_;
 
-  // With open legs, in order of arrival.
-  IntrusiveList<Share> shares_;
-  Watchlist<RefPtr<Transfer>> held_up_;
-  // By time, and then by Share::serial.
-  absl::btree_map<std::pair<Instant, uint64_t>, Share*> alarms_;
+  // With open ops, in order of arrival.
+  IntrusiveList<DevicePart> parts_;
+  PollList<RefPtr<Transfer>> blocked_;
+  // By time, and then by DevicePart::serial.
+  absl::btree_map<std::pair<Instant, uint64_t>, DevicePart*> alarms_;
   uint64_t last_serial_ = 0;
-  std::deque<Barrier> barriers_;
-  // Legs that the releaser has yet to conclude.
+  std::deque<SyncPoint> sync_points_;
+  // Ops that the releaser has yet to conclude.
   std::atomic<size_t> with_releaser_ = 0;
   uint64_t bytes_in_flight_ = 0;
   // As of the last Poll.

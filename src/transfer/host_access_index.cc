@@ -48,17 +48,17 @@ class HostAccessIndex::TransferEntry final : public Registration {
   // The lock is held.
   TransferEntry(HostAccessIndex& index, const Transfer& transfer, size_t count)
       : index_(index), accesses_(count) {
-    for (const Share& share : transfer.shares) {
-      queued_on_.push_back(share.device);
-      ++index_.devices_[share.device].indexed_requests;
+    for (const DevicePart& part : transfer.parts) {
+      queued_on_.push_back(part.device);
+      ++index_.devices_[part.device].indexed_requests;
     }
     Indexed* next = accesses_.data();
     VisitHostAccesses(transfer, [&](size_t number, Side side, Block&) {
-      const Leg& leg = transfer.legs[number];
-      next->device = leg.device;
-      next->access.Set(side, leg.footprint.On(side), leg.pieces,
+      const CopyOp& op = transfer.ops[number];
+      next->device = op.device;
+      next->access.Set(side, op.footprint.On(side), op.pieces,
                        ++index_.last_serial_);
-      index_.devices_[leg.device].accessed.Add(next++->access);
+      index_.devices_[op.device].accessed.Add(next++->access);
     });
   }
 
@@ -93,7 +93,7 @@ class HostAccessIndex::BlockEntry final : public Registration {
       : index_(std::move(index)), device_(device) {}
 
   ~BlockEntry() override {
-    if (index_->birth_.forked()) return;
+    if (index_->fork_.forked()) return;
     const std::lock_guard lock(index_->mutex_);
     if (binding_.bound_block != nullptr) device_.bound.Remove(binding_);
     if (binding_.is_linked()) device_.accessed.Remove(binding_);
@@ -108,17 +108,17 @@ class HostAccessIndex::BlockEntry final : public Registration {
 
 template <typename Visit>
 void HostAccessIndex::VisitHostAccesses(const Transfer& transfer, Visit visit) {
-  for (size_t number = 0; number < transfer.legs.size(); ++number) {
-    const Leg& leg = transfer.legs[number];
-    if (IsHostMemory(leg.to.block()) && !leg.footprint.written.empty())
-      visit(number, Side::kWritten, *leg.to.block());
-    if (IsHostMemory(leg.from.block()) && !leg.footprint.read.empty())
-      visit(number, Side::kRead, *leg.from.block());
+  for (size_t number = 0; number < transfer.ops.size(); ++number) {
+    const CopyOp& op = transfer.ops[number];
+    if (IsHostMemory(op.to.block()) && !op.footprint.written.empty())
+      visit(number, Side::kWritten, *op.to.block());
+    if (IsHostMemory(op.from.block()) && !op.footprint.read.empty())
+      visit(number, Side::kRead, *op.from.block());
   }
 }
 
 HostAccessIndex::HostAccessIndex(
-    uint64_t service, const std::vector<const Gate*>& queues,
+    uint64_t service, const std::vector<const AdmissionLimiter*>& queues,
     std::function<bool(const void*)> in_pinned_pool)
     : service_(service),
       in_pinned_pool_(std::move(in_pinned_pool)),
@@ -132,14 +132,14 @@ HostAccessIndex::HostAccessIndex(
 std::vector<HostWait> HostAccessIndex::FindWaits(const Transfer& transfer) {
   std::vector<HostWait> waits;
   VisitHostAccesses(transfer, [&](size_t number, Side side, Block& block) {
-    const Leg& leg = transfer.legs[number];
+    const CopyOp& op = transfer.ops[number];
     ConflictIndex::Access access;
     // Later than all that is in the index, or that unbinding can add to it.
-    access.Set(side, leg.footprint.On(side), leg.pieces,
+    access.Set(side, op.footprint.On(side), op.pieces,
                std::numeric_limits<int64_t>::max());
-    UnbindFromOthers(block, access, leg.device);
+    UnbindFromOthers(block, access, op.device);
     for (int other = 0; std::cmp_less(other, devices_.size()); ++other) {
-      if (other == leg.device) continue;
+      if (other == op.device) continue;
       DropUnboundIfDone(devices_[other]);
       if (FindConflict(devices_[other].accessed, access) != nullptr)
         waits.push_back({number, side, other});
@@ -158,7 +158,7 @@ void HostAccessIndex::Add(Transfer& transfer) {
     // Only one call ever gets here for a block, whatever the services.
     if (!BindsAtFirstCopy(block) &&
         ++block.host_binding.indexed_copies == kCopiesBeforeBinding) {
-      TryBind(block, transfer.legs[number].device);
+      TryBind(block, transfer.ops[number].device);
     }
   });
 }

@@ -9,9 +9,9 @@
 #include <mutex>
 #include <vector>
 
-#include "berth/internal/birth.h"
+#include "berth/internal/fork_detector.h"
+#include "core/admission_limiter.h"
 #include "core/block.h"
-#include "core/gate.h"
 #include "core/intrusive_list.h"
 #include "transfer/conflict_index.h"
 #include "transfer/transfer.h"
@@ -36,18 +36,19 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
  public:
   // `queues` admit each device's copies, and must outlive every request.
   // `in_pinned_pool` is thread-safe.
-  HostAccessIndex(uint64_t service, const std::vector<const Gate*>& queues,
+  HostAccessIndex(uint64_t service,
+                  const std::vector<const AdmissionLimiter*>& queues,
                   std::function<bool(const void*)> in_pinned_pool);
 
   // Whether a transfer for one device may skip the index. It must have been
   // admitted already, so that whoever unbinds its buffers sees it in the queue.
   // Thread-safe.
   bool MaySkip(const Transfer& transfer) const {
-    for (const Leg& leg : transfer.legs) {
-      // At most one side of a leg is host memory.
+    for (const CopyOp& op : transfer.ops) {
+      // At most one side of an op is host memory.
       Block* const block =
-          (IsHostMemory(leg.to.block()) ? leg.to : leg.from).block();
-      if (IsHostMemory(block) && !IsBound(*block, leg.device)) return false;
+          (IsHostMemory(op.to.block()) ? op.to : op.from).block();
+      if (IsHostMemory(block) && !IsBound(*block, op.device)) return false;
     }
     return true;
   }
@@ -58,7 +59,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   // For a transfer that has not been admitted.
   std::vector<HostWait> FindWaits(const Transfer& transfer);
   // Once it has been admitted on all its devices, and before it has its waits.
-  // It stays in the index until its last leg ends.
+  // It stays in the index until its last op ends.
   void Add(Transfer& transfer);
 
  private:
@@ -73,7 +74,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   };
 
   struct Device {
-    const Gate* queue = nullptr;
+    const AdmissionLimiter* queue = nullptr;
     // Bindings that are in force.
     ConflictIndex bound;
     // The ranges of indexed requests, and those of `unbound`.
@@ -88,7 +89,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   static bool IsHostMemory(const Block* block) {
     return block != nullptr && block->origin().device < 0;
   }
-  // Calls `visit(leg_number, side, block)` for each access to host memory.
+  // Calls `visit(op_number, side, block)` for each access to host memory.
   template <typename Visit>
   static void VisitHostAccesses(const Transfer& transfer, Visit visit);
 
@@ -117,7 +118,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   void Enter(ConflictIndex& index, Binding& binding);
   static void DropUnboundIfDone(Device& device);
 
-  const Birth birth_;
+  const ForkDetector fork_;
   const uint64_t service_;
   const std::function<bool(const void*)> in_pinned_pool_;
   // Set once pool memory has been copied through Borrow. The pool's blocks are

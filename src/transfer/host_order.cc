@@ -9,18 +9,19 @@
 namespace berth::internal {
 namespace {
 
-std::optional<Side> HostSideOf(Work work) {
-  if (work == Work::kUp || work == Work::kStagedUp) return Side::kRead;
-  if (work == Work::kDown || work == Work::kStagedDown) return Side::kWritten;
+std::optional<Side> HostSideOf(OpKind work) {
+  if (work == OpKind::kUp || work == OpKind::kStagedUp) return Side::kRead;
+  if (work == OpKind::kDown || work == OpKind::kStagedDown)
+    return Side::kWritten;
   return std::nullopt;
 }
 
-// Adds a leg that ends when all of `phase` have, and returns its number.
+// Adds an op that ends when all of `phase` have, and returns its number.
 size_t AddJoin(Transfer& transfer, const std::vector<size_t>& phase,
                int16_t device) {
-  const size_t join = transfer.legs.size();
-  transfer.legs.emplace_back(Work::kOpen, device);
-  for (const size_t leg : phase) transfer.Link(leg, join);
+  const size_t join = transfer.ops.size();
+  transfer.ops.emplace_back(OpKind::kWaitForEarlier, device);
+  for (const size_t op : phase) transfer.Link(op, join);
   return join;
 }
 
@@ -28,18 +29,18 @@ size_t AddJoin(Transfer& transfer, const std::vector<size_t>& phase,
 
 void OrderThroughHostMemory(Transfer& transfer) {
   ConflictIndex index;
-  std::vector<ConflictIndex::Access> accesses(transfer.legs.size());
+  std::vector<ConflictIndex::Access> accesses(transfer.ops.size());
   std::vector<size_t> phase;
   std::optional<size_t> join;
   for (size_t i = 0; i < accesses.size(); ++i) {
-    const Leg& leg = transfer.legs[i];
-    const std::optional<Side> side = HostSideOf(leg.work);
+    const CopyOp& op = transfer.ops[i];
+    const std::optional<Side> side = HostSideOf(op.work);
     if (!side) continue;
-    accesses[i].Set(*side, leg.footprint.On(*side), leg.pieces, i + 1);
+    accesses[i].Set(*side, op.footprint.On(*side), op.pieces, i + 1);
     size_t next_piece = 0;
     if (index.FindEarlier(accesses[i], next_piece,
                           [](const ConflictIndex::Access&) { return false; })) {
-      join = AddJoin(transfer, phase, leg.device);
+      join = AddJoin(transfer, phase, op.device);
       for (const size_t earlier : phase) index.Remove(accesses[earlier]);
       phase.clear();
     }

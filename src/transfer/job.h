@@ -1,4 +1,4 @@
-// The unit of work that lanes and the stager take.
+// The unit of work that stream batchers and the stager take.
 
 #ifndef BERTH_TRANSFER_JOB_H_
 #define BERTH_TRANSFER_JOB_H_
@@ -26,10 +26,10 @@ struct Job : ListHook {
   size_t unchecked = 0;
   // How many to check next.
   size_t check_window = 0;
-  // The batches or parcels that have some of it.
-  uint32_t parts_in_flight = 0;
+  // The batches or chunks that have some of it.
+  uint32_t submissions_in_flight = 0;
   bool urgent = false;
-  bool is_parcel = false;
+  bool is_chunk = false;
   // The allocations on each side. Null if pieces must not be merged.
   const Block* to = nullptr;
   const Block* from = nullptr;
@@ -63,13 +63,13 @@ struct Job : ListHook {
 
   // Notes the end of one part, and returns whether the job is over. A failure
   // drops whatever was not yet handed over.
-  bool EndPart(const absl::Status& outcome) {
+  bool EndSubmission(const absl::Status& outcome) {
     if (!outcome.ok()) {
       status.Update(outcome);
       pieces = {};
       unlink();
     }
-    return --parts_in_flight == 0 && !is_linked();
+    return --submissions_in_flight == 0 && !is_linked();
   }
 };
 
@@ -99,7 +99,7 @@ class JobQueue {
 
 // What happened to jobs in one round of polling.
 struct Progress {
-  // All of it is now in its lane's stream.
+  // All of it is now in its stream batcher's stream.
   std::vector<Job*> submitted;
   std::vector<Job*> finished;
   // Whether anything moved at all.

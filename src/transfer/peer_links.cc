@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
-#include "backend/trial.h"
+#include "backend/self_test.h"
 #include "core/log.h"
 
 namespace berth::internal {
@@ -13,7 +13,7 @@ bool PeerLinks::Works(Processor& to, Processor& from) {
     const auto [link, added] = works_.try_emplace({&to, &from}, false);
     if (!added) return link->second;
   }
-  trials_.Post([this, &to, &from] {
+  self_tests_.Post([this, &to, &from] {
     const absl::Status outcome = CallBackend([&] { return TryLink(to, from); });
     if (!outcome.ok() && !absl::IsResourceExhausted(outcome)) {
       const DeviceProperties& source = from.properties();

@@ -13,15 +13,15 @@ namespace berth::internal {
 // Which direct links between processors are known to work. Thread-safe.
 class PeerLinks {
  public:
-  // `trials` must be stopped before this or any processor is destroyed.
-  explicit PeerLinks(TaskRunner& trials) : trials_(trials) {}
+  // `self_tests` must be stopped before this or any processor is destroyed.
+  explicit PeerLinks(TaskRunner& self_tests) : self_tests_(self_tests) {}
 
-  // The first question about a link starts its trial. Nobody waits for that:
-  // until it has passed, copies go through the host.
+  // The first question about a link starts its self-test. Nobody waits for
+  // that: until it has passed, copies go through the host.
   bool Works(Processor& to, Processor& from);
 
  private:
-  TaskRunner& trials_;
+  TaskRunner& self_tests_;
   std::mutex mutex_;
   std::map<std::pair<const Processor*, const Processor*>, bool> works_;
 };

@@ -17,7 +17,7 @@ Planner::Planner(uint64_t service,
     : service_(service), links_(links) {
   for (const std::shared_ptr<Processor>& processor : processors) {
     const Capabilities& can = processor->properties().capabilities;
-    sites_.push_back(
+    devices_.push_back(
         {processor.get(), can.host_addressable, can.coherent_host_memory});
   }
 }
@@ -35,8 +35,8 @@ absl::Status Planner::Plan(const View& to, const View& from,
   to.block()->NoteTraffic();
   from.block()->NoteTraffic();
   transfer.piece = piece;
-  AddLegs(Assign(*to.block(), *from.block()), to.block(), from.block(),
-          {&transfer.piece, 1}, Footprint::Of(piece), transfer);
+  AddOps(Assign(*to.block(), *from.block()), to.block(), from.block(),
+         {&transfer.piece, 1}, Footprint::Of(piece), transfer);
   transfer.Seal();
   return absl::OkStatus();
 }
@@ -62,19 +62,18 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     const Footprint footprint{
         {run.to_begin, run.to_end}, {run.from_begin, run.from_end}, run.bytes};
     if (IsDirect(assignment.work) || AreIndependent(pieces, footprint)) {
-      AddLegs(assignment, to, from, pieces, footprint, transfer);
+      AddOps(assignment, to, from, pieces, footprint, transfer);
       continue;
     }
-    // The engine keeps legs in order wherever they conflict.
+    // The engine keeps ops in order wherever they conflict.
     for (const Piece& piece : pieces) {
-      AddLegs(assignment, to, from, {&piece, 1}, Footprint::Of(piece),
-              transfer);
+      AddOps(assignment, to, from, {&piece, 1}, Footprint::Of(piece), transfer);
     }
   }
-  const auto on_another_device = [&](const Leg& leg) {
-    return leg.device != transfer.legs.front().device;
+  const auto on_another_device = [&](const CopyOp& op) {
+    return op.device != transfer.ops.front().device;
   };
-  if (std::any_of(transfer.legs.begin(), transfer.legs.end(),
+  if (std::any_of(transfer.ops.begin(), transfer.ops.end(),
                   on_another_device)) {
     OrderThroughHostMemory(transfer);
   }
@@ -92,36 +91,39 @@ void Planner::PlanZero(Block& block,
     *piece = {part.data(), part.data(), part.size()};
     Footprint footprint = Footprint::Of(*piece);
     footprint.read = {};
-    AddLegs({Work::kZero, block.origin().device}, &block, nullptr, {piece++, 1},
-            footprint, transfer);
+    AddOps({OpKind::kZero, block.origin().device}, &block, nullptr,
+           {piece++, 1}, footprint, transfer);
   }
   transfer.Seal();
 }
 
-void Planner::PlanGuard(int device, std::span<const Guarded> buffers,
-                        Transfer& transfer) {
-  // The halves are apart, or one buffer's guard could hold back another's wait.
-  for (const uint32_t awaits : {0, 1}) {
+void Planner::PlanBarrier(int device, std::span<const BufferAccess> buffers,
+                          Transfer& transfer) {
+  // The halves are apart, or one buffer's barrier could hold back another's
+  // wait.
+  for (const uint32_t pending_signals : {0, 1}) {
     for (const auto& [buffer, written] : buffers) {
       Footprint footprint;
       (written ? footprint.written : footprint.read) =
           Extent::Of(buffer->data(), buffer->bytes());
-      AddLegs({Work::kOpen, device}, written ? buffer->block() : nullptr,
-              written ? nullptr : buffer->block(), {}, footprint, transfer);
-      transfer.legs.back().awaits = awaits;
-      transfer.legs.back().awaits_held_up = awaits;
+      AddOps({OpKind::kWaitForEarlier, device},
+             written ? buffer->block() : nullptr,
+             written ? nullptr : buffer->block(), {}, footprint, transfer);
+      transfer.ops.back().pending_signals = pending_signals;
+      transfer.ops.back().blocked_signals = pending_signals;
     }
   }
   transfer.Seal();
 }
 
-void Planner::PlanGuarded(const View& to, Block& from, const std::byte* data,
-                          Transfer& transfer) const {
+void Planner::PlanBehindBarrier(const View& to, Block& from,
+                                const std::byte* data,
+                                Transfer& transfer) const {
   transfer.piece = {to.data(), data, to.bytes()};
   const Assignment assignment = Assign(*to.block(), from);
-  AddLegs({assignment.work, assignment.device}, to.block(), &from,
-          {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
-  transfer.legs.front().source_device =
+  AddOps({assignment.work, assignment.device}, to.block(), &from,
+         {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
+  transfer.ops.front().source_device =
       static_cast<int16_t>(from.origin().device);
   transfer.Seal();
 }
@@ -144,45 +146,48 @@ inline Planner::Assignment Planner::Assign(const Block& to,
   const auto is_direct = [this](const Block& host, int device) {
     return host.kind() == Block::Kind::kPinned ||
            (host.kind() == Block::Kind::kPageable &&
-            (sites_[device].host_addressable ||
-             sites_[device].coherent_host_memory));
+            (devices_[device].host_addressable ||
+             devices_[device].coherent_host_memory));
   };
   if (source < 0) {
-    return {is_direct(from, target) ? Work::kUp : Work::kStagedUp, target};
+    return {is_direct(from, target) ? OpKind::kUp : OpKind::kStagedUp, target};
   }
   if (target < 0) {
-    return {is_direct(to, source) ? Work::kDown : Work::kStagedDown, source};
+    return {is_direct(to, source) ? OpKind::kDown : OpKind::kStagedDown,
+            source};
   }
-  if (target == source) return {Work::kWithin, target};
+  if (target == source) return {OpKind::kWithin, target};
 
-  const Site& here = sites_[target];
-  const Site& there = sites_[source];
-  if (here.processor == there.processor) return {Work::kWithin, target, source};
+  const DeviceFacts& here = devices_[target];
+  const DeviceFacts& there = devices_[source];
+  if (here.processor == there.processor)
+    return {OpKind::kWithin, target, source};
   // To a GPU, a cpu device's memory is pageable memory.
-  if (there.host_addressable) return {Work::kStagedUp, target, source};
-  if (here.host_addressable) return {Work::kStagedDown, source, target};
-  return {links_.Works(*here.processor, *there.processor) ? Work::kPeer
-                                                          : Work::kBounce,
+  if (there.host_addressable) return {OpKind::kStagedUp, target, source};
+  if (here.host_addressable) return {OpKind::kStagedDown, source, target};
+  return {links_.Works(*here.processor, *there.processor) ? OpKind::kPeer
+                                                          : OpKind::kBounce,
           target, source};
 }
 
-void Planner::AddLegsWithBystander(const Assignment& assignment, Block* to,
-                                   Block* from, std::span<const Piece> pieces,
-                                   Footprint footprint, Transfer& transfer) {
-  Footprint guarded;
-  if (assignment.bystander == from->origin().device) {
-    std::swap(guarded.read, footprint.read);
+void Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,
+                                  Block* from, std::span<const Piece> pieces,
+                                  Footprint footprint, Transfer& transfer) {
+  Footprint passive_footprint;
+  if (assignment.passive_device == from->origin().device) {
+    std::swap(passive_footprint.read, footprint.read);
   } else {
-    std::swap(guarded.written, footprint.written);
+    std::swap(passive_footprint.written, footprint.written);
   }
-  auto& legs = transfer.legs;
-  const size_t open = legs.size();
-  legs.emplace_back(Work::kOpen, assignment.bystander, pieces, guarded, to,
-                    from);
-  legs.emplace_back(assignment.work, assignment.device, pieces, footprint, to,
-                    from)
+  auto& ops = transfer.ops;
+  const size_t open = ops.size();
+  ops.emplace_back(OpKind::kWaitForEarlier, assignment.passive_device, pieces,
+                   passive_footprint, to, from);
+  ops.emplace_back(assignment.work, assignment.device, pieces, footprint, to,
+                   from)
       .source_device = static_cast<int16_t>(from->origin().device);
-  legs.emplace_back(Work::kClose, assignment.bystander, pieces, guarded);
+  ops.emplace_back(OpKind::kHoldBackLater, assignment.passive_device, pieces,
+                   passive_footprint);
   transfer.Link(open, open + 1);
   transfer.Link(open + 1, open + 2);
 }

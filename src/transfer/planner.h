@@ -15,7 +15,7 @@
 
 namespace berth::internal {
 
-// Turns a request into legs. It runs on the caller's thread, where the work is
+// Turns a request into ops. It runs on the caller's thread, where the work is
 // spread over all callers. Thread-safe.
 class Planner {
  public:
@@ -24,7 +24,7 @@ class Planner {
           std::span<const std::shared_ptr<Processor>> processors,
           PeerLinks& links);
 
-  // Each fills in and seals `transfer`. Nothing to copy leaves it without legs.
+  // Each fills in and seals `transfer`. Nothing to copy leaves it without ops.
   absl::Status Plan(const View& to, const View& from, size_t element_bytes,
                     Transfer& transfer) const;
   absl::Status Plan(CopyList list, Transfer& transfer) const;
@@ -33,34 +33,35 @@ class Planner {
                        Transfer& transfer);
 
   // A buffer, which may be invalid, that something else will touch.
-  struct Guarded {
+  struct BufferAccess {
     const View* buffer;
     bool written;
   };
-  // Two legs for each, which copy nothing. Those of the first half end when the
+  // Two ops for each, which copy nothing. Those of the first half end when the
   // earlier accesses that conflict have. Those of the second hold back later
   // ones, as if for the application's sake, until each is told
-  // News::kNoLongerHeldUp and News::kDone.
-  static void PlanGuard(int device, std::span<const Guarded> buffers,
-                        Transfer& transfer);
-  // A copy from memory under such a guard to a buffer that nobody else has yet.
-  void PlanGuarded(const View& to, Block& from, const std::byte* data,
-                   Transfer& transfer) const;
+  // OpState::kUnblocked and OpState::kDone.
+  static void PlanBarrier(int device, std::span<const BufferAccess> buffers,
+                          Transfer& transfer);
+  // A copy from memory under such a barrier to a buffer that nobody else has
+  // yet.
+  void PlanBehindBarrier(const View& to, Block& from, const std::byte* data,
+                         Transfer& transfer) const;
 
   // That the block, which the message calls `role`, is not another service's.
   absl::Status CheckOwner(const Block& block, const char* role) const;
 
  private:
-  struct Site {
+  struct DeviceFacts {
     Processor* processor;
     bool host_addressable;
     bool coherent_host_memory;
   };
   // Who does the work, and which other device is involved, if any.
   struct Assignment {
-    Work work;
+    OpKind work;
     int device;
-    int bystander = -1;
+    int passive_device = -1;
   };
 
   bool MayUse(const Block& block) const {
@@ -72,24 +73,24 @@ class Planner {
     return block != nullptr &&
            block->origin().owner == Block::Ownership::kCaller;
   }
-  static void AddLegs(const Assignment& assignment, Block* to, Block* from,
-                      std::span<const Piece> pieces, const Footprint& footprint,
-                      Transfer& transfer) {
+  static void AddOps(const Assignment& assignment, Block* to, Block* from,
+                     std::span<const Piece> pieces, const Footprint& footprint,
+                     Transfer& transfer) {
     if (IsCallers(to) || IsCallers(from)) [[unlikely]]
       transfer.uses_callers_memory = true;
-    if (assignment.bystander >= 0) {
-      return AddLegsWithBystander(assignment, to, from, pieces, footprint,
-                                  transfer);
+    if (assignment.passive_device >= 0) {
+      return AddOpsForTwoDevices(assignment, to, from, pieces, footprint,
+                                 transfer);
     }
-    transfer.legs.emplace_back(assignment.work, assignment.device, pieces,
-                               footprint, to, from);
+    transfer.ops.emplace_back(assignment.work, assignment.device, pieces,
+                              footprint, to, from);
   }
-  static void AddLegsWithBystander(const Assignment& assignment, Block* to,
-                                   Block* from, std::span<const Piece> pieces,
-                                   Footprint footprint, Transfer& transfer);
+  static void AddOpsForTwoDevices(const Assignment& assignment, Block* to,
+                                  Block* from, std::span<const Piece> pieces,
+                                  Footprint footprint, Transfer& transfer);
 
   const uint64_t service_;
-  std::vector<Site> sites_;
+  std::vector<DeviceFacts> devices_;
   PeerLinks& links_;
 };
 

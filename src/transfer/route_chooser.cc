@@ -61,7 +61,7 @@ Clock::duration RouteChooser::KernelAllowance(uint64_t bytes) {
 void RouteChooser::LateKernelEnded(Instant now) {
   constexpr std::chrono::milliseconds kFirstRest(4);
   constexpr int kMostDoublings = 8;
-  --late_lanes_;
+  --late_batchers_;
   rest_until_ = now + kFirstRest * (1 << late_in_a_row_);
   late_in_a_row_ = std::min(late_in_a_row_ + 1, kMostDoublings);
 }

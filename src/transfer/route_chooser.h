@@ -27,7 +27,7 @@ class RouteChooser {
         has_batch_call_(capabilities.batch_copy) {}
 
   bool kernel_ready(Instant now) const {
-    return has_kernel_ && late_lanes_ == 0 && now >= rest_until_;
+    return has_kernel_ && late_batchers_ == 0 && now >= rest_until_;
   }
 
   // For a batch that begins with a piece of `first_bytes`. `kernel` says
@@ -39,9 +39,9 @@ class RouteChooser {
 
   // Past this, a kernel batch is waiting for multiprocessors, not for the link.
   static Clock::duration KernelAllowance(uint64_t bytes);
-  // The kernel is not used while a lane's batches of it are late. Then it
-  // rests, and for longer each time in a row.
-  void KernelIsLate() { ++late_lanes_; }
+  // The kernel is not used while a stream batcher's batches of it are late.
+  // Then it rests, and for longer each time in a row.
+  void KernelIsLate() { ++late_batchers_; }
   void LateKernelEnded(Instant now);
   void KernelWasOnTime() { late_in_a_row_ = 0; }
 
@@ -49,7 +49,7 @@ class RouteChooser {
   const bool has_kernel_;
   const bool has_batch_call_;
   Instant rest_until_ = Instant::min();
-  int late_lanes_ = 0;
+  int late_batchers_ = 0;
   int late_in_a_row_ = 0;
 };
 

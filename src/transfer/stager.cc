@@ -10,11 +10,11 @@
 namespace berth::internal {
 namespace {
 
-constexpr uint64_t kChunkBytes = StagingReserve::kChunkBytes;
+constexpr uint64_t kChunkBytes = StagingBuffers::kChunkBytes;
 constexpr size_t kChunksKeptForUrgent = 2;
 
-constexpr uint64_t kFewestParcels = 16;
-constexpr uint64_t kLeastParcelBytes = 512 * kKiB;
+constexpr uint64_t kFewestChunks = 16;
+constexpr uint64_t kLeastChunkBytes = 512 * kKiB;
 
 // Copying this much takes less time than waking a worker to do it.
 constexpr uint64_t kInlineBytes = 32 * kKiB;
@@ -23,162 +23,164 @@ constexpr uint64_t kInlineBytes = 32 * kKiB;
 constexpr uint64_t kWordBytes = 16;
 
 // Borrowed memory can be a mapped file, whose pages take any time to come.
-bool IsBorrowed(const Step* step) {
-  return step->to->kind() == Block::Kind::kBorrowed ||
-         step->from->kind() == Block::Kind::kBorrowed;
+bool IsBorrowed(const OpNode* node) {
+  return node->to->kind() == Block::Kind::kBorrowed ||
+         node->from->kind() == Block::Kind::kBorrowed;
 }
 
 }  // namespace
 
-Stager::Stager(StagingReserve reserve, LaneSet& lanes, TaskRunner& workers,
+Stager::Stager(StagingBuffers reserve, StreamSet& streams, TaskRunner& workers,
                std::function<void()> wake)
     : reserve_(std::move(reserve)),
-      lanes_(lanes),
+      streams_(streams),
       workers_(workers),
       wake_(std::move(wake)) {
   for (size_t i = 0; i < reserve_.chunks(); ++i) {
-    spare_.push_back(parcels_.emplace_back(std::make_unique<Parcel>()).get());
-    spare_.back()->is_parcel = true;
+    spare_.push_back(
+        chunks_.emplace_back(std::make_unique<StagingChunk>()).get());
+    spare_.back()->is_chunk = true;
   }
 }
 
-void Stager::Push(Step& step) {
-  const Traffic traffic(step.leg->work, step.source_lane);
+void Stager::Push(OpNode& node) {
+  const Traffic traffic(node.op->work, node.source_batcher);
   for (auto& [kind, queue] : queues_) {
-    if (kind == traffic) return queue.Push(step);
+    if (kind == traffic) return queue.Push(node);
   }
-  queues_.emplace_front(traffic, JobQueue()).second.Push(step);
+  queues_.emplace_front(traffic, JobQueue()).second.Push(node);
 }
 
 void Stager::Poll(Progress& progress) {
   for (size_t i = 0; i < with_workers_.size();) {
-    Parcel& parcel = *with_workers_[i];
-    if (parcel.with_worker.load(std::memory_order_acquire)) {
+    StagingChunk& chunk = *with_workers_[i];
+    if (chunk.with_worker.load(std::memory_order_acquire)) {
       ++i;
       continue;
     }
     with_workers_.erase(with_workers_.begin() + static_cast<ptrdiff_t>(i));
-    EndStage(parcel, progress);
+    EndStage(chunk, progress);
   }
 
   // Each kind of traffic gets a chunk in turn.
   for (size_t passed = 0; passed < queues_.size();) {
     auto& [traffic, queue] = queues_.front();
     queues_.splice(queues_.end(), queues_, queues_.begin());
-    passed = StartParcel(traffic, queue, progress) ? 0 : passed + 1;
+    passed = StartChunk(traffic, queue, progress) ? 0 : passed + 1;
   }
 }
 
-void Stager::OnLaneFinished(Job& parcel, Progress& progress) {
-  EndStage(static_cast<Parcel&>(parcel), progress);
+void Stager::OnBatcherFinished(Job& chunk, Progress& progress) {
+  EndStage(static_cast<StagingChunk&>(chunk), progress);
 }
 
-bool Stager::StartParcel(Traffic traffic, JobQueue& queue, Progress& progress) {
+bool Stager::StartChunk(Traffic traffic, JobQueue& queue, Progress& progress) {
   const size_t kept = queue.has_urgent() ? 0 : kChunksKeptForUrgent;
   if (queue.empty() || reserve_.free_chunks() <= kept) return false;
-  Parcel& parcel = *spare_.back();
+  StagingChunk& chunk = *spare_.back();
   spare_.pop_back();
-  parcel.work = traffic.first;
-  parcel.source = traffic.second;
-  parcel.chunk = reserve_.Take();
-  parcel.draining = false;
-  Pack(queue.TakeTurn(), parcel);
-  for (const Piece& piece : parcel.inbound)
-    lanes_.meters().staged_bytes.Add(piece.bytes);
-  RunStage(parcel, progress);
+  chunk.work = traffic.first;
+  chunk.source = traffic.second;
+  chunk.memory = reserve_.Take();
+  chunk.draining = false;
+  Pack(queue.TakeTurn(), chunk);
+  for (const Piece& piece : chunk.inbound)
+    streams_.counters().staged_bytes.Add(piece.bytes);
+  RunStage(chunk, progress);
   progress.moved = true;
   return true;
 }
 
-void Stager::Pack(IntrusiveList<Job>& jobs, Parcel& parcel) {
+void Stager::Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk) {
   // A copy of a few chunks is cut finer, so that several threads share it.
-  const uint64_t whole = static_cast<Step&>(jobs.front()).leg->footprint.bytes;
+  const uint64_t whole = static_cast<OpNode&>(jobs.front()).op->footprint.bytes;
   const uint64_t limit =
-      whole <= kLeastParcelBytes
+      whole <= kLeastChunkBytes
           ? kChunkBytes
-          : std::clamp(whole / kFewestParcels, kLeastParcelBytes, kChunkBytes);
-  parcel.urgent = jobs.front().urgent;
+          : std::clamp(whole / kFewestChunks, kLeastChunkBytes, kChunkBytes);
+  chunk.urgent = jobs.front().urgent;
   uint64_t used = 0;
   while (!jobs.empty() && used + 2 * kWordBytes < limit &&
-         parcel.steps.size() < Batch::kMaxKernelPieces) {
-    auto& step = static_cast<Step&>(jobs.front());
-    const Piece& next = step.pieces.front();
+         chunk.nodes.size() < Batch::kMaxKernelPieces) {
+    auto& node = static_cast<OpNode&>(jobs.front());
+    const Piece& next = node.pieces.front();
     const uintptr_t on_device =
-        AddressOf(parcel.work == Work::kStagedUp ? next.to : next.from) +
-        step.cut_bytes;
+        AddressOf(chunk.work == OpKind::kStagedUp ? next.to : next.from) +
+        node.cut_bytes;
     used += (on_device - used) % kWordBytes;
-    const Piece piece = step.Cut(limit - used);
-    parcel.inbound.push_back({parcel.chunk + used, piece.from, piece.bytes});
-    parcel.outbound.push_back({piece.to, parcel.chunk + used, piece.bytes});
-    parcel.steps.push_back(&step);
-    parcel.transfers.push_back(step.share->transfer.get());
+    const Piece piece = node.Cut(limit - used);
+    chunk.inbound.push_back({chunk.memory + used, piece.from, piece.bytes});
+    chunk.outbound.push_back({piece.to, chunk.memory + used, piece.bytes});
+    chunk.nodes.push_back(&node);
+    chunk.transfers.push_back(node.part->transfer.get());
     used += piece.bytes;
-    ++step.parts_in_flight;
-    if (step.pieces.empty()) jobs.pop_front();
+    ++node.submissions_in_flight;
+    if (node.pieces.empty()) jobs.pop_front();
   }
-  parcel.bytes = used;
+  chunk.bytes = used;
 }
 
-void Stager::RunStage(Parcel& parcel, Progress& progress) {
-  const Work host_work = parcel.draining ? Work::kStagedDown : Work::kStagedUp;
-  if (parcel.work != host_work) {
-    parcel.pieces = parcel.draining ? parcel.outbound : parcel.inbound;
-    parcel.cut_bytes = 0;
-    if (parcel.work == Work::kBounce && !parcel.draining) {
-      return parcel.source->Push(parcel);
+void Stager::RunStage(StagingChunk& chunk, Progress& progress) {
+  const OpKind host_work =
+      chunk.draining ? OpKind::kStagedDown : OpKind::kStagedUp;
+  if (chunk.work != host_work) {
+    chunk.pieces = chunk.draining ? chunk.outbound : chunk.inbound;
+    chunk.cut_bytes = 0;
+    if (chunk.work == OpKind::kBounce && !chunk.draining) {
+      return chunk.source->Push(chunk);
     }
-    const Direction way = parcel.draining ? Direction::kUp : Direction::kDown;
-    return lanes_.For(way, parcel.urgent, parcel.bytes).Push(parcel);
+    const Direction way = chunk.draining ? Direction::kUp : Direction::kDown;
+    return streams_.For(way, chunk.urgent, chunk.bytes).Push(chunk);
   }
-  if (parcel.bytes <= kInlineBytes &&
-      std::none_of(parcel.steps.begin(), parcel.steps.end(), IsBorrowed)) {
-    CopyOnHost(parcel);
-    return EndStage(parcel, progress);
+  if (chunk.bytes <= kInlineBytes &&
+      std::none_of(chunk.nodes.begin(), chunk.nodes.end(), IsBorrowed)) {
+    CopyOnHost(chunk);
+    return EndStage(chunk, progress);
   }
-  parcel.with_worker.store(true, std::memory_order_relaxed);
-  with_workers_.push_back(&parcel);
+  chunk.with_worker.store(true, std::memory_order_relaxed);
+  with_workers_.push_back(&chunk);
   // Once the flag is clear the stager may be gone, so `wake` is a copy.
-  Task task = [&parcel, wake = wake_] {
-    CopyOnHost(parcel);
-    parcel.with_worker.store(false, std::memory_order_release);
+  Task task = [&chunk, wake = wake_] {
+    CopyOnHost(chunk);
+    chunk.with_worker.store(false, std::memory_order_release);
     wake();
   };
   // Only small ones, or an urgent flood could keep the rest from ever running.
-  if (parcel.urgent && parcel.bytes < kLeastParcelBytes) {
+  if (chunk.urgent && chunk.bytes < kLeastChunkBytes) {
     workers_.PostFirst(std::move(task));
   } else {
     workers_.Post(std::move(task));
   }
 }
 
-void Stager::EndStage(Parcel& parcel, Progress& progress) {
+void Stager::EndStage(StagingChunk& chunk, Progress& progress) {
   progress.moved = true;
-  if (!parcel.draining && parcel.status.ok()) {
-    parcel.draining = true;
-    return RunStage(parcel, progress);
+  if (!chunk.draining && chunk.status.ok()) {
+    chunk.draining = true;
+    return RunStage(chunk, progress);
   }
-  for (Step* step : parcel.steps) {
-    if (step->EndPart(parcel.status)) progress.finished.push_back(step);
+  for (OpNode* node : chunk.nodes) {
+    if (node->EndSubmission(chunk.status)) progress.finished.push_back(node);
   }
-  parcel.inbound.clear();
-  parcel.outbound.clear();
-  parcel.steps.clear();
-  parcel.transfers.clear();
-  parcel.status = absl::OkStatus();
-  reserve_.Give(parcel.chunk);
-  spare_.push_back(&parcel);
+  chunk.inbound.clear();
+  chunk.outbound.clear();
+  chunk.nodes.clear();
+  chunk.transfers.clear();
+  chunk.status = absl::OkStatus();
+  reserve_.Give(chunk.memory);
+  spare_.push_back(&chunk);
 }
 
-void Stager::CopyOnHost(const Parcel& parcel) {
-  const ProfileRange range("stage", parcel.bytes);
+void Stager::CopyOnHost(const StagingChunk& chunk) {
+  const ProfileRange range("stage", chunk.bytes);
   const std::vector<Piece>& pieces =
-      parcel.draining ? parcel.outbound : parcel.inbound;
+      chunk.draining ? chunk.outbound : chunk.inbound;
   for (size_t i = 0; i < pieces.size(); ++i) {
     const Piece& piece = pieces[i];
-    if (parcel.transfers[i]->BeginHostAccess()) {
+    if (chunk.transfers[i]->BeginHostAccess()) {
       std::memcpy(piece.to, piece.from, piece.bytes);
-      parcel.transfers[i]->EndHostAccess();
-    } else if (!parcel.draining) {
+      chunk.transfers[i]->EndHostAccess();
+    } else if (!chunk.draining) {
       // The chunk still has another request's bytes.
       std::memset(piece.to, 0, piece.bytes);
     }

@@ -10,62 +10,62 @@
 #include <vector>
 
 #include "core/worker_pool.h"
-#include "host/staging_reserve.h"
+#include "host/staging_buffers.h"
 #include "transfer/job.h"
-#include "transfer/lane_set.h"
-#include "transfer/step.h"
+#include "transfer/op_node.h"
+#include "transfer/stream_set.h"
 
 namespace berth::internal {
 
 // Moves what the hardware cannot reach through pinned chunks. A chunk's load, a
-// parcel, is part of one large copy or many small ones. It is filled and then
-// drained, each by a worker's memcpy or by a lane; with many parcels under way,
-// the two overlap. Not thread-safe.
+// chunk, is part of one large copy or many small ones. It is filled and then
+// drained, each by a worker's memcpy or by a stream batcher; with many chunks
+// under way, the two overlap. Not thread-safe.
 class Stager {
  public:
   // `wake` is called, on a worker, when Poll has something to do.
-  Stager(StagingReserve reserve, LaneSet& lanes, TaskRunner& workers,
+  Stager(StagingBuffers reserve, StreamSet& streams, TaskRunner& workers,
          std::function<void()> wake);
 
-  // Queues a kStagedUp, kStagedDown or kBounce step.
-  void Push(Step& step);
+  // Queues a kStagedUp, kStagedDown or kBounce node.
+  void Push(OpNode& node);
 
-  // Both add the steps that are over to `progress`.
+  // Both add the nodes that are over to `progress`.
   void Poll(Progress& progress);
-  void OnLaneFinished(Job& parcel, Progress& progress);
+  void OnBatcherFinished(Job& chunk, Progress& progress);
 
  private:
-  struct Parcel : Job {
-    Work work = Work::kStagedUp;
-    Lane* source = nullptr;
-    std::byte* chunk = nullptr;
+  struct StagingChunk : Job {
+    OpKind work = OpKind::kStagedUp;
+    StreamBatcher* source = nullptr;
+    std::byte* memory = nullptr;
     uint64_t bytes = 0;
     // Into the chunk, out of it, and whose each is.
     std::vector<Piece> inbound;
     std::vector<Piece> outbound;
-    std::vector<Step*> steps;
+    std::vector<OpNode*> nodes;
     std::vector<Transfer*> transfers;
     bool draining = false;
     // Cleared by the worker.
     std::atomic<bool> with_worker = false;
   };
-  using Traffic = std::pair<Work, Lane*>;
+  using Traffic = std::pair<OpKind, StreamBatcher*>;
 
-  bool StartParcel(Traffic traffic, JobQueue& queue, Progress& progress);
-  static void Pack(IntrusiveList<Job>& jobs, Parcel& parcel);
-  void RunStage(Parcel& parcel, Progress& progress);
-  void EndStage(Parcel& parcel, Progress& progress);
-  static void CopyOnHost(const Parcel& parcel);
+  bool StartChunk(Traffic traffic, JobQueue& queue, Progress& progress);
+  static void Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk);
+  void RunStage(StagingChunk& chunk, Progress& progress);
+  void EndStage(StagingChunk& chunk, Progress& progress);
+  static void CopyOnHost(const StagingChunk& chunk);
 
-  StagingReserve reserve_;
-  LaneSet& lanes_;
+  StagingBuffers reserve_;
+  StreamSet& streams_;
   TaskRunner& workers_;
   const std::function<void()> wake_;
   // The one whose turn is next comes first. There are few.
   std::list<std::pair<Traffic, JobQueue>> queues_;
-  std::vector<std::unique_ptr<Parcel>> parcels_;
-  std::vector<Parcel*> spare_;
-  std::vector<Parcel*> with_workers_;
+  std::vector<std::unique_ptr<StagingChunk>> chunks_;
+  std::vector<StagingChunk*> spare_;
+  std::vector<StagingChunk*> with_workers_;
 };
 
 }  // namespace berth::internal

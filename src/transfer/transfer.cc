@@ -9,70 +9,72 @@
 
 namespace berth::internal {
 
-void Transfer::Link(size_t leader, size_t follower) {
-  legs[leader].signals = true;
-  ++legs[follower].awaits;
+void Transfer::Link(size_t predecessor, size_t successor) {
+  ops[predecessor].signals = true;
+  ++ops[successor].pending_signals;
   signals.push_back(
-      {static_cast<uint32_t>(leader), static_cast<uint32_t>(follower)});
+      {static_cast<uint32_t>(predecessor), static_cast<uint32_t>(successor)});
 }
 
 void Transfer::SealMany() {
   uint32_t counted = 0;
-  for (const Leg& leg : legs) {
-    Share* share = shares.begin();
-    while (share != shares.end() && share->device != leg.device) ++share;
-    if (share == shares.end()) {
-      shares.emplace_back(leg);
+  for (const CopyOp& op : ops) {
+    DevicePart* part = parts.begin();
+    while (part != parts.end() && part->device != op.device) ++part;
+    if (part == parts.end()) {
+      parts.emplace_back(op);
     } else {
-      ++share->open_legs;
-      share->bytes += leg.footprint.bytes;
+      ++part->open_ops;
+      part->bytes += op.footprint.bytes;
     }
-    if (leg.work != Work::kClose) ++counted;
+    if (op.work != OpKind::kHoldBackLater) ++counted;
   }
-  legs_left_.store(counted, std::memory_order_relaxed);
+  ops_left_.store(counted, std::memory_order_relaxed);
   SortSignals();
 }
 
-void Transfer::AddSharesFor(std::span<const HostWait> waits) {
+void Transfer::AddPartsFor(std::span<const HostWait> waits) {
   for (const HostWait& wait : waits) {
-    if (std::ranges::find(shares, wait.device, &Share::device) != shares.end())
+    if (std::ranges::find(parts, wait.device, &DevicePart::device) !=
+        parts.end())
       continue;
-    Share& share = shares.emplace_back(Leg(Work::kOpen, wait.device));
-    share.only_waits = true;
-    share.open_legs = 0;
+    DevicePart& part =
+        parts.emplace_back(CopyOp(OpKind::kWaitForEarlier, wait.device));
+    part.only_waits = true;
+    part.open_ops = 0;
   }
 }
 
-void Transfer::RemoveSharesThatOnlyWait() {
-  while (shares.back().only_waits) shares.pop_back();
+void Transfer::RemovePartsThatOnlyWait() {
+  while (parts.back().only_waits) parts.pop_back();
 }
 
-// The new legs go first. An engine orders a transfer's legs as it does any, so
-// one that came last could wait for a leg that waits for it.
+// The new ops go first. An engine orders a transfer's ops as it does any, so
+// one that came last could wait for an op that waits for it.
 void Transfer::AddWaits(std::span<const HostWait> waits) {
   if (waits.empty()) return;
   const auto count = static_cast<uint32_t>(waits.size());
-  decltype(legs) all;
-  all.reserve(count + legs.size());
-  for (const auto& [leg, side, device] : waits) {
+  decltype(ops) all;
+  all.reserve(count + ops.size());
+  for (const auto& [op, side, device] : waits) {
     Footprint host;
     (side == Side::kRead ? host.read : host.written) =
-        legs[leg].footprint.On(side);
-    all.emplace_back(Work::kOpen, device, legs[leg].pieces, host);
-    ++ShareOf(device).open_legs;
+        ops[op].footprint.On(side);
+    all.emplace_back(OpKind::kWaitForEarlier, device, ops[op].pieces, host);
+    ++PartOf(device).open_ops;
   }
-  std::ranges::move(legs, std::back_inserter(all));
-  legs = std::move(all);
+  std::ranges::move(ops, std::back_inserter(all));
+  ops = std::move(all);
   for (Signal& signal : signals)
-    signal = {signal.leader + count, signal.follower + count};
-  for (size_t i = 0; i < count; ++i) Link(i, waits[i].leg + count);
-  legs_left_.fetch_add(count, std::memory_order_relaxed);
+    signal = {signal.predecessor + count, signal.successor + count};
+  for (size_t i = 0; i < count; ++i) Link(i, waits[i].op + count);
+  ops_left_.fetch_add(count, std::memory_order_relaxed);
   SortSignals();
 }
 
 void Transfer::SortSignals() {
   std::sort(signals.begin(), signals.end(),
-            [](Signal a, Signal b) { return a.leader < b.leader; });
+            [](Signal a, Signal b) { return a.predecessor < b.predecessor; });
 }
 
 void Transfer::Fail(const absl::Status& why) {
@@ -83,13 +85,13 @@ void Transfer::Fail(const absl::Status& why) {
   outcome_.store(Outcome::kFailed);
 }
 
-void Transfer::LegDone(const Leg& leg) {
-  OnLegDone(leg);
-  if (legs_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+void Transfer::OpDone(const CopyOp& op) {
+  OnOpDone(op);
+  if (ops_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   // First, since the index counts on its requests having places in the queues.
   if (host_accesses != nullptr) [[unlikely]]
     host_accesses.reset();
-  for (Share& share : shares) share.pass.Release();
+  for (DevicePart& part : parts) part.permit.Release();
   if (failed()) [[unlikely]] {
     for (Spinner spinner; outcome_.load() != Outcome::kFailed;) spinner.Pause();
     Answer(failure_);
@@ -103,7 +105,7 @@ void Transfer::LegDone(const Leg& leg) {
 }
 
 bool Transfer::ReplyEarly(const absl::Status& why) {
-  // From here on parts are skipped, so not even the last leg may report
+  // From here on parts are skipped, so not even the last op may report
   // success.
   Fail(why);
   if (!host_access_.Close()) return false;

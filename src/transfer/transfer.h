@@ -17,9 +17,9 @@
 #include "berth/internal/piece.h"
 #include "berth/options.h"
 #include "core/access_count.h"
+#include "core/admission_limiter.h"
 #include "core/block.h"
 #include "core/clock.h"
-#include "core/gate.h"
 #include "core/intrusive_list.h"
 #include "core/registration.h"
 #include "transfer/footprint.h"
@@ -27,9 +27,9 @@
 namespace berth::internal {
 
 class Transfer;
-struct Step;
+struct OpNode;
 
-enum class Work : uint8_t {
+enum class OpKind : uint8_t {
   // Straight to the hardware.
   kUp,
   kDown,
@@ -41,25 +41,31 @@ enum class Work : uint8_t {
   kStagedDown,
   kBounce,
   // In a copy between devices, the one that does not do the work has these two.
-  // They copy nothing. kOpen ends when that device's earlier copies are out of
-  // the way, and kClose holds back its later ones until the work is done. A
-  // kOpen also waits for host memory that another device uses: see HostWait and
+  // They copy nothing. kWaitForEarlier ends when that device's earlier copies
+  // are out of
+  // the way, and kHoldBackLater holds back its later ones until the work is
+  // done. A
+  // kWaitForEarlier also waits for host memory that another device uses: see
+  // HostWait and
   // OrderThroughHostMemory.
-  kOpen,
-  kClose,
+  kWaitForEarlier,
+  kHoldBackLater,
 };
 
-// Whether a leg's pieces go straight to one stream, which keeps their order.
-inline bool IsDirect(Work work) { return work <= Work::kZero; }
-inline bool CopiesNothing(Work work) { return work >= Work::kOpen; }
+// Whether an op's pieces go straight to one stream, which keeps their order.
+inline bool IsDirect(OpKind work) { return work <= OpKind::kZero; }
+inline bool CopiesNothing(OpKind work) {
+  return work >= OpKind::kWaitForEarlier;
+}
 
 // Pieces between two allocations, for one device. Once the transfer is sent,
 // only that device's engine touches it.
-struct Leg {
+struct CopyOp {
   // It takes a hold on each block that is not null.
-  Leg(Work its_work, int its_device, std::span<const Piece> its_pieces = {},
-      const Footprint& its_footprint = {}, Block* to_block = nullptr,
-      Block* from_block = nullptr)
+  CopyOp(OpKind its_work, int its_device,
+         std::span<const Piece> its_pieces = {},
+         const Footprint& its_footprint = {}, Block* to_block = nullptr,
+         Block* from_block = nullptr)
       : work(its_work),
         device(static_cast<int16_t>(its_device)),
         pieces(its_pieces),
@@ -67,17 +73,17 @@ struct Leg {
         to(to_block),
         from(from_block) {}
 
-  Work work;
-  // Whether any leg is linked to wait for this one.
+  OpKind work;
+  // Whether any op is linked to wait for this one.
   bool signals = false;
   bool ended = false;
   int16_t device;
   // Where the source is, for kPeer and kBounce.
   int16_t source_device = 0;
-  // The linked legs, mostly of other devices, that this one still waits for.
-  uint32_t awaits = 0;
+  // The linked ops, mostly of other devices, that this one still waits for.
+  uint32_t pending_signals = 0;
   // Of those, the ones that the application's streams hold up.
-  uint32_t awaits_held_up = 0;
+  uint32_t blocked_signals = 0;
   // Unless the work is direct, no two of them conflict. For work that copies
   // nothing they only say which bytes of the footprint are meant.
   std::span<const Piece> pieces;
@@ -86,48 +92,48 @@ struct Leg {
   Hold to;
   Hold from;
   // Set while the engine is working on it.
-  Step* step = nullptr;
+  OpNode* node = nullptr;
 };
 
-// Leg `follower` waits for leg `leader`, which tells it by message.
+// Leg `successor` waits for op `predecessor`, which tells it by message.
 struct Signal {
-  uint32_t leader;
-  uint32_t follower;
+  uint32_t predecessor;
+  uint32_t successor;
 };
 
-// What a leader tells its followers.
-enum class News : uint8_t { kHeldUp, kNoLongerHeldUp, kDone };
+// What a predecessor tells its successors.
+enum class OpState : uint8_t { kBlocked, kUnblocked, kDone };
 
-// Leg number `leg` must wait for earlier requests on another device, `device`,
+// Leg number `op` must wait for earlier requests on another device, `device`,
 // because of the host memory on that side of it.
 struct HostWait {
-  size_t leg;
+  size_t op;
   Side side;
   int device;
 };
 
-// One device's part in a transfer. All but `pass` belongs to its engine.
-struct Share : ListHook {
-  explicit Share(const Leg& first)
+// One device's part in a transfer. All but `permit` belongs to its engine.
+struct DevicePart : ListHook {
+  explicit DevicePart(const CopyOp& first)
       : device(first.device), bytes(first.footprint.bytes) {}
 
   int16_t device;
   bool waits_for_application = false;
   // Its deadline has passed.
   bool overdue = false;
-  // Its legs are all for a HostWait, so the device's failure does not fail it.
+  // Its ops are all for a HostWait, so the device's failure does not fail it.
   bool only_waits = false;
-  uint32_t open_legs = 1;
-  // Of all its legs.
+  uint32_t open_ops = 1;
+  // Of all its ops.
   uint64_t bytes;
   // The place in the device's queue, kept until the reply.
-  Gate::Pass pass;
+  AdmissionLimiter::Permit permit;
   uint64_t ticket = 0;
   // When the engine next looks at its deadline.
   Instant alarm = kNever;
   // Rises with the order of arrival at the engine.
   uint64_t serial = 0;
-  // The engine's reference, while legs are open.
+  // The engine's reference, while ops are open.
   RefPtr<Transfer> transfer;
 };
 
@@ -144,50 +150,51 @@ class Transfer : public FutureState<void> {
   // Unset for one that did not come through the door.
   Instant sent = kNever;
   std::shared_ptr<Fence> after;
-  absl::InlinedVector<Share, 1> shares;
-  absl::InlinedVector<Leg, 1> legs;
-  // By leader.
+  absl::InlinedVector<DevicePart, 1> parts;
+  absl::InlinedVector<CopyOp, 1> ops;
+  // By predecessor.
   std::vector<Signal> signals;
-  // What the legs' pieces point into: one, or a list's.
+  // What the ops' pieces point into: one, or a list's.
   Piece piece = {};
   std::vector<Piece> pieces;
   // Set while it is in a HostAccessIndex.
   std::unique_ptr<Registration> host_accesses;
 
-  // Makes leg number `follower` wait for leg number `leader`.
-  void Link(size_t leader, size_t follower);
-  // Makes `shares` from `legs`, which are complete.
+  // Makes op number `successor` wait for op number `predecessor`.
+  void Link(size_t predecessor, size_t successor);
+  // Makes `parts` from `ops`, which are complete.
   void Seal() {
-    if (legs.size() != 1) return SealMany();
-    shares.emplace_back(legs.front());
-    legs_left_.store(1, std::memory_order_relaxed);
+    if (ops.size() != 1) return SealMany();
+    parts.emplace_back(ops.front());
+    ops_left_.store(1, std::memory_order_relaxed);
   }
   // After Seal. The first gives each device of `waits` a share, if it has none.
-  // Either the second adds their legs, or the third takes those shares back.
-  void AddSharesFor(std::span<const HostWait> waits);
+  // Either the second adds their ops, or the third takes those shares back.
+  void AddPartsFor(std::span<const HostWait> waits);
   void AddWaits(std::span<const HostWait> waits);
-  void RemoveSharesThatOnlyWait();
-  // The device has a leg.
-  Share& ShareOf(int device) {
-    Share* share = shares.data();
-    while (share->device != device) ++share;
-    return *share;
+  void RemovePartsThatOnlyWait();
+  // The device has an op.
+  DevicePart& PartOf(int device) {
+    DevicePart* part = parts.data();
+    while (part->device != device) ++part;
+    return *part;
   }
 
   // The rest is thread-safe.
 
-  // Records the first failure. Legs that have not started then never do.
+  // Records the first failure. Ops that have not started then never do.
   void Fail(const absl::Status& why);
   bool failed() const { return outcome_.load() != Outcome::kOk; }
 
-  // For each leg but kClose, once it holds nothing. The last one replies.
-  void LegDone(const Leg& leg);
+  // For each op but kHoldBackLater, once it holds nothing. The last one
+  // replies.
+  void OpDone(const CopyOp& op);
 
   // Surround any touch of pageable memory. Begin is false after ReplyEarly.
   bool BeginHostAccess() { return host_access_.TryBegin(); }
   void EndHostAccess() { host_access_.End(); }
 
-  // Fails it, and replies though legs are still open, unless it uses the
+  // Fails it, and replies though ops are still open, unless it uses the
   // caller's memory. Returns false, and must be called again, while pageable
   // memory is being touched.
   bool ReplyEarly(const absl::Status& why);
@@ -198,12 +205,12 @@ class Transfer : public FutureState<void> {
   void SealMany();
   void SortSignals();
 
-  virtual void OnLegDone(const Leg& /*leg*/) {}
+  virtual void OnOpDone(const CopyOp& /*op*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
   // Any thread may call it, more than once, and Answer still follows.
   virtual void AnswerEarly(const absl::Status& why);
 
-  std::atomic<uint32_t> legs_left_ = 0;
+  std::atomic<uint32_t> ops_left_ = 0;
   AccessCount host_access_;
   std::atomic<Outcome> outcome_ = Outcome::kOk;
   absl::Status failure_;

@@ -2,30 +2,30 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 add_library(berth_workload STATIC
   cluster_simulator.cc
-  csv.cc
   fleet.cc
   generate.cc
-  line_reader.cc
   model_fleet.cc
-  mooncake_reader.cc
-  number.cc
-  paper_pool.cc
+  model_pool.cc
+  outcome_counter.cc
   payload.cc
   percentiles.cc
-  read_trace.cc
   replay.cc
   replay_client.cc
   report_feed.cc
   schedule.cc
   simulate.cc
   simulator.cc
-  table.cc
-  table_formats.cc
-  table_reader.cc
-  tally.cc
-  text.cc
-  token_model.cc
-  trace_builder.cc
+  traces/csv.cc
+  traces/line_reader.cc
+  traces/mooncake_reader.cc
+  traces/number.cc
+  traces/read_trace.cc
+  traces/table.cc
+  traces/table_formats.cc
+  traces/table_reader.cc
+  traces/text.cc
+  traces/token_model.cc
+  traces/trace_builder.cc
   verifier.cc)
 add_library(berth::simulate ALIAS berth_workload)
 berth_configure_target(berth_workload)

@@ -11,7 +11,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "cluster/placer.h"
+#include "cluster/client/cluster_placer.h"
 #include "core/status_macros.h"
 #include "workload/model_fleet.h"
 #include "workload/simulator.h"
@@ -22,12 +22,12 @@ namespace {
 
 using cluster::Reading;
 using internal::Instant;
-using Kind = cluster::Placer::Decision::Kind;
+using Kind = cluster::ClusterPlacer::Decision::Kind;
 
 // Each placer has an account of each device, at some 250 bytes with the node's.
 constexpr uint64_t kMostAccounts = uint64_t{1} << 23;
 
-struct Unplaced : cluster::Claim {
+struct Unplaced : cluster::PlacementClaim {
   size_t request = 0;
   uint64_t retries = 0;
   // For each part of the offer that is out.
@@ -48,7 +48,7 @@ class ClusterSimulator {
     std::vector<Reading> empty;
     for (int i = 0; i < per_node_; ++i) {
       const uint64_t bytes = node.devices[i].capacity_bytes();
-      properties.push_back({.ordinal = node.seats[i].gpu});
+      properties.push_back({.ordinal = node.topologies[i].gpu});
       empty.push_back({{.free_bytes = bytes, .total_bytes = bytes}});
     }
     for (uint64_t i = 0; i < scenario.nodes * per_node_; ++i) {
@@ -59,7 +59,7 @@ class ClusterSimulator {
       Client& client = clients_.emplace_back(
           *MakePolicy(scenario.policy, scenario.seed + i), loads_.size());
       for (int n = 0; std::cmp_less(n, scenario.nodes); ++n) {
-        client.placer.Seat(n, "", properties, empty);
+        client.placer.AddNode(n, "", properties, empty);
       }
     }
   }
@@ -83,7 +83,7 @@ class ClusterSimulator {
     Client(std::shared_ptr<Policy> policy, size_t devices)
         : placer(std::move(policy), /*explain=*/false), counts(devices) {}
 
-    cluster::Placer placer;
+    cluster::ClusterPlacer placer;
     // What its sessions on the nodes have counted.
     std::vector<Reading> counts;
     Instant alarm = internal::kNever;
@@ -122,7 +122,7 @@ class ClusterSimulator {
   }
 
   void Place(Client& client, Unplaced& claim) {
-    cluster::Placer::Decision decision =
+    cluster::ClusterPlacer::Decision decision =
         client.placer.Place(claim, Instant(now_));
     if (decision.kind == Kind::kRefuse) return Forget(claim);
     if (decision.kind == Kind::kWait) return;
@@ -143,7 +143,7 @@ class ClusterSimulator {
 
   // The node has the last word.
   bool Allocate(Client& client, const Unplaced& claim,
-                const cluster::Placer::Decision& offer) {
+                const cluster::ClusterPlacer::Decision& offer) {
     const uint64_t bytes = claim.parts.front();
     const bool fits = std::ranges::all_of(offer.devices, [&](int device) {
       return loads_[device].free_bytes >= bytes;
@@ -166,8 +166,9 @@ class ClusterSimulator {
     ++result_.retries;
     result_.most_retries = std::max(result_.most_retries, claim.retries);
     for (const int device : devices) {
-      cluster::Placer::NoteRefusal(claim, {device, claim.parts.front(),
-                                           absl::ResourceExhaustedError("")});
+      cluster::ClusterPlacer::NoteRefusal(
+          claim,
+          {device, claim.parts.front(), absl::ResourceExhaustedError("")});
     }
     Place(client, claim);
     Serve(client);
@@ -225,11 +226,11 @@ class ClusterSimulator {
     At(std::max(now_, next_report_[node]), [this, node] {
       is_reporting_[node] = false;
       next_report_[node] = after(cluster::kReportPeriod);
-      Report(node);
+      LoadSnapshot(node);
     });
   }
 
-  void Report(int node) {
+  void LoadSnapshot(int node) {
     ++result_.reports;
     result_.span = now_;
     std::vector<Reading> readings;

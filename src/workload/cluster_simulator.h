@@ -10,7 +10,7 @@
 #include "absl/time/time.h"
 #include "berth/simulate.h"
 #include "workload/percentiles.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::workload {
 

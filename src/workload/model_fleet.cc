@@ -8,8 +8,8 @@
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "service/device_list.h"
-#include "workload/paper_pool.h"
-#include "workload/text.h"
+#include "workload/model_pool.h"
+#include "workload/traces/text.h"
 
 namespace berth::workload {
 namespace {
@@ -65,7 +65,7 @@ void ModelDevice::Free(internal::Lease lease) {
   ++room_version_;
 }
 
-internal::Report ModelDevice::Measure() const {
+internal::LoadSnapshot ModelDevice::Measure() const {
   const MemoryStats& stats = pool_.stats();
   return {.load = {.free_bytes =
                        stats.capacity_bytes - stats.allocated_bytes.current,
@@ -97,12 +97,12 @@ absl::StatusOr<ModelFleet> MakeModelFleet(absl::string_view devices) {
     for (int i = 0; i < entry.count; ++i) {
       BERTH_ASSIGN_OR_RETURN(
           internal::Pool pool,
-          CreatePaperPool(*entry.bytes, is_cpu ? kCpuGranule : kGpuGranule));
+          CreateModelPool(*entry.bytes, is_cpu ? kCpuGranule : kGpuGranule));
       const int index = static_cast<int>(fleet.devices.size());
       // Each cpu device counts as a GPU of its own.
       const int gpu =
           is_cpu ? index : internal::kMaxDevices + entry.ordinal.value_or(0);
-      fleet.seats.push_back({absl::StrCat("device ", index), gpu});
+      fleet.topologies.push_back({absl::StrCat("device ", index), gpu});
       fleet.devices.emplace_back(std::move(pool));
     }
   }

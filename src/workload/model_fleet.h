@@ -29,7 +29,7 @@ class ModelDevice {
   // As Free, just after Allocate: there is no more room than before that.
   void Undo(internal::Lease lease) { pool_.Free(std::move(lease)); }
 
-  internal::Report Measure() const;
+  internal::LoadSnapshot Measure() const;
   uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }
   uint64_t room_version() const { return room_version_; }
 
@@ -41,7 +41,7 @@ class ModelDevice {
 
 // A seat for each device.
 struct ModelFleet {
-  std::vector<internal::Seat> seats = {};
+  std::vector<internal::DeviceTopology> topologies = {};
   std::vector<ModelDevice> devices = {};
 
   std::vector<uint64_t> Capacities() const;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::workload {
 

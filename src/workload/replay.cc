@@ -67,7 +67,7 @@ absl::StatusOr<ReplayReport> Replay(const Fleet& fleet, const Trace& trace,
                          ReadCapacities(fleet));
 
   ReplayRun run{trace, options, capacities.size(),
-                Tally(trace, std::move(capacities))};
+                OutcomeCounter(trace, std::move(capacities))};
   BERTH_ASSIGN_OR_RETURN(const Verification verification,
                          RunClients(fleet, run, std::move(verifiers)));
   const absl::Duration elapsed =

@@ -11,9 +11,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "workload/fleet.h"
+#include "workload/outcome_counter.h"
 #include "workload/percentiles.h"
-#include "workload/tally.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 #include "workload/verifier.h"
 
 namespace berth::workload {

@@ -44,10 +44,10 @@ class Inbox {
 };
 
 template <typename Fleet>
-class Client {
+class ReplayClient {
  public:
-  Client(const Fleet& fleet, ReplayRun& run, size_t first_request,
-         Verifier<Fleet> verifier)
+  ReplayClient(const Fleet& fleet, ReplayRun& run, size_t first_request,
+               Verifier<Fleet> verifier)
       : fleet_(fleet),
         run_(run),
         requests_(run.trace.requests),
@@ -227,7 +227,7 @@ absl::StatusOr<Verification> RunClient(const Fleet& fleet, ReplayRun& run,
                                        size_t client,
                                        Verifier<Fleet> verifier) {
   absl::StatusOr<Verification> result =
-      Client<Fleet>(fleet, run, client, std::move(verifier)).Run();
+      ReplayClient<Fleet>(fleet, run, client, std::move(verifier)).Run();
   if (!result.ok()) run.stopped = true;
   return result;
 }

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "core/clock.h"
+#include "workload/outcome_counter.h"
 #include "workload/replay.h"
-#include "workload/tally.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 #include "workload/verifier.h"
 
 namespace berth::workload {
@@ -22,7 +22,7 @@ struct ReplayRun {
   const ReplayOptions& options;
   // How many there were at the start.
   const size_t devices;
-  Tally tally;
+  OutcomeCounter tally;
   const internal::Instant start = internal::Clock::now();
   // Set when a client has failed, so that the rest give up.
   std::atomic<bool> stopped = false;

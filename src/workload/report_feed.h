@@ -8,7 +8,7 @@
 #include "placement/ledger.h"
 #include "placement/placer.h"
 #include "workload/model_fleet.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 #include "workload/virtual_time.h"
 
 namespace berth::workload {
@@ -36,10 +36,10 @@ class ReportFeed {
   void Deliver(Nanos now, internal::Placer& placer);
 
  private:
-  struct Letter {
+  struct PendingSnapshot {
     Nanos due;
     int device;
-    internal::Report report;
+    internal::LoadSnapshot report;
   };
 
   void Send(int device, Nanos now);
@@ -50,7 +50,7 @@ class ReportFeed {
   // Polls that would find no change are skipped, so idle time costs nothing.
   Nanos next_poll_ = kEndOfTime;
   DeviceSet changed_ = DeviceSet::None();
-  std::deque<Letter> on_the_way_;
+  std::deque<PendingSnapshot> on_the_way_;
 };
 
 }  // namespace berth::workload

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::workload {
 

@@ -2,8 +2,8 @@
 
 #include "core/log.h"
 #include "core/status_macros.h"
-#include "workload/read_trace.h"
 #include "workload/simulator.h"
+#include "workload/traces/read_trace.h"
 
 namespace berth {
 

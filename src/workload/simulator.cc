@@ -21,8 +21,8 @@
 namespace berth::workload {
 namespace {
 
-using internal::Claim;
 using internal::Instant;
+using internal::PlacementClaim;
 using internal::Placer;
 
 size_t MostSamples(size_t points, size_t devices) {
@@ -31,7 +31,7 @@ size_t MostSamples(size_t points, size_t devices) {
 }
 
 // A request that has been neither placed nor rejected.
-struct Pending : Claim {
+struct Pending : PlacementClaim {
   size_t request = 0;
   bool was_offered = false;
 };
@@ -47,7 +47,7 @@ class Simulator {
         feed_(fleet_.devices,
               absl::ToChronoNanoseconds(scenario.options.snapshot_delay),
               scenario.polling ? std::optional(kPollPeriod) : std::nullopt),
-        placer_({.seats = fleet_.seats,
+        placer_({.topologies = fleet_.topologies,
                  .policy = std::shared_ptr<Policy>(&policy, [](Policy*) {}),
                  .count_own_placements = !scenario.polling,
                  .explain_refusals = false}),
@@ -131,7 +131,7 @@ class Simulator {
   }
 
   absl::Status ServeWaiters() {
-    while (Claim* claim = placer_.TakeServable()) {
+    while (PlacementClaim* claim = placer_.TakeServable()) {
       BERTH_RETURN_IF_ERROR(Place(static_cast<Pending&>(*claim)));
     }
     return absl::OkStatus();
@@ -178,7 +178,7 @@ class Simulator {
             Departure(CappedSum(now_, request.duration), claim.request,
                       devices[i]),
             Live{*std::move(leases[i]),
-                 {nullptr, request.bytes, decision.offers[i].tallies}});
+                 {nullptr, request.bytes, decision.offers[i].counters}});
       } else if (leases[i]) {
         fleet_.devices[devices[i]].Undo(*std::move(leases[i]));
       }
@@ -213,7 +213,7 @@ class Simulator {
   std::vector<std::shared_ptr<internal::Tenant>> tenants_;
   std::map<Departure, Live> live_;
   Nanos now_ = {};
-  Tally tally_;
+  OutcomeCounter tally_;
   std::vector<Nanos> waits_;
   uint64_t first_choice_refused_ = 0;
 };

@@ -12,9 +12,9 @@
 #include "absl/strings/string_view.h"
 #include "berth/policy.h"
 #include "berth/simulate.h"
+#include "workload/outcome_counter.h"
 #include "workload/percentiles.h"
-#include "workload/tally.h"
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::workload {
 

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "workload/trace.h"
+#include "workload/traces/trace.h"
 
 namespace berth::workload {
 

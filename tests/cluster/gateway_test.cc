@@ -4,10 +4,10 @@
 #include <string>
 #include <variant>
 
-#include "cluster/network.h"
-#include "cluster/protocol.h"
 #include "cluster/rig.h"
 #include "cluster/stock_peer.h"
+#include "cluster/transport/network.h"
+#include "cluster/transport/protocol.h"
 
 namespace berth::test {
 namespace {

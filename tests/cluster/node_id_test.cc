@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "cluster/logged_node.h"
-#include "cluster/protocol.h"
 #include "cluster/rig.h"
 #include "cluster/stock_peer.h"
+#include "cluster/transport/protocol.h"
 
 namespace berth::test {
 namespace {

@@ -1,11 +1,10 @@
-#include "cluster/placer.h"
-
 #include <array>
 #include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "cluster/client/cluster_placer.h"
 #include "core/errors.h"
 #include "support/matchers.h"
 
@@ -15,7 +14,7 @@ namespace {
 using internal::Instant;
 using test::StatusIs;
 using testing::ElementsAre;
-using Kind = Placer::Decision::Kind;
+using Kind = ClusterPlacer::Decision::Kind;
 
 constexpr Instant kStart = {};
 constexpr Instant kLate = kStart + std::chrono::hours(1);
@@ -24,8 +23,9 @@ Reading With(uint64_t free, uint64_t booked = 0, uint64_t freed = 0) {
   return {{.free_bytes = free, .total_bytes = 100}, booked, freed};
 }
 
-Claim For(uint64_t bytes, std::optional<Instant> deadline = std::nullopt) {
-  Claim claim;
+PlacementClaim For(uint64_t bytes,
+                   std::optional<Instant> deadline = std::nullopt) {
+  PlacementClaim claim;
   claim.parts = {bytes};
   claim.deadline = deadline;
   return claim;
@@ -34,38 +34,40 @@ Claim For(uint64_t bytes, std::optional<Instant> deadline = std::nullopt) {
 class ClusterPlacerTest : public testing::Test {
  protected:
   // A GPU for each reading, unless `ordinals` says otherwise.
-  void Seat(int node, const std::vector<Reading>& readings,
-            const std::vector<int>& ordinals = {}) {
+  void AddNode(int node, const std::vector<Reading>& readings,
+               const std::vector<int>& ordinals = {}) {
     std::vector<DeviceProperties> devices(readings.size());
     for (int i = 0; i < std::ssize(devices); ++i) {
       devices[i].ordinal = ordinals.empty() ? i : ordinals[i];
     }
-    placer_.Seat(node, "node", devices, readings);
+    placer_.AddNode(node, "node", devices, readings);
   }
   void Report(int node, const Reading& reading) {
     placer_.Update(node, {&reading, 1});
   }
   uint64_t Free(int device) const {
-    return placer_.atlas().load(device).free_bytes;
+    return placer_.ledger().load(device).free_bytes;
   }
   // Refuses all its offers, and returns their number.
-  size_t RefuseAll(Claim& claim, const absl::Status& why =
-                                     absl::ResourceExhaustedError("no")) {
+  size_t RefuseAll(
+      PlacementClaim& claim,
+      const absl::Status& why = absl::ResourceExhaustedError("no")) {
     size_t offers = 0;
     while ((last_ = placer_.Place(claim, kStart)).kind == Kind::kOffer) {
-      Placer::NoteRefusal(claim, {last_.devices[0], claim.parts[0], why});
+      ClusterPlacer::NoteRefusal(claim,
+                                 {last_.devices[0], claim.parts[0], why});
       ++offers;
     }
     return offers;
   }
 
-  Placer placer_{MakePolicy("least-loaded").value()};
-  Placer::Decision last_;
+  ClusterPlacer placer_{MakePolicy("least-loaded").value()};
+  ClusterPlacer::Decision last_;
 };
 
 TEST_F(ClusterPlacerTest, CountsItsOwnBookingsAndFreesOnce) {
-  Seat(0, {With(100)});
-  Claim claim = For(30);
+  AddNode(0, {With(100)});
+  PlacementClaim claim = For(30);
   ASSERT_TRUE(placer_.Place(claim, kStart).is_booked);
   // Another client took 10 before the booking arrived.
   Report(0, With(90));
@@ -81,40 +83,40 @@ TEST_F(ClusterPlacerTest, CountsItsOwnBookingsAndFreesOnce) {
 
 TEST_F(ClusterPlacerTest, ReachesMoreDevicesThanADeviceSetHolds) {
   for (int node = 0; node < 1000; ++node) {
-    Seat(node, std::vector(8, With(node == 999 ? 50 : 10)));
+    AddNode(node, std::vector(8, With(node == 999 ? 50 : 10)));
   }
-  Claim claim = For(20);
+  PlacementClaim claim = For(20);
   EXPECT_THAT(placer_.Place(claim, kStart).devices, ElementsAre(7992));
 }
 
 TEST_F(ClusterPlacerTest, AsksOnlySoOften) {
-  Seat(0, std::vector(200, With(50)));
-  Claim looks_free = For(40);
-  EXPECT_EQ(RefuseAll(looks_free), Placer::kMostRefusals);
-  Claim looks_full = For(60);
-  EXPECT_EQ(RefuseAll(looks_full), Placer::kMostLongShots);
+  AddNode(0, std::vector(200, With(50)));
+  PlacementClaim looks_free = For(40);
+  EXPECT_EQ(RefuseAll(looks_free), ClusterPlacer::kMostRefusals);
+  PlacementClaim looks_full = For(60);
+  EXPECT_EQ(RefuseAll(looks_full), ClusterPlacer::kMostLongShots);
   EXPECT_THAT(last_.refusal, StatusIs(absl::StatusCode::kResourceExhausted,
                                       testing::EndsWith("and 184 more")));
-  Claim too_large = For(101, kLate);
+  PlacementClaim too_large = For(101, kLate);
   EXPECT_EQ(RefuseAll(too_large), 0);
   EXPECT_EQ(last_.kind, Kind::kRefuse);
 }
 
 TEST_F(ClusterPlacerTest, GoesOnPastRefusalsForGoodUntilTheDeadline) {
-  Seat(0, std::vector(200, With(100)));
+  AddNode(0, std::vector(200, With(100)));
   const absl::Status quota = internal::NeverFits("over the quota");
-  Claim patient = For(1, kLate);
+  PlacementClaim patient = For(1, kLate);
   EXPECT_EQ(RefuseAll(patient, quota), 200);
   EXPECT_EQ(ReasonOf(last_.refusal), Reason::kNeverFits);
-  Claim late = For(1, kStart);
-  EXPECT_EQ(RefuseAll(late, quota), Placer::kMostRefusals);
+  PlacementClaim late = For(1, kStart);
+  EXPECT_EQ(RefuseAll(late, quota), ClusterPlacer::kMostRefusals);
   EXPECT_THAT(last_.refusal, StatusIs(absl::StatusCode::kDeadlineExceeded));
 }
 
 TEST_F(ClusterPlacerTest, ServesWaitersByPriorityAsRoomIsReported) {
-  Seat(0, {With(0)});
-  Claim early = For(60, kLate);
-  Claim urgent = For(60, kLate);
+  AddNode(0, {With(0)});
+  PlacementClaim early = For(60, kLate);
+  PlacementClaim urgent = For(60, kLate);
   urgent.priority = 1;
   ASSERT_EQ(placer_.Place(early, kStart).kind, Kind::kWait);
   ASSERT_EQ(placer_.Place(urgent, kStart).kind, Kind::kWait);
@@ -129,8 +131,8 @@ TEST_F(ClusterPlacerTest, ServesWaitersByPriorityAsRoomIsReported) {
 }
 
 TEST_F(ClusterPlacerTest, RestsAWaiterThatADeviceWithRoomRefused) {
-  Seat(0, {With(100)});
-  Claim claim = For(10, kLate);
+  AddNode(0, {With(100)});
+  PlacementClaim claim = For(10, kLate);
   ASSERT_EQ(RefuseAll(claim), 1);
   ASSERT_EQ(last_.kind, Kind::kWait);
   Report(0, With(100, 10));
@@ -140,36 +142,36 @@ TEST_F(ClusterPlacerTest, RestsAWaiterThatADeviceWithRoomRefused) {
 }
 
 TEST_F(ClusterPlacerTest, KeepsNoRoomForAWaiterThatADeviceWithRoomRefused) {
-  Seat(0, {With(100)});
-  Claim over_its_quota = For(60, kLate);
+  AddNode(0, {With(100)});
+  PlacementClaim over_its_quota = For(60, kLate);
   ASSERT_EQ(RefuseAll(over_its_quota), 1);
   Report(0, With(100, 60));
-  Claim later = For(90);
+  PlacementClaim later = For(90);
   EXPECT_EQ(placer_.Place(later, kStart).kind, Kind::kOffer);
 }
 
 TEST_F(ClusterPlacerTest, KeepsOneDeviceForEachWaiterAndLeavesTheRest) {
   for (int node = 0; node < 300; ++node)
-    Seat(node, {With(node < 297 ? 0 : 50)});
+    AddNode(node, {With(node < 297 ? 0 : 50)});
   std::array waiters = {For(100, kLate), For(90, kLate)};
-  for (Claim& waiter : waiters) {
+  for (PlacementClaim& waiter : waiters) {
     ASSERT_EQ(placer_.Place(waiter, kStart).kind, Kind::kWait);
   }
-  Claim first = For(40);
+  PlacementClaim first = For(40);
   EXPECT_THAT(placer_.Place(first, kStart).devices, ElementsAre(299));
-  Claim second = For(40, kLate);
+  PlacementClaim second = For(40, kLate);
   EXPECT_EQ(placer_.Place(second, kStart).kind, Kind::kWait);
   placer_.Withdraw(waiters[1]);
   EXPECT_EQ(placer_.TakeServable(kStart), &second);
 }
 
 TEST_F(ClusterPlacerTest, KeepsRoomOnANodeThatJoinsDuringTheWait) {
-  Seat(0, {With(0)});
-  Claim waiter = For(100, kLate);
+  AddNode(0, {With(0)});
+  PlacementClaim waiter = For(100, kLate);
   ASSERT_EQ(placer_.Place(waiter, kStart).kind, Kind::kWait);
-  Claim later = For(10, kLate);
+  PlacementClaim later = For(10, kLate);
   ASSERT_EQ(placer_.Place(later, kStart).kind, Kind::kWait);
-  Seat(1, {With(50)});
+  AddNode(1, {With(50)});
   EXPECT_EQ(placer_.TakeServable(kStart), nullptr);
   Report(1, With(100));
   EXPECT_EQ(placer_.TakeServable(kStart), &waiter);
@@ -179,19 +181,20 @@ TEST_F(ClusterPlacerTest, KeepsRoomOnANodeThatJoinsDuringTheWait) {
 class WaitingGroupTest : public ClusterPlacerTest {
  protected:
   void SetUp() override {
-    Seat(0, {With(90), With(0)});
-    Seat(1, {With(70), With(70)});
-    Seat(2, {With(85), With(0)});
+    AddNode(0, {With(90), With(0)});
+    AddNode(1, {With(70), With(70)});
+    AddNode(2, {With(85), With(0)});
     ASSERT_EQ(placer_.Place(group_, kStart).kind, Kind::kWait);
   }
   // Empty if it is refused.
   std::optional<internal::Charge> StartJob(int device) {
-    Claim job = {.parts = {30}, .devices = {device}};
+    PlacementClaim job = {.parts = {30}, .devices = {device}};
     if (!placer_.Place(job, kStart).is_booked) return std::nullopt;
     return placer_.Count(job, 30, device);
   }
 
-  Claim group_ = {.parts = {80, 80}, .on_one_node = true, .deadline = kLate};
+  PlacementClaim group_ = {
+      .parts = {80, 80}, .on_one_node = true, .deadline = kLate};
 };
 
 TEST_F(WaitingGroupTest, IsServedOnANodeWhereSmallJobsComeAndGo) {
@@ -218,15 +221,15 @@ TEST_F(WaitingGroupTest, KeepsNoDeviceOfAnotherNodeThatCannotHoldIt) {
 class HiddenWaiterTest : public ClusterPlacerTest {
  protected:
   void SetUp() override {
-    Seat(0, {With(0), With(0)});
+    AddNode(0, {With(0), With(0)});
     ASSERT_EQ(placer_.Place(ahead_, kStart).kind, Kind::kWait);
     ASSERT_EQ(placer_.Place(behind_, kStart).kind, Kind::kWait);
     placer_.Update(0, std::array{With(40), With(30)});
     ASSERT_EQ(placer_.TakeServable(kStart), nullptr);
   }
 
-  Claim ahead_ = {.parts = {40, 38}, .deadline = kLate};
-  Claim behind_ = {.parts = {40, 30}, .deadline = internal::kNever};
+  PlacementClaim ahead_ = {.parts = {40, 38}, .deadline = kLate};
+  PlacementClaim behind_ = {.parts = {40, 30}, .deadline = internal::kNever};
 };
 
 TEST_F(HiddenWaiterTest, IsServedOnceTheOneAheadIsWithdrawn) {
@@ -240,42 +243,42 @@ TEST_F(HiddenWaiterTest, IsServedOnceTheOneAheadExpires) {
 }
 
 TEST_F(ClusterPlacerTest, KeepsAGroupOnDistinctGpusOfOneNode) {
-  Seat(0, {With(100), With(100)}, {0, 0});
-  Seat(1, {With(90), With(5)});
-  Seat(2, {With(20), With(60)});
-  Claim group = For(10);
+  AddNode(0, {With(100), With(100)}, {0, 0});
+  AddNode(1, {With(90), With(5)});
+  AddNode(2, {With(20), With(60)});
+  PlacementClaim group = For(10);
   group.parts.push_back(50);
   group.on_one_node = true;
   EXPECT_THAT(placer_.Place(group, kStart).devices, ElementsAre(4, 5));
 }
 
 TEST_F(ClusterPlacerTest, AGroupWithAPartThatNoNodeTakesNeverFits) {
-  Seat(0, {With(100), With(100)});
-  Seat(1, {With(100), With(100)});
+  AddNode(0, {With(100), With(100)});
+  AddNode(1, {With(100), With(100)});
   const absl::Status quota = internal::NeverFits("over the quota");
-  Claim group = {.parts = {80, 20}};
-  Placer::NoteLimit(group, {0, 1, quota});
+  PlacementClaim group = {.parts = {80, 20}};
+  ClusterPlacer::NoteLimit(group, {0, 1, quota});
   for (int device = 0; device < 4; ++device)
-    Placer::NoteRefusal(group, {device, 80, quota});
-  EXPECT_FALSE(placer_.finder().MayHaveMissedASplit(group));
+    ClusterPlacer::NoteRefusal(group, {device, 80, quota});
+  EXPECT_FALSE(placer_.matcher().MayHaveMissedASplit(group));
   group.refusals.pop_back();
-  EXPECT_TRUE(placer_.finder().MayHaveMissedASplit(group));
+  EXPECT_TRUE(placer_.matcher().MayHaveMissedASplit(group));
 }
 
 TEST_F(ClusterPlacerTest, RenumbersANodeOnlyIfItsDevicesChange) {
-  Seat(0, {With(100)});
-  Seat(1, {With(0)});
+  AddNode(0, {With(100)});
+  AddNode(1, {With(0)});
   placer_.Unseat(0, absl::UnavailableError("gone"));
-  Claim claim = For(10, kLate);
+  PlacementClaim claim = For(10, kLate);
   claim.devices = {0};
   EXPECT_THAT(
       placer_.Place(claim, kStart).refusal,
       StatusIs(absl::StatusCode::kUnavailable, testing::HasSubstr("gone")));
-  Seat(0, {With(100)});
+  AddNode(0, {With(100)});
   EXPECT_THAT(placer_.Place(claim, kStart).devices, ElementsAre(0));
   placer_.Unseat(0, absl::UnavailableError("gone"));
-  Seat(0, {With(100), With(0)});
-  Claim next = For(10);
+  AddNode(0, {With(100), With(0)});
+  PlacementClaim next = For(10);
   EXPECT_THAT(placer_.Place(next, kStart).devices, ElementsAre(2));
 }
 

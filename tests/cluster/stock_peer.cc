@@ -8,8 +8,8 @@
 #include <chrono>
 #include <variant>
 
-#include "cluster/address.h"
-#include "cluster/node_id.h"
+#include "cluster/transport/address.h"
+#include "cluster/transport/node_id.h"
 #include "core/status_macros.h"
 
 namespace berth::test {

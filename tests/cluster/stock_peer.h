@@ -6,7 +6,7 @@
 #include <string>
 
 #include "berth/cluster/credentials.h"
-#include "cluster/protocol.h"
+#include "cluster/transport/protocol.h"
 
 namespace berth::test {
 

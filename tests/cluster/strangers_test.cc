@@ -14,11 +14,11 @@
 #include <string>
 #include <vector>
 
-#include "cluster/address.h"
 #include "cluster/logged_node.h"
-#include "cluster/openssl.h"
 #include "cluster/rig.h"
-#include "cluster/socket.h"
+#include "cluster/transport/address.h"
+#include "cluster/transport/openssl.h"
+#include "cluster/transport/socket.h"
 
 namespace berth::test {
 namespace {

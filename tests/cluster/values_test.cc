@@ -3,8 +3,8 @@
 #include <variant>
 
 #include "berth/reason.h"
-#include "cluster/address.h"
-#include "cluster/protocol.h"
+#include "cluster/transport/address.h"
+#include "cluster/transport/protocol.h"
 #include "core/errors.h"
 #include "support/matchers.h"
 

@@ -18,7 +18,7 @@ uintptr_t Address(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
-TEST_F(AllocationTest, M1_SmallBuffersDoNotPinALargeFreedOne) {
+TEST_F(AllocationTest, SmallBuffersDoNotPinALargeFreedOne) {
   if (!HasRoomFor(16 * kGiB)) GTEST_SKIP() << "the GPU is too small";
   Start(1, 16 * kGiB);
   OnDevice(11 * kGiB);
@@ -27,7 +27,7 @@ TEST_F(AllocationTest, M1_SmallBuffersDoNotPinALargeFreedOne) {
   EXPECT_OK(device().Allocate<uint8_t>(11 * kGiB).Get());
 }
 
-TEST_F(AllocationTest, M3_ZeroElementsWorkEverywhere) {
+TEST_F(AllocationTest, ZeroElementsWorkEverywhere) {
   Start(1, 64 * kMiB);
   for (int i = 0; i < 1000; ++i) {
     ASSERT_OK_AND_ASSIGN(auto buffer, service().Allocate<float>(0).Get());
@@ -43,7 +43,7 @@ TEST_F(AllocationTest, M3_ZeroElementsWorkEverywhere) {
   }
 }
 
-TEST_F(AllocationTest, M4_AlignsAsAsked) {
+TEST_F(AllocationTest, AlignsAsAsked) {
   Start(1, 64 * kMiB);
   const DeviceRef<uint8_t> first = OnDevice(1);
   for (const AllocationKind kind :
@@ -62,7 +62,7 @@ TEST_F(AllocationTest, M4_AlignsAsAsked) {
   }
 }
 
-TEST_F(AllocationTest, M5_OverflowsAreRefusedWithTheNumbers) {
+TEST_F(AllocationTest, OverflowsAreRefusedWithTheNumbers) {
   Start(1, 64 * kMiB);
   constexpr size_t kHuge = std::numeric_limits<size_t>::max() - 1;
   const auto has_numbers = HasSubstr(absl::StrCat(kHuge, " elements of 8"));
@@ -227,7 +227,7 @@ TEST_F(AllocationTest, WaitersHaveALimitOfTheirOwn) {
   EXPECT_OK(service().Copy(held.Slice(0, 16), Pinned(16)).Get());
 }
 
-TEST_F(AllocationTest, L3_ALargeWaiterIsNotStarvedBySmallRequests) {
+TEST_F(AllocationTest, ALargeWaiterIsNotStarvedBySmallRequests) {
   Start(1, 16 * kMiB);
   std::array<DeviceRef<uint8_t>, 2> small = {OnDevice(2 * kMiB),
                                              OnDevice(2 * kMiB)};

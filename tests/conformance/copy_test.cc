@@ -83,7 +83,7 @@ TEST_F(CopyTest, GoesBetweenThisBackEndAndTheCpu) {
   EXPECT_TRUE(SameBytes(result, Pattern(5 * kMiB, 1)));
 }
 
-TEST_F(CopyTest, RefusesWrongRequestsAtTheDoor) {
+TEST_F(CopyTest, RefusesWrongRequestsAtOnce) {
   Start(1, 8 * kMiB);
   const DeviceRef<uint8_t> buffer = OnDevice(100);
   Service other = Must(Service::Start({.devices = "cpu=1MiB"}));
@@ -127,7 +127,7 @@ TEST_F(CopyTest, WrapsForeignMemoryAndKeepsItsOwner) {
               StatusIs(Code::kInvalidArgument, HasSubstr("16 bytes")));
 }
 
-TEST_F(CopyTest, O4_SixtyThousandScatteredBlocksBothWays) {
+TEST_F(CopyTest, SixtyThousandScatteredBlocksBothWays) {
   constexpr size_t kBlocks = 60000;
   constexpr size_t kBlockBytes = 72;
   Start(1, 16 * kMiB);

@@ -11,7 +11,7 @@ namespace {
 
 using PinnedTest = Conformance;
 
-TEST_F(PinnedTest, H1_SizesJustOverAPowerOfTwoLoseLittleToRounding) {
+TEST_F(PinnedTest, SizesJustOverAPowerOfTwoLoseLittleToRounding) {
   constexpr uint64_t kCap = 128 * kMiB;
   Start(1, 8 * kMiB, {.max_pinned_bytes = kCap});
   for (const size_t bytes : {64 * kKiB + 1, kMiB + 1, 16 * kMiB + 1}) {
@@ -26,7 +26,7 @@ TEST_F(PinnedTest, H1_SizesJustOverAPowerOfTwoLoseLittleToRounding) {
   }
 }
 
-TEST_F(PinnedTest, H2_AFullPoolTimesOutOrRefusesAtOnce) {
+TEST_F(PinnedTest, AFullPoolTimesOutOrRefusesAtOnce) {
   Start(1, 8 * kMiB, {.max_pinned_bytes = 64 * kMiB});
   PinnedBuf<uint8_t> all = Pinned(64 * kMiB);
   EXPECT_THAT(
@@ -46,7 +46,7 @@ TEST_F(PinnedTest, H2_AFullPoolTimesOutOrRefusesAtOnce) {
   EXPECT_OK(waiter.Get());
 }
 
-TEST_F(PinnedTest, H3_PageableCopiesRunWhileTheUserHoldsTheWholePool) {
+TEST_F(PinnedTest, PageableCopiesRunWhileTheUserHoldsTheWholePool) {
   Start(1, 128 * kMiB, {.max_pinned_bytes = 64 * kMiB});
   const PinnedBuf<uint8_t> all = Pinned(64 * kMiB);
   const DeviceRef<uint8_t> source = DevicePattern(48 * kMiB, 1);

@@ -61,7 +61,7 @@ TEST_F(PointersTest, KeepAliveIsReleasedAfterUnpinning) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(PointersTest, H5_TheSameRangeIsSharedAndAnOverlapIsRefused) {
+TEST_F(PointersTest, TheSameRangeIsSharedAndAnOverlapIsRefused) {
   Start(1, 64 * kMiB);
   const std::shared_ptr<uint8_t> pages = MapPages(2 * kMiB);
   const std::span range(pages.get(), kMiB);
@@ -91,7 +91,7 @@ TEST_F(PointersTest, H5_TheSameRangeIsSharedAndAnOverlapIsRefused) {
   EXPECT_OK(service().Pin(std::span(pages.get(), 2 * kMiB)).Get());
 }
 
-TEST_F(PointersTest, H6_CopiesAcrossTheSeamOfTwoPinsGiveTheRightBytes) {
+TEST_F(PointersTest, CopiesAcrossTheSeamOfTwoPinsGiveTheRightBytes) {
   Start(1, 64 * kMiB);
   constexpr size_t kHalf = 64 * kMiB;
   constexpr size_t kReach = 16 * kKiB;

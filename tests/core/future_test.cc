@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "core/admission_limiter.h"
 #include "core/callback_runner.h"
-#include "core/gate.h"
 #include "support/matchers.h"
 
 namespace berth::internal {
@@ -88,18 +88,18 @@ TEST_F(FutureTest, AnExecutorDecidesWhereEvenAReadyCallbackRuns) {
   EXPECT_EQ(seen, 5);
 }
 
-TEST(GateTest, AdmitsUpToItsLimitUntilClosed) {
-  Gate gate(2);
-  Gate::Pass first = gate.Enter();
-  const Gate::Pass second = gate.Enter();
+TEST(AdmissionLimiterTest, AdmitsUpToItsLimitUntilClosed) {
+  AdmissionLimiter limiter(2);
+  AdmissionLimiter::Permit first = limiter.Enter();
+  const AdmissionLimiter::Permit second = limiter.Enter();
   EXPECT_LT(first.ticket(), second.ticket());
-  EXPECT_FALSE(gate.Enter());
-  EXPECT_EQ(gate.depth(), 2);
+  EXPECT_FALSE(limiter.Enter());
+  EXPECT_EQ(limiter.depth(), 2);
   first = {};
-  EXPECT_TRUE(gate.Enter());
-  gate.Close();
-  EXPECT_FALSE(gate.Enter());
-  EXPECT_EQ(gate.depth(), 1);
+  EXPECT_TRUE(limiter.Enter());
+  limiter.Close();
+  EXPECT_FALSE(limiter.Enter());
+  EXPECT_EQ(limiter.depth(), 1);
 }
 
 }  // namespace

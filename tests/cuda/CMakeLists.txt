@@ -36,9 +36,9 @@ endfunction()
 add_fake_run(fake.Conformance conformance_test)
 add_fake_run(fake.ConformanceOnCuda12 conformance_test FAKE_CUDA_VERSION=12020)
 add_fake_run(fake.Application cuda_app_test)
-set(fault_test $<TARGET_FILE:cuda_app_test> --gtest_filter=*.P4_*)
-add_fake_run(fake.P4_IllegalAddress "${fault_test}")
-add_fake_run(fake.P3_ExitWithCopiesInFlight
+set(fault_test $<TARGET_FILE:cuda_app_test> --gtest_filter=*.AnIllegalAddress*)
+add_fake_run(fake.IllegalAddress "${fault_test}")
+add_fake_run(fake.ExitWithCopiesInFlight
              "${repeat};100;${exit_in_flight};cuda:0=64MiB,cuda:1=64MiB")
 set(scenarios leaked several from_callback late_use)
 # A child leaves its parent's objects alone, which a leak checker objects to.
@@ -62,10 +62,10 @@ foreach(program conformance_test cuda_app_test)
   set_tests_properties(gpu.${program} PROPERTIES SKIP_RETURN_CODE 77
                        RESOURCE_LOCK gpu)
 endforeach()
-add_test(NAME gpu.P3_ExitWithCopiesInFlight
+add_test(NAME gpu.ExitWithCopiesInFlight
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-gpu ${repeat} 100
                  ${exit_in_flight} cuda:0=64MiB)
-add_test(NAME gpu.P4_IllegalAddress
+add_test(NAME gpu.IllegalAddress
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on-gpu ${fault_test})
-set_tests_properties(gpu.P3_ExitWithCopiesInFlight gpu.P4_IllegalAddress
+set_tests_properties(gpu.ExitWithCopiesInFlight gpu.IllegalAddress
                      PROPERTIES SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)

@@ -157,7 +157,7 @@ TEST_F(AcceleratorTest, CapabilitiesAreTheDriversAnswers) {
       StatusIs(Code::kUnimplemented));
 }
 
-TEST_F(AcceleratorTest, P2_TheDriversOwnEnumerationAndSizesAreUsed) {
+TEST_F(AcceleratorTest, TheDriversOwnEnumerationAndSizesAreUsed) {
   const fake_cuda::Config config = {
       .gpu_sizes = {80 * kGiB, 20 * kGiB, 8 * kGiB, 4 * kGiB}};
   const auto gibibytes_with = [&](const std::string& visible) {

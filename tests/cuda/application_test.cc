@@ -48,7 +48,7 @@ class ApplicationTest : public ServiceTest {
   }
 };
 
-TEST_F(ApplicationTest, O2_ACopyAfterAStreamOrEventIsNeverStale) {
+TEST_F(ApplicationTest, ACopyAfterAStreamOrEventIsNeverStale) {
   StartWith({.devices = "cuda:0=64MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(4096);
   const DeviceRef<uint8_t> snapshot = OnDevice(4096);
@@ -262,7 +262,7 @@ TEST_F(ApplicationTest, CopiesQueuedOutsideAFullGraphCanBeCancelled) {
   EXPECT_OK(GetAll(copies));
 }
 
-TEST_F(ApplicationTest, M2_MemoryLastUsedOnStreamsComesBackWhenTheyAreDone) {
+TEST_F(ApplicationTest, MemoryLastUsedOnStreamsComesBackWhenTheyAreDone) {
   StartWith({.devices = "cuda:0=1GiB"});
   std::array<BusyStream, 2> streams;
   for (BusyStream& stream : streams) stream.Block();
@@ -277,7 +277,7 @@ TEST_F(ApplicationTest, M2_MemoryLastUsedOnStreamsComesBackWhenTheyAreDone) {
   EXPECT_OK(device().Allocate<char>(kGiB).Get());
 }
 
-TEST_F(ApplicationTest, O7_PoolsGrowAndShrinkBesideARunningKernel) {
+TEST_F(ApplicationTest, PoolsGrowAndShrinkBesideARunningKernel) {
   StartWith({.devices = "cuda:0=1GiB"});
   const Capabilities& can = device().properties().capabilities;
   if (!can.virtual_memory || !can.pinned_virtual_memory) {
@@ -299,7 +299,7 @@ TEST_F(ApplicationTest, O7_PoolsGrowAndShrinkBesideARunningKernel) {
   EXPECT_EQ(cuStreamQuery(stream.get()), CUDA_ERROR_NOT_READY);
 }
 
-TEST_F(ApplicationTest, O3_AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
+TEST_F(ApplicationTest, AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
   StartWith({.devices = "cuda:0=1GiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(64 * kMiB);
   const PinnedBuf<uint8_t> pinned = Pinned(64 * kMiB);
@@ -323,7 +323,7 @@ TEST_F(ApplicationTest, O3_AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
   }
 }
 
-TEST_F(ApplicationTest, O8_TheApplicationsFreeBlocksNoCallerAndNoDeadline) {
+TEST_F(ApplicationTest, TheApplicationsFreeBlocksNoCallerAndNoDeadline) {
   StartWith(
       {.devices = "cuda:0=64MiB", .stall_timeout = absl::Milliseconds(500)});
   const DeviceRef<uint8_t> buffer = OnDevice(4096);
@@ -506,7 +506,7 @@ TEST_F(ApplicationTest, ListsOnInterleavedBlocksDoNotWaitForEachOther) {
   EXPECT_TRUE(SameBytes(host.Slice(0, kBlock), Pattern(kBlock, 2)));
 }
 
-TEST_F(ApplicationTest, O5_AGraphCaptureSurvivesTheServicesWork) {
+TEST_F(ApplicationTest, AGraphCaptureSurvivesTheServicesWork) {
   StartWith({.devices = "cuda:0=64MiB"});
   BusyStream stream;
   Check(cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -553,7 +553,7 @@ TEST_F(ApplicationTest, DeviceWorkIsCapturedAndReplayedAmongTheCopies) {
 }
 
 // It ruins the GPU for its process, so it runs only when it is asked for alone.
-TEST_F(ApplicationTest, P4_AnIllegalAddressFailsAllThatIsQueued) {
+TEST_F(ApplicationTest, AnIllegalAddressFailsAllThatIsQueued) {
   if (testing::UnitTest::GetInstance()->test_to_run_count() != 1)
     GTEST_SKIP() << "it needs a process of its own";
   StartWith({.devices = "cuda:0=64MiB,cpu=16MiB"});

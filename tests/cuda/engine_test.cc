@@ -95,7 +95,7 @@ TEST_F(EngineTest, ALoneCopyAndMergedNeighboursAreOneDmaEach) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(EngineTest, O4_SixtyThousandPiecesOnEveryKindOfDriver) {
+TEST_F(EngineTest, SixtyThousandPiecesOnEveryKindOfDriver) {
   struct Case {
     fake_cuda::Config driver;
     bool kernel;
@@ -141,7 +141,7 @@ TEST_F(EngineTest, FallsBackWhenAFasterRouteIsMissingOrRefused) {
   }
 }
 
-TEST_F(EngineTest, O1_NothingIsReusedWhileACopyHoldsIt) {
+TEST_F(EngineTest, NothingIsReusedWhileACopyHoldsIt) {
   constexpr size_t kBytes = 64 * kMiB;
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> kept = OnDevice(kBytes);
@@ -167,7 +167,7 @@ TEST_F(EngineTest, O1_NothingIsReusedWhileACopyHoldsIt) {
   EXPECT_TRUE(HasPattern(kept, 1));
 }
 
-TEST_F(EngineTest, O3_StatsAndUrgentCopiesGetPastBulk) {
+TEST_F(EngineTest, StatsAndUrgentCopiesGetPastBulk) {
   for (const bool kernel : {true, false}) {
     for (const bool up : {true, false}) {
       SCOPED_TRACE(testing::Message() << "kernel " << kernel << " up " << up);
@@ -223,7 +223,7 @@ TEST_F(EngineTest, AnUrgentCopyTakesAlongWhatItMustFollow) {
   EXPECT_THAT(bulk.Get(), StatusIs(Code::kCancelled));
 }
 
-TEST_F(EngineTest, O6_APeerLinkIsUsedOnlyOnceItHasPassedItsTrial) {
+TEST_F(EngineTest, APeerLinkIsUsedOnlyOnceItHasPassedItsTrial) {
   for (const bool broken : {false, true}) {
     SCOPED_TRACE(broken);
     Start({.devices = "cuda:0,cuda:1"}, {.peer_drops_writes = broken});

@@ -38,7 +38,7 @@ class FaultTest : public FakeTest {
   }
 };
 
-TEST_F(FaultTest, P4_AFaultTakesEveryDeviceOnItsGpuAndNoOther) {
+TEST_F(FaultTest, AFaultTakesEveryDeviceOnItsGpuAndNoOther) {
   std::promise<std::string> logged;
   SetLogSink([&](LogLevel level, std::string_view line) {
     if (level == LogLevel::kError) logged.set_value(std::string{line});
@@ -320,7 +320,7 @@ TEST_F(FaultTest, TheWatchdogNeedsNothingOfABlockedActor) {
   EXPECT_EQ(DeviceStats().buffers.current, 1);
 }
 
-TEST_F(FaultTest, P5_AMillionRequestsToAStalledDeviceAreAllAnswered) {
+TEST_F(FaultTest, AMillionRequestsToAStalledDeviceAreAllAnswered) {
   Start({.devices = "cuda:0=64MiB",
          .max_queued_requests = 1024,
          .stall_timeout = 10 * kSoon});

@@ -22,7 +22,7 @@ CUcontext CurrentContext() {
   return context;
 }
 
-TEST_F(GuestTest, P1_TouchesOnlyItsGpuAndNoCallersContext) {
+TEST_F(GuestTest, TouchesOnlyItsGpuAndNoCallersContext) {
   Start({.devices = "cuda:2"});
   EXPECT_EQ(CurrentContext(), nullptr);
   EXPECT_EQ(device().properties().ordinal, 2);

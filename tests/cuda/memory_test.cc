@@ -12,7 +12,7 @@ using Allocation = Future<DeviceRef<uint8_t>>;
 using fake_cuda::FailCalls;
 using fake_cuda::HeldCalls;
 
-TEST_F(MemoryTest, L1_SlowAllocationsCauseNoStampede) {
+TEST_F(MemoryTest, SlowAllocationsCauseNoStampede) {
   Start({.devices = "cuda"}, {.gpu_bytes = 16 * kGiB});
   HeldCalls slow("cuMemCreate");
   std::vector<Allocation> pending(16);
@@ -30,7 +30,7 @@ TEST_F(MemoryTest, L1_SlowAllocationsCauseNoStampede) {
   EXPECT_THAT(placed, testing::Each(4));
 }
 
-TEST_F(MemoryTest, L2_AnotherProcessTakesAGpuAndLetsGo) {
+TEST_F(MemoryTest, AnotherProcessTakesAGpuAndLetsGo) {
   Start({.devices = "cuda:0,cuda:1"}, {.gpu_bytes = 16 * kGiB});
   fake_cuda::SetOutsideUse(0, 14 * kGiB);
   const DeviceRef<uint8_t> first = Must(service().Allocate<uint8_t>(4 * kGiB));
@@ -183,7 +183,7 @@ TEST_F(MemoryTest, CopiesAndCachedAllocationsGoOnWhileAPageIsMapped) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(MemoryTest, H4_AFailureHalfwayLeavesNothingBehind) {
+TEST_F(MemoryTest, AFailureHalfwayLeavesNothingBehind) {
   Start({.devices = "cuda:0=64MiB", .max_pinned_bytes = 64 * kMiB});
   const fake_cuda::Usage before = fake_cuda::CurrentUsage();
   constexpr std::array kCalls = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
@@ -204,7 +204,7 @@ TEST_F(MemoryTest, H4_AFailureHalfwayLeavesNothingBehind) {
   EXPECT_EQ(fake_cuda::CurrentUsage(), before);
 }
 
-TEST_F(MemoryTest, H8_ARefusalToPinGivesTheSizeAndTheReason) {
+TEST_F(MemoryTest, ARefusalToPinGivesTheSizeAndTheReason) {
   for (const bool old : {false, true}) {
     Start({.devices = "cuda:0"}, old ? OldDriver() : fake_cuda::Config{});
     FailCalls(old ? "cuMemHostRegister" : "cuMemCreate",
@@ -219,7 +219,7 @@ TEST_F(MemoryTest, H8_ARefusalToPinGivesTheSizeAndTheReason) {
   }
 }
 
-TEST_F(MemoryTest, H9_PinnedMemoryIsOnTheDevicesNode) {
+TEST_F(MemoryTest, PinnedMemoryIsOnTheDevicesNode) {
   Start({.devices = "cuda:0,cuda:1", .max_pinned_bytes = 8 * kMiB},
         {.numa_nodes = {0, 1}});
   for (const int near : {0, 1, 0}) {
@@ -230,7 +230,7 @@ TEST_F(MemoryTest, H9_PinnedMemoryIsOnTheDevicesNode) {
   }
 }
 
-TEST_F(MemoryTest, H9_PinnedMemoryWorksWhereBindingIsDenied) {
+TEST_F(MemoryTest, PinnedMemoryWorksWhereBindingIsDenied) {
   // The driver cannot make host pages, and the host has no such node.
   Start({.devices = "cuda:0"},
         {.numa_nodes = {999}, .host_pages_result = CUDA_ERROR_NOT_PERMITTED});
@@ -240,7 +240,7 @@ TEST_F(MemoryTest, H9_PinnedMemoryWorksWhereBindingIsDenied) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(MemoryTest, M1_HoldsOnSlabsToo) {
+TEST_F(MemoryTest, HoldsOnSlabsToo) {
   fake_cuda::Config driver = OldDriver();
   driver.gpu_bytes = 16 * kGiB;
   Start({.devices = "cuda:0"}, driver);

@@ -27,7 +27,7 @@ class PinnedCapTest : public testing::Test {
                          ("berth-cgroup-" + std::to_string(getpid()));
 };
 
-TEST_F(PinnedCapTest, H7_StaysUnderAnAncestorCgroupsLimit) {
+TEST_F(PinnedCapTest, StaysUnderAnAncestorCgroupsLimit) {
   Write("proc/self/cgroup", "0::/pod/app\n");
   Write("sys/fs/cgroup/pod/memory.max", "2147483648\n");
   Write("sys/fs/cgroup/pod/app/memory.max", "max\n");
@@ -40,7 +40,7 @@ TEST_F(PinnedCapTest, H7_StaysUnderAnAncestorCgroupsLimit) {
                                     testing::HasSubstr("2147483648"))));
 }
 
-TEST_F(PinnedCapTest, H7_ReadsVersionOneWhereTheGroupIsMountedAtTheTop) {
+TEST_F(PinnedCapTest, ReadsVersionOneWhereTheGroupIsMountedAtTheTop) {
   Write("proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n");
   Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "2147483648\n");
   EXPECT_EQ(Limit().bytes, 2 * kGiB);

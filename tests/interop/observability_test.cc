@@ -20,7 +20,7 @@
 #include "berth/policy.h"
 #include "berth/recorder.h"
 #include "berth/simulate.h"
-#include "interop/exposition.h"
+#include "interop/prometheus_writer.h"
 #include "support/service_test.h"
 
 namespace berth::test {
@@ -144,7 +144,7 @@ TEST_F(ObservabilityTest, AFloodOfUnreadFailuresIsCountedButNotAllLogged) {
 }
 
 TEST_F(ObservabilityTest, ALabelsTextStaysText) {
-  internal::Exposition page;
+  internal::PrometheusWriter page;
   page.Begin("x", "gauge", "Help.");
   page.Add({{"name", "a\"} 1\nb\\"}}, 2);
   EXPECT_THAT(std::move(page).Take(),

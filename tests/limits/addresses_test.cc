@@ -4,7 +4,7 @@
 #include "cluster/rig.h"
 #include "core/host_limits.h"
 #include "limits/process.h"
-#include "workload/paper_pool.h"
+#include "workload/model_pool.h"
 
 namespace berth::test {
 namespace {
@@ -56,7 +56,7 @@ TEST_F(AddressesTest, TheLimitBoundsTheDefaultSizes) {
 
 TEST_F(AddressesTest, ASimulatedDeviceTakesNone) {
   ASSERT_OK_AND_ASSIGN(const internal::Pool pool,
-                       workload::CreatePaperPool(80 * kGiB, 2 * kMiB));
+                       workload::CreateModelPool(80 * kGiB, 2 * kMiB));
   EXPECT_OK(pool.reservation_status(0));
 }
 

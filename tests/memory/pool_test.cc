@@ -13,9 +13,9 @@ namespace {
 constexpr uint64_t kPage = 2 * kMiB;
 
 // Addresses with no memory behind them, and a record of which are mapped.
-class PaperSource final : public MemorySource {
+class ModelMemory final : public MemorySource {
  public:
-  explicit PaperSource(bool paged) : paged_(paged) {}
+  explicit ModelMemory(bool paged) : paged_(paged) {}
 
   std::set<uintptr_t> mapped;
   // The next request for memory fails.
@@ -39,7 +39,7 @@ class PaperSource final : public MemorySource {
  private:
   class Pages final : public PageRange {
    public:
-    Pages(PaperSource& source, size_t count)
+    Pages(ModelMemory& source, size_t count)
         : PageRange(reinterpret_cast<std::byte*>(source.next_ += kTiB),
                     count * kPage),
           source_(source) {}
@@ -66,7 +66,7 @@ class PaperSource final : public MemorySource {
       return reinterpret_cast<uintptr_t>(data()) + page * kPage;
     }
 
-    PaperSource& source_;
+    ModelMemory& source_;
   };
 
   const bool paged_;
@@ -78,15 +78,15 @@ absl::StatusOr<Lease> RunJob(Pool& pool, Pool::Job job) {
   return pool.Finish(std::move(job));
 }
 
-absl::StatusOr<Lease> Allocate(Pool& pool, const Demand& demand) {
-  if (std::optional<Lease> lease = pool.TryAllocate(demand))
+absl::StatusOr<Lease> Allocate(Pool& pool, const AllocationSpec& spec) {
+  if (std::optional<Lease> lease = pool.TryAllocate(spec))
     return *std::move(lease);
-  std::optional<Pool::Job> job = pool.PlanAllocation(demand);
-  if (!job) return pool.Refuse(demand);
+  std::optional<Pool::Job> job = pool.PlanAllocation(spec);
+  if (!job) return pool.Refuse(spec);
   return RunJob(pool, *std::move(job));
 }
 
-bool IsMapped(const PaperSource& source, const Lease& lease) {
+bool IsMapped(const ModelMemory& source, const Lease& lease) {
   const auto start = reinterpret_cast<uintptr_t>(lease.data);
   for (uintptr_t page = RoundDown(start, kPage);
        page < start + lease.requested_bytes; page += kPage) {
@@ -100,7 +100,7 @@ class PoolSeedTest : public testing::TestWithParam<int> {};
 TEST_P(PoolSeedTest, KeepsLiveMemoryMappedWithinItsCapThroughFailures) {
   constexpr uint64_t kCapacity = 512 * kMiB;
   const bool paged = GetParam() % 2 == 0;
-  const auto source = std::make_shared<PaperSource>(paged);
+  const auto source = std::make_shared<ModelMemory>(paged);
   ASSERT_OK_AND_ASSIGN(Pool pool, Pool::Create({source}, kCapacity));
   std::mt19937_64 random(GetParam());
   std::vector<Lease> live;
@@ -115,14 +115,14 @@ TEST_P(PoolSeedTest, KeepsLiveMemoryMappedWithinItsCapThroughFailures) {
       live.pop_back();
       ASSERT_OK(RunJob(pool, pool.PlanUpkeep()));
     } else {
-      const Demand demand{.bytes = 1 + random() % (kMiB << random() % 8),
-                          .kind = random() % 20 == 0
-                                      ? AllocationKind::kDedicated
-                                      : AllocationKind::kPooled};
+      const AllocationSpec spec{.bytes = 1 + random() % (kMiB << random() % 8),
+                                .kind = random() % 20 == 0
+                                            ? AllocationKind::kDedicated
+                                            : AllocationKind::kPooled};
       const bool sabotaged = source->refuse = random() % 10 == 0;
       const uint64_t by_count = pool.stats().allocated_bytes.current +
-                                demand.bytes + 2 * kPage * (live.size() + 1);
-      absl::StatusOr<Lease> lease = Allocate(pool, demand);
+                                spec.bytes + 2 * kPage * (live.size() + 1);
+      absl::StatusOr<Lease> lease = Allocate(pool, spec);
       if (paged && !sabotaged && by_count <= kCapacity) {
         ASSERT_OK(lease);
       }
@@ -142,7 +142,7 @@ TEST_P(PoolSeedTest, KeepsLiveMemoryMappedWithinItsCapThroughFailures) {
 INSTANTIATE_TEST_SUITE_P(Seeds, PoolSeedTest, testing::Range(0, 6));
 
 TEST(PoolTest, PagesThatAreBeingMappedOrUnmappedAreNotHandedOut) {
-  const auto source = std::make_shared<PaperSource>(/*paged=*/true);
+  const auto source = std::make_shared<ModelMemory>(/*paged=*/true);
   ASSERT_OK_AND_ASSIGN(Pool pool, Pool::Create({source}, 64 * kMiB));
   std::optional<Pool::Job> job = pool.PlanAllocation({.bytes = 256});
   EXPECT_FALSE(pool.TryAllocate({.bytes = 256}));

@@ -28,7 +28,7 @@ class SmallFleet {
   using Handle = std::list<Grant>::iterator;
 
   explicit SmallFleet(int devices)
-      : placer_({Seats(devices), *MakePolicy("least-loaded")}),
+      : placer_({Topologies(devices), *MakePolicy("least-loaded")}),
         reports_(devices, {.load = {kBytes, kBytes}}) {
     for (int device = 0; device < devices; ++device) Publish(device);
   }
@@ -36,7 +36,7 @@ class SmallFleet {
   Placer& placer() { return placer_; }
 
   // For a claim of one part that does not wait.
-  std::optional<Handle> Take(Claim claim) {
+  std::optional<Handle> Take(PlacementClaim claim) {
     const Placer::Decision decision = Decide(claim);
     if (decision.offers.empty()) return std::nullopt;
     const Placer::Offer& offer = decision.offers.front();
@@ -44,9 +44,9 @@ class SmallFleet {
     reports_[offer.device].arrived_bytes += offer.booked_bytes;
     reports_[offer.device].load.free_bytes -= bytes;
     Publish(offer.device);
-    return grants_.insert(
-        grants_.end(),
-        Grant{offer.device, bytes, Charge(claim.tenant, bytes, offer.tallies)});
+    return grants_.insert(grants_.end(),
+                          Grant{offer.device, bytes,
+                                Charge(claim.tenant, bytes, offer.counters)});
   }
   Handle Hold(uint64_t bytes, int device,
               std::shared_ptr<Tenant> tenant = nullptr) {
@@ -63,13 +63,13 @@ class SmallFleet {
     Publish(device);
   }
   // Takes and drops.
-  bool Passes(Claim claim) {
+  bool Passes(PlacementClaim claim) {
     const std::optional<Handle> grant = Take(std::move(claim));
     if (grant) Drop(*grant);
     return grant.has_value();
   }
-  Claim& Wait(Claim claim) {
-    Claim& waiter = waiters_.emplace_back(std::move(claim));
+  PlacementClaim& Wait(PlacementClaim claim) {
+    PlacementClaim& waiter = waiters_.emplace_back(std::move(claim));
     waiter.deadline = kNever;
     EXPECT_EQ(Decide(waiter).kind, Placer::Decision::Kind::kWait);
     return waiter;
@@ -81,39 +81,40 @@ class SmallFleet {
   }
 
  private:
-  static std::vector<Seat> Seats(int devices) {
-    std::vector<Seat> seats(devices);
-    for (int i = 0; i < devices; ++i) seats[i].gpu = i;
-    return seats;
+  static std::vector<DeviceTopology> Topologies(int devices) {
+    std::vector<DeviceTopology> topologies(devices);
+    for (int i = 0; i < devices; ++i) topologies[i].gpu = i;
+    return topologies;
   }
 
   // The reports are exact, so a device that looks full refuses.
-  Placer::Decision Decide(Claim& claim) {
+  Placer::Decision Decide(PlacementClaim& claim) {
     claim.has_waited = true;
     return placer_.Place(claim, {});
   }
   void Publish(int device) {
-    Report& report = reports_[device];
+    LoadSnapshot& report = reports_[device];
     report.vacant = report.load.free_bytes + report.outside_bytes == kBytes;
     placer_.Update(device, report);
   }
 
   Placer placer_;
-  std::vector<Report> reports_;
+  std::vector<LoadSnapshot> reports_;
   std::list<Grant> grants_;
-  std::deque<Claim> waiters_;
+  std::deque<PlacementClaim> waiters_;
 };
 
 // Replaces the oldest of some jobs, again and again, until a waiter can be
 // served. Returns that waiter, or null if it never can.
-Claim* RunJobsUntilServed(SmallFleet& fleet, size_t count, const Claim& job,
-                          std::deque<SmallFleet::Handle> jobs) {
+PlacementClaim* RunJobsUntilServed(SmallFleet& fleet, size_t count,
+                                   const PlacementClaim& job,
+                                   std::deque<SmallFleet::Handle> jobs) {
   for (int step = 0; step < 100; ++step) {
     if (!jobs.empty()) {
       fleet.Drop(jobs.front());
       jobs.pop_front();
     }
-    if (Claim* served = fleet.placer().TakeServable()) return served;
+    if (PlacementClaim* served = fleet.placer().TakeServable()) return served;
     while (jobs.size() < count) {
       const std::optional<SmallFleet::Handle> next = fleet.Take(job);
       if (!next) break;
@@ -147,7 +148,8 @@ void CheckPassingFromSeed(uint64_t seed, bool for_quota) {
   };
   while (older < 600) take(1 + random() % 200, older);
   const uint64_t needed = 500 + random() % 500;
-  const Claim& waiter = fleet.Wait({.parts = {needed}, .tenant = tenant});
+  const PlacementClaim& waiter =
+      fleet.Wait({.parts = {needed}, .tenant = tenant});
 
   while (older + later + needed > kTotal) {
     ASSERT_EQ(fleet.placer().TakeServable(), nullptr);
@@ -177,7 +179,7 @@ TEST(PassingTest, OneDeviceIsKeptAndNotFromHigherPriorities) {
   SmallFleet fleet(2);
   fleet.Hold(200, 0);
   fleet.Hold(300, 1);
-  Claim& waiter = fleet.Wait({.parts = {900}});
+  PlacementClaim& waiter = fleet.Wait({.parts = {900}});
   EXPECT_FALSE(fleet.Passes({.parts = {200}, .devices = {0}}));
   EXPECT_TRUE(fleet.Passes({.parts = {200}, .devices = {0}, .priority = 1}));
   for (int i = 0; i < 200; ++i)
@@ -194,7 +196,7 @@ TEST(PassingTest, AWaiterIsServedElsewhereIfItsDeviceNeverEmpties) {
       fleet.Hold(200, 0);
       std::deque<SmallFleet::Handle> jobs;
       while (jobs.size() < count) jobs.push_back(fleet.Hold(128, 1));
-      const Claim& waiter = fleet.Wait({.parts = {part}});
+      const PlacementClaim& waiter = fleet.Wait({.parts = {part}});
       EXPECT_EQ(RunJobsUntilServed(fleet, count, {.parts = {128}}, jobs),
                 &waiter);
     }
@@ -204,10 +206,10 @@ TEST(PassingTest, AWaiterIsServedElsewhereIfItsDeviceNeverEmpties) {
 TEST(PassingTest, AGroupIsServedElsewhereIfOneOfItsDevicesNeverEmpties) {
   SmallFleet fleet(3);
   fleet.Hold(200, 0);
-  const Claim job = {.parts = {128}};
+  const PlacementClaim job = {.parts = {128}};
   const std::deque jobs = {fleet.Hold(128, 2), fleet.Hold(128, 2),
                            fleet.Hold(128, 2)};
-  const Claim& group = fleet.Wait({.parts = {900, 900}});
+  const PlacementClaim& group = fleet.Wait({.parts = {900, 900}});
   EXPECT_EQ(RunJobsUntilServed(fleet, 3, job, jobs), &group);
 }
 
@@ -215,7 +217,7 @@ TEST(PassingTest, AJobThatPassedHasScratchOnceItsDeviceIsKeptToo) {
   SmallFleet fleet(2);
   fleet.Hold(500, 0);
   const SmallFleet::Handle first = fleet.Hold(510, 1);
-  const Claim& waiter = fleet.Wait({.parts = {600}});
+  const PlacementClaim& waiter = fleet.Wait({.parts = {600}});
   const SmallFleet::Handle second = fleet.Hold(500, 1);
   fleet.Drop(first);
   EXPECT_FALSE(fleet.Passes({.parts = {500}, .devices = {1}}));
@@ -228,7 +230,7 @@ TEST(PassingTest, ScratchPassesOnAGroupsDeviceWhileAnotherKeepsItOut) {
   SmallFleet fleet(2);
   fleet.Hold(424, 0);
   const SmallFleet::Handle job = fleet.Hold(600, 1);
-  const Claim& group = fleet.Wait({.parts = {600, 600}});
+  const PlacementClaim& group = fleet.Wait({.parts = {600, 600}});
   const SmallFleet::Handle scratch = fleet.Hold(1, 0);
   fleet.Drop(job);
   EXPECT_FALSE(fleet.Passes({.parts = {1}, .devices = {0}}));
@@ -240,7 +242,7 @@ TEST(PassingTest, ScratchPassesInAQuotaWhileADeviceKeepsTheWaiterOut) {
   SmallFleet fleet(1);
   const auto tenant = std::make_shared<Tenant>("t", 1200);
   const SmallFleet::Handle job = fleet.Hold(600, 0, tenant);
-  const Claim& waiter = fleet.Wait({.parts = {600}, .tenant = tenant});
+  const PlacementClaim& waiter = fleet.Wait({.parts = {600}, .tenant = tenant});
   const SmallFleet::Handle scratch = fleet.Hold(24, 0, tenant);
   // The scratch has put it over its quota, and it keeps its device even so.
   fleet.Hold(300, 0);
@@ -276,10 +278,11 @@ TEST(PassingTest, RoomIsLeftBesideWhatAnotherProcessHas) {
 TEST(PassingTest, AGroupWinsBackADeviceThatWasKeptForAnother) {
   SmallFleet fleet(2);
   for (const int device : {0, 1}) fleet.Hold(500, device);
-  const Claim later = {.parts = {200}, .devices = {0}};
+  const PlacementClaim later = {.parts = {200}, .devices = {0}};
   fleet.Wait({.parts = {900, 900}});
   EXPECT_FALSE(fleet.Passes(later));
-  Claim& senior = fleet.Wait({.parts = {600}, .devices = {0}, .priority = 2});
+  PlacementClaim& senior =
+      fleet.Wait({.parts = {600}, .devices = {0}, .priority = 2});
   EXPECT_TRUE(fleet.Passes(later));
   fleet.placer().Withdraw(senior);
   EXPECT_FALSE(fleet.Passes(later));
@@ -288,13 +291,13 @@ TEST(PassingTest, AGroupWinsBackADeviceThatWasKeptForAnother) {
 TEST(PassingTest, WaitersAtTheirQuotasAreNotLookedAtUntilARefund) {
   SmallFleet fleet(1);
   std::vector<Charge> held;
-  std::vector<Claim*> waiters;
+  std::vector<PlacementClaim*> waiters;
   for (int i = 0; i < 100; ++i) {
     const auto tenant = std::make_shared<Tenant>(std::to_string(i), 1000);
     held.emplace_back(tenant, 1000);
     waiters.push_back(&fleet.Wait({.parts = {1000}, .tenant = tenant}));
   }
-  EXPECT_TRUE(fleet.placer().lines().empty());
+  EXPECT_TRUE(fleet.placer().buckets().empty());
   EXPECT_TRUE(fleet.Passes({.parts = {SmallFleet::kBytes}}));
   EXPECT_EQ(fleet.placer().TakeServable(), nullptr);
 

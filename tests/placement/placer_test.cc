@@ -16,7 +16,8 @@ using testing::HasSubstr;
 
 constexpr Instant kStart;
 
-Report Room(uint64_t free_gib, uint64_t total_gib = 16, uint64_t version = 0) {
+LoadSnapshot Room(uint64_t free_gib, uint64_t total_gib = 16,
+                  uint64_t version = 0) {
   return {
       .load = {.free_bytes = free_gib * kGiB, .total_bytes = total_gib * kGiB},
       .room_version = version};
@@ -24,16 +25,17 @@ Report Room(uint64_t free_gib, uint64_t total_gib = 16, uint64_t version = 0) {
 
 class PlacerTest : public testing::Test {
  protected:
-  Claim& Ask(uint64_t gib, std::optional<Instant> deadline = std::nullopt) {
+  PlacementClaim& Ask(uint64_t gib,
+                      std::optional<Instant> deadline = std::nullopt) {
     return claims_.emplace_back(
-        Claim{.parts = {gib * kGiB}, .deadline = deadline});
+        PlacementClaim{.parts = {gib * kGiB}, .deadline = deadline});
   }
-  int OfferFor(Claim& claim) {
+  int OfferFor(PlacementClaim& claim) {
     const Placer::Decision decision = placer.Place(claim, kStart);
     return decision.kind == Kind::kOffer ? decision.offers.front().device : -1;
   }
   // Has every device that is asked say no.
-  Placer::Decision RefuseAll(Claim& claim) {
+  Placer::Decision RefuseAll(PlacementClaim& claim) {
     while (true) {
       Placer::Decision decision = placer.Place(claim, kStart);
       if (decision.kind != Kind::kOffer) return decision;
@@ -45,7 +47,7 @@ class PlacerTest : public testing::Test {
   Placer placer{{{{"first", 0}, {"second", 1}}, *MakePolicy("least-loaded")}};
 
  private:
-  std::deque<Claim> claims_;
+  std::deque<PlacementClaim> claims_;
 };
 
 TEST_F(PlacerTest, CountsItsOwnPlacementsExactlyOnce) {
@@ -56,7 +58,7 @@ TEST_F(PlacerTest, CountsItsOwnPlacementsExactlyOnce) {
   EXPECT_EQ(OfferFor(Ask(2)), 0);
   EXPECT_EQ(OfferFor(Ask(2)), 1);
 
-  Report arrived = Room(12);
+  LoadSnapshot arrived = Room(12);
   arrived.arrived_bytes = 4 * kGiB;
   placer.Update(0, arrived);
   EXPECT_EQ(OfferFor(Ask(1)), 0);  // 12 against 11.
@@ -73,7 +75,7 @@ TEST_F(PlacerTest, FillsUnequalDevicesInProportion) {
 TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(8));
-  Claim& claim = Ask(4);
+  PlacementClaim& claim = Ask(4);
   EXPECT_EQ(OfferFor(claim), 1);
   placer.NoteRefusal(claim, 0, 1, absl::ResourceExhaustedError("taken"), 0);
   EXPECT_EQ(OfferFor(claim), 0);
@@ -86,7 +88,7 @@ TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
 TEST_F(PlacerTest, AWaiterThatOnlySeemsToFitSleepsUntilSomethingChanges) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(8));
-  Claim& claim = Ask(4, kStart + seconds(5));
+  PlacementClaim& claim = Ask(4, kStart + seconds(5));
   EXPECT_EQ(RefuseAll(claim).kind, Kind::kWait);
   EXPECT_EQ(placer.TakeServable(), nullptr);
   placer.Update(1, Room(12, 16, /*version=*/1));
@@ -97,7 +99,7 @@ TEST_F(PlacerTest, WaitsEndByDeadline) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
   RefuseAll(Ask(1, kStart + seconds(9)));
-  Claim& sooner = Ask(1, kStart + seconds(2));
+  PlacementClaim& sooner = Ask(1, kStart + seconds(2));
   RefuseAll(sooner);
   EXPECT_EQ(placer.next_deadline(), kStart + seconds(2));
   EXPECT_EQ(placer.TakeExpired(kStart + seconds(1)), nullptr);
@@ -107,8 +109,8 @@ TEST_F(PlacerTest, WaitsEndByDeadline) {
 TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  Claim& large = Ask(10, kNever);
-  Claim& small = Ask(1, kNever);
+  PlacementClaim& large = Ask(10, kNever);
+  PlacementClaim& small = Ask(1, kNever);
   RefuseAll(large);
   RefuseAll(small);
   placer.Update(1, Room(2, 16, 1));
@@ -119,9 +121,9 @@ TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
 TEST_F(PlacerTest, AWaiterIsNotStuckBehindOnesWithOtherHints) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  Claim& stuck = Ask(1, kNever);
+  PlacementClaim& stuck = Ask(1, kNever);
   stuck.devices = {0};
-  Claim& free_to_go = Ask(1, kNever);
+  PlacementClaim& free_to_go = Ask(1, kNever);
   RefuseAll(stuck);
   RefuseAll(free_to_go);
   placer.Update(1, Room(1, 16, 1));
@@ -137,7 +139,7 @@ TEST(LinkedGroupTest, BacksOutOfAnIslandThatIsTooSmall) {
                  *MakePolicy("least-loaded")});
   for (int device = 0; device < 5; ++device)
     placer.Update(device, Room(device < 2 ? 16 : 8));
-  Claim claim{.parts = {kGiB, kGiB, kGiB}, .linked = true};
+  PlacementClaim claim{.parts = {kGiB, kGiB, kGiB}, .linked = true};
   std::vector<int> devices;
   const Placer::Decision decision = placer.Place(claim, kStart);
   devices.reserve(3);
@@ -150,7 +152,7 @@ TEST_F(PlacerTest, AWaiterThatFitsIsServedThoughASlightlyLargerOneIsAhead) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
   RefuseAll(Ask(9, kNever));
-  Claim& fits = Ask(8, kNever);
+  PlacementClaim& fits = Ask(8, kNever);
   RefuseAll(fits);
   placer.Update(1, Room(8, 16, 1));
   EXPECT_EQ(placer.TakeServable(), &fits);
@@ -159,8 +161,8 @@ TEST_F(PlacerTest, AWaiterThatFitsIsServedThoughASlightlyLargerOneIsAhead) {
 TEST_F(PlacerTest, AGroupPassesOneThatSharesOnlyItsLargestPart) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  Claim even{.parts = {4 * kGiB, 4 * kGiB}, .deadline = kNever};
-  Claim uneven{.parts = {4 * kGiB, kGiB}, .deadline = kNever};
+  PlacementClaim even{.parts = {4 * kGiB, 4 * kGiB}, .deadline = kNever};
+  PlacementClaim uneven{.parts = {4 * kGiB, kGiB}, .deadline = kNever};
   ASSERT_EQ(RefuseAll(even).kind, Kind::kWait);
   ASSERT_EQ(RefuseAll(uneven).kind, Kind::kWait);
   placer.Update(0, Room(4, 16, 1));
@@ -169,35 +171,35 @@ TEST_F(PlacerTest, AGroupPassesOneThatSharesOnlyItsLargestPart) {
 }
 
 TEST_F(PlacerTest, AGroupTriesItsPartsTheOtherWayRound) {
-  Report small = Room(4, 4);
+  LoadSnapshot small = Room(4, 4);
   small.vacant = true;
   placer.Update(1, small);
-  Report large = Room(16);
+  LoadSnapshot large = Room(16);
   large.vacant = true;
   placer.Update(0, large);
-  Claim mixed{.parts = {kWholeDevice, 8 * kGiB}};
+  PlacementClaim mixed{.parts = {kWholeDevice, 8 * kGiB}};
   EXPECT_EQ(OfferFor(mixed), 1);
 
   Placer fresh({{{"first", 0}, {"second", 1}}, *MakePolicy("least-loaded")});
   for (const int device : {0, 1}) fresh.Update(device, Room(16));
-  Claim uneven{.parts = {4 * kGiB, kGiB}};
+  PlacementClaim uneven{.parts = {4 * kGiB, kGiB}};
   EXPECT_EQ(fresh.Place(uneven, kStart).offers[0].device, 0);
   fresh.NoteRefusal(uneven, 0, 0, absl::ResourceExhaustedError("pages"), 0);
   EXPECT_EQ(fresh.Place(uneven, kStart).offers.at(1).device, 0);
 }
 
 TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
-  Report failed = Room(0);
+  LoadSnapshot failed = Room(0);
   failed.load.health = Health::kFailed;
   failed.failure = absl::DataLossError("it fell off the bus");
   placer.Update(0, failed);
   placer.Update(1, Room(1));
   EXPECT_EQ(OfferFor(Ask(1)), 1);
-  Claim& named = Ask(1, kNever);
+  PlacementClaim& named = Ask(1, kNever);
   named.devices = {0};
   EXPECT_EQ(placer.Place(named, kStart).refusal, failed.failure);
   // What no device could ever do is not that device's fault.
-  Claim& hopeless = Ask(1, kNever);
+  PlacementClaim& hopeless = Ask(1, kNever);
   hopeless.min_compute_capability = {9, 0};
   EXPECT_THAT(placer.Place(hopeless, kStart).refusal,
               StatusIs(absl::StatusCode::kResourceExhausted));

@@ -7,9 +7,9 @@
 #include "berth/policy.h"
 #include "core/size.h"
 #include "placement/policies/best_fit.h"
-#include "placement/policies/dice.h"
 #include "placement/policies/least_fragmentation.h"
-#include "placement/policies/shape_tally.h"
+#include "placement/policies/seeded_rng.h"
+#include "placement/policies/shape_histogram.h"
 #include "support/matchers.h"
 
 namespace berth::internal {
@@ -92,13 +92,13 @@ TEST(PoliciesTest, UnseededOnesChooseTheLowestScore) {
   for (const char* name : {"least-loaded", "round-robin", "best-fit",
                            "least-fragmentation", "affinity"}) {
     PolicyRig rig(name, {9, 9, 9, 9});
-    Dice dice(7);
+    SeededRng rng(7);
     for (uint64_t step = 0; step < 200; ++step) {
-      rig.Observe(1 + dice.Below(50), 1);
+      rig.Observe(1 + rng.Below(50), 1);
       const PlacementRequest request = {kGiB, step};
       std::vector<double> scores(4);
       for (int device = 0; device < 4; ++device) {
-        rig.load(device).free_bytes = (1 + dice.Below(100)) * kGiB;
+        rig.load(device).free_bytes = (1 + rng.Below(100)) * kGiB;
         scores[device] = rig.Score(device, request);
       }
       ASSERT_EQ(scores[rig.Choose(request)],
@@ -200,15 +200,16 @@ TEST(PoliciesTest, LeastFragmentationDoesNotStrandAGpuWithoutCpu) {
 }
 
 TEST(PoliciesTest, TallyStaysBoundedAndLosesNoRequest) {
-  ShapeTally tally;
-  Dice dice(1);
+  ShapeHistogram tally;
+  SeededRng rng(1);
   for (int i = 0; i < 5000; ++i) {
-    tally.Add({.share = dice.Bits() >> dice.Below(64)});
+    tally.Add({.share = rng.Bits() >> rng.Below(64)});
   }
   uint64_t counted = 0;
-  for (const ShapeTally::Entry& entry : tally.Entries()) counted += entry.count;
+  for (const ShapeHistogram::Entry& entry : tally.Entries())
+    counted += entry.count;
   EXPECT_EQ(counted, 5000U);
-  EXPECT_LE(tally.Entries().size(), ShapeTally::kMaxEntries);
+  EXPECT_LE(tally.Entries().size(), ShapeHistogram::kMaxEntries);
 }
 
 TEST(PoliciesTest, AffinitySpreadsKeysAndHoldsThemAsLoadsChange) {

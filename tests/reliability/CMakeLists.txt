@@ -1,4 +1,4 @@
-add_library(clients STATIC client.cc control_errands.cc crowd.cc work_errands.cc)
+add_library(clients STATIC client.cc control_actions.cc client_pool.cc work_actions.cc)
 berth_configure_test_code(clients)
 
 berth_add_test_program(stress_test planted_race_test.cc stress_test.cc)

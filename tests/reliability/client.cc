@@ -15,12 +15,12 @@ Device Client::AnyDevice() {
 size_t Client::AnySize() { return 16 * (1 + Below(uint64_t{1} << Below(13))); }
 
 bool Client::Check(const absl::Status& status) {
-  witness_(errand_, status);
+  witness_(action_, status);
   return status.ok();
 }
 
 void Client::Expect(bool holds, std::string_view promise) {
-  if (!holds) witness_(errand_, absl::Status(kBreach, std::string(promise)));
+  if (!holds) witness_(action_, absl::Status(kBreach, std::string(promise)));
 }
 
 void Client::ExpectBytes(std::span<const uint8_t> actual,
@@ -30,7 +30,7 @@ void Client::ExpectBytes(std::span<const uint8_t> actual,
 }
 
 void Client::GiveUp() const {
-  std::cerr << "a request of the errand " << errand_ << " had no reply in "
+  std::cerr << "a request of the errand " << action_ << " had no reply in "
             << kPatience << '\n';
   std::abort();
 }

@@ -22,14 +22,14 @@ class Client;
 
 // A few requests that belong together. It gives up where one fails, and checks
 // the bytes where none does.
-struct Errand {
+struct Action {
   std::string_view name;
   void (*run)(Client&);
 };
 
 // Hears of every reply, and of every breach of a promise that a client finds.
 using Witness =
-    std::function<void(std::string_view errand, const absl::Status& status)>;
+    std::function<void(std::string_view action, const absl::Status& status)>;
 
 // How a breach is reported. Berth itself never gives this code.
 inline constexpr absl::StatusCode kBreach = absl::StatusCode::kAborted;
@@ -40,9 +40,9 @@ class Client {
   Client(const Service& service, uint64_t seed, Witness witness)
       : service_(service), random_(seed), witness_(std::move(witness)) {}
 
-  void Run(const Errand& errand) {
-    errand_ = errand.name;
-    errand.run(*this);
+  void Run(const Action& action) {
+    action_ = action.name;
+    action.run(*this);
   }
 
   const Service& service() const { return service_; }
@@ -86,7 +86,7 @@ class Client {
   const Service& service_;
   std::mt19937_64 random_;
   const Witness witness_;
-  std::string_view errand_;
+  std::string_view action_;
 };
 
 }  // namespace berth::test

@@ -12,7 +12,7 @@
 namespace berth::test {
 namespace {
 
-constexpr uint64_t kErrandsPerTrouble = 100;
+constexpr uint64_t kActionsPerTrouble = 100;
 
 // The first launch on a GPU keeps its context for good, as cudaSetDevice does.
 // Doing that on a driver that is then thrown away leaves every count that is
@@ -62,28 +62,28 @@ fake_cuda::Usage Leaks() {
   return leaks;
 }
 
-void Stall(const Service& service, Crowd& crowd, int gpu) {
+void Stall(const Service& service, ClientPool& clients, int gpu) {
   fake_cuda::PausedGpu paused(gpu);
   EXPECT_TRUE(Becomes(service.device(gpu), Health::kStalled));
   paused.Resume();
   EXPECT_TRUE(Becomes(service.device(gpu), Health::kHealthy));
-  crowd.AwaitErrands(kErrandsPerTrouble);
+  clients.AwaitActions(kActionsPerTrouble);
 }
 
-void Fault(const Service& service, Crowd& crowd, int gpu) {
-  crowd.Allow(Code::kDataLoss);
+void Fault(const Service& service, ClientPool& clients, int gpu) {
+  clients.Allow(Code::kDataLoss);
   fake_cuda::RaiseStickyError(gpu);
   EXPECT_TRUE(Becomes(service.device(gpu), Health::kFailed));
-  crowd.AwaitErrands(kErrandsPerTrouble);
+  clients.AwaitActions(kActionsPerTrouble);
 }
 
-void Squeeze(Crowd& crowd, int gpu) {
+void Squeeze(ClientPool& clients, int gpu) {
   fake_cuda::SetOutsideUse(gpu, kFakeGpuBytes);
-  crowd.AwaitErrands(kErrandsPerTrouble);
+  clients.AwaitActions(kActionsPerTrouble);
   fake_cuda::SetOutsideUse(gpu, 0);
 }
 
-void Hiccup(Crowd& crowd, uint64_t choice) {
+void Hiccup(ClientPool& clients, uint64_t choice) {
   // A failed release would leak by no fault of Berth's, and a failed query of a
   // copy is final.
   static constexpr auto kCalls = std::to_array<std::string_view>(
@@ -94,12 +94,12 @@ void Hiccup(Crowd& crowd, uint64_t choice) {
        "cuMemsetD8Async", "cuStreamAddCallback", "cuStreamCreateWithPriority",
        "cuStreamWaitEvent"});
   static_assert(kCalls.size() == kHiccups);
-  crowd.Allow(Code::kInternal);
+  clients.Allow(Code::kInternal);
   fake_cuda::FailCalls(
       kCalls[choice % kHiccups],
       choice % 2 == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_OPERATING_SYSTEM,
       /*skip=*/0, /*count=*/3);
-  crowd.AwaitErrands(kErrandsPerTrouble);
+  clients.AwaitActions(kActionsPerTrouble);
   fake_cuda::ClearFailures();
 }
 

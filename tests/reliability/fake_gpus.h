@@ -7,7 +7,7 @@
 
 #include "berth/berth.h"
 #include "fake_cuda/fake_cuda.h"
-#include "reliability/crowd.h"
+#include "reliability/client_pool.h"
 
 namespace berth::test {
 
@@ -26,15 +26,15 @@ fake_cuda::Usage Leaks();
 // Each of these lets the crowd go on for a while before it returns.
 //
 // Pauses a GPU, and then lets it recover.
-void Stall(const Service& service, Crowd& crowd, int gpu);
+void Stall(const Service& service, ClientPool& clients, int gpu);
 // Fails a GPU for good.
-void Fault(const Service& service, Crowd& crowd, int gpu);
+void Fault(const Service& service, ClientPool& clients, int gpu);
 // Has another process take all of a GPU's memory for a time.
-void Squeeze(Crowd& crowd, int gpu);
+void Squeeze(ClientPool& clients, int gpu);
 // Fails a few calls, none of them fatally. Each of this many choices in a row
 // is another kind of call.
 inline constexpr uint64_t kHiccups = 19;
-void Hiccup(Crowd& crowd, uint64_t choice);
+void Hiccup(ClientPool& clients, uint64_t choice);
 
 }  // namespace berth::test
 

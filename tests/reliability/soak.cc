@@ -16,7 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "reliability/crowd.h"
+#include "reliability/client_pool.h"
 #include "reliability/fake_gpus.h"
 #include "reliability/footprint.h"
 #include "support/service_test.h"
@@ -49,7 +49,7 @@ struct Era {
 };
 
 // Samples the process after each trouble.
-std::vector<Footprint> MakeTrouble(const Service& service, Crowd& crowd,
+std::vector<Footprint> MakeTrouble(const Service& service, ClientPool& clients,
                                    absl::Time until, uint64_t seed) {
   constexpr size_t kFewestSamples = 4;
   std::mt19937_64 random(seed);
@@ -58,11 +58,11 @@ std::vector<Footprint> MakeTrouble(const Service& service, Crowd& crowd,
     const auto gpu = static_cast<int>(random() % kFakeGpus);
     // A stall takes far longer than the others.
     if (samples.size() % 32 == 0) {
-      Stall(service, crowd, gpu);
+      Stall(service, clients, gpu);
     } else if (samples.size() % 4 == 1) {
-      Squeeze(crowd, gpu);
+      Squeeze(clients, gpu);
     } else {
-      Hiccup(crowd, random());
+      Hiccup(clients, random());
     }
     samples.push_back(Footprint::Measure());
   }
@@ -72,21 +72,21 @@ std::vector<Footprint> MakeTrouble(const Service& service, Crowd& crowd,
 std::vector<Footprint> RunGpusToTheirEnd(absl::Time until, uint64_t seed) {
   ResetFakeGpus({.seed = seed});
   Service service = Must(Service::Start(FakeGpuOptions()));
-  Crowd crowd(service, kGpuClients, seed);
-  std::vector<Footprint> samples = MakeTrouble(service, crowd, until, seed);
-  Fault(service, crowd, static_cast<int>(seed % kFakeGpus));
-  crowd.Allow(Code::kFailedPrecondition);
+  ClientPool clients(service, kGpuClients, seed);
+  std::vector<Footprint> samples = MakeTrouble(service, clients, until, seed);
+  Fault(service, clients, static_cast<int>(seed % kFakeGpus));
+  clients.Allow(Code::kFailedPrecondition);
   EXPECT_OK(service.Shutdown(absl::Now() + kLongWait));
-  crowd.Stop();
-  std::cout << "  gpu replies: " << crowd.DescribeReplies() << '\n';
+  clients.Stop();
+  std::cout << "  gpu replies: " << clients.DescribeReplies() << '\n';
   return samples;
 }
 
 Era RunEra(const Service& cpu, absl::Time until, uint64_t seed) {
-  Crowd crowd(cpu, kCpuClients, seed);
+  ClientPool clients(cpu, kCpuClients, seed);
   const std::vector<Footprint> samples = RunGpusToTheirEnd(until, seed);
-  crowd.Stop();
-  std::cout << "  cpu replies: " << crowd.DescribeReplies() << '\n';
+  clients.Stop();
+  std::cout << "  cpu replies: " << clients.DescribeReplies() << '\n';
   EXPECT_EQ(Leaks(), fake_cuda::Usage{});
   ExpectSettles(cpu);
 

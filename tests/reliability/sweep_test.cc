@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
-#include "reliability/errands.h"
+#include "reliability/actions.h"
 #include "reliability/fake_gpus.h"
 #include "support/service_test.h"
 
@@ -36,7 +36,7 @@ void RunTypically(const Witness& witness) {
   witness("Start", service.status());
   if (!service.ok()) return;
   Client client(*service, /*seed=*/1, witness);
-  for (const Errand& errand : WorkErrands()) client.Run(errand);
+  for (const Action& action : WorkActions()) client.Run(action);
   witness("Shutdown", service->Shutdown(absl::Now() + Client::kPatience));
 }
 
@@ -96,11 +96,11 @@ class SweepTest : public testing::TestWithParam<Sweep> {
  protected:
   static std::map<std::string, uint64_t> CountCalls() {
     ResetFakeGpus(GetParam().driver);
-    RunTypically([](std::string_view errand, const absl::Status& status) {
+    RunTypically([](std::string_view action, const absl::Status& status) {
       const bool lacks_it =
-          errand == "ExportAndImport" && !GetParam().driver.virtual_memory;
+          action == "ExportAndImport" && !GetParam().driver.virtual_memory;
       EXPECT_TRUE(status.ok() || (lacks_it && absl::IsUnimplemented(status)))
-          << errand << ": " << status;
+          << action << ": " << status;
     });
     EXPECT_EQ(Leaks(), Usage{});
     return fake_cuda::CallsByName();
@@ -117,8 +117,8 @@ class SweepTest : public testing::TestWithParam<Sweep> {
       fake_cuda::FailNthCall(n, CUDA_ERROR_OPERATING_SYSTEM, call);
     }
     bool noticed = false;
-    RunTypically([&](std::string_view errand, const absl::Status& status) {
-      EXPECT_TRUE(IsClean(status, sticky)) << errand << ": " << status;
+    RunTypically([&](std::string_view action, const absl::Status& status) {
+      EXPECT_TRUE(IsClean(status, sticky)) << action << ": " << status;
       noticed = noticed || !(status.ok() || absl::IsUnimplemented(status));
     });
     const std::string failed = fake_cuda::LastFailedCall();

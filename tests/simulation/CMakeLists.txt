@@ -1,17 +1,17 @@
 add_executable(berth_simulation
   address_space.cc
   audit.cc
+  buffer_set.cc
   byte_model.cc
   copy_client.cc
   machine.cc
   main.cc
   memory_client.cc
-  referee.cc
+  reply_checker.cc
   room_model.cc
   simulated_backend.cc
-  simulated_stage.cc
+  simulated_runtime.cc
   simulation.cc
-  stock.cc
   world.cc)
 berth_configure_target(berth_simulation)
 target_include_directories(berth_simulation PRIVATE ..)

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "core/size.h"
-#include "host/staging_reserve.h"
+#include "host/staging_buffers.h"
 
 namespace berth::simulation {
 namespace {
@@ -15,7 +15,7 @@ constexpr uint64_t kZoneBytes = internal::kGiB;
 
 // Staging is too large to poison, and is hardly touched.
 constexpr uint64_t kLeastStagingBytes =
-    8 * internal::StagingReserve::kChunkBytes;
+    8 * internal::StagingBuffers::kChunkBytes;
 
 // Small areas, aligned ones and staging have a zone each, which all seeds
 // share, so that few pages are ever faulted in.

@@ -97,22 +97,22 @@ void AuditWaiting(Scene& scene, const Service& service) {
   world.Count("checked: a waiter");
 }
 
-void AuditStations(
+void AuditDevices(
     Scene& scene,
-    std::span<const std::shared_ptr<internal::Station>> stations) {
-  for (const std::shared_ptr<internal::Station>& station : stations) {
+    std::span<const std::shared_ptr<internal::DeviceHandle>> devices) {
+  for (const std::shared_ptr<internal::DeviceHandle>& handle : devices) {
     const auto require_zero = [&](const char* counter, uint64_t value) {
-      RequireZero(scene.world, station->name(), counter, value);
+      RequireZero(scene.world, handle->name(), counter, value);
     };
-    const MemoryStats stats = station->pool.stats();
+    const MemoryStats stats = handle->pool.stats();
     require_zero("buffers", stats.buffers.current);
     require_zero("requested bytes", stats.requested_bytes.current);
     require_zero("allocated bytes", stats.allocated_bytes.current);
     require_zero("reserved bytes", stats.reserved_bytes.current);
     require_zero("booked bytes", stats.booked_bytes);
-    const DeviceLoad load = station->State().load;
+    const DeviceLoad load = handle->State().load;
     require_zero("queued requests", load.queue_depth);
-    require_zero("queued bytes", station->copies.bytes());
+    require_zero("queued bytes", handle->copies.bytes());
     require_zero("bytes in flight", load.bytes_in_flight);
     require_zero("active streams", load.active_streams);
   }

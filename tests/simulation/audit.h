@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "actors/station.h"
+#include "actors/device_handle.h"
 #include "berth/service.h"
 #include "simulation/scene.h"
 
@@ -15,8 +15,9 @@ namespace berth::simulation {
 // For a running service that is idle, has no buffers and meets no trouble.
 void AuditIdleService(Scene& scene, const Service& service);
 // For the pools of one that has stopped, once its buffers are dropped.
-void AuditStations(
-    Scene& scene, std::span<const std::shared_ptr<internal::Station>> stations);
+void AuditDevices(
+    Scene& scene,
+    std::span<const std::shared_ptr<internal::DeviceHandle>> devices);
 
 // For a service that has passed AuditIdleService. Has a request of a random
 // size wait, and checks what passes it and what the application hears.

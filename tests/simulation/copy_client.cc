@@ -6,7 +6,7 @@
 
 #include "berth/host_buf.h"
 #include "berth/reason.h"
-#include "simulation/simulated_stage.h"
+#include "simulation/simulated_runtime.h"
 
 namespace berth::simulation {
 namespace {
@@ -109,7 +109,7 @@ void CopyClient::SendFill(Buffer& buffer) {
 void CopyClient::Submit() {
   Buffer* const one = PickOnDevice();
   if (one == nullptr) return;
-  Buffer* const other = scene_.stock.Pick([&](const Buffer& next) {
+  Buffer* const other = scene_.buffers.Pick([&](const Buffer& next) {
     return next.kind == Buffer::Kind::kPinned ||
            (next.kind == Buffer::Kind::kDevice && next.pools == one->pools);
   });
@@ -134,7 +134,7 @@ void CopyClient::Submit() {
 }
 
 void CopyClient::RunKernel() {
-  Buffer* const buffer = scene_.stock.Pick([](const Buffer& one) {
+  Buffer* const buffer = scene_.buffers.Pick([](const Buffer& one) {
     return one.kind == Buffer::Kind::kDevice && one.users == 0;
   });
   if (buffer == nullptr) return;
@@ -162,9 +162,9 @@ void CopyClient::RunKernel() {
   world_.Count("client: RecordUse", buffer->number);
   const absl::Status status =
       DeviceBytes(buffer->view).RecordUse(stream->view());
-  scene_.referee.Judge({"RecordUse", Request::Kind::kQuery, buffer->pools},
+  scene_.replies.Judge({"RecordUse", Request::Kind::kQuery, buffer->pools},
                        status);
-  if (status.ok()) scene_.stock.Drop(*buffer);
+  if (status.ok()) scene_.buffers.Drop(*buffer);
 }
 
 void CopyClient::QueueDeeply() {
@@ -174,7 +174,7 @@ void CopyClient::QueueDeeply() {
   const std::optional<Pair> first = DrawPair(*one, other);
   const int device = one->view.device();
   const absl::StatusOr<Stream> stream = Stream::Create(service_.device(device));
-  scene_.referee.Judge({"Stream::Create", Request::Kind::kQuery, Only(device)},
+  scene_.replies.Judge({"Stream::Create", Request::Kind::kQuery, Only(device)},
                        stream.status());
   if (!first || !stream.ok()) return;
   private_streams_.push_back(*stream);
@@ -200,10 +200,10 @@ void CopyClient::QueueDeeply() {
     } else {
       SendCopy(DrawJob("client: Copy in a deep queue"), *pair);
     }
-    if (world_.OneIn(8)) scene_.referee.CancelAny();
+    if (world_.OneIn(8)) scene_.replies.CancelAny();
   }
 
-  Buffer* const idle = scene_.stock.Pick([&](const Buffer& next) {
+  Buffer* const idle = scene_.buffers.Pick([&](const Buffer& next) {
     return next.kind == Buffer::Kind::kDevice && next.pools == one->pools &&
            next.users == 0 && !next.under_kernel;
   });
@@ -211,28 +211,28 @@ void CopyClient::QueueDeeply() {
   if (idle == nullptr) return;
   const size_t bytes = idle->memory.size();
   SendCopy(std::move(unrelated),
-           {{&scene_.stock.AddOrdinary(bytes, world_.OneIn(2)), 0, bytes},
+           {{&scene_.buffers.AddOrdinary(bytes, world_.OneIn(2)), 0, bytes},
             {idle, 0, bytes}});
 }
 
 void CopyClient::Synchronize() {
   const int device = scene_.DrawDevice();
-  scene_.referee.Watch(
+  scene_.replies.Watch(
       {"client: Synchronize", Request::Kind::kSynchronize, Only(device)},
       service_.device(device).Synchronize(), [](const absl::Status&) {});
 }
 
 Buffer* CopyClient::PickOnDevice() {
-  return scene_.stock.Pick(
+  return scene_.buffers.Pick(
       [](const Buffer& one) { return one.kind == Buffer::Kind::kDevice; });
 }
 
 Buffer& CopyClient::PickPartner() {
-  Buffer* const partner = scene_.stock.Pick([](const Buffer& other) {
+  Buffer* const partner = scene_.buffers.Pick([](const Buffer& other) {
     return other.kind != Buffer::Kind::kReservation;
   });
   if (partner != nullptr && !world_.OneIn(8)) return *partner;
-  return scene_.stock.AddOrdinary(scene_.DrawSize(), world_.OneIn(2));
+  return scene_.buffers.AddOrdinary(scene_.DrawSize(), world_.OneIn(2));
 }
 
 // In either direction. Unset if the two would overlap.
@@ -277,7 +277,7 @@ Pipeline* CopyClient::StreamOf(int device) {
   std::optional<Stream>& stream = streams_[device];
   if (!stream) {
     const absl::StatusOr<Stream> made = Stream::Create(service_.device(device));
-    scene_.referee.Judge(
+    scene_.replies.Judge(
         {"Stream::Create", Request::Kind::kQuery, Only(device)}, made.status());
     if (!made.ok()) return nullptr;
     stream = *made;
@@ -320,14 +320,14 @@ void CopyClient::Watch(Job job, Future<void> future) {
   if (future.ready()) {
     scene_.bytes.NoteRefusal(write);
     if (job.answered) *job.answered = true;
-    return scene_.referee.Watch(
+    return scene_.replies.Watch(
         request, std::move(future), [this](const absl::Status& status) {
           world_.Require(!status.ok(), "a copy succeeded before it was sent");
         });
   }
   for (Buffer* const buffer : job.uses) ++buffer->users;
   if (job.request.kind == Request::Kind::kLaunch) scene_.room.BeginHold();
-  scene_.referee.Watch(
+  scene_.replies.Watch(
       request, std::move(future),
       [this, write, sent = std::move(job)](const absl::Status& status) {
         OnReply(sent, write, status);
@@ -338,7 +338,7 @@ void CopyClient::OnReply(const Job& job, size_t write,
                          const absl::Status& status) {
   if (job.answered) *job.answered = true;
   const bool early = ReasonOf(status) == Reason::kStillRunning;
-  world_.Require(!early || scene_.referee.MayBeAnsweredEarly(job.request),
+  world_.Require(!early || scene_.replies.MayBeAnsweredEarly(job.request),
                  "a reply overtook its work for no cause");
   if (!early) RequireWorkEnded(job);
   if (job.request.kind == Request::Kind::kLaunch)
@@ -348,11 +348,11 @@ void CopyClient::OnReply(const Job& job, size_t write,
     if (status.ok() && buffer->held())
       scene_.bytes.Observe(write, buffer->number, buffer->memory);
     if (buffer->kind == Buffer::Kind::kBorrowed) {
-      if (!status.ok() && buffer->held()) scene_.stock.Drop(*buffer);
+      if (!status.ok() && buffer->held()) scene_.buffers.Drop(*buffer);
     } else if (early) {
       continue;
     }
-    scene_.stock.EndUse(*buffer);
+    scene_.buffers.EndUse(*buffer);
   }
 }
 

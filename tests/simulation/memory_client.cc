@@ -20,16 +20,16 @@ uint64_t MemoryClient::Order::ClaimFor(size_t member) const {
 template <typename T>
 void MemoryClient::Watch(Order order, Future<T> future) {
   const Request request = order.request;
-  scene_.referee.Watch(
+  scene_.replies.Watch(
       request, std::move(future),
       [this, sent = std::move(order)](absl::StatusOr<T> granted) {
         if (!granted.ok()) return OnRefused(sent, granted.status());
         if constexpr (std::is_same_v<T, Reservation>) {
           const int device = granted->device();
-          Buffer& booking = scene_.stock.AddReservation(
+          Buffer& booking = scene_.buffers.AddReservation(
               *std::move(granted), OnGranted(sent, 0, device));
           Charge(sent, 0, booking);
-          if (!keeps_) scene_.stock.Drop(booking);
+          if (!keeps_) scene_.buffers.Drop(booking);
         } else if constexpr (internal::AnyHandle<T>) {
           Keep(sent, 0, ViewOf(*granted));
         } else {
@@ -89,7 +89,7 @@ void MemoryClient::Reserve() {
 }
 
 void MemoryClient::Migrate() {
-  Buffer* const source = scene_.stock.Pick(
+  Buffer* const source = scene_.buffers.Pick(
       [](const Buffer& one) { return one.kind == Buffer::Kind::kDevice; });
   if (source == nullptr) return Allocate();
   const size_t bytes = source->memory.size();
@@ -112,14 +112,14 @@ void MemoryClient::Migrate() {
   ++source->users;
   ++unseen_migrations_[order.options.tenant];
   scene_.room.BeginHold();
-  scene_.referee.Watch(
+  scene_.replies.Watch(
       request, service_.Migrate(DeviceRef<std::byte>(source->view), given),
       [=, this](const absl::StatusOr<DeviceRef<std::byte>>& moved) {
         scene_.room.EndHold();
         if (!moved.ok()) return OnRefused(order, moved.status());
         --unseen_migrations_[order.options.tenant];
-        scene_.stock.EndUse(*source);
-        Buffer& buffer = scene_.stock.AddMigrated(
+        scene_.buffers.EndUse(*source);
+        Buffer& buffer = scene_.buffers.AddMigrated(
             ViewOf(*moved), OnGranted(order, 0, moved->device()), target);
         world_.Count("checked: a migration");
         world_.Require(reinterpret_cast<uintptr_t>(moved->data()) %
@@ -130,20 +130,20 @@ void MemoryClient::Migrate() {
         Charge(order, 0, buffer);
         scene_.bytes.NoteSuccess(write);
         scene_.bytes.Observe(write, target, buffer.memory);
-        if (!keeps_) scene_.stock.Drop(buffer);
+        if (!keeps_) scene_.buffers.Drop(buffer);
       });
 }
 
 void MemoryClient::Drop() {
-  Buffer* buffer = scene_.stock.Pick([](const Buffer&) { return true; });
-  if (buffer != nullptr) scene_.stock.Drop(*buffer);
+  Buffer* buffer = scene_.buffers.Pick([](const Buffer&) { return true; });
+  if (buffer != nullptr) scene_.buffers.Drop(*buffer);
 }
 
 void MemoryClient::Reclaim() {
   const int pool = world_.OneIn(4) ? kPinnedPool : scene_.DrawDevice();
-  while (Buffer* buffer = scene_.stock.Pick(
+  while (Buffer* buffer = scene_.buffers.Pick(
              [pool](const Buffer& one) { return one.pools[pool]; }))
-    scene_.stock.Drop(*buffer);
+    scene_.buffers.Drop(*buffer);
   const uint64_t bytes = scene_.machine.layout().device_bytes;
   Order order = {.request = {"client: reclaim", Kind::kAllocation, Only(pool)},
                  .sizes = {bytes},
@@ -162,9 +162,9 @@ void MemoryClient::Drain() {
   const int device = scene_.DrawDevice();
   const Duration timeout = scene_.DrawPatience();
   drained_.set(device);
-  scene_.referee.NoteDrain();
+  scene_.replies.NoteDrain();
   scene_.room.NoteDrain(device);
-  scene_.referee.Watch(
+  scene_.replies.Watch(
       {"client: Drain", Kind::kDrain, Only(device), world_.now() + timeout},
       service_.Drain(device, absl::FromChrono(timeout)),
       [](const absl::Status&) {});
@@ -174,9 +174,9 @@ void MemoryClient::ResumeAll() {
   for (int device = 0; device < scene_.machine.devices(); ++device) {
     if (!drained_[device]) continue;
     world_.Count("client: Resume", device);
-    scene_.referee.NoteResume();
+    scene_.replies.NoteResume();
     scene_.room.NoteResume(device);
-    scene_.referee.Judge({"Resume", Kind::kQuery, Only(device)},
+    scene_.replies.Judge({"Resume", Kind::kQuery, Only(device)},
                          service_.Resume(device));
   }
   drained_.reset();
@@ -185,7 +185,7 @@ void MemoryClient::ResumeAll() {
 void MemoryClient::Query() {
   const Device device = service_.device(scene_.DrawDevice());
   const auto watch = [&](const char* name, Pools pools, auto future) {
-    scene_.referee.Watch({name, Kind::kQuery, pools}, std::move(future),
+    scene_.replies.Watch({name, Kind::kQuery, pools}, std::move(future),
                          [](const auto& /*result*/) {});
   };
   const Pools own = Only(device.index());
@@ -274,12 +274,12 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
       !options.zeroed || IsAll({view.data(), view.bytes()}, std::byte{0}),
       "a new buffer was not zeroed");
   if (unseen_migrations_[options.tenant] == 0)
-    scene_.stock.RequireNoForeignBytes({view.data(), view.bytes()},
-                                       options.tenant);
+    scene_.buffers.RequireNoForeignBytes({view.data(), view.bytes()},
+                                         options.tenant);
   Buffer& buffer =
-      scene_.stock.AddGranted(view, OnGranted(order, member, view.device()));
+      scene_.buffers.AddGranted(view, OnGranted(order, member, view.device()));
   Charge(order, member, buffer);
-  if (!order.keep || !keeps_) scene_.stock.Drop(buffer);
+  if (!order.keep || !keeps_) scene_.buffers.Drop(buffer);
 }
 
 void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
@@ -295,11 +295,11 @@ void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
     buffer.quota_bytes = internal::RoundUp(bytes, layout.page_bytes);
   }
   const uint64_t quota = layout.device_bytes;
-  world_.Require(scene_.stock.QuotaBytesButForMigrationsSince(
+  world_.Require(scene_.buffers.QuotaBytesButForMigrationsSince(
                      internal::kNever) <= 2 * quota,
                  "migrations gave a tenant more than twice its quota");
   world_.Require(
-      buffer.migrated_at || scene_.stock.QuotaBytesButForMigrationsSince(
+      buffer.migrated_at || scene_.buffers.QuotaBytesButForMigrationsSince(
                                 order.mark.time) <= quota,
       "a tenant was given more than its quota");
 }

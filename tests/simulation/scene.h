@@ -4,11 +4,11 @@
 #include <cstdint>
 
 #include "berth/options.h"
+#include "simulation/buffer_set.h"
 #include "simulation/byte_model.h"
 #include "simulation/machine.h"
-#include "simulation/referee.h"
+#include "simulation/reply_checker.h"
 #include "simulation/room_model.h"
-#include "simulation/stock.h"
 #include "simulation/world.h"
 
 namespace berth::simulation {
@@ -37,10 +37,10 @@ struct Scene {
   Options options;
   // The calls of `options.on_pressure`.
   int presses = 0;
-  Referee referee{machine, options};
+  ReplyChecker replies{machine, options};
   ByteModel bytes{world};
   RoomModel room{machine};
-  Stock stock{machine, bytes, room};
+  BufferSet buffers{machine, bytes, room};
 };
 
 }  // namespace berth::simulation

@@ -16,7 +16,7 @@
 #include "simulation/memory_client.h"
 #include "simulation/scene.h"
 #include "simulation/simulated_backend.h"
-#include "simulation/simulated_stage.h"
+#include "simulation/simulated_runtime.h"
 
 namespace berth::simulation {
 namespace {
@@ -56,13 +56,13 @@ void DrawOptions(Scene& scene) {
   if (world.OneIn(4)) {
     options.on_pressure = [&scene](const Pressure& pressure) {
       scene.world.Count("client: on_pressure");
-      ++scene.presses;
+      ++scene.notifies;
       scene.world.Require(pressure.devices != DeviceSet::None() &&
                               !absl::StrContains(pressure.cause, "quota"),
                           "on_pressure was called for what it cannot cure");
       Buffer* buffer =
-          scene.stock.Pick([](const Buffer& one) { return !one.on_host(); });
-      if (buffer != nullptr) scene.stock.Drop(*buffer);
+          scene.buffers.Pick([](const Buffer& one) { return !one.on_host(); });
+      if (buffer != nullptr) scene.buffers.Drop(*buffer);
     };
   }
 }
@@ -73,7 +73,7 @@ std::shared_ptr<Runtime> Start(Scene& scene) {
   scene.machine.set_odds(world.OneIn(8) ? 20 : 0);
   absl::StatusOr<std::shared_ptr<Runtime>> runtime;
   try {
-    runtime = Runtime::Start(scene.options, MakeStage(world));
+    runtime = Runtime::Start(scene.options, MakeActorRuntime(world));
   } catch (const std::exception& error) {
     world.Fail(absl::StrCat("Start threw: ", error.what()));
   }
@@ -132,7 +132,7 @@ class Life {
     add(2, copies_, &CopyClient::RunKernel);
     if (world_.OneIn(12)) add(1, copies_, &CopyClient::QueueDeeply);
     add(1, copies_, &CopyClient::Synchronize);
-    add(3, scene_.referee, &Referee::CancelAny);
+    add(3, scene_.replies, &ReplyChecker::CancelAny);
   }
 
   // The clients have a timer, so that they go on while other threads block.
@@ -158,12 +158,12 @@ class Life {
     world_.RunUntil(
         [this] {
           if (scene_.machine.idle()) DropUnused();
-          return scene_.referee.all_answered();
+          return scene_.replies.all_answered();
         },
         world_.now() + kForever);
-    scene_.referee.RequireAllAnswered();
+    scene_.replies.RequireAllAnswered();
     Await([this] { return world_.quiet(); }, "an idle service keeps waking");
-    scene_.stock.ObserveAndDropAll();
+    scene_.buffers.ObserveAndDropAll();
     // Until any other process has given its memory back.
     world_.Sleep(1s);
     AuditIdleService(scene_, service_);
@@ -171,11 +171,11 @@ class Life {
   }
 
   void DropUnused() {
-    while (Buffer* buffer = scene_.stock.Pick(
+    while (Buffer* buffer = scene_.buffers.Pick(
                [](const Buffer& one) { return one.pools.any(); })) {
       if (buffer->users == 0 && !buffer->memory.empty())
         scene_.bytes.ObserveLast(buffer->number, buffer->memory);
-      scene_.stock.Drop(*buffer);
+      scene_.buffers.Drop(*buffer);
     }
   }
 
@@ -185,27 +185,27 @@ class Life {
         hurried ? world_.now() + scene_.DrawPatience() : internal::kNever;
     world_.Count(hurried ? "shutdown: by a deadline"
                          : "shutdown: with no deadline");
-    scene_.referee.NoteShutdown(deadline);
+    scene_.replies.NoteShutdown(deadline);
     runtime_.BeginShutdown(hurried ? WallTimeAt(deadline)
                                    : absl::InfiniteFuture());
     Act(3);
     const internal::Door& door = runtime_.door();
     if (!world_.RunUntil([&] { return door.idle(); },
                          world_.now() + kForever)) {
-      scene_.referee.RequireAllAnswered();
+      scene_.replies.RequireAllAnswered();
       world_.Fail("a queue never emptied");
     }
 
-    std::vector stations(door.devices().begin(), door.devices().end());
-    stations.push_back(door.station(internal::Door::kHost));
+    std::vector devices(door.devices().begin(), door.devices().end());
+    devices.push_back(door.handle(internal::Door::kHost));
     // The runtime stops here as it goes, where Shutdown would start a thread.
     const_cast<std::shared_ptr<Runtime>&>(Access::RuntimeOf(service_)).reset();
-    scene_.referee.Poll();
-    scene_.referee.RequireAllAnswered();
+    scene_.replies.Poll();
+    scene_.replies.RequireAllAnswered();
 
     Await([this] { return world_.quiet(); }, "a kernel never ended");
-    scene_.stock.ObserveAndDropAll();
-    AuditStations(scene_, stations);
+    scene_.buffers.ObserveAndDropAll();
+    AuditDevices(scene_, devices);
   }
 
   void Await(absl::FunctionRef<bool()> done, absl::string_view otherwise) {
@@ -229,13 +229,13 @@ uint64_t Simulate(uint64_t seed, Counts& counts, bool verbose) {
   PlugIn(scene.machine);
   DrawOptions(scene);
   world.Note("devices", scene.machine.devices(), scene.options.devices);
-  world.set_observer([&scene] { scene.referee.Poll(); });
+  world.set_observer([&scene] { scene.replies.Poll(); });
 
   if (std::shared_ptr<Runtime> runtime = Start(scene))
     Life(scene, std::move(runtime)).Run();
 
   scene.bytes.Judge();
-  scene.stock.RequireAllReturned();
+  scene.buffers.RequireAllReturned();
   world.Require(scene.machine.memory().driver_areas() == 0,
                 "the driver never got all its memory back");
   return world.hash();

@@ -10,9 +10,9 @@
 
 #include "transfer/conflict_index.h"
 #include "transfer/coverage.h"
+#include "transfer/dependency_graph.h"
 #include "transfer/extent_index.h"
 #include "transfer/footprint.h"
-#include "transfer/step_graph.h"
 
 namespace berth::internal {
 namespace {
@@ -97,8 +97,8 @@ TEST_P(ConflictsSeedTest, AWideWriteVisitsEachConflictOnceTheLatestFirst) {
 TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
   struct Copy {
     std::vector<Piece> pieces;
-    std::optional<Leg> leg;
-    Step* step = nullptr;
+    std::optional<CopyOp> op;
+    OpNode* step = nullptr;
     bool ready = false;
   };
   const auto conflict = [](const Copy& a, const Copy& b) {
@@ -116,7 +116,7 @@ TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
   const auto address = [this] {
     return reinterpret_cast<std::byte*>(4096 + Below(6000));
   };
-  StepGraph graph([](Step&, bool) { FAIL() << "nothing is held up"; });
+  DependencyGraph graph([](OpNode&, bool) { FAIL() << "nothing is held up"; });
   std::list<Copy> copies;
   int waiting = 0;
   for (int round = 0; round < 1500; ++round) {
@@ -126,10 +126,10 @@ TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
       for (Piece& piece : copy.pieces)
         piece = {address(), address(), 1 + Below(40)};
       copy.step = &graph.Create();
-      copy.step->leg = &copy.leg.emplace(Work::kWithin, 0, copy.pieces,
-                                         Footprint::Of(copy.pieces));
+      copy.step->op = &copy.op.emplace(OpKind::kWithin, 0, copy.pieces,
+                                       Footprint::Of(copy.pieces));
       copy.step->urgent = Below(10) == 0;
-      copy.step->blockers = 0;
+      copy.step->dependencies = 0;
       graph.Add(*copy.step);
     } else {
       const auto gone =
@@ -137,7 +137,7 @@ TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
       graph.Remove(*gone->step);
       copies.erase(gone);
     }
-    while (const Step* step = graph.TakeReady())
+    while (const OpNode* step = graph.TakeReady())
       std::ranges::find(copies, step, &Copy::step)->ready = true;
     for (auto copy = copies.begin(); copy != copies.end(); ++copy) {
       const bool is_clear = std::none_of(

@@ -17,8 +17,8 @@ class HostOrderTest : public testing::Test {
     };
     const auto& pieces =
         pieces_.emplace_back(std::array{piece(first), piece(second)});
-    transfer_->legs.emplace_back(Work::kDown, device, pieces,
-                                 Footprint::Of(pieces));
+    transfer_->ops.emplace_back(OpKind::kDown, device, pieces,
+                                Footprint::Of(pieces));
   }
 
   std::deque<std::array<Piece, 2>> pieces_;
@@ -26,20 +26,20 @@ class HostOrderTest : public testing::Test {
 };
 
 TEST_F(HostOrderTest, InterleavedBlocksThatDoNotConflictGetNoLink) {
-  constexpr int kLegs = 10'000;
-  for (int i = 0; i < kLegs; ++i) AddDownload(i % 4, i, kLegs + i);
+  constexpr int kOps = 10'000;
+  for (int i = 0; i < kOps; ++i) AddDownload(i % 4, i, kOps + i);
   OrderThroughHostMemory(*transfer_);
-  EXPECT_EQ(transfer_->legs.size(), kLegs);
+  EXPECT_EQ(transfer_->ops.size(), kOps);
   EXPECT_TRUE(transfer_->signals.empty());
 }
 
-TEST_F(HostOrderTest, LinksGrowNoFasterThanTheLegs) {
-  constexpr int kLegs = 10'000;
-  for (int i = 0; i < kLegs; ++i) AddDownload(i % 4, i % 100, 100 + i);
+TEST_F(HostOrderTest, LinksGrowNoFasterThanTheOps) {
+  constexpr int kOps = 10'000;
+  for (int i = 0; i < kOps; ++i) AddDownload(i % 4, i % 100, 100 + i);
   OrderThroughHostMemory(*transfer_);
-  EXPECT_LE(transfer_->signals.size(), 2 * kLegs);
-  for (int i = 0; i < kLegs; ++i)
-    ASSERT_EQ(transfer_->legs[i].awaits, i < 100 ? 0 : 1) << i;
+  EXPECT_LE(transfer_->signals.size(), 2 * kOps);
+  for (int i = 0; i < kOps; ++i)
+    ASSERT_EQ(transfer_->ops[i].pending_signals, i < 100 ? 0 : 1) << i;
 }
 
 }  // namespace

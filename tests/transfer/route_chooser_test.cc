@@ -1,5 +1,5 @@
-// Routes, and how a lane batches, in virtual time over a queue that only
-// records.
+// Routes, and how a stream batcher batches, in virtual time over a queue that
+// only records.
 
 #include "transfer/route_chooser.h"
 
@@ -10,7 +10,7 @@
 
 #include "core/size.h"
 #include "transfer/footprint.h"
-#include "transfer/lane.h"
+#include "transfer/stream_batcher.h"
 
 namespace berth::internal {
 namespace {
@@ -35,7 +35,7 @@ TEST(RouteChooserTest, FollowsTheCrossovers) {
             Route::kLoop);
 }
 
-class LaneTest : public testing::Test {
+class BatcherTest : public testing::Test {
  protected:
   struct Sent {
     Route route;
@@ -52,7 +52,7 @@ class LaneTest : public testing::Test {
     Job& job = jobs_.emplace_back();
     job.pieces = pieces;
     job.urgent = urgent;
-    lane_.Push(job);
+    batcher_.Push(job);
   }
   // Lets time pass and the oldest batches finish, and returns what is then
   // sent.
@@ -60,15 +60,15 @@ class LaneTest : public testing::Test {
     now_ += elapsed;
     finished_ = finished;
     Progress progress;
-    lane_.Retire(now_, progress);
-    lane_.Submit(now_, progress);
+    batcher_.Retire(now_, progress);
+    batcher_.Submit(now_, progress);
     return std::exchange(sent_, {});
   }
 
  private:
   class Recorder final : public CopyQueue {
    public:
-    explicit Recorder(LaneTest& test) : test_(test) {}
+    explicit Recorder(BatcherTest& test) : test_(test) {}
     absl::Status Submit(const Batch& batch) override {
       test_.sent_.push_back({batch.route, Footprint::Of(batch.pieces).bytes});
       return absl::OkStatus();
@@ -76,7 +76,7 @@ class LaneTest : public testing::Test {
     absl::StatusOr<size_t> Retire() override { return test_.finished_; }
 
    private:
-    LaneTest& test_;
+    BatcherTest& test_;
   };
 
   std::deque<std::vector<Piece>> pieces_;
@@ -85,13 +85,14 @@ class LaneTest : public testing::Test {
   size_t finished_ = 0;
   Instant now_;
   RouteChooser routes_{Everything()};
-  EngineMeters meters_;
-  Lane lane_{{.queue = std::make_unique<Recorder>(*this), .kernel = true},
-             routes_,
-             meters_};
+  EngineCounters counters_;
+  StreamBatcher batcher_{
+      {.queue = std::make_unique<Recorder>(*this), .kernel = true},
+      routes_,
+      counters_};
 };
 
-TEST_F(LaneTest, TheKernelRestsAfterALateBatchAndThenReturns) {
+TEST_F(BatcherTest, TheKernelRestsAfterALateBatchAndThenReturns) {
   const auto route_after = [&](Clock::duration elapsed, size_t finished) {
     Push(64, 4 * kKiB);
     return Poll(elapsed, finished).at(0).route;
@@ -111,7 +112,7 @@ TEST_F(LaneTest, TheKernelRestsAfterALateBatchAndThenReturns) {
   }
 }
 
-TEST_F(LaneTest, BulkIsPacedOnlyWhileUrgentJobsKeepComing) {
+TEST_F(BatcherTest, BulkIsPacedOnlyWhileUrgentJobsKeepComing) {
   Push(1, 4 * kGiB);
   EXPECT_EQ(Poll({}, 0).size(), 3);
   Push(1, 4 * kKiB, /*urgent=*/true);
@@ -123,7 +124,7 @@ TEST_F(LaneTest, BulkIsPacedOnlyWhileUrgentJobsKeepComing) {
   EXPECT_EQ(Poll(milliseconds(200), 2).at(0).bytes, 16 * kMiB);
 }
 
-TEST_F(LaneTest, UrgentJobsNeverStarveBulk) {
+TEST_F(BatcherTest, UrgentJobsNeverStarveBulk) {
   Push(1, 4 * kGiB, /*urgent=*/true);
   Push(1, 4 * kKiB);
   const std::vector<Sent> sent = Poll({}, 0);

@@ -1,4 +1,4 @@
-#include "workload/number.h"
+#include "workload/traces/number.h"
 
 #include <chrono>
 #include <cstdint>

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "support/matchers.h"
-#include "workload/read_trace.h"
 #include "workload/schedule.h"
+#include "workload/traces/read_trace.h"
 
 namespace berth::workload {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/status_macros.h"
-#include "workload/read_trace.h"
+#include "workload/traces/read_trace.h"
 
 namespace berth::workload {
 

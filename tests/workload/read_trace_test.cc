@@ -1,4 +1,4 @@
-#include "workload/read_trace.h"
+#include "workload/traces/read_trace.h"
 
 #include <chrono>
 #include <optional>
@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "support/matchers.h"
-#include "workload/line_reader.h"
-#include "workload/mooncake_reader.h"
 #include "workload/read_text.h"
+#include "workload/traces/line_reader.h"
+#include "workload/traces/mooncake_reader.h"
 
 namespace berth::workload {
 namespace {

@@ -1,5 +1,5 @@
-#ifndef BERTH_CLUSTER_CREDENTIALS_H_
-#define BERTH_CLUSTER_CREDENTIALS_H_
+#ifndef BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_
+#define BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_
 
 #include <string>
 
@@ -30,4 +30,4 @@ absl::StatusOr<Credentials> MakeCredentials(
 
 }  // namespace berth
 
-#endif  // BERTH_CLUSTER_CREDENTIALS_H_
+#endif  // BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_

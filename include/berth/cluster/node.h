@@ -1,5 +1,5 @@
-#ifndef BERTH_CLUSTER_NODE_H_
-#define BERTH_CLUSTER_NODE_H_
+#ifndef BERTH_CLUSTER_NODE_NODE_H_
+#define BERTH_CLUSTER_NODE_NODE_H_
 
 #include <functional>
 #include <memory>
@@ -66,4 +66,4 @@ class ClusterNode {
 
 }  // namespace berth
 
-#endif  // BERTH_CLUSTER_NODE_H_
+#endif  // BERTH_CLUSTER_NODE_NODE_H_

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "berth/internal/birth.h"
+#include "berth/internal/fork_detector.h"
 #include "berth/internal/ref_ptr.h"
 
 namespace berth::internal {
@@ -46,7 +46,7 @@ inline void RunDirectly(const std::function<void()>& task) { task(); }
 class FutureCore : public RefCounted {
  public:
   // In a forked child no reply will come, and that is the answer.
-  bool ready() const { return replied() || birth_.forked(); }
+  bool ready() const { return replied() || fork_.forked(); }
   // Returns ready().
   bool WaitFor(absl::Duration timeout);
   // Returns `continuation` back if the reply has come already.
@@ -91,7 +91,7 @@ class FutureCore : public RefCounted {
   void DropUnread(bool on_consumers_thread);
 
   std::atomic<uint32_t> flags_ = 0;
-  const Birth birth_;
+  const ForkDetector fork_;
   CallbackRunner* callbacks_;
   std::unique_ptr<Continuation> continuation_;
   // Set by a failed reply, which can be dropped after the service is gone.

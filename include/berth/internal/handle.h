@@ -99,7 +99,7 @@ concept AnyHandle = requires(const H& handle) {
 };
 
 template <typename H>
-concept DeviceHandle = AnyHandle<H> && requires(const H& handle) {
+concept DeviceMemoryHandle = AnyHandle<H> && requires(const H& handle) {
   handle.device();
 };
 
@@ -111,7 +111,7 @@ concept WritableHandle =
 template <typename From, typename To>
 concept SourceFor = AnyHandle<From> &&
     std::same_as<typename To::element_type, typename From::value_type> &&
-    (DeviceHandle<To> || DeviceHandle<From>);
+    (DeviceMemoryHandle<To> || DeviceMemoryHandle<From>);
 
 }  // namespace berth::internal
 

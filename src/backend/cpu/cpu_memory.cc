@@ -30,9 +30,9 @@ absl::StatusOr<HostMapping> MapSmallPages(uint64_t bytes, uint64_t alignment,
   return mapping;
 }
 
-class Slab final : public Region {
+class CpuSlab final : public Region {
  public:
-  explicit Slab(HostMapping mapping)
+  explicit CpuSlab(HostMapping mapping)
       : Region(mapping.get(), mapping.get_deleter().bytes),
         mapping_(std::move(mapping)) {}
 
@@ -81,9 +81,9 @@ class SharedSlab final : public Region {
   const FileDescriptor file_;
 };
 
-class Pages final : public PageRange {
+class CpuPages final : public PageRange {
  public:
-  Pages(HostMapping mapping, uint64_t page_bytes)
+  CpuPages(HostMapping mapping, uint64_t page_bytes)
       : PageRange(mapping.get(), mapping.get_deleter().bytes),
         mapping_(std::move(mapping)),
         page_bytes_(page_bytes) {}
@@ -120,7 +120,7 @@ class CpuMemory final : public MemorySource {
         HostMapping mapping,
         MapSmallPages(pages * page_bytes, std::max(page_bytes, kBaseAlignment),
                       PROT_NONE));
-    return std::make_unique<Pages>(std::move(mapping), page_bytes);
+    return std::make_unique<CpuPages>(std::move(mapping), page_bytes);
   }
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
@@ -128,7 +128,7 @@ class CpuMemory final : public MemorySource {
     BERTH_ASSIGN_OR_RETURN(
         HostMapping mapping,
         MapSmallPages(bytes, granule(), PROT_READ | PROT_WRITE));
-    return std::make_unique<Slab>(std::move(mapping));
+    return std::make_unique<CpuSlab>(std::move(mapping));
   }
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(
@@ -163,7 +163,7 @@ class CpuMemory final : public MemorySource {
     }
     BERTH_ASSIGN_OR_RETURN(HostMapping mapping,
                            SharedSlab::Map(descriptor, bytes, granule()));
-    return std::make_unique<Slab>(std::move(mapping));
+    return std::make_unique<CpuSlab>(std::move(mapping));
   }
 };
 

@@ -35,13 +35,13 @@ class CpuGraph final : public backend::Graph {
 
 }  // namespace
 
-void Progress::Advance() {
+void StreamProgress::Advance() {
   const std::lock_guard lock(mutex_);
   ++finished_;
   advanced_.notify_all();
 }
 
-void Progress::Await(uint64_t count) {
+void StreamProgress::Await(uint64_t count) {
   std::unique_lock lock(mutex_);
   advanced_.wait(lock, [&] { return HasReached(count); });
 }

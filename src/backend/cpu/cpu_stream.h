@@ -22,7 +22,7 @@
 namespace berth::internal::cpu {
 
 // How many of one stream's functions have finished. Thread-safe.
-class Progress {
+class StreamProgress {
  public:
   void Advance();
   bool HasReached(uint64_t count) const { return finished_.load() >= count; }
@@ -36,7 +36,7 @@ class Progress {
 
 // A point in a stream, which may outlive it. The default one has been reached.
 struct Mark {
-  std::shared_ptr<Progress> progress = nullptr;
+  std::shared_ptr<StreamProgress> progress = nullptr;
   uint64_t count = 0;
 
   bool reached() const { return count == 0 || progress->HasReached(count); }
@@ -73,7 +73,8 @@ class CpuStream final : public backend::Stream,
 
  private:
   const std::shared_ptr<CpuStream> default_stream_;
-  const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
+  const std::shared_ptr<StreamProgress> progress_ =
+      std::make_shared<StreamProgress>();
   std::mutex mutex_;
   uint64_t queued_ = 0;
   // Set while it captures a graph.

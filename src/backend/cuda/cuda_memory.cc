@@ -107,9 +107,9 @@ uint64_t AvailableHostBytes() {
 
 // Destructors here ignore errors: those mean that the context is lost or the
 // process is ending, and the memory goes with either.
-class Pages final : public PageRange {
+class CudaPages final : public PageRange {
  public:
-  static absl::StatusOr<std::unique_ptr<Pages>> Reserve(
+  static absl::StatusOr<std::unique_ptr<CudaPages>> Reserve(
       std::shared_ptr<const Context> context, const PageKind& kind,
       uint64_t page_bytes, size_t pages, uint64_t alignment) {
     const Scope scope(*context);
@@ -118,18 +118,18 @@ class Pages final : public PageRange {
     BERTH_RETURN_IF_ERROR(api.Check(
         api.cuMemAddressReserve(&base, pages * page_bytes, alignment, 0, 0),
         "cuMemAddressReserve"));
-    return std::make_unique<Pages>(std::move(context), kind, base, page_bytes,
-                                   pages);
+    return std::make_unique<CudaPages>(std::move(context), kind, base,
+                                       page_bytes, pages);
   }
 
-  Pages(std::shared_ptr<const Context> context, PageKind kind, CUdeviceptr base,
-        uint64_t page_bytes, size_t pages)
+  CudaPages(std::shared_ptr<const Context> context, PageKind kind,
+            CUdeviceptr base, uint64_t page_bytes, size_t pages)
       : PageRange(Pointer(base), pages * page_bytes),
         context_(std::move(context)),
         kind_(std::move(kind)),
         page_bytes_(page_bytes) {}
 
-  ~Pages() override {
+  ~CudaPages() override {
     const Scope scope(*context_);
     context_->api().cuMemAddressFree(Address(0), bytes());
   }
@@ -277,7 +277,7 @@ class SinglePage final : public Region {
 };
 
 absl::StatusOr<std::unique_ptr<Region>> MapSinglePage(
-    std::unique_ptr<Pages> page) {
+    std::unique_ptr<CudaPages> page) {
   BERTH_RETURN_IF_ERROR(page->Map(0, 1));
   return std::make_unique<SinglePage>(std::move(page));
 }
@@ -311,7 +311,7 @@ class HostSlab final : public Region {
 };
 
 // Unlike cuMemHostAlloc memory, this stays readable after a fault.
-class Registration final : public Region {
+class RegisteredRange final : public Region {
  public:
   // `mapping`, which may be null, is unmapped after the range is unregistered.
   static absl::StatusOr<std::unique_ptr<Region>> Create(
@@ -325,16 +325,16 @@ class Registration final : public Region {
             data, range.size(),
             CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP | flags),
         "cuMemHostRegister"));
-    return std::make_unique<Registration>(
+    return std::make_unique<RegisteredRange>(
         std::move(context), std::span(data, range.size()), std::move(mapping));
   }
 
-  Registration(std::shared_ptr<const Context> context,
-               std::span<std::byte> range, HostMapping mapping)
+  RegisteredRange(std::shared_ptr<const Context> context,
+                  std::span<std::byte> range, HostMapping mapping)
       : Region(range.data(), range.size()),
         context_(std::move(context)),
         mapping_(std::move(mapping)) {}
-  ~Registration() override {
+  ~RegisteredRange() override {
     const Scope scope(*context_);
     if (context_->api().cuMemHostUnregister(data()) == CUDA_SUCCESS ||
         mapping_ == nullptr) {
@@ -370,18 +370,18 @@ class PagedSource : public MemorySource {
 
   absl::StatusOr<std::unique_ptr<PageRange>> Reserve(uint64_t page_bytes,
                                                      size_t pages) final {
-    return Pages::Reserve(context_, kind_, page_bytes, pages,
-                          std::max(page_bytes, kBaseAlignment));
+    return CudaPages::Reserve(context_, kind_, page_bytes, pages,
+                              std::max(page_bytes, kBaseAlignment));
   }
 
  protected:
   const std::shared_ptr<const Context>& context() const { return context_; }
   const PageKind& kind() const { return kind_; }
 
-  absl::StatusOr<std::unique_ptr<Pages>> ReservePage(
+  absl::StatusOr<std::unique_ptr<CudaPages>> ReservePage(
       const PageKind& kind, uint64_t bytes, uint64_t alignment = 1) const {
-    return Pages::Reserve(context_, kind, bytes, 1,
-                          std::max(alignment, granule()));
+    return CudaPages::Reserve(context_, kind, bytes, 1,
+                              std::max(alignment, granule()));
   }
 
  private:
@@ -409,14 +409,14 @@ class DeviceMemory final : public PagedSource {
     PageKind exportable = kind();
     exportable.properties.requestedHandleTypes =
         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Pages> page,
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<CudaPages> page,
                            ReservePage(exportable, bytes, alignment));
     return MapSinglePage(std::move(page));
   }
 
   absl::StatusOr<std::unique_ptr<Region>> Import(int descriptor,
                                                  uint64_t bytes) override {
-    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Pages> page,
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<CudaPages> page,
                            ReservePage(kind(), bytes));
     BERTH_RETURN_IF_ERROR(page->MapImported(descriptor));
     return std::make_unique<SinglePage>(std::move(page));
@@ -452,7 +452,8 @@ class PinnedMemory final : public PagedSource {
   absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) override {
     if (has_virtual_memory()) {
-      absl::StatusOr<std::unique_ptr<Pages>> page = ReservePage(kind(), bytes);
+      absl::StatusOr<std::unique_ptr<CudaPages>> page =
+          ReservePage(kind(), bytes);
       if (page.ok()) return MapSinglePage(*std::move(page));
     }
     return register_slabs_ ? RegisterSlab(bytes) : HostAllocSlab(bytes);
@@ -483,7 +484,7 @@ class PinnedMemory final : public PagedSource {
       mapping.get()[offset] = std::byte{0};
     }
     const std::span<const std::byte> range(mapping.get(), bytes);
-    return Registration::Create(context(), range, 0, std::move(mapping));
+    return RegisteredRange::Create(context(), range, 0, std::move(mapping));
   }
 
   const bool register_slabs_;
@@ -525,9 +526,9 @@ std::shared_ptr<MemorySource> MakePinnedMemory(
 absl::StatusOr<std::unique_ptr<Region>> RegisterHostRange(
     std::shared_ptr<const Context> context, std::span<const std::byte> range,
     bool read_only) {
-  return Registration::Create(std::move(context), range,
-                              read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0,
-                              nullptr);
+  return RegisteredRange::Create(std::move(context), range,
+                                 read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0,
+                                 nullptr);
 }
 
 }  // namespace berth::internal::cuda

@@ -23,7 +23,7 @@ namespace {
 
 // Drivers treat small and large pageable copies differently.
 constexpr uint64_t kDeviceScratchBytes = 2 * kMiB;
-constexpr uint64_t kPinnedScratchBytes = 3 * kTrialBytes;
+constexpr uint64_t kPinnedScratchBytes = 3 * kSelfTestBytes;
 
 }  // namespace
 
@@ -48,7 +48,7 @@ bool SelfTests::IsGpuFull(const absl::Status& failure) const {
 absl::Status SelfTests::TestDevicePages(MemorySource& device) {
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Scratch> page,
                          Scratch::Page(device, kDeviceScratchBytes));
-  std::vector<std::byte> host(2 * kTrialBytes);
+  std::vector<std::byte> host(2 * kSelfTestBytes);
   BERTH_RETURN_IF_ERROR(RoundTrip(host.data(), page->data(), page->data()));
   device_scratch_ = std::move(page);
   return absl::OkStatus();
@@ -57,15 +57,15 @@ absl::Status SelfTests::TestDevicePages(MemorySource& device) {
 absl::Status SelfTests::TestPinnedMemory(MemorySource& pinned) {
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Scratch> host,
                          pinned.has_virtual_memory()
-                             ? Scratch::Page(pinned, 2 * kTrialBytes)
-                             : Scratch::Open(pinned, 2 * kTrialBytes));
+                             ? Scratch::Page(pinned, 2 * kSelfTestBytes)
+                             : Scratch::Open(pinned, 2 * kSelfTestBytes));
   BERTH_ASSIGN_OR_RETURN(std::byte* const device, DeviceScratch());
   if (device == nullptr) return absl::OkStatus();
   return RoundTrip(host->data(), device, device);
 }
 
 absl::Status SelfTests::TestSharing() {
-  const uint64_t bytes = RoundUp(kTrialBytes, device_->granule());
+  const uint64_t bytes = RoundUp(kSelfTestBytes, device_->granule());
   const absl::StatusOr<std::unique_ptr<Region>> own =
       device_->AllocateShareable(bytes, 1);
   if (!own.ok())
@@ -74,7 +74,7 @@ absl::Status SelfTests::TestSharing() {
   const absl::Cleanup close_it = [descriptor] { close(descriptor); };
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Region> imported,
                          device_->Import(descriptor, bytes));
-  std::vector<std::byte> host(2 * kTrialBytes);
+  std::vector<std::byte> host(2 * kSelfTestBytes);
   return RoundTrip(host.data(), (*own)->data(), imported->data());
 }
 
@@ -87,7 +87,7 @@ absl::Status SelfTests::TestRoute(CopyQueue& queue, Route route) {
 absl::Status SelfTests::TestUniformFill(CUfunction kernel) {
   BERTH_ASSIGN_OR_RETURN(std::byte* const target, KernelScratch());
   if (target == nullptr) return absl::OkStatus();
-  constexpr uint64_t kWords = kTrialBytes / sizeof(uint32_t);
+  constexpr uint64_t kWords = kSelfTestBytes / sizeof(uint32_t);
   // A new one each time, so that what an earlier test left cannot pass.
   static std::atomic<uint64_t> last_seed = 0;
   const uint64_t seed = ++last_seed;
@@ -103,7 +103,7 @@ absl::Status SelfTests::TestUniformFill(CUfunction kernel) {
       stream.FillUniform({.to = target, .count = kWords, .seed = seed}));
   std::vector<uint32_t> actual(kWords);
   BERTH_RETURN_IF_ERROR(Copy(actual.data(), target));
-  return CheckTrialBytes(actual.data(), expected.data(), kTrialBytes);
+  return CheckSelfTestBytes(actual.data(), expected.data(), kSelfTestBytes);
 }
 
 absl::Status SelfTests::TestGraphs() {
@@ -132,11 +132,11 @@ absl::Status SelfTests::TestPageableCopies(CopyQueue& queue, Route route) {
     return absl::ResourceExhaustedError("the GPU has no memory for it");
   std::vector<std::byte> source(kDeviceScratchBytes);
   std::vector<std::byte> back(kDeviceScratchBytes);
-  FillTrialPattern(source);
+  FillSelfTestPattern(source);
   const auto small_and_large = [](std::byte* to, const std::byte* from) {
-    return std::array<Piece, 2>{{{to, from, kTrialBytes},
-                                 {to + kTrialBytes, from + kTrialBytes,
-                                  kDeviceScratchBytes - kTrialBytes}}};
+    return std::array<Piece, 2>{{{to, from, kSelfTestBytes},
+                                 {to + kSelfTestBytes, from + kSelfTestBytes,
+                                  kDeviceScratchBytes - kSelfTestBytes}}};
   };
   const auto up = small_and_large(device, source.data());
   const auto down = small_and_large(back.data(), device);
@@ -161,7 +161,7 @@ absl::Status SelfTests::TestPageableCopies(CopyQueue& queue, Route route) {
     return absl::UnimplementedError(
         "the driver's asynchronous copies block on pageable memory");
   }
-  return CheckTrialBytes(back.data(), source.data(), source.size());
+  return CheckSelfTestBytes(back.data(), source.data(), source.size());
 }
 
 absl::StatusOr<std::byte*> SelfTests::DeviceScratch() {
@@ -185,7 +185,7 @@ absl::StatusOr<std::byte*> SelfTests::KernelScratch() {
   BERTH_ASSIGN_OR_RETURN(std::byte* const device, DeviceScratch());
   if (device != nullptr || pinned_ == nullptr) return device;
   BERTH_ASSIGN_OR_RETURN(std::byte* const host, PinnedScratch());
-  return host + 2 * kTrialBytes;
+  return host + 2 * kSelfTestBytes;
 }
 
 absl::Status SelfTests::Copy(void* to, const void* from) {
@@ -194,7 +194,7 @@ absl::Status SelfTests::Copy(void* to, const void* from) {
   const DriverApi& api = context_->api();
   absl::Status status =
       api.Check(api.cuMemcpyAsync(DeviceAddress(to), DeviceAddress(from),
-                                  kTrialBytes, stream),
+                                  kSelfTestBytes, stream),
                 "cuMemcpyAsync");
   status.Update(Finish(stream));
   return status;
@@ -214,12 +214,12 @@ absl::Status SelfTests::Finish(CUstream stream) const {
 
 absl::Status SelfTests::RoundTrip(std::byte* host, std::byte* write_to,
                                   const std::byte* read_from) {
-  std::byte* const back = host + kTrialBytes;
-  FillTrialPattern({host, kTrialBytes});
-  std::fill_n(back, kTrialBytes, std::byte{0});
+  std::byte* const back = host + kSelfTestBytes;
+  FillSelfTestPattern({host, kSelfTestBytes});
+  std::fill_n(back, kSelfTestBytes, std::byte{0});
   BERTH_RETURN_IF_ERROR(Copy(write_to, host));
   BERTH_RETURN_IF_ERROR(Copy(back, read_from));
-  return CheckTrialBytes(back, host, kTrialBytes);
+  return CheckSelfTestBytes(back, host, kSelfTestBytes);
 }
 
 absl::StatusOr<CUstream> SelfTests::Stream() {

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "backend/cuda/context.h"
-#include "backend/trial.h"
+#include "backend/self_test.h"
 
 namespace berth::internal::cuda {
 
@@ -55,11 +55,11 @@ class SelfTests {
   // Null if there is neither.
   absl::StatusOr<std::byte*> KernelScratch();
 
-  // Copies kTrialBytes, and waits.
+  // Copies kSelfTestBytes, and waits.
   absl::Status Copy(void* to, const void* from);
   absl::Status Finish(CUstream stream) const;
   // Writes a pattern from `host` to `write_to`, and reads it back through
-  // `read_from`. `host` has room for twice kTrialBytes.
+  // `read_from`. `host` has room for twice kSelfTestBytes.
   absl::Status RoundTrip(std::byte* host, std::byte* write_to,
                          const std::byte* read_from);
   absl::StatusOr<CUstream> Stream();

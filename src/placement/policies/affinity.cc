@@ -1,7 +1,7 @@
 #include "placement/policies/affinity.h"
 
-#include "placement/policies/dice.h"
 #include "placement/policies/least_loaded.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::internal {
 namespace {

@@ -23,13 +23,13 @@ size_t CountUpTo(const std::vector<uint64_t>& rising, uint64_t limit) {
 }  // namespace
 
 bool LeastFragmentation::Learn(const Shape& shape) {
-  tally_.Add(shape);
+  histogram_.Add(shape);
   if (++tallied_ < renew_at_) return false;
   RenewMix();
   if (renew_at_ < kWindowRequests) {
     renew_at_ *= 2;
   } else {
-    tally_ = ShapeTally();
+    histogram_ = ShapeHistogram();
     tallied_ = 0;
   }
   return true;
@@ -86,7 +86,7 @@ void LeastFragmentation::RenewMix() {
   requests_ = 0;
   double total_share = 0;
   std::array<double, kExtraKinds> total_extras = {};
-  for (const auto& [shape, count] : tally_.Entries()) {
+  for (const auto& [shape, count] : histogram_.Entries()) {
     requests_ += count;
     if (shape.gpus == 0) continue;
     if (families_.empty() ||

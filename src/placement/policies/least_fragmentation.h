@@ -7,7 +7,7 @@
 
 #include "placement/policies/node.h"
 #include "placement/policies/packer.h"
-#include "placement/policies/shape_tally.h"
+#include "placement/policies/shape_histogram.h"
 
 namespace berth::internal {
 
@@ -42,7 +42,7 @@ class LeastFragmentation final : public Packer {
   double Usable(const Node& node) const;
   double Stranded(const Node& node) const;
 
-  ShapeTally tally_;
+  ShapeHistogram histogram_;
   uint64_t tallied_ = 0;
   uint64_t renew_at_ = 1;
 

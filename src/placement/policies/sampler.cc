@@ -15,7 +15,7 @@ int Sampler::Choose(const PlacementRequest& request,
                     std::span<const Candidate> candidates) {
   drawn_.clear();
   while (drawn_.size() < std::min(samples_, candidates.size())) {
-    const Candidate& next = candidates[dice_.Below(candidates.size())];
+    const Candidate& next = candidates[rng_.Below(candidates.size())];
     if (std::none_of(drawn_.begin(), drawn_.end(), [&](const Candidate& other) {
           return other.device == next.device;
         })) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "berth/policy.h"
-#include "placement/policies/dice.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::internal {
 
@@ -16,7 +16,7 @@ namespace berth::internal {
 class Sampler final : public Policy {
  public:
   // `samples` is at least 1.
-  Sampler(size_t samples, uint64_t seed) : samples_(samples), dice_(seed) {}
+  Sampler(size_t samples, uint64_t seed) : samples_(samples), rng_(seed) {}
 
   // What the sampled devices are compared by. With one sample nothing is
   // compared and all are equally likely, so it is 0.
@@ -27,7 +27,7 @@ class Sampler final : public Policy {
 
  private:
   size_t samples_;
-  Dice dice_;
+  SeededRng rng_;
   std::vector<Candidate> drawn_;  // Kept for its capacity.
 };
 

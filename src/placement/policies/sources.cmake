@@ -6,4 +6,4 @@ target_sources(berth PRIVATE
   ${CMAKE_CURRENT_LIST_DIR}/packer.cc
   ${CMAKE_CURRENT_LIST_DIR}/round_robin.cc
   ${CMAKE_CURRENT_LIST_DIR}/sampler.cc
-  ${CMAKE_CURRENT_LIST_DIR}/shape_tally.cc)
+  ${CMAKE_CURRENT_LIST_DIR}/shape_histogram.cc)

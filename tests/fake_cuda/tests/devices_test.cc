@@ -33,7 +33,7 @@ std::vector<int> Visible(const char* variable) {
   return gpus;
 }
 
-TEST_F(FakeCudaTest, P2_VisibleDevicesPicksAndOrdersTheGpus) {
+TEST_F(FakeCudaTest, VisibleDevicesPicksAndOrdersTheGpus) {
   EXPECT_THAT(Visible("1,0"), ElementsAre(1, 0));
   EXPECT_THAT(Visible("0,-1,1"), ElementsAre(0));
   EXPECT_THAT(Visible("3,4,1"), ElementsAre(3));
@@ -47,7 +47,7 @@ TEST_F(FakeCudaTest, P2_VisibleDevicesPicksAndOrdersTheGpus) {
   EXPECT_EQ(InitSeeing("1,1"), CUDA_ERROR_INVALID_DEVICE);
 }
 
-TEST_F(FakeCudaTest, P2_FactsFollowThePhysicalGpu) {
+TEST_F(FakeCudaTest, FactsFollowThePhysicalGpu) {
   constexpr uint64_t kGiB = uint64_t{1} << 30;
   EXPECT_CU(InitSeeing("1,2", {.gpu_bytes = 80 * kGiB,
                                .numa_nodes = {0, 1},

@@ -1,0 +1,62 @@
+#include "berth/event.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "core/fork.h"
+#include "core/status_macros.h"
+#include "service/access.h"
+
+namespace berth {
+
+absl::StatusOr<Event> Event::Create(const Device& device,
+                                    EventOptions options) {
+  BERTH_ASSIGN_OR_RETURN(auto handle, internal::Access::HandleOf(device));
+  BERTH_ASSIGN_OR_RETURN(auto event, handle->CallDriver([&] {
+    return handle->processor().CreateEvent(options.timing);
+  }));
+  return Event(std::move(handle), std::move(event), options.timing);
+}
+
+Event::Event(std::shared_ptr<internal::DeviceHandle> handle,
+             std::shared_ptr<backend::Event> event, bool timing)
+    : device_(std::move(handle)),
+      event_(internal::LeakInChild(std::move(event))),
+      mark_(After::Event(event_->handle(), device_->backend_name())),
+      timing_(timing) {}
+
+void* Event::handle() const {
+  event_->OnHandleTaken();
+  return mark_.handle();
+}
+
+absl::Status Event::Record(StreamView stream) const {
+  BERTH_RETURN_IF_ERROR(internal::CheckOwns(device_->processor(), stream));
+  return device_->CallDriver([&] { return event_->Record(stream); });
+}
+
+absl::StatusOr<bool> Event::Query() const {
+  return device_->CallDriver([&] { return event_->Query(); });
+}
+
+absl::Status Event::Synchronize() const {
+  return device_->CallDriver([&] { return event_->Synchronize(); });
+}
+
+absl::StatusOr<absl::Duration> Event::Since(const Event& start) const {
+  if (!timing_ || !start.timing_)
+    return absl::InvalidArgumentError(
+        "both events must be created with `timing`");
+  if (&device_->processor() != &start.device_->processor()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the events of %s and %s have no clock in common",
+                        start.device_->name(), device_->name()));
+  }
+  return device_->CallDriver([&] { return event_->Since(*start.event_); });
+}
+
+}  // namespace berth

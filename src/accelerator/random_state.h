@@ -1,0 +1,17 @@
+#ifndef BERTH_ACCELERATOR_RANDOM_STATE_H_
+#define BERTH_ACCELERATOR_RANDOM_STATE_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+
+namespace berth::internal {
+
+// What Philox gives for one counter. A state's offset is a multiple of it.
+inline constexpr uint64_t kPhiloxBlockWords = 4;
+
+absl::Status CheckRandomOffset(uint64_t offset);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACCELERATOR_RANDOM_STATE_H_

@@ -1,0 +1,107 @@
+#include "berth/stream.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/fork.h"
+#include "core/status_macros.h"
+#include "core/user_code.h"
+#include "service/access.h"
+#include "service/copy_request.h"
+#include "service/stream_function.h"
+
+namespace berth {
+
+using internal::Access;
+using internal::DeviceHandle;
+
+namespace {
+thread_local bool in_stream_function = false;
+}  // namespace
+
+bool internal::IsInStreamFunction() { return in_stream_function; }
+
+absl::StatusOr<Stream> Stream::Create(const Device& device,
+                                      StreamOptions options) {
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
+                         Access::HandleOf(device));
+  BERTH_ASSIGN_OR_RETURN(auto stream, handle->CallDriver([&] {
+    return handle->processor().CreateStream(options.high_priority);
+  }));
+  return Stream(std::move(handle), std::move(stream));
+}
+
+absl::StatusOr<Stream> Stream::Wrap(const Device& device, StreamView stream) {
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
+                         Access::HandleOf(device));
+  BERTH_RETURN_IF_ERROR(internal::CheckOwns(handle->processor(), stream));
+  BERTH_ASSIGN_OR_RETURN(auto wrapped, handle->CallDriver([&] {
+    return handle->processor().WrapStream(stream);
+  }));
+  return Stream(std::move(handle), std::move(wrapped));
+}
+
+Stream::Stream(std::shared_ptr<DeviceHandle> handle,
+               std::shared_ptr<backend::Stream> stream)
+    : device_(std::move(handle)),
+      stream_(internal::LeakInChild(std::move(stream))),
+      view_(stream_->handle(), device_->backend_name(),
+            device_->processor().properties().ordinal) {}
+
+int Stream::device() const { return device_->device(); }
+
+absl::StatusOr<bool> Stream::Query() const {
+  return device_->CallDriver([&] { return stream_->Query(); });
+}
+
+absl::Status Stream::Synchronize() const {
+  return device_->CallDriver([&] { return stream_->Synchronize(); });
+}
+
+absl::Status Stream::Wait(After after) const {
+  if (after.kind() == After::Kind::kNothing) return absl::OkStatus();
+  BERTH_RETURN_IF_ERROR(internal::CheckFollows(device_->processor(), after));
+  return device_->CallDriver([&] { return stream_->Wait(after); });
+}
+
+// A GPU's stream must not wait for a flag or a host function: freeing memory
+// would wait for that stream, and meanwhile block the copy from being queued.
+absl::Status Stream::Wait(const Future<void>& copy) const {
+  if (device_->forked()) return internal::ForkedError();
+  if (copy.ready()) return absl::OkStatus();
+  if (internal::Launcher::IsInLaunch()) {
+    return absl::FailedPreconditionError(
+        "a launch cannot wait for a request, which may be waiting for it: list "
+        "the buffer instead");
+  }
+  // This refuses a stream that is capturing.
+  BERTH_RETURN_IF_ERROR(Query().status());
+  const internal::StatePtr<void>& state = Access::StateOf(copy);
+  if (device_->processor().properties().capabilities.host_addressable) {
+    return Call([state] { state->WaitFor(absl::InfiniteDuration()); });
+  }
+  auto* const request = dynamic_cast<internal::CopyRequest*>(state.get());
+  if (request == nullptr || !request->MakeStreamWait(*stream_, *device_))
+    copy.WaitFor(absl::InfiniteDuration());
+  return absl::OkStatus();
+}
+
+absl::Status Stream::Call(absl::AnyInvocable<void()> function) const {
+  if (function == nullptr)
+    return absl::InvalidArgumentError("the function is null");
+  return device_->CallDriver([&] {
+    return stream_->Call([call = std::move(function),
+                          running = device_->stream_functions]() mutable {
+      if (!running->TryBegin()) return;
+      in_stream_function = true;
+      internal::CallUserCode("a function on a stream", call);
+      in_stream_function = false;
+      running->End();
+    });
+  });
+}
+
+}  // namespace berth

@@ -1,0 +1,60 @@
+#ifndef BERTH_ACTORS_PLACEMENT_HANDLE_H_
+#define BERTH_ACTORS_PLACEMENT_HANDLE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "actors/recording.h"
+#include "core/admission_limiter.h"
+#include "messages/actor_ref.h"
+#include "messages/messages.h"
+
+namespace berth::internal {
+
+// How callers and pools reach a placement actor. Thread-safe.
+class PlacementHandle {
+ public:
+  PlacementHandle(uint64_t max_queued, uint64_t max_waiting)
+      : immediate(max_queued), waiting(max_waiting) {}
+
+  ActorRef<PlacementMessage> address;
+  // Allocations that do not wait, and those that may.
+  AdmissionLimiter immediate;
+  AdmissionLimiter waiting;
+
+  RecordingSlot recording;
+
+  // For what comes from the door, which the actor answers with NoteRouted.
+  void Route(PlacementMessage message) {
+    ++unrouted_;
+    address.Send(std::move(message));
+  }
+  void NoteRouted() { --unrouted_; }
+
+  // A request for a given pool may go straight to it if it would overtake
+  // nothing that way.
+  bool is_routing() const { return unrouted_ != 0; }
+  bool has_waiters() const { return has_waiters_; }
+
+  // The actor sets this before it reads the loads for its waiters, so it misses
+  // no change.
+  void SetWaiters(bool any) {
+    has_waiters_ = any;
+    wants_wake_ = any;
+  }
+  // A pool may have more room. Any number of calls make one message.
+  void NoteRoom() {
+    if (wants_wake_ && wants_wake_.exchange(false))
+      address.Send(message::Wake{});
+  }
+
+ private:
+  std::atomic<uint64_t> unrouted_ = 0;
+  std::atomic<bool> has_waiters_ = false;
+  std::atomic<bool> wants_wake_ = false;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_PLACEMENT_HANDLE_H_

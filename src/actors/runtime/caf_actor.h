@@ -1,0 +1,219 @@
+// The CAF side of an actor. Written for, and tested with, CAF 0.17.
+
+#ifndef BERTH_ACTORS_RUNTIME_CAF_ACTOR_H_
+#define BERTH_ACTORS_RUNTIME_CAF_ACTOR_H_
+
+#include <algorithm>
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/detail/private_thread.hpp>
+#include <caf/typed_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+
+#include "core/clock.h"
+#include "core/spin.h"
+#include "core/worker_pool.h"
+#include "messages/messages.h"
+
+namespace berth::internal::message {
+
+// The shell's own.
+struct Alarm {
+  Instant set_for;
+};
+struct Quit {};
+
+}  // namespace berth::internal::message
+
+// None of these leaves the process, so none needs to be serialisable.
+#define BERTH_LOCAL_MESSAGE(name) \
+  CAF_ALLOW_UNSAFE_MESSAGE_TYPE(berth::internal::message::name)
+BERTH_LOCAL_MESSAGE(Abandon)
+BERTH_LOCAL_MESSAGE(Alarm)
+BERTH_LOCAL_MESSAGE(Allocate)
+BERTH_LOCAL_MESSAGE(AwaitQueued)
+BERTH_LOCAL_MESSAGE(CancelCopy)
+BERTH_LOCAL_MESSAGE(CheckStreams)
+BERTH_LOCAL_MESSAGE(Choose)
+BERTH_LOCAL_MESSAGE(Copy)
+BERTH_LOCAL_MESSAGE(Drain)
+BERTH_LOCAL_MESSAGE(EmptyCache)
+BERTH_LOCAL_MESSAGE(EndWaits)
+BERTH_LOCAL_MESSAGE(Explain)
+BERTH_LOCAL_MESSAGE(Failed)
+BERTH_LOCAL_MESSAGE(Free)
+BERTH_LOCAL_MESSAGE(GetLoad)
+BERTH_LOCAL_MESSAGE(GetMemoryStats)
+BERTH_LOCAL_MESSAGE(GetSnapshot)
+BERTH_LOCAL_MESSAGE(KeepUntil)
+BERTH_LOCAL_MESSAGE(OpSignal)
+BERTH_LOCAL_MESSAGE(MemberAnswered)
+BERTH_LOCAL_MESSAGE(Place)
+BERTH_LOCAL_MESSAGE(Probe)
+BERTH_LOCAL_MESSAGE(Quit)
+BERTH_LOCAL_MESSAGE(Refused)
+BERTH_LOCAL_MESSAGE(Forward)
+BERTH_LOCAL_MESSAGE(Resample)
+BERTH_LOCAL_MESSAGE(ResetStats)
+BERTH_LOCAL_MESSAGE(StopBy)
+BERTH_LOCAL_MESSAGE(Synchronize)
+BERTH_LOCAL_MESSAGE(Wake)
+BERTH_LOCAL_MESSAGE(Withdraw)
+#undef BERTH_LOCAL_MESSAGE
+
+namespace berth::internal {
+
+// No handler replies through CAF, so no reply can bounce or be dropped.
+template <typename... Messages>
+using Interface = caf::typed_actor<caf::reacts_to<Messages>...,
+                                   caf::reacts_to<message::Alarm>,
+                                   caf::reacts_to<message::Quit>>;
+
+// A typed actor that hands `Messages` to a behaviour, and calls its Advance at
+// the end of each burst and at the times that it asks for.
+template <typename Behaviour, typename... Messages>
+class CafActor final : public Interface<Messages...>::base {
+ public:
+  using Handle = Interface<Messages...>;
+
+  // `running` is given up when it has handled its last message. `ring` is for a
+  // device's actor, and null for the others.
+  CafActor(caf::actor_config& config, Behaviour* behaviour, DeviceRing* ring,
+           const char* thread_name, std::shared_ptr<AdmissionLimiter> running)
+      : Handle::base(config),
+        behaviour_(*behaviour),
+        ring_(ring),
+        thread_name_(thread_name),
+        running_(std::move(running)),
+        permit_(running_->Enter()) {}
+
+  // CAF counts a detached actor's thread, and takes a reference for it, before
+  // it starts it. If that then fails, the system would wait for it for ever.
+  void launch(caf::execution_unit* unit, bool lazy, bool hide) override {
+    try {
+      Handle::base::launch(unit, lazy, hide);
+    } catch (const std::system_error&) {
+      delete std::exchange(this->private_thread_, nullptr);
+      this->unsetf(caf::abstract_actor::is_detached_flag);
+      this->system().dec_detached_threads();
+      caf::intrusive_ptr_release(this->ctrl());
+      throw;
+    }
+  }
+
+  typename Handle::behavior_type make_behavior() override {
+    NameThisThread(thread_name_);
+    behaviour_.OnStart();
+    // By default either would end the actor quietly, and its callers would wait
+    // for ever. Only std::bad_alloc can be thrown here.
+    this->set_error_handler([](caf::error&) {});
+    this->set_exception_handler([](std::exception_ptr& error) -> caf::error {
+      [&]() noexcept { std::rethrow_exception(error); }();
+      return {};
+    });
+    return {
+        [this](Messages& message) {
+          if constexpr (kHasRing) ring_->PopUpToMail(Deliverer());
+          Deliverer()(message);
+          if (this->mailbox().empty()) Run(kLinger);
+        }...,
+        [this](message::Alarm alarm) {
+          if (alarm.set_for == alarm_) alarm_ = kNever;
+          Run(Clock::duration::zero());
+        },
+        [this](message::Quit) {
+          if constexpr (kHasRing) ring_->Close(Deliverer());
+          this->quit();
+          permit_ = {};
+        },
+    };
+  }
+
+ private:
+  // A steady stream of messages never empties the mailbox. This many take about
+  // as long as a small batch spends on the device.
+  static constexpr size_t kLongestBurst = 64;
+  // Waking a sleeping actor takes as long as a small copy, and callers that
+  // have just been answered tend to ask again.
+  static constexpr std::chrono::microseconds kLinger{50};
+
+  static constexpr bool kHasRing =
+      (std::is_same_v<Messages, message::Copy> || ...);
+
+  // Hands over one message, after ending the burst if that is long enough.
+  auto Deliverer() {
+    return [this](auto& message) {
+      if (burst_ == kLongestBurst) Advance(Clock::now());
+      if (burst_++ == 0) now_ = Clock::now();
+      behaviour_.Handle(std::move(message), now_);
+    };
+  }
+
+  Instant Advance(Instant now) {
+    burst_ = 0;
+    return behaviour_.Advance(now);
+  }
+
+  // Returns whether there was any message.
+  bool ReadRing() {
+    if constexpr (kHasRing) {
+      while (burst_ < kLongestBurst && ring_->TryPop(Deliverer())) {
+      }
+    }
+    return burst_ != 0;
+  }
+
+  // Reads the ring and advances the behaviour, until mail comes or there is
+  // time to sleep.
+  void Run(Clock::duration linger) {
+    Instant next = kAtOnce;
+    Instant sleep_from;
+    Spinner spinner;
+    do {
+      if (ReadRing()) {
+        linger = kLinger;
+        next = kAtOnce;
+      } else {
+        spinner.Pause();
+      }
+      const Instant now = Clock::now();
+      if (next <= now) {
+        if (next == kAtOnce) sleep_from = now + linger;
+        next = Advance(now);
+      } else if (now >= sleep_from && (!kHasRing || ring_->TryClose())) {
+        return SetAlarm(next, now);
+      }
+    } while (this->mailbox().empty());
+  }
+
+  // CAF cannot take an alarm back, so none is set far ahead, and a later one
+  // waits until the one that is set has rung.
+  void SetAlarm(Instant when, Instant now) {
+    if (when == kNever) return;
+    when = std::min<Instant>(when, now + std::chrono::seconds(1));
+    if (when >= alarm_) return;
+    alarm_ = when;
+    this->delayed_anon_send(caf::actor_cast<Handle>(this), when - now,
+                            message::Alarm{when});
+  }
+
+  Behaviour& behaviour_;
+  DeviceRing* const ring_;
+  const char* const thread_name_;
+  const std::shared_ptr<AdmissionLimiter> running_;
+  AdmissionLimiter::Permit permit_;
+  size_t burst_ = 0;
+  // When the burst began.
+  Instant now_;
+  Instant alarm_ = kNever;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_RUNTIME_CAF_ACTOR_H_

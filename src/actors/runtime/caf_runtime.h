@@ -1,0 +1,20 @@
+#ifndef BERTH_ACTORS_RUNTIME_CAF_RUNTIME_H_
+#define BERTH_ACTORS_RUNTIME_CAF_RUNTIME_H_
+
+#include <memory>
+
+#include "actors/runtime/actor_runtime.h"
+
+namespace caf {
+class actor_system;
+}  // namespace caf
+
+namespace berth::internal {
+
+// A stage on which each actor is a detached CAF actor. They run in `host`,
+// which must last until Close, or if that is null in a system of their own.
+std::unique_ptr<ActorRuntime> MakeCafRuntime(caf::actor_system* host = nullptr);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_RUNTIME_CAF_RUNTIME_H_

@@ -1,0 +1,66 @@
+#ifndef BERTH_ACTORS_SUPERVISOR_HANDLE_H_
+#define BERTH_ACTORS_SUPERVISOR_HANDLE_H_
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "actors/deadlines.h"
+#include "actors/subscriber.h"
+#include "messages/actor_ref.h"
+#include "messages/messages.h"
+
+namespace berth::internal {
+
+// How devices and callers reach the supervisor. Thread-safe.
+class SupervisorHandle {
+ public:
+  ActorRef<SupervisorMessage> address;
+  Deadlines deadlines;
+
+  // A device is active. The supervisor sleeps while none is.
+  void NoteActivity() {
+    if (active_.load()) return;
+    active_ = true;
+    if (asleep_.exchange(false)) address.Send(message::Wake{});
+  }
+  // For the supervisor: whether any was since the last call.
+  bool TakeActivity() { return active_.exchange(false); }
+  // For the supervisor. If it is true, the next NoteActivity sends a message.
+  bool TrySleep() {
+    asleep_ = true;
+    return !active_.load() || !asleep_.exchange(false);
+  }
+
+  // Some call has met a fatal error. Any number of these make one message.
+  void RequestProbe() {
+    if (!probe_requested_.exchange(true)) address.Send(message::Probe{});
+  }
+  void NoteProbed() { probe_requested_ = false; }
+
+  void AddSubscriber(std::weak_ptr<Subscriber> subscriber) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(subscribers_, [](const auto& old) { return old.expired(); });
+    subscribers_.push_back(std::move(subscriber));
+  }
+  std::vector<std::weak_ptr<Subscriber>> subscribers() const {
+    const std::lock_guard lock(mutex_);
+    return subscribers_;
+  }
+
+  // A shutdown has stopped waiting for what is unfinished.
+  std::atomic<bool> abandoned = false;
+
+ private:
+  alignas(64) std::atomic<bool> active_ = false;
+  std::atomic<bool> asleep_ = true;
+  std::atomic<bool> probe_requested_ = false;
+  alignas(64) mutable std::mutex mutex_;
+  std::vector<std::weak_ptr<Subscriber>> subscribers_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_SUPERVISOR_HANDLE_H_

@@ -1,0 +1,73 @@
+#ifndef BERTH_ALLOCATORS_BLOCK_TABLE_H_
+#define BERTH_ALLOCATORS_BLOCK_TABLE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "memory/range_allocator.h"
+
+namespace berth::internal {
+
+// A shelf's blocks by address, with linear probing. Unlike absl::flat_hash_map
+// it finds a block with one load, and moves blocks only when told to, so that
+// they can point at each other. Not thread-safe.
+class BlockTable {
+ public:
+  // A range that is live or cached.
+  struct Block {
+    uintptr_t address = kEmpty;
+    // What it adds to the shelf's allocated bytes. 0 unless it is live.
+    uint64_t live_bytes = 0;
+    Block* next_cached = nullptr;
+    RangeAllocator::Id range = 0;
+    uint32_t size_class = 0;
+
+    // False for an unused slot.
+    bool exists() const { return address > kErased; }
+  };
+
+  BlockTable() { Rebuild(); }
+
+  // Null unless a live block begins there.
+  Block* FindLive(uintptr_t address) {
+    for (size_t slot = SlotOf(address);; slot = (slot + 1) & mask_) {
+      Block& block = slots_[slot];
+      if (block.address == address) [[likely]] {
+        return block.live_bytes != 0 ? &block : nullptr;
+      }
+      if (block.address == kEmpty) return nullptr;
+    }
+  }
+
+  // The address must be absent, and the table not crowded.
+  void Insert(const Block& block);
+  void Erase(Block& block);
+
+  bool is_crowded() const { return used_slots_ * 2 >= slots_.size(); }
+  // Makes room for more, and moves every block.
+  void Rebuild();
+
+  std::span<Block> slots() { return slots_; }
+
+ private:
+  // No block has these addresses.
+  static constexpr uintptr_t kEmpty = 0;
+  static constexpr uintptr_t kErased = 1;
+
+  size_t SlotOf(uintptr_t address) const {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    return address / RangeAllocator::kQuantum * kGoldenRatio >> shift_;
+  }
+
+  std::vector<Block> slots_;
+  size_t mask_ = 0;
+  uint32_t shift_ = 0;
+  // The slots that hold a block, or the mark of an erased one.
+  uint32_t used_slots_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ALLOCATORS_BLOCK_TABLE_H_

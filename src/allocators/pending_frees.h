@@ -1,0 +1,62 @@
+#ifndef BERTH_ALLOCATORS_PENDING_FREES_H_
+#define BERTH_ALLOCATORS_PENDING_FREES_H_
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "backend/backend.h"
+#include "memory/range_allocator.h"
+
+namespace berth::internal {
+
+// Ranges that become free when a stream reaches a fence. A stream passes its
+// fences in order, so only the oldest of each is polled. Not thread-safe.
+class PendingFrees {
+ public:
+  // A handle, and the device's ordinal if it is a default stream's.
+  using StreamId = std::pair<uintptr_t, int32_t>;
+
+  bool empty() const { return queues_.empty(); }
+
+  // How many have been added, and whether any of the first `count` is left.
+  uint64_t added() const { return added_; }
+  bool HasAnyOfFirst(uint64_t count) const;
+  // The first error that left it unknown whether a stream has reached a fence.
+  // Such a range stays pending.
+  const absl::Status& error() const { return error_; }
+
+  void Add(StreamId stream, std::unique_ptr<Fence> fence,
+           RangeAllocator::Id range);
+
+  // Frees the ranges whose fences have passed, stream by stream, and stops
+  // early if `is_enough` says so after a stream that freed any.
+  void Collect(RangeAllocator& ranges, absl::FunctionRef<bool()> is_enough);
+
+ private:
+  struct Pending {
+    std::unique_ptr<Fence> fence;
+    RangeAllocator::Id range;
+    // How many were added before it.
+    uint64_t number;
+  };
+  struct Queue {
+    StreamId stream;
+    // Never empty.
+    std::list<Pending> frees;
+  };
+
+  // Streams that were found blocked go to the back, so they are polled last.
+  std::list<Queue> queues_;
+  absl::flat_hash_map<StreamId, std::list<Queue>::iterator> queue_of_;
+  uint64_t added_ = 0;
+  absl::Status error_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ALLOCATORS_PENDING_FREES_H_

@@ -1,0 +1,88 @@
+#ifndef BERTH_ALLOCATORS_STREAM_TABLE_H_
+#define BERTH_ALLOCATORS_STREAM_TABLE_H_
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+namespace berth::internal {
+
+// A hash table from a stream and a group of threads to an entry that the caller
+// owns, which can be searched without a lock. Entries must live as long as the
+// table, even once erased, because a search may still be passing through them.
+class StreamTable {
+ public:
+  struct Key {
+    uintptr_t handle = 0;
+    // Tells the devices' default streams apart, which have one handle.
+    int32_t ordinal = 0;
+    uint32_t group = 0;
+  };
+
+  class Entry {
+   public:
+    // False while it is in no table.
+    bool Has(Key key) const {
+      return handle_.load(std::memory_order_relaxed) == key.handle &&
+             rest_.load(std::memory_order_relaxed) == RestOf(key);
+    }
+
+   private:
+    friend class StreamTable;
+
+    std::atomic<uintptr_t> handle_ = 0;
+    std::atomic<uint64_t> rest_ = kNoKey;
+    std::atomic<Entry*> next_ = nullptr;
+  };
+
+  StreamTable() { Grow(); }
+
+  // For any thread. During an Insert or an Erase it may miss an entry, or give
+  // one that is being erased.
+  Entry* Find(Key key) const {
+    Entry* entry =
+        BucketOf(key.handle, RestOf(key)).load(std::memory_order_acquire);
+    while (entry != nullptr && !entry->Has(key)) {
+      entry = entry->next_.load(std::memory_order_acquire);
+    }
+    return entry;
+  }
+
+  // For one thread at a time. `key` must be absent.
+  void Insert(Key key, Entry& entry);
+  // For one thread at a time. `entry` must be present.
+  void Erase(Entry& entry);
+
+ private:
+  using Link = std::atomic<Entry*>;
+
+  static constexpr uint64_t kNoKey = ~uint64_t{0};
+
+  static uint64_t RestOf(Key key) {
+    return uint64_t{static_cast<uint32_t>(key.ordinal)} << 32 | key.group;
+  }
+  Link& BucketOf(uintptr_t handle, uint64_t rest) const {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    uint64_t hash = (handle + rest) * kGoldenRatio;
+    // One multiplication leaves handles at some strides in a few buckets.
+    hash = std::rotl(hash, 32) * kGoldenRatio;
+    // In this order, so that the array is at least as large as the mask says.
+    const size_t mask = mask_.load(std::memory_order_acquire);
+    return buckets_.load(std::memory_order_acquire)[hash >> 32 & mask];
+  }
+  void AddToBucket(Entry& entry);
+  void Grow();
+
+  std::atomic<size_t> mask_ = 0;
+  std::atomic<Link*> buckets_ = nullptr;
+  size_t size_ = 0;
+  // The last is in use. A search may still be reading an earlier one.
+  std::deque<std::vector<Link>> arrays_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ALLOCATORS_STREAM_TABLE_H_

@@ -1,0 +1,49 @@
+#ifndef BERTH_CLUSTER_CLIENT_CLIENT_H_
+#define BERTH_CLUSTER_CLIENT_CLIENT_H_
+
+#include <memory>
+
+#include "absl/time/time.h"
+#include "berth/policy.h"
+#include "cluster/client/allocator.h"
+#include "cluster/client/cluster_placer.h"
+#include "cluster/client/copy_scheduler.h"
+#include "cluster/client/membership.h"
+#include "cluster/client/stats_collector.h"
+#include "cluster/transport/network.h"
+#include "core/worker_pool.h"
+
+namespace berth::cluster {
+
+// A client's side of the protocol: it takes each message to the part that it
+// concerns. For the network thread only.
+class Client final : public Endpoint {
+ public:
+  // `network` and `releaser` must outlive it.
+  Client(Network& network, internal::TaskRunner& releaser,
+         std::shared_ptr<Policy> policy, absl::Duration patience);
+
+  Membership& membership() { return membership_; }
+  CopyScheduler& copy_scheduler() { return copy_scheduler_; }
+  Allocator& allocator() { return allocator_; }
+  StatsCollector& stats_collector() { return stats_collector_; }
+
+  void OnConnected(PeerId peer) override { membership_.OnConnected(peer); }
+  void OnMessage(PeerId peer, Message message) override;
+  void OnLost(PeerId peer, const absl::Status& why) override;
+  Instant Advance(Instant now) override;
+
+ private:
+  bool Deliver(PeerId peer, Message& message);
+
+  Network& network_;
+  ClusterPlacer placer_;
+  Membership membership_;
+  CopyScheduler copy_scheduler_;
+  Allocator allocator_;
+  StatsCollector stats_collector_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_CLIENT_CLIENT_H_

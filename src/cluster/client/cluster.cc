@@ -1,0 +1,247 @@
+#include "berth/cluster.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "berth/policy.h"
+#include "cluster/client/frontend.h"
+#include "cluster/transport/address.h"
+#include "core/copy_check.h"
+#include "core/errors.h"
+#include "core/fork.h"
+#include "core/ready.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+
+namespace berth {
+namespace {
+
+using cluster::Address;
+using cluster::ClusterFrontend;
+using cluster::RemoteBlock;
+using internal::Clock;
+using internal::Ready;
+using internal::View;
+
+// More than any device has, and too little for a group's sum to overflow.
+constexpr uint64_t kTooManyBytes = 1024 * internal::kTiB;
+
+absl::Status CheckUsable(const std::shared_ptr<ClusterFrontend>& frontend) {
+  if (frontend == nullptr) {
+    return absl::FailedPreconditionError("this cluster was moved from");
+  }
+  if (frontend->is_forked()) {
+    return absl::FailedPreconditionError(
+        "a forked child cannot use its parent's cluster");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Address> NodeAddress(
+    const std::shared_ptr<ClusterFrontend>& frontend, const std::string& text) {
+  BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
+  return Address::Parse(text);
+}
+
+absl::StatusOr<std::vector<Address>> ParseAll(
+    const std::vector<std::string>& texts) {
+  if (texts.empty()) return absl::InvalidArgumentError("no node was named");
+  std::vector<Address> addresses;
+  for (const std::string& text : texts) {
+    BERTH_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
+    if (std::ranges::count(addresses, address) > 0) {
+      return absl::AlreadyExistsError(
+          absl::StrCat("node ", address.ToString(), " is named twice"));
+    }
+    addresses.push_back(std::move(address));
+  }
+  return addresses;
+}
+
+absl::Status Check(const AllocateOptions& options) {
+  if (!std::has_single_bit(options.alignment) ||
+      options.alignment > internal::kGiB) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("an alignment of %d is not a power of two up to 1 GiB",
+                        options.alignment));
+  }
+  if (options.min_free_bytes >= kTooManyBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "no device can keep %d bytes free", options.min_free_bytes));
+  }
+  if (const size_t longest =
+          std::max(options.tenant.size(), options.label.size());
+      longest > internal::kLongestTenantName) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a tenant or label of %d bytes is over the limit of %d",
+                        longest, internal::kLongestTenantName));
+  }
+  if (options.devices == DeviceSet::None()) {
+    return absl::InvalidArgumentError("the request allows no device");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<cluster::AllocationOrder> OrderAllocation(
+    const std::shared_ptr<ClusterFrontend>& frontend,
+    std::span<const size_t> counts, internal::Elements element, Spread spread,
+    const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
+  BERTH_RETURN_IF_ERROR(Check(options));
+  if (counts.empty() || counts.size() > cluster::kLargestGroup) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a group has from 1 to %d members, not %d",
+                        cluster::kLargestGroup, counts.size()));
+  }
+  cluster::AllocationOrder order;
+  for (const size_t count : counts) {
+    BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                           internal::BytesOf(count, element.element_bytes));
+    if (bytes >= kTooManyBytes) {
+      return internal::NeverFits(
+          absl::StrFormat("%d bytes can never fit on a device", bytes));
+    }
+    order.sizes.push_back(bytes);
+  }
+  if (spread == Spread::kOneDevice) {
+    order.parts = {std::reduce(order.sizes.begin(), order.sizes.end())};
+  } else {
+    order.parts.assign(order.sizes.begin(), order.sizes.end());
+  }
+  order.spread = spread;
+  order.linked = spread == Spread::kLinkedGpus;
+  order.alignment = std::max(options.alignment, element.alignment);
+  order.kind = options.kind;
+  order.label = options.label;
+  order.devices = options.devices;
+  order.min_compute_capability = options.min_compute_capability;
+  order.min_free_bytes = options.min_free_bytes;
+  order.near_device = options.near.device();
+  order.affinity_key = options.affinity_key;
+  order.priority = options.priority;
+  if (!options.tenant.empty()) {
+    // Quotas are the nodes', so any tenant may have one, and waits in lines of
+    // its own.
+    order.tenant = std::make_shared<internal::Tenant>(
+        std::string{options.tenant}, UINT64_MAX);
+  }
+  if (options.wait > absl::ZeroDuration()) {
+    order.deadline = internal::Later(Clock::now(), options.wait);
+  }
+  return order;
+}
+
+absl::Status CheckCopy(const std::shared_ptr<ClusterFrontend>& frontend,
+                       const View& to, const View& from, size_t element_bytes,
+                       const CopyOptions& options) {
+  BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
+  BERTH_RETURN_IF_ERROR(internal::CheckHandles(to, from));
+  for (const View* view : {&to, &from}) {
+    const RemoteBlock* block = RemoteBlock::Of(*view);
+    if (block != nullptr && !frontend->Owns(*block)) {
+      return absl::InvalidArgumentError("a handle is another cluster's");
+    }
+  }
+  if (options.after.kind() != After::Kind::kNothing) {
+    return absl::UnimplementedError(
+        "a remote copy cannot follow a stream or an event");
+  }
+  // Remote buffers all count from one address, and yet do not overlap.
+  if (to.block() != from.block() && to.bytes() == from.bytes()) {
+    return absl::OkStatus();
+  }
+  return internal::CheckCopy(to, from, element_bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<Cluster> Cluster::Connect(const ClusterOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(auto addresses, ParseAll(options.addresses));
+  if (options.max_queued_requests == 0 || options.max_waiting_requests == 0) {
+    return absl::InvalidArgumentError(
+        "max_queued_requests and max_waiting_requests must be at least 1");
+  }
+  std::shared_ptr<Policy> policy = options.custom_policy;
+  if (policy == nullptr) {
+    BERTH_ASSIGN_OR_RETURN(policy,
+                           MakePolicy(options.policy, options.policy_seed));
+  }
+  BERTH_ASSIGN_OR_RETURN(
+      auto network,
+      cluster::Network::Create({options.credentials, options.node_timeout},
+                               "node timeout"));
+  Cluster connected(internal::LeakInChild(std::make_shared<ClusterFrontend>(
+      options, std::move(network), std::move(policy))));
+  BERTH_RETURN_IF_ERROR(connected.frontend_->Start());
+  BERTH_RETURN_IF_ERROR(
+      Future<void>(connected.frontend_->Connect(std::move(addresses))).Get());
+  return connected;
+}
+
+Cluster& Cluster::operator=(Cluster&& other) noexcept {
+  Cluster replaced(std::move(other));
+  std::swap(frontend_, replaced.frontend_);
+  return *this;
+}
+
+Cluster::~Cluster() { Shutdown(); }
+
+void Cluster::Shutdown() {
+  if (CheckUsable(frontend_).ok()) frontend_->Shutdown();
+}
+
+Future<std::vector<NodeStats>> Cluster::Stats(absl::Duration timeout) const {
+  using Rows = std::vector<NodeStats>;
+  const absl::Status usable = CheckUsable(frontend_);
+  return Future<Rows>(
+      usable.ok() ? frontend_->Stats(internal::Later(Clock::now(), timeout))
+                  : Ready<Rows>(usable));
+}
+
+Future<void> Cluster::Join(const std::string& address) const {
+  absl::StatusOr<Address> node = NodeAddress(frontend_, address);
+  return Future<void>(node.ok() ? frontend_->Join(*std::move(node))
+                                : Ready<void>(node.status()));
+}
+
+Future<void> Cluster::Leave(const std::string& address) const {
+  absl::StatusOr<Address> node = NodeAddress(frontend_, address);
+  return Future<void>(node.ok() ? frontend_->Leave(*std::move(node))
+                                : Ready<void>(node.status()));
+}
+
+internal::StatePtr<View> Cluster::AllocateBytes(
+    internal::Elements elements, const AllocateOptions& options) const {
+  auto order = OrderAllocation(frontend_, {&elements.count, 1}, elements,
+                               Spread::kOneDevice, options);
+  if (!order.ok()) return Ready<View>(order.status());
+  return frontend_->Allocate(*std::move(order), options.wait_for_room);
+}
+
+internal::StatePtr<std::vector<View>> Cluster::AllocateGroupBytes(
+    std::span<const size_t> counts, internal::Elements element, Spread spread,
+    Locality locality, const AllocateOptions& options) const {
+  auto order = OrderAllocation(frontend_, counts, element, spread, options);
+  if (!order.ok()) return Ready<std::vector<View>>(order.status());
+  order->on_one_node = order->linked || locality == Locality::kOneNode;
+  return frontend_->AllocateGroup(*std::move(order), options.wait_for_room);
+}
+
+Future<void> Cluster::CopyBytes(const View& to, const View& from,
+                                size_t element_bytes,
+                                const CopyOptions& options) const {
+  const absl::Status status =
+      CheckCopy(frontend_, to, from, element_bytes, options);
+  if (!status.ok()) return Future<void>(Ready<void>(status));
+  return Future<void>(frontend_->Copy(
+      {cluster::CopyEnd(to), cluster::CopyEnd(from), to.bytes(),
+       options.priority,
+       internal::Later(Clock::now(), options.deadline - absl::Now())},
+      options.wait_for_room));
+}
+
+}  // namespace berth

@@ -1,0 +1,282 @@
+#include "cluster/client/cluster_matcher.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/status_macros.h"
+#include "placement/matcher.h"
+
+namespace berth::cluster {
+namespace {
+
+constexpr size_t kMostReasons = 16;
+
+// A DeviceSet cannot name later devices, so only the default has them.
+bool AllowsAll(const PlacementClaim& claim) {
+  return claim.devices == DeviceSet();
+}
+
+bool Allows(const PlacementClaim& claim, int device) {
+  return AllowsAll(claim) || claim.devices.contains(device);
+}
+
+// No room for one part says nothing about a smaller one.
+const PlacementClaim::Refusal* RefusalOf(const PlacementClaim& claim,
+                                         uint64_t part, int device) {
+  if (claim.refusals.empty()) return nullptr;
+  auto one = std::ranges::lower_bound(claim.refusals, device, {},
+                                      &PlacementClaim::Refusal::device);
+  for (; one != claim.refusals.end() && one->device == device; ++one) {
+    if (one->bytes <= part || !absl::IsResourceExhausted(one->why))
+      return &*one;
+  }
+  return nullptr;
+}
+
+const PlacementClaim::ShareLimit* LimitOf(const PlacementClaim& claim,
+                                          int node) {
+  const auto found = std::ranges::find(claim.share_limits, node,
+                                       &PlacementClaim::ShareLimit::node);
+  return found == claim.share_limits.end() ? nullptr : &*found;
+}
+
+absl::InlinedVector<size_t, 8> LargestFirst(const PlacementClaim& claim) {
+  absl::InlinedVector<size_t, 8> order(claim.parts.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(),
+                    [&](size_t i) { return claim.parts[i]; });
+  return order;
+}
+
+}  // namespace
+
+bool ClusterMatcher::Passes(const PlacementClaim& claim, uint64_t part,
+                            int device, Test test) const {
+  return Allows(claim, device) && PassesIfAllowed(claim, part, device, test);
+}
+
+inline bool ClusterMatcher::PassesIfAllowed(const PlacementClaim& claim,
+                                            uint64_t part, int device,
+                                            Test test) const {
+  const DeviceLoad& load = ledger_.load(device);
+  if (claim.NeedFor(part) >
+          (test == Test::kFits ? load.free_bytes : load.total_bytes) ||
+      load.compute_capability < claim.min_compute_capability) {
+    return false;
+  }
+  const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device);
+  if (refusal != nullptr && IsForGood(*refusal)) return false;
+  if (test == Test::kSuits) return true;
+  if (load.health != Health::kHealthy) return false;
+  if (test >= Test::kWorthAsking) {
+    return refusal == nullptr && kept_room_.Admits(claim, part, device);
+  }
+  if (refusal != nullptr && !absl::IsResourceExhausted(refusal->why))
+    return false;
+  if (test == Test::kCouldServe) return true;
+  if (kept_room_.IsKeptForEarlier(claim, device)) return false;
+  return test == Test::kCouldBeKept ||
+         claim.NeedFor(part) <=
+             load.free_bytes + kept_room_.LaterBytes(claim, device);
+}
+
+// A GPU that will do for a part will do for the smaller ones. So with the
+// largest first, no choice can spoil a later one, and none is taken back.
+absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
+    const PlacementClaim& claim, Test test, Policy* policy) {
+  const absl::InlinedVector<size_t, 8> order = LargestFirst(claim);
+  const bool must_stay_together = claim.on_one_node && order.size() > 1;
+
+  Devices devices(order.size());
+  absl::InlinedVector<int, 8> gpus;
+  // The node of each of those.
+  absl::InlinedVector<int, 8> hosts;
+  std::span<const ClusterLedger::Node> nodes = ledger_.nodes();
+  for (const size_t index : order) {
+    const uint64_t part = claim.parts[index];
+    candidates_.clear();
+    for (const ClusterLedger::Node& node : nodes) {
+      if (must_stay_together && gpus.empty() &&
+          !HoldsAll(claim, order, node, test)) {
+        continue;
+      }
+      Gather(claim, part, node, test, gpus);
+    }
+    DropNodesAtTheirLimit(claim, hosts);
+    if (candidates_.empty()) return Devices();
+    if (test == Test::kFits) KeepNearest(claim.near_device);
+    BERTH_ASSIGN_OR_RETURN(const int device, Pick(claim, part, policy));
+    devices[index] = device;
+    gpus.push_back(ledger_.gpu_of(device));
+    hosts.push_back(ledger_.node_of(device));
+    if (must_stay_together)
+      nodes = {&ledger_.nodes()[ledger_.node_of(device)], 1};
+  }
+  return devices;
+}
+
+void ClusterMatcher::Gather(const PlacementClaim& claim, uint64_t part,
+                            const ClusterLedger::Node& node, Test test,
+                            std::span<const int> taken) {
+  // Comparing the sets for each device would take half of a placement's time.
+  const bool allows_all = AllowsAll(claim);
+  for (int device = node.first; device < node.end; ++device) {
+    if ((allows_all || claim.devices.contains(device)) &&
+        PassesIfAllowed(claim, part, device, test) &&
+        (taken.empty() ||
+         std::ranges::count(taken, ledger_.gpu_of(device)) == 0)) {
+      candidates_.push_back({device, &ledger_.load(device)});
+    }
+  }
+}
+
+void ClusterMatcher::DropNodesAtTheirLimit(const PlacementClaim& claim,
+                                           std::span<const int> hosts) {
+  for (const PlacementClaim::ShareLimit& limit : claim.share_limits) {
+    if (std::cmp_less(std::ranges::count(hosts, limit.node), limit.most_parts))
+      continue;
+    std::erase_if(candidates_, [&](const Candidate& one) {
+      return ledger_.node_of(one.device) == limit.node;
+    });
+  }
+}
+
+bool ClusterMatcher::HoldsAll(const PlacementClaim& claim, int node,
+                              Test test) const {
+  return HoldsAll(claim, LargestFirst(claim), ledger_.nodes()[node], test);
+}
+
+bool ClusterMatcher::HoldsAll(const PlacementClaim& claim,
+                              std::span<const size_t> order,
+                              const ClusterLedger::Node& node,
+                              Test test) const {
+  absl::InlinedVector<int, 8> taken;
+  return std::ranges::all_of(order, [&](size_t index) {
+    for (int device = node.first; device < node.end; ++device) {
+      const int gpu = ledger_.gpu_of(device);
+      if (std::ranges::count(taken, gpu) == 0 &&
+          Passes(claim, claim.parts[index], device, test)) {
+        taken.push_back(gpu);
+        return true;
+      }
+    }
+    return false;
+  });
+}
+
+absl::StatusOr<int> ClusterMatcher::Pick(const PlacementClaim& claim,
+                                         uint64_t part, Policy* policy) {
+  if (policy == nullptr) {
+    return std::ranges::max(
+               candidates_, {},
+               [](const Candidate& one) { return one.load->free_bytes; })
+        .device;
+  }
+  // Policies are promised that order, which nodes that joined late upset.
+  if (!std::ranges::is_sorted(candidates_, {}, &Candidate::device)) {
+    std::ranges::sort(candidates_, {}, &Candidate::device);
+  }
+  BERTH_ASSIGN_OR_RETURN(
+      const int device, internal::CallPolicy([&]() -> absl::StatusOr<int> {
+        return policy->Choose(internal::RequestFor(claim, part), candidates_);
+      }));
+  if (std::ranges::binary_search(candidates_, device, {}, &Candidate::device)) {
+    return device;
+  }
+  return absl::InternalError(absl::StrFormat(
+      "the placement policy chose device %d, which is no candidate", device));
+}
+
+// That device, or else its GPU, or else its node, or else all.
+void ClusterMatcher::KeepNearest(int device) {
+  if (device < 0 || device >= ledger_.device_count()) return;
+  const auto distance = [&](const Candidate& other) {
+    return (other.device != device) +
+           (ledger_.gpu_of(other.device) != ledger_.gpu_of(device)) +
+           (ledger_.node_of(other.device) != ledger_.node_of(device));
+  };
+  const int least = distance(std::ranges::min(candidates_, {}, distance));
+  std::erase_if(candidates_,
+                [&](const Candidate& one) { return distance(one) != least; });
+}
+
+bool ClusterMatcher::MayHaveMissedASplit(const PlacementClaim& claim) const {
+  const auto [least, most] = std::ranges::minmax(claim.parts);
+  return !claim.share_limits.empty() && least != most &&
+         NodesThatSuit(claim, most) > 0 && NodesThatSuit(claim, least) > 1;
+}
+
+int ClusterMatcher::NodesThatSuit(const PlacementClaim& claim,
+                                  uint64_t part) const {
+  int count = 0;
+  for (const ClusterLedger::Node& node : ledger_.nodes()) {
+    for (int device = node.first; device < node.end; ++device) {
+      if (!Passes(claim, part, device, Test::kSuits)) continue;
+      ++count;
+      break;
+    }
+  }
+  return count;
+}
+
+std::string ClusterMatcher::Explain(const PlacementClaim& claim) const {
+  const uint64_t largest = std::ranges::max(claim.parts);
+  std::vector<std::string> reasons;
+  size_t left_out = 0;
+  for (const ClusterLedger::Node& node : ledger_.nodes()) {
+    for (int device = node.first; device < node.end; ++device) {
+      if (reasons.size() == kMostReasons) {
+        ++left_out;
+      } else if (Allows(claim, device)) {
+        reasons.push_back(absl::StrFormat("device %d on %s: %s", device,
+                                          node.name,
+                                          WhyNot(claim, largest, device)));
+      }
+    }
+  }
+  if (reasons.empty()) reasons.emplace_back("No device is allowed");
+  if (left_out > 0) reasons.push_back(absl::StrCat("and ", left_out, " more"));
+  return absl::StrCat("no room for ", absl::StrJoin(claim.parts, " + "),
+                      " bytes",
+                      claim.parts.size() == 1 ? ""
+                      : claim.on_one_node     ? " on distinct GPUs of one node"
+                                              : " on distinct GPUs",
+                      ". ", absl::StrJoin(reasons, "; "));
+}
+
+std::string ClusterMatcher::WhyNot(const PlacementClaim& claim, uint64_t part,
+                                   int device) const {
+  const DeviceLoad& load = ledger_.load(device);
+  if (const absl::Status& absence =
+          ledger_.nodes()[ledger_.node_of(device)].absence;
+      !absence.ok()) {
+    return std::string{absence.message()};
+  }
+  if (load.health != Health::kHealthy) return "it is out of use";
+  if (load.compute_capability < claim.min_compute_capability) {
+    return absl::StrFormat("its compute capability is only %d.%d",
+                           load.compute_capability.major,
+                           load.compute_capability.minor);
+  }
+  if (const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device)) {
+    return std::string{refusal->why.message()};
+  }
+  if (const PlacementClaim::ShareLimit* limit =
+          LimitOf(claim, ledger_.node_of(device))) {
+    return std::string{limit->why.message()};
+  }
+  std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
+                                    load.total_bytes);
+  if (!kept_room_.Admits(claim, part, device)) {
+    absl::StrAppend(&why, ", and an earlier request is waiting for ",
+                    kept_room_.KeptBytes(device));
+  }
+  return why;
+}
+
+}  // namespace berth::cluster

@@ -1,0 +1,299 @@
+#include "cluster/client/cluster_placer.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "core/errors.h"
+#include "placement/matcher.h"
+
+namespace berth::cluster {
+namespace {
+
+using internal::Instant;
+using Kind = ClusterPlacer::Decision::Kind;
+using Test = ClusterMatcher::Test;
+
+// Long enough for the report that explains a refusal to arrive. Without a rest,
+// a device that looks free and is not would be asked as fast as it can answer.
+constexpr auto kRest = 2 * kReportPeriod;
+
+ClusterPlacer::Decision Refuse(absl::Status why) {
+  return {.kind = Kind::kRefuse, .refusal = std::move(why)};
+}
+
+void ForgetLimit(PlacementClaim& claim, int node) {
+  std::erase_if(claim.share_limits,
+                [&](const PlacementClaim::ShareLimit& limit) {
+                  return limit.node == node;
+                });
+}
+
+}  // namespace
+
+ClusterPlacer::ClusterPlacer(std::shared_ptr<Policy> policy, bool explain)
+    : policy_(std::move(policy)), explain_(explain) {}
+
+void ClusterPlacer::AddNode(int node, std::string name,
+                            std::span<const DeviceProperties> devices,
+                            std::span<const Reading> readings) {
+  ledger_.AddNode(node, std::move(name), devices, readings);
+  ForgetKeptRoom();
+}
+
+void ClusterPlacer::Unseat(int node, absl::Status why) {
+  ledger_.Unseat(node, std::move(why));
+  ForgetKeptRoom();
+}
+
+void ClusterPlacer::Update(int node, std::span<const Reading> readings) {
+  int device = ledger_.nodes()[node].first;
+  for (const Reading& reading : readings) {
+    if (ledger_.Update(device, reading)) NoteRoom(device);
+    kept_room_.NoteLoad(device++);
+  }
+}
+
+void ClusterPlacer::Credit(int device, uint64_t bytes) {
+  ledger_.Credit(device, bytes);
+  kept_room_.NoteLoad(device);
+  NoteRoom(device);
+}
+
+ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
+                                             Instant now) {
+  if (claim.number == 0) {
+    claim.number = ++last_number_;
+    for (const uint64_t part : claim.parts) {
+      absl::Status observed = internal::CallPolicy([&] {
+        policy_->Observe(internal::RequestFor(claim, part));
+        return absl::OkStatus();
+      });
+      if (!observed.ok()) return Refuse(std::move(observed));
+    }
+  }
+  AssignDevices();
+  const bool is_late = claim.deadline && *claim.deadline <= now;
+  // Those for good rule their devices out, and so end by themselves. But with
+  // thousands of devices that would be long after a deadline.
+  const auto counts = [&](const PlacementClaim::Refusal& refusal) {
+    return is_late || !IsForGood(refusal);
+  };
+  const size_t refusals =
+      std::ranges::count_if(claim.refusals, counts) / claim.parts.size();
+  if (refusals < kMostRefusals) {
+    absl::StatusOr<ClusterMatcher::Devices> devices =
+        matcher_.Find(claim, Test::kFits, policy_.get());
+    if (!devices.ok()) return Refuse(devices.status());
+    for (size_t i = 0; i < devices->size(); ++i) {
+      ledger_.Book((*devices)[i], claim.parts[i]);
+      kept_room_.NoteLoad((*devices)[i]);
+    }
+    if (!devices->empty()) return {Kind::kOffer, *std::move(devices), true};
+  }
+  const bool will_see_reports = claim.deadline && *claim.deadline > now + kRest;
+  if (!will_see_reports && !claim.has_waited && refusals < kMostLongShots) {
+    ClusterMatcher::Devices devices =
+        *matcher_.Find(claim, Test::kWorthAsking, nullptr);
+    if (!devices.empty()) return {Kind::kOffer, std::move(devices), false};
+  }
+
+  if (!claim.deadline || !matcher_.CanFind(claim, Test::kCouldServe)) {
+    return Refuse(Refusal(claim));
+  }
+  return is_late ? Refuse(TimedOut(claim)) : Wait(claim, now);
+}
+
+// A service watches every device for its waiters. Here there can be thousands,
+// so a device is watched only once a later claim goes there.
+internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
+                                      uint64_t bytes, int device) {
+  if (waiting_.empty()) return {};
+  internal::Backfill& backfill = kept_room_.Open();
+  const PlacementClaim* const waiter = FirstWaiterFor(device, claim);
+  if (waiter != nullptr) backfill.Watch(*waiter, device);
+  internal::Charge charge(/*tenant=*/nullptr, bytes,
+                          backfill.CountersFor(claim, device, /*booked=*/true));
+  // One device is of no use to a group that the rest of its node cannot hold.
+  if (waiter != nullptr &&
+      (!waiter->on_one_node ||
+       matcher_.HoldsAll(*waiter, ledger_.node_of(device),
+                         Test::kFitsButForLater)) &&
+      backfill.KeepMore(device)) {
+    // That may have taken the device from a later waiter.
+    may_assign_ = true;
+    NoteRoom(device);
+  }
+  return charge;
+}
+
+void ClusterPlacer::NoteRefusal(PlacementClaim& claim,
+                                PlacementClaim::Refusal refusal) {
+  const auto place = std::ranges::upper_bound(
+      claim.refusals, refusal.device, {}, &PlacementClaim::Refusal::device);
+  claim.refusals.insert(place, std::move(refusal));
+}
+
+void ClusterPlacer::NoteLimit(PlacementClaim& claim,
+                              PlacementClaim::ShareLimit limit) {
+  ForgetLimit(claim, limit.node);
+  claim.share_limits.push_back(std::move(limit));
+}
+
+void ClusterPlacer::ForgetRefusals(PlacementClaim& claim, int node) const {
+  ForgetLimit(claim, node);
+  std::erase_if(claim.refusals, [&](const PlacementClaim::Refusal& refusal) {
+    return ledger_.node_of(refusal.device) == node;
+  });
+}
+
+PlacementClaim* ClusterPlacer::TakeServable(Instant now) {
+  if (now >= next_round_) {
+    ++round_;
+    next_round_ = internal::kNever;
+    may_assign_ = true;
+    NoteRoomEverywhere();
+  }
+  PlacementClaim* claim = FindServable();
+  if (claim != nullptr && AssignDevices()) claim = FindServable();
+  if (claim != nullptr) return Take(*claim);
+  gained_.clear();
+  return nullptr;
+}
+
+PlacementClaim* ClusterPlacer::TakeExpired(Instant now) {
+  if (waiting_.empty()) return nullptr;
+  internal::PlacementClaim& soonest = waiting_.soonest_deadline();
+  return *soonest.deadline <= now ? Take(soonest) : nullptr;
+}
+
+PlacementClaim* ClusterPlacer::TakeFirst() {
+  if (waiting_.empty()) return nullptr;
+  return Take(waiting_.buckets().begin()->second->first());
+}
+
+Instant ClusterPlacer::next_alarm() const {
+  if (waiting_.empty()) return internal::kNever;
+  return std::min(next_round_, *waiting_.soonest_deadline().deadline);
+}
+
+absl::Status ClusterPlacer::TimedOut(const PlacementClaim& claim) const {
+  return absl::DeadlineExceededError(
+      explain_ ? "the wait ended with " + matcher_.Explain(claim) : "");
+}
+
+ClusterPlacer::Decision ClusterPlacer::Wait(PlacementClaim& claim,
+                                            Instant now) {
+  claim.has_waited = true;
+  if (std::erase_if(claim.refusals, std::not_fn(IsForGood)) != 0) {
+    claim.backs_off_until = round_ + 1;
+    next_round_ = std::min<Instant>(next_round_, now + kRest);
+  }
+  waiting_.Add(claim);
+  may_assign_ = true;
+  return {Kind::kWait};
+}
+
+// Want of room, unless no device got as far as that.
+absl::Status ClusterPlacer::Refusal(const PlacementClaim& claim) {
+  const std::string why = explain_ ? matcher_.Explain(claim) : "";
+  if (!claim.refusals.empty() &&
+      std::ranges::none_of(claim.refusals, absl::IsResourceExhausted,
+                           &PlacementClaim::Refusal::why)) {
+    return claim.refusals.front().why;
+  }
+  if (!matcher_.CanFind(claim, Test::kSuits)) return internal::NeverFits(why);
+  if (!matcher_.CanFind(claim, Test::kCouldServe)) {
+    return absl::UnavailableError(why);
+  }
+  return absl::ResourceExhaustedError(why);
+}
+
+// The first of each line gets the emptiest devices that no earlier one has.
+bool ClusterPlacer::AssignDevices() {
+  if (waiting_.empty() || !std::exchange(may_assign_, false)) return false;
+  internal::Backfill& backfill = kept_room_.Open();
+  for (const auto& [rank, bucket] : waiting_.buckets()) {
+    const PlacementClaim& waiter = bucket->first();
+    // A device that seemed to have room has just refused one that rests,
+    // perhaps for its tenant's quota. Keeping room would only hold up others.
+    if (IsResting(waiter) ||
+        backfill.DevicesKeptFor(waiter) >= waiter.parts.size()) {
+      continue;
+    }
+    const ClusterMatcher::Devices devices =
+        *matcher_.Find(waiter, Test::kCouldBeKept, nullptr);
+    if (!devices.empty()) backfill.Keep(waiter, devices);
+  }
+  NoteRoomEverywhere();
+  return true;
+}
+
+const PlacementClaim* ClusterPlacer::FirstWaiterFor(
+    int device, const PlacementClaim& claim) const {
+  for (const auto& [rank, bucket] : waiting_.buckets()) {
+    if (rank > claim.rank()) break;
+    const PlacementClaim& waiter = bucket->first();
+    if (!IsResting(waiter) && matcher_.Passes(waiter, waiter.largest_part(),
+                                              device, Test::kCouldServe)) {
+      return &waiter;
+    }
+  }
+  return nullptr;
+}
+
+void ClusterPlacer::ForgetKeptRoom() {
+  kept_room_.Close();
+  may_assign_ = true;
+  if (!waiting_.empty()) NoteRoomEverywhere();
+}
+
+PlacementClaim* ClusterPlacer::FindServable() {
+  if (gained_.empty()) return nullptr;
+  uint64_t most_free = 0;
+  for (const int device : gained_) {
+    most_free = std::max(most_free, ledger_.load(device).free_bytes);
+  }
+  for (const auto& [rank, bucket] : waiting_.buckets()) {
+    for (PlacementClaim* claim : {&bucket->first(), &bucket->smallest()}) {
+      if (IsServable(*claim, most_free)) return claim;
+    }
+  }
+  return nullptr;
+}
+
+bool ClusterPlacer::IsServable(const PlacementClaim& claim,
+                               uint64_t most_free) {
+  const uint64_t least = std::ranges::min(claim.parts);
+  const auto has_room = [&](int device) {
+    return matcher_.Passes(claim, least, device, Test::kFits);
+  };
+  return least <= most_free && !IsResting(claim) &&
+         std::ranges::any_of(gained_, has_room) &&
+         (claim.parts.size() == 1 || matcher_.CanFind(claim, Test::kFits));
+}
+
+PlacementClaim* ClusterPlacer::Take(internal::PlacementClaim& claim) {
+  waiting_.Remove(claim);
+  if (waiting_.empty()) {
+    kept_room_.Close();
+    return &claim;
+  }
+  kept_room_.Release(claim);
+  may_assign_ = true;
+  // Whoever stood behind it, or was kept out for it, may now fit.
+  NoteRoomEverywhere();
+  return &claim;
+}
+
+void ClusterPlacer::NoteRoom(int device) {
+  if (!waiting_.empty()) gained_.push_back(device);
+}
+
+void ClusterPlacer::NoteRoomEverywhere() {
+  gained_.resize(ledger_.device_count());
+  std::iota(gained_.begin(), gained_.end(), 0);
+}
+
+}  // namespace berth::cluster

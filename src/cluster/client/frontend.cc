@@ -1,0 +1,167 @@
+#include "cluster/client/frontend.h"
+
+#include <utility>
+
+#include "core/errors.h"
+#include "core/ready.h"
+#include "core/thread.h"
+
+namespace berth::cluster {
+
+using internal::View;
+
+template <typename T>
+class ClusterFrontend::Request final : public internal::FutureState<T> {
+ public:
+  explicit Request(ClusterFrontend& frontend)
+      : internal::FutureState<T>(&frontend.callbacks_), frontend_(frontend) {}
+
+ private:
+  friend class ClusterFrontend;
+
+  void OnCancel() override {
+    frontend_.tasks_->Post([&client = frontend_.client_, ticket = ticket_] {
+      client.allocator().Cancel(ticket);
+      client.copy_scheduler().Cancel(ticket);
+    });
+  }
+
+  ClusterFrontend& frontend_;
+  Ticket ticket_ = 0;
+};
+
+template <typename T, typename Function>
+ClusterFrontend::State<T> ClusterFrontend::Admit(Function start, bool may_wait,
+                                                 absl::Duration wait_for_room) {
+  if (absl::Status room = callbacks_.CheckRoom(immediate_.limit());
+      !room.ok()) {
+    return internal::Ready<T>(std::move(room));
+  }
+  internal::AdmissionLimiter& limiter = may_wait ? waiting_ : immediate_;
+  internal::AdmissionLimiter::Permit permit = limiter.Enter();
+  if (!permit) {
+    const Instant deadline =
+        internal::Later(internal::Clock::now(), wait_for_room);
+    while (!permit && limiter.AwaitRoom(/*bytes=*/0, deadline))
+      permit = limiter.Enter();
+  }
+  if (!permit) {
+    return internal::Ready<T>(internal::RefusalAt(
+        limiter, may_wait ? "allocations that may wait" : "requests"));
+  }
+  const auto request = internal::MakeRef<Request<T>>(*this);
+  // The request's place is free before the caller hears of it.
+  Answer<T> answer = [request, permit = std::move(permit)](
+                         internal::Result<T> result) mutable {
+    permit = {};
+    request->Reply(std::move(result));
+  };
+  // So that tickets reach the client in their order.
+  const std::lock_guard lock(admission_);
+  request->ticket_ = ++last_ticket_;
+  tasks_->Post([start = std::move(start), ticket = last_ticket_,
+                answer = std::move(answer)]() mutable {
+    start(ticket, std::move(answer));
+  });
+  return request;
+}
+
+ClusterFrontend::ClusterFrontend(const ClusterOptions& options,
+                                 std::unique_ptr<Network> network,
+                                 std::shared_ptr<Policy> policy)
+    : immediate_(options.max_queued_requests),
+      waiting_(options.max_waiting_requests),
+      network_(std::move(network)),
+      tasks_(network_->tasks()),
+      client_(*network_, releaser_, std::move(policy), options.node_timeout) {}
+
+absl::Status ClusterFrontend::Start() {
+  if (!callbacks_.Prepare() || !releaser_.Prepare())
+    return internal::NoThread("callbacks");
+  return network_->Start(client_);
+}
+
+ClusterFrontend::State<View> ClusterFrontend::Allocate(
+    AllocationOrder order, absl::Duration wait_for_room) {
+  const bool may_wait = order.deadline.has_value();
+  return Admit<View>(
+      [this, order = std::move(order)](Ticket ticket,
+                                       Answer<View> answer) mutable {
+        order.answer = [answer = std::move(answer)](
+                           absl::StatusOr<std::vector<View>> all) mutable {
+          if (!all.ok()) return answer(all.status());
+          answer(std::move(all->front()));
+        };
+        client_.allocator().Start(ticket, std::move(order));
+      },
+      may_wait, wait_for_room);
+}
+
+ClusterFrontend::State<std::vector<View>> ClusterFrontend::AllocateGroup(
+    AllocationOrder order, absl::Duration wait_for_room) {
+  const bool may_wait = order.deadline.has_value();
+  return Admit<std::vector<View>>(
+      [this, order = std::move(order)](Ticket ticket, auto answer) mutable {
+        order.answer = std::move(answer);
+        client_.allocator().Start(ticket, std::move(order));
+      },
+      may_wait, wait_for_room);
+}
+
+ClusterFrontend::State<void> ClusterFrontend::Copy(
+    CopyOrder order, absl::Duration wait_for_room) {
+  return Admit<void>(
+      [this, order = std::move(order)](Ticket ticket, auto answer) mutable {
+        order.answer = std::move(answer);
+        client_.copy_scheduler().Start(ticket, std::move(order));
+      },
+      /*may_wait=*/false, wait_for_room);
+}
+
+ClusterFrontend::State<std::vector<NodeStats>> ClusterFrontend::Stats(
+    Instant deadline) {
+  return Admit<std::vector<NodeStats>>([this, deadline](Ticket, auto answer) {
+    client_.stats_collector().Start(deadline, std::move(answer));
+  });
+}
+
+ClusterFrontend::State<void> ClusterFrontend::Connect(
+    std::vector<Address> addresses) {
+  return Admit<void>([this, all = std::move(addresses)](Ticket, auto answer) {
+    client_.membership().Connect(all, std::move(answer));
+  });
+}
+
+ClusterFrontend::State<void> ClusterFrontend::Join(Address address) {
+  return Admit<void>([this, node = std::move(address)](Ticket, auto answer) {
+    client_.membership().Join(node, std::move(answer));
+  });
+}
+
+ClusterFrontend::State<void> ClusterFrontend::Leave(Address address) {
+  return Admit<void>([this, node = std::move(address)](Ticket, auto answer) {
+    client_.membership().Leave(node, std::move(answer));
+  });
+}
+
+void ClusterFrontend::Shutdown() {
+  immediate_.Close();
+  waiting_.Close();
+  if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
+    return Stop();
+  // This thread is one of those that Stop joins.
+  internal::StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
+}
+
+void ClusterFrontend::Stop() {
+  std::call_once(stopped_, [this] {
+    tasks_->Post([this] { client_.allocator().EndWaits(); });
+    waiting_.Drain();
+    immediate_.Drain();
+    network_->Stop();
+    releaser_.Stop();
+    callbacks_.Stop();
+  });
+}
+
+}  // namespace berth::cluster

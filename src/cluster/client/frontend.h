@@ -1,0 +1,79 @@
+#ifndef BERTH_CLUSTER_CLIENT_FRONTEND_H_
+#define BERTH_CLUSTER_CLIENT_FRONTEND_H_
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "berth/cluster.h"
+#include "cluster/client/client.h"
+#include "cluster/client/requests.h"
+#include "cluster/transport/network.h"
+#include "core/admission_limiter.h"
+#include "core/callback_runner.h"
+#include "core/environment.h"
+#include "core/worker_pool.h"
+
+namespace berth::cluster {
+
+// What is behind a Cluster: it admits requests that have been checked, and
+// hands them to the client on the network thread. Thread-safe.
+class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
+ public:
+  template <typename T>
+  using State = internal::RefPtr<internal::FutureState<T>>;
+
+  ClusterFrontend(const ClusterOptions& options,
+                  std::unique_ptr<Network> network,
+                  std::shared_ptr<Policy> policy);
+
+  // Starts the client, with no nodes. It must succeed before any request.
+  absl::Status Start();
+
+  // Whether `block` is this client's.
+  bool Owns(const RemoteBlock& block) const { return block.BelongsTo(*tasks_); }
+  bool is_forked() const { return tasks_->is_forked(); }
+
+  // These fill in the order's `answer`.
+  State<internal::View> Allocate(AllocationOrder order,
+                                 absl::Duration wait_for_room);
+  State<std::vector<internal::View>> AllocateGroup(
+      AllocationOrder order, absl::Duration wait_for_room);
+  State<void> Copy(CopyOrder order, absl::Duration wait_for_room);
+
+  State<std::vector<NodeStats>> Stats(Instant deadline);
+  State<void> Connect(std::vector<Address> addresses);
+  State<void> Join(Address address);
+  State<void> Leave(Address address);
+
+  // As Cluster::Shutdown. It must come before destruction.
+  void Shutdown();
+
+ private:
+  template <typename T>
+  class Request;
+
+  // Runs `start(Ticket, Answer<T>)` on the network thread, if there is room.
+  template <typename T, typename Function>
+  State<T> Admit(Function start, bool may_wait = false,
+                 absl::Duration wait_for_room = absl::ZeroDuration());
+  void Stop();
+
+  internal::AdmissionLimiter immediate_;
+  internal::AdmissionLimiter waiting_;
+  internal::Environment environment_;
+  internal::CallbackRunner callbacks_{environment_};
+  internal::WorkerPool releaser_{"berth-release", 1};
+  const std::unique_ptr<Network> network_;
+  const std::shared_ptr<TaskQueue> tasks_;
+  Client client_;
+  std::mutex admission_;
+  Ticket last_ticket_ = 0;
+  std::once_flag stopped_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_CLIENT_FRONTEND_H_

@@ -1,0 +1,49 @@
+#ifndef BERTH_CLUSTER_CLIENT_HOST_CONFLICTS_H_
+#define BERTH_CLUSTER_CLIENT_HOST_CONFLICTS_H_
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "cluster/client/requests.h"
+#include "transfer/conflict_index.h"
+#include "transfer/extent.h"
+
+namespace berth::cluster {
+
+// Says which of a client's copies must wait for an earlier one because they
+// share host bytes, and at least one of them writes those. No node can order
+// such copies, since none sees the client's addresses. Not thread-safe.
+//
+// A copy waits for the latest earlier conflict only, and looks again when that
+// is removed. So each stores one dependency, however deep the queue is.
+class HostConflicts {
+ public:
+  // Tickets must rise from call to call.
+  void Add(Ticket ticket, internal::Side side, internal::Extent bytes);
+  // For a copy that will not touch its host bytes again. Returns the copies
+  // that this unblocks. An unknown ticket is ignored.
+  std::vector<Ticket> Remove(Ticket ticket);
+
+  bool IsBlocked(Ticket ticket) const;
+
+ private:
+  struct Access : internal::ConflictIndex::Access {
+    Ticket ticket = 0;
+    // 0 if there is none.
+    Ticket blocker = 0;
+  };
+
+  // Returns whether there is one.
+  bool FindBlocker(Access& access);
+
+  internal::ConflictIndex index_;
+  std::map<Ticket, Access> accesses_;
+  // Pairs of a blocker and a copy that waits for it.
+  absl::btree_set<std::pair<Ticket, Ticket>> waits_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_CLIENT_HOST_CONFLICTS_H_

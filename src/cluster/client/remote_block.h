@@ -1,0 +1,98 @@
+#ifndef BERTH_CLUSTER_CLIENT_REMOTE_BLOCK_H_
+#define BERTH_CLUSTER_CLIENT_REMOTE_BLOCK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/internal/view.h"
+#include "cluster/transport/network.h"
+#include "cluster/transport/protocol.h"
+#include "cluster/transport/task_queue.h"
+#include "core/block.h"
+#include "core/size.h"
+#include "placement/tenant.h"
+
+namespace berth::cluster {
+
+// One session with a node. A node that comes back gets a new one.
+struct Link {
+  PeerId peer = 0;
+  // As in the ClusterLedger.
+  int node = 0;
+  // DataLoss once the session has ended. For the network thread only.
+  absl::Status loss = {};
+};
+
+// What is behind a RemoteRef.
+class RemoteBlock final : public internal::Block {
+ public:
+  struct Buffer {
+    std::shared_ptr<const Link> link;
+    Id id = 0;
+    // As in the ClusterLedger.
+    int device = 0;
+    uint64_t bytes = 0;
+    // From ClusterPlacer::Count.
+    internal::Charge charge = {};
+  };
+
+  // Takes buffers back, on the network thread.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    virtual void Free(Buffer buffer) = 0;
+  };
+
+  // `owner` must last for as long as `tasks` is open.
+  static internal::View Make(Buffer buffer, Owner& owner,
+                             std::shared_ptr<TaskQueue> tasks) {
+    const uint64_t bytes = buffer.bytes;
+    return {new RemoteBlock(std::move(buffer), owner, std::move(tasks)),
+            reinterpret_cast<std::byte*>(kBase), bytes};
+  }
+
+  // Null unless `view` is remote.
+  static const RemoteBlock* Of(const internal::View& view) {
+    return dynamic_cast<const RemoteBlock*>(view.block());
+  }
+
+  const Link& link() const { return *buffer_.link; }
+  bool BelongsTo(const TaskQueue& tasks) const {
+    return tasks_.get() == &tasks;
+  }
+  // Where a view of this block starts.
+  Position PositionOf(const internal::View& view) const {
+    return {buffer_.id, reinterpret_cast<uintptr_t>(view.data()) - kBase};
+  }
+  // Whether only requests still hold it.
+  bool is_leaving() const { return !in_use(); }
+
+ private:
+  // A view counts from an address. This one is never read, and is aligned for
+  // any element.
+  static constexpr uintptr_t kBase = internal::kGiB;
+
+  RemoteBlock(Buffer buffer, Owner& owner, std::shared_ptr<TaskQueue> tasks)
+      : Block({.kind = Kind::kDevice, .device = buffer.device}),
+        buffer_(std::move(buffer)),
+        owner_(owner),
+        tasks_(std::move(tasks)) {}
+
+  void OnReleased() override {
+    tasks_->Post([owner = &owner_, buffer = std::move(buffer_)]() mutable {
+      owner->Free(std::move(buffer));
+    });
+    delete this;
+  }
+
+  Buffer buffer_;
+  Owner& owner_;
+  const std::shared_ptr<TaskQueue> tasks_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_CLIENT_REMOTE_BLOCK_H_

@@ -1,0 +1,104 @@
+#include "berth/cluster/node.h"
+
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cluster/node/node_server.h"
+#include "cluster/transport/address.h"
+#include "cluster/transport/network.h"
+#include "core/errors.h"
+#include "core/fork.h"
+#include "core/status_macros.h"
+#include "core/user_code.h"
+#include "core/worker_pool.h"
+
+namespace berth {
+namespace {
+
+// Anyone who can reach the port can cause an event.
+constexpr size_t kMostPendingEvents = 1024;
+
+}  // namespace
+
+class ClusterNode::Parts {
+ public:
+  Parts(Service service, std::unique_ptr<cluster::Network> network,
+        std::function<void(const std::string&)> on_event)
+      : on_event_(std::move(on_event)),
+        service_(std::move(service)),
+        network_(std::move(network)) {}
+  ~Parts() { Shutdown(); }
+
+  absl::Status Listen(const cluster::Address& address) {
+    if (on_event_ && !events_.Prepare()) return internal::NoThread("on_event");
+    std::vector<DeviceLoad> loads(service_.device_count());
+    for (int i = 0; i < service_.device_count(); ++i) {
+      BERTH_ASSIGN_OR_RETURN(loads[i], service_.device(i).Stats().Get());
+    }
+    BERTH_RETURN_IF_ERROR(network_->Start(gateway_.emplace(
+        service_, *network_, std::move(loads),
+        [this](std::string event) { Log(std::move(event)); })));
+    BERTH_ASSIGN_OR_RETURN(address_, network_->Listen(address));
+    return absl::OkStatus();
+  }
+
+  void Shutdown() {
+    if (network_->tasks()->is_forked()) return;
+    std::call_once(stopped_, [this] {
+      network_->Stop();
+      gateway_.reset();
+      service_.Shutdown();
+      events_.Stop();
+    });
+  }
+
+  const cluster::Address& address() const { return address_; }
+  const Service& service() const { return service_; }
+
+ private:
+  void Log(std::string event) {
+    if (!on_event_ || events_.backlog() >= kMostPendingEvents) return;
+    events_.Post([this, event = std::move(event)] {
+      internal::CallUserCode("on_event", [&] { on_event_(event); });
+    });
+  }
+
+  const std::function<void(const std::string&)> on_event_;
+  internal::WorkerPool events_{"berth-events", 1};
+  Service service_;
+  const std::unique_ptr<cluster::Network> network_;
+  std::optional<cluster::NodeServer> gateway_;
+  cluster::Address address_;
+  std::once_flag stopped_;
+};
+
+absl::StatusOr<ClusterNode> ClusterNode::Start(const NodeOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(const auto address,
+                         cluster::Address::Parse(options.address));
+  BERTH_ASSIGN_OR_RETURN(
+      auto network,
+      cluster::Network::Create({options.credentials, options.lease}, "lease"));
+  BERTH_ASSIGN_OR_RETURN(Service service, Service::Start(options.service));
+  auto parts = std::make_shared<Parts>(std::move(service), std::move(network),
+                                       options.on_event);
+  BERTH_RETURN_IF_ERROR(parts->Listen(address));
+  return ClusterNode(internal::LeakInChild(std::move(parts)));
+}
+
+ClusterNode::ClusterNode(std::shared_ptr<Parts> parts)
+    : parts_(std::move(parts)) {}
+ClusterNode::ClusterNode(ClusterNode&&) noexcept = default;
+ClusterNode& ClusterNode::operator=(ClusterNode&&) noexcept = default;
+ClusterNode::~ClusterNode() = default;
+
+std::string ClusterNode::address() const {
+  return parts_->address().ToString();
+}
+
+const Service& ClusterNode::service() const { return parts_->service(); }
+
+void ClusterNode::Shutdown() { parts_->Shutdown(); }
+
+}  // namespace berth

@@ -1,0 +1,69 @@
+#include "cluster/node/session.h"
+
+#include <iterator>
+
+#include "absl/strings/str_format.h"
+#include "core/errors.h"
+
+namespace berth::cluster {
+namespace {
+
+// Empty buffers take no device memory, so nothing else bounds their number.
+constexpr size_t kMostBuffers = size_t{1} << 22;
+// A client keeps to a few pieces for each route that leads here.
+constexpr uint64_t kMostHeldBytes = 512 * kPieceBytes;
+
+}  // namespace
+
+absl::Status Session::Keep(Id first, std::span<const Buffer> buffers) {
+  if (buffers_.size() + buffers.size() > kMostBuffers) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "a client may have at most %d buffers on a node", kMostBuffers));
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (!buffers_.contains(first + i)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("this client has a buffer %d already", first + i));
+  }
+  for (const Buffer& buffer : buffers) buffers_.emplace(first++, buffer);
+  return absl::OkStatus();
+}
+
+void Session::Free(Id buffer) {
+  const auto entry = buffers_.extract(buffer);
+  if (!entry) return;
+  counts_[entry.mapped().device()].freed_bytes += entry.mapped().size();
+}
+
+Session::Buffer Session::Find(Position position, uint64_t bytes) const {
+  const auto entry = buffers_.find(position.buffer);
+  if (entry != buffers_.end())
+    return entry->second.Slice(position.offset, bytes);
+  return Buffer(internal::View::Invalid(absl::InvalidArgumentError(
+      absl::StrFormat("this client has no buffer %d", position.buffer))));
+}
+
+void Session::Settle(std::span<const Booking> bookings) {
+  for (const auto& [device, bytes] : bookings) {
+    if (device < 0 || device >= std::ssize(counts_)) continue;
+    counts_[device].booked_bytes += bytes;
+  }
+}
+
+absl::Status Session::Hold(uint64_t bytes) {
+  if (bytes > kPieceBytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a piece has %d bytes, and may have %d", bytes, kPieceBytes));
+  }
+  if (held_bytes_ + bytes > kMostHeldBytes) {
+    return internal::Unavailable(
+        Reason::kQueueFull,
+        absl::StrFormat("this client's unfinished pieces are at their limit of "
+                        "%d bytes",
+                        kMostHeldBytes));
+  }
+  held_bytes_ += bytes;
+  return absl::OkStatus();
+}
+
+}  // namespace berth::cluster

@@ -1,0 +1,28 @@
+#ifndef BERTH_CLUSTER_TRANSPORT_ADDRESS_H_
+#define BERTH_CLUSTER_TRANSPORT_ADDRESS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace berth::cluster {
+
+// Where a node listens.
+struct Address {
+  // Reads the forms of NodeOptions::address, or gives InvalidArgument.
+  static absl::StatusOr<Address> Parse(absl::string_view text);
+
+  std::string ToString() const;
+
+  friend bool operator==(const Address&, const Address&) = default;
+
+  // Printable, and never empty.
+  std::string host = "127.0.0.1";
+  uint16_t port = 7411;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_TRANSPORT_ADDRESS_H_

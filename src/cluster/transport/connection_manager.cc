@@ -1,0 +1,170 @@
+#include "cluster/transport/connection_manager.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <caf/actor_registry.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/io/network/default_multiplexer.hpp>
+#include <caf/io/network/doorman_impl.hpp>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "cluster/transport/source_filter.h"
+#include "core/errors.h"
+
+namespace berth::cluster {
+namespace {
+
+namespace net = caf::io::network;
+using Role = TlsConnection::Role;
+
+// Connections that have yet to show a certificate. Past this the oldest goes,
+// so that they can neither use up the descriptors nor keep a client out.
+constexpr size_t kMostStrangers = 256;
+
+}  // namespace
+
+class ConnectionManager::Doorman final : public net::doorman_impl {
+ public:
+  Doorman(ConnectionManager& owner, Socket socket)
+      : doorman_impl(static_cast<net::default_multiplexer&>(
+                         owner.system_.middleman().backend()),
+                     socket.Release()),
+        owner_(owner) {}
+
+  bool new_connection() override {
+    Socket socket(acceptor_.accepted_socket());
+    // Then the owner may be gone.
+    if (detached()) return false;
+    fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+    fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
+    owner_.ForgetFinished();
+    owner_.LimitStrangers();
+    const absl::StatusOr<TlsConnection::Ptr> connection =
+        owner_.Adopt(std::move(socket), Role::kListener);
+    if (!connection.ok()) {
+      owner_.endpoint_.OnRefused(connection.status());
+      return true;
+    }
+    parent()->add_scribe(*connection);
+    return doorman::new_connection(&acceptor_.backend(), (*connection)->hdl());
+  }
+
+ private:
+  ConnectionManager& owner_;
+};
+
+ConnectionManager::ConnectionManager(caf::actor_system& system,
+                                     Endpoint& endpoint,
+                                     absl::Duration patience)
+    : system_(system),
+      endpoint_(endpoint),
+      patience_(patience),
+      broker_(system.middleman().named_broker<caf::io::basp_broker>(
+          caf::atom("BASP"))) {}
+
+ConnectionManager::~ConnectionManager() {
+  if (doorman_) protocol().close(doorman_->hdl());
+  for (const Connection& live : connections_) {
+    live.connection->Abort(internal::ShutDownError());
+  }
+}
+
+void ConnectionManager::Listen(Socket socket) {
+  doorman_ = caf::make_counted<Doorman>(*this, std::move(socket));
+  protocol().add_doorman(doorman_);
+}
+
+void ConnectionManager::Publish(const caf::actor& actor) {
+  const auto published = caf::actor_cast<caf::strong_actor_ptr>(actor);
+  system_.registry().put(actor.id(), published);
+  if (!doorman_) return;
+  protocol().instance.add_published_actor(doorman_->port(), published, {});
+}
+
+absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(Socket socket,
+                                                            Role role) {
+  absl::StatusOr<TlsConnection::Ptr> connection =
+      TlsConnection::Create(system_, std::move(socket), role);
+  if (!connection.ok()) return connection;
+  (*connection)
+      ->set_filter([this, filter = SourceFilter(protocol().instance, role),
+                    name = (*connection)->peer().ToString()](
+                       std::span<char> bytes) mutable {
+        absl::Status verdict = filter(bytes);
+        if (!verdict.ok())
+          endpoint_.OnRefused(internal::Annotate(verdict, name));
+        return verdict;
+      });
+  connections_.push_back({*connection, role});
+  return connection;
+}
+
+TlsConnection::Ptr ConnectionManager::ConnectionOf(
+    const caf::actor& remote) const {
+  // A later connection with the same node id has new proxies for its actors.
+  if (protocol().proxies().get(remote.node(), remote.id()).get() !=
+      caf::actor_cast<caf::actor_control_block*>(remote)) {
+    return nullptr;
+  }
+  const auto handle = protocol().instance.tbl().lookup_direct(remote.node());
+  for (const Connection& live : connections_) {
+    // The handle is the descriptor, which a closed connection may have had too.
+    if (handle && live.connection->hdl() == *handle &&
+        live.connection->is_open()) {
+      return live.connection;
+    }
+  }
+  return nullptr;
+}
+
+void ConnectionManager::Send(const caf::actor& from, const caf::actor& to,
+                             const caf::message& message) {
+  protocol().instance.dispatch(&system_.middleman().backend(),
+                               caf::actor_cast<caf::strong_actor_ptr>(from),
+                               /*forwarding_stack=*/{}, to.node(), to.id(),
+                               /*flags=*/0, caf::make_message_id(), message);
+}
+
+void ConnectionManager::Sweep(Instant now) {
+  ForgetFinished();
+  const Instant long_ago = now - absl::ToChronoNanoseconds(patience_);
+  for (const Connection& live : connections_) {
+    if (!live.connection->IsSilentSince(long_ago)) continue;
+    live.connection->Abort(absl::UnavailableError(absl::StrCat(
+        "nothing was heard for ", absl::FormatDuration(patience_))));
+  }
+}
+
+caf::io::basp_broker& ConnectionManager::protocol() const {
+  return *static_cast<caf::io::basp_broker*>(
+      caf::actor_cast<caf::abstract_actor*>(broker_));
+}
+
+void ConnectionManager::ForgetFinished() {
+  std::erase_if(connections_, [this](const Connection& live) {
+    const TlsConnection& connection = *live.connection;
+    if (!connection.is_finished()) return false;
+    if (live.role == Role::kListener && !connection.is_authenticated()) {
+      endpoint_.OnRefused(internal::Annotate(connection.failure(),
+                                             connection.peer().ToString()));
+    }
+    return true;
+  });
+}
+
+void ConnectionManager::LimitStrangers() {
+  auto strangers = std::count_if(connections_.begin(), connections_.end(),
+                                 [](const Connection& live) {
+                                   return !live.connection->is_authenticated();
+                                 });
+  for (const Connection& live : connections_) {
+    if (live.connection->is_authenticated()) continue;
+    if (std::cmp_less(strangers--, kMostStrangers)) return;
+    live.connection->Abort(absl::UnavailableError(
+        absl::StrCat(kMostStrangers, " later handshakes are under way")));
+  }
+}
+
+}  // namespace berth::cluster

@@ -1,0 +1,476 @@
+// Written for, and tested with, CAF 0.17.
+
+#include "cluster/transport/network.h"
+
+#include <atomic>
+#include <caf/actor_registry.hpp>
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/io/broker.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/openssl/manager.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <functional>
+#include <future>
+#include <map>
+#include <optional>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "actors/runtime/caf_scheduler.h"
+#include "cluster/transport/connection_manager.h"
+#include "cluster/transport/credentials_check.h"
+#include "cluster/transport/node_id.h"
+#include "core/descriptors.h"
+#include "core/errors.h"
+#include "core/fork.h"
+#include "core/status_macros.h"
+#include "core/thread.h"
+#include "core/worker_pool.h"
+
+namespace berth::cluster {
+namespace {
+
+using caf::io::broker;
+using internal::Clock;
+
+// Four heartbeats, so that one that is late loses nobody.
+constexpr absl::Duration kLeastPatience = absl::Seconds(1);
+constexpr absl::Duration kMostPatience = absl::Hours(24);
+// A host that does not answer holds one of these for the length of the
+// patience.
+constexpr size_t kDiallers = 16;
+// Three for CAF's event loop, which exits the process if it cannot have them;
+// one for a socket; and one to read the credentials for it.
+constexpr int kLeastDescriptors = 5;
+
+// An actor on the network thread, which no stray message can end.
+class Resident final : public broker {
+ public:
+  using Script = std::function<caf::behavior(broker&)>;
+
+  Resident(caf::actor_config& config, Script script)
+      : broker(config), script_(std::move(script)) {}
+
+ private:
+  caf::behavior make_behavior() override {
+    set_default_handler(caf::drop);
+    set_error_handler([](caf::error&) {});
+    return script_(*this);
+  }
+
+  const Script script_;
+};
+
+broker& Behind(const caf::actor& resident) {
+  return *static_cast<broker*>(caf::actor_cast<caf::abstract_actor*>(resident));
+}
+
+// Handles compare by node id and actor id, which a later connection can repeat.
+// Its proxy is another object.
+using ProxyKey = const caf::actor_control_block*;
+
+template <typename Handle>
+ProxyKey KeyOf(const Handle& actor) {
+  return caf::actor_cast<caf::actor_control_block*>(actor);
+}
+
+caf::actor_system_config& Configure(caf::actor_system_config& config,
+                                    const Credentials& credentials) {
+  config.load<caf::io::middleman>().load<caf::openssl::manager>();
+  SetNodeId(config, RandomNodeId());
+  config.openssl_cafile = credentials.authority;
+  config.openssl_certificate = credentials.certificate;
+  config.openssl_key = credentials.key;
+  // Or a key that gains a passphrase makes OpenSSL ask at the terminal.
+  config.openssl_passphrase = "none";
+  // CAF is to start no thread, since it cannot recover if one fails.
+  return config.set("middleman.manual-multiplexing", true)
+      .set("middleman.attach-utility-actors", true)
+      .set("middleman.workers", 0)
+      .set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
+}
+
+// It has two actors. Peers talk to the gateway, and so can kill it. The keeper,
+// whose name they never learn, brings it back, and runs tasks and alarms.
+class CafNetwork final : public Network {
+ public:
+  explicit CafNetwork(Setup setup) : setup_(std::move(setup)) {}
+  ~CafNetwork() override { Stop(); }
+
+  absl::Status Start(Endpoint& endpoint) override {
+    endpoint_ = &endpoint;
+    if (!internal::LoadScheduler(Configure(config_, setup_.credentials))) {
+      return internal::NoThread("the network");
+    }
+    BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(kLeastDescriptors));
+    std::promise<void> started;
+    const std::future<void> has_started = started.get_future();
+    thread_ = internal::StartThread(
+        [this, started = std::move(started)]() mutable { Run(started); });
+    if (!thread_.joinable()) return internal::NoThread("the network");
+    has_started.wait();
+    tasks_->Open(
+        [keeper = keeper_] { caf::anon_send(keeper, caf::get_atom::value); });
+    RunAndWait([this] {
+      connections_.emplace(*system_, *endpoint_, setup_.patience);
+      SpawnGateway();
+    });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Address> Listen(const Address& address) override {
+    absl::StatusOr<Socket> socket = ListenOn(address);
+    if (!socket.ok()) {
+      return internal::Annotate(socket.status(),
+                                "cannot listen on " + address.ToString());
+    }
+    const auto port = caf::io::network::local_port_of_fd(socket->get());
+    BERTH_CHECK(port);
+    RunAndWait([&] {
+      connections_->Listen(*std::move(socket));
+      connections_->Publish(gateway_);
+    });
+    LetTheLoopSettle();
+    return Address{address.host, *port};
+  }
+
+  void Stop() override {
+    if (!thread_.joinable()) return;
+    RunAndWait([this] {
+      stopped_ = true;
+      ids_.clear();
+      peers_.clear();
+      connections_.reset();
+      caf::anon_send_exit(std::exchange(gateway_, {}), caf::exit_reason::kill);
+      caf::anon_send_exit(std::exchange(keeper_, {}), caf::exit_reason::kill);
+    });
+    tasks_->Close();
+    diallers_.Stop();
+    system_->middleman().backend().post([this] { is_looping_ = false; });
+    thread_.join();
+  }
+
+  const std::shared_ptr<TaskQueue>& tasks() const override { return tasks_; }
+
+  PeerId Dial(const Address& address) override {
+    const PeerId id = ++last_peer_;
+    peers_[id].was_dialled = true;
+    // Dialling here would hold up the heartbeats of the other connections.
+    if (!diallers_.Prepare()) {
+      Drop(id, internal::NoThread("connecting"));
+      return id;
+    }
+    diallers_.Post([this, id, address] {
+      if (stopped_) return;
+      const Instant deadline = internal::Later(Clock::now(), setup_.patience);
+      absl::StatusOr<Socket> socket = ConnectTo(
+          address, [&] { return stopped_ || Clock::now() >= deadline; });
+      tasks_->Post([this, id, socket = std::move(socket)]() mutable {
+        if (!peers_.contains(id)) return;
+        const absl::Status status =
+            socket.ok() ? Greet(id, *std::move(socket)) : socket.status();
+        if (!status.ok()) Lose(id, status);
+      });
+    });
+    return id;
+  }
+
+  void Send(PeerId id, Message message) override {
+    const auto peer = peers_.find(id);
+    if (peer == peers_.end() || !peer->second.actor ||
+        !peer->second.connection->is_open()) {
+      return;
+    }
+    // These three types are the one thing that no version may change.
+    connections_->Send(
+        gateway_, peer->second.actor,
+        caf::make_message(setup_.version, Encode(std::move(message.header)),
+                          std::move(message.data)));
+  }
+
+  void Drop(PeerId id, absl::Status why) override {
+    const auto peer = peers_.find(id);
+    if (peer == peers_.end()) return;
+    if (peer->second.connection) peer->second.connection->Abort(why);
+    tasks_->Post([this, id, why = std::move(why)] { Lose(id, why); });
+  }
+
+  std::string NameOf(PeerId id) const override {
+    return peers_.at(id).connection->peer().ToString();
+  }
+
+ private:
+  struct Peer {
+    bool was_dialled = false;
+    // Each is null until the handshake has got that far.
+    TlsConnection::Ptr connection;
+    caf::actor actor;
+  };
+
+  // The network thread. It makes the system and destroys it, since CAF leaves a
+  // reference in each thread that does the first, or spawns, and waits for them
+  // all to go.
+  void Run(std::promise<void>& started) {
+    internal::NameThisThread("berth-network");
+    system_.emplace(config_);
+    // A peer could reach these by name.
+    system_->registry().erase(caf::atom("SpawnServ"));
+    system_->registry().erase(caf::atom("ConfigServ"));
+    keeper_ = Spawn([this](broker& self) { return Keep(self); });
+    started.set_value();
+    while (is_looping_) system_->middleman().backend().run_once();
+    StopTheHeartbeat();
+    system_.reset();
+  }
+
+  caf::actor Spawn(Resident::Script script) {
+    caf::actor_config config(&system_->middleman().backend());
+    return system_->spawn_class<Resident, caf::hidden>(config,
+                                                       std::move(script));
+  }
+
+  void RunAndWait(const std::function<void()>& task) {
+    std::promise<void> done;
+    const std::future<void> finished = done.get_future();
+    tasks_->Post([&task, done = std::move(done)]() mutable {
+      task();
+      done.set_value();
+    });
+    finished.wait();
+  }
+
+  // CAF's broker sends itself a heartbeat, and is never freed if one arrives as
+  // it ends. One that is under way in the first round sets another.
+  void StopTheHeartbeat() {
+    for (int round = 0; round < 2; ++round) {
+      ClearTheClock();
+      while (system_->middleman().backend().try_run_once()) {
+      }
+    }
+  }
+
+  // cancel_all only asks the clock's thread. A later tick shows that it has.
+  void ClearTheClock() {
+    const caf::scoped_actor witness(*system_, /*hide=*/true);
+    caf::actor_clock& clock = system_->clock();
+    clock.cancel_all();
+    clock.schedule_message(
+        clock.now(), caf::actor_cast<caf::strong_actor_ptr>(witness),
+        caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                  caf::tick_atom::value));
+    witness->receive([](caf::tick_atom) {});
+  }
+
+  // CAF leaks a socket that is added and removed in one turn of its loop.
+  void LetTheLoopSettle() {
+    constexpr int kTurns = 16;
+    std::promise<void> done;
+    const std::future<void> settled = done.get_future();
+    TakeTurns(kTurns, std::move(done));
+    settled.wait();
+  }
+
+  void TakeTurns(int turns, std::promise<void> done) {
+    if (turns == 0) return done.set_value();
+    system_->middleman().backend().post(
+        [this, turns, done = std::move(done)]() mutable {
+          TakeTurns(turns - 1, std::move(done));
+        });
+  }
+
+  caf::behavior Keep(broker& self) {
+    self.set_down_handler([this](caf::down_msg& down) { OnDown(down.source); });
+    return {
+        [this](caf::get_atom) {
+          for (internal::Task& task : tasks_->TakeAll()) {
+            if (!stopped_) task();
+          }
+          Advance();
+        },
+        [this](caf::tick_atom, int64_t set_for) {
+          if (set_for == alarm_.time_since_epoch().count()) {
+            alarm_ = internal::kNever;
+          }
+          Advance();
+        },
+    };
+  }
+
+  void SpawnGateway() {
+    gateway_ = Spawn([this](broker& self) -> caf::behavior {
+      return {[this, &self](uint32_t version, const std::string& header,
+                            std::string& data) {
+        if (stopped_) return;
+        if (const PeerId id =
+                Identify(caf::actor_cast<caf::actor>(self.current_sender()))) {
+          Receive(id, version, header, std::move(data));
+        }
+        Advance();
+      }};
+    });
+    Behind(keeper_).monitor(gateway_);
+    connections_->Publish(gateway_);
+  }
+
+  // Has CAF shake hands over a dialled socket, and learn the node's gateway.
+  absl::Status Greet(PeerId id, Socket socket) {
+    BERTH_ASSIGN_OR_RETURN(
+        const TlsConnection::Ptr connection,
+        connections_->Adopt(std::move(socket), TlsConnection::Role::kDialler));
+    peers_[id].connection = connection;
+    Behind(keeper_)
+        .request(connections_->broker(), caf::infinite,
+                 caf::connect_atom::value, caf::io::scribe_ptr(connection),
+                 connection->port())
+        .then(
+            [this, id](const caf::node_id& /*node*/,
+                       const caf::strong_actor_ptr& gateway,
+                       const std::set<std::string>& /*interface*/) {
+              OnGreeted(id, caf::actor_cast<caf::actor>(gateway));
+            },
+            [this, id](const caf::error& /*error*/) { OnGreeted(id, {}); });
+    return absl::OkStatus();
+  }
+
+  void OnGreeted(PeerId id, const caf::actor& gateway) {
+    if (!peers_.contains(id)) return;
+    if (!gateway) {
+      Lose(id, absl::UnavailableError("what listens there is not a node"));
+    } else {
+      Meet(id, gateway);
+      endpoint_->OnConnected(id);
+    }
+    Advance();
+  }
+
+  void Meet(PeerId id, const caf::actor& actor) {
+    peers_[id].actor = actor;
+    ids_[KeyOf(actor)] = id;
+    Behind(keeper_).monitor(actor);
+  }
+
+  // 0 for a sender that is not at the other end of a live connection.
+  PeerId Identify(const caf::actor& sender) {
+    if (!sender) return 0;
+    if (const auto known = ids_.find(KeyOf(sender)); known != ids_.end()) {
+      return known->second;
+    }
+    TlsConnection::Ptr connection = connections_->ConnectionOf(sender);
+    if (!connection) return 0;
+    const PeerId id = ++last_peer_;
+    peers_[id].connection = std::move(connection);
+    Meet(id, sender);
+    return id;
+  }
+
+  void Receive(PeerId id, uint32_t version, const std::string& bytes,
+               std::string data) {
+    if (version != setup_.version) {
+      // The client hangs up once it has seen this side's version.
+      if (!peers_[id].was_dialled) return Send(id, {});
+      return Lose(id, absl::FailedPreconditionError(absl::StrFormat(
+                          "the node speaks version %d of the protocol, and "
+                          "this client version %d",
+                          version, setup_.version)));
+    }
+    absl::StatusOr<Header> header = Decode(bytes);
+    if (!header.ok()) return Lose(id, header.status());
+    endpoint_->OnMessage(id, {*std::move(header), std::move(data)});
+  }
+
+  void OnDown(const caf::actor_addr& actor) {
+    if (stopped_) return;
+    if (actor == gateway_) {
+      // Its peers have been told that it is gone, so their sessions are over.
+      while (!ids_.empty()) {
+        Lose(ids_.begin()->second,
+             absl::UnavailableError("the gateway was killed, and restarted"));
+      }
+      SpawnGateway();
+    } else if (const auto known = ids_.find(KeyOf(actor));
+               known != ids_.end()) {
+      Lose(known->second, absl::UnavailableError("its actor has ended"));
+    }
+    Advance();
+  }
+
+  // A connection that has failed knows better why a peer is unavailable.
+  void Lose(PeerId id, absl::Status why) {
+    const auto entry = peers_.extract(id);
+    if (!entry) return;
+    const Peer& peer = entry.mapped();
+    if (peer.actor) {
+      ids_.erase(KeyOf(peer.actor));
+      Behind(keeper_).demonitor(peer.actor);
+    }
+    if (peer.connection) {
+      peer.connection->Abort(why);
+      if (absl::IsUnavailable(why)) why = peer.connection->failure();
+    }
+    endpoint_->OnLost(id, why);
+  }
+
+  void Advance() {
+    if (stopped_) return;
+    const Instant now = Clock::now();
+    if (now >= next_sweep_) {
+      connections_->Sweep(now);
+      next_sweep_ = now + kHeartbeat;
+    }
+    // CAF cannot take an alarm back, so a later one waits for the one set.
+    const Instant next = std::min(endpoint_->Advance(now), next_sweep_);
+    if (next >= alarm_) return;
+    alarm_ = next;
+    // With no sender. The keeper's own delayed_anon_send names it all the same,
+    // and a tick that is unread when it ends would then keep it for ever.
+    caf::actor_clock& clock = system_->clock();
+    clock.schedule_message(
+        clock.now() + (std::max(next, now) - now),
+        caf::actor_cast<caf::strong_actor_ptr>(keeper_),
+        caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                  caf::tick_atom::value,
+                                  int64_t{next.time_since_epoch().count()}));
+  }
+
+  const Setup setup_;
+  const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>();
+  Endpoint* endpoint_ = nullptr;
+  caf::actor_system_config config_;
+  std::optional<caf::actor_system> system_;
+  std::thread thread_;
+  internal::WorkerPool diallers_{"berth-dial", kDiallers};
+  std::atomic<bool> stopped_ = false;
+
+  // The rest is the network thread's.
+  bool is_looping_ = true;
+  caf::actor keeper_;
+  caf::actor gateway_;
+  std::optional<ConnectionManager> connections_;
+  std::map<PeerId, Peer> peers_;
+  std::map<ProxyKey, PeerId> ids_;
+  PeerId last_peer_ = 0;
+  Instant next_sweep_ = {};
+  Instant alarm_ = internal::kNever;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Network>> Network::Create(
+    const Setup& setup, absl::string_view patience_name) {
+  if (setup.patience < kLeastPatience || setup.patience > kMostPatience) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the %s is %s, and must be from %s to %s",
+                        patience_name, absl::FormatDuration(setup.patience),
+                        absl::FormatDuration(kLeastPatience),
+                        absl::FormatDuration(kMostPatience)));
+  }
+  BERTH_RETURN_IF_ERROR(CheckCredentials(setup.credentials));
+  internal::WatchForks();
+  return std::make_unique<CafNetwork>(setup);
+}
+
+}  // namespace berth::cluster

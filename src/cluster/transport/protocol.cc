@@ -1,0 +1,175 @@
+#include "cluster/transport/protocol.h"
+
+#include <caf/binary_deserializer.hpp>
+#include <caf/binary_serializer.hpp>
+#include <map>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "berth/reason.h"
+#include "core/errors.h"
+
+namespace berth::cluster {
+namespace {
+
+// The members of each struct that travel, in order. One that is not here
+// arrives with its default value.
+auto Fields(ComputeCapability& x) { return std::tie(x.major, x.minor); }
+auto Fields(Capabilities& x) {
+  return std::tie(x.virtual_memory, x.pinned_virtual_memory, x.batch_copy,
+                  x.copy_kernel, x.shareable_memory, x.streams,
+                  x.host_addressable, x.graphs, x.uniform_fill, x.pinning,
+                  x.read_only_pinning, x.peer_access, x.gpudirect_rdma,
+                  x.gpudirect_storage, x.registrable_pooled,
+                  x.registrable_shareable, x.registrable_dedicated, x.dtypes);
+}
+auto Fields(std::pair<DType, Support>& x) {
+  return std::tie(x.first, x.second);
+}
+auto Fields(DeviceProperties& x) {
+  return std::tie(x.backend, x.ordinal, x.name, x.uuid, x.pci_address,
+                  x.numa_node, x.multiprocessors, x.compute_capability,
+                  x.physical_bytes, x.capabilities);
+}
+auto Fields(DeviceLoad& x) {
+  return std::tie(x.free_bytes, x.total_bytes, x.active_streams, x.queue_depth,
+                  x.compute_capability, x.bytes_in_flight, x.health,
+                  x.taken_at);
+}
+auto Fields(Gauge& x) {
+  return std::tie(x.current, x.peak, x.accumulated, x.freed);
+}
+auto Fields(MemoryStats& x) {
+  return std::tie(x.requested_bytes, x.allocated_bytes, x.reserved_bytes,
+                  x.buffers, x.capacity_bytes, x.refusals, x.booked_bytes,
+                  x.segments, x.largest_free_range_bytes, x.free_bytes);
+}
+auto Fields(Reading& x) {
+  return std::tie(x.load, x.booked_bytes, x.freed_bytes);
+}
+auto Fields(Booking& x) { return std::tie(x.device, x.bytes); }
+auto Fields(Position& x) { return std::tie(x.buffer, x.offset); }
+auto Fields(wire::Hello& /*x*/) { return std::tie(); }
+auto Fields(wire::Allocate& x) {
+  return std::tie(x.id, x.sizes, x.spread, x.devices, x.bookings, x.alignment,
+                  x.kind, x.min_free_bytes, x.priority, x.tenant, x.label);
+}
+auto Fields(wire::Free& x) { return std::tie(x.buffer); }
+auto Fields(wire::Write& x) { return std::tie(x.id, x.to, x.priority); }
+auto Fields(wire::Read& x) {
+  return std::tie(x.id, x.from, x.bytes, x.priority);
+}
+auto Fields(wire::Move& x) {
+  return std::tie(x.id, x.to, x.from, x.bytes, x.priority);
+}
+auto Fields(wire::Inquire& x) { return std::tie(x.id); }
+auto Fields(wire::Welcome& x) { return std::tie(x.devices, x.readings); }
+auto Fields(wire::Report& x) { return std::tie(x.readings); }
+auto Fields(wire::Granted& x) { return std::tie(x.id, x.status, x.devices); }
+auto Fields(wire::Done& x) { return std::tie(x.id, x.status); }
+auto Fields(wire::Figures& x) {
+  return std::tie(x.id, x.status, x.clients, x.loads, x.memory);
+}
+
+template <size_t... kIndices>
+Header BlankHeader(size_t index, std::index_sequence<kIndices...> /*all*/) {
+  Header header;
+  ((index == kIndices ? void(header.emplace<kIndices>()) : void()), ...);
+  return header;
+}
+
+// Passes a value through CAF's serializer or its deserializer. One walk serves
+// both, so they cannot disagree: it takes the value apart, passes the parts,
+// and if it is reading puts them together again. Each step is false on failure.
+template <typename Archive>
+class Walker {
+ public:
+  explicit Walker(Archive& archive) : archive_(archive) {}
+
+  bool Walk(Header& header) {
+    constexpr size_t kKinds = std::variant_size_v<Header>;
+    auto kind = static_cast<uint8_t>(header.index());
+    if (!Walk(kind) || kind >= kKinds) return false;
+    if (kReads) header = BlankHeader(kind, std::make_index_sequence<kKinds>());
+    return std::visit([this](auto& one) { return this->Walk(one); }, header);
+  }
+
+ private:
+  static constexpr bool kReads = Archive::writes_state;
+
+  template <typename T>
+  bool Walk(T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+      return !archive_.apply(value);
+    } else {
+      return std::apply([&](auto&... field) { return (Walk(field) && ...); },
+                        Fields(value));
+    }
+  }
+
+  bool Walk(std::string& text) { return !archive_.apply(text); }
+
+  // It grows as it reads, so a false length runs out of input and not memory.
+  template <typename T>
+  bool Walk(std::vector<T>& list) {
+    auto size = static_cast<uint32_t>(list.size());
+    if (!Walk(size)) return false;
+    for (uint32_t i = 0; i < size; ++i) {
+      if (!Walk(kReads ? list.emplace_back() : list[i])) return false;
+    }
+    return true;
+  }
+
+  template <typename Key, typename Value>
+  bool Walk(std::map<Key, Value>& map) {
+    std::vector<std::pair<Key, Value>> entries(map.begin(), map.end());
+    if (!Walk(entries)) return false;
+    if (kReads) map.insert(entries.begin(), entries.end());
+    return true;
+  }
+
+  bool Walk(absl::Time& time) {
+    int64_t nanoseconds = absl::ToUnixNanos(time);
+    if (!Walk(nanoseconds)) return false;
+    if (kReads) time = absl::FromUnixNanos(nanoseconds);
+    return true;
+  }
+
+  bool Walk(absl::Status& status) {
+    auto code = static_cast<uint8_t>(status.code());
+    std::string text(status.message());
+    Reason reason = ReasonOf(status);
+    if (!Walk(code) || !Walk(text) || !Walk(reason)) return false;
+    if (kReads) {
+      status = internal::WithReason({static_cast<absl::StatusCode>(code), text},
+                                    reason);
+    }
+    return true;
+  }
+
+  Archive& archive_;
+};
+
+}  // namespace
+
+std::string Encode(Header header) {
+  std::vector<char> bytes;
+  caf::binary_serializer archive(nullptr, bytes);
+  Walker<caf::serializer>(archive).Walk(header);
+  return {bytes.begin(), bytes.end()};
+}
+
+absl::StatusOr<Header> Decode(const std::string& bytes) {
+  caf::binary_deserializer archive(nullptr, bytes.data(), bytes.size());
+  Header header;
+  if (Walker<caf::deserializer>(archive).Walk(header) &&
+      archive.remaining() == 0) {
+    return header;
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "a header of %d bytes is no message of the protocol", bytes.size()));
+}
+
+}  // namespace berth::cluster

@@ -1,0 +1,161 @@
+// What a client and a node say to each other. Devices have the node's numbers.
+
+#ifndef BERTH_CLUSTER_TRANSPORT_PROTOCOL_H_
+#define BERTH_CLUSTER_TRANSPORT_PROTOCOL_H_
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "berth/options.h"
+#include "berth/placement.h"
+#include "berth/properties.h"
+#include "berth/stats.h"
+
+namespace berth::cluster {
+
+// Raise it with any change to this file or to the encoding.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// The most data in one message. Other messages wait behind it.
+inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
+inline constexpr size_t kLargestGroup = 4096;
+// A busy node reports no more often than this.
+inline constexpr std::chrono::milliseconds kReportPeriod(20);
+
+// A client numbers its own requests and buffers, so it has no way to name
+// another's. It uses no number twice.
+using Id = uint64_t;
+
+// A device's report to one client.
+struct Reading {
+  DeviceLoad load = {};
+  // Of all the bytes that this client has ever booked and freed on the device,
+  // those that `load` reflects.
+  uint64_t booked_bytes = 0;
+  uint64_t freed_bytes = 0;
+};
+
+// Bytes that a client counts as taken until a Reading has caught up.
+struct Booking {
+  int32_t device = 0;
+  uint64_t bytes = 0;
+};
+
+struct Position {
+  Id buffer = 0;
+  uint64_t offset = 0;
+};
+
+namespace wire {
+
+// From a client.
+
+// Opens a session, in place of any that this client had. Answered by Welcome.
+struct Hello {};
+
+// Answered by Granted. The buffers are numbered from `id` on.
+struct Allocate {
+  Id id = 0;
+  std::vector<uint64_t> sizes = {};
+  Spread spread = Spread::kOneDevice;
+  // Where they may go.
+  std::vector<int32_t> devices = {};
+  std::vector<Booking> bookings = {};
+  // As in AllocateOptions.
+  uint64_t alignment = 256;
+  AllocationKind kind = AllocationKind::kPooled;
+  uint64_t min_free_bytes = 0;
+  int32_t priority = 0;
+  std::string tenant = {};
+  std::string label = {};
+};
+
+struct Free {
+  Id buffer = 0;
+};
+
+// These three are answered by Done. A Write comes with data.
+struct Write {
+  Id id = 0;
+  Position to = {};
+  Priority priority = Priority::kNormal;
+};
+struct Read {
+  Id id = 0;
+  Position from = {};
+  uint64_t bytes = 0;
+  Priority priority = Priority::kNormal;
+};
+struct Move {
+  Id id = 0;
+  Position to = {};
+  Position from = {};
+  uint64_t bytes = 0;
+  Priority priority = Priority::kNormal;
+};
+
+// Answered by Figures.
+struct Inquire {
+  Id id = 0;
+};
+
+// From a node. Lists of readings and figures have an entry for each device.
+
+struct Welcome {
+  std::vector<DeviceProperties> devices = {};
+  std::vector<Reading> readings = {};
+};
+
+// Sent unasked.
+struct Report {
+  std::vector<Reading> readings = {};
+};
+
+struct Granted {
+  Id id = 0;
+  absl::Status status = {};
+  // For each buffer.
+  std::vector<int32_t> devices = {};
+};
+
+// For a Read, it comes with data.
+struct Done {
+  Id id = 0;
+  absl::Status status = {};
+};
+
+struct Figures {
+  Id id = 0;
+  absl::Status status = {};
+  uint64_t clients = 0;
+  std::vector<DeviceLoad> loads = {};
+  std::vector<MemoryStats> memory = {};
+};
+
+}  // namespace wire
+
+using Header =
+    std::variant<wire::Hello, wire::Allocate, wire::Free, wire::Write,
+                 wire::Read, wire::Move, wire::Inquire, wire::Welcome,
+                 wire::Report, wire::Granted, wire::Done, wire::Figures>;
+
+struct Message {
+  Header header = {};
+  // Apart, so that it is not copied to be encoded.
+  std::string data = {};
+};
+
+std::string Encode(Header header);
+// InvalidArgument unless `bytes` is exactly one header. The values in it are
+// not checked.
+absl::StatusOr<Header> Decode(const std::string& bytes);
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_TRANSPORT_PROTOCOL_H_

@@ -1,0 +1,57 @@
+#ifndef BERTH_CLUSTER_TRANSPORT_TASK_QUEUE_H_
+#define BERTH_CLUSTER_TRANSPORT_TASK_QUEUE_H_
+
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "berth/internal/fork_detector.h"
+#include "core/worker_pool.h"
+
+namespace berth::cluster {
+
+// How other threads reach the network thread. Handles and callbacks share it,
+// since they can outlive the network. Those who post are bounded, which bounds
+// it. Thread-safe.
+class TaskQueue {
+ public:
+  // `wake` is called when a task arrives and none was there.
+  void Open(std::function<void()> wake) {
+    const std::lock_guard lock(mutex_);
+    wake_ = std::move(wake);
+  }
+
+  // Tasks that have not run are dropped, and so are later ones.
+  void Close() {
+    Open(nullptr);
+    TakeAll();
+  }
+
+  // Tasks run in the order posted.
+  void Post(internal::Task task) {
+    // A forked child shares the parent's connections, but not its threads.
+    if (is_forked()) return;
+    const std::lock_guard lock(mutex_);
+    if (!wake_) return;
+    tasks_.push_back(std::move(task));
+    if (tasks_.size() == 1) wake_();
+  }
+
+  std::vector<internal::Task> TakeAll() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(tasks_, {});
+  }
+
+  bool is_forked() const { return fork_.forked(); }
+
+ private:
+  const internal::ForkDetector fork_ = {};
+  std::mutex mutex_;
+  std::function<void()> wake_;
+  std::vector<internal::Task> tasks_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_TRANSPORT_TASK_QUEUE_H_

@@ -1,0 +1,43 @@
+#ifndef BERTH_MESSAGES_ACTOR_REF_H_
+#define BERTH_MESSAGES_ACTOR_REF_H_
+
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "core/admission_limiter.h"
+
+namespace berth::internal {
+
+// Where to send one of the messages in the variant `Message`. Unlike a CAF
+// handle it may outlive the actor system, which buffers need, and it keeps CAF
+// out of the code that sends. Thread-safe once connected.
+template <typename Message>
+class ActorRef {
+ public:
+  using Deliver = absl::AnyInvocable<void(Message&&) const>;
+
+  void Connect(Deliver deliver) { deliver_ = std::move(deliver); }
+
+  // True means that the actor will handle the message.
+  bool Send(Message message) {
+    const AdmissionLimiter::Permit sending = senders_.Enter();
+    if (!sending || !deliver_) return false;
+    deliver_(std::move(message));
+    return true;
+  }
+
+  // Once this returns, the mailbox has had its last message from here.
+  void Close() {
+    senders_.Close();
+    senders_.Drain();
+    deliver_ = nullptr;
+  }
+
+ private:
+  AdmissionLimiter senders_;
+  Deliver deliver_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MESSAGES_ACTOR_REF_H_

@@ -1,0 +1,215 @@
+#include "placement/backfill.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/size.h"
+
+namespace berth::internal {
+namespace {
+
+uint64_t UnusedQuota(const PlacementClaim& claim) {
+  return Excess(claim.quota_bytes(), claim.tenant->used_bytes());
+}
+
+}  // namespace
+
+uint64_t Backfill::Room::Surplus() const { return Excess(free, needed); }
+
+uint64_t Backfill::Room::Beside() const {
+  return std::min(free, Excess(total, later + needed));
+}
+
+void Backfill::Keep(const PlacementClaim& waiter,
+                    std::span<const int> devices) {
+  for (int device = 0; device < ledger_.size(); ++device) {
+    if (kept_[device].owner == &waiter &&
+        std::find(devices.begin(), devices.end(), device) == devices.end()) {
+      kept_[device] = {};
+    }
+  }
+  for (size_t i = 0; i < devices.size(); ++i) {
+    Limit& kept = kept_[devices[i]];
+    if (kept.owner != &waiter) kept = {waiter, 0};
+    kept.part = waiter.parts[i];
+    if (!watched_[devices[i]].Precedes(waiter)) watched_[devices[i]] = {};
+  }
+}
+
+void Backfill::Watch(const PlacementClaim& waiter, int device) {
+  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
+    if (backfill_limit->owner == &waiter || backfill_limit->Precedes(waiter))
+      return;
+  }
+  watched_[device] = {waiter, waiter.largest_part()};
+}
+
+bool Backfill::KeepMore() {
+  for (int device = 0; device < ledger_.size(); ++device) {
+    if (KeepMore(device)) return true;
+  }
+  return false;
+}
+
+bool Backfill::KeepMore(int device) {
+  const PlacementClaim* const waiter = watched_[device].owner;
+  if (waiter == nullptr || RoomOn(device, watched_[device]).OlderKeepItOut())
+    return false;
+  // No other device would help it while it is over its quota.
+  if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
+    return false;
+  // What has passed it so far now counts as older. Here, that lets those jobs
+  // have the memory that they need to finish. Elsewhere, it gives this device
+  // time to empty before yet another is kept.
+  for (Limit& watched : watched_) {
+    if (watched.owner == waiter) watched = {*waiter, watched.part};
+  }
+  kept_[device] = std::exchange(watched_[device], {});
+  return true;
+}
+
+void Backfill::KeepQuota(const PlacementClaim& waiter) {
+  Limit& backfill_limit = quotas_[waiter.tenant.get()];
+  if (backfill_limit.owner != &waiter)
+    backfill_limit = {waiter, QuotaNeededBy(waiter)};
+}
+
+void Backfill::Release(const PlacementClaim& waiter) {
+  for (std::vector<Limit>* backfill : {&kept_, &watched_}) {
+    for (Limit& backfill_limit : *backfill) {
+      if (backfill_limit.owner == &waiter) backfill_limit = {};
+    }
+  }
+  const auto quota = quotas_.find(waiter.tenant.get());
+  if (quota != quotas_.end() && quota->second.owner == &waiter)
+    quotas_.erase(quota);
+}
+
+void Backfill::ReleaseUnusable(const Tenant& tenant) {
+  for (std::vector<Limit>* backfill : {&kept_, &watched_}) {
+    for (Limit& backfill_limit : *backfill) {
+      if (backfill_limit.owner != nullptr &&
+          backfill_limit.owner->tenant.get() == &tenant &&
+          WaitsForQuota(*backfill_limit.owner)) {
+        backfill_limit = {};
+      }
+    }
+  }
+}
+
+size_t Backfill::DevicesKeptFor(const PlacementClaim& waiter) const {
+  return std::count_if(kept_.begin(), kept_.end(), [&](const Limit& kept) {
+    return kept.owner == &waiter;
+  });
+}
+
+uint64_t Backfill::KeptBytes(int device) const {
+  return RoomOn(device, kept_[device]).needed;
+}
+
+uint64_t Backfill::LaterBytes(const PlacementClaim& waiter, int device) const {
+  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
+    if (backfill_limit->owner == &waiter) return *backfill_limit->later;
+  }
+  return 0;
+}
+
+uint64_t Backfill::QuotaNeededBy(const PlacementClaim& claim) const {
+  const uint64_t bytes = claim.total_bytes() + claim.padding_bytes;
+  const uint64_t wholes =
+      std::count(claim.parts.begin(), claim.parts.end(), kWholeDevice);
+  if (wholes == 0) return bytes;
+  uint64_t smallest = kWholeDevice;
+  for (int device = 0; device < ledger_.size(); ++device) {
+    if (claim.devices.contains(device))
+      smallest = std::min(smallest, ledger_.load(device).total_bytes);
+  }
+  return bytes + wholes * smallest;
+}
+
+uint64_t Backfill::QuotaLeftFor(const PlacementClaim& claim) const {
+  const Limit* const backfill_limit = QuotaLimitBefore(claim);
+  if (backfill_limit == nullptr) return UnusedQuota(claim);
+  const Room room = RoomInQuota(*backfill_limit);
+  return room.OlderKeepItOut() || LacksDevices(*backfill_limit->owner)
+             ? room.Beside()
+             : room.Surplus();
+}
+
+uint64_t Backfill::QuotaKeptFrom(const PlacementClaim& claim) const {
+  const Limit* const backfill_limit = QuotaLimitBefore(claim);
+  return backfill_limit == nullptr ? 0 : backfill_limit->part;
+}
+
+bool Backfill::WaitsForQuota(const PlacementClaim& waiter) const {
+  if (!waiter.has_quota()) return false;
+  if (const auto own = quotas_.find(waiter.tenant.get());
+      own != quotas_.end() && own->second.owner == &waiter) {
+    return RoomInQuota(own->second).OlderKeepItOut();
+  }
+  const Limit* const backfill_limit = QuotaLimitBefore(waiter);
+  return QuotaNeededBy(waiter) > (backfill_limit == nullptr
+                                      ? UnusedQuota(waiter)
+                                      : RoomInQuota(*backfill_limit).Beside());
+}
+
+BackfillCounters Backfill::CountersFor(const PlacementClaim& claim, int device,
+                                       bool booked) const {
+  BackfillCounters counters;
+  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
+    if (booked && backfill_limit->Precedes(claim))
+      counters.push_back(backfill_limit->later);
+  }
+  if (const Limit* const backfill_limit = QuotaLimitBefore(claim))
+    counters.push_back(backfill_limit->later);
+  return counters;
+}
+
+Backfill::Room Backfill::RoomOn(int device, const Limit& backfill_limit) const {
+  const DeviceLoad& load = ledger_.load(device);
+  const uint64_t usable = load.total_bytes - ledger_.outside_bytes(device);
+  const uint64_t spare = backfill_limit.owner->min_free_bytes;
+  if (backfill_limit.part == kWholeDevice)
+    return {usable, load.free_bytes, *backfill_limit.later,
+            std::max(usable, spare)};
+  // Other processes are taken to keep what they have, unless the waiter's only
+  // hope is that they do not.
+  const uint64_t needed = backfill_limit.part + spare;
+  return {needed <= usable ? usable : load.total_bytes, load.free_bytes,
+          *backfill_limit.later, needed};
+}
+
+Backfill::Room Backfill::RoomInQuota(const Limit& backfill_limit) const {
+  return {backfill_limit.owner->quota_bytes(),
+          UnusedQuota(*backfill_limit.owner), *backfill_limit.later,
+          backfill_limit.part};
+}
+
+uint64_t Backfill::RoomToPass(int device) const {
+  const Limit& backfill_limit = kept_[device];
+  const Room room = RoomOn(device, backfill_limit);
+  return room.OlderKeepItOut() || LacksDevices(*backfill_limit.owner)
+             ? room.Beside()
+             : room.Surplus();
+}
+
+bool Backfill::LacksDevices(const PlacementClaim& waiter) const {
+  size_t ready = 0;
+  for (int device = 0; device < ledger_.size(); ++device) {
+    const Limit& kept = kept_[device];
+    if (kept.owner == &waiter && !RoomOn(device, kept).OlderKeepItOut())
+      ++ready;
+  }
+  return ready < waiter.parts.size();
+}
+
+// A migration takes the place of a buffer, so it costs a waiter nothing.
+const Backfill::Limit* Backfill::QuotaLimitBefore(
+    const PlacementClaim& claim) const {
+  if (!claim.has_quota() || claim.overdraft != nullptr) return nullptr;
+  const auto kept = quotas_.find(claim.tenant.get());
+  return kept != quotas_.end() && kept->second.Precedes(claim) ? &kept->second
+                                                               : nullptr;
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,140 @@
+#include "transfer/dependency_graph.h"
+
+namespace berth::internal {
+namespace {
+
+OpNode& NodeOf(ConflictIndex::Access& access) {
+  return *static_cast<OpNode::Access&>(access).node;
+}
+
+// Whether the stream alone keeps `later` behind `earlier`.
+bool StreamOrders(const OpNode& earlier, const OpNode& later) {
+  return earlier.submitted && earlier.batcher == later.batcher;
+}
+
+bool IsBlocked(const OpNode* predecessor) {
+  return predecessor != nullptr && predecessor->blocked_by != 0;
+}
+
+}  // namespace
+
+OpNode& DependencyGraph::Create() {
+  if (spare_.empty()) {
+    OpNode& node = *nodes_.emplace_back(std::make_unique<OpNode>());
+    node.read.node = node.write.node = &node;
+    node.slot = nodes_.size() - 1;
+    return node;
+  }
+  OpNode& node = *spare_.back();
+  spare_.pop_back();
+  node.Reset();
+  node.batcher = node.source_batcher = nullptr;
+  node.submitted = false;
+  return node;
+}
+
+OpNode* DependencyGraph::FindPredecessor(OpNode::Access& access) {
+  ConflictIndex::Access* const found = index_.FindEarlier(
+      access, access.next_piece, [&](ConflictIndex::Access& earlier) {
+        return StreamOrders(NodeOf(earlier), *access.node);
+      });
+  access.predecessor = found == nullptr ? nullptr : &NodeOf(*found);
+  if (found == nullptr) return nullptr;
+  access.predecessor->successors.push_back(access);
+  if (access.node->urgent && !access.predecessor->urgent)
+    PromotePredecessors(access);
+  return access.predecessor;
+}
+
+void DependencyGraph::AddDependency(OpNode::Access& access) {
+  access.next_piece = 0;
+  const OpNode* const predecessor = FindPredecessor(access);
+  if (predecessor != nullptr) ++access.node->dependencies;
+  if (IsBlocked(predecessor)) ++access.node->blocked_by;
+}
+
+void DependencyGraph::Add(OpNode& node) {
+  const CopyOp& op = *node.op;
+  const uint64_t serial = ++last_serial_;
+  node.read.Set(Side::kRead, op.footprint.read, op.pieces, serial);
+  node.write.Set(Side::kWritten, op.footprint.written, op.pieces, serial);
+  node.read.predecessor = node.write.predecessor = nullptr;
+  if (index_.MayConflict(node.read)) AddDependency(node.read);
+  if (index_.MayConflict(node.write)) AddDependency(node.write);
+  index_.Add(node.read);
+  index_.Add(node.write);
+  if (node.blocked_by != 0) listener_(node, true);
+  if (node.dependencies == 0) ready_.push_back(node);
+}
+
+void DependencyGraph::CountBlocked(OpNode& node, bool more) {
+  nodes_to_visit_ = {&node};
+  while (!nodes_to_visit_.empty()) {
+    OpNode& next = *nodes_to_visit_.back();
+    nodes_to_visit_.pop_back();
+    if ((more ? next.blocked_by++ : --next.blocked_by) != 0) continue;
+    listener_(next, more);
+    for (const OpNode::Access& successor : next.successors)
+      nodes_to_visit_.push_back(successor.node);
+  }
+}
+
+void DependencyGraph::Remove(OpNode& node) {
+  node.unlink();
+  index_.Remove(node.read);
+  index_.Remove(node.write);
+  if (node.dependencies != 0) {
+    node.read.unlink();
+    node.write.unlink();
+  }
+  while (!node.successors.empty()) ReplacePredecessor(node.successors.front());
+  // A flood of requests leaves no more than this behind.
+  constexpr size_t kMostSpareNodes = 8192;
+  if (spare_.size() < kMostSpareNodes) return spare_.push_back(&node);
+  nodes_.back()->slot = node.slot;
+  nodes_.back().swap(nodes_[node.slot]);
+  nodes_.pop_back();
+}
+
+// Only the net change is passed on. Otherwise cancelling each node of a long
+// chain would walk the rest of the chain.
+void DependencyGraph::ReplacePredecessor(OpNode::Access& access) {
+  const bool was_blocked = IsBlocked(access.predecessor);
+  access.unlink();
+  const OpNode* const predecessor = FindPredecessor(access);
+  if (IsBlocked(predecessor) != was_blocked)
+    CountBlocked(*access.node, !was_blocked);
+  if (predecessor == nullptr) ResolveDependency(*access.node);
+}
+
+void DependencyGraph::ReleaseSuccessorsInBatcher(OpNode& node) {
+  for (auto next = node.successors.begin(); next != node.successors.end();) {
+    OpNode::Access& successor = *next++;
+    if (StreamOrders(node, *successor.node)) ReplacePredecessor(successor);
+  }
+}
+
+// Each search ends at a node that is urgent already, so a long chain is walked
+// once. What that misses is promoted when it becomes a predecessor.
+void DependencyGraph::PromotePredecessors(OpNode::Access& access) {
+  const auto promote = [this](ConflictIndex::Access& earlier) {
+    OpNode& node = NodeOf(earlier);
+    if (std::exchange(node.urgent, true)) return false;
+    if (node.is_linked()) {
+      node.unlink();
+      ready_.push_back(node);
+    }
+    for (OpNode::Access* own : {&node.read, &node.write}) {
+      if (own->predecessor != nullptr) accesses_to_visit_.push_back(own);
+    }
+    return true;
+  };
+  accesses_to_visit_ = {&access};
+  while (!accesses_to_visit_.empty()) {
+    const OpNode::Access& next = *accesses_to_visit_.back();
+    accesses_to_visit_.pop_back();
+    index_.VisitEarlier(next, next.next_piece, promote);
+  }
+}
+
+}  // namespace berth::internal

@@ -1,0 +1,47 @@
+#ifndef BERTH_TRANSFER_ENGINE_COUNTERS_H_
+#define BERTH_TRANSFER_ENGINE_COUNTERS_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/backend.h"
+#include "core/counters.h"
+
+namespace berth::internal {
+
+// What one engine has done. Its actor adds, and any thread may read.
+struct EngineCounters {
+  static constexpr size_t kDirections =
+      static_cast<size_t>(Direction::kZero) + 1;
+  static constexpr size_t kRoutes = static_cast<size_t>(Route::kKernel) + 1;
+
+  void AddBatch(const Batch& batch, uint64_t batch_bytes) {
+    bytes[static_cast<size_t>(batch.direction)]
+         [static_cast<size_t>(batch.route)]
+             .Add(batch_bytes);
+    batch_pieces.Add(batch.pieces.size());
+  }
+
+  // By the route that was asked of the back end.
+  std::array<std::array<Counter, kRoutes>, kDirections> bytes;
+  // The part of those that passed through staging chunks.
+  Counter staged_bytes;
+  // Up to Batch::kMaxKernelPieces.
+  Histogram batch_pieces{1, 13};
+  // From the call until the device's part was over.
+  Latencies copies;
+};
+
+inline const char* NameOf(Direction direction) {
+  return std::array{"upload", "download", "within", "peer",
+                    "zero"}[static_cast<size_t>(direction)];
+}
+
+inline const char* NameOf(Route route) {
+  return std::array{"dma", "batch_call", "kernel"}[static_cast<size_t>(route)];
+}
+
+}  // namespace berth::internal
+
+#endif  // BERTH_TRANSFER_ENGINE_COUNTERS_H_

@@ -1,0 +1,46 @@
+#ifndef BERTH_WORKLOAD_TRACES_LINE_READER_H_
+#define BERTH_WORKLOAD_TRACES_LINE_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace berth::workload {
+
+// Far above any real row, and low enough to refuse the wrong file at once.
+inline constexpr size_t kMaxLineBytes = size_t{1} << 20;
+
+// Walks over the lines of a text file that are not blank. Lines end in LF, CRLF
+// or CR. It does not own the file, and is the only one to use it.
+class LineReader {
+ public:
+  explicit LineReader(std::FILE* file) : file_(file) {}
+
+  // Moves to the next line. False at the end, or if status() is an error.
+  bool Next();
+
+  // Without its line end or byte-order mark. Good until Next().
+  absl::string_view line() const { return line_; }
+  // Of the line, or of the failure. Counted from 1, blank lines included.
+  uint64_t number() const { return number_; }
+  // Whether the file ends in this line, with no line end.
+  bool at_end() const { return at_end_; }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status ReadLine();
+
+  std::FILE* file_;
+  std::string line_;
+  uint64_t number_ = 0;
+  bool at_end_ = false;
+  absl::Status status_;
+};
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_TRACES_LINE_READER_H_

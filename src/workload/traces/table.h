@@ -1,0 +1,66 @@
+// Tables with named columns, apart from what any format makes of them.
+
+#ifndef BERTH_WORKLOAD_TRACES_TABLE_H_
+#define BERTH_WORKLOAD_TRACES_TABLE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "workload/traces/trace.h"
+
+namespace berth::workload {
+
+// Where a format's columns are in one file.
+struct Layout {
+  struct Column {
+    // As the format spells it.
+    absl::string_view name;
+    size_t index = 0;
+  };
+
+  char separator = ',';
+  // Fields in the header, less any empty ones at its end.
+  size_t width = 0;
+  std::vector<Column> columns = {};
+};
+
+// One line of a table. Its errors name the column and quote the value.
+class Row {
+ public:
+  // InvalidArgument for a row of sums, or one with too few or too many fields.
+  // `layout` must outlive the row.
+  static absl::StatusOr<Row> Parse(const Layout& layout,
+                                   absl::string_view line);
+
+  // Whether it has only separators, as spreadsheets write for an empty row.
+  bool blank() const { return blank_; }
+
+  // Empty if the table has no such column. The row is not blank.
+  absl::string_view Text(absl::string_view column) const;
+  absl::StatusOr<uint64_t> Count(absl::string_view column) const;
+  absl::StatusOr<Nanos> Microseconds(absl::string_view column) const;
+  absl::StatusOr<Nanos> Seconds(absl::string_view column) const;
+  absl::StatusOr<Nanos> Timestamp(absl::string_view column) const;
+
+ private:
+  Row(const Layout& layout, std::vector<std::string> fields, bool blank)
+      : layout_(&layout), fields_(std::move(fields)), blank_(blank) {}
+
+  absl::StatusOr<Nanos> Time(absl::string_view column, Nanos unit) const;
+
+  const Layout* layout_;
+  std::vector<std::string> fields_;
+  bool blank_;
+};
+
+// The number of fields, less any empty ones at the end.
+size_t UsedWidth(const std::vector<std::string>& fields);
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_TRACES_TABLE_H_

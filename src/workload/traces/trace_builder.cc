@@ -1,0 +1,52 @@
+#include "workload/traces/trace_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "placement/tenant.h"
+
+namespace berth::workload {
+
+TraceBuilder::TraceBuilder(absl::string_view format)
+    : trace_{.format = std::string{format}} {}
+
+absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
+  if (request.parts == 0) {
+    ++trace_.left_out;
+    return absl::OkStatus();
+  }
+  if (request.duration > Nanos::max() - request.arrival) {
+    return absl::InvalidArgumentError(
+        "the request ends too late: its time in nanoseconds overflows");
+  }
+  if (request.total_bytes() > UINT64_MAX - trace_.total_bytes) {
+    return absl::InvalidArgumentError(
+        "the sum of the requests' bytes overflows 64 bits");
+  }
+  if (tenant.size() > internal::kLongestTenantName) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the tenant's name has %d bytes, and may have %d",
+                        tenant.size(), internal::kLongestTenantName));
+  }
+  const auto [entry, is_new] = tenant_indices_.try_emplace(
+      tenant, static_cast<uint32_t>(trace_.tenants.size()));
+  if (is_new) trace_.tenants.emplace_back(tenant);
+  request.tenant = entry->second;
+  trace_.total_bytes += request.total_bytes();
+  trace_.requests.push_back(request);
+  return absl::OkStatus();
+}
+
+Trace TraceBuilder::Finish() && {
+  std::vector<Request>& requests = trace_.requests;
+  // Most files are in order, and then reading them takes linear time.
+  if (!std::ranges::is_sorted(requests, {}, &Request::arrival)) {
+    std::ranges::stable_sort(requests, {}, &Request::arrival);
+  }
+  const Nanos start = requests.empty() ? Nanos() : requests.front().arrival;
+  for (Request& request : requests) request.arrival -= start;
+  return std::move(trace_);
+}
+
+}  // namespace berth::workload

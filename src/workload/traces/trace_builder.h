@@ -1,0 +1,32 @@
+#ifndef BERTH_WORKLOAD_TRACES_TRACE_BUILDER_H_
+#define BERTH_WORKLOAD_TRACES_TRACE_BUILDER_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "workload/traces/trace.h"
+
+namespace berth::workload {
+
+// Collects requests in file order, and keeps the promises that Trace makes.
+class TraceBuilder {
+ public:
+  explicit TraceBuilder(absl::string_view format);
+
+  // The request's times are not negative. InvalidArgument if its departure, or
+  // the trace's total, overflows. One of no parts is counted and left out.
+  absl::Status Add(Request request, absl::string_view tenant = "");
+
+  Trace Finish() &&;
+
+ private:
+  Trace trace_;
+  absl::flat_hash_map<std::string, uint32_t> tenant_indices_ = {{"", 0}};
+};
+
+}  // namespace berth::workload
+
+#endif  // BERTH_WORKLOAD_TRACES_TRACE_BUILDER_H_
