@@ -14,14 +14,13 @@ add_library(berth STATIC
   actors/device_handle.cc
   actors/drains.cc
   actors/keep_until_after.cc
+  actors/pending_allocations.cc
   actors/placement_actor.cc
-  actors/pool_actor.cc
   actors/recording.cc
   actors/runtime/caf_runtime.cc
   actors/runtime/caf_scheduler.cc
   actors/subscriber.cc
   actors/supervisor.cc
-  actors/synchronized_pool.cc
   allocators/arena.cc
   allocators/block_table.cc
   allocators/pending_frees.cc
@@ -48,6 +47,7 @@ add_library(berth STATIC
   core/thread.cc
   core/view.cc
   core/worker_pool.cc
+  host/host_registry.cc
   host/pinned_pool.cc
   host/staging_buffers.cc
   memory/gauges.cc
@@ -56,29 +56,29 @@ add_library(berth STATIC
   memory/pool.cc
   memory/range_allocator.cc
   memory/slab_heap.cc
+  memory/synchronized_pool.cc
+  memory/tenant.cc
   memory/tenant_history.cc
   placement/backfill.cc
   placement/ledger.cc
   placement/matcher.cc
   placement/placer.cc
   placement/policy.cc
-  placement/tenant.cc
   placement/wait_queue.cc
-  service/claim_door.cc
-  service/copy_request.cc
-  service/device.cc
+  service/allocate.cc
+  service/copy.cc
   service/device_list.cc
-  service/door.cc
-  service/host_registry.cc
-  service/launcher.cc
-  service/migration.cc
+  service/handles.cc
+  service/migrate.cc
   service/opened_devices.cc
   service/pending_requests.cc
-  service/pointer_door.cc
+  service/pointers.cc
   service/process_exit.cc
-  service/runtime.cc
-  service/service.cc
+  service/queries.cc
+  service/shutdown.cc
   service/shutdown_thread.cc
+  service/start.cc
+  service/submit.cc
   transfer/conflict_index.cc
   transfer/copy_engine.cc
   transfer/coverage.cc

@@ -41,7 +41,7 @@ ThreadChoices& Chosen() {
 }
 
 Hardware HardwareOf(const internal::DeviceHandle& handle) {
-  return {&handle.backend(), handle.processor().properties().ordinal};
+  return {handle.info.backend, handle.info.processor->properties().ordinal};
 }
 
 absl::Status Choose(const Registered& entry, int ordinal, Binding binding) {
@@ -70,7 +70,7 @@ std::optional<Stream> Replace(const Stream& stream) {
 absl::StatusOr<Stream> DefaultStream(
     const std::shared_ptr<internal::DeviceHandle>& handle) {
   BERTH_ASSIGN_OR_RETURN(auto stream, handle->CallDriver([&] {
-    return handle->processor().WrapStream({});
+    return handle->info.processor->WrapStream({});
   }));
   return Access::MakeStream(handle, std::move(stream));
 }
@@ -145,11 +145,11 @@ void DeviceGuard::Enter(const Registered& backend, int ordinal) {
 
 void DeviceGuard::Borrow(std::shared_ptr<internal::DeviceHandle> handle) {
   bound_device_ = std::move(handle);
-  if (bound_device_->forked()) {
+  if (bound_device_->info.forked()) {
     status_ = internal::ForkedError();
   } else {
-    Enter(bound_device_->backend(),
-          bound_device_->processor().properties().ordinal);
+    Enter(*bound_device_->info.backend,
+          bound_device_->info.processor->properties().ordinal);
   }
 }
 

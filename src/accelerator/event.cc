@@ -17,7 +17,7 @@ absl::StatusOr<Event> Event::Create(const Device& device,
                                     EventOptions options) {
   BERTH_ASSIGN_OR_RETURN(auto handle, internal::Access::HandleOf(device));
   BERTH_ASSIGN_OR_RETURN(auto event, handle->CallDriver([&] {
-    return handle->processor().CreateEvent(options.timing);
+    return handle->info.processor->CreateEvent(options.timing);
   }));
   return Event(std::move(handle), std::move(event), options.timing);
 }
@@ -26,7 +26,7 @@ Event::Event(std::shared_ptr<internal::DeviceHandle> handle,
              std::shared_ptr<backend::Event> event, bool timing)
     : device_(std::move(handle)),
       event_(internal::LeakInChild(std::move(event))),
-      mark_(After::Event(event_->handle(), device_->backend_name())),
+      mark_(After::Event(event_->handle(), device_->info.backend_name())),
       timing_(timing) {}
 
 void* Event::handle() const {
@@ -35,7 +35,7 @@ void* Event::handle() const {
 }
 
 absl::Status Event::Record(StreamView stream) const {
-  BERTH_RETURN_IF_ERROR(internal::CheckOwns(device_->processor(), stream));
+  BERTH_RETURN_IF_ERROR(internal::CheckOwns(*device_->info.processor, stream));
   return device_->CallDriver([&] { return event_->Record(stream); });
 }
 
@@ -51,10 +51,10 @@ absl::StatusOr<absl::Duration> Event::Since(const Event& start) const {
   if (!timing_ || !start.timing_)
     return absl::InvalidArgumentError(
         "both events must be created with `timing`");
-  if (&device_->processor() != &start.device_->processor()) {
+  if (device_->info.processor.get() != start.device_->info.processor.get()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the events of %s and %s have no clock in common",
-                        start.device_->name(), device_->name()));
+                        start.device_->info.name, device_->info.name));
   }
   return device_->CallDriver([&] { return event_->Since(*start.event_); });
 }

@@ -69,7 +69,7 @@ absl::Status Graph::Replay(const Stream& stream) const {
   internal::DeviceHandle& handle = *parts_->handle;
   if (Access::HandleOf(stream) != parts_->handle) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the graph was captured on ", handle.name(),
+        absl::StrCat("the graph was captured on ", handle.info.name,
                      ", and the stream is another device's"));
   }
   BERTH_RETURN_IF_ERROR(

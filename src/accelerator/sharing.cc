@@ -37,11 +37,10 @@ absl::StatusOr<internal::View> internal::ImportBytes(const Device& device,
                                                      Elements elements) {
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(device));
-  BERTH_RETURN_IF_ERROR(
-      Access::RuntimeOf(device).door().admission().CheckOpen());
+  BERTH_RETURN_IF_ERROR(Access::RuntimeOf(device).admission().CheckOpen());
   if (!device.properties().capabilities.shareable_memory) {
     return absl::UnimplementedError(
-        absl::StrCat(handle->name(), " cannot share memory"));
+        absl::StrCat(handle->info.name, " cannot share memory"));
   }
   BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
                          BytesOf(elements.count, elements.element_bytes));
@@ -53,7 +52,7 @@ absl::StatusOr<internal::View> internal::ImportBytes(const Device& device,
         absl::StrCat(context, ": no buffer has that size, or it is not open"));
   }
   const std::shared_ptr<MemorySource> source =
-      handle->processor().device_memory();
+      handle->info.processor->device_memory();
   auto region = handle->CallDriver([&] {
     return source->Import(descriptor, RoundUp(bytes, source->granule()));
   });

@@ -10,26 +10,19 @@
 #include "core/status_macros.h"
 #include "core/user_code.h"
 #include "service/access.h"
-#include "service/copy_request.h"
-#include "service/stream_function.h"
+#include "service/copy.h"
 
 namespace berth {
 
 using internal::Access;
 using internal::DeviceHandle;
 
-namespace {
-thread_local bool in_stream_function = false;
-}  // namespace
-
-bool internal::IsInStreamFunction() { return in_stream_function; }
-
 absl::StatusOr<Stream> Stream::Create(const Device& device,
                                       StreamOptions options) {
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(device));
   BERTH_ASSIGN_OR_RETURN(auto stream, handle->CallDriver([&] {
-    return handle->processor().CreateStream(options.high_priority);
+    return handle->info.processor->CreateStream(options.high_priority);
   }));
   return Stream(std::move(handle), std::move(stream));
 }
@@ -37,9 +30,9 @@ absl::StatusOr<Stream> Stream::Create(const Device& device,
 absl::StatusOr<Stream> Stream::Wrap(const Device& device, StreamView stream) {
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(device));
-  BERTH_RETURN_IF_ERROR(internal::CheckOwns(handle->processor(), stream));
+  BERTH_RETURN_IF_ERROR(internal::CheckOwns(*handle->info.processor, stream));
   BERTH_ASSIGN_OR_RETURN(auto wrapped, handle->CallDriver([&] {
-    return handle->processor().WrapStream(stream);
+    return handle->info.processor->WrapStream(stream);
   }));
   return Stream(std::move(handle), std::move(wrapped));
 }
@@ -48,10 +41,10 @@ Stream::Stream(std::shared_ptr<DeviceHandle> handle,
                std::shared_ptr<backend::Stream> stream)
     : device_(std::move(handle)),
       stream_(internal::LeakInChild(std::move(stream))),
-      view_(stream_->handle(), device_->backend_name(),
-            device_->processor().properties().ordinal) {}
+      view_(stream_->handle(), device_->info.backend_name(),
+            device_->info.processor->properties().ordinal) {}
 
-int Stream::device() const { return device_->device(); }
+int Stream::device() const { return device_->info.index; }
 
 absl::StatusOr<bool> Stream::Query() const {
   return device_->CallDriver([&] { return stream_->Query(); });
@@ -63,16 +56,17 @@ absl::Status Stream::Synchronize() const {
 
 absl::Status Stream::Wait(After after) const {
   if (after.kind() == After::Kind::kNothing) return absl::OkStatus();
-  BERTH_RETURN_IF_ERROR(internal::CheckFollows(device_->processor(), after));
+  BERTH_RETURN_IF_ERROR(
+      internal::CheckFollows(*device_->info.processor, after));
   return device_->CallDriver([&] { return stream_->Wait(after); });
 }
 
 // A GPU's stream must not wait for a flag or a host function: freeing memory
 // would wait for that stream, and meanwhile block the copy from being queued.
 absl::Status Stream::Wait(const Future<void>& copy) const {
-  if (device_->forked()) return internal::ForkedError();
+  if (device_->info.forked()) return internal::ForkedError();
   if (copy.ready()) return absl::OkStatus();
-  if (internal::Launcher::IsInLaunch()) {
+  if (internal::in_launch) {
     return absl::FailedPreconditionError(
         "a launch cannot wait for a request, which may be waiting for it: list "
         "the buffer instead");
@@ -80,11 +74,10 @@ absl::Status Stream::Wait(const Future<void>& copy) const {
   // This refuses a stream that is capturing.
   BERTH_RETURN_IF_ERROR(Query().status());
   const internal::StatePtr<void>& state = Access::StateOf(copy);
-  if (device_->processor().properties().capabilities.host_addressable) {
+  if (device_->info.processor->properties().capabilities.host_addressable) {
     return Call([state] { state->WaitFor(absl::InfiniteDuration()); });
   }
-  auto* const request = dynamic_cast<internal::CopyRequest*>(state.get());
-  if (request == nullptr || !request->MakeStreamWait(*stream_, *device_))
+  if (!internal::MakeStreamWait(*state, *stream_, *device_))
     copy.WaitFor(absl::InfiniteDuration());
   return absl::OkStatus();
 }
@@ -96,9 +89,9 @@ absl::Status Stream::Call(absl::AnyInvocable<void()> function) const {
     return stream_->Call([call = std::move(function),
                           running = device_->stream_functions]() mutable {
       if (!running->TryBegin()) return;
-      in_stream_function = true;
+      internal::in_stream_function = true;
       internal::CallUserCode("a function on a stream", call);
-      in_stream_function = false;
+      internal::in_stream_function = false;
       running->End();
     });
   });

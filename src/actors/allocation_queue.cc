@@ -1,28 +1,321 @@
 #include "actors/allocation_queue.h"
 
-namespace berth::internal {
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <utility>
 
-void AllocationQueue::Add(Entry entry) {
-  const uint64_t turn = entry.turn;
-  turns_.emplace(entry.request.get(), turn);
-  if (entry.request->deadline)
-    deadlines_.emplace(*entry.request->deadline, turn);
-  by_turn_.emplace(turn, std::move(entry));
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "actors/device_blocks.h"
+
+namespace berth::internal {
+namespace {
+
+constexpr uint64_t kEverySequence = std::numeric_limits<uint64_t>::max();
+
+// Adds what is zeroed whoever had the memory before: a `zeroed` buffer, and the
+// padding of pages that can be exported. `parts` stay in order and apart.
+void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
+                       std::vector<std::span<std::byte>>& parts) {
+  if (lease.booking) return;
+  const bool shareable = request.spec.kind == AllocationKind::kShareable;
+  std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
+  std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
+  std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
+  // Shareable pages are new, so all of them are foreign or none is.
+  if (!parts.empty()) {
+    begin = std::min(begin, parts.front().data());
+    end = std::max(end, std::to_address(parts.back().end()));
+  }
+  if (begin != end) parts = {{begin, end}};
 }
 
-bool AllocationQueue::Remove(const AllocateRequest& request) {
-  const auto found = turns_.find(&request);
-  if (found == turns_.end()) return false;
-  Take(found->second);
+}  // namespace
+
+template <typename T, typename Answer>
+void AllocationQueue::AddQuery(RefPtr<Request<T>> request, Answer answer) {
+  queries_.push_back({++last_sequence_, [request = std::move(request),
+                                         answer](const absl::Status& error) {
+                        error.ok() ? answer(*request) : request->Answer(error);
+                      }});
+}
+
+void AllocationQueue::Handle(message::Allocate message, Instant now) {
+  now_ = now;
+  RefPtr<AllocateRequest>& request = message.request;
+  const bool cancelled = request->cancelled();
+  SynchronizedPool& pool = device_->pool;
+  const uint64_t room_version = pool.room_version();
+  const absl::Status closed = device_->health.WhyClosed();
+  std::optional<Lease> lease =
+      pool.Arrive(request->spec, message.booked_bytes,
+                  !cancelled && !abandoned_ && closed.ok() && queries_.empty());
+  if (lease) return Serve(*request, *std::move(lease));
+  if (cancelled) return Fail(*request, AllocationCancelled());
+  if (abandoned_) return Fail(*request, AbandonedError());
+  if (!closed.ok()) return Refuse(std::move(request), closed, room_version);
+  allocations_.Add({++last_sequence_, std::move(request)});
+}
+
+void AllocationQueue::Handle(message::Free message, Instant /*now*/) {
+  ReclaimBlock(message.block);
+}
+
+void AllocationQueue::Handle(const message::Withdraw& message,
+                             Instant /*now*/) {
+  if (allocations_.Remove(*message.request))
+    Fail(*message.request, AllocationCancelled());
+}
+
+void AllocationQueue::Handle(message::Resample /*message*/, Instant /*now*/) {
+  wants_sample_ = true;
+}
+
+void AllocationQueue::Handle(const message::GetLoad& message, Instant now) {
+  message.request->Answer(device_->State().load);
+  device_->ResampleIfOld(now);
+}
+
+void AllocationQueue::Handle(message::GetMemoryStats message, Instant /*now*/) {
+  AddQuery(std::move(message.request), [this](auto& request) {
+    request.Answer(device_->ReadMemoryStats());
+  });
+}
+
+void AllocationQueue::Handle(message::GetSnapshot message, Instant /*now*/) {
+  AddQuery(std::move(message.request),
+           [this](auto& request) { request.Answer(device_->pool.Snapshot()); });
+}
+
+void AllocationQueue::Handle(message::ResetStats message, Instant /*now*/) {
+  AddQuery(std::move(message.request),
+           [this, reset = message.reset](auto& request) {
+             device_->pool.ResetStats(reset);
+             request.Answer(absl::OkStatus());
+           });
+}
+
+void AllocationQueue::Handle(message::EmptyCache message, Instant /*now*/) {
+  AddQuery(std::move(message.request), [this](Request<void>& request) {
+    delegate_.ReleaseWhatIsDone();
+    Start({.job = device_->pool.PlanTrim(), .trim = RefPtr(&request)});
+  });
+}
+
+void AllocationQueue::Handle(message::Synchronize message, Instant /*now*/) {
+  AddQuery(std::move(message.request),
+           [this](auto& request) { delegate_.Synchronize(request); });
+}
+
+void AllocationQueue::Handle(message::Abandon /*message*/, Instant /*now*/) {
+  abandoned_ = true;
+  while (!allocations_.empty())
+    Fail(*allocations_.TakeOldest().request, AbandonedError());
+  if (!running_) return;
+  // They keep their places in the queue until the worker is done.
+  if (running_->allocation)
+    running_->allocation->request->AnswerEarly(AbandonedError());
+  if (running_->trim) running_->trim->Reply(AbandonedError());
+}
+
+Instant AllocationQueue::Advance(Instant now) {
+  now_ = now;
+  if (running_ && has_run_.load(std::memory_order_acquire)) FinishRunning();
+  if (device_->health.failed() || device_->health.stalled()) RefuseQueued();
+  if (abandoned_) {
+    for (Query& query : std::exchange(queries_, {}))
+      query.run(AbandonedError());
+  }
+  bool stuck = false;
+  while (!running_ && !stuck) {
+    RunQueries(allocations_.empty() ? kEverySequence
+                                    : allocations_.oldest().sequence);
+    if (running_ || allocations_.empty()) break;
+    stuck = !ServeOldest();
+  }
+  // An allocation that waits for the device holds up no question.
+  if (stuck) RunQueries(kEverySequence);
+  if (!stuck && device_->telemetry.waits_for_frees)
+    device_->telemetry.waits_for_frees = false;
+
+  const bool for_drains = !running_ && drains_.IsTimeToReclaim(now);
+  if (!running_ &&
+      (for_drains || wants_sample_ || device_->pool.needs_upkeep())) {
+    Start({.job = device_->pool.PlanUpkeep()},
+          /*ask_reclaimables=*/for_drains || device_->placement->has_waiters());
+  }
+  const Instant next = drains_.Advance(now);
+  // Upkeep can wait long for other devices, so deadlines expire during it. They
+  // do so a little late, so that a quick upkeep fails no short wait.
+  constexpr std::chrono::milliseconds kUpkeepSlack(20);
+  const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
+  if (!stuck && !in_upkeep) return next;
+  const Clock::duration slack = stuck ? Clock::duration::zero() : kUpkeepSlack;
+  if (allocations_.first_deadline() == kNever) return next;
+  if (allocations_.first_deadline() > now - slack)
+    return std::min(next, allocations_.first_deadline() + slack);
+  ExpireWaits(now - slack);
+  return kAtOnce;
+}
+
+void AllocationQueue::Close() {
+  if (running_) FinishRunning();
+  device_->pool.Close();
+}
+
+bool AllocationQueue::ServeOldest() {
+  SynchronizedPool& pool = device_->pool;
+  const AllocationSpec spec = allocations_.oldest().request->spec;
+  const auto take = [this] { return allocations_.TakeOldest(); };
+  // All before looking, so that memory freed meanwhile is not missed.
+  device_->telemetry.waits_for_frees = true;
+  const uint64_t room_version = pool.room_version();
+  std::optional<uint64_t>& last_drop = allocations_.oldest().last_drop;
+  const bool more_to_come = last_drop && pool.IsWorthWaiting(spec, *last_drop);
+
+  if (std::optional<Lease> lease = pool.TryServe(spec)) {
+    Serve(*take().request, *std::move(lease));
+    return true;
+  }
+  if (std::optional<Pool::Job> job = pool.PlanAllocation(spec)) {
+    Start({.job = *std::move(job), .allocation = take()});
+    return true;
+  }
+  if (!last_drop) {
+    delegate_.ReleaseWhatIsDone();
+    last_drop = pool.last_drop();
+    return true;
+  }
+  if (more_to_come) return false;
+
+  if (allocations_.oldest().sequence > reclaimed_after_sequence_ &&
+      (pool.IsLimitedFromOutside() ||
+       !device_->reclaimables.WithSpare().empty())) {
+    reclaimed_after_sequence_ = last_sequence_;
+    last_drop.reset();
+    Start({.job = pool.PlanUpkeep()}, /*ask_reclaimables=*/true);
+    return true;
+  }
+  Refuse(take().request, pool.Refuse(spec), room_version);
   return true;
 }
 
-AllocationQueue::Entry AllocationQueue::Take(uint64_t turn) {
-  Entry entry = std::move(by_turn_.extract(turn).mapped());
-  turns_.erase(entry.request.get());
-  if (entry.request->deadline)
-    deadlines_.erase({*entry.request->deadline, turn});
-  return entry;
+void AllocationQueue::Serve(AllocateRequest& request, Lease lease) {
+  const uint64_t bytes = lease.requested_bytes;
+  Parts to_zero = device_->pool.ForeignParts(lease, request.charge.tenant());
+  const bool has_foreign_bytes = !to_zero.empty();
+  if (request.zeroed || request.spec.kind == AllocationKind::kShareable)
+    AddRequestedZeros(request, lease, to_zero);
+  device_->telemetry.allocations.Add(request.sent, now_);
+  BufferTags tags{.charge = std::move(request.charge),
+                  .label = std::move(request.label),
+                  .inherited = {request.spec.alignment, request.affinity_key,
+                                request.min_compute_capability,
+                                request.priority, request.spec.kind},
+                  .overdraft = std::move(request.overdraft),
+                  .has_foreign_bytes = has_foreign_bytes};
+  if (const auto recording = device_->placement->recording.Get())
+    tags.ticket = recording->AddGranted(request, bytes);
+  View buffer = MakeLeasedView(device_, std::move(lease), std::move(tags));
+  if (to_zero.empty()) return request.Answer(std::move(buffer));
+  delegate_.ZeroAndGrant(request, std::move(buffer), std::move(to_zero));
+}
+
+void AllocationQueue::RunQueries(uint64_t before_sequence) {
+  while (!running_ && !queries_.empty() &&
+         queries_.front().sequence < before_sequence) {
+    auto task = std::move(queries_.front().run);
+    queries_.pop_front();
+    task(absl::OkStatus());
+  }
+}
+
+void AllocationQueue::Start(Running running, bool ask_reclaimables) {
+  wants_sample_ = false;
+  running_.emplace(std::move(running));
+  mapping_since_ = now_;
+  has_run_.store(false, std::memory_order_relaxed);
+  mapper_.Post([this, ask_reclaimables] {
+    if (ask_reclaimables) {
+      for (const auto& reclaimable : device_->reclaimables.WithSpare())
+        reclaimable->GiveBack();
+    }
+    running_->job.Run();
+    has_run_.store(true, std::memory_order_release);
+    device_->inbox.Send(message::Wake{});
+  });
+}
+
+void AllocationQueue::FinishRunning() {
+  Running done = *std::move(running_);
+  running_.reset();
+  SynchronizedPool& pool = device_->pool;
+  const uint64_t room_version = pool.room_version();
+  absl::StatusOr<Lease> lease =
+      pool.Finish(std::move(done.job),
+                  done.allocation ? &done.allocation->request->spec : nullptr);
+  if (pool.room_version() != room_version) device_->placement->NoteRoom();
+  if (absl::IsDataLoss(lease.status())) delegate_.OnFatalError(lease.status());
+  if (done.trim)
+    done.trim->Answer(device_->health.failed() ? device_->health.failure()
+                                               : lease.status());
+  if (!done.allocation) return;
+
+  Allocation& allocation = *done.allocation;
+  if (lease.ok()) {
+    Serve(*allocation.request, *std::move(lease));
+  } else if (allocation.request->cancelled()) {
+    Fail(*allocation.request, AllocationCancelled());
+  } else if (absl::IsResourceExhausted(lease.status()) && !allocation.retried &&
+             pool.IsLimitedFromOutside()) {
+    // The job has seen what the driver really has. A new plan may make room.
+    allocation.retried = true;
+    allocations_.Add(std::move(allocation));
+  } else {
+    Refuse(
+        std::move(allocation.request),
+        device_->health.failed() ? device_->health.failure() : lease.status(),
+        room_version);
+  }
+}
+
+// Placement decides what comes next: another device, a wait, or the reply.
+void AllocationQueue::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
+                             uint64_t room_version) {
+  device_->pool.Leave(request->spec);
+  request->charge = {};
+  device_->placement->address.Send(message::Refused{
+      std::move(request), device_->info.slot(), std::move(why), room_version});
+}
+
+void AllocationQueue::Fail(AllocateRequest& request, absl::Status why) {
+  device_->pool.Leave(request.spec);
+  request.charge = {};
+  request.Answer(std::move(why));
+  device_->placement->NoteRoom();
+}
+
+// Another device may serve them.
+void AllocationQueue::RefuseQueued() {
+  const uint64_t room_version = device_->pool.room_version();
+  const absl::Status why = device_->health.WhyClosed();
+  if (why.ok()) return;
+  while (!allocations_.empty())
+    Refuse(allocations_.TakeOldest().request, why, room_version);
+}
+
+void AllocationQueue::ExpireWaits(Instant now) {
+  while (allocations_.first_deadline() <= now) {
+    const RefPtr<AllocateRequest> request = allocations_.TakeFirstDue().request;
+    Fail(*request,
+         absl::DeadlineExceededError(absl::StrFormat(
+             "the wait for %d bytes ended while %s of %s", request->spec.bytes,
+             running_ ? "Berth was reclaiming memory"
+                      : "unfinished copies still held dropped buffers",
+             device_->info.name)));
+  }
 }
 
 }  // namespace berth::internal

@@ -1,54 +1,130 @@
 #ifndef BERTH_ACTORS_ALLOCATION_QUEUE_H_
 #define BERTH_ACTORS_ALLOCATION_QUEUE_H_
 
+#include <atomic>
 #include <cstdint>
+#include <deque>
 #include <optional>
+#include <span>
 #include <utility>
+#include <vector>
 
-#include "absl/container/btree_map.h"
-#include "absl/container/btree_set.h"
-#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "actors/device_handle.h"
+#include "actors/drains.h"
+#include "actors/pending_allocations.h"
 #include "core/clock.h"
-#include "messages/requests.h"
+#include "core/worker_pool.h"
+#include "messages/pool_messages.h"
 
 namespace berth::internal {
 
-// The allocations that a pool could not serve from its cache, in order of
-// arrival. Cancelling or expiring one does not look at the others. Not
-// thread-safe.
+// Handles the pool's messages for the actor that owns a pool. An allocation
+// that the cache can serve is answered at once. The others are served in order
+// of arrival, while a worker maps memory for them one job at a time. Queries
+// keep their place in that order. Not thread-safe; it has no thread or clock.
 class AllocationQueue {
  public:
-  struct Entry {
-    // Rises with the order of arrival.
-    uint64_t turn;
-    RefPtr<AllocateRequest> request;
-    // The driver has refused it once.
-    bool retried = false;
-    // The leaving memory that it may wait for.
-    std::optional<uint64_t> leavers = std::nullopt;
+  using Parts = std::vector<std::span<std::byte>>;
+
+  // What a device's actor and the pinned pool's do differently.
+  class Delegate {
+   public:
+    virtual ~Delegate() = default;
+    // Zeroes `parts` of a new buffer, and then answers the request with it.
+    virtual void ZeroAndGrant(AllocateRequest& request, View buffer,
+                              Parts parts) = 0;
+    // Answers the request once the copies before it have ended.
+    virtual void Synchronize(Request<void>& request) = 0;
+    // Frees the buffers whose streams have finished. Called before a refusal.
+    virtual void ReleaseWhatIsDone() = 0;
+    virtual void OnFatalError(const absl::Status& why) = 0;
   };
 
-  void Add(Entry entry);
-  // Returns whether it was here.
-  bool Remove(const AllocateRequest& request);
+  // `mapper` runs the pool's jobs, and must be stopped before Close.
+  AllocationQueue(std::shared_ptr<DeviceHandle> device, TaskRunner& mapper,
+                  Delegate& delegate)
+      : device_(std::move(device)), mapper_(mapper), delegate_(delegate) {}
 
-  bool empty() const { return by_turn_.empty(); }
-  Instant first_deadline() const {
-    return deadlines_.empty() ? kNever : deadlines_.begin()->first;
+  void Handle(message::Allocate message, Instant now);
+  void Handle(message::Free message, Instant now);
+  void Handle(message::Wake /*message*/, Instant /*now*/) {}
+  void Handle(const message::Withdraw& message, Instant now);
+  void Handle(message::Resample message, Instant now);
+  void Handle(const message::GetLoad& message, Instant now);
+  void Handle(message::GetMemoryStats message, Instant now);
+  void Handle(message::GetSnapshot message, Instant now);
+  void Handle(message::ResetStats message, Instant now);
+  void Handle(message::EmptyCache message, Instant now);
+  void Handle(message::Synchronize message, Instant now);
+  void Handle(message::Drain message, Instant /*now*/) {
+    drains_.Add(std::move(message));
   }
+  void Handle(message::EndWaits /*message*/, Instant /*now*/) {
+    drains_.EndWaits();
+  }
+  void Handle(message::Abandon message, Instant now);
 
-  // For each of these there must be one.
-  Entry& oldest() { return by_turn_.begin()->second; }
-  Entry TakeOldest() { return Take(by_turn_.begin()->first); }
-  Entry TakeFirstDue() { return Take(deadlines_.begin()->second); }
+  // Does what can be done, and returns when it should next be called, if no
+  // message comes first.
+  Instant Advance(Instant now);
+  // When the worker's current job began, or kNever.
+  Instant mapping_since() const { return running_ ? mapping_since_ : kNever; }
+
+  // After the last message. Blocks.
+  void Close();
 
  private:
-  Entry Take(uint64_t turn);
+  using Allocation = PendingAllocations::Entry;
 
-  absl::btree_map<uint64_t, Entry> by_turn_;
-  absl::flat_hash_map<const AllocateRequest*, uint64_t> turns_;
-  // Each with its turn.
-  absl::btree_set<std::pair<Instant, uint64_t>> deadlines_;
+  // A request other than an allocation, which must not overtake one.
+  struct Query {
+    uint64_t sequence;
+    // It is given OK, or else the error to answer with.
+    absl::AnyInvocable<void(const absl::Status&)> run;
+  };
+  // The worker's job, and the request that it is for, if any.
+  struct Running {
+    Pool::Job job;
+    std::optional<Allocation> allocation = std::nullopt;
+    RefPtr<Request<void>> trim = {};
+  };
+
+  // Returns false if the oldest allocation has to wait for dropped buffers.
+  bool ServeOldest();
+  void Serve(AllocateRequest& request, Lease lease);
+  // `answer(Request<T>&)` must see that the request is answered.
+  template <typename T, typename Answer>
+  void AddQuery(RefPtr<Request<T>> request, Answer answer);
+  void RunQueries(uint64_t before_sequence);
+  void Start(Running running, bool ask_reclaimables = false);
+  void FinishRunning();
+  // Sends the request back to placement, which may try another device.
+  void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
+              uint64_t room_version);
+  // Answers the request with an error.
+  void Fail(AllocateRequest& request, absl::Status why);
+  void RefuseQueued();
+  void ExpireWaits(Instant now);
+
+  const std::shared_ptr<DeviceHandle> device_;
+  TaskRunner& mapper_;
+  Delegate& delegate_;
+  Drains drains_{*device_};
+  PendingAllocations allocations_;
+  std::deque<Query> queries_;
+  // Numbers the allocations and queries in order of arrival.
+  uint64_t last_sequence_ = 0;
+  // Requests up to this one had arrived when the driver's free memory was last
+  // read and the reclaimables were last asked, so they may be refused.
+  uint64_t reclaimed_after_sequence_ = 0;
+  bool wants_sample_ = false;
+  bool abandoned_ = false;
+  // As of the latest Handle or Advance.
+  Instant now_;
+  Instant mapping_since_;
+  std::optional<Running> running_;
+  std::atomic<bool> has_run_ = false;
 };
 
 }  // namespace berth::internal

@@ -32,14 +32,14 @@ class BlockedCopyReclaimer final : public Reclaimable {
   bool MayHaveSpare() const override {
     return std::any_of(devices_.begin(), devices_.end(),
                        [](const auto& device) {
-                         return device->waits_for_application.load();
+                         return device->telemetry.waits_for_application.load();
                        }) ||
            signals_.depth() != 0;
   }
 
   void GiveBack() override {
     for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-      if (device->waits_for_application) Ask(*device);
+      if (device->telemetry.waits_for_application) Ask(*device);
     }
     // An answer comes behind the news in that mailbox. Steady traffic could
     // keep some under way for ever.
@@ -58,7 +58,7 @@ class BlockedCopyReclaimer final : public Reclaimable {
     constexpr absl::Duration kPatience = absl::Milliseconds(250);
     const auto request =
         MakeRef<Request<void>>(nullptr, AdmissionLimiter::Permit());
-    if (device.copy_address.Send(message::CheckStreams{request}))
+    if (device.inbox.Send(message::CheckStreams{request}))
       environment_.Await(*request, kPatience);
     return request->ready();
   }

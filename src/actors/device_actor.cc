@@ -57,9 +57,10 @@ class Zeroing final : public Transfer {
 }  // namespace
 
 void DeviceActor::Handle(message::Copy message, Instant now) {
-  BeginTurn(now);
+  MarkBusy(now);
   last_movement_ = now;
-  if (message.transfer->after != nullptr) handle().waits_for_application = true;
+  if (message.transfer->after != nullptr)
+    device_->telemetry.waits_for_application = true;
   engine_->Admit(std::move(message.transfer));
 }
 
@@ -75,7 +76,7 @@ void DeviceActor::Handle(message::KeepUntil message, Instant now) {
   last_movement_ = now;
   if (IsForeign(message.use)) {
     ++foreign_uses_;
-    handle().waits_for_application = true;
+    device_->telemetry.waits_for_application = true;
   }
   const Fence::Position position = message.use->fence->position();
   uses_.Add(std::move(message.use), position);
@@ -86,20 +87,20 @@ void DeviceActor::Handle(message::AwaitQueued message, Instant /*now*/) {
 }
 
 void DeviceActor::Handle(const message::CheckStreams& message, Instant now) {
-  BeginTurn(now);
+  MarkBusy(now);
   ReleaseWhatIsDone();
   message.request->Answer(absl::OkStatus());
 }
 
 void DeviceActor::Handle(const message::GetLoad& message, Instant now) {
   Publish();
-  PoolActor::Handle(message, now);
+  allocations_.Handle(message, now);
 }
 
 void DeviceActor::Handle(message::Probe /*message*/, Instant now) {
-  BeginTurn(now);
+  MarkBusy(now);
   const absl::Status status =
-      CallBackend([this] { return handle().processor().Probe(); });
+      CallBackend([this] { return device_->info.processor->Probe(); });
   if (absl::IsDataLoss(status)) engine_->Fail(status);
 }
 
@@ -108,28 +109,28 @@ void DeviceActor::Handle(const message::Failed& message, Instant /*now*/) {
 }
 
 void DeviceActor::Handle(message::Abandon message, Instant now) {
-  PoolActor::Handle(message, now);
-  engine_->Abandon(Abandoned(), now);
+  allocations_.Handle(message, now);
+  engine_->Abandon(AbandonedError(), now);
 }
 
 // The pool goes first, since it can give the engine work. What the engine frees
 // comes back to the pool as a message.
 Instant DeviceActor::Advance(Instant now) {
-  BeginTurn(now);
+  MarkBusy(now);
   bool moved =
       uses_.Poll(now, [this](const Use& use) { return EndUseIfDone(use); });
-  const Instant pool_alarm = PoolActor::Advance(now);
+  const Instant pool_alarm = allocations_.Advance(now);
   moved |= engine_->Poll(now);
   if (moved) last_movement_ = now;
   AnswerAwaited();
   Publish();
-  DeviceHandle::Heartbeat& heartbeat = handle().heartbeat;
+  DeviceTelemetry::Heartbeat& heartbeat = device_->telemetry.heartbeat;
   heartbeat.waiting_since.store(
-      std::min(engine_->waiting_since(), mapping_since()),
+      std::min(engine_->waiting_since(), allocations_.mapping_since()),
       std::memory_order_release);
   heartbeat.peer_waits.Publish(engine_->peer_waits());
-  heartbeat.turn_began.store(kNever, std::memory_order_release);
-  in_turn_ = false;
+  heartbeat.busy_since.store(kNever, std::memory_order_release);
+  busy_ = false;
   return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
@@ -139,18 +140,18 @@ void DeviceActor::Close() {
   for (Use& use : std::exchange(unconfirmed_uses_, {})) {
     if (!HasStopped(HasPassed(*use->fence))) LeakOnPurpose(std::move(use));
   }
-  PoolActor::Close();
+  allocations_.Close();
 }
 
 void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
-                               Parts parts) {
+                               AllocationQueue::Parts parts) {
   engine_->Admit(MakeRef<Zeroing>(RefPtr(&request), std::move(buffer), parts));
 }
 
 void DeviceActor::Synchronize(Request<void>& request) {
   engine_->AfterTicket(request.ticket(), [this, waiting = RefPtr(&request)](
                                              const absl::Status& outcome) {
-    waiting->Answer(outcome.ok() ? handle().pool.failure() : outcome);
+    waiting->Answer(outcome.ok() ? device_->health.failure() : outcome);
   });
 }
 
@@ -162,22 +163,23 @@ void DeviceActor::ReleaseWhatIsDone() {
 void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }
 
 bool DeviceActor::IsForeign(const Use& use) const {
-  return use->then || std::any_of(use->buffers.begin(), use->buffers.end(),
-                                  [this](const View& buffer) {
-                                    return buffer.device() != handle().device();
-                                  });
+  return use->then ||
+         std::any_of(use->buffers.begin(), use->buffers.end(),
+                     [this](const View& buffer) {
+                       return buffer.device() != device_->info.index;
+                     });
 }
 
 bool DeviceActor::EndUseIfDone(const Use& use) {
   const absl::StatusOr<bool> passed = HasPassed(*use->fence);
   if (!passed.value_or(true)) return false;
-  handle().ReportIfFatal(passed.status());
+  device_->ReportIfFatal(passed.status());
   if (IsForeign(use)) {
     if (!passed.ok() && HasStopped(passed)) {
       // A fault has stopped a stream of this device's. A host function may
       // still be running on it, and using host memory.
       engine_->Fail(passed.status());
-      if (!handle().stream_functions->Close()) return false;
+      if (!device_->stream_functions->Close()) return false;
     }
     --foreign_uses_;
   }
@@ -199,10 +201,10 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   return true;
 }
 
-void DeviceActor::BeginTurn(Instant now) {
-  if (std::exchange(in_turn_, true)) return;
-  handle().heartbeat.turn_began = now;
-  handle().supervisor().NoteActivity();
+void DeviceActor::MarkBusy(Instant now) {
+  if (std::exchange(busy_, true)) return;
+  device_->telemetry.heartbeat.busy_since = now;
+  device_->supervisor->NoteActivity();
 }
 
 void DeviceActor::AnswerAwaited() {
@@ -215,12 +217,15 @@ void DeviceActor::AnswerAwaited() {
 }
 
 void DeviceActor::Publish() {
-  if (handle().waits_for_application && foreign_uses_ == 0 &&
+  if (device_->telemetry.waits_for_application && foreign_uses_ == 0 &&
       !engine_->waits_for_application()) {
-    handle().waits_for_application = false;
+    device_->telemetry.waits_for_application = false;
   }
-  handle().PublishActivity(engine_->bytes_in_flight(),
-                           engine_->active_streams());
+  DeviceTelemetry& telemetry = device_->telemetry;
+  telemetry.bytes_in_flight.store(engine_->bytes_in_flight(),
+                                  std::memory_order_relaxed);
+  telemetry.active_streams.store(engine_->active_streams(),
+                                 std::memory_order_relaxed);
 }
 
 Instant DeviceActor::NextPoll(Instant now) const {

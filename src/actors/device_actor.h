@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "actors/pool_actor.h"
+#include "actors/allocation_queue.h"
 #include "transfer/copy_engine.h"
 #include "transfer/poll_list.h"
 
@@ -16,19 +16,24 @@ namespace berth::internal {
 // The behaviour of the actor that owns a device: its pool, and its copy engine.
 // Handlers only take note; Advance submits whatever has piled up. Not
 // thread-safe; it has no thread or clock of its own.
-class DeviceActor final : public PoolActor {
+class DeviceActor final : private AllocationQueue::Delegate {
  public:
-  DeviceActor(std::shared_ptr<DeviceHandle> handle,
+  DeviceActor(std::shared_ptr<DeviceHandle> device,
               std::unique_ptr<CopyEngine> engine, TaskRunner& mapper,
               TaskRunner& releaser)
-      : PoolActor(std::move(handle), mapper),
+      : device_(std::move(device)),
+        allocations_(device_, mapper, *this),
         engine_(std::move(engine)),
         releaser_(releaser) {}
 
   // On the actor's own thread.
-  void OnStart() { handle().processor().BindThisThread(); }
+  void OnStart() { device_->info.processor->BindThisThread(); }
 
-  using PoolActor::Handle;
+  // The messages that are not listed below are for the pool alone.
+  template <typename Message>
+  void Handle(Message message, Instant now) {
+    allocations_.Handle(std::move(message), now);
+  }
   void Handle(message::Copy message, Instant now);
   void Handle(const message::OpSignal& message, Instant now);
   void Handle(const message::CancelCopy& message, Instant now);
@@ -49,19 +54,22 @@ class DeviceActor final : public PoolActor {
   using Use = std::shared_ptr<message::KeepUntil::Use>;
 
   void ZeroAndGrant(AllocateRequest& request, View buffer,
-                    Parts parts) override;
+                    AllocationQueue::Parts parts) override;
   void Synchronize(Request<void>& request) override;
   void ReleaseWhatIsDone() override;
   void OnFatalError(const absl::Status& why) override;
 
   bool IsForeign(const Use& use) const;
   bool EndUseIfDone(const Use& use);
-  // Before anything that can call the driver. Advance ends the turn.
-  void BeginTurn(Instant now);
+  // Tells the supervisor that the actor may be in a driver call, until the end
+  // of the next Advance.
+  void MarkBusy(Instant now);
   void AnswerAwaited();
   void Publish();
   Instant NextPoll(Instant now) const;
 
+  const std::shared_ptr<DeviceHandle> device_;
+  AllocationQueue allocations_;
   const std::unique_ptr<CopyEngine> engine_;
   TaskRunner& releaser_;
   PollList<Use> uses_;
@@ -71,7 +79,7 @@ class DeviceActor final : public PoolActor {
   std::vector<Use> unconfirmed_uses_;
   std::vector<message::AwaitQueued> awaited_;
   Instant last_movement_;
-  bool in_turn_ = false;
+  bool busy_ = false;
 };
 
 }  // namespace berth::internal

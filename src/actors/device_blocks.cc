@@ -16,26 +16,26 @@ class DeviceBlock : public Block {
  public:
   DeviceBlock(std::shared_ptr<DeviceHandle> handle, Release release,
               Ownership owner, std::span<const std::byte> memory)
-      : Block({.kind = handle->is_host() ? Kind::kPinned : Kind::kDevice,
+      : Block({.kind = handle->info.is_host() ? Kind::kPinned : Kind::kDevice,
                .release = release,
                .owner = owner,
-               .device = handle->device(),
-               .service = handle->service(),
+               .device = handle->info.index,
+               .service = handle->info.service,
                .memory = memory}),
         device_(std::move(handle)) {}
 
   absl::Status status() const final {
-    if (!device_->pool.failed()) return absl::OkStatus();
-    return device_->forked() ? ForkedError() : device_->pool.failure();
+    if (!device_->health.failed()) return absl::OkStatus();
+    return device_->info.forked() ? ForkedError() : device_->health.failure();
   }
 
   absl::Status RecordUse(const View& view, StreamView stream) final {
-    if (device_->is_host()) return Block::RecordUse(view, stream);
+    if (device_->info.is_host()) return Block::RecordUse(view, stream);
     return device_->KeepFor(stream, {&view, 1});
   }
 
  protected:
-  const std::shared_ptr<DeviceHandle>& handle() const { return device_; }
+  const std::shared_ptr<DeviceHandle>& device() const { return device_; }
 
  private:
   const std::shared_ptr<DeviceHandle> device_;
@@ -51,20 +51,20 @@ class LeasedBlock final : public DeviceBlock {
         ticket_(std::move(tags.ticket)),
         inherited_(tags.inherited),
         overdraft_(std::move(tags.overdraft)) {
-    holding_.data = lease_.data;
-    holding_.requested_bytes = lease_.requested_bytes;
-    holding_.bytes = lease_.bytes;
-    holding_.booked_bytes = lease_.booking ? lease_.requested_bytes : 0;
-    holding_.charge = std::move(tags.charge);
-    holding_.label = std::move(tags.label);
-    holding_.has_foreign_bytes = tags.has_foreign_bytes;
-    handle()->pool.Add(holding_);
+    record_.data = lease_.data;
+    record_.requested_bytes = lease_.requested_bytes;
+    record_.bytes = lease_.bytes;
+    record_.booked_bytes = lease_.booking ? lease_.requested_bytes : 0;
+    record_.charge = std::move(tags.charge);
+    record_.label = std::move(tags.label);
+    record_.has_foreign_bytes = tags.has_foreign_bytes;
+    device()->pool.Add(record_);
   }
 
   absl::StatusOr<int> Export(const View& view) override {
     if (lease_.own_region == nullptr) return Block::Export(view);
     if (view.bytes() == lease_.requested_bytes)
-      return handle()->CallDriver(
+      return device()->CallDriver(
           [this] { return lease_.own_region->Export(); });
     return absl::InvalidArgumentError(absl::StrFormat(
         "a slice of %d bytes cannot be exported apart from its buffer of %d",
@@ -81,55 +81,58 @@ class LeasedBlock final : public DeviceBlock {
             inherited_.min_compute_capability);
     inherit(&AllocateOptions::priority, inherited_.priority);
     inherit(&AllocateOptions::kind, inherited_.kind);
-    inherit(&AllocateOptions::label, holding_.label);
-    if (const Tenant* const tenant = holding_.charge.tenant())
+    inherit(&AllocateOptions::label, record_.label);
+    if (const Tenant* const tenant = record_.charge.tenant())
       inherit(&AllocateOptions::tenant, tenant->name);
   }
 
   // The caller is a user, so the charge has not been refunded.
   std::shared_ptr<Overdraft> OverdraftFor(
       const std::shared_ptr<Tenant>& tenant) {
-    if (tenant.get() != holding_.charge.tenant()) return nullptr;
+    if (tenant.get() != record_.charge.tenant()) return nullptr;
     const std::lock_guard lock(overdraft_mutex_);
     if (overdraft_ == nullptr)
-      overdraft_ = std::make_shared<Overdraft>(tenant, holding_.charge.bytes());
+      overdraft_ = std::make_shared<Overdraft>(tenant, record_.charge.bytes());
     return overdraft_;
   }
 
-  void NoteZeroed() { holding_.has_foreign_bytes = false; }
+  void NoteZeroed() { record_.has_foreign_bytes = false; }
 
   void Reclaim() {
-    handle()->pool.Free(std::move(lease_), holding_);
-    handle()->placement().NoteRoom();
+    device()->pool.Free(std::move(lease_), record_);
+    device()->placement->NoteRoom();
     // A device's actor is the one doing this, but the host's has to be told.
-    if (handle()->is_host()) WakeIfAwaited();
+    if (device()->info.is_host()) WakeIfAwaited();
     delete this;
   }
 
  private:
   void OnUseChanged() override {
-    if (handle()->forked()) return;
-    handle()->pool.NoteUse(holding_, [this] { return in_use(); });
+    if (device()->info.forked()) return;
+    device()->pool.NoteUse(record_, [this] { return in_use(); });
     if (in_use()) WakeIfAwaited();
   }
 
   // Pinned memory skips the mailbox on the way out, as it can on the way in.
   void OnReleased() override {
-    if (handle()->forked()) return;
-    if (handle()->is_host()) return Reclaim();
+    if (device()->info.forked()) return;
+    if (device()->info.is_host()) return Reclaim();
     message::Free free{this};
-    if (handle()->TryPush(free)) return;
-    // The actor can destroy this block before Send returns.
-    const std::shared_ptr<DeviceHandle> owner = handle();
-    if (!owner->pool_address.Send(free)) Reclaim();
+    DeviceRing* const ring = device()->inbox.ring.get();
+    if (ring != nullptr && ring->TryPush(free)) return;
+    // The actor can destroy this block, and with it the mailbox, before Send
+    // returns.
+    const std::shared_ptr<DeviceHandle> owner = device();
+    if (!owner->inbox.pool_actor.Send(free)) Reclaim();
   }
 
   void WakeIfAwaited() {
-    if (handle()->awaits_leavers) handle()->pool_address.Send(message::Wake{});
+    if (device()->telemetry.waits_for_frees)
+      device()->inbox.Send(message::Wake{});
   }
 
   Lease lease_;
-  SynchronizedPool::Holding holding_;
+  SynchronizedPool::LeaseRecord record_;
   const std::unique_ptr<Recording::Ticket> ticket_;
   const InheritedOptions inherited_;
   SpinLock overdraft_mutex_;
@@ -147,7 +150,7 @@ class WrappedBlock final : public DeviceBlock {
  private:
   // The owner's destructor may call the driver, which a child cannot.
   void OnReleased() override {
-    if (!handle()->forked()) delete this;
+    if (!device()->info.forked()) delete this;
   }
 
   const std::shared_ptr<const void> owner_;

@@ -36,13 +36,13 @@ struct BufferTags {
   bool has_foreign_bytes = false;
 };
 
-View MakeLeasedView(std::shared_ptr<DeviceHandle> handle, Lease lease,
+View MakeLeasedView(std::shared_ptr<DeviceHandle> device, Lease lease,
                     BufferTags&& tags);
 // Before the buffer is handed out.
 void NoteZeroed(const View& leased);
 
 // For device or pinned memory that `owner`, which may be null, keeps alive.
-View MakeWrappedView(std::shared_ptr<DeviceHandle> handle, const void* data,
+View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner,
                      Block::Ownership ownership = Block::Ownership::kBlock);
 

@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kAskInterval(50);
 }  // namespace
 
 void Drains::Add(message::Drain drain) {
-  device_.pool.BeginDrain(drain.resumes);
+  device_.health.BeginDrain(drain.resumes);
   waiting_.push_back(std::move(drain));
   next_ask_ = Instant::min();
 }
@@ -33,27 +33,28 @@ Instant Drains::Advance(Instant now) {
   return next;
 }
 
-bool Drains::TakeTurnToAskReclaimables(Instant now) {
+bool Drains::IsTimeToReclaim(Instant now) {
   if (waiting_.empty() || now < next_ask_) return false;
   next_ask_ = now + kAskInterval;
-  return !device_.Reclaimables().empty();
+  return !device_.reclaimables.WithSpare().empty();
 }
 
 std::optional<absl::Status> Drains::Outcome(const message::Drain& drain,
                                             Instant now) const {
-  const SynchronizedPool& pool = device_.pool;
+  SynchronizedPool& pool = device_.pool;
   if (pool.empty()) return absl::OkStatus();
-  if (pool.resumes() != drain.resumes) {
-    return absl::CancelledError(absl::StrCat(device_.name(), " was resumed"));
+  if (device_.health.resumes() != drain.resumes) {
+    return absl::CancelledError(
+        absl::StrCat(device_.info.name, " was resumed"));
   }
   if (waits_ended_ || drain.request->cancelled()) {
     return absl::CancelledError(absl::StrCat(
         waits_ended_ ? "the service shut down" : "the wait was cancelled",
-        " while ", device_.name(), " still had ", pool.DescribeHolders()));
+        " while ", device_.info.name, " still had ", pool.DescribeHolders()));
   }
   if (drain.deadline > now) return std::nullopt;
   return absl::DeadlineExceededError(
-      absl::StrCat(device_.name(), " still has ", pool.DescribeHolders()));
+      absl::StrCat(device_.info.name, " still has ", pool.DescribeHolders()));
 }
 
 }  // namespace berth::internal

@@ -6,7 +6,7 @@
 
 #include "actors/device_handle.h"
 #include "core/clock.h"
-#include "messages/messages.h"
+#include "messages/pool_messages.h"
 
 namespace berth::internal {
 
@@ -14,7 +14,7 @@ namespace berth::internal {
 class Drains {
  public:
   // `handle` must outlive it.
-  explicit Drains(DeviceHandle& handle) : device_(handle) {}
+  explicit Drains(DeviceHandle& device) : device_(device) {}
 
   void Add(message::Drain drain);
   // The service is shutting down.
@@ -24,7 +24,7 @@ class Drains {
   Instant Advance(Instant now);
   // True now and then while any wait, since arenas say nothing when they have
   // slabs to spare.
-  bool TakeTurnToAskReclaimables(Instant now);
+  bool IsTimeToReclaim(Instant now);
 
  private:
   std::optional<absl::Status> Outcome(const message::Drain& drain,

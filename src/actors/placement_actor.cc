@@ -18,29 +18,31 @@ constexpr std::chrono::milliseconds kTick(50);
 // and for one at each tick.
 constexpr std::chrono::milliseconds kNotifyInterval(100);
 
-bool IsCpu(const DeviceHandle& handle) {
-  return handle.is_host() ||
-         handle.processor().properties().capabilities.host_addressable;
+bool IsCpu(const DeviceHandle& device) {
+  return device.info.is_host() ||
+         device.info.processor->properties().capabilities.host_addressable;
 }
 
 // Two cpu devices stand for two GPUs with a link.
 std::vector<DeviceTopology> TopologiesOf(
     const std::vector<std::shared_ptr<DeviceHandle>>& devices) {
   std::vector<DeviceTopology> topologies;
-  for (const auto& handle : devices) {
-    DeviceTopology topology{handle->name(), handle->slot(), DeviceSet::None()};
+  for (const auto& device : devices) {
+    DeviceTopology topology{device->info.name, device->info.slot(),
+                            DeviceSet::None()};
     for (const auto& other : devices) {
-      if (IsCpu(*handle) || IsCpu(*other)) {
-        if (IsCpu(*handle) && IsCpu(*other)) topology.links.Add(other->slot());
+      if (IsCpu(*device) || IsCpu(*other)) {
+        if (IsCpu(*device) && IsCpu(*other))
+          topology.links.Add(other->info.slot());
         continue;
       }
-      const Processor& here = handle->processor();
-      const Processor& there = other->processor();
+      const Processor& here = *device->info.processor;
+      const Processor& there = *other->info.processor;
       if (&here == &there) {
-        topology.gpu = std::min(topology.gpu, other->slot());
-      } else if (&handle->backend() == &other->backend() &&
+        topology.gpu = std::min(topology.gpu, other->info.slot());
+      } else if (device->info.backend == other->info.backend &&
                  here.Reaches(there) && there.Reaches(here)) {
-        topology.links.Add(other->slot());
+        topology.links.Add(other->info.slot());
       }
     }
     topologies.push_back(std::move(topology));
@@ -56,10 +58,10 @@ absl::Status WaitEndedByShutdown() {
 }  // namespace
 
 PlacementActor::PlacementActor(
-    std::shared_ptr<PlacementHandle> actor_handle,
+    std::shared_ptr<PlacementHandle> handle,
     std::vector<std::shared_ptr<DeviceHandle>> devices,
     std::shared_ptr<Policy> policy, PressureNotifier& pressure)
-    : handle_(std::move(actor_handle)),
+    : handle_(std::move(handle)),
       devices_(std::move(devices)),
       pressure_(pressure),
       placer_({TopologiesOf(devices_), std::move(policy)}) {}
@@ -103,7 +105,7 @@ void PlacementActor::Handle(const message::Withdraw& message, Instant /*now*/) {
   for (const RefPtr<AllocateRequest>& member : request.group->members) {
     if (!member) continue;
     member->Cancel();
-    devices_[member->offered_to]->pool_address.Send(message::Withdraw{member});
+    devices_[member->offered_to]->inbox.Send(message::Withdraw{member});
   }
 }
 
@@ -120,15 +122,15 @@ void PlacementActor::Handle(const message::Explain& message, Instant now) {
 }
 
 void PlacementActor::Handle(message::Forward message, Instant /*now*/) {
-  DeviceHandle& handle = *devices_[message.device];
+  DeviceHandle& device = *devices_[message.device];
   // The very next placement must know, and the device may not have heard by
   // then.
   if (const auto* drain = std::get_if<message::Drain>(&message.message)) {
-    handle.pool.AnnounceDrain(
+    device.health.AnnounceDrain(
         drain->resumes,
-        Unavailable(Reason::kDraining, handle.name() + " is draining"));
+        Unavailable(Reason::kDraining, device.info.name + " is draining"));
   }
-  handle.pool_address.Send(std::move(message.message));
+  device.inbox.Send(std::move(message.message));
   handle_->NoteRouted();
 }
 
@@ -148,9 +150,9 @@ Instant PlacementActor::Advance(Instant now) {
   if (ticks) {
     next_tick_ = now + kTick;
     placer_.ForgetRefusals();
-    for (const std::shared_ptr<DeviceHandle>& handle : devices_) {
-      if (handle->pool.shared() || !handle->Reclaimables().empty()) {
-        handle->pool_address.Send(message::Resample{});
+    for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+      if (device->pool.shared() || !device->reclaimables.WithSpare().empty()) {
+        device->inbox.Send(message::Resample{});
       }
     }
   }
@@ -170,11 +172,11 @@ Instant PlacementActor::Advance(Instant now) {
 
 void PlacementActor::ReadLoads(Instant now) {
   DeviceSet healthy;
-  for (const std::shared_ptr<DeviceHandle>& handle : devices_) {
-    const LoadSnapshot snapshot = handle->Measure(/*for_placement=*/true);
-    if (!snapshot.failure.ok()) healthy.Remove(handle->slot());
-    placer_.Update(handle->slot(), snapshot);
-    handle->ResampleIfOlder(now, kSampleLifetime);
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    const LoadSnapshot snapshot = device->ReadLoad();
+    if (!snapshot.failure.ok()) healthy.Remove(device->info.slot());
+    placer_.Update(device->info.slot(), snapshot);
+    device->ResampleIfOld(now);
   }
   if (std::exchange(healthy_, healthy) != healthy) {
     // Some may now be waiting for nothing.
@@ -210,8 +212,8 @@ void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
   Pressure pressure = placer_.PressureOf(*request);
   request->notified_at = now;
   request->refusals.clear();
-  pressure_.Notify(std::move(pressure), [actor_handle = handle_, request] {
-    actor_handle->Route(message::Place{request});
+  pressure_.Notify(std::move(pressure), [handle = handle_, request] {
+    handle->Route(message::Place{request});
   });
 }
 
@@ -275,9 +277,9 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->priority = request->priority;
     member->deadline = request->deadline;
     member->tenant = request->tenant;
-    member->redirect = [actor_handle = handle_,
+    member->redirect = [handle = handle_,
                         self = member.get()](Result<View> buffer) {
-      actor_handle->address.Send(
+      handle->address.Send(
           message::MemberAnswered{RefPtr(self), std::move(buffer)});
     };
     group.members.push_back(member);

@@ -10,7 +10,7 @@
 #include "actors/placement_handle.h"
 #include "actors/pressure_notifier.h"
 #include "core/clock.h"
-#include "messages/messages.h"
+#include "messages/placement_messages.h"
 #include "placement/placer.h"
 
 namespace berth::internal {

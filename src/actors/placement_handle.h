@@ -8,7 +8,7 @@
 #include "actors/recording.h"
 #include "core/admission_limiter.h"
 #include "messages/actor_ref.h"
-#include "messages/messages.h"
+#include "messages/placement_messages.h"
 
 namespace berth::internal {
 

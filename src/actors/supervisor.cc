@@ -13,7 +13,7 @@ namespace berth::internal {
 void Supervisor::Handle(message::Probe message, Instant /*now*/) {
   handle_->NoteProbed();
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    if (!device->pool.failed()) device->copy_address.Send(message);
+    if (!device->health.failed()) device->inbox.Send(message);
   }
 }
 
@@ -21,11 +21,12 @@ void Supervisor::Handle(message::Probe message, Instant /*now*/) {
 void Supervisor::Handle(const message::Failed& message, Instant now) {
   const DeviceHandle& failed = *devices_[message.device];
   Note(LogLevel::kError,
-       absl::StrCat(failed.pool.failure().message(),
+       absl::StrCat(failed.health.failure().message(),
                     "; only a new process can use its hardware"));
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    if (device.get() != &failed && &device->processor() == &failed.processor())
-      device->copy_address.Send(message);
+    if (device.get() != &failed &&
+        device->info.processor.get() == failed.info.processor.get())
+      device->inbox.Send(message);
   }
   Handle(message::Probe{}, now);
 }
@@ -54,29 +55,30 @@ Instant Supervisor::Advance(Instant now) {
 Supervisor::Findings Supervisor::Look(Instant now) {
   Findings found;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    const Instant turn_began = device->heartbeat.turn_began;
-    const Instant since = std::min(turn_began, WaitingSince(*device, now));
+    const Instant busy_since = device->telemetry.heartbeat.busy_since;
+    const Instant since = std::min(busy_since, WaitingSince(*device, now));
     const bool stalled = since != kNever && Later(since, stall_timeout_) <= now;
     found.moving |= since != kNever && !stalled;
     found.stalled |= stalled;
-    found.blocked |= turn_began <= now - kTick;
-    if (stalled != device->pool.stalled()) MarkStalled(*device, stalled);
+    found.blocked |= busy_since <= now - kTick;
+    if (stalled != device->health.stalled()) MarkStalled(*device, stalled);
   }
   return found;
 }
 
 Instant Supervisor::WaitingSince(const DeviceHandle& device,
                                  Instant now) const {
-  Instant since = device.heartbeat.waiting_since;
+  Instant since = device.telemetry.heartbeat.waiting_since;
   for (const std::shared_ptr<DeviceHandle>& other : devices_) {
     // Read first, because the actor writes it last.
-    const Instant turn_began = other->heartbeat.turn_began;
-    const Instant waiting = other->heartbeat.peer_waits.On(device.processor());
+    const Instant busy_since = other->telemetry.heartbeat.busy_since;
+    const Instant waiting =
+        other->telemetry.heartbeat.peer_waits.On(*device.info.processor);
     if (waiting == kNever) continue;
     // A blocked actor would not see its wait end, so that counts only if it was
     // a stall by then.
-    if (turn_began > now - kTick ||
-        Later(waiting, stall_timeout_) <= turn_began + kTick) {
+    if (busy_since > now - kTick ||
+        Later(waiting, stall_timeout_) <= busy_since + kTick) {
       since = std::min(since, waiting);
     }
   }
@@ -88,7 +90,8 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
 bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
   uint64_t unfinished = host_->State().load.queue_depth;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    if (!device->pool.stalled()) unfinished += device->State().load.queue_depth;
+    if (!device->health.stalled())
+      unfinished += device->State().load.queue_depth;
   }
   if (std::exchange(unfinished_, unfinished) != unfinished || found.moving)
     last_progress_ = now;
@@ -97,16 +100,15 @@ bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
 }
 
 void Supervisor::MarkStalled(DeviceHandle& device, bool stalled) {
-  std::string news =
-      stalled
-          ? absl::StrFormat("%s is stalled: its work has not moved for %s",
-                            device.name(), absl::FormatDuration(stall_timeout_))
-          : absl::StrCat(device.name(), " is no longer stalled");
-  device.pool.SetStalled(stalled ? Unavailable(Reason::kStalled, news)
-                                 : absl::OkStatus());
-  device.pool_address.Send(message::Wake{});
-  device.placement().NoteRoom();
-  Note(stalled ? LogLevel::kWarning : LogLevel::kInfo, std::move(news));
+  std::string text =
+      stalled ? absl::StrFormat("%s is stalled: its work has not moved for %s",
+                                device.info.name,
+                                absl::FormatDuration(stall_timeout_))
+              : absl::StrCat(device.info.name, " is no longer stalled");
+  device.health.SetStalled(stalled ? Unavailable(Reason::kStalled, text)
+                                   : absl::OkStatus());
+  device.NoteHealthChanged();
+  Note(stalled ? LogLevel::kWarning : LogLevel::kInfo, std::move(text));
 }
 
 void Supervisor::Note(LogLevel level, std::string message) {
@@ -116,8 +118,8 @@ void Supervisor::Note(LogLevel level, std::string message) {
 void Supervisor::AbandonAll() {
   if (std::exchange(abandoned_, true)) return;
   for (const std::shared_ptr<DeviceHandle>& device : devices_)
-    device->pool_address.Send(message::Abandon{});
-  host_->pool_address.Send(message::Abandon{});
+    device->inbox.Send(message::Abandon{});
+  host_->inbox.Send(message::Abandon{});
   handle_->abandoned = true;
 }
 

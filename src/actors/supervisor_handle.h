@@ -10,7 +10,7 @@
 #include "actors/deadlines.h"
 #include "actors/subscriber.h"
 #include "messages/actor_ref.h"
-#include "messages/messages.h"
+#include "messages/supervisor_messages.h"
 
 namespace berth::internal {
 

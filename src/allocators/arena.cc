@@ -96,7 +96,7 @@ class Arena::State final : public internal::Reclaimable {
         ArenaOptions options)
       : device_(std::move(device)),
         handle_(std::move(handle)),
-        ordinal_(handle_ ? handle_->processor().properties().ordinal : -1),
+        ordinal_(handle_ ? handle_->info.processor->properties().ordinal : -1),
         slab_bytes_(options.slab_bytes),
         tenant_(std::move(options.tenant)) {}
 
@@ -235,7 +235,7 @@ class Arena::State final : public internal::Reclaimable {
   // Otherwise the stream is only a label.
   bool CanFollow(StreamView stream) const {
     return handle_ != nullptr &&
-           internal::CanFollow(handle_->processor(), stream);
+           internal::CanFollow(*handle_->info.processor, stream);
   }
   // The legacy default stream cannot capture a graph.
   bool MayCapture(StreamView stream) const {
@@ -246,7 +246,7 @@ class Arena::State final : public internal::Reclaimable {
   [[gnu::noinline]] absl::Status CheckNotCapturing(
       const StreamView& stream) const {
     absl::Status status = handle_->CallDriver(
-        [&] { return handle_->processor().CheckNotCapturing(stream); });
+        [&] { return handle_->info.processor->CheckNotCapturing(stream); });
     return absl::IsDataLoss(status) ? absl::OkStatus() : status;
   }
   // A default stream is this device's, whichever is the caller's current one.
@@ -326,7 +326,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
   }
   BERTH_RETURN_IF_ERROR(slab.status());
   const uint64_t room =
-      handle_->Measure(/*for_placement=*/false).load.free_bytes;
+      handle_->ReadLoad(/*count_dropped_as_free=*/false).load.free_bytes;
   const auto [own, lock] = LockCacheFor(stream);
   own.slab_cache.UseCache(room / kSpareSlabsForCache >= slab_bytes_);
   AddSlab(own, ViewOf(*slab));
@@ -341,8 +341,8 @@ absl::Status Arena::State::FreeSlowly(void* pointer, const StreamView& stream) {
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   std::unique_ptr<Fence> fence;
   if (!IsFor(*cache, stream) && CanFollow(stream)) {
-    BERTH_ASSIGN_OR_RETURN(fence,
-                           handle_->processor().Capture(OnThisDevice(stream)));
+    BERTH_ASSIGN_OR_RETURN(
+        fence, handle_->info.processor->Capture(OnThisDevice(stream)));
   } else if (MayCapture(stream)) {
     BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
   }
@@ -464,7 +464,7 @@ bool Arena::State::AwaitOwnSlabs(StreamView stream) {
 }
 
 bool Arena::State::Await(StreamView stream) const {
-  const auto fence = handle_->processor().Capture(OnThisDevice(stream));
+  const auto fence = handle_->info.processor->Capture(OnThisDevice(stream));
   if (!fence.ok()) return absl::IsDataLoss(fence.status());
   return *fence == nullptr || internal::AwaitFence(**fence);
 }
@@ -538,9 +538,8 @@ bool Arena::State::Collect(StreamCache& cache) const {
 
 void Arena::State::ReportError(const StreamCache& cache) const {
   const absl::Status& error = cache.slab_cache.pending().error();
-  if (error.ok() || handle_->pool.failed()) return;
-  handle_->copy_address.Send(
-      internal::message::Failed{handle_->device(), error});
+  if (error.ok() || handle_->health.failed()) return;
+  handle_->inbox.Send(internal::message::Failed{handle_->info.index, error});
 }
 
 std::vector<View> Arena::State::TakeIdleSlabs(StreamCache& cache) {
@@ -571,7 +570,7 @@ Arena::Arena(const Device& device, ArenaOptions options) {
       internal::Access::HandleOf(device).value_or(nullptr);
   state_ = internal::LeakInChild(
       std::make_shared<State>(device, handle, std::move(options)));
-  if (handle != nullptr) handle->AddReclaimable(state_);
+  if (handle != nullptr) handle->reclaimables.Add(state_);
 }
 
 Arena& Arena::operator=(Arena&& other) noexcept {

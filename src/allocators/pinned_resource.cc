@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/copy_check.h"
-#include "service/runtime.h"
+#include "service/allocate.h"
 
 namespace berth {
 
@@ -18,8 +18,9 @@ void* PinnedResource::do_allocate(size_t bytes, size_t alignment) {
   if (runtime_ == nullptr) throw std::bad_alloc();
   // Even an empty allocation needs an address of its own.
   absl::StatusOr<View> buffer =
-      Future<View>(runtime_->door().claims().AllocatePinned(
-                       {std::max<size_t>(bytes, 1), 1, alignment}, options_))
+      Future<View>(
+          runtime_->admission().OrRefusal<View>(internal::AllocatePinned(
+              *runtime_, {std::max<size_t>(bytes, 1), 1, alignment}, options_)))
           .Get();
   if (!buffer.ok()) throw std::bad_alloc();
   void* const data = buffer->data();

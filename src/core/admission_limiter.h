@@ -68,6 +68,12 @@ class AdmissionLimiter {
     return permit;
   }
 
+  // Enter, waiting until the deadline for room.
+  Permit EnterBy(Instant deadline) {
+    Permit permit = Enter();
+    while (!permit && AwaitRoom(/*bytes=*/0, deadline)) permit = Enter();
+    return permit;
+  }
   // Blocks until Enter(bytes) is worth another try. False if the limiter
   // closes, or the deadline comes, first.
   bool AwaitRoom(uint64_t bytes, Instant deadline);

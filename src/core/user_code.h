@@ -9,6 +9,12 @@
 
 namespace berth::internal {
 
+// Whether this thread is in a function given to Device::Submit, or to
+// Stream::Call. Other requests may be waiting for such a function, so it must
+// not wait for a request, or for a service to stop.
+inline thread_local bool in_launch = false;
+inline thread_local bool in_stream_function = false;
+
 // For the application's code that a request is waiting on. `function` returns a
 // status, and an exception becomes one.
 template <typename Function>

@@ -46,4 +46,24 @@ absl::StatusOr<PinnedPool> MakePinnedPool(
   return PinnedPool{std::move(pool), std::move(source_near)};
 }
 
+std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
+                                       const AllocationSpec& spec,
+                                       const Tenant* tenant) {
+  // Zeroing more would keep the caller for longer than a message takes.
+  constexpr uint64_t kMostZeroedHere = 256 * kKiB;
+  if (tenant != nullptr) pool.TrackTenants();
+  if (spec.bytes >
+      (pool.tracks_tenants() ? kMostZeroedHere : pool.capacity_bytes())) {
+    return std::nullopt;
+  }
+  std::optional<Lease> lease = pool.TryAllocate(spec);
+  if (lease) ZeroPinned(pool.ForeignParts(*lease, tenant));
+  return lease;
+}
+
+void ZeroPinned(std::span<const std::span<std::byte>> parts) {
+  for (const std::span<std::byte> part : parts)
+    std::ranges::fill(part, std::byte{0});
+}
+
 }  // namespace berth::internal

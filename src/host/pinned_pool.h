@@ -1,4 +1,5 @@
-// Sets up the service's pinned pool.
+// What is particular to the pool of pinned host memory: its size, its NUMA
+// nodes, and allocating on the caller's thread.
 
 #ifndef BERTH_HOST_PINNED_POOL_H_
 #define BERTH_HOST_PINNED_POOL_H_
@@ -6,13 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "core/host_limits.h"
-#include "memory/pool.h"
+#include "memory/synchronized_pool.h"
 
 namespace berth::internal {
 
@@ -31,6 +33,14 @@ struct PinnedPool {
 // `processors` has an entry for each device.
 absl::StatusOr<PinnedPool> MakePinnedPool(
     std::span<const std::shared_ptr<Processor>> processors, uint64_t cap_bytes);
+
+// Allocates from the pool's cache, and zeroes what `tenant`, which may be null,
+// must not see. Nothing if the request has to go to the pool's actor instead.
+std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
+                                       const AllocationSpec& spec,
+                                       const Tenant* tenant);
+
+void ZeroPinned(std::span<const std::span<std::byte>> parts);
 
 }  // namespace berth::internal
 

@@ -48,11 +48,11 @@ class UnfencedBuffers {
 };
 
 void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
-  if (handle.forked()) return;
+  if (handle.info.forked()) return;
   std::vector<View> buffers = UnfencedBuffers::Get().Take(handle);
   buffers.push_back(std::move(buffer));
   absl::StatusOr<std::unique_ptr<Fence>> fence =
-      handle.CallDriver([&] { return handle.processor().CaptureAll(); });
+      handle.CallDriver([&] { return handle.info.processor->CaptureAll(); });
   if (!fence.ok()) {
     Log(LogLevel::kWarning,
         absl::StrCat("an exported tensor's memory is kept until the next one "
@@ -61,9 +61,9 @@ void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
     return UnfencedBuffers::Get().Add(handle, buffers);
   }
   if (*fence == nullptr) return;
-  if (AdmissionLimiter::Permit permit = handle.recorded_uses.Enter()) {
+  if (AdmissionLimiter::Permit permit = handle.inbox.recorded_uses.Enter()) {
     using Use = message::KeepUntil::Use;
-    handle.copy_address.Send(message::KeepUntil{
+    handle.inbox.Send(message::KeepUntil{
         std::make_shared<Use>(Use{*std::move(fence),
                                   {buffers.begin(), buffers.end()},
                                   std::move(permit)})});

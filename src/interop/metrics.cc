@@ -15,16 +15,15 @@ namespace berth {
 namespace {
 
 using internal::DeviceHandle;
-using internal::Door;
+using internal::DeviceHandles;
 using internal::EngineCounters;
 using internal::PrometheusWriter;
-using DeviceHandles = std::span<const std::shared_ptr<DeviceHandle>>;
 
 constexpr double kNanosecondsPerSecond = 1e9;
 
 PrometheusWriter::Labels LabelsOf(const DeviceHandle& handle) {
-  return {
-      {"device", handle.is_host() ? "pinned" : absl::StrCat(handle.device())}};
+  return {{"device",
+           handle.info.is_host() ? "pinned" : absl::StrCat(handle.info.index)}};
 }
 
 // A sample for each station.
@@ -40,7 +39,7 @@ void AddLoad(PrometheusWriter& page, DeviceHandles devices,
              const std::vector<DeviceState>& states) {
   page.Begin("device_info", "gauge", "What each device is. Always 1.");
   for (const std::shared_ptr<DeviceHandle>& device : devices) {
-    const DeviceProperties& own = device->processor().properties();
+    const DeviceProperties& own = device->info.processor->properties();
     page.Add({LabelsOf(*device).front(),
               {"backend", own.backend},
               {"ordinal", absl::StrCat(own.ordinal)},
@@ -74,7 +73,7 @@ void AddLoad(PrometheusWriter& page, DeviceHandles devices,
 void AddMemory(PrometheusWriter& page, DeviceHandles pools) {
   std::vector<MemoryStats> stats;
   for (const std::shared_ptr<DeviceHandle>& pool : pools)
-    stats.push_back(pool->pool.stats());
+    stats.push_back(pool->ReadMemoryStats());
   AddEach(page, pools, "memory_capacity_bytes", "gauge",
           "The cap on reserved memory.",
           [&](size_t i) { return stats[i].capacity_bytes; });
@@ -103,40 +102,42 @@ void AddTraffic(PrometheusWriter& page, DeviceHandles devices) {
              {"direction",
               internal::NameOf(static_cast<backend::Direction>(way))},
              {"route", internal::NameOf(static_cast<backend::Route>(route))}},
-            device->traffic.bytes[way][route].value());
+            device->telemetry.traffic.bytes[way][route].value());
       }
     }
   }
   AddEach(page, devices, "staged_bytes_total", "counter",
-          "Bytes that passed through pinned chunks.",
-          [&](size_t i) { return devices[i]->traffic.staged_bytes.value(); });
+          "Bytes that passed through pinned chunks.", [&](size_t i) {
+            return devices[i]->telemetry.traffic.staged_bytes.value();
+          });
 
   page.Begin("batch_pieces", "histogram",
              "Pieces in one submission, after merging.");
   for (const auto& device : devices)
-    page.Add(LabelsOf(*device), device->traffic.batch_pieces, 1);
+    page.Add(LabelsOf(*device), device->telemetry.traffic.batch_pieces, 1);
   page.Begin("copy_latency_seconds", "histogram",
              "From the call until a copy that succeeded was over.");
   for (const auto& device : devices)
-    page.Add(LabelsOf(*device), device->traffic.copies, kNanosecondsPerSecond);
+    page.Add(LabelsOf(*device), device->telemetry.traffic.copies,
+             kNanosecondsPerSecond);
   page.Begin("allocation_latency_seconds", "histogram",
              "From the call until memory was granted.");
   for (const auto& device : devices)
-    page.Add(LabelsOf(*device), device->allocations, kNanosecondsPerSecond);
+    page.Add(LabelsOf(*device), device->telemetry.allocations,
+             kNanosecondsPerSecond);
 }
 
-void AddQueues(PrometheusWriter& page, const Door& door) {
+void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
   page.Begin("pending_allocations", "gauge",
              "Allocations admitted and not yet answered.");
-  for (const DeviceHandle* pool :
-       {door.handle(0).get(), door.handle(Door::kHost).get()}) {
-    const char* const memory = pool->is_host() ? "pinned" : "device";
+  for (const DeviceHandle* pool : {&runtime.device(0), runtime.host().get()}) {
+    const char* const memory = pool->info.is_host() ? "pinned" : "device";
     page.Add({{"memory", memory}, {"may_wait", "false"}},
-             pool->placement().immediate.depth());
+             pool->placement->immediate.depth());
     page.Add({{"memory", memory}, {"may_wait", "true"}},
-             pool->placement().waiting.depth());
+             pool->placement->waiting.depth());
   }
-  const internal::CallbackRunner& callbacks = *door.admission().callbacks();
+  const internal::CallbackRunner& callbacks = *runtime.admission().callbacks();
   page.Begin("pending_callbacks", "gauge",
              "Callbacks that are due and have not ended.");
   page.Add({}, callbacks.backlog());
@@ -156,15 +157,14 @@ void AddQueues(PrometheusWriter& page, const Door& door) {
 std::string PrometheusMetrics(const Service& service) {
   const auto& runtime = internal::Access::RuntimeOf(service);
   if (runtime == nullptr || runtime->forked()) return "";
-  const Door& door = runtime->door();
-  std::vector pools(door.devices().begin(), door.devices().end());
-  pools.push_back(door.handle(Door::kHost));
+  std::vector pools(runtime->devices().begin(), runtime->devices().end());
+  pools.push_back(runtime->host());
 
   PrometheusWriter page;
-  AddLoad(page, door.devices(), service.Health());
+  AddLoad(page, runtime->devices(), service.Health());
   AddMemory(page, pools);
-  AddTraffic(page, door.devices());
-  AddQueues(page, door);
+  AddTraffic(page, runtime->devices());
+  AddQueues(page, *runtime);
   return std::move(page).Take();
 }
 

@@ -55,7 +55,7 @@ struct ProcessArenas::Gpu {
 };
 
 absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
-  if (handle->forked()) return ForkedError();
+  if (handle->info.forked()) return ForkedError();
   std::unique_lock lock(unfenced_mutex);
   pointers.insert(pointers.end(), unfenced.begin(), unfenced.end());
   unfenced.clear();
@@ -63,7 +63,7 @@ absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
   if (pointers.empty()) return absl::OkStatus();
 
   absl::StatusOr<std::unique_ptr<Fence>> recorded =
-      handle->processor().CaptureAll();
+      handle->info.processor->CaptureAll();
   if (!recorded.ok()) {
     lock.lock();
     unfenced.insert(unfenced.end(), pointers.begin(), pointers.end());
@@ -81,13 +81,13 @@ absl::Status ProcessArenas::Gpu::FreeAfterAllWork(std::vector<void*> pointers) {
 
 absl::Status ProcessArenas::Gpu::FreeAfterStreams(
     void* pointer, const std::vector<StreamView>& streams) {
-  const int ordinal = handle->processor().properties().ordinal;
+  const int ordinal = handle->info.processor->properties().ordinal;
   JointFence fence;
   for (const StreamView stream : streams) {
     // PyTorch frees with any device current, and a default stream is this
     // one's.
     absl::StatusOr<std::unique_ptr<Fence>> part = handle->CallDriver([&] {
-      return handle->processor().Capture(
+      return handle->info.processor->Capture(
           StreamView(stream.handle(), "cuda", ordinal));
     });
     // The stream is capturing, and the graph's replays may use the memory.
@@ -112,7 +112,7 @@ absl::StatusOr<void*> ProcessArenas::Allocate(int gpu, size_t bytes,
   if (reuse == Reuse::kAfterAllWork) {
     DeviceHandle& handle = *opened->handle;
     BERTH_RETURN_IF_ERROR(handle.CallDriver(
-        [&] { return handle.processor().CheckNotCapturing(stream); }));
+        [&] { return handle.info.processor->CheckNotCapturing(stream); }));
     stream = AnyStream();
   }
   absl::StatusOr<void*> pointer =
@@ -156,7 +156,7 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
                          Access::HandleOf(service.device(0)));
   // Both libraries call cudaDeviceEnablePeerAccess, and then expect kernels on
   // one GPU to reach the memory of another. No page is mapped yet.
-  handle->processor().GrantAccessToAllPeers();
+  handle->info.processor->GrantAccessToAllPeers();
   gpus_[gpu] = new Gpu{std::move(service), std::move(handle)};
   return Opened(gpu);
 }

@@ -90,7 +90,7 @@ class Recorder::Writer {
   }
 
   absl::StatusOr<uint64_t> Close() {
-    if (device_->forked()) return internal::ForkedError();
+    if (device_->info.forked()) return internal::ForkedError();
     slot().Set(nullptr);
     const uint64_t lost = recording_->Close();
     thread_.Stop();
@@ -110,7 +110,7 @@ class Recorder::Writer {
 
  private:
   internal::RecordingSlot& slot() const {
-    return device_->placement().recording;
+    return device_->placement->recording;
   }
 
   void WriteRows(bool at_end) {
@@ -186,7 +186,7 @@ absl::StatusOr<Recorder> Recorder::Start(const Service& service,
   const Device first = service.device(0);
   BERTH_ASSIGN_OR_RETURN(auto handle, internal::Access::HandleOf(first));
   BERTH_RETURN_IF_ERROR(
-      internal::Access::RuntimeOf(first).door().admission().CheckOpen());
+      internal::Access::RuntimeOf(first).admission().CheckOpen());
   auto writer =
       internal::LeakInChild(std::make_shared<Writer>(std::move(handle), path));
   BERTH_RETURN_IF_ERROR(writer->Open());

@@ -158,7 +158,7 @@ absl::StatusOr<TensorPlace> PlaceOf(const Service& service,
                                     const View& buffer) {
   BERTH_RETURN_IF_ERROR(buffer.status());
   BERTH_ASSIGN_OR_RETURN(const auto own, Access::HandleOf(service.device(0)));
-  if (own->service() != buffer.block()->origin().service) {
+  if (own->info.service != buffer.block()->origin().service) {
     return absl::InvalidArgumentError("the buffer is another service's");
   }
   return PlaceOf(service.device(buffer.device()));

@@ -303,11 +303,9 @@ bool Pool::Contains(uint64_t address) const {
                      [&](const auto& heap) { return heap->Contains(address); });
 }
 
-uint64_t Pool::limit_bytes(uint64_t ending_bytes) const {
-  return RoundDown(
-      std::min(capacity_bytes() - (stats_.booked_bytes - ending_bytes),
-               ceiling_bytes_),
-      heaps_.front()->unit_bytes());
+uint64_t Pool::LimitFor(uint64_t booked_bytes, uint64_t ceiling_bytes) const {
+  return RoundDown(std::min(capacity_bytes() - booked_bytes, ceiling_bytes),
+                   heaps_.front()->unit_bytes());
 }
 
 uint64_t Pool::ReservedBytes() const {

@@ -129,8 +129,12 @@ class Pool {
 
   // The capacity, less what is booked or what the driver was last seen not to
   // have, whichever is more: a job that has booked memory goes on to take it.
-  // `ending_bytes` of the bookings are left out.
-  uint64_t limit_bytes(uint64_t ending_bytes = 0) const;
+  uint64_t limit_bytes() const {
+    return LimitFor(stats_.booked_bytes, ceiling_bytes_);
+  }
+  // The same from figures that were read earlier. Thread-safe.
+  uint64_t LimitFor(uint64_t booked_bytes, uint64_t ceiling_bytes) const;
+  uint64_t ceiling_bytes() const { return ceiling_bytes_; }
   bool limited_by_driver() const {
     return ceiling_bytes_ < capacity_bytes() - stats_.booked_bytes;
   }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <type_traits>
 #include <utility>
 #include <variant>
 
@@ -23,6 +24,9 @@ namespace berth::internal {
 template <typename... Messages>
 class RequestRing {
  public:
+  template <typename Message>
+  static constexpr bool kCarries = (std::is_same_v<Message, Messages> || ...);
+
   static constexpr size_t kCapacity = 4096;
 
   // For any thread.

@@ -104,6 +104,12 @@ class PlacementQuery : public Request<T>, public PlacementClaim {
   using Request<T>::Request;
 };
 
+// For a request that is unfinished when a shutdown runs out of time.
+inline absl::Status AbandonedError() {
+  return absl::CancelledError(
+      "the service shut down before the request had finished");
+}
+
 inline absl::Status AllocationCancelled() {
   return absl::CancelledError("the allocation was cancelled");
 }

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "memory/tenant.h"
 #include "placement/claim.h"
 #include "placement/ledger.h"
-#include "placement/tenant.h"
 
 namespace berth::internal {
 

@@ -15,7 +15,7 @@
 #include "berth/placement.h"
 #include "berth/properties.h"
 #include "core/clock.h"
-#include "placement/tenant.h"
+#include "memory/tenant.h"
 
 namespace berth::internal {
 

@@ -23,11 +23,14 @@ struct Access {
   }
   // The device must be valid.
   static Runtime& RuntimeOf(const Device& device) { return *device.runtime_; }
+  static const std::shared_ptr<Runtime>& RuntimePtrOf(const Device& device) {
+    return device.runtime_;
+  }
   static absl::StatusOr<std::shared_ptr<DeviceHandle>> HandleOf(
       const Device& device) {
     BERTH_RETURN_IF_ERROR(device.status());
     if (RuntimeOf(device).forked()) return ForkedError();
-    return RuntimeOf(device).door().handle(device.index());
+    return RuntimeOf(device).devices()[device.index()];
   }
 
   static Stream MakeStream(std::shared_ptr<DeviceHandle> handle,

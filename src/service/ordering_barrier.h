@@ -4,10 +4,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
-#include "actors/device_handle.h"
+#include "service/copy.h"
 #include "transfer/planner.h"
 
 namespace berth::internal {
@@ -19,9 +18,8 @@ class OrderingBarrier : public Transfer {
  public:
   // `devices` are all of the service's, and must outlive the answer. There is
   // at least one buffer.
-  OrderingBarrier(CallbackRunner* callbacks,
-                  std::span<const std::shared_ptr<DeviceHandle>> devices,
-                  int device, std::span<const Planner::BufferAccess> buffers)
+  OrderingBarrier(CallbackRunner* callbacks, DeviceHandles devices, int device,
+                  std::span<const Planner::BufferAccess> buffers)
       : Transfer(callbacks), devices_(devices), buffers_(buffers.size()) {
     Planner::PlanBarrier(device, buffers, *this);
   }
@@ -32,18 +30,13 @@ class OrderingBarrier : public Transfer {
     DeviceHandle& handle = *devices_[ops.back().device];
     for (size_t op = ops.size() - buffers_; op < ops.size(); ++op) {
       for (const OpState state : {OpState::kUnblocked, OpState::kDone}) {
-        handle.copy_address.Send(
+        handle.inbox.Send(
             message::OpSignal{self, static_cast<uint32_t>(op), state});
       }
     }
   }
   // Fails it, and so ends the wait for earlier requests.
-  void StopWaiting() {
-    for (const DevicePart& part : parts) {
-      devices_[part.device]->copy_address.Send(
-          message::CancelCopy{RefPtr<Transfer>(this)});
-    }
-  }
+  void StopWaiting() { CancelTransfer(devices_, *this); }
 
  protected:
   // The ops that hold back later requests, one for each buffer.
@@ -64,7 +57,7 @@ class OrderingBarrier : public Transfer {
     }
   }
 
-  const std::span<const std::shared_ptr<DeviceHandle>> devices_;
+  const DeviceHandles devices_;
   const size_t buffers_;
   std::atomic<size_t> waits_ended_ = 0;
 };

@@ -52,9 +52,9 @@ class LiveServices {
 // a write, because the consumer may write to what an earlier copy reads.
 class WaitForEarlierRequests final : public OrderingBarrier {
  public:
-  WaitForEarlierRequests(const Door& door, int device, const View& buffer)
+  WaitForEarlierRequests(const Runtime& runtime, int device, const View& buffer)
       : OrderingBarrier(
-            nullptr, door.devices(), device,
+            nullptr, runtime.devices(), device,
             std::array{Planner::BufferAccess{&buffer, /*written=*/true}}) {}
 
  private:
@@ -63,22 +63,22 @@ class WaitForEarlierRequests final : public OrderingBarrier {
 
 absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
                            const View& buffer) {
-  if (handle.copies.depth() == 0) return absl::OkStatus();
+  if (handle.inbox.copies.depth() == 0) return absl::OkStatus();
   const RefPtr<Transfer> barrier =
-      MakeRef<WaitForEarlierRequests>(runtime.door(), handle.device(), buffer);
-  if (runtime.door()
-          .SendTransfer(barrier, {.wait_for_room = absl::InfiniteDuration()})
+      MakeRef<WaitForEarlierRequests>(runtime, handle.info.index, buffer);
+  if (SendTransfer(runtime, barrier,
+                   {.wait_for_room = absl::InfiniteDuration()})
           .ok() &&
       Future<void>(StatePtr<void>(barrier)).Get().ok()) {
     return absl::OkStatus();
   }
   // The device has failed, or the service is stopping. Either empties the
   // queue, unless the device is stalled.
-  while (handle.copies.depth() != 0 && !handle.pool.failed()) {
+  while (handle.inbox.copies.depth() != 0 && !handle.health.failed()) {
     if (runtime.has_given_up()) {
       return absl::FailedPreconditionError(
           absl::StrCat("the service was shut down with requests on ",
-                       handle.name(), " that may still use the buffer"));
+                       handle.info.name, " that may still use the buffer"));
     }
     Nap();
   }
@@ -92,15 +92,14 @@ void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime) {
 }
 
 absl::Status AwaitRequestsOn(const View& buffer) {
-  if (buffer.bytes() == 0 || Launcher::IsInLaunch()) return absl::OkStatus();
+  if (buffer.bytes() == 0 || in_launch) return absl::OkStatus();
   const Block::Origin& origin = buffer.block()->origin();
   for (const std::weak_ptr<Runtime>& weak : LiveServices::Get().All()) {
     const std::shared_ptr<Runtime> runtime = weak.lock();
     if (runtime == nullptr || runtime->forked()) continue;
-    for (const std::shared_ptr<DeviceHandle>& handle :
-         runtime->door().devices()) {
-      if ((origin.service != 0 && origin.service != handle->service()) ||
-          (origin.device >= 0 && origin.device != handle->device())) {
+    for (const std::shared_ptr<DeviceHandle>& handle : runtime->devices()) {
+      if ((origin.service != 0 && origin.service != handle->info.service) ||
+          (origin.device >= 0 && origin.device != handle->info.index)) {
         continue;
       }
       const absl::Status status = AwaitOnDevice(*runtime, *handle, buffer);

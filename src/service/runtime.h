@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,21 +20,32 @@
 #include "actors/placement_actor.h"
 #include "actors/runtime/actor_runtime.h"
 #include "berth/options.h"
+#include "berth/stream.h"
 #include "core/callback_runner.h"
 #include "core/worker_pool.h"
-#include "service/door.h"
-#include "service/launcher.h"
+#include "host/host_registry.h"
+#include "service/admission.h"
 #include "service/opened_devices.h"
-#include "service/pointer_door.h"
 #include "service/shutdown_thread.h"
+#include "transfer/host_access_index.h"
 #include "transfer/peer_links.h"
+#include "transfer/planner.h"
 
 namespace berth::internal {
 
-// A running service: it builds the actors and their workers, and takes them
-// down in order. Service and Device handles share it. Thread-safe.
+// The state of a running service: its devices, actors and workers. Service and
+// Device handles share it. start.cc builds it, shutdown.cc takes it down, and
+// each other file of this folder sends one kind of request. Thread-safe.
 class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
+  // Where one device's Submit functions run.
+  struct Launcher {
+    // It has one thread.
+    TaskRunner& worker;
+    // That thread makes it for the first launch.
+    std::optional<Stream> stream = std::nullopt;
+  };
+
   static absl::StatusOr<std::shared_ptr<Runtime>> Start(
       const Options& options, std::unique_ptr<ActorRuntime> actor_runtime);
 
@@ -40,11 +53,34 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
           size_t staging_threads, const Options& options);
   ~Runtime() { Stop(); }
 
-  // Requests go through this.
-  Door& door() { return *door_; }
-  PointerDoor& pointers() { return *pointers_; }
+  // No other service in the process has it.
+  uint64_t number() const { return number_; }
+  const Admission& admission() const { return admission_; }
+  const Planner& planner() const { return planner_; }
+  // Null if there is one device.
+  HostAccessIndex* host_accesses() const { return host_accesses_.get(); }
+  HostRegistry& host_registry() const { return *host_registry_; }
+  // It has one thread.
+  TaskRunner& pinning_worker() const { return pinning_; }
+  const PressureNotifier& pressure() const { return pressure_; }
   Launcher& launcher(int device) { return launchers_[device]; }
+  // Null if no quota is set for that name.
+  std::shared_ptr<Tenant> TenantWithQuota(std::string_view name) const {
+    const auto found = tenants_.find(name);
+    return found == tenants_.end() ? nullptr : found->second;
+  }
 
+  // The pinned pool, and its source on a device's NUMA node.
+  const std::shared_ptr<DeviceHandle>& host() const { return host_; }
+  size_t PinnedSourceNear(int device) const {
+    return pinned_source_near_[device];
+  }
+
+  DeviceHandles devices() const { return devices_; }
+  DeviceHandle& device(int index) const { return *devices_[index]; }
+  // The first device on that hardware, or null.
+  DeviceHandle* FindDevice(absl::string_view backend,
+                           std::optional<int> ordinal) const;
   int device_count() const { return static_cast<int>(devices_.size()); }
   const DeviceProperties& properties(int device) const {
     return properties_[device];
@@ -59,7 +95,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   // The rest is for the wait at exit.
   absl::Duration stall_timeout() const { return stall_timeout_; }
-  bool HasRequests() const { return !door_->idle(); }
+  bool HasRequests() const;
   bool HasCallbacksToRun() const;
   // Whether a shutdown has cancelled what was left.
   bool has_given_up() const { return supervisor_handle_->abandoned; }
@@ -68,16 +104,13 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Progress ReadProgress() const;
 
  private:
-  absl::Status OpenDevices(const Options& options, uint64_t service,
-                           size_t staging_threads,
+  absl::Status OpenDevices(const Options& options, size_t staging_threads,
                            std::shared_ptr<Policy> policy);
   absl::StatusOr<std::unique_ptr<CopyEngine>> OpenEngine(int device,
                                                          size_t staging_threads,
                                                          Workers& releaser);
   void OnDeviceFailed(int device, const absl::Status& cause) const;
-  absl::StatusOr<std::vector<size_t>> OpenHost(const Options& options,
-                                               uint64_t service,
-                                               uint64_t cap_bytes);
+  absl::Status OpenHost(const Options& options, uint64_t cap_bytes);
   // Records that a pool of that device is made of slabs after all.
   void TurnOffPages(size_t device, const char* feature,
                     bool Capabilities::*flag, const absl::Status& reservation);
@@ -85,9 +118,12 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Workers& AddWorkers(const char* name, size_t threads = 1);
   // Whether this is one of the threads that run the application's code.
   bool OwnsThisThread() const;
+  std::vector<AdmissionLimiter*> Limiters() const;
+  void CloseAdmission();
   void Stop();
 
   const ForkDetector fork_;
+  const uint64_t number_;
   const OpenedDevices opened_;
   // For each device: its processor's, less what its pools could not get.
   std::vector<DeviceProperties> properties_;
@@ -101,6 +137,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   CallbackRunner callbacks_;
   PressureNotifier pressure_;
+  Admission admission_;
   // Those below, and each device's own.
   std::vector<std::unique_ptr<Workers>> workers_;
   Workers& link_self_tests_;
@@ -108,17 +145,33 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Workers& pinning_;
 
   PeerLinks links_{link_self_tests_};
-  std::deque<Launcher> launchers_;
+  const Planner planner_{number_, opened_.processors, links_};
+  std::shared_ptr<HostAccessIndex> host_accesses_;
+  const std::shared_ptr<HostRegistry> host_registry_ =
+      std::make_shared<HostRegistry>(opened_.processors);
+  std::vector<size_t> pinned_source_near_;
+  std::map<std::string, std::shared_ptr<Tenant>, std::less<>> tenants_;
+  std::vector<Launcher> launchers_;
   std::vector<std::unique_ptr<DeviceActor>> device_actors_;
-  std::unique_ptr<PoolActor> host_actor_;
+  std::unique_ptr<HostActor> host_actor_;
   std::unique_ptr<PlacementActor> placement_;
   std::unique_ptr<PlacementActor> host_placement_;
   std::unique_ptr<Supervisor> supervisor_;
-  std::optional<Door> door_;
-  std::optional<PointerDoor> pointers_;
   std::once_flag stopped_;
   ShutdownThread shutdown_thread_;
 };
+
+inline absl::Status MovedFromError() {
+  return absl::FailedPreconditionError("this Service was moved from");
+}
+
+// Returns the state of a request's future. `send(runtime)` returns that, or the
+// reason why the request is refused, which then becomes the reply.
+template <typename T, typename Send>
+StatePtr<T> SendOrRefuse(const std::shared_ptr<Runtime>& runtime, Send send) {
+  if (runtime == nullptr) return Ready<T>(MovedFromError());
+  return runtime->admission().OrRefusal<T>(send(*runtime));
+}
 
 }  // namespace berth::internal
 

@@ -8,7 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "berth/internal/piece.h"
-#include "transfer/extent.h"
+#include "core/extent.h"
 #include "transfer/extent_index.h"
 #include "transfer/extent_tree.h"
 

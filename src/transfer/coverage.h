@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "berth/internal/piece.h"
-#include "transfer/extent.h"
+#include "core/extent.h"
 
 namespace berth::internal {
 

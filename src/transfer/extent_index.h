@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transfer/extent.h"
+#include "core/extent.h"
 #include "transfer/extent_tree.h"
 
 namespace berth::internal {

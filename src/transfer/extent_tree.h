@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transfer/extent.h"
+#include "core/extent.h"
 
 namespace berth::internal {
 

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "berth/internal/piece.h"
-#include "transfer/extent.h"
+#include "core/extent.h"
 
 namespace berth::internal {
 

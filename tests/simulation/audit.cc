@@ -102,7 +102,7 @@ void AuditDevices(
     std::span<const std::shared_ptr<internal::DeviceHandle>> devices) {
   for (const std::shared_ptr<internal::DeviceHandle>& handle : devices) {
     const auto require_zero = [&](const char* counter, uint64_t value) {
-      RequireZero(scene.world, handle->name(), counter, value);
+      RequireZero(scene.world, handle->info.name, counter, value);
     };
     const MemoryStats stats = handle->pool.stats();
     require_zero("buffers", stats.buffers.current);
@@ -112,7 +112,7 @@ void AuditDevices(
     require_zero("booked bytes", stats.booked_bytes);
     const DeviceLoad load = handle->State().load;
     require_zero("queued requests", load.queue_depth);
-    require_zero("queued bytes", handle->copies.bytes());
+    require_zero("queued bytes", handle->inbox.copies.bytes());
     require_zero("bytes in flight", load.bytes_in_flight);
     require_zero("active streams", load.active_streams);
   }

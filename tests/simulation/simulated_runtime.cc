@@ -170,14 +170,13 @@ class SimulatedRuntime final : public internal::ActorRuntime {
   }
 
   void Spawn(internal::DeviceActor& behaviour,
-             internal::DeviceHandle& handle) override {
-    actors_.emplace_back(world_, "device", handle.device(), behaviour,
-                         handle.copy_address, handle.pool_address);
+             internal::DeviceInbox& inbox) override {
+    actors_.emplace_back(world_, "device", devices_++, behaviour,
+                         inbox.device_actor, inbox.pool_actor);
   }
-  void Spawn(internal::PoolActor& behaviour,
-             internal::DeviceHandle& handle) override {
-    actors_.emplace_back(world_, "pinned pool", 0, behaviour,
-                         handle.pool_address);
+  void Spawn(internal::HostActor& behaviour,
+             internal::DeviceInbox& inbox) override {
+    actors_.emplace_back(world_, "pinned pool", 0, behaviour, inbox.pool_actor);
   }
   void Spawn(internal::PlacementActor& behaviour,
              internal::PlacementHandle& actor_handle) override {
@@ -204,6 +203,7 @@ class SimulatedRuntime final : public internal::ActorRuntime {
  private:
   World& world_;
   std::deque<Actor> actors_;
+  int devices_ = 0;
   int placements_ = 0;
 };
 

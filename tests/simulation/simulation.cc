@@ -189,15 +189,14 @@ class Life {
     runtime_.BeginShutdown(hurried ? WallTimeAt(deadline)
                                    : absl::InfiniteFuture());
     Act(3);
-    const internal::Door& door = runtime_.door();
-    if (!world_.RunUntil([&] { return door.idle(); },
+    if (!world_.RunUntil([&] { return !runtime_.HasRequests(); },
                          world_.now() + kForever)) {
       scene_.replies.RequireAllAnswered();
       world_.Fail("a queue never emptied");
     }
 
-    std::vector devices(door.devices().begin(), door.devices().end());
-    devices.push_back(door.handle(internal::Door::kHost));
+    std::vector devices(runtime_.devices().begin(), runtime_.devices().end());
+    devices.push_back(runtime_.host());
     // The runtime stops here as it goes, where Shutdown would start a thread.
     const_cast<std::shared_ptr<Runtime>&>(Access::RuntimeOf(service_)).reset();
     scene_.replies.Poll();

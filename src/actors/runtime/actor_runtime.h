@@ -2,6 +2,7 @@
 #define BERTH_ACTORS_RUNTIME_ACTOR_RUNTIME_H_
 
 #include "actors/device_actor.h"
+#include "actors/host_actor.h"
 #include "actors/placement_actor.h"
 #include "actors/supervisor.h"
 #include "core/environment.h"
@@ -12,8 +13,8 @@ namespace berth::internal {
 class ActorRuntime : public Environment {
  public:
   // The arguments must last until Close.
-  virtual void Spawn(DeviceActor& behaviour, DeviceHandle& handle) = 0;
-  virtual void Spawn(PoolActor& behaviour, DeviceHandle& handle) = 0;
+  virtual void Spawn(DeviceActor& behaviour, DeviceInbox& inbox) = 0;
+  virtual void Spawn(HostActor& behaviour, DeviceInbox& inbox) = 0;
   virtual void Spawn(PlacementActor& behaviour,
                      PlacementHandle& actor_handle) = 0;
   virtual void Spawn(Supervisor& behaviour, SupervisorHandle& actor_handle) = 0;

@@ -19,7 +19,9 @@
 #include "core/clock.h"
 #include "core/spin.h"
 #include "core/worker_pool.h"
-#include "messages/messages.h"
+#include "messages/device_messages.h"
+#include "messages/placement_messages.h"
+#include "messages/supervisor_messages.h"
 
 namespace berth::internal::message {
 

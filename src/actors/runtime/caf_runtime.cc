@@ -45,14 +45,14 @@ class CafRuntime final : public ActorRuntime {
   explicit CafRuntime(caf::actor_system* host) : system_(host) {}
   ~CafRuntime() override { Close(); }
 
-  void Spawn(DeviceActor& behaviour, DeviceHandle& handle) override {
-    handle.ring = std::make_unique<DeviceRing>();
-    Start(behaviour, handle.ring.get(), "berth-device", Of<CopyMessage>(),
-          Of<PoolMessage>(), handle.copy_address, handle.pool_address);
+  void Spawn(DeviceActor& behaviour, DeviceInbox& inbox) override {
+    inbox.ring = std::make_unique<DeviceRing>();
+    Start(behaviour, inbox.ring.get(), "berth-device", Of<CopyMessage>(),
+          Of<PoolMessage>(), inbox.device_actor, inbox.pool_actor);
   }
-  void Spawn(PoolActor& behaviour, DeviceHandle& handle) override {
+  void Spawn(HostActor& behaviour, DeviceInbox& inbox) override {
     Start(behaviour, nullptr, "berth-pinned", Of<PoolMessage>(),
-          Of<std::variant<>>(), handle.pool_address);
+          Of<std::variant<>>(), inbox.pool_actor);
   }
   void Spawn(PlacementActor& behaviour,
              PlacementHandle& actor_handle) override {

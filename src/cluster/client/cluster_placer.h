@@ -14,7 +14,7 @@
 #include "cluster/client/cluster_matcher.h"
 #include "cluster/client/kept_room.h"
 #include "core/clock.h"
-#include "placement/tenant.h"
+#include "memory/tenant.h"
 #include "placement/wait_queue.h"
 
 namespace berth::cluster {

@@ -7,8 +7,8 @@
 
 #include "absl/container/btree_set.h"
 #include "cluster/client/requests.h"
+#include "core/extent.h"
 #include "transfer/conflict_index.h"
-#include "transfer/extent.h"
 
 namespace berth::cluster {
 

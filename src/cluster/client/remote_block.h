@@ -13,7 +13,7 @@
 #include "cluster/transport/task_queue.h"
 #include "core/block.h"
 #include "core/size.h"
-#include "placement/tenant.h"
+#include "memory/tenant.h"
 
 namespace berth::cluster {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "placement/tenant.h"
+#include "memory/tenant.h"
 
 namespace berth::workload {
 

@@ -1,28 +1,27 @@
-#include "service/runtime.h"
+// Starts a service: checks its options, opens its devices, and builds the
+// actors and their workers.
 
 #include <algorithm>
 #include <atomic>
-#include <functional>
 #include <system_error>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "actors/keep_until_after.h"
+#include "actors/runtime/caf_runtime.h"
+#include "berth/service.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/fork.h"
 #include "core/host_limits.h"
 #include "core/log.h"
 #include "core/status_macros.h"
-#include "core/thread.h"
 #include "host/pinned_pool.h"
 #include "host/staging_buffers.h"
 #include "service/pending_requests.h"
 #include "service/process_exit.h"
-#include "service/stream_function.h"
+#include "service/runtime.h"
 
 namespace berth::internal {
 namespace {
@@ -38,6 +37,11 @@ template <typename T>
 absl::StatusOr<T> In(absl::string_view context, absl::StatusOr<T> result) {
   if (result.ok()) return result;
   return Annotate(result.status(), context);
+}
+
+uint64_t NextServiceNumber() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
 }
 
 std::shared_ptr<PlacementHandle> MakePlacementHandle(const Options& options) {
@@ -85,28 +89,17 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
 
   if (!opened.fallback_reason.empty())
     Log(LogLevel::kInfo, "using the cpu back end: " + opened.fallback_reason);
-  static std::atomic<uint64_t> last_service = 0;
-  const uint64_t service = ++last_service;
   auto runtime = std::make_shared<Runtime>(
       std::move(opened), std::move(actor_runtime), staging_threads, options);
   BERTH_RETURN_IF_ERROR(CallBackend([&] {
-    return runtime->OpenDevices(options, service, staging_threads,
-                                std::move(policy));
+    return runtime->OpenDevices(options, staging_threads, std::move(policy));
   }));
-  BERTH_ASSIGN_OR_RETURN(std::vector<size_t> pinned_source_near,
-                         In("pinned memory", CallBackend([&] {
-                              return runtime->OpenHost(options, service,
-                                                       pinned_cap);
-                            })));
+  BERTH_RETURN_IF_ERROR(Annotate(
+      CallBackend([&] { return runtime->OpenHost(options, pinned_cap); }),
+      "pinned memory"));
   if (!runtime->callbacks_.Prepare() || !runtime->pressure_.Prepare())
     return NoThread("callbacks");
   BERTH_RETURN_IF_ERROR(runtime->SpawnActors(options));
-  runtime->door_.emplace(
-      Door::Setup{runtime->devices_, runtime->host_,
-                  std::move(pinned_source_near), runtime->actor_runtime_.get(),
-                  &runtime->callbacks_, &runtime->pressure_},
-      Planner(service, runtime->opened_.processors, runtime->links_), options);
-  runtime->pointers_.emplace(*runtime->door_, runtime->pinning_);
   for (size_t i = 0; i < runtime->properties_.size(); ++i) {
     // Host memory has no driver that could go first.
     if (!runtime->properties_[i].capabilities.host_addressable)
@@ -119,23 +112,29 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
 Runtime::Runtime(OpenedDevices opened,
                  std::unique_ptr<ActorRuntime> actor_runtime,
                  size_t staging_threads, const Options& options)
-    : opened_(std::move(opened)),
+    : number_(NextServiceNumber()),
+      opened_(std::move(opened)),
       stall_timeout_(options.stall_timeout),
       actor_runtime_(std::move(actor_runtime)),
       callbacks_(*actor_runtime_),
       pressure_(options.on_pressure, *actor_runtime_),
+      admission_(*actor_runtime_, callbacks_, supervisor_handle_->deadlines,
+                 options.max_queued_requests),
       link_self_tests_(AddWorkers("berth-link")),
       staging_(AddWorkers("berth-staging", staging_threads)),
-      pinning_(AddWorkers("berth-register")) {}
+      pinning_(AddWorkers("berth-register")) {
+  for (const auto& [name, quota] : options.tenant_quotas)
+    tenants_.emplace(name, std::make_shared<Tenant>(name, quota));
+}
 
 Workers& Runtime::AddWorkers(const char* name, size_t threads) {
   return *workers_.emplace_back(actor_runtime_->MakeWorkers(name, threads));
 }
 
-absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
+absl::Status Runtime::OpenDevices(const Options& options,
                                   size_t staging_threads,
                                   std::shared_ptr<Policy> policy) {
-  const std::shared_ptr<PlacementHandle> actor_handle =
+  const std::shared_ptr<PlacementHandle> placement =
       MakePlacementHandle(options);
   for (size_t i = 0; i < opened_.processors.size(); ++i) {
     const auto device = static_cast<int>(i);
@@ -156,12 +155,9 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
     BERTH_RETURN_IF_ERROR(
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
     devices_.push_back(LeakInChild(std::make_shared<DeviceHandle>(
-        DeviceHandle::Setup{
-            service, device, processor, opened_.backends[i], actor_handle,
-            supervisor_handle_, options.max_queued_requests,
-            std::min(options.max_queued_bytes, AdmissionLimiter::kNoLimit),
-            actor_runtime_->Now()},
-        std::move(pool))));
+        DeviceInfo{number_, name, device, processor, opened_.backends[i]},
+        std::move(pool), options, placement, supervisor_handle_,
+        actor_runtime_->Now())));
     // Each device has workers of its own, so that a slow driver call, launch or
     // owner's destructor holds up no other.
     Workers& releaser = AddWorkers("berth-release");
@@ -171,10 +167,10 @@ absl::Status Runtime::OpenDevices(const Options& options, uint64_t service,
         In(name, OpenEngine(device, staging_threads, releaser)));
     device_actors_.push_back(std::make_unique<DeviceActor>(
         devices_.back(), std::move(engine), AddWorkers("berth-map"), releaser));
-    launchers_.emplace_back(devices_.back(), AddWorkers("berth-launch"));
+    launchers_.push_back({AddWorkers("berth-launch")});
   }
 
-  placement_ = std::make_unique<PlacementActor>(actor_handle, devices_,
+  placement_ = std::make_unique<PlacementActor>(placement, devices_,
                                                 std::move(policy), pressure_);
   return absl::OkStatus();
 }
@@ -186,14 +182,14 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
       .device = device,
       .processors = opened_.processors,
       .staging_threads = staging_threads,
-      .counters = &handle->traffic,
+      .counters = &handle->telemetry.traffic,
       .staging = &staging_,
       .releaser = &releaser,
-      .wake = [handle] { handle->pool_address.Send(message::Wake{}); },
+      .wake = [handle] { handle->inbox.Send(message::Wake{}); },
       .signal =
           [this](RefPtr<Transfer> transfer, uint32_t op, OpState state) {
             DeviceHandle& follower = *devices_[transfer->ops[op].device];
-            follower.copy_address.Send(message::OpSignal{
+            follower.inbox.Send(message::OpSignal{
                 std::move(transfer), op, state,
                 state == OpState::kUnblocked ? blocked_copies_->TrackSignal()
                                              : nullptr});
@@ -205,12 +201,11 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
       .peer_failed =
           [this](const Processor& processor, const absl::Status& cause) {
             for (const std::shared_ptr<DeviceHandle>& other : devices_) {
-              if (&other->processor() == &processor)
-                other->copy_address.Send(
-                    message::Failed{other->device(), cause});
+              if (other->info.processor.get() == &processor)
+                other->inbox.Send(message::Failed{other->info.index, cause});
             }
           },
-      .request_probe = [handle] { handle->supervisor().RequestProbe(); },
+      .request_probe = [handle] { handle->supervisor->RequestProbe(); },
       .keep_buffers =
           [handle](Transfer& transfer) { KeepUntilAfter(*handle, transfer); },
   });
@@ -219,19 +214,17 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
 // Here and not by message, so that whoever hears of the failure finds every
 // device on that hardware out of placement already.
 void Runtime::OnDeviceFailed(int device, const absl::Status& cause) const {
-  const bool is_first = !devices_[device]->pool.failed();
+  const bool is_first = !devices_[device]->health.failed();
   for (const std::shared_ptr<DeviceHandle>& other : devices_) {
-    if (&other->processor() == &devices_[device]->processor())
-      other->pool.Fail(DeviceFailed(other->device(), cause));
+    if (other->info.processor.get() == devices_[device]->info.processor.get())
+      other->health.Fail(DeviceFailed(other->info.index, cause));
   }
-  devices_[device]->placement().NoteRoom();
+  devices_[device]->placement->NoteRoom();
   if (is_first)
     supervisor_handle_->address.Send(message::Failed{device, cause});
 }
 
-absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
-                                                      uint64_t service,
-                                                      uint64_t cap_bytes) {
+absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
   BERTH_ASSIGN_OR_RETURN(PinnedPool pinned,
                          MakePinnedPool(opened_.processors, cap_bytes));
   for (size_t i = 0; i < properties_.size(); ++i) {
@@ -242,21 +235,27 @@ absl::StatusOr<std::vector<size_t>> Runtime::OpenHost(const Options& options,
                  &Capabilities::pinned_virtual_memory, reserved);
   }
   BERTH_RETURN_IF_ERROR(pinned.pool.Prefill(options.prefill_pinned_bytes));
-  const std::shared_ptr<PlacementHandle> actor_handle =
+  const std::shared_ptr<PlacementHandle> placement =
       MakePlacementHandle(options);
   host_ = LeakInChild(std::make_shared<DeviceHandle>(
-      DeviceHandle::Setup{.service = service,
-                          .placement = actor_handle,
-                          .supervisor = supervisor_handle_,
-                          .max_queued = options.max_queued_requests},
-      std::move(pinned.pool)));
-  host_actor_ = std::make_unique<PoolActor>(host_, AddWorkers("berth-pin"));
+      DeviceInfo{number_, "pinned memory"}, std::move(pinned.pool), options,
+      placement, supervisor_handle_, actor_runtime_->Now()));
+  host_actor_ = std::make_unique<HostActor>(host_, AddWorkers("berth-pin"));
   // There is one pool to choose from, so this one only keeps the wait queue.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(Options().policy));
   host_placement_ = std::make_unique<PlacementActor>(
-      actor_handle, std::vector{host_}, std::move(policy), pressure_);
-  return std::move(pinned.source_near);
+      placement, std::vector{host_}, std::move(policy), pressure_);
+  pinned_source_near_ = std::move(pinned.source_near);
+  if (devices_.size() == 1) return absl::OkStatus();
+
+  std::vector<const AdmissionLimiter*> queues;
+  for (const std::shared_ptr<DeviceHandle>& device : devices_)
+    queues.push_back(&device->inbox.copies);
+  host_accesses_ = std::make_shared<HostAccessIndex>(
+      number_, queues,
+      [this](const void* pointer) { return host_->pool.Contains(pointer); });
+  return absl::OkStatus();
 }
 
 void Runtime::TurnOffPages(size_t device, const char* feature,
@@ -278,107 +277,31 @@ absl::Status Runtime::SpawnActors(const Options& options) {
       supervisor_handle_, devices_, host_, options.stall_timeout, logger);
   blocked_copies_ =
       std::make_shared<BlockedCopyReclaimer>(devices_, *actor_runtime_);
-  host_->AddReclaimable(blocked_copies_);
-  for (const auto& device : devices_) device->AddReclaimable(blocked_copies_);
+  host_->reclaimables.Add(blocked_copies_);
+  for (const auto& device : devices_) device->reclaimables.Add(blocked_copies_);
   try {
     actor_runtime_->Spawn(*supervisor_, *supervisor_handle_);
     for (size_t i = 0; i < devices_.size(); ++i) {
-      actor_runtime_->Spawn(*device_actors_[i], *devices_[i]);
+      actor_runtime_->Spawn(*device_actors_[i], devices_[i]->inbox);
     }
-    actor_runtime_->Spawn(*host_actor_, *host_);
-    actor_runtime_->Spawn(*placement_, devices_.front()->placement());
-    actor_runtime_->Spawn(*host_placement_, host_->placement());
+    actor_runtime_->Spawn(*host_actor_, host_->inbox);
+    actor_runtime_->Spawn(*placement_, *devices_.front()->placement);
+    actor_runtime_->Spawn(*host_placement_, *host_->placement);
   } catch (const std::system_error&) {
     return NoThread("an actor");
   }
   return absl::OkStatus();
 }
 
-bool Runtime::OwnsThisThread() const {
-  return IsInStreamFunction() || callbacks_.OwnsThisThread() ||
-         pressure_.OwnsThisThread() ||
-         std::any_of(workers_.begin(), workers_.end(),
-                     std::mem_fn(&Workers::OwnsThisThread));
-}
-
-void Runtime::BeginShutdown(absl::Time deadline) {
-  door_->Close();
-  supervisor_handle_->address.Send(
-      message::StopBy{actor_runtime_->InstantOf(deadline)});
-}
-
-absl::Status Runtime::Shutdown(absl::Time deadline) {
-  // Enough for what has been cancelled to come back from a healthy device.
-  constexpr absl::Duration kGrace = absl::Milliseconds(250);
-  if (forked()) return ForkedError();
-  BeginShutdown(deadline);
-  const bool started =
-      shutdown_thread_.Start([self = shared_from_this()] { self->Stop(); });
-  // A thread cannot wait for its own end.
-  if (OwnsThisThread()) {
-    // Or the caller, as the last owner, would run the stop in the destructor.
-    if (!started)
-      StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
-    return absl::OkStatus();
-  }
-  if (!started) {
-    Stop();
-    return absl::OkStatus();
-  }
-
-  // With no deadline it waits for as long as the supervisor does, unless an
-  // earlier call has given up.
-  Instant give_up =
-      Later(Clock::now(),
-            std::max(deadline - absl::Now(), absl::ZeroDuration()) + kGrace);
-  while (!shutdown_thread_.WaitUntil(
-      std::min(give_up, Clock::now() + Supervisor::kTick))) {
-    if (Clock::now() >= give_up) {
-      supervisor_handle_->abandoned = true;
-      return absl::DeadlineExceededError(absl::StrCat(
-          "the service is still stopping, because ",
-          door_->idle() ? "a callback or a driver call has not returned"
-                        : "work on a device, or on a stream that it follows, "
-                          "has not ended"));
-    }
-    if (give_up == kNever && supervisor_handle_->abandoned)
-      give_up = Later(Clock::now(), kGrace);
-  }
-  return absl::OkStatus();
-}
-
-// A callback that calls exit() never returns, and holds up those behind it.
-bool Runtime::HasCallbacksToRun() const {
-  return !callbacks_.OwnsThisThread() && callbacks_.backlog() != 0;
-}
-
-Runtime::Progress Runtime::ReadProgress() const {
-  Progress progress = {callbacks_.backlog(), host_->State().load.queue_depth};
-  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    const Instant batch_began = device->heartbeat.waiting_since;
-    progress.push_back(batch_began.time_since_epoch().count());
-    progress.push_back(device->State().load.queue_depth);
-  }
-  return progress;
-}
-
-// Each step needs the ones after it to be still running.
-void Runtime::Stop() {
-  std::call_once(stopped_, [this] {
-    if (door_) {
-      door_->Close();
-      door_->Drain();
-    }
-    actor_runtime_->Close();
-    pressure_.Stop();
-    for (const std::unique_ptr<Workers>& workers : workers_) workers->Stop();
-    callbacks_.Stop();
-    supervisor_handle_->deadlines.Clear();
-    for (Launcher& launcher : launchers_) launcher.Close();
-    for (const auto& actor : device_actors_) actor->Close();
-    if (host_actor_ != nullptr) host_actor_->Close();
-    device_actors_.clear();
-  });
-}
-
 }  // namespace berth::internal
+
+namespace berth {
+
+absl::StatusOr<Service> Service::Start(const Options& options) {
+  BERTH_ASSIGN_OR_RETURN(
+      auto runtime,
+      internal::Runtime::Start(options, internal::MakeCafRuntime()));
+  return Service(std::move(runtime));
+}
+
+}  // namespace berth

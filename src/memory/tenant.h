@@ -1,5 +1,5 @@
-#ifndef BERTH_PLACEMENT_TENANT_H_
-#define BERTH_PLACEMENT_TENANT_H_
+#ifndef BERTH_MEMORY_TENANT_H_
+#define BERTH_MEMORY_TENANT_H_
 
 #include <atomic>
 #include <cstddef>
@@ -120,4 +120,4 @@ class Overdraft {
 
 }  // namespace berth::internal
 
-#endif  // BERTH_PLACEMENT_TENANT_H_
+#endif  // BERTH_MEMORY_TENANT_H_

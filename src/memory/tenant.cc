@@ -1,4 +1,4 @@
-#include "placement/tenant.h"
+#include "memory/tenant.h"
 
 #include <algorithm>
 #include <limits>

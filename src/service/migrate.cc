@@ -1,4 +1,7 @@
-#include "service/migration.h"
+// Migrate. The copy cannot be sent until there is a destination, but it must
+// take its place in the source's order at the call. So a barrier takes that
+// place: it waits for earlier writes to the source, and holds back later ones
+// until the destination is allocated and the copy has ended.
 
 #include <array>
 #include <atomic>
@@ -7,7 +10,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "actors/device_blocks.h"
+#include "berth/service.h"
 #include "core/status_macros.h"
+#include "service/allocate.h"
 #include "service/ordering_barrier.h"
 
 namespace berth::internal {
@@ -17,9 +22,10 @@ namespace {
 // message, except the first two, which meet at a counter.
 class Migration final : public FutureState<View> {
  public:
-  Migration(Door& door, const View& source, RefPtr<AllocateRequest> allocation)
-      : FutureState(door.admission().callbacks()),
-        door_(door),
+  Migration(const Runtime& runtime, const View& source,
+            RefPtr<AllocateRequest> allocation)
+      : FutureState(runtime.admission().callbacks()),
+        runtime_(runtime),
         source_(source.block()),
         piece_{nullptr, source.data(), source.bytes()},
         allocation_(std::move(allocation)) {}
@@ -36,18 +42,18 @@ class Migration final : public FutureState<View> {
 
   void OnAllocated(Result<View> target);
   void OnWaitEnded();
-  void OnHalfReady();
+  void CopyIfReady();
   void ReleaseBarrier(const absl::Status& outcome);
   void Finish(const absl::Status& barrier_outcome);
 
-  Door& door_;
+  const Runtime& runtime_;
   // The barrier holds it.
   Block* const source_;
   const Piece piece_;
   const RefPtr<AllocateRequest> allocation_;
   RefPtr<OrderingBarrier> barrier_;
   // The allocation, and the end of earlier writes.
-  std::atomic<int> halves_left_ = 2;
+  std::atomic<int> steps_before_copy_ = 2;
   std::atomic<Allocation> allocation_state_ = Allocation::kPending;
   Result<View> target_;
   bool copied_ = false;
@@ -57,12 +63,12 @@ class Migration::SourceBarrier final : public OrderingBarrier {
  public:
   SourceBarrier(Migration* owner, const View& source)
       : OrderingBarrier(
-            nullptr, owner->door_.devices(), source.device(),
+            nullptr, owner->runtime_.devices(), source.device(),
             std::array{Planner::BufferAccess{&source, /*written=*/false}}),
         owner_(owner) {}
 
  private:
-  void OnEarlierDone() override { owner_->OnHalfReady(); }
+  void OnEarlierDone() override { owner_->CopyIfReady(); }
   void Answer(absl::Status status) override {
     std::exchange(owner_, {})->Finish(status);
   }
@@ -86,7 +92,7 @@ class Migration::Copy final : public Transfer {
 
 absl::Status Migration::Start(const View& source) {
   barrier_ = MakeRef<SourceBarrier>(this, source);
-  if (absl::Status sent = door_.SendTransfer(barrier_, {}); !sent.ok()) {
+  if (absl::Status sent = SendTransfer(runtime_, barrier_, {}); !sent.ok()) {
     barrier_ = {};
     allocation_->Answer(sent);
     return sent;
@@ -96,13 +102,13 @@ absl::Status Migration::Start(const View& source) {
   };
   if (const Instant deadline = allocation_->deadline.value_or(kNever);
       deadline != kNever) {
-    door_.admission().deadlines().Add(RefPtr<FutureCore>(this),
-                                      deadline + Admission::kSlack, [this] {
-                                        OnWaitEnded();
-                                        return true;
-                                      });
+    runtime_.admission().deadlines().Add(RefPtr<FutureCore>(this),
+                                         deadline + Admission::kSlack, [this] {
+                                           OnWaitEnded();
+                                           return true;
+                                         });
   }
-  door_.claims().Send(allocation_);
+  SendAllocation(runtime_, allocation_);
   return absl::OkStatus();
 }
 
@@ -124,18 +130,18 @@ void Migration::OnAllocated(Result<View> target) {
   // Then there is no need to wait for the earlier writes.
   if (!target.ok()) barrier_->StopWaiting();
   target_ = std::move(target);
-  OnHalfReady();
+  CopyIfReady();
 }
 
-void Migration::OnHalfReady() {
-  if (--halves_left_ != 0) return;
+void Migration::CopyIfReady() {
+  if (--steps_before_copy_ != 0) return;
   if (!target_.ok() || barrier_->failed())
     return ReleaseBarrier(absl::OkStatus());
   const RefPtr<Transfer> copy = MakeRef<Copy>(this);
   copied_ = piece_.bytes == 0;
   if (copied_) return ReleaseBarrier(absl::OkStatus());
-  door_.planner().PlanBehindBarrier(*target_, *source_, piece_.from, *copy);
-  if (absl::Status sent = door_.SendTransfer(copy, {}); !sent.ok()) {
+  runtime_.planner().PlanBehindBarrier(*target_, *source_, piece_.from, *copy);
+  if (absl::Status sent = SendTransfer(runtime_, copy, {}); !sent.ok()) {
     copy->ops.clear();
     ReleaseBarrier(
         absl::IsFailedPrecondition(sent)
@@ -156,29 +162,38 @@ void Migration::Finish(const absl::Status& barrier_outcome) {
   Reply(std::move(target_));
 }
 
-absl::StatusOr<StatePtr<View>> Send(Door& door, const View& source,
-                                    size_t alignment, AllocateOptions options) {
+absl::StatusOr<StatePtr<View>> SendMigration(const Runtime& runtime,
+                                             const View& source,
+                                             size_t alignment,
+                                             AllocateOptions options) {
   BERTH_RETURN_IF_ERROR(source.status());
-  BERTH_RETURN_IF_ERROR(door.planner().CheckOwner(*source.block(), "buffer"));
+  BERTH_RETURN_IF_ERROR(
+      runtime.planner().CheckOwner(*source.block(), "buffer"));
   options = InheritOptions(source, options);
   options.devices.Remove(source.device());
   options.zeroed = false;
   BERTH_ASSIGN_OR_RETURN(
       RefPtr<AllocateRequest> allocation,
-      door.claims().Admit({source.bytes(), 1, alignment}, options));
+      AdmitAllocation(runtime, {source.bytes(), 1, alignment}, options));
   if (allocation->has_quota())
     allocation->overdraft = OverdraftFor(source, allocation->tenant);
-  auto migration = MakeRef<Migration>(door, source, std::move(allocation));
+  auto migration = MakeRef<Migration>(runtime, source, std::move(allocation));
   BERTH_RETURN_IF_ERROR(migration->Start(source));
   return StatePtr<View>(std::move(migration));
 }
 
 }  // namespace
+}  // namespace berth::internal
 
-StatePtr<View> Migrate(Door& door, const View& source, size_t alignment,
-                       AllocateOptions options) {
-  return door.admission().OrRefusal<View>(
-      Send(door, source, alignment, options));
+namespace berth {
+
+internal::StatePtr<internal::View> Service::MigrateBytes(
+    const internal::View& buffer, size_t alignment,
+    const AllocateOptions& options) const {
+  return internal::SendOrRefuse<internal::View>(
+      runtime_, [&](const auto& runtime) {
+        return internal::SendMigration(runtime, buffer, alignment, options);
+      });
 }
 
-}  // namespace berth::internal
+}  // namespace berth

@@ -1,5 +1,5 @@
-#ifndef BERTH_TRANSFER_EXTENT_H_
-#define BERTH_TRANSFER_EXTENT_H_
+#ifndef BERTH_CORE_EXTENT_H_
+#define BERTH_CORE_EXTENT_H_
 
 #include <cstdint>
 
@@ -35,4 +35,4 @@ inline Extent ExtentOf(const Piece& piece, Side side) {
 
 }  // namespace berth::internal
 
-#endif  // BERTH_TRANSFER_EXTENT_H_
+#endif  // BERTH_CORE_EXTENT_H_

@@ -1,0 +1,89 @@
+#ifndef BERTH_ACTORS_DEVICE_HEALTH_H_
+#define BERTH_ACTORS_DEVICE_HEALTH_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "berth/stats.h"
+#include "core/spin.h"
+
+namespace berth::internal {
+
+// Whether a device has failed, is stalled or is draining, and why. Thread-safe.
+// While the device is healthy, reading it takes no lock.
+class DeviceHealth {
+ public:
+  // The worst that applies, and its cause.
+  std::pair<Health, absl::Status> Get() const {
+    if (!failed_ && !stalled_ && !drain_announced_)
+      return {Health::kHealthy, absl::OkStatus()};
+    const std::lock_guard lock(mutex_);
+    if (failed_) return {Health::kFailed, failure_};
+    if (stalled_) return {Health::kStalled, stall_};
+    return {drain_.ok() ? Health::kHealthy : Health::kDraining, drain_};
+  }
+  // Why the device's actor takes no allocations, or OK.
+  absl::Status WhyClosed() const {
+    return failed_ || stalled_ || drain_begun_ ? Get().second
+                                               : absl::OkStatus();
+  }
+  bool failed() const { return failed_; }
+  absl::Status failure() const {
+    return failed_ ? Get().second : absl::OkStatus();
+  }
+  bool stalled() const { return stalled_; }
+  // How often Resume has been called.
+  uint64_t resumes() const { return resumes_; }
+
+  // The first cause is kept.
+  void Fail(absl::Status why) {
+    const std::lock_guard lock(mutex_);
+    failure_.Update(std::move(why));
+    failed_ = true;
+  }
+  // OK ends the stall.
+  void SetStalled(absl::Status why) {
+    const std::lock_guard lock(mutex_);
+    stalled_ = !why.ok();
+    stall_ = std::move(why);
+  }
+
+  // Placement stops choosing the device when a drain is announced. The device's
+  // actor refuses allocations only once the drain has begun, so that it serves
+  // those sent earlier. Both do nothing if `resumes` is out of date.
+  void AnnounceDrain(uint64_t resumes, absl::Status why) {
+    const std::lock_guard lock(mutex_);
+    if (resumes != resumes_) return;
+    drain_ = std::move(why);
+    drain_announced_ = true;
+  }
+  void BeginDrain(uint64_t resumes) {
+    const std::lock_guard lock(mutex_);
+    if (resumes == resumes_) drain_begun_ = true;
+  }
+  void Resume() {
+    const std::lock_guard lock(mutex_);
+    drain_ = absl::OkStatus();
+    drain_announced_ = drain_begun_ = false;
+    ++resumes_;
+  }
+
+ private:
+  mutable SpinLock mutex_;
+  absl::Status failure_;
+  absl::Status stall_;
+  absl::Status drain_;
+  // These are written under the lock.
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> stalled_ = false;
+  std::atomic<bool> drain_announced_ = false;
+  std::atomic<bool> drain_begun_ = false;
+  std::atomic<uint64_t> resumes_ = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_DEVICE_HEALTH_H_

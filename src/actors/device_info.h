@@ -1,0 +1,37 @@
+#ifndef BERTH_ACTORS_DEVICE_INFO_H_
+#define BERTH_ACTORS_DEVICE_INFO_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+#include "backend/registry.h"
+#include "berth/internal/fork_detector.h"
+
+namespace berth::internal {
+
+// What never changes about a device. The pinned pool has one too.
+struct DeviceInfo {
+  bool is_host() const { return index < 0; }
+  // Its index among the pools that its placement actor serves.
+  int slot() const { return is_host() ? 0 : index; }
+  const char* backend_name() const { return backend->identity.name.c_str(); }
+  // In a forked child, nothing else of the device's may be touched.
+  bool forked() const { return fork.forked(); }
+
+  // The service's number, which no other in the process has.
+  uint64_t service = 0;
+  // "device 2" or "pinned memory".
+  std::string name = {};
+  // These three are -1 and null for the pinned pool. `backend` is good until
+  // the process ends.
+  int index = -1;
+  std::shared_ptr<Processor> processor = nullptr;
+  const Registered* backend = nullptr;
+  ForkDetector fork = {};
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_DEVICE_INFO_H_

@@ -1,0 +1,43 @@
+#ifndef BERTH_ACTORS_DEVICE_TELEMETRY_H_
+#define BERTH_ACTORS_DEVICE_TELEMETRY_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/clock.h"
+#include "core/counters.h"
+#include "transfer/engine_counters.h"
+#include "transfer/peer_waits.h"
+
+namespace berth::internal {
+
+// What a device's actor publishes of its work. Any thread reads it without a
+// message or a lock.
+struct DeviceTelemetry {
+  // For metrics.
+  alignas(64) EngineCounters traffic;
+  Latencies allocations;
+
+  // What the supervisor watches for stalls.
+  struct alignas(64) Heartbeat {
+    // When the actor began its current round of work, or kNever between rounds.
+    std::atomic<Instant> busy_since = kNever;
+    // When its oldest unfinished batch or mapping began, or kNever.
+    std::atomic<Instant> waiting_since = kNever;
+    PeerWaits peer_waits;
+  } heartbeat;
+
+  // Whether the oldest queued allocation waits for dropped buffers to be freed.
+  std::atomic<bool> waits_for_frees = false;
+  // Whether a copy here, or another pool's memory, waits for one of the
+  // application's streams.
+  std::atomic<bool> waits_for_application = false;
+
+  // As in DeviceLoad.
+  alignas(64) std::atomic<uint64_t> bytes_in_flight = 0;
+  std::atomic<uint32_t> active_streams = 0;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_DEVICE_TELEMETRY_H_

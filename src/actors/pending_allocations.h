@@ -1,0 +1,56 @@
+#ifndef BERTH_ACTORS_PENDING_ALLOCATIONS_H_
+#define BERTH_ACTORS_PENDING_ALLOCATIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "core/clock.h"
+#include "messages/requests.h"
+
+namespace berth::internal {
+
+// The allocations that a pool could not serve from its cache, in order of
+// arrival. Cancelling or expiring one does not look at the others. Not
+// thread-safe.
+class PendingAllocations {
+ public:
+  struct Entry {
+    // Rises with the order of arrival.
+    uint64_t sequence;
+    RefPtr<AllocateRequest> request;
+    // The driver has refused it once.
+    bool retried = false;
+    // It may wait for the buffers that were dropped up to this one.
+    std::optional<uint64_t> last_drop = std::nullopt;
+  };
+
+  void Add(Entry entry);
+  // Returns whether it was here.
+  bool Remove(const AllocateRequest& request);
+
+  bool empty() const { return by_sequence_.empty(); }
+  Instant first_deadline() const {
+    return deadlines_.empty() ? kNever : deadlines_.begin()->first;
+  }
+
+  // For each of these there must be one.
+  Entry& oldest() { return by_sequence_.begin()->second; }
+  Entry TakeOldest() { return Take(by_sequence_.begin()->first); }
+  Entry TakeFirstDue() { return Take(deadlines_.begin()->second); }
+
+ private:
+  Entry Take(uint64_t sequence);
+
+  absl::btree_map<uint64_t, Entry> by_sequence_;
+  absl::flat_hash_map<const AllocateRequest*, uint64_t> sequences_;
+  // Each with its sequence.
+  absl::btree_set<std::pair<Instant, uint64_t>> deadlines_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_PENDING_ALLOCATIONS_H_

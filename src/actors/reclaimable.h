@@ -1,0 +1,50 @@
+#ifndef BERTH_ACTORS_RECLAIMABLE_H_
+#define BERTH_ACTORS_RECLAIMABLE_H_
+
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace berth::internal {
+
+// Something that holds a pool's memory and may not need all of it, such as an
+// arena. The pool asks it for memory before it refuses a request.
+class Reclaimable {
+ public:
+  virtual ~Reclaimable() = default;
+  // Whether GiveBack could help. It must be quick.
+  virtual bool MayHaveSpare() const { return true; }
+  // Drops the memory that it is not using. Called on a worker.
+  virtual void GiveBack() = 0;
+};
+
+// Those of one pool. Thread-safe.
+class ReclaimableList {
+ public:
+  void Add(std::weak_ptr<Reclaimable> reclaimable) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(all_, [](const auto& old) { return old.expired(); });
+    all_.push_back(std::move(reclaimable));
+  }
+
+  // Those that may have memory to spare now.
+  std::vector<std::shared_ptr<Reclaimable>> WithSpare() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<Reclaimable>> found;
+    for (const std::weak_ptr<Reclaimable>& weak : all_) {
+      std::shared_ptr<Reclaimable> one = weak.lock();
+      if (one != nullptr && one->MayHaveSpare())
+        found.push_back(std::move(one));
+    }
+    return found;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Reclaimable>> all_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ACTORS_RECLAIMABLE_H_

@@ -1,0 +1,55 @@
+#ifndef BERTH_CORE_SEQ_LOCK_H_
+#define BERTH_CORE_SEQ_LOCK_H_
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/spin.h"
+
+namespace berth::internal {
+
+// A value that one thread at a time writes, and that any thread reads without
+// taking a lock or writing to its cache line. `T` is a struct of 64-bit words.
+template <typename T>
+class SeqLock {
+ public:
+  // The last store is sequentially consistent. So of a writer that then reads a
+  // flag, and a reader that has set the flag first, at least one sees the
+  // other.
+  void Store(const T& value) {
+    const uint64_t version = version_.load(std::memory_order_relaxed);
+    version_.store(version + 1, std::memory_order_relaxed);
+    const auto words = std::bit_cast<Words>(value);
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kWords; ++i)
+      words_[i].store(words[i], std::memory_order_release);
+    version_.store(version + 2);
+  }
+
+  T Load() const {
+    for (Spinner spinner;; spinner.Pause()) {
+      const uint64_t version = version_.load();
+      Words words;
+#pragma GCC unroll 16
+      for (size_t i = 0; i < kWords; ++i)
+        words[i] = words_[i].load(std::memory_order_acquire);
+      if (version % 2 == 0 && version == version_.load())
+        return std::bit_cast<T>(words);
+    }
+  }
+
+ private:
+  static constexpr size_t kWords = sizeof(T) / sizeof(uint64_t);
+  using Words = std::array<uint64_t, kWords>;
+
+  // Odd while a Store is under way.
+  std::atomic<uint64_t> version_ = 0;
+  std::array<std::atomic<uint64_t>, kWords> words_ = {};
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_CORE_SEQ_LOCK_H_

@@ -1,0 +1,61 @@
+#ifndef BERTH_HOST_HOST_REGISTRY_H_
+#define BERTH_HOST_HOST_REGISTRY_H_
+
+#include <condition_variable>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backend/backend.h"
+#include "berth/owner.h"
+#include "core/extent.h"
+
+namespace berth::internal {
+
+// The ranges of the application's own memory that one service has pinned. Their
+// handles keep the registry alive. Thread-safe.
+class HostRegistry : public std::enable_shared_from_this<HostRegistry> {
+ public:
+  // `processors` has an entry for each device.
+  explicit HostRegistry(std::span<const std::shared_ptr<Processor>> processors);
+
+  // Whether every back end can pin memory in that way.
+  absl::Status CheckSupported(bool read_only) const;
+  // Pins `range`, or shares the pin that covers it. The result keeps that pin,
+  // and then `keep_alive`. It blocks, and is for one thread at a time.
+  absl::StatusOr<Owner> Pin(std::span<const std::byte> range, bool read_only,
+                            Owner keep_alive);
+
+  bool Contains(const void* pointer) const;
+
+ private:
+  class PinnedRange;
+  struct Entry {
+    uintptr_t end;
+    bool read_only;
+    // Expired while it is being unpinned.
+    std::weak_ptr<PinnedRange> pinned;
+  };
+  using Entries = std::map<uintptr_t, Entry>;
+
+  // The pin that has all of `extent`, or null if none has any.
+  absl::StatusOr<std::shared_ptr<PinnedRange>> FindCover(Extent extent,
+                                                         bool read_only);
+  Entries::const_iterator FindOverlap(Extent extent) const;
+
+  // One of each back end.
+  std::vector<std::shared_ptr<Processor>> processors_;
+  mutable std::mutex mutex_;
+  std::condition_variable unpinned_;
+  // By their first address.
+  Entries entries_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_HOST_HOST_REGISTRY_H_

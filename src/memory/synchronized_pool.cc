@@ -1,0 +1,337 @@
+#include "memory/synchronized_pool.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "core/size.h"
+
+namespace berth::internal {
+
+SynchronizedPool::Load SynchronizedPool::ReadLoad(
+    bool count_dropped_as_free) const {
+  Counts counts = published_.Load();
+  if (count_dropped_as_free) {
+    counts.allocated_bytes -= counts.dropped_bytes;
+    counts.booked_bytes -= counts.dropped_booked_bytes;
+  }
+  const uint64_t limit =
+      pool_.LimitFor(counts.booked_bytes, counts.ceiling_bytes);
+  return {
+      .free_bytes = Excess(limit, counts.allocated_bytes + counts.queued_bytes),
+      .outside_bytes = Excess(capacity_bytes(), limit + counts.booked_bytes),
+      .queued_requests = counts.queued_requests,
+      .arrived_bytes = counts.arrived_bytes,
+      .room_version = counts.room_version,
+      .vacant = counts.leases_in_use == 0 && counts.queued_requests == 0};
+}
+
+std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
+  const std::lock_guard lock(mutex_);
+  return TryPass(spec);
+}
+
+// Here and below, a change that grants a lease is published by Add.
+std::optional<Lease> SynchronizedPool::Arrive(const AllocationSpec& spec,
+                                              uint64_t booked_bytes,
+                                              bool may_pass) {
+  const std::lock_guard lock(mutex_);
+  counts_.arrived_bytes += booked_bytes;
+  std::optional<Lease> lease = may_pass ? TryPass(spec) : std::nullopt;
+  if (lease) return lease;
+  ++counts_.queued_requests;
+  counts_.queued_bytes += QueuedBytesOf(spec);
+  Publish();
+  return lease;
+}
+
+std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
+  const std::lock_guard lock(mutex_);
+  if (!LeavesMinFree(queued)) return std::nullopt;
+  std::optional<Lease> lease = pool_.TryAllocate(queued);
+  if (lease) {
+    ++counts_.leases_in_use;
+    Dequeue(queued);
+  }
+  return lease;
+}
+
+// A request whose job failed stays queued.
+absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
+                                               const AllocationSpec* queued) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t old_limit = pool_.limit_bytes();
+  if (tracks_tenants_) job.RecordNewMemory(history_);
+  absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
+  if (lease.ok() && queued != nullptr) {
+    ++counts_.leases_in_use;
+    Dequeue(*queued);
+  }
+  if (pool_.limit_bytes() > old_limit) ++counts_.room_version;
+  needs_upkeep_ = pool_.needs_upkeep();
+  Publish();
+  return lease;
+}
+
+void SynchronizedPool::Leave(const AllocationSpec& queued) {
+  const std::lock_guard lock(mutex_);
+  Dequeue(queued);
+  Publish();
+}
+
+std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
+    const AllocationSpec& spec) {
+  const std::lock_guard lock(mutex_);
+  if (!LeavesMinFree(spec)) return std::nullopt;
+  std::optional<Pool::Job> job = pool_.PlanAllocation(spec);
+  // A reservation is booked when it is planned.
+  Publish();
+  return job;
+}
+
+Pool::Job SynchronizedPool::PlanTrim() {
+  const std::lock_guard lock(mutex_);
+  return pool_.PlanTrim();
+}
+
+Pool::Job SynchronizedPool::PlanUpkeep() {
+  const std::lock_guard lock(mutex_);
+  return pool_.PlanUpkeep();
+}
+
+absl::Status SynchronizedPool::Refuse(const AllocationSpec& spec) {
+  const std::lock_guard lock(mutex_);
+  return pool_.Refuse(spec);
+}
+
+MemoryStats SynchronizedPool::stats() const {
+  const std::lock_guard lock(mutex_);
+  MemoryStats stats = pool_.stats();
+  stats.largest_free_range_bytes = pool_.LargestFreeRange();
+  stats.free_bytes = Excess(pool_.limit_bytes(), stats.allocated_bytes.current);
+  return stats;
+}
+
+void SynchronizedPool::ResetStats(Reset reset) {
+  const std::lock_guard lock(mutex_);
+  pool_.ResetStats(reset);
+}
+
+bool SynchronizedPool::Contains(const void* pointer) const {
+  const std::lock_guard lock(mutex_);
+  return pool_.Contains(reinterpret_cast<uintptr_t>(pointer));
+}
+
+void SynchronizedPool::Add(LeaseRecord& record) {
+  const std::lock_guard lock(mutex_);
+  leases_.push_front(record);
+  Publish();
+}
+
+void SynchronizedPool::NoteUse(LeaseRecord& record,
+                               absl::FunctionRef<bool()> in_use) {
+  const std::lock_guard lock(mutex_);
+  LeaseRecord::Drop& drop = record.drop;
+  if (in_use()) {
+    MarkInUse(record);
+  } else if (!drop.is_linked()) {
+    record.charge.Refund();
+    if (drop.number == 0) drop.number = ++last_drop_;
+    const auto earlier = std::find_if(
+        dropped_.rbegin(), dropped_.rend(),
+        [&](const auto& other) { return other.number < drop.number; });
+    dropped_.insert(earlier.base(), drop);
+    --counts_.leases_in_use;
+    counts_.dropped_bytes += record.bytes;
+    counts_.dropped_booked_bytes += record.booked_bytes;
+    // Placement counts it as free from now on.
+    ++counts_.room_version;
+  }
+  Publish();
+}
+
+void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
+  {
+    const std::lock_guard lock(mutex_);
+    MarkInUse(record);
+    --counts_.leases_in_use;
+    record.unlink();
+    if (tracks_tenants_ && record.has_foreign_bytes) {
+      history_.SetUnknown(lease.memory());
+    } else if (tracks_tenants_) {
+      history_.SetTenant(lease.memory(), record.charge.tenant_name());
+    }
+    pool_.Free(std::move(lease));
+    ++counts_.room_version;
+    Publish();
+    if (pool_.needs_upkeep()) needs_upkeep_ = true;
+    if (!closed_ || !(pool_.has_cache() || pool_.needs_upkeep())) return;
+  }
+  TrimNow();
+}
+
+void SynchronizedPool::NoteMoreRoom() {
+  const std::lock_guard lock(mutex_);
+  ++counts_.room_version;
+  Publish();
+}
+
+uint64_t SynchronizedPool::last_drop() const {
+  const std::lock_guard lock(mutex_);
+  return last_drop_;
+}
+
+bool SynchronizedPool::IsWorthWaiting(const AllocationSpec& spec,
+                                      uint64_t last_drop) const {
+  const std::lock_guard lock(mutex_);
+  if (dropped_.empty() || dropped_.front().number > last_drop) return false;
+  return spec.is_whole() ? counts_.leases_in_use == 0
+                         : BytesInUse() + spec.bytes <= pool_.limit_bytes();
+}
+
+bool SynchronizedPool::IsLimitedFromOutside() const {
+  const std::lock_guard lock(mutex_);
+  return pool_.limited_by_driver();
+}
+
+bool SynchronizedPool::empty() const {
+  const std::lock_guard lock(mutex_);
+  return leases_.empty() && counts_.queued_requests == 0;
+}
+
+std::vector<LiveBuffer> SynchronizedPool::Snapshot() {
+  std::vector<LiveBuffer> live;
+  ForEachLease([&](LiveBuffer& buffer, uint64_t /*booked_bytes*/) {
+    live.push_back(std::move(buffer));
+  });
+  // Empty buffers and reservations have no address, and are listed by age.
+  std::ranges::reverse(live);
+  std::ranges::stable_sort(live, std::less(), &LiveBuffer::data);
+  return live;
+}
+
+std::string SynchronizedPool::DescribeHolders() {
+  constexpr size_t kMostNamed = 16;
+  struct Sum {
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+  };
+  // By tenant, and whether they are reservations.
+  std::map<std::pair<std::string, bool>, Sum> sums;
+  bool any_dropped = false;
+  ForEachLease([&](LiveBuffer& buffer, uint64_t booked_bytes) {
+    any_dropped |= buffer.dropped;
+    if (buffer.dropped) return;
+    Sum& sum = sums[{std::move(buffer.tenant), booked_bytes != 0}];
+    ++sum.count;
+    sum.bytes += buffer.allocated_bytes + booked_bytes;
+  });
+  std::vector<std::string> holders;
+  for (const auto& [holder, sum] : sums) {
+    if (holders.size() == kMostNamed) {
+      holders.push_back(
+          absl::StrFormat("%d more holders", sums.size() - kMostNamed));
+      break;
+    }
+    const std::string& name = holder.first;
+    holders.push_back(absl::StrFormat(
+        "%d %s of %d bytes in all, held by %s", sum.count,
+        holder.second ? "reservation(s)" : "buffer(s)", sum.bytes,
+        name.empty()
+            ? "no named tenant"
+            : absl::StrCat("tenant \"", absl::Utf8SafeCHexEscape(name), "\"")));
+  }
+  if (const Counts counts = published_.Load();
+      any_dropped || counts.queued_requests != 0) {
+    holders.push_back(
+        absl::StrFormat("%d bytes held by unfinished requests",
+                        counts.dropped_bytes + counts.queued_bytes));
+  }
+  return absl::StrJoin(holders, "; ");
+}
+
+void SynchronizedPool::Close() {
+  closed_ = true;
+  TrimNow();
+}
+
+void SynchronizedPool::Publish() {
+  counts_.allocated_bytes = pool_.stats().allocated_bytes.current;
+  counts_.booked_bytes = pool_.stats().booked_bytes;
+  counts_.ceiling_bytes = pool_.ceiling_bytes();
+  room_version_.store(counts_.room_version, std::memory_order_release);
+  published_.Store(counts_);
+}
+
+std::optional<Lease> SynchronizedPool::TryPass(const AllocationSpec& spec) {
+  if (spec.booking || !LeavesMinFree(spec) ||
+      (counts_.queued_requests != 0 &&
+       BytesInUse() + counts_.queued_bytes + spec.bytes >
+           pool_.limit_bytes())) {
+    return std::nullopt;
+  }
+  std::optional<Lease> lease = pool_.TryAllocate(spec);
+  if (lease) ++counts_.leases_in_use;
+  return lease;
+}
+
+bool SynchronizedPool::LeavesMinFree(const AllocationSpec& spec) const {
+  if (spec.spare_bytes == 0) return true;
+  const uint64_t taken = spec.is_whole() ? 0 : BytesInUse() + spec.bytes;
+  return spec.spare_bytes <= Excess(pool_.limit_bytes(), taken);
+}
+
+void SynchronizedPool::Dequeue(const AllocationSpec& queued) {
+  --counts_.queued_requests;
+  counts_.queued_bytes -= QueuedBytesOf(queued);
+}
+
+void SynchronizedPool::MarkInUse(LeaseRecord& record) {
+  if (!record.drop.is_linked()) return;
+  record.drop.unlink();
+  ++counts_.leases_in_use;
+  counts_.dropped_bytes -= record.bytes;
+  counts_.dropped_booked_bytes -= record.booked_bytes;
+}
+
+// There can be millions, and other devices' actors need the lock to drop a
+// buffer. So it is held for a few at a time, and a record that stands for no
+// lease keeps the place in between.
+void SynchronizedPool::ForEachLease(
+    absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit) {
+  constexpr size_t kLeasesPerLock = 64;
+  std::vector<std::pair<LiveBuffer, uint64_t>> copied;
+  LeaseRecord place;
+  for (bool more = true; more; copied.clear()) {
+    {
+      const std::lock_guard lock(mutex_);
+      auto next = place.is_linked() ? leases_.erase(leases_.iterator_to(place))
+                                    : leases_.begin();
+      for (; next != leases_.end() && copied.size() < kLeasesPerLock; ++next) {
+        const Tenant* const tenant = next->charge.tenant();
+        copied.emplace_back(
+            LiveBuffer{next->data, next->requested_bytes, next->bytes,
+                       next->label, tenant == nullptr ? "" : tenant->name,
+                       next->drop.is_linked()},
+            next->booked_bytes);
+      }
+      more = next != leases_.end();
+      if (more) leases_.insert(next, place);
+    }
+    for (auto& [buffer, booked_bytes] : copied) visit(buffer, booked_bytes);
+  }
+}
+
+void SynchronizedPool::TrimNow() {
+  const std::lock_guard one_at_a_time(trim_mutex_);
+  Pool::Job job = PlanTrim();
+  job.Run();
+  // Nobody is left to tell that the device has failed.
+  Finish(std::move(job), nullptr).IgnoreError();
+}
+
+}  // namespace berth::internal

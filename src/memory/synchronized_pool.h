@@ -1,0 +1,198 @@
+#ifndef BERTH_MEMORY_SYNCHRONIZED_POOL_H_
+#define BERTH_MEMORY_SYNCHRONIZED_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/intrusive_list.h"
+#include "core/seq_lock.h"
+#include "core/spin.h"
+#include "memory/pool.h"
+#include "memory/tenant.h"
+
+namespace berth::internal {
+
+// A Pool behind a lock, with a count of the requests that are queued for it and
+// a list of its live leases. It needs the lock because handles are dropped on
+// any thread, even after the pool's actor has gone, and because cached pinned
+// memory is allocated on the caller's thread. No call holds the lock while it
+// blocks or walks the leases, and the load is read without it.
+//
+// A lease is *dropped* from when its last handle goes until it is freed, which
+// has to wait for the requests that still use it. Allocations wait for dropped
+// memory rather than fail.
+class SynchronizedPool {
+ public:
+  // The record of a granted lease. It lives in the buffer's block.
+  struct LeaseRecord : ListHook {
+    const void* data = nullptr;
+    uint64_t requested_bytes = 0;
+    uint64_t bytes = 0;
+    uint64_t booked_bytes = 0;
+    Charge charge;
+    std::string label;
+    // Whether another tenant's bytes in it have yet to be zeroed.
+    bool has_foreign_bytes = false;
+    // Linked while the lease is dropped. `number` rises with the time of the
+    // first drop, and is kept if a blocked copy puts it back in use for a
+    // while.
+    struct Drop : ListHook {
+      uint64_t number = 0;
+    } drop;
+  };
+
+  struct Load {
+    uint64_t free_bytes;
+    // What other processes have of the capacity.
+    uint64_t outside_bytes;
+    uint64_t queued_requests;
+    // As in LoadSnapshot.
+    uint64_t arrived_bytes;
+    uint64_t room_version;
+    bool vacant;
+  };
+
+  explicit SynchronizedPool(Pool pool) : pool_(std::move(pool)) { Publish(); }
+
+  // These take no lock.
+  uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }
+  bool CouldEverFit(const AllocationSpec& spec) const {
+    return pool_.CouldEverFit(spec);
+  }
+  uint64_t BytesTakenBy(const AllocationSpec& spec) const {
+    return pool_.BytesTakenBy(spec);
+  }
+  // Whether other processes can take its memory.
+  bool shared() const { return pool_.shared(); }
+  Load ReadLoad(bool count_dropped_as_free) const;
+  // Rises whenever the pool may have more room than before.
+  uint64_t room_version() const { return room_version_; }
+  bool needs_upkeep() const { return needs_upkeep_; }
+
+  // Allocates from the cache, if that leaves room for all queued requests.
+  // Every lease that this class returns must be passed to Add.
+  std::optional<Lease> TryAllocate(const AllocationSpec& spec);
+  // For a request that has reached the actor, and for which placement booked
+  // `booked_bytes`. If `may_pass`, it is served as by TryAllocate. Otherwise it
+  // counts as queued until TryServe or Finish serves it, or Leave removes it.
+  std::optional<Lease> Arrive(const AllocationSpec& spec, uint64_t booked_bytes,
+                              bool may_pass);
+  std::optional<Lease> TryServe(const AllocationSpec& queued);
+  absl::StatusOr<Lease> Finish(Pool::Job job, const AllocationSpec* queued);
+  void Leave(const AllocationSpec& queued);
+
+  // As Pool's.
+  std::optional<Pool::Job> PlanAllocation(const AllocationSpec& spec);
+  Pool::Job PlanTrim();
+  Pool::Job PlanUpkeep();
+  absl::Status Refuse(const AllocationSpec& spec);
+  MemoryStats stats() const;
+  void ResetStats(Reset reset);
+  bool Contains(const void* pointer) const;
+
+  // From now on, keeps track of whose bytes free memory holds. Until a request
+  // names a tenant, nothing is spent on that.
+  void TrackTenants() { tracks_tenants_ = true; }
+  bool tracks_tenants() const { return tracks_tenants_; }
+  // The parts of a new lease that must be zeroed before `tenant`, which may be
+  // null, sees them.
+  std::vector<std::span<std::byte>> ForeignParts(const Lease& lease,
+                                                 const Tenant* tenant) const {
+    if (!tracks_tenants_) return {};
+    const std::lock_guard lock(mutex_);
+    return history_.ForeignParts(
+        lease.memory(), tenant == nullptr ? std::string_view() : tenant->name);
+  }
+
+  void Add(LeaseRecord& record);
+  // Marks a lease as dropped, or as in use again. `in_use` is called under the
+  // lock, so that concurrent calls leave the state that is true last.
+  void NoteUse(LeaseRecord& record, absl::FunctionRef<bool()> in_use);
+  void Free(Lease lease, LeaseRecord& record);
+  // For a change outside the pool that makes an earlier refusal out of date.
+  void NoteMoreRoom();
+
+  // The number of the latest drop.
+  uint64_t last_drop() const;
+  // Whether a lease that was dropped by `last_drop` is still to be freed, and
+  // `spec` could then fit. Later drops do not count, or steady traffic could
+  // keep a request waiting for ever.
+  bool IsWorthWaiting(const AllocationSpec& spec, uint64_t last_drop) const;
+  // Whether other processes' use, as last sampled, is what limits the pool.
+  bool IsLimitedFromOutside() const;
+
+  // Whether it has no lease and no queued request.
+  bool empty() const;
+  // These two are for the pool's actor only.
+  std::vector<LiveBuffer> Snapshot();
+  std::string DescribeHolders();
+
+  // Called when the actor has gone. From then on memory goes back to the driver
+  // as it is freed, on the thread that frees it. Blocks.
+  void Close();
+
+ private:
+  // What ReadLoad needs. It is published after each change.
+  struct Counts {
+    uint64_t allocated_bytes = 0;
+    uint64_t booked_bytes = 0;
+    uint64_t ceiling_bytes = 0;
+    uint64_t dropped_bytes = 0;
+    uint64_t dropped_booked_bytes = 0;
+    uint64_t leases_in_use = 0;
+    uint64_t queued_requests = 0;
+    uint64_t queued_bytes = 0;
+    uint64_t arrived_bytes = 0;
+    uint64_t room_version = 0;
+  };
+
+  // These need the lock.
+  void Publish();
+  std::optional<Lease> TryPass(const AllocationSpec& spec);
+  bool LeavesMinFree(const AllocationSpec& spec) const;
+  void Dequeue(const AllocationSpec& queued);
+  void MarkInUse(LeaseRecord& record);
+  uint64_t BytesInUse() const {
+    return pool_.stats().allocated_bytes.current - counts_.dropped_bytes;
+  }
+
+  uint64_t QueuedBytesOf(const AllocationSpec& spec) const {
+    return spec.is_whole() ? capacity_bytes() : spec.bytes;
+  }
+  // Calls `visit(buffer, booked_bytes)` for each lease, without the lock.
+  void ForEachLease(absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit);
+  void TrimNow();
+
+  Pool pool_;
+  alignas(64) mutable SpinLock mutex_;
+  Counts counts_;
+  // The newest is first.
+  IntrusiveList<LeaseRecord> leases_;
+  // By number.
+  IntrusiveList<LeaseRecord::Drop> dropped_;
+  uint64_t last_drop_ = 0;
+  TenantHistory history_;
+  std::atomic<uint64_t> room_version_ = 0;
+
+  alignas(64) SeqLock<Counts> published_;
+  // These seldom change, and callers read them for each request.
+  alignas(64) std::atomic<bool> needs_upkeep_ = false;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> tracks_tenants_ = false;
+  // Runs jobs one at a time after Close, as the actor did before.
+  std::mutex trim_mutex_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MEMORY_SYNCHRONIZED_POOL_H_

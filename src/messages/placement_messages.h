@@ -1,0 +1,53 @@
+// The messages for a placement actor.
+
+#ifndef BERTH_MESSAGES_PLACEMENT_MESSAGES_H_
+#define BERTH_MESSAGES_PLACEMENT_MESSAGES_H_
+
+#include <cstdint>
+#include <variant>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "messages/pool_messages.h"
+#include "messages/requests.h"
+
+namespace berth::internal {
+
+namespace message {
+
+struct Place {
+  RefPtr<AllocateRequest> request;
+};
+struct Refused {
+  RefPtr<AllocateRequest> request;
+  int device;
+  absl::Status why;
+  uint64_t room_version;
+};
+// Pass this on, so that it does not overtake the allocations sent before it.
+struct Forward {
+  int device;
+  PoolMessage message;
+};
+// A pool has granted, or dismissed, a member of a group.
+struct MemberAnswered {
+  RefPtr<AllocateRequest> request;
+  absl::StatusOr<View> buffer;
+};
+struct Choose {
+  RefPtr<PlacementQuery<int>> request;
+};
+struct Explain {
+  RefPtr<PlacementQuery<Explanation>> request;
+};
+
+}  // namespace message
+
+using PlacementMessage =
+    std::variant<message::Place, message::Refused, message::Wake,
+                 message::MemberAnswered, message::Withdraw, message::Forward,
+                 message::Choose, message::Explain, message::EndWaits>;
+
+}  // namespace berth::internal
+
+#endif  // BERTH_MESSAGES_PLACEMENT_MESSAGES_H_

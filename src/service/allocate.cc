@@ -1,0 +1,466 @@
+// The requests for memory: buffers, groups and reservations, and the questions
+// about where they would go. Each is checked, admitted and sent on the caller's
+// thread.
+
+#include "service/allocate.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/numeric/int128.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "actors/device_blocks.h"
+#include "berth/service.h"
+#include "core/errors.h"
+#include "core/object_cache.h"
+#include "core/size.h"
+#include "core/status_macros.h"
+#include "host/pinned_pool.h"
+
+namespace berth::internal {
+namespace {
+
+// Each member is a message, and no limiter counts those.
+constexpr size_t kLargestGroup = 4096;
+constexpr size_t kLongestLabel = 256;
+
+class CancellableAllocation final : public AllocateRequest {
+ public:
+  CancellableAllocation(CallbackRunner* callbacks,
+                        AdmissionLimiter::Permit permit, DeviceHandles all)
+      : AllocateRequest(callbacks, std::move(permit)), devices_(all) {}
+
+  static void* operator new(size_t /*bytes*/) {
+    return ObjectCache<CancellableAllocation>::Allocate();
+  }
+  static void operator delete(void* storage) {
+    ObjectCache<CancellableAllocation>::Free(storage);
+  }
+
+ private:
+  void OnCancel() override {
+    const message::Withdraw withdraw{RefPtr<AllocateRequest>(this)};
+    devices_.front()->placement->address.Send(withdraw);
+    if (const int slot = offered_to; slot >= 0) {
+      devices_[slot]->inbox.Send(withdraw);
+    }
+  }
+
+  const DeviceHandles devices_;
+};
+
+// The future of a group.
+class GroupReply final : public FutureState<std::vector<View>> {
+ public:
+  GroupReply(CallbackRunner* callbacks, RefPtr<AllocateRequest> request)
+      : FutureState(callbacks), request_(std::move(request)) {}
+
+  void Complete(const absl::Status& status) {
+    if (!status.ok()) return Reply(status);
+    Reply(std::move(request_->group->buffers));
+  }
+
+ private:
+  void OnCancel() override { request_->Cancel(); }
+
+  const RefPtr<AllocateRequest> request_;
+};
+
+absl::StatusOr<AllocationSpec> MakeSpec(
+    Elements elements, size_t alignment,
+    AllocationKind kind = AllocationKind::kPooled) {
+  if (!std::has_single_bit(alignment) || alignment > kGiB) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the alignment is %d, and must be a power of two up to %d", alignment,
+        kGiB));
+  }
+  BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
+                         BytesOf(elements.count, elements.element_bytes));
+  return AllocationSpec{bytes,
+                        std::max<uint64_t>({alignment, elements.alignment,
+                                            RangeAllocator::kQuantum}),
+                        kind};
+}
+
+bool Offers(const DeviceHandle& device, AllocationKind kind) {
+  return kind != AllocationKind::kShareable ||
+         device.info.processor->properties().capabilities.shareable_memory;
+}
+
+// No wait can help a request that fails this.
+absl::Status CheckPossible(DeviceHandles all, const DeviceSet& allowed,
+                           const AllocationSpec& spec) {
+  for (const std::shared_ptr<DeviceHandle>& device : all) {
+    if (allowed.contains(device->info.slot()) && Offers(*device, spec.kind) &&
+        device->pool.CouldEverFit(spec)) {
+      return absl::OkStatus();
+    }
+  }
+  bool any_allowed = false;
+  std::vector<std::string> sizes;
+  for (const std::shared_ptr<DeviceHandle>& device : all) {
+    if (!allowed.contains(device->info.slot())) continue;
+    any_allowed = true;
+    if (!Offers(*device, spec.kind)) continue;
+    sizes.push_back(absl::StrFormat("%s: %d bytes in all", device->info.name,
+                                    device->pool.capacity_bytes()));
+  }
+  if (!any_allowed) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the request allows none of the %d devices", all.size()));
+  }
+  if (sizes.empty()) {
+    return absl::UnimplementedError(
+        "no device that was asked can make shareable memory");
+  }
+  return NeverFits(absl::StrFormat(
+      "%d bytes (%s), aligned to %d, can never fit. %s", spec.bytes,
+      FormatSize(spec.bytes), spec.alignment, absl::StrJoin(sizes, "; ")));
+}
+
+// The most that `spec` can take beyond its bytes. The quota is checked before
+// the device is chosen, and then charged with what it takes there.
+uint64_t MostPadding(DeviceHandles all, const DeviceSet& allowed,
+                     const AllocationSpec& spec) {
+  if (spec.booking || spec.bytes > Pool::kMaxCapacity) return 0;
+  uint64_t most = spec.bytes;
+  for (const std::shared_ptr<DeviceHandle>& device : all) {
+    if (allowed.contains(device->info.slot()))
+      most = std::max(most, device->pool.BytesTakenBy(spec));
+  }
+  return most - spec.bytes;
+}
+
+// It is made for its name, so that no table grows with the names ever seen.
+// Null for the empty name.
+std::shared_ptr<Tenant> WithoutQuota(std::string_view name) {
+  if (name.empty()) return nullptr;
+  return std::make_shared<Tenant>(std::string{name}, std::nullopt);
+}
+
+// Devices can share a driver, which gives one the pages that another has freed.
+// So all keep track once any has a tenant. The last is set last.
+void TrackTenants(DeviceHandles all) {
+  if (all.back()->pool.tracks_tenants()) return;
+  for (const std::shared_ptr<DeviceHandle>& device : all)
+    device->pool.TrackTenants();
+}
+
+// Whether only placement can judge it.
+bool HasConditions(const PlacementClaim& claim) {
+  return claim.min_free_bytes != 0 ||
+         claim.min_compute_capability != ComputeCapability() ||
+         claim.has_quota();
+}
+
+absl::Status SetHints(const Runtime& runtime, PlacementClaim& claim,
+                      std::span<const uint64_t> parts,
+                      const AllocateOptions& options) {
+  if (options.min_free_bytes > Pool::kMaxCapacity) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("min_free_bytes is %d, more than any device has",
+                        options.min_free_bytes));
+  }
+  if (std::cmp_greater_equal(options.near.device(), runtime.devices().size())) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("`near` is on device %d, and there are %d",
+                        options.near.device(), runtime.devices().size()));
+  }
+  if (options.tenant.size() > kLongestTenantName) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the tenant's name has %d bytes, and may have %d",
+                        options.tenant.size(), kLongestTenantName));
+  }
+  claim.parts.assign(parts.begin(), parts.end());
+  claim.devices = options.devices;
+  claim.min_compute_capability = options.min_compute_capability;
+  claim.min_free_bytes = options.min_free_bytes;
+  claim.near_device = options.near.device();
+  claim.affinity_key = options.affinity_key;
+  claim.priority = options.priority;
+  claim.tenant = runtime.TenantWithQuota(options.tenant);
+  if (claim.tenant == nullptr) claim.tenant = WithoutQuota(options.tenant);
+  return absl::OkStatus();
+}
+
+// `spec` is that of the largest member, if it is a group.
+absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
+                                              DeviceHandles all,
+                                              const AllocationSpec& spec,
+                                              std::span<const uint64_t> parts,
+                                              const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(runtime.admission().Check());
+  BERTH_RETURN_IF_ERROR(CheckPossible(all, options.devices, spec));
+  if (options.label.size() > kLongestLabel) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the label has %d bytes, and may have %d",
+                        options.label.size(), kLongestLabel));
+  }
+  PlacementHandle& placement = *all.front()->placement;
+  const bool waits = options.wait > absl::ZeroDuration();
+  AdmissionLimiter& limiter = waits ? placement.waiting : placement.immediate;
+  AdmissionLimiter::Permit permit = limiter.Enter();
+  if (!permit && options.wait_for_room > absl::ZeroDuration())
+    permit = limiter.EnterBy(runtime.admission().In(options.wait_for_room));
+  if (!permit)
+    return RefusalAt(limiter,
+                     waits ? "allocations that may wait" : "allocations");
+
+  RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
+      runtime.admission().callbacks(), std::move(permit), all);
+  BERTH_RETURN_IF_ERROR(SetHints(runtime, *request, parts, options));
+  if (!options.tenant.empty()) TrackTenants(all);
+  if (request->has_quota())
+    request->padding_bytes = MostPadding(all, options.devices, spec);
+  request->spec = spec;
+  request->spec.spare_bytes = options.min_free_bytes;
+  request->zeroed = options.zeroed && !spec.booking;
+  request->label = options.label;
+  request->may_notify = runtime.pressure().MayNotifyForThisThread();
+  request->sent = runtime.admission().environment().Now();
+  if (waits) request->deadline = Later(request->sent, options.wait);
+  return request;
+}
+
+absl::StatusOr<StatePtr<View>> SendWithDeadline(
+    const Runtime& runtime, absl::StatusOr<RefPtr<AllocateRequest>> request,
+    DeviceHandle* named = nullptr) {
+  if (!request.ok()) return std::move(request).status();
+  runtime.admission().KeepDeadline(**request, (*request)->deadline);
+  SendAllocation(runtime, *request, named);
+  return StatePtr<View>(*std::move(request));
+}
+
+absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
+    const Runtime& runtime, std::vector<uint64_t> sizes, AllocationSpec spec,
+    Spread spread, const AllocateOptions& options) {
+  if (sizes.empty() || sizes.size() > kLargestGroup) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the group has %d members, and must have from 1 to %d",
+                        sizes.size(), kLargestGroup));
+  }
+  spec.bytes = *std::max_element(sizes.begin(), sizes.end());
+  std::vector<uint64_t> parts = sizes;
+  if (spread == Spread::kOneDevice && sizes.size() > 1) {
+    absl::uint128 total = 0;
+    for (const uint64_t bytes : sizes) total += bytes;
+    if (total >= kWholeDevice) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the sizes of %d members on one device overflow, or "
+                          "include a whole device",
+                          sizes.size()));
+    }
+    parts = {absl::Uint128Low64(total)};
+    spec.bytes = parts.front();
+  }
+  BERTH_ASSIGN_OR_RETURN(
+      const RefPtr<AllocateRequest> request,
+      Admit(runtime, runtime.devices(), spec, parts, options));
+  if (request->has_quota()) {
+    request->padding_bytes = 0;
+    for (const uint64_t bytes : sizes) {
+      spec.bytes = bytes;
+      request->padding_bytes +=
+          MostPadding(runtime.devices(), options.devices, spec);
+    }
+  }
+  request->linked = spread == Spread::kLinkedGpus;
+  request->group = std::make_unique<AllocateRequest::Group>();
+  request->group->sizes = std::move(sizes);
+  auto reply = MakeRef<GroupReply>(runtime.admission().callbacks(), request);
+  request->group->reply = reply.get();
+  request->redirect = [reply](const Result<View>& result) {
+    reply->Complete(result.status());
+  };
+  runtime.admission().KeepDeadline(*reply, request->deadline);
+  SendAllocation(runtime, request);
+  return StatePtr<std::vector<View>>(std::move(reply));
+}
+
+template <typename Message, typename T>
+absl::StatusOr<StatePtr<T>> AskPlacement(const Runtime& runtime,
+                                         const AllocationSpec& spec,
+                                         const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(runtime.admission().Check());
+  PlacementHandle& placement = *runtime.devices().front()->placement;
+  AdmissionLimiter::Permit permit = placement.immediate.Enter();
+  if (!permit) return RefusalAt(placement.immediate, "allocations");
+  auto query = MakeRef<PlacementQuery<T>>(runtime.admission().callbacks(),
+                                          std::move(permit));
+  BERTH_RETURN_IF_ERROR(SetHints(runtime, *query, {&spec.bytes, 1}, options));
+  if (query->has_quota()) {
+    query->padding_bytes =
+        MostPadding(runtime.devices(), options.devices, spec);
+  }
+  placement.Route(Message{query});
+  return StatePtr<T>(std::move(query));
+}
+
+}  // namespace
+
+absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
+    const Runtime& runtime, Elements elements, const AllocateOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(const AllocationSpec spec,
+                         MakeSpec(elements, options.alignment, options.kind));
+  return Admit(runtime, runtime.devices(), spec, {&spec.bytes, 1}, options);
+}
+
+void SendAllocation(const Runtime& runtime,
+                    const RefPtr<AllocateRequest>& request,
+                    DeviceHandle* named) {
+  PlacementHandle& placement =
+      *(named != nullptr ? *named : runtime.device(0)).placement;
+  if (named == nullptr || placement.is_routing() || placement.has_waiters() ||
+      HasConditions(*request) || named->health.stalled()) {
+    return placement.Route(message::Place{request});
+  }
+  named->Offer(request, /*booked_bytes=*/0);
+}
+
+absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
+                                              Elements elements,
+                                              const PinnedOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(AllocationSpec spec,
+                         MakeSpec(elements, elements.alignment));
+  const int near = options.near_device.value_or(0);
+  if (near < 0 || near >= runtime.device_count()) {
+    return absl::OutOfRangeError(
+        absl::StrFormat("near_device is %d, and there are %d devices", near,
+                        runtime.device_count()));
+  }
+  spec.source = runtime.PinnedSourceNear(near);
+  // Quotas and the pressure callback are about device memory only.
+  std::shared_ptr<Tenant> tenant = WithoutQuota(options.tenant);
+
+  const std::shared_ptr<DeviceHandle>& host = runtime.host();
+  if (!runtime.admission().closed() && !host->placement->has_waiters() &&
+      options.label.size() <= kLongestLabel &&
+      options.tenant.size() <= kLongestTenantName) {
+    if (auto lease = TryAllocatePinned(host->pool, spec, tenant.get())) {
+      return runtime.admission().Answer<View>(
+          MakeLeasedView(host, *std::move(lease),
+                         {.charge = Charge(std::move(tenant), /*bytes=*/0),
+                          .label = std::string{options.label}}));
+    }
+  }
+  BERTH_ASSIGN_OR_RETURN(RefPtr<AllocateRequest> request,
+                         Admit(runtime, {&host, 1}, spec, {&spec.bytes, 1},
+                               {.wait = options.wait,
+                                .tenant = options.tenant,
+                                .label = options.label,
+                                .wait_for_room = options.wait_for_room}));
+  request->tenant = std::move(tenant);
+  request->may_notify = false;
+  SendAllocation(runtime, request, host.get());
+  return StatePtr<View>(std::move(request));
+}
+
+}  // namespace berth::internal
+
+namespace berth {
+
+using internal::AllocationSpec;
+using internal::Elements;
+using internal::Runtime;
+using internal::SendOrRefuse;
+using internal::StatePtr;
+using internal::View;
+
+StatePtr<View> Service::AllocateBytes(Elements elements,
+                                      const AllocateOptions& options) const {
+  return SendOrRefuse<View>(runtime_, [&](const Runtime& runtime) {
+    return internal::SendWithDeadline(
+        runtime, AdmitAllocation(runtime, elements, options));
+  });
+}
+
+StatePtr<View> Device::AllocateBytes(Elements elements,
+                                     const AllocateOptions& options) const {
+  if (!ok()) return internal::Ready<View>(status());
+  AllocateOptions here = options;
+  here.devices =
+      options.devices.contains(index_) ? DeviceSet{index_} : DeviceSet::None();
+  return SendOrRefuse<View>(runtime_, [&](const Runtime& runtime) {
+    return internal::SendWithDeadline(runtime,
+                                      AdmitAllocation(runtime, elements, here),
+                                      &runtime.device(index_));
+  });
+}
+
+StatePtr<View> Service::AllocatePinnedBytes(
+    Elements elements, const PinnedOptions& options) const {
+  return SendOrRefuse<View>(runtime_, [&](const Runtime& runtime) {
+    return internal::AllocatePinned(runtime, elements, options);
+  });
+}
+
+StatePtr<std::vector<View>> Service::AllocateGroupBytes(
+    std::span<const size_t> counts, Elements element, Spread spread,
+    const AllocateOptions& options) const {
+  const auto send = [&](const Runtime& runtime)
+      -> absl::StatusOr<StatePtr<std::vector<View>>> {
+    std::vector<uint64_t> sizes;
+    AllocationSpec each;
+    for (const size_t count : counts) {
+      element.count = count;
+      BERTH_ASSIGN_OR_RETURN(
+          each, internal::MakeSpec(element, options.alignment, options.kind));
+      sizes.push_back(each.bytes);
+    }
+    return internal::SendGroup(runtime, std::move(sizes), each, spread,
+                               options);
+  };
+  return SendOrRefuse<std::vector<View>>(runtime_, send);
+}
+
+Future<Reservation> Service::Reserve(uint64_t bytes,
+                                     AllocateOptions options) const {
+  const AllocationSpec spec = {.bytes = bytes, .booking = true};
+  return Future<Reservation>(
+      SendOrRefuse<View>(runtime_, [&](const Runtime& runtime) {
+        return internal::SendWithDeadline(
+            runtime, internal::Admit(runtime, runtime.devices(), spec,
+                                     {&bytes, 1}, options));
+      }));
+}
+
+Future<std::vector<Reservation>> Service::ReserveGroup(
+    std::span<const uint64_t> bytes, Spread spread,
+    AllocateOptions options) const {
+  return Future<std::vector<Reservation>>(
+      SendOrRefuse<std::vector<View>>(runtime_, [&](const Runtime& runtime) {
+        return internal::SendGroup(runtime, {bytes.begin(), bytes.end()},
+                                   {.booking = true}, spread, options);
+      }));
+}
+
+Future<int> Service::Choose(AllocateOptions hints) const {
+  const auto send =
+      [&](const Runtime& runtime) -> absl::StatusOr<StatePtr<int>> {
+    BERTH_RETURN_IF_ERROR(
+        internal::CheckPossible(runtime.devices(), hints.devices, {}));
+    // Asking for a byte rules out the devices that have nothing free.
+    return internal::AskPlacement<internal::message::Choose, int>(
+        runtime, {.bytes = hints.min_free_bytes == 0 ? 1U : 0U}, hints);
+  };
+  return Future<int>(SendOrRefuse<int>(runtime_, send));
+}
+
+Future<Explanation> Service::ExplainBytes(
+    Elements elements, const AllocateOptions& options) const {
+  const auto send =
+      [&](const Runtime& runtime) -> absl::StatusOr<StatePtr<Explanation>> {
+    BERTH_ASSIGN_OR_RETURN(
+        AllocationSpec spec,
+        internal::MakeSpec(elements, options.alignment, options.kind));
+    // kWholeDevice has a meaning of its own, and one byte less fits nowhere.
+    spec.bytes = std::min(spec.bytes, kWholeDevice - 1);
+    return internal::AskPlacement<internal::message::Explain, Explanation>(
+        runtime, spec, options);
+  };
+  return Future<Explanation>(SendOrRefuse<Explanation>(runtime_, send));
+}
+
+}  // namespace berth

@@ -1,0 +1,28 @@
+#ifndef BERTH_SERVICE_COPY_H_
+#define BERTH_SERVICE_COPY_H_
+
+#include "absl/status/status.h"
+#include "service/runtime.h"
+#include "transfer/transfer.h"
+
+namespace berth::internal {
+
+// Admits a planned transfer and sends it to each of its devices, or returns why
+// it is refused. It blocks only for `options.after` and
+// `options.wait_for_room`.
+absl::Status SendTransfer(const Runtime& runtime,
+                          const RefPtr<Transfer>& transfer,
+                          const CopyOptions& options);
+
+// Cancels whatever part of a sent transfer has not reached a device.
+void CancelTransfer(DeviceHandles devices, Transfer& transfer);
+
+// Blocks until every part of a copy is in one of Berth's streams or has ended,
+// and makes `stream`, which is on `device`, wait for those streams. False if
+// that could not be done, or `request` is not a copy's.
+bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
+                    DeviceHandle& device);
+
+}  // namespace berth::internal
+
+#endif  // BERTH_SERVICE_COPY_H_

@@ -1,0 +1,201 @@
+// The requests about a whole pool or device: statistics, health, emptying the
+// cache, Synchronize and Drain.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "berth/service.h"
+#include "core/errors.h"
+#include "core/fork.h"
+#include "core/status_macros.h"
+#include "service/access.h"
+
+namespace berth {
+namespace {
+
+using internal::DeviceHandle;
+using internal::Reset;
+using internal::Runtime;
+using internal::StatePtr;
+namespace message = internal::message;
+
+// In place of a device's index.
+constexpr int kPinnedPool = -1;
+
+// Sends a `Message` to a pool's actor. `more` are its members after the
+// request.
+template <typename Message, typename T, typename... More>
+StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
+                      More... more) {
+  const auto send = [&](const Runtime& runtime) -> absl::StatusOr<StatePtr<T>> {
+    BERTH_RETURN_IF_ERROR(runtime.admission().Check());
+    DeviceHandle& pool =
+        index == kPinnedPool ? *runtime.host() : runtime.device(index);
+    // Its ticket among the copies says which of them it has to wait for.
+    constexpr bool kIsCopy = std::is_same_v<Message, message::Synchronize>;
+    internal::AdmissionLimiter& limiter =
+        kIsCopy ? pool.inbox.copies : pool.inbox.queries;
+    internal::AdmissionLimiter::Permit permit = limiter.Enter();
+    if (!permit) {
+      return RefusalAt(limiter, absl::StrCat(kIsCopy ? "copies" : "queries",
+                                             " on ", pool.info.name));
+    }
+    auto request = internal::MakeRef<internal::Request<T>>(
+        runtime.admission().callbacks(), std::move(permit));
+    // Through placement, it cannot overtake the allocations that are there.
+    if (std::is_same_v<Message, message::Drain> ||
+        pool.placement->is_routing()) {
+      pool.placement->Route(
+          message::Forward{pool.info.slot(), Message{request, more...}});
+    } else {
+      pool.inbox.Send(Message{request, more...});
+    }
+    return StatePtr<T>(std::move(request));
+  };
+  return internal::SendOrRefuse<T>(service, send);
+}
+
+// The same for a device that may be invalid.
+template <typename Message, typename T, typename... More>
+Future<T> AskDevice(const Device& device, More... more) {
+  return Future<T>(device.ok() ? SendQuery<Message, T>(
+                                     internal::Access::RuntimePtrOf(device),
+                                     device.index(), more...)
+                               : internal::Ready<T>(device.status()));
+}
+
+}  // namespace
+
+Future<DeviceLoad> Device::Stats() const {
+  if (!ok()) return Future<DeviceLoad>(internal::Ready<DeviceLoad>(status()));
+  StatePtr<DeviceLoad> reply =
+      SendQuery<message::GetLoad, DeviceLoad>(runtime_, index_);
+  // The actor's answer reflects the requests sent before this one. If the actor
+  // is blocked, the supervisor answers with the published load instead.
+  if (!reply->ready()) {
+    const internal::Admission& admission = runtime_->admission();
+    admission.deadlines().Add(
+        reply, admission.In(absl::Milliseconds(100)),
+        [state = reply.get(), device = &runtime_->device(index_)] {
+          state->Reply(device->State().load);
+          return true;
+        });
+  }
+  return Future<DeviceLoad>(std::move(reply));
+}
+
+Future<MemoryStats> Device::MemoryStats() const {
+  return AskDevice<message::GetMemoryStats, berth::MemoryStats>(*this);
+}
+
+Future<void> Device::ResetPeakStats() const {
+  return AskDevice<message::ResetStats, void>(*this, Reset::kPeaks);
+}
+
+Future<void> Device::ResetAccumulatedStats() const {
+  return AskDevice<message::ResetStats, void>(*this, Reset::kAccumulated);
+}
+
+Future<std::vector<LiveBuffer>> Device::Snapshot() const {
+  return AskDevice<message::GetSnapshot, std::vector<LiveBuffer>>(*this);
+}
+
+Future<void> Device::EmptyCache() const {
+  return AskDevice<message::EmptyCache, void>(*this);
+}
+
+Future<void> Device::Synchronize() const {
+  return AskDevice<message::Synchronize, void>(*this);
+}
+
+Future<MemoryStats> Service::HostMemoryStats() const {
+  return Future<MemoryStats>(
+      SendQuery<message::GetMemoryStats, MemoryStats>(runtime_, kPinnedPool));
+}
+
+Future<void> Service::ResetHostPeakStats() const {
+  return Future<void>(SendQuery<message::ResetStats, void>(
+      runtime_, kPinnedPool, Reset::kPeaks));
+}
+
+Future<void> Service::ResetHostAccumulatedStats() const {
+  return Future<void>(SendQuery<message::ResetStats, void>(
+      runtime_, kPinnedPool, Reset::kAccumulated));
+}
+
+Future<std::vector<LiveBuffer>> Service::HostSnapshot() const {
+  return Future<std::vector<LiveBuffer>>(
+      SendQuery<message::GetSnapshot, std::vector<LiveBuffer>>(runtime_,
+                                                               kPinnedPool));
+}
+
+Future<void> Service::EmptyHostCache() const {
+  return Future<void>(
+      SendQuery<message::EmptyCache, void>(runtime_, kPinnedPool));
+}
+
+Future<void> Service::Drain(int device, absl::Duration timeout) const {
+  if (absl::Status known = this->device(device).status(); !known.ok())
+    return Future<void>(internal::Ready<void>(std::move(known)));
+  const internal::Instant deadline = runtime_->admission().In(timeout);
+  StatePtr<void> reply = SendQuery<message::Drain, void>(
+      runtime_, device, deadline, runtime_->device(device).health.resumes());
+  if (!reply->ready()) runtime_->admission().KeepDeadline(*reply, deadline);
+  return Future<void>(std::move(reply));
+}
+
+// It sends no request, so that the very next placement sees the change.
+absl::Status Service::Resume(int device) const {
+  BERTH_RETURN_IF_ERROR(this->device(device).status());
+  BERTH_RETURN_IF_ERROR(runtime_->admission().CheckOpen());
+  DeviceHandle& resumed = runtime_->device(device);
+  resumed.health.Resume();
+  resumed.NoteHealthChanged();
+  return resumed.health.failure();
+}
+
+DeviceState Device::Health() const {
+  const auto device = internal::Access::HandleOf(*this);
+  if (!device.ok())
+    return {.load = {.health = berth::Health::kFailed},
+            .cause = device.status()};
+  // That calls the driver, so an idle device's failure shows in a later call.
+  (*device)->ResampleIfOld(runtime_->admission().environment().Now());
+  return (*device)->State();
+}
+
+std::vector<DeviceState> Service::Health() const {
+  std::vector<DeviceState> states;
+  states.reserve(device_count());
+  for (int i = 0; i < device_count(); ++i) states.push_back(device(i).Health());
+  return states;
+}
+
+absl::StatusOr<Subscription> Service::Subscribe(
+    std::function<void(std::span<const DeviceState>)> callback) const {
+  if (!runtime_) return internal::MovedFromError();
+  if (!callback) return absl::InvalidArgumentError("the callback is null");
+  BERTH_RETURN_IF_ERROR(runtime_->admission().CheckOpen());
+  Subscription subscription;
+  subscription.subscriber_ = internal::LeakInChild(
+      std::make_shared<internal::Subscriber>(std::move(callback)));
+  if (!subscription.subscriber_->Prepare())
+    return internal::NoThread("a subscriber");
+  subscription.subscriber_->Offer(internal::StatesOf(runtime_->devices()));
+  internal::SupervisorHandle& supervisor = *runtime_->host()->supervisor;
+  supervisor.AddSubscriber(subscription.subscriber_);
+  // In case of a change between those two.
+  supervisor.NoteActivity();
+  return subscription;
+}
+
+Subscription::~Subscription() {
+  if (subscriber_ != nullptr) subscriber_->Stop();
+}
+
+}  // namespace berth

@@ -1,0 +1,158 @@
+// Stops a service: refuses new requests, finishes the admitted ones, and then
+// takes down the actors and their workers.
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "berth/service.h"
+#include "core/thread.h"
+#include "core/user_code.h"
+#include "service/runtime.h"
+
+namespace berth::internal {
+
+std::vector<AdmissionLimiter*> Runtime::Limiters() const {
+  std::vector<AdmissionLimiter*> limiters;
+  for (PlacementHandle* placement :
+       {devices_.front()->placement.get(), host_->placement.get()}) {
+    limiters.push_back(&placement->immediate);
+    limiters.push_back(&placement->waiting);
+  }
+  limiters.push_back(&host_->inbox.queries);
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    limiters.push_back(&device->inbox.copies);
+    limiters.push_back(&device->inbox.queries);
+    limiters.push_back(&device->inbox.recorded_uses);
+  }
+  return limiters;
+}
+
+// Refuses all requests from now on, and ends the waits for memory.
+void Runtime::CloseAdmission() {
+  if (!admission_.Close()) return;
+  for (AdmissionLimiter* limiter : Limiters()) limiter->Close();
+  devices_.front()->placement->address.Send(message::EndWaits{});
+  host_->placement->address.Send(message::EndWaits{});
+  for (const auto& device : devices_) device->inbox.Send(message::EndWaits{});
+}
+
+bool Runtime::HasRequests() const {
+  return std::ranges::any_of(Limiters(), [](const AdmissionLimiter* limiter) {
+    return limiter->depth() != 0;
+  });
+}
+
+bool Runtime::OwnsThisThread() const {
+  return in_stream_function || callbacks_.OwnsThisThread() ||
+         pressure_.OwnsThisThread() ||
+         std::any_of(workers_.begin(), workers_.end(),
+                     std::mem_fn(&Workers::OwnsThisThread));
+}
+
+void Runtime::BeginShutdown(absl::Time deadline) {
+  CloseAdmission();
+  supervisor_handle_->address.Send(
+      message::StopBy{actor_runtime_->InstantOf(deadline)});
+}
+
+absl::Status Runtime::Shutdown(absl::Time deadline) {
+  // Enough for what has been cancelled to come back from a healthy device.
+  constexpr absl::Duration kGrace = absl::Milliseconds(250);
+  if (forked()) return ForkedError();
+  BeginShutdown(deadline);
+  const bool started =
+      shutdown_thread_.Start([self = shared_from_this()] { self->Stop(); });
+  // A thread cannot wait for its own end.
+  if (OwnsThisThread()) {
+    // Or the caller, as the last owner, would run the stop in the destructor.
+    if (!started)
+      StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
+    return absl::OkStatus();
+  }
+  if (!started) {
+    Stop();
+    return absl::OkStatus();
+  }
+
+  // With no deadline it waits for as long as the supervisor does, unless an
+  // earlier call has given up.
+  Instant give_up =
+      Later(Clock::now(),
+            std::max(deadline - absl::Now(), absl::ZeroDuration()) + kGrace);
+  while (!shutdown_thread_.WaitUntil(
+      std::min(give_up, Clock::now() + Supervisor::kTick))) {
+    if (Clock::now() >= give_up) {
+      supervisor_handle_->abandoned = true;
+      return absl::DeadlineExceededError(absl::StrCat(
+          "the service is still stopping, because ",
+          !HasRequests() ? "a callback or a driver call has not returned"
+                         : "work on a device, or on a stream that it follows, "
+                           "has not ended"));
+    }
+    if (give_up == kNever && supervisor_handle_->abandoned)
+      give_up = Later(Clock::now(), kGrace);
+  }
+  return absl::OkStatus();
+}
+
+// A callback that calls exit() never returns, and holds up those behind it.
+bool Runtime::HasCallbacksToRun() const {
+  return !callbacks_.OwnsThisThread() && callbacks_.backlog() != 0;
+}
+
+Runtime::Progress Runtime::ReadProgress() const {
+  Progress progress = {callbacks_.backlog(), host_->State().load.queue_depth};
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    const Instant batch_began = device->telemetry.heartbeat.waiting_since;
+    progress.push_back(batch_began.time_since_epoch().count());
+    progress.push_back(device->State().load.queue_depth);
+  }
+  return progress;
+}
+
+// Each step needs the ones after it to be still running.
+void Runtime::Stop() {
+  std::call_once(stopped_, [this] {
+    // Start can fail before there is a pinned pool, and so any request.
+    if (host_ != nullptr) {
+      CloseAdmission();
+      for (AdmissionLimiter* limiter : Limiters()) {
+        // Another thread's CloseAdmission may not have come this far.
+        limiter->Close();
+        limiter->Drain();
+      }
+    }
+    actor_runtime_->Close();
+    pressure_.Stop();
+    for (const std::unique_ptr<Workers>& workers : workers_) workers->Stop();
+    callbacks_.Stop();
+    supervisor_handle_->deadlines.Clear();
+    for (Launcher& launcher : launchers_) launcher.stream.reset();
+    for (const auto& actor : device_actors_) actor->Close();
+    if (host_actor_ != nullptr) host_actor_->Close();
+    device_actors_.clear();
+  });
+}
+
+}  // namespace berth::internal
+
+namespace berth {
+
+Service& Service::operator=(Service&& other) noexcept {
+  Service replaced(std::move(other));
+  runtime_.swap(replaced.runtime_);
+  return *this;
+}
+
+Service::~Service() { Shutdown(); }
+
+absl::Status Service::Shutdown(absl::Time deadline) {
+  return runtime_ ? runtime_->Shutdown(deadline) : absl::OkStatus();
+}
+
+void Service::Shutdown() { Shutdown(absl::InfiniteFuture()).IgnoreError(); }
+
+}  // namespace berth

@@ -1,0 +1,192 @@
+// Submit. A launch is a barrier in its device's order. When the earlier
+// requests on its buffers have ended, a worker calls its function, and the
+// barrier is released when the work that the function queued has ended too.
+
+#include <array>
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "berth/current.h"
+#include "core/errors.h"
+#include "core/profile_range.h"
+#include "core/status_macros.h"
+#include "core/user_code.h"
+#include "service/access.h"
+#include "service/ordering_barrier.h"
+
+namespace berth::internal {
+namespace {
+
+using BufferAccesses = std::span<const Planner::BufferAccess>;
+
+class Launch final : public OrderingBarrier {
+ public:
+  Launch(Runtime& runtime, int device, BufferAccesses buffers,
+         LaunchFunction function)
+      : OrderingBarrier(runtime.admission().callbacks(), runtime.devices(),
+                        device, buffers),
+        device_(runtime.devices()[device]),
+        launcher_(runtime.launcher(device)),
+        function_(std::move(function)) {}
+
+ private:
+  void OnCancel() override {
+    if (!begun_) StopWaiting();
+  }
+
+  // Even after a failure, since destroying the function is user code too.
+  void OnEarlierDone() override {
+    launcher_.worker.Post([self = RefPtr(this)] { self->Run(); });
+  }
+
+  void Run() {
+    begun_ = true;
+    if (cancelled()) Fail(absl::CancelledError("the launch was cancelled"));
+    std::unique_ptr<Fence> fence;
+    // The function may use the caller's memory, so no early reply may pass it.
+    if (!failed() && BeginHostAccess()) {
+      fence = CallFunction();
+      EndHostAccess();
+    }
+    if (fence == nullptr) return Finish();
+    auto use = std::make_shared<message::KeepUntil::Use>();
+    use->fence = std::move(fence);
+    use->then = [self = RefPtr(this)](const absl::Status& outcome) {
+      if (!outcome.ok()) self->Fail(outcome);
+      if (!outcome.ok() && !absl::IsDataLoss(outcome))
+        return self->FinishWhileWorkMayRun();
+      self->launcher_.worker.Post([self] { self->Finish(); });
+    };
+    device_->inbox.Send(message::KeepUntil{std::move(use)});
+  }
+
+  // What the function captured lasts as long as the work that it queued.
+  void Finish() {
+    function_ = nullptr;
+    Release();
+  }
+
+  // The actor keeps this request until the work is known to be over, and with
+  // it the function and the buffers.
+  void FinishWhileWorkMayRun() {
+    for (const CopyOp& op : holding_ops()) {
+      Block* const block =
+          op.to.block() != nullptr ? op.to.block() : op.from.block();
+      if (block == nullptr) continue;
+      block->AddUser();
+      kept_.emplace_back(block, nullptr, 0);
+    }
+    Release();
+  }
+
+  // Returns a fence behind the work that it queued, or null if none is running.
+  std::unique_ptr<Fence> CallFunction();
+
+  const std::shared_ptr<DeviceHandle>& device_;
+  Runtime::Launcher& launcher_;
+  LaunchFunction function_;
+  std::vector<View> kept_;
+  std::atomic<bool> begun_ = false;
+};
+
+std::unique_ptr<Fence> Launch::CallFunction() {
+  std::optional<Stream>& stream = launcher_.stream;
+  const ProfileRange range("launch", 0);
+  Processor& processor = *device_->info.processor;
+  const absl::Status status =
+      CatchAsStatus("the launch", [&]() -> absl::Status {
+        if (!stream) {
+          BERTH_ASSIGN_OR_RETURN(
+              auto made, processor.CreateStream(/*high_priority=*/false));
+          stream = Access::MakeStream(device_, std::move(made));
+        }
+        const StreamGuard current(*stream);
+        BERTH_RETURN_IF_ERROR(current.status());
+        in_launch = true;
+        return function_(*stream);
+      });
+  in_launch = false;
+  device_->ReportIfFatal(status);
+  if (!status.ok()) Fail(status);
+  if (!stream) return nullptr;
+
+  // Even a function that failed may have queued work on the buffers.
+  absl::StatusOr<std::unique_ptr<Fence>> fence =
+      device_->CallDriver([&] { return processor.Capture(*stream); });
+  if (fence.ok()) return *std::move(fence);
+  const absl::Status ended = stream->Synchronize();
+  device_->AwaitStreamFunctionsAfter(ended);
+  if (!ended.ok()) Fail(ended);
+  return nullptr;
+}
+
+absl::Status CheckLaunch(Runtime& runtime, int index, BufferAccesses buffers) {
+  const DeviceInfo& device = runtime.device(index).info;
+  BERTH_RETURN_IF_ERROR(runtime.admission().Check());
+  BERTH_RETURN_IF_ERROR(CheckFollows(*device.processor, StreamView()));
+  if (!runtime.launcher(index).worker.Prepare()) {
+    // It also has none after a shutdown.
+    BERTH_RETURN_IF_ERROR(runtime.admission().Check());
+    return NoThread("launches");
+  }
+  std::array<size_t, 2> counts = {};
+  for (const auto& [buffer, written] : buffers) {
+    absl::Status status = buffer->status();
+    if (status.ok())
+      status = runtime.planner().CheckOwner(*buffer->block(), "buffer");
+    if (status.ok() && buffer->device() != index &&
+        buffer->block()->kind() != Block::Kind::kPinned) {
+      status = absl::InvalidArgumentError(
+          absl::StrCat(buffer->Describe("buffer", 1),
+                       " is neither pinned nor on ", device.name));
+    }
+    const size_t number = counts[written ? 1 : 0]++;
+    if (!status.ok())
+      return Annotate(
+          status,
+          absl::StrFormat("%s[%d]", written ? "writes" : "reads", number));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StatePtr<void>> SendLaunch(Runtime& runtime, int device,
+                                          LaunchFunction function,
+                                          BufferAccesses buffers,
+                                          const CopyOptions& options) {
+  BERTH_RETURN_IF_ERROR(CheckLaunch(runtime, device, buffers));
+  // With no buffer it still needs a place in the queue.
+  const View nothing;
+  const Planner::BufferAccess placeholder{&nothing, /*written=*/false};
+  RefPtr<Transfer> launch = MakeRef<Launch>(
+      runtime, device, buffers.empty() ? std::span(&placeholder, 1) : buffers,
+      std::move(function));
+  BERTH_RETURN_IF_ERROR(SendTransfer(runtime, launch, options));
+  return StatePtr<void>(std::move(launch));
+}
+
+}  // namespace
+}  // namespace berth::internal
+
+namespace berth {
+
+Future<void> Device::SubmitFunction(internal::LaunchFunction launch,
+                                    const std::vector<AnyBuffer>& reads,
+                                    const std::vector<WritableBuffer>& writes,
+                                    const CopyOptions& options) const {
+  if (!ok()) return Future<void>(internal::Ready<void>(status()));
+  std::vector<internal::Planner::BufferAccess> buffers;
+  buffers.reserve(reads.size() + writes.size());
+  for (const AnyBuffer& buffer : reads)
+    buffers.push_back({&internal::Access::BytesOf(buffer), /*written=*/false});
+  for (const AnyBuffer& buffer : writes)
+    buffers.push_back({&internal::Access::BytesOf(buffer), /*written=*/true});
+  return Future<void>(
+      runtime_->admission().OrRefusal<void>(internal::SendLaunch(
+          *runtime_, index_, std::move(launch), buffers, options)));
+}
+
+}  // namespace berth
