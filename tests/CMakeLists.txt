@@ -1,9 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# Compiling a target's sources together takes a third of the time.
-set(CMAKE_UNITY_BUILD ON)
-
 set(BERTH_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
     "A folder with the public traces under traces/; tests skip without it")
 
