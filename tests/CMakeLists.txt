@@ -33,6 +33,7 @@ berth_add_test_program(unit_test
   host/pinned_cap_test.cc
   memory/pool_test.cc
   memory/range_allocator_test.cc
+  memory/synchronized_pool_test.cc
   memory/tenant_history_test.cc
   messages/request_ring_test.cc
   placement/passing_test.cc
