@@ -40,6 +40,7 @@ add_executable(berth_bench
   ordering/cancellation.cc
   ordering/experiments.cc
   ordering/lists.cc
+  ordering/snapshot.cc
   placement_experiments.cc)
 target_link_libraries(berth_bench PRIVATE berth_workload absl::btree)
 

@@ -100,6 +100,7 @@ std::vector<Experiment> OrderingExperiments() {
                   With(CancelAllocations, MemoryHolder::kApplication)),
       AtTwoCounts("cancel behind-copy allocations", 6000, 60'000,
                   With(CancelAllocations, MemoryHolder::kRunningCopy)),
+      AtTwoCounts("snapshot", 100'000, 1'000'000, PlacementBesideSnapshot),
       AtTwoCounts("arena-streams", 8, 800, ArenaOnStreams),
   };
 }

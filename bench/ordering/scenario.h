@@ -67,6 +67,11 @@ enum class MemoryHolder : uint8_t { kApplication, kRunningCopy };
 // Allocations that wait for a buffer that fills the device.
 Costs CancelAllocations(size_t count, MemoryHolder holder);
 
+// In snapshot.cc.
+
+// Places allocations on one device while another lists its `count` buffers.
+Costs PlacementBesideSnapshot(size_t count);
+
 // In arena_streams.cc.
 
 // Allocates and frees from one Arena, on each of `count` streams in turn.
