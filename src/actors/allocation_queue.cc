@@ -15,8 +15,8 @@ namespace {
 
 constexpr uint64_t kEverySequence = std::numeric_limits<uint64_t>::max();
 
-// Adds what is zeroed whoever had the memory before: a `zeroed` buffer, and the
-// padding of pages that can be exported. `parts` stay in order and apart.
+// Extends `parts`, the sorted ranges to zero, to cover a `zeroed` buffer and
+// the padding of shareable memory, which an importing process could read.
 void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
                        std::vector<std::span<std::byte>>& parts) {
   if (lease.booking) return;
@@ -24,7 +24,7 @@ void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
   std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
   std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
   std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
-  // Shareable pages are new, so all of them are foreign or none is.
+  // One range will do: shareable pages are new, so `parts` has all or none.
   if (!parts.empty()) {
     begin = std::min(begin, parts.front().data());
     end = std::max(end, std::to_address(parts.back().end()));
@@ -100,7 +100,7 @@ void AllocationQueue::Handle(message::ResetStats message, Instant /*now*/) {
 void AllocationQueue::Handle(message::EmptyCache message, Instant /*now*/) {
   AddQuery(std::move(message.request), [this](Request<void>& request) {
     delegate_.ReleaseWhatIsDone();
-    Start({.job = device_->pool.PlanTrim(), .trim = RefPtr(&request)});
+    StartJob({.job = device_->pool.PlanTrim(), .trim = RefPtr(&request)});
   });
 }
 
@@ -114,7 +114,7 @@ void AllocationQueue::Handle(message::Abandon /*message*/, Instant /*now*/) {
   while (!allocations_.empty())
     Fail(*allocations_.TakeOldest().request, AbandonedError());
   if (!running_) return;
-  // They keep their places in the queue until the worker is done.
+  // Reply now, but keep the permits, so that shutdown waits for the worker.
   if (running_->allocation)
     running_->allocation->request->AnswerEarly(AbandonedError());
   if (running_->trim) running_->trim->Reply(AbandonedError());
@@ -122,37 +122,40 @@ void AllocationQueue::Handle(message::Abandon /*message*/, Instant /*now*/) {
 
 Instant AllocationQueue::Advance(Instant now) {
   now_ = now;
-  if (running_ && has_run_.load(std::memory_order_acquire)) FinishRunning();
-  if (device_->health.failed() || device_->health.stalled()) RefuseQueued();
+  if (running_ && job_done_.load(std::memory_order_acquire)) FinishJob();
+  if (device_->health.failed() || device_->health.stalled())
+    RefuseAllIfClosed();
   if (abandoned_) {
     for (Query& query : std::exchange(queries_, {}))
       query.run(AbandonedError());
   }
-  bool stuck = false;
-  while (!running_ && !stuck) {
+  bool blocked = false;
+  while (!running_ && !blocked) {
     RunQueries(allocations_.empty() ? kEverySequence
                                     : allocations_.oldest().sequence);
     if (running_ || allocations_.empty()) break;
-    stuck = !ServeOldest();
+    blocked = !ServeOldest();
   }
-  // An allocation that waits for the device holds up no question.
-  if (stuck) RunQueries(kEverySequence);
-  if (!stuck && device_->telemetry.waits_for_frees)
+  // Queries may overtake an allocation that waits for dropped buffers.
+  if (blocked) RunQueries(kEverySequence);
+  if (!blocked && device_->telemetry.waits_for_frees)
     device_->telemetry.waits_for_frees = false;
 
   const bool for_drains = !running_ && drains_.IsTimeToReclaim(now);
   if (!running_ &&
       (for_drains || wants_sample_ || device_->pool.needs_upkeep())) {
-    Start({.job = device_->pool.PlanUpkeep()},
-          /*ask_reclaimables=*/for_drains || device_->placement->has_waiters());
+    StartJob(
+        {.job = device_->pool.PlanUpkeep()},
+        /*ask_reclaimables=*/for_drains || device_->placement->has_waiters());
   }
   const Instant next = drains_.Advance(now);
-  // Upkeep can wait long for other devices, so deadlines expire during it. They
-  // do so a little late, so that a quick upkeep fails no short wait.
+  // An upkeep job can wait long for other devices, so deadlines expire during
+  // it, but a little late, so that a quick upkeep does not fail a short wait.
   constexpr std::chrono::milliseconds kUpkeepSlack(20);
   const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
-  if (!stuck && !in_upkeep) return next;
-  const Clock::duration slack = stuck ? Clock::duration::zero() : kUpkeepSlack;
+  if (!blocked && !in_upkeep) return next;
+  const Clock::duration slack =
+      blocked ? Clock::duration::zero() : kUpkeepSlack;
   if (allocations_.first_deadline() == kNever) return next;
   if (allocations_.first_deadline() > now - slack)
     return std::min(next, allocations_.first_deadline() + slack);
@@ -161,7 +164,7 @@ Instant AllocationQueue::Advance(Instant now) {
 }
 
 void AllocationQueue::Close() {
-  if (running_) FinishRunning();
+  if (running_) FinishJob();
   device_->pool.Close();
 }
 
@@ -169,7 +172,7 @@ bool AllocationQueue::ServeOldest() {
   SynchronizedPool& pool = device_->pool;
   const AllocationSpec spec = allocations_.oldest().request->spec;
   const auto take = [this] { return allocations_.TakeOldest(); };
-  // All before looking, so that memory freed meanwhile is not missed.
+  // These come before the attempt, so that a concurrent free is not missed.
   device_->telemetry.waits_for_frees = true;
   const uint64_t room_version = pool.room_version();
   std::optional<uint64_t>& last_drop = allocations_.oldest().last_drop;
@@ -180,7 +183,7 @@ bool AllocationQueue::ServeOldest() {
     return true;
   }
   if (std::optional<Pool::Job> job = pool.PlanAllocation(spec)) {
-    Start({.job = *std::move(job), .allocation = take()});
+    StartJob({.job = *std::move(job), .allocation = take()});
     return true;
   }
   if (!last_drop) {
@@ -195,7 +198,7 @@ bool AllocationQueue::ServeOldest() {
        !device_->reclaimables.WithSpare().empty())) {
     reclaimed_after_sequence_ = last_sequence_;
     last_drop.reset();
-    Start({.job = pool.PlanUpkeep()}, /*ask_reclaimables=*/true);
+    StartJob({.job = pool.PlanUpkeep()}, /*ask_reclaimables=*/true);
     return true;
   }
   Refuse(take().request, pool.Refuse(spec), room_version);
@@ -232,24 +235,24 @@ void AllocationQueue::RunQueries(uint64_t before_sequence) {
   }
 }
 
-void AllocationQueue::Start(Running running, bool ask_reclaimables) {
+void AllocationQueue::StartJob(RunningJob running, bool ask_reclaimables) {
   wants_sample_ = false;
   running_.emplace(std::move(running));
   mapping_since_ = now_;
-  has_run_.store(false, std::memory_order_relaxed);
+  job_done_.store(false, std::memory_order_relaxed);
   mapper_.Post([this, ask_reclaimables] {
     if (ask_reclaimables) {
       for (const auto& reclaimable : device_->reclaimables.WithSpare())
         reclaimable->GiveBack();
     }
     running_->job.Run();
-    has_run_.store(true, std::memory_order_release);
+    job_done_.store(true, std::memory_order_release);
     device_->inbox.Send(message::Wake{});
   });
 }
 
-void AllocationQueue::FinishRunning() {
-  Running done = *std::move(running_);
+void AllocationQueue::FinishJob() {
+  RunningJob done = *std::move(running_);
   running_.reset();
   SynchronizedPool& pool = device_->pool;
   const uint64_t room_version = pool.room_version();
@@ -258,9 +261,9 @@ void AllocationQueue::FinishRunning() {
                   done.allocation ? &done.allocation->request->spec : nullptr);
   if (pool.room_version() != room_version) device_->placement->NoteRoom();
   if (absl::IsDataLoss(lease.status())) delegate_.OnFatalError(lease.status());
-  if (done.trim)
-    done.trim->Answer(device_->health.failed() ? device_->health.failure()
-                                               : lease.status());
+  const absl::Status status =
+      device_->health.failed() ? device_->health.failure() : lease.status();
+  if (done.trim) done.trim->Answer(status);
   if (!done.allocation) return;
 
   Allocation& allocation = *done.allocation;
@@ -270,18 +273,14 @@ void AllocationQueue::FinishRunning() {
     Fail(*allocation.request, AllocationCancelled());
   } else if (absl::IsResourceExhausted(lease.status()) && !allocation.retried &&
              pool.IsLimitedFromOutside()) {
-    // The job has seen what the driver really has. A new plan may make room.
+    // The job has refreshed the driver's free memory, so a new plan may fit.
     allocation.retried = true;
     allocations_.Add(std::move(allocation));
   } else {
-    Refuse(
-        std::move(allocation.request),
-        device_->health.failed() ? device_->health.failure() : lease.status(),
-        room_version);
+    Refuse(std::move(allocation.request), status, room_version);
   }
 }
 
-// Placement decides what comes next: another device, a wait, or the reply.
 void AllocationQueue::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
                              uint64_t room_version) {
   device_->pool.Leave(request->spec);
@@ -297,8 +296,7 @@ void AllocationQueue::Fail(AllocateRequest& request, absl::Status why) {
   device_->placement->NoteRoom();
 }
 
-// Another device may serve them.
-void AllocationQueue::RefuseQueued() {
+void AllocationQueue::RefuseAllIfClosed() {
   const uint64_t room_version = device_->pool.room_version();
   const absl::Status why = device_->health.WhyClosed();
   if (why.ok()) return;

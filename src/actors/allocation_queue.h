@@ -27,7 +27,7 @@ class AllocationQueue {
  public:
   using Parts = std::vector<std::span<std::byte>>;
 
-  // What a device's actor and the pinned pool's do differently.
+  // The steps that differ between a device's actor and the pinned pool's.
   class Delegate {
    public:
     virtual ~Delegate() = default;
@@ -36,7 +36,7 @@ class AllocationQueue {
                               Parts parts) = 0;
     // Answers the request once the copies before it have ended.
     virtual void Synchronize(Request<void>& request) = 0;
-    // Frees the buffers whose streams have finished. Called before a refusal.
+    // Polls streams now, to free buffers that only finished work still holds.
     virtual void ReleaseWhatIsDone() = 0;
     virtual void OnFatalError(const absl::Status& why) = 0;
   };
@@ -65,13 +65,12 @@ class AllocationQueue {
   }
   void Handle(message::Abandon message, Instant now);
 
-  // Does what can be done, and returns when it should next be called, if no
-  // message comes first.
+  // Serves what it can. Returns when to call it again if no message comes.
   Instant Advance(Instant now);
   // When the worker's current job began, or kNever.
   Instant mapping_since() const { return running_ ? mapping_since_ : kNever; }
 
-  // After the last message. Blocks.
+  // Closes the pool. Call it after the last message. Blocks.
   void Close();
 
  private:
@@ -80,11 +79,11 @@ class AllocationQueue {
   // A request other than an allocation, which must not overtake one.
   struct Query {
     uint64_t sequence;
-    // It is given OK, or else the error to answer with.
+    // Called with OK to run the query, or with an error to answer it with.
     absl::AnyInvocable<void(const absl::Status&)> run;
   };
   // The worker's job, and the request that it is for, if any.
-  struct Running {
+  struct RunningJob {
     Pool::Job job;
     std::optional<Allocation> allocation = std::nullopt;
     RefPtr<Request<void>> trim = {};
@@ -93,18 +92,18 @@ class AllocationQueue {
   // Returns false if the oldest allocation has to wait for dropped buffers.
   bool ServeOldest();
   void Serve(AllocateRequest& request, Lease lease);
-  // `answer(Request<T>&)` must see that the request is answered.
+  // Queues a query. `answer(Request<T>&)` must answer it, now or later.
   template <typename T, typename Answer>
   void AddQuery(RefPtr<Request<T>> request, Answer answer);
   void RunQueries(uint64_t before_sequence);
-  void Start(Running running, bool ask_reclaimables = false);
-  void FinishRunning();
+  void StartJob(RunningJob running, bool ask_reclaimables = false);
+  void FinishJob();
   // Sends the request back to placement, which may try another device.
   void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
               uint64_t room_version);
   // Answers the request with an error.
   void Fail(AllocateRequest& request, absl::Status why);
-  void RefuseQueued();
+  void RefuseAllIfClosed();
   void ExpireWaits(Instant now);
 
   const std::shared_ptr<DeviceHandle> device_;
@@ -115,16 +114,16 @@ class AllocationQueue {
   std::deque<Query> queries_;
   // Numbers the allocations and queries in order of arrival.
   uint64_t last_sequence_ = 0;
-  // Requests up to this one had arrived when the driver's free memory was last
-  // read and the reclaimables were last asked, so they may be refused.
+  // `last_sequence_` when the pool last read the driver's free memory and asked
+  // the reclaimables. It does both again before refusing a later allocation.
   uint64_t reclaimed_after_sequence_ = 0;
   bool wants_sample_ = false;
   bool abandoned_ = false;
   // As of the latest Handle or Advance.
   Instant now_;
   Instant mapping_since_;
-  std::optional<Running> running_;
-  std::atomic<bool> has_run_ = false;
+  std::optional<RunningJob> running_;
+  std::atomic<bool> job_done_ = false;
 };
 
 }  // namespace berth::internal

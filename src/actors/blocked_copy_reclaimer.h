@@ -12,19 +12,19 @@
 
 namespace berth::internal {
 
-// The copies that wait for the application's streams, as a hoard of every pool.
-// Their memory counts as in use until their device next polls the stream, which
-// can be milliseconds after the application has seen it finish. Asking makes
-// the devices poll now.
+// Reclaims the memory of copies that are blocked by the application's streams.
+// That memory counts as in use until the device next polls the stream, which
+// can be milliseconds after the application has seen the stream finish.
+// GiveBack makes the devices poll now.
 class BlockedCopyReclaimer final : public Reclaimable {
  public:
-  // `environment` must outlive the workers that ask.
+  // `environment` must outlive the workers that call GiveBack.
   BlockedCopyReclaimer(std::vector<std::shared_ptr<DeviceHandle>> devices,
                        Environment& environment)
       : devices_(std::move(devices)), environment_(environment) {}
 
-  // For a message that says that an op is no longer held up. Such news can go
-  // back and forth between devices before the last buffer is let go.
+  // A token to send with an OpSignal that unblocks an op. GiveBack waits for
+  // such signals, which can cross several devices before a buffer is freed.
   std::shared_ptr<const AdmissionLimiter::Permit> TrackSignal() {
     return std::make_shared<AdmissionLimiter::Permit>(signals_.Enter());
   }
@@ -39,27 +39,29 @@ class BlockedCopyReclaimer final : public Reclaimable {
 
   void GiveBack() override {
     for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-      if (device->telemetry.waits_for_application) Ask(*device);
+      if (device->telemetry.waits_for_application) PollStreams(device->inbox);
     }
-    // An answer comes behind the news in that mailbox. Steady traffic could
-    // keep some under way for ever.
-    constexpr int kMostRounds = 256;
-    for (int round = 0; round < kMostRounds && signals_.depth() != 0; ++round) {
+    // A device that has replied has handled the signals sent to it earlier. The
+    // rounds are limited, since steady traffic always has signals in flight.
+    constexpr int kMaxRounds = 256;
+    for (int round = 0; round < kMaxRounds && signals_.depth() != 0; ++round) {
       if (!std::all_of(devices_.begin(), devices_.end(),
-                       [this](const auto& device) { return Ask(*device); }))
+                       [this](const auto& device) {
+                         return PollStreams(device->inbox);
+                       }))
         return;
     }
   }
 
  private:
-  // Returns whether it answered.
-  bool Ask(DeviceHandle& device) {
-    // A device whose actor the driver has blocked is not worth waiting for.
-    constexpr absl::Duration kPatience = absl::Milliseconds(250);
+  // Has a device poll its streams. Returns whether it replied in time.
+  bool PollStreams(DeviceInbox& inbox) {
+    // Do not wait long for an actor that is blocked in the driver.
+    constexpr absl::Duration kTimeout = absl::Milliseconds(250);
     const auto request =
         MakeRef<Request<void>>(nullptr, AdmissionLimiter::Permit());
-    if (device.inbox.Send(message::CheckStreams{request}))
-      environment_.Await(*request, kPatience);
+    if (inbox.Send(message::CheckStreams{request}))
+      environment_.Await(*request, kTimeout);
     return request->ready();
   }
 

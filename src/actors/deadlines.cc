@@ -9,7 +9,7 @@ namespace berth::internal {
 
 void Deadlines::Add(RefPtr<FutureCore> request, Instant deadline,
                     absl::AnyInvocable<bool()> expire) {
-  // Destroyed outside the lock, since that can call the driver.
+  // Destroyed after the unlock, since destroying a request can call the driver.
   std::vector<Entry> answered;
   const std::lock_guard lock(mutex_);
   entries_.push_back({std::move(request), deadline, std::move(expire)});
@@ -20,7 +20,7 @@ void Deadlines::Add(RefPtr<FutureCore> request, Instant deadline,
   answered.assign(std::make_move_iterator(rest),
                   std::make_move_iterator(entries_.end()));
   entries_.erase(rest, entries_.end());
-  sweep_at_ = std::max(kFewestSwept, 2 * entries_.size());
+  sweep_at_ = std::max(kMinSweepSize, 2 * entries_.size());
 }
 
 void Deadlines::Expire(Instant now) {

@@ -11,15 +11,15 @@
 
 namespace berth::internal {
 
-// The requests that must be answered by some time, for the supervisor to answer
-// when a device's actor cannot. Thread-safe.
+// Requests with a deadline. The supervisor times them out when a device's actor
+// cannot, because it is blocked in the driver. Thread-safe.
 class Deadlines {
  public:
   // `expire` replies to `request`, or returns false to be called again later.
   void Add(RefPtr<FutureCore> request, Instant deadline,
            absl::AnyInvocable<bool()> expire);
 
-  // Expires those that are unanswered at `now`.
+  // Calls `expire` for each unanswered request whose deadline has passed.
   void Expire(Instant now);
   void Clear() { TakeAll(); }
 
@@ -30,15 +30,15 @@ class Deadlines {
     absl::AnyInvocable<bool()> expire;
   };
 
-  static constexpr size_t kFewestSwept = 64;
+  static constexpr size_t kMinSweepSize = 64;
 
   std::vector<Entry> TakeAll();
 
   SpinLock mutex_;
-  // An answer removes nothing, so that it costs nothing. They are swept out
-  // each time that the list has doubled.
+  // Answering a request does not remove its entry, so it takes no lock. Add
+  // removes the answered entries each time that the list has doubled.
   std::vector<Entry> entries_;
-  size_t sweep_at_ = kFewestSwept;
+  size_t sweep_at_ = kMinSweepSize;
 };
 
 }  // namespace berth::internal

@@ -12,23 +12,23 @@
 namespace berth::internal {
 namespace {
 
-// Polling sees a copy end in 8 us, where a callback takes 26. The actor spins
-// while copies keep ending, which they do at least this often.
+// How long the actor spins for the next copy to end. Polling sees that in 8 us,
+// and a callback in 26. In steady traffic, copies end at least this often.
 constexpr std::chrono::microseconds kCopySpinTime(1000);
-// The application's own kernels can take any time.
+// Shorter while only the application's kernels run, as they can take any time.
 constexpr std::chrono::microseconds kFenceSpinTime(50);
-// After that it sleeps for a share of the time that nothing has moved.
+// After spinning, the actor sleeps for a fraction of the time without progress.
 constexpr int kSleepDivisor = 8;
 constexpr std::chrono::milliseconds kLongestSleep(4);
-// What has stood still for seconds is noticed later, by under 1% of that time.
+// After seconds without progress it sleeps longer, but under 1% of that time.
 constexpr int kStallDivisor = 128;
 constexpr std::chrono::milliseconds kLongestStallSleep(20);
 
-// Clears a new buffer, and then hands it over.
-class Zeroing final : public Transfer {
+// Zeroes a new buffer on the device, and then answers its allocation request.
+class ZeroingTransfer final : public Transfer {
  public:
-  Zeroing(RefPtr<AllocateRequest> request, View buffer,
-          std::span<const std::span<std::byte>> ranges)
+  ZeroingTransfer(RefPtr<AllocateRequest> request, View buffer,
+                  std::span<const std::span<std::byte>> ranges)
       : Transfer(nullptr),
         request_(std::move(request)),
         buffer_(std::move(buffer)) {
@@ -45,7 +45,7 @@ class Zeroing final : public Transfer {
     request_->Answer(std::move(status));
   }
 
-  // The request keeps its place in the queue, and so the service waits.
+  // The request keeps its permit, so that shutdown still waits for the zeroing.
   void AnswerEarly(const absl::Status& why) override {
     request_->AnswerEarly(why);
   }
@@ -58,7 +58,7 @@ class Zeroing final : public Transfer {
 
 void DeviceActor::Handle(message::Copy message, Instant now) {
   MarkBusy(now);
-  last_movement_ = now;
+  last_progress_ = now;
   if (message.transfer->after != nullptr)
     device_->telemetry.waits_for_application = true;
   engine_->Admit(std::move(message.transfer));
@@ -73,9 +73,9 @@ void DeviceActor::Handle(const message::CancelCopy& message, Instant /*now*/) {
 }
 
 void DeviceActor::Handle(message::KeepUntil message, Instant now) {
-  last_movement_ = now;
-  if (IsForeign(message.use)) {
-    ++foreign_uses_;
+  last_progress_ = now;
+  if (MayHoldOtherPool(message.use)) {
+    ++other_pool_uses_;
     device_->telemetry.waits_for_application = true;
   }
   const Fence::Position position = message.use->fence->position();
@@ -83,7 +83,7 @@ void DeviceActor::Handle(message::KeepUntil message, Instant now) {
 }
 
 void DeviceActor::Handle(message::AwaitQueued message, Instant /*now*/) {
-  awaited_.push_back(std::move(message));
+  stream_queries_.push_back(std::move(message));
 }
 
 void DeviceActor::Handle(const message::CheckStreams& message, Instant now) {
@@ -121,8 +121,8 @@ Instant DeviceActor::Advance(Instant now) {
       uses_.Poll(now, [this](const Use& use) { return EndUseIfDone(use); });
   const Instant pool_alarm = allocations_.Advance(now);
   moved |= engine_->Poll(now);
-  if (moved) last_movement_ = now;
-  AnswerAwaited();
+  if (moved) last_progress_ = now;
+  AnswerStreamQueries();
   Publish();
   DeviceTelemetry::Heartbeat& heartbeat = device_->telemetry.heartbeat;
   heartbeat.waiting_since.store(
@@ -134,7 +134,7 @@ Instant DeviceActor::Advance(Instant now) {
   return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
-// No Advance need follow the last message, and Health() outlives the actor.
+// Publishes once more, since the last message may have had no Advance after it.
 void DeviceActor::Close() {
   Publish();
   for (Use& use : std::exchange(unconfirmed_uses_, {})) {
@@ -145,7 +145,8 @@ void DeviceActor::Close() {
 
 void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
                                AllocationQueue::Parts parts) {
-  engine_->Admit(MakeRef<Zeroing>(RefPtr(&request), std::move(buffer), parts));
+  engine_->Admit(
+      MakeRef<ZeroingTransfer>(RefPtr(&request), std::move(buffer), parts));
 }
 
 void DeviceActor::Synchronize(Request<void>& request) {
@@ -162,7 +163,7 @@ void DeviceActor::ReleaseWhatIsDone() {
 
 void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }
 
-bool DeviceActor::IsForeign(const Use& use) const {
+bool DeviceActor::MayHoldOtherPool(const Use& use) const {
   return use->then ||
          std::any_of(use->buffers.begin(), use->buffers.end(),
                      [this](const View& buffer) {
@@ -170,18 +171,20 @@ bool DeviceActor::IsForeign(const Use& use) const {
                      });
 }
 
+// Releases a use's buffers, and returns true, if its stream has passed the
+// fence or has failed.
 bool DeviceActor::EndUseIfDone(const Use& use) {
   const absl::StatusOr<bool> passed = HasPassed(*use->fence);
   if (!passed.value_or(true)) return false;
   device_->ReportIfFatal(passed.status());
-  if (IsForeign(use)) {
+  if (MayHoldOtherPool(use)) {
     if (!passed.ok() && HasStopped(passed)) {
       // A fault has stopped a stream of this device's. A host function may
       // still be running on it, and using host memory.
       engine_->Fail(passed.status());
       if (!device_->stream_functions->Close()) return false;
     }
-    --foreign_uses_;
+    --other_pool_uses_;
   }
   use->permit = {};
   if (!HasStopped(passed)) {
@@ -207,8 +210,8 @@ void DeviceActor::MarkBusy(Instant now) {
   device_->supervisor->NoteActivity();
 }
 
-void DeviceActor::AnswerAwaited() {
-  std::erase_if(awaited_, [this](const message::AwaitQueued& awaited) {
+void DeviceActor::AnswerStreamQueries() {
+  std::erase_if(stream_queries_, [this](const message::AwaitQueued& awaited) {
     auto streams = engine_->StreamsOf(*awaited.transfer);
     if (!streams) return false;
     awaited.request->Answer(*std::move(streams));
@@ -217,11 +220,11 @@ void DeviceActor::AnswerAwaited() {
 }
 
 void DeviceActor::Publish() {
-  if (device_->telemetry.waits_for_application && foreign_uses_ == 0 &&
-      !engine_->waits_for_application()) {
-    device_->telemetry.waits_for_application = false;
-  }
   DeviceTelemetry& telemetry = device_->telemetry;
+  if (telemetry.waits_for_application && other_pool_uses_ == 0 &&
+      !engine_->waits_for_application()) {
+    telemetry.waits_for_application = false;
+  }
   telemetry.bytes_in_flight.store(engine_->bytes_in_flight(),
                                   std::memory_order_relaxed);
   telemetry.active_streams.store(engine_->active_streams(),
@@ -231,14 +234,14 @@ void DeviceActor::Publish() {
 Instant DeviceActor::NextPoll(Instant now) const {
   if (!engine_->needs_polling() && uses_.empty()) return kNever;
   if (engine_->is_mid_poll() || uses_.is_mid_round()) return kAtOnce;
-  const Clock::duration still = now - last_movement_;
-  if (still <
+  const Clock::duration idle = now - last_progress_;
+  if (idle <
       (engine_->active_streams() != 0 ? kCopySpinTime : kFenceSpinTime)) {
     return kAtOnce;
   }
-  return now + std::max(std::min<Clock::duration>(still / kSleepDivisor,
+  return now + std::max(std::min<Clock::duration>(idle / kSleepDivisor,
                                                   kLongestSleep),
-                        std::min<Clock::duration>(still / kStallDivisor,
+                        std::min<Clock::duration>(idle / kStallDivisor,
                                                   kLongestStallSleep));
 }
 

@@ -13,9 +13,9 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that owns a device: its pool, and its copy engine.
-// Handlers only take note; Advance submits whatever has piled up. Not
-// thread-safe; it has no thread or clock of its own.
+// The behaviour of the actor that owns a device's pool and copy engine.
+// Handlers only queue work, and Advance submits it in batches. Not thread-safe;
+// it has no thread or clock of its own.
 class DeviceActor final : private AllocationQueue::Delegate {
  public:
   DeviceActor(std::shared_ptr<DeviceHandle> device,
@@ -26,7 +26,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
         engine_(std::move(engine)),
         releaser_(releaser) {}
 
-  // On the actor's own thread.
+  // Called on the actor's thread, before the first message.
   void OnStart() { device_->info.processor->BindThisThread(); }
 
   // The messages that are not listed below are for the pool alone.
@@ -47,7 +47,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
 
   Instant Advance(Instant now);
 
-  // After the last message. Blocks.
+  // Closes the pool. Call it after the last message. Blocks.
   void Close();
 
  private:
@@ -59,12 +59,12 @@ class DeviceActor final : private AllocationQueue::Delegate {
   void ReleaseWhatIsDone() override;
   void OnFatalError(const absl::Status& why) override;
 
-  bool IsForeign(const Use& use) const;
+  bool MayHoldOtherPool(const Use& use) const;
   bool EndUseIfDone(const Use& use);
   // Tells the supervisor that the actor may be in a driver call, until the end
   // of the next Advance.
   void MarkBusy(Instant now);
-  void AnswerAwaited();
+  void AnswerStreamQueries();
   void Publish();
   Instant NextPoll(Instant now) const;
 
@@ -73,12 +73,12 @@ class DeviceActor final : private AllocationQueue::Delegate {
   const std::unique_ptr<CopyEngine> engine_;
   TaskRunner& releaser_;
   PollList<Use> uses_;
-  // Those of them that hold another pool's memory.
-  size_t foreign_uses_ = 0;
+  // How many of `uses_` hold, or may hold, another pool's memory.
+  size_t other_pool_uses_ = 0;
   // Uses whose fence could not be queried, so their work may still be running.
   std::vector<Use> unconfirmed_uses_;
-  std::vector<message::AwaitQueued> awaited_;
-  Instant last_movement_;
+  std::vector<message::AwaitQueued> stream_queries_;
+  Instant last_progress_;
   bool busy_ = false;
 };
 

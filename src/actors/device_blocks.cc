@@ -14,15 +14,15 @@ namespace {
 
 class DeviceBlock : public Block {
  public:
-  DeviceBlock(std::shared_ptr<DeviceHandle> handle, Release release,
+  DeviceBlock(std::shared_ptr<DeviceHandle> device, Release release,
               Ownership owner, std::span<const std::byte> memory)
-      : Block({.kind = handle->info.is_host() ? Kind::kPinned : Kind::kDevice,
+      : Block({.kind = device->info.is_host() ? Kind::kPinned : Kind::kDevice,
                .release = release,
                .owner = owner,
-               .device = handle->info.index,
-               .service = handle->info.service,
+               .device = device->info.index,
+               .service = device->info.service,
                .memory = memory}),
-        device_(std::move(handle)) {}
+        device_(std::move(device)) {}
 
   absl::Status status() const final {
     if (!device_->health.failed()) return absl::OkStatus();
@@ -71,7 +71,7 @@ class LeasedBlock final : public DeviceBlock {
         view.bytes(), lease_.requested_bytes));
   }
 
-  void PassOn(AllocateOptions& options) const {
+  void InheritInto(AllocateOptions& options) const {
     const auto inherit = [&options](auto option, const auto& own) {
       if (options.*option == AllocateOptions().*option) options.*option = own;
     };
@@ -86,7 +86,7 @@ class LeasedBlock final : public DeviceBlock {
       inherit(&AllocateOptions::tenant, tenant->name);
   }
 
-  // The caller is a user, so the charge has not been refunded.
+  // The caller holds a handle to the buffer, so the charge is not yet refunded.
   std::shared_ptr<Overdraft> OverdraftFor(
       const std::shared_ptr<Tenant>& tenant) {
     if (tenant.get() != record_.charge.tenant()) return nullptr;
@@ -101,7 +101,7 @@ class LeasedBlock final : public DeviceBlock {
   void Reclaim() {
     device()->pool.Free(std::move(lease_), record_);
     device()->placement->NoteRoom();
-    // A device's actor is the one doing this, but the host's has to be told.
+    // Pinned memory is freed on any thread, so its actor has to be told.
     if (device()->info.is_host()) WakeIfAwaited();
     delete this;
   }
@@ -113,7 +113,7 @@ class LeasedBlock final : public DeviceBlock {
     if (in_use()) WakeIfAwaited();
   }
 
-  // Pinned memory skips the mailbox on the way out, as it can on the way in.
+  // Frees pinned memory on this thread, and sends device memory to its actor.
   void OnReleased() override {
     if (device()->info.forked()) return;
     if (device()->info.is_host()) return Reclaim();
@@ -122,8 +122,8 @@ class LeasedBlock final : public DeviceBlock {
     if (ring != nullptr && ring->TryPush(free)) return;
     // The actor can destroy this block, and with it the mailbox, before Send
     // returns.
-    const std::shared_ptr<DeviceHandle> owner = device();
-    if (!owner->inbox.pool_actor.Send(free)) Reclaim();
+    const std::shared_ptr<DeviceHandle> keep_alive = device();
+    if (!keep_alive->inbox.pool_actor.Send(free)) Reclaim();
   }
 
   void WakeIfAwaited() {
@@ -141,14 +141,14 @@ class LeasedBlock final : public DeviceBlock {
 
 class WrappedBlock final : public DeviceBlock {
  public:
-  WrappedBlock(std::shared_ptr<DeviceHandle> handle,
+  WrappedBlock(std::shared_ptr<DeviceHandle> device,
                std::span<const std::byte> memory,
                std::shared_ptr<const void> owner, Ownership ownership)
-      : DeviceBlock(std::move(handle), ReleaseOf(owner), ownership, memory),
+      : DeviceBlock(std::move(device), ReleaseOf(owner), ownership, memory),
         owner_(std::move(owner)) {}
 
  private:
-  // The owner's destructor may call the driver, which a child cannot.
+  // A forked child leaks the block: the owner's destructor may call the driver.
   void OnReleased() override {
     if (!device()->info.forked()) delete this;
   }
@@ -158,19 +158,19 @@ class WrappedBlock final : public DeviceBlock {
 
 }  // namespace
 
-View MakeLeasedView(std::shared_ptr<DeviceHandle> handle, Lease lease,
+View MakeLeasedView(std::shared_ptr<DeviceHandle> device, Lease lease,
                     BufferTags&& tags) {
   std::byte* const data = lease.data;
   const uint64_t bytes = lease.requested_bytes;
-  return {new LeasedBlock(std::move(handle), std::move(lease), std::move(tags)),
+  return {new LeasedBlock(std::move(device), std::move(lease), std::move(tags)),
           data, bytes};
 }
 
-View MakeWrappedView(std::shared_ptr<DeviceHandle> handle, const void* data,
+View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner,
                      Block::Ownership ownership) {
   auto* const start = static_cast<std::byte*>(const_cast<void*>(data));
-  return {new WrappedBlock(std::move(handle), {start, bytes}, std::move(owner),
+  return {new WrappedBlock(std::move(device), {start, bytes}, std::move(owner),
                            ownership),
           start, bytes};
 }
@@ -181,7 +181,7 @@ void NoteZeroed(const View& leased) {
 
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options) {
   if (const auto* block = dynamic_cast<LeasedBlock*>(buffer.block()))
-    block->PassOn(options);
+    block->InheritInto(options);
   return options;
 }
 

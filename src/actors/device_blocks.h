@@ -1,5 +1,5 @@
-// The blocks behind DeviceRef and PinnedBuf, which find their way back to their
-// station when dropped.
+// The blocks behind DeviceRef and PinnedBuf. A leased block returns its memory
+// to its pool when nothing uses it any more.
 
 #ifndef BERTH_ACTORS_DEVICE_BLOCKS_H_
 #define BERTH_ACTORS_DEVICE_BLOCKS_H_
@@ -16,7 +16,7 @@
 
 namespace berth::internal {
 
-// The options that a migration passes on, besides the tenant and the label.
+// The options that Migrate copies from its source, besides tenant and label.
 struct InheritedOptions {
   uint64_t alignment = 0;
   std::optional<uint64_t> affinity_key = std::nullopt;
@@ -25,33 +25,33 @@ struct InheritedOptions {
   AllocationKind kind = AllocationKind::kPooled;
 };
 
-// What a buffer keeps of its request.
+// What a buffer keeps from the request that allocated it.
 struct BufferTags {
   Charge charge = {};
   std::string label = {};
   std::unique_ptr<Recording::Ticket> ticket = nullptr;
   InheritedOptions inherited = {};
   std::shared_ptr<Overdraft> overdraft = nullptr;
-  // Whether it holds another tenant's bytes, until NoteZeroed.
+  // Whether the buffer holds another tenant's bytes, until NoteZeroed.
   bool has_foreign_bytes = false;
 };
 
 View MakeLeasedView(std::shared_ptr<DeviceHandle> device, Lease lease,
                     BufferTags&& tags);
-// Before the buffer is handed out.
+// Clears `has_foreign_bytes`. Call it before the buffer is handed out.
 void NoteZeroed(const View& leased);
 
-// For device or pinned memory that `owner`, which may be null, keeps alive.
+// Wraps device or pinned memory that `owner`, which may be null, keeps alive.
 View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner,
                      Block::Ownership ownership = Block::Ownership::kBlock);
 
-// `options`, with the buffer's own where they are at their defaults. The result
-// is good while `buffer` lives. A wrapped buffer has none of its own.
+// Returns `options`, with each default replaced by what `buffer` was allocated
+// with, if it is from a pool. The result is valid while `buffer` lives.
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 
-// For a migration of `buffer` on behalf of `tenant`, which has a quota. Null
-// unless the buffer counts against that.
+// The allowance by which `tenant` may exceed its quota while it migrates
+// `buffer`. Null unless the buffer is charged to that tenant.
 std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
                                         const std::shared_ptr<Tenant>& tenant);
 

@@ -10,14 +10,14 @@
 
 namespace berth::internal {
 
-DeviceHandle::DeviceHandle(DeviceInfo facts, Pool memory,
+DeviceHandle::DeviceHandle(DeviceInfo device_info, Pool memory,
                            const Options& options,
-                           std::shared_ptr<PlacementHandle> its_placement,
-                           std::shared_ptr<SupervisorHandle> its_supervisor,
+                           std::shared_ptr<PlacementHandle> placement_handle,
+                           std::shared_ptr<SupervisorHandle> supervisor_handle,
                            Instant now)
-    : info(std::move(facts)),
-      placement(std::move(its_placement)),
-      supervisor(std::move(its_supervisor)),
+    : info(std::move(device_info)),
+      placement(std::move(placement_handle)),
+      supervisor(std::move(supervisor_handle)),
       pool(std::move(memory)),
       inbox(options.max_queued_requests,
             std::min(options.max_queued_bytes, AdmissionLimiter::kNoLimit)),
@@ -61,7 +61,7 @@ absl::Status DeviceHandle::KeepFor(StreamView stream,
 }
 
 LoadSnapshot DeviceHandle::ReadLoad(bool count_dropped_as_free) const {
-  // Before the health, which must be no older than the room version.
+  // Read the pool first, so that the health is no older than the room version.
   const SynchronizedPool::Load memory = pool.ReadLoad(count_dropped_as_free);
   auto [state, cause] = health.Get();
   LoadSnapshot snapshot = {.arrived_bytes = memory.arrived_bytes,

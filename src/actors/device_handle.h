@@ -32,12 +32,13 @@ namespace berth::internal {
 // keep it alive, so it can outlive the service. Thread-safe.
 class DeviceHandle {
  public:
-  DeviceHandle(DeviceInfo facts, Pool memory, const Options& options,
-               std::shared_ptr<PlacementHandle> its_placement,
-               std::shared_ptr<SupervisorHandle> its_supervisor, Instant now);
+  DeviceHandle(DeviceInfo device_info, Pool memory, const Options& options,
+               std::shared_ptr<PlacementHandle> placement_handle,
+               std::shared_ptr<SupervisorHandle> supervisor_handle,
+               Instant now);
 
-  // Runs `call`, which uses the back end on the application's behalf and
-  // returns a status. An exception becomes a status too.
+  // Runs `call`, a driver call for the application that returns a status. Turns
+  // exceptions into a status, and reports fatal errors.
   template <typename Call>
   auto CallDriver(Call call) const -> decltype(call()) {
     if (info.forked()) return ForkedError();
@@ -49,11 +50,11 @@ class DeviceHandle {
     }
     return result;
   }
-  // After a fatal error, has every device probed to find which have failed.
+  // If `status` is fatal, has every device probed to find which have failed.
   void ReportIfFatal(const absl::Status& status) const {
     if (absl::IsDataLoss(status)) supervisor->RequestProbe();
   }
-  // If `status` is a fault, blocks until `stream_functions` have returned.
+  // If `status` is fatal, blocks until `stream_functions` have returned.
   void AwaitStreamFunctionsAfter(const absl::Status& status) const;
 
   // Charges an allocation's tenant, and sends the allocation to this pool.
@@ -62,8 +63,8 @@ class DeviceHandle {
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status KeepFor(StreamView stream, std::span<const View> buffers);
 
-  // These two read what has been published, and wait for nobody. The first is
-  // for placement, and counts dropped buffers as free.
+  // These two read published values, and never wait for the pool's lock or the
+  // actor. Placement counts dropped buffers as free, and State does not.
   LoadSnapshot ReadLoad(bool count_dropped_as_free = true) const;
   DeviceState State() const;
   MemoryStats ReadMemoryStats() const;
@@ -77,9 +78,9 @@ class DeviceHandle {
   const std::shared_ptr<PlacementHandle> placement;
   const std::shared_ptr<SupervisorHandle> supervisor;
   DeviceHealth health;
-  // The functions given to Stream::Call that are running. A fault ends the
-  // device's work but not those, so this is closed then, and waited for. It is
-  // shared separately so that a driver's thread never destroys the device.
+  // Counts the Stream::Call functions that are running. A device fault does not
+  // stop them, so after one this is closed and waited for. It has its own
+  // shared_ptr so that a driver's thread never destroys the DeviceHandle.
   const std::shared_ptr<AccessCount> stream_functions =
       std::make_shared<AccessCount>();
 
@@ -88,7 +89,7 @@ class DeviceHandle {
   DeviceTelemetry telemetry;
   ReclaimableList reclaimables;
 
-  // For Generator.
+  // The state of the device's Generator, and its lock.
   std::mutex random_mutex;
   RandomState random;
 

@@ -16,7 +16,7 @@ namespace berth::internal {
 // While the device is healthy, reading it takes no lock.
 class DeviceHealth {
  public:
-  // The worst that applies, and its cause.
+  // The worst state that applies, and its cause.
   std::pair<Health, absl::Status> Get() const {
     if (!failed_ && !stalled_ && !drain_announced_)
       return {Health::kHealthy, absl::OkStatus()};
@@ -25,7 +25,7 @@ class DeviceHealth {
     if (stalled_) return {Health::kStalled, stall_};
     return {drain_.ok() ? Health::kHealthy : Health::kDraining, drain_};
   }
-  // Why the device's actor takes no allocations, or OK.
+  // Why the device's actor refuses allocations, or OK if it accepts them.
   absl::Status WhyClosed() const {
     return failed_ || stalled_ || drain_begun_ ? Get().second
                                                : absl::OkStatus();
@@ -38,13 +38,13 @@ class DeviceHealth {
   // How often Resume has been called.
   uint64_t resumes() const { return resumes_; }
 
-  // The first cause is kept.
+  // Marks the device as failed for good. Only the first cause is kept.
   void Fail(absl::Status why) {
     const std::lock_guard lock(mutex_);
     failure_.Update(std::move(why));
     failed_ = true;
   }
-  // OK ends the stall.
+  // Marks the device as stalled, or as no longer stalled if `why` is OK.
   void SetStalled(absl::Status why) {
     const std::lock_guard lock(mutex_);
     stalled_ = !why.ok();

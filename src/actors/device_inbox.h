@@ -34,14 +34,13 @@ struct DeviceInbox {
     }
   }
 
-  // The ActorRuntime sets these three. For a device, both references are to the
+  // The ActorRuntime sets these three. For a device, both ActorRefs lead to the
   // same actor. The ring is null for the pinned pool, and in a simulation.
   ActorRef<PoolMessage> pool_actor;
   ActorRef<CopyMessage> device_actor;
   std::unique_ptr<DeviceRing> ring;
 
-  // Each has its own limit, so that a device full of copies still takes
-  // queries.
+  // Separate limits, so that a device full of copies still takes queries.
   AdmissionLimiter copies;
   AdmissionLimiter queries;
   AdmissionLimiter recorded_uses;

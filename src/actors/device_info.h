@@ -14,18 +14,17 @@ namespace berth::internal {
 // What never changes about a device. The pinned pool has one too.
 struct DeviceInfo {
   bool is_host() const { return index < 0; }
-  // Its index among the pools that its placement actor serves.
+  // The pool's index among those that its placement actor serves.
   int slot() const { return is_host() ? 0 : index; }
   const char* backend_name() const { return backend->identity.name.c_str(); }
-  // In a forked child, nothing else of the device's may be touched.
+  // Whether this is a forked child, which must not otherwise touch the device.
   bool forked() const { return fork.forked(); }
 
-  // The service's number, which no other in the process has.
+  // Identifies the device's service within the process.
   uint64_t service = 0;
   // "device 2" or "pinned memory".
   std::string name = {};
-  // These three are -1 and null for the pinned pool. `backend` is good until
-  // the process ends.
+  // These three are -1 and null for the pinned pool. `backend` is never freed.
   int index = -1;
   std::shared_ptr<Processor> processor = nullptr;
   const Registered* backend = nullptr;

@@ -22,15 +22,15 @@ struct DeviceTelemetry {
   struct alignas(64) Heartbeat {
     // When the actor began its current round of work, or kNever between rounds.
     std::atomic<Instant> busy_since = kNever;
-    // When its oldest unfinished batch or mapping began, or kNever.
+    // When the oldest unfinished batch or mapping job began, or kNever.
     std::atomic<Instant> waiting_since = kNever;
     PeerWaits peer_waits;
   } heartbeat;
 
   // Whether the oldest queued allocation waits for dropped buffers to be freed.
   std::atomic<bool> waits_for_frees = false;
-  // Whether a copy here, or another pool's memory, waits for one of the
-  // application's streams.
+  // Whether a copy on this device, or a recorded use of another pool's memory,
+  // waits for one of the application's streams.
   std::atomic<bool> waits_for_application = false;
 
   // As in DeviceLoad.

@@ -13,17 +13,17 @@ namespace berth::internal {
 // The Drain requests that wait for one pool to empty. Not thread-safe.
 class Drains {
  public:
-  // `handle` must outlive it.
+  // `device` must outlive this object.
   explicit Drains(DeviceHandle& device) : device_(device) {}
 
   void Add(message::Drain drain);
-  // The service is shutting down.
+  // For shutdown: makes Advance cancel the drains that are still waiting.
   void EndWaits() { waits_ended_ = true; }
 
-  // Answers those that are over, and returns when to call it again.
+  // Answers the drains that have ended. Returns when to call it again.
   Instant Advance(Instant now);
-  // True now and then while any wait, since arenas say nothing when they have
-  // slabs to spare.
+  // Whether to ask the reclaimables for memory now. A drain has to poll them,
+  // since an arena does not announce that it has unused slabs.
   bool IsTimeToReclaim(Instant now);
 
  private:

@@ -14,22 +14,21 @@
 namespace berth::internal {
 
 // The allocations that a pool could not serve from its cache, in order of
-// arrival. Cancelling or expiring one does not look at the others. Not
-// thread-safe.
+// arrival. Cancelling or expiring one takes O(log n). Not thread-safe.
 class PendingAllocations {
  public:
   struct Entry {
     // Rises with the order of arrival.
     uint64_t sequence;
     RefPtr<AllocateRequest> request;
-    // The driver has refused it once.
+    // Whether the driver has already refused this allocation once.
     bool retried = false;
-    // It may wait for the buffers that were dropped up to this one.
+    // The allocation waits only for buffers dropped up to this drop number.
     std::optional<uint64_t> last_drop = std::nullopt;
   };
 
   void Add(Entry entry);
-  // Returns whether it was here.
+  // Returns whether the request was queued.
   bool Remove(const AllocateRequest& request);
 
   bool empty() const { return by_sequence_.empty(); }
@@ -37,7 +36,7 @@ class PendingAllocations {
     return deadlines_.empty() ? kNever : deadlines_.begin()->first;
   }
 
-  // For each of these there must be one.
+  // These need a non-empty queue, and TakeFirstDue an entry with a deadline.
   Entry& oldest() { return by_sequence_.begin()->second; }
   Entry TakeOldest() { return Take(by_sequence_.begin()->first); }
   Entry TakeFirstDue() { return Take(deadlines_.begin()->second); }
@@ -47,7 +46,7 @@ class PendingAllocations {
 
   absl::btree_map<uint64_t, Entry> by_sequence_;
   absl::flat_hash_map<const AllocateRequest*, uint64_t> sequences_;
-  // Each with its sequence.
+  // Pairs of deadline and sequence number.
   absl::btree_set<std::pair<Instant, uint64_t>> deadlines_;
 };
 

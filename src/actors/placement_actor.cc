@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <string>
 #include <utility>
 #include <variant>
 
@@ -11,19 +10,19 @@
 namespace berth::internal {
 namespace {
 
-// Nothing announces that another process or an arena could spare memory, so
-// while a request waits the pools look this often.
+// Neither another process nor an arena announces that it has memory to spare,
+// so while a request waits the pools check this often.
 constexpr std::chrono::milliseconds kTick(50);
-// Nor that the application could, so it is asked this often for each waiter,
-// and for one at each tick.
+// The pressure callback is repeated at most this often for each waiting
+// request, and for one request per tick.
 constexpr std::chrono::milliseconds kNotifyInterval(100);
 
-bool IsCpu(const DeviceHandle& device) {
-  return device.info.is_host() ||
-         device.info.processor->properties().capabilities.host_addressable;
+bool IsCpu(const DeviceInfo& device) {
+  return device.is_host() ||
+         device.processor->properties().capabilities.host_addressable;
 }
 
-// Two cpu devices stand for two GPUs with a link.
+// Two cpu devices count as linked, so that they can stand in for two GPUs.
 std::vector<DeviceTopology> TopologiesOf(
     const std::vector<std::shared_ptr<DeviceHandle>>& devices) {
   std::vector<DeviceTopology> topologies;
@@ -31,8 +30,8 @@ std::vector<DeviceTopology> TopologiesOf(
     DeviceTopology topology{device->info.name, device->info.slot(),
                             DeviceSet::None()};
     for (const auto& other : devices) {
-      if (IsCpu(*device) || IsCpu(*other)) {
-        if (IsCpu(*device) && IsCpu(*other))
+      if (IsCpu(device->info) || IsCpu(other->info)) {
+        if (IsCpu(device->info) && IsCpu(other->info))
           topology.links.Add(other->info.slot());
         continue;
       }
@@ -77,7 +76,7 @@ void PlacementActor::Handle(message::Refused message, Instant now) {
   if (request.parent) {
     request.parent->group->refusals.push_back(
         {request.member, std::move(message.why), message.room_version});
-    return OnMemberBack(request, now);
+    return OnMemberDone(request, now);
   }
   placer_.NoteRefusal(request, 0, message.device, std::move(message.why),
                       message.room_version);
@@ -92,14 +91,14 @@ void PlacementActor::Handle(message::MemberAnswered message, Instant now) {
   } else {
     group.failure.Update(message.buffer.status());
   }
-  OnMemberBack(*message.request, now);
+  OnMemberDone(*message.request, now);
 }
 
 void PlacementActor::Handle(const message::Withdraw& message, Instant /*now*/) {
   AllocateRequest& request = *message.request;
   if (waiting_.contains(&request)) {
     placer_.Withdraw(request);
-    return Release(&request)->Answer(AllocationCancelled());
+    return TakeWaiter(&request)->Answer(AllocationCancelled());
   }
   if (request.group == nullptr) return;
   for (const RefPtr<AllocateRequest>& member : request.group->members) {
@@ -123,8 +122,8 @@ void PlacementActor::Handle(const message::Explain& message, Instant now) {
 
 void PlacementActor::Handle(message::Forward message, Instant /*now*/) {
   DeviceHandle& device = *devices_[message.device];
-  // The very next placement must know, and the device may not have heard by
-  // then.
+  // Announce a drain here, since the next placement may come before the
+  // device's actor has handled the message.
   if (const auto* drain = std::get_if<message::Drain>(&message.message)) {
     device.health.AnnounceDrain(
         drain->resumes,
@@ -138,14 +137,14 @@ void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
   ReadLoads(now);
   waits_ended_ = true;
   while (PlacementClaim* claim = placer_.TakeFirst()) {
-    Release(claim)->Answer(WaitEndedByShutdown());
+    TakeWaiter(claim)->Answer(WaitEndedByShutdown());
   }
 }
 
 Instant PlacementActor::Advance(Instant now) {
   if (!placer_.has_waiters()) return kNever;
   const bool ticks = now >= next_tick_;
-  // Before the loads are read, which then show what its last call dropped.
+  // Check first, so that the loads include what the callback last freed.
   const bool notifies = ticks && pressure_.idle();
   if (ticks) {
     next_tick_ = now + kTick;
@@ -160,11 +159,11 @@ Instant PlacementActor::Advance(Instant now) {
   ReadLoads(now);
   while (PlacementClaim* claim = placer_.TakeExpired(now)) {
     absl::Status why = placer_.TimedOut(*claim);
-    Deny(*Release(claim), std::move(why));
+    Deny(*TakeWaiter(claim), std::move(why));
   }
-  // One that has left may have been keeping others out.
+  // An expired request may have been holding back those behind it.
   while (PlacementClaim* claim = placer_.TakeServable())
-    Place(Release(claim), now);
+    Place(TakeWaiter(claim), now);
   if (notifies) NotifyAgain(now);
   return placer_.has_waiters() ? std::min(next_tick_, placer_.next_deadline())
                                : kNever;
@@ -179,21 +178,21 @@ void PlacementActor::ReadLoads(Instant now) {
     device->ResampleIfOld(now);
   }
   if (std::exchange(healthy_, healthy) != healthy) {
-    // Some may now be waiting for nothing.
+    // Place all waiters again, since some may have no healthy device left.
     std::vector<RefPtr<AllocateRequest>> all;
     while (PlacementClaim* claim = placer_.TakeFirst())
-      all.push_back(Release(claim));
+      all.push_back(TakeWaiter(claim));
     for (RefPtr<AllocateRequest>& request : all) Place(std::move(request), now);
   }
   while (PlacementClaim* claim = placer_.TakeServable())
-    Place(Release(claim), now);
+    Place(TakeWaiter(claim), now);
 }
 
 void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
   Placer::Decision decision = placer_.Place(*request, now);
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
-    return Refuse(request, std::move(decision.refusal), now);
+    return NotifyOrDeny(request, std::move(decision.refusal), now);
   }
   if (decision.kind == Placer::Decision::Kind::kWait)
     return Enqueue(request, now);
@@ -203,8 +202,8 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
                                 offer.counters);
 }
 
-void PlacementActor::Refuse(const RefPtr<AllocateRequest>& request,
-                            absl::Status why, Instant now) {
+void PlacementActor::NotifyOrDeny(const RefPtr<AllocateRequest>& request,
+                                  absl::Status why, Instant now) {
   if (!absl::IsResourceExhausted(why) || !request->may_notify ||
       request->was_notified() || !placer_.LacksOnlyRoom(*request)) {
     return Deny(*request, std::move(why));
@@ -290,7 +289,7 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
   }
 }
 
-void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
+void PlacementActor::OnMemberDone(AllocateRequest& member, Instant now) {
   RefPtr<AllocateRequest> request = std::move(member.parent);
   AllocateRequest::Group& group = *request->group;
   group.members[member.member] = {};
@@ -300,8 +299,8 @@ void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
   if (group.failure.ok() && group.refusals.empty())
     return request->Answer(View());
 
-  // Giving back the rest looks like news of room, on which a waiting group
-  // would try again at once, for ever.
+  // Freeing the members that were granted looks like new room, so without a
+  // back-off a waiting group would retry in a busy loop.
   if (request->has_waited && group.refusals.size() < group.sizes.size()) {
     placer_.BackOff(*request);
   }
@@ -316,7 +315,7 @@ void PlacementActor::OnMemberBack(AllocateRequest& member, Instant now) {
   Place(std::move(request), now);
 }
 
-RefPtr<AllocateRequest> PlacementActor::Release(PlacementClaim* claim) {
+RefPtr<AllocateRequest> PlacementActor::TakeWaiter(PlacementClaim* claim) {
   RefPtr<AllocateRequest> request = std::move(waiting_.extract(claim).mapped());
   if (waiting_.empty()) handle_->SetWaiters(false);
   return request;

@@ -20,8 +20,8 @@ namespace berth::internal {
 // has no thread or clock of its own.
 class PlacementActor {
  public:
-  // `pressure` must outlive it.
-  PlacementActor(std::shared_ptr<PlacementHandle> actor_handle,
+  // `pressure` must outlive this object.
+  PlacementActor(std::shared_ptr<PlacementHandle> handle,
                  std::vector<std::shared_ptr<DeviceHandle>> devices,
                  std::shared_ptr<Policy> policy, PressureNotifier& pressure);
 
@@ -36,26 +36,25 @@ class PlacementActor {
   void Handle(const message::Explain& message, Instant now);
   void Handle(message::EndWaits message, Instant now);
 
-  // Does what can be done, and returns when it should next be called, if no
-  // message comes first.
+  // Serves or expires waiting requests. Returns when to call it again.
   Instant Advance(Instant now);
 
  private:
-  // Reads every load afresh, and serves the waiters that now fit.
+  // Reads every pool's load, and serves the waiting requests that now fit.
   void ReadLoads(Instant now);
   void Place(RefPtr<AllocateRequest> request, Instant now);
-  void Refuse(const RefPtr<AllocateRequest>& request, absl::Status why,
-              Instant now);
+  void NotifyOrDeny(const RefPtr<AllocateRequest>& request, absl::Status why,
+                    Instant now);
   void Deny(AllocateRequest& request, absl::Status why);
   void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
-  // Calls on_pressure for the waiter that has gone longest without.
+  // Calls on_pressure for the waiting request that was notified longest ago.
   void NotifyAgain(Instant now);
-  // For a claim that has left the placer's queue.
-  RefPtr<AllocateRequest> Release(PlacementClaim* claim);
+  // Takes the request of a claim that has left the placer's queue.
+  RefPtr<AllocateRequest> TakeWaiter(PlacementClaim* claim);
 
   void OfferMembers(const RefPtr<AllocateRequest>& request,
                     const Placer::Decision& decision);
-  void OnMemberBack(AllocateRequest& member, Instant now);
+  void OnMemberDone(AllocateRequest& member, Instant now);
 
   const std::shared_ptr<PlacementHandle> handle_;
   const std::vector<std::shared_ptr<DeviceHandle>> devices_;

@@ -19,31 +19,30 @@ class PlacementHandle {
       : immediate(max_queued), waiting(max_waiting) {}
 
   ActorRef<PlacementMessage> address;
-  // Allocations that do not wait, and those that may.
+  // Limits for allocations that never wait for memory, and for those that may.
   AdmissionLimiter immediate;
   AdmissionLimiter waiting;
 
   RecordingSlot recording;
 
-  // For what comes from the door, which the actor answers with NoteRouted.
+  // Sends a caller's request, and counts it until the actor calls NoteRouted.
   void Route(PlacementMessage message) {
     ++unrouted_;
     address.Send(std::move(message));
   }
   void NoteRouted() { --unrouted_; }
 
-  // A request for a given pool may go straight to it if it would overtake
-  // nothing that way.
+  // While both are false, a request that bypasses the actor overtakes no other.
   bool is_routing() const { return unrouted_ != 0; }
   bool has_waiters() const { return has_waiters_; }
 
-  // The actor sets this before it reads the loads for its waiters, so it misses
-  // no change.
+  // The actor sets this before it reads the loads for its waiting requests, so
+  // that no NoteRoom is missed.
   void SetWaiters(bool any) {
     has_waiters_ = any;
     wants_wake_ = any;
   }
-  // A pool may have more room. Any number of calls make one message.
+  // Wakes the actor if requests wait for room. Repeated calls send one message.
   void NoteRoom() {
     if (wants_wake_ && wants_wake_.exchange(false))
       address.Send(message::Wake{});

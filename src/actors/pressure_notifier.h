@@ -22,13 +22,13 @@ class PressureNotifier {
       : callback_(std::move(callback)),
         thread_(environment.MakeWorkers("berth-pressure", 1)) {}
 
-  // As TaskRunner's.
+  // Starts the thread, if there is a callback. False if it cannot.
   bool Prepare() { return !callback_ || thread_->Prepare(); }
 
-  // Never for the callback's own requests, which would wait for themselves.
+  // False inside the callback, which would otherwise wait for itself.
   bool MayNotifyForThisThread() const { return callback_ && !OwnsThisThread(); }
 
-  // Whether there is a callback, and it has no call to finish.
+  // Whether there is a callback, and no call of it is queued or running.
   bool idle() const { return callback_ && thread_->backlog() == 0; }
 
   // Asks the application to make room, and then runs `afterwards`.
@@ -40,12 +40,11 @@ class PressureNotifier {
     });
   }
 
-  // The same for a request that waits meanwhile. Nothing else bounds those
-  // calls, and a callback that is this far behind has heard enough.
+  // Notify, for a request that is waiting for memory. Nothing else bounds these
+  // calls, so they are skipped when the callback is far behind.
   void NotifyUnlessBehind(Pressure pressure) {
-    constexpr size_t kLongestBacklog = 1024;
-    if (thread_->backlog() < kLongestBacklog)
-      Notify(std::move(pressure), [] {});
+    constexpr size_t kMaxBacklog = 1024;
+    if (thread_->backlog() < kMaxBacklog) Notify(std::move(pressure), [] {});
   }
 
   bool OwnsThisThread() const { return thread_->OwnsThisThread(); }

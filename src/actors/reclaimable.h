@@ -19,7 +19,7 @@ class Reclaimable {
   virtual void GiveBack() = 0;
 };
 
-// Those of one pool. Thread-safe.
+// The reclaimables of one pool. Thread-safe.
 class ReclaimableList {
  public:
   void Add(std::weak_ptr<Reclaimable> reclaimable) {
@@ -28,7 +28,7 @@ class ReclaimableList {
     all_.push_back(std::move(reclaimable));
   }
 
-  // Those that may have memory to spare now.
+  // The reclaimables that may have memory to spare now.
   std::vector<std::shared_ptr<Reclaimable>> WithSpare() {
     const std::lock_guard lock(mutex_);
     std::vector<std::shared_ptr<Reclaimable>> found;

@@ -34,7 +34,7 @@ void Recording::AddRefused(const AllocateRequest& request) {
                                : std::span(&request.spec.bytes, 1);
   const std::lock_guard lock(mutex_);
   for (const uint64_t bytes : sizes) {
-    // A whole device that was not granted has no size.
+    // A refused request for a whole device has no size to record.
     if (!closed_ && bytes != kWholeDevice) Add(RowOf(request, bytes));
   }
 }

@@ -17,8 +17,8 @@
 
 namespace berth::internal {
 
-// The allocations that a Recorder has yet to write. Actors add to it, and never
-// wait for the file. Thread-safe.
+// The rows of an allocation trace that a Recorder has yet to write. Actors add
+// rows here, so that they never wait for the file. Thread-safe.
 class Recording : public std::enable_shared_from_this<Recording> {
  public:
   enum class Outcome : uint8_t { kFreed, kLive, kRefused };
@@ -30,11 +30,11 @@ class Recording : public std::enable_shared_from_this<Recording> {
     std::optional<uint64_t> affinity_key = std::nullopt;
     int priority = 0;
     Outcome outcome = Outcome::kRefused;
-    // From the grant on.
+    // How long the buffer lived.
     Clock::duration duration = {};
   };
 
-  // Goes with a buffer, and makes its row when it is destroyed.
+  // Lives as long as a buffer, and adds the buffer's row when destroyed.
   class Ticket : public ListHook {
    public:
     ~Ticket();
@@ -47,10 +47,10 @@ class Recording : public std::enable_shared_from_this<Recording> {
     Instant granted_;
   };
 
-  // The most rows that wait. Later ones are lost, and counted.
+  // The most rows that are buffered. Later ones are lost, and counted.
   static constexpr size_t kMostRows = size_t{1} << 20;
 
-  // `wake` is called, under a lock, when there come to be rows to take.
+  // `wake` is called, under a lock, when a row is added to an empty buffer.
   explicit Recording(std::function<void()> wake) : wake_(std::move(wake)) {}
 
   std::unique_ptr<Ticket> AddGranted(const AllocateRequest& request,
@@ -58,11 +58,11 @@ class Recording : public std::enable_shared_from_this<Recording> {
   void AddRefused(const AllocateRequest& request);
 
   std::vector<Row> TakeRows();
-  // Makes rows of what is live, and takes no more. Returns how many were lost.
+  // Adds a row for each live buffer, and stops. Returns the lost rows' count.
   uint64_t Close();
 
  private:
-  // Under the lock.
+  // These need the lock.
   void Add(Row row);
   void End(Ticket& ticket, Outcome outcome);
 
@@ -74,8 +74,8 @@ class Recording : public std::enable_shared_from_this<Recording> {
   bool closed_ = false;
 };
 
-// Where a service keeps its one recording. Looking costs one load if it has
-// none. Thread-safe.
+// Holds a service's recording, if it has one. While it has none, Get costs one
+// atomic load. Thread-safe.
 class RecordingSlot {
  public:
   std::shared_ptr<Recording> Get() const {
@@ -83,7 +83,7 @@ class RecordingSlot {
     const std::lock_guard lock(mutex_);
     return recording_;
   }
-  // False if it is to be filled and is full.
+  // Null clears the slot. Otherwise returns false if the slot is taken.
   bool Set(std::shared_ptr<Recording> recording) {
     const std::lock_guard lock(mutex_);
     if (recording != nullptr && filled_) return false;

@@ -14,26 +14,26 @@
 
 namespace berth::internal {
 
-// One Service::Subscribe: the latest state, and a thread to call back on.
-// Thread-safe.
+// The state of one Service::Subscribe: the devices' latest states, and the
+// thread that runs the callback. Thread-safe.
 class Subscriber : public std::enable_shared_from_this<Subscriber> {
  public:
   using Callback = std::function<void(std::span<const DeviceState>)>;
 
   explicit Subscriber(Callback callback) : callback_(std::move(callback)) {}
 
-  // As TaskRunner's. It comes before all else.
+  // Starts the thread, or returns false. Call it before any other method.
   bool Prepare() { return thread_->Prepare(); }
-  // Never waits for the callback, and does nothing if there is no change.
+  // Schedules a callback if `states` have changed. Never waits for it.
   void Offer(const std::vector<DeviceState>& states);
-  // No call begins after this. It waits for one on another thread.
+  // Stops the callbacks, and waits for a running one unless called from it.
   void Stop();
 
  private:
   void Deliver();
 
   const ForkDetector fork_;
-  // Only for the thread, and for Stop after that has ended.
+  // Used only by `thread_`, and by Stop once that thread has ended.
   Callback callback_;
   std::mutex mutex_;
   std::vector<DeviceState> latest_;

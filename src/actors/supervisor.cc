@@ -20,12 +20,12 @@ void Supervisor::Handle(message::Probe message, Instant /*now*/) {
 // A fault on one GPU can take others with it, so none is assumed healthy.
 void Supervisor::Handle(const message::Failed& message, Instant now) {
   const DeviceHandle& failed = *devices_[message.device];
-  Note(LogLevel::kError,
-       absl::StrCat(failed.health.failure().message(),
-                    "; only a new process can use its hardware"));
+  PostLog(LogLevel::kError,
+          absl::StrCat(failed.health.failure().message(),
+                       "; only a new process can use its hardware"));
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     if (device.get() != &failed &&
-        device->info.processor.get() == failed.info.processor.get())
+        device->info.processor == failed.info.processor)
       device->inbox.Send(message);
   }
   Handle(message::Probe{}, now);
@@ -37,28 +37,30 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 
 Instant Supervisor::Advance(Instant now) {
   const bool was_active = handle_->TakeActivity();
-  const Findings found = Look(now);
-  // An actor can block again before it has read the requests that piled up.
+  const Findings found = CheckDevices(now);
+  // Also expire once after an actor unblocks, since it can block again before
+  // it has read the requests that piled up.
   if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
       found.stalled)
     handle_->deadlines.Expire(now);
   if (stop_by_ && (now >= *stop_by_ || HasOnlyStalledWork(found, now)))
     AbandonAll();
-  TellSubscribers();
+  NotifySubscribers();
 
   const Instant alarm = abandoned_ ? kNever : stop_by_.value_or(kNever);
-  if (!was_active && !found.moving && !found.stalled && handle_->TrySleep())
+  if (!was_active && !found.progressing && !found.stalled &&
+      handle_->TrySleep())
     return alarm;
   return std::min(alarm, now + kTick);
 }
 
-Supervisor::Findings Supervisor::Look(Instant now) {
+Supervisor::Findings Supervisor::CheckDevices(Instant now) {
   Findings found;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     const Instant busy_since = device->telemetry.heartbeat.busy_since;
     const Instant since = std::min(busy_since, WaitingSince(*device, now));
     const bool stalled = since != kNever && Later(since, stall_timeout_) <= now;
-    found.moving |= since != kNever && !stalled;
+    found.progressing |= since != kNever && !stalled;
     found.stalled |= stalled;
     found.blocked |= busy_since <= now - kTick;
     if (stalled != device->health.stalled()) MarkStalled(*device, stalled);
@@ -75,8 +77,8 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
     const Instant waiting =
         other->telemetry.heartbeat.peer_waits.On(*device.info.processor);
     if (waiting == kNever) continue;
-    // A blocked actor would not see its wait end, so that counts only if it was
-    // a stall by then.
+    // A blocked actor cannot see its wait for a peer end, so that wait counts
+    // only if it was already a stall when the actor blocked.
     if (busy_since > now - kTick ||
         Later(waiting, stall_timeout_) <= busy_since + kTick) {
       since = std::min(since, waiting);
@@ -85,17 +87,17 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
   return since;
 }
 
-// The others' requests may be waiting for a stalled device, or for a launch or
-// a stream that will end. Only time tells which.
+// Whether shutdown should stop waiting. A healthy device's requests may depend
+// on a stalled device, or on a stream that will end, so they get a timeout.
 bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
   uint64_t unfinished = host_->State().load.queue_depth;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
     if (!device->health.stalled())
       unfinished += device->State().load.queue_depth;
   }
-  if (std::exchange(unfinished_, unfinished) != unfinished || found.moving)
+  if (std::exchange(unfinished_, unfinished) != unfinished || found.progressing)
     last_progress_ = now;
-  return found.stalled && !found.moving &&
+  return found.stalled && !found.progressing &&
          (unfinished == 0 || Later(last_progress_, stall_timeout_) <= now);
 }
 
@@ -108,10 +110,10 @@ void Supervisor::MarkStalled(DeviceHandle& device, bool stalled) {
   device.health.SetStalled(stalled ? Unavailable(Reason::kStalled, text)
                                    : absl::OkStatus());
   device.NoteHealthChanged();
-  Note(stalled ? LogLevel::kWarning : LogLevel::kInfo, std::move(text));
+  PostLog(stalled ? LogLevel::kWarning : LogLevel::kInfo, std::move(text));
 }
 
-void Supervisor::Note(LogLevel level, std::string message) {
+void Supervisor::PostLog(LogLevel level, std::string message) {
   logger_.Post([level, message = std::move(message)] { Log(level, message); });
 }
 
@@ -123,7 +125,7 @@ void Supervisor::AbandonAll() {
   handle_->abandoned = true;
 }
 
-void Supervisor::TellSubscribers() const {
+void Supervisor::NotifySubscribers() const {
   std::vector<DeviceState> states;
   for (const std::weak_ptr<Subscriber>& weak : handle_->subscribers()) {
     const std::shared_ptr<Subscriber> subscriber = weak.lock();

@@ -15,20 +15,20 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that watches the devices' actors. It spreads a
-// failure to all that share the hardware, marks stalls, keeps deadlines for an
-// actor that the driver has blocked, and tells subscribers. It never waits for
-// a device or its actor. Not thread-safe; it has no thread or clock of its own.
+// The behaviour of the actor that watches the devices. It spreads a failure to
+// all devices on that GPU, detects stalls, times out the requests of an actor
+// that is blocked in the driver, and notifies subscribers. It never waits for a
+// device. Not thread-safe; it has no thread or clock of its own.
 class Supervisor {
  public:
   static constexpr std::chrono::milliseconds kTick{20};
 
-  // `logger` must outlive it.
-  Supervisor(std::shared_ptr<SupervisorHandle> actor_handle,
+  // `logger` must outlive this object.
+  Supervisor(std::shared_ptr<SupervisorHandle> handle,
              std::vector<std::shared_ptr<DeviceHandle>> devices,
              std::shared_ptr<DeviceHandle> host, absl::Duration stall_timeout,
              TaskRunner& logger)
-      : handle_(std::move(actor_handle)),
+      : handle_(std::move(handle)),
         devices_(std::move(devices)),
         host_(std::move(host)),
         stall_timeout_(stall_timeout),
@@ -41,28 +41,27 @@ class Supervisor {
   void Handle(const message::Failed& message, Instant now);
   void Handle(message::StopBy message, Instant now);
 
-  // Looks at every device, and returns when it should next be called, if no
-  // message comes first.
+  // Checks every device. Returns when to call it again if no message comes.
   Instant Advance(Instant now);
 
  private:
-  // What one look found on any device.
+  // The result of checking all devices once.
   struct Findings {
-    // Work that waits for the hardware, and has not for too long.
-    bool moving = false;
+    // Some device has work in flight that is younger than the stall timeout.
+    bool progressing = false;
     bool stalled = false;
-    // An actor that is not reading its mailbox.
+    // Some actor has not read its mailbox for a tick.
     bool blocked = false;
   };
 
-  Findings Look(Instant now);
-  // Since when anyone has waited for the device or its hardware.
+  Findings CheckDevices(Instant now);
+  // When the oldest wait for the device began, its peers' waits included.
   Instant WaitingSince(const DeviceHandle& device, Instant now) const;
   bool HasOnlyStalledWork(const Findings& found, Instant now);
   void AbandonAll();
-  void TellSubscribers() const;
+  void NotifySubscribers() const;
   void MarkStalled(DeviceHandle& device, bool stalled);
-  void Note(LogLevel level, std::string message);
+  void PostLog(LogLevel level, std::string message);
 
   const std::shared_ptr<SupervisorHandle> handle_;
   const std::vector<std::shared_ptr<DeviceHandle>> devices_;
@@ -71,12 +70,12 @@ class Supervisor {
   TaskRunner& logger_;
   // Set once the service is shutting down.
   std::optional<Instant> stop_by_;
-  // From then on: the requests of the pools that are not stalled, and when they
-  // last showed life.
+  // During shutdown: the number of requests on pools that are not stalled, and
+  // when they last made progress.
   uint64_t unfinished_ = 0;
   Instant last_progress_ = {};
   bool abandoned_ = false;
-  // As of the last look.
+  // `Findings::blocked`, as of the last Advance.
   bool was_blocked_ = false;
 };
 

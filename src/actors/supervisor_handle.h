@@ -20,21 +20,21 @@ class SupervisorHandle {
   ActorRef<SupervisorMessage> address;
   Deadlines deadlines;
 
-  // A device is active. The supervisor sleeps while none is.
+  // Reports that a device is active. The supervisor sleeps while none is.
   void NoteActivity() {
     if (active_.load()) return;
     active_ = true;
     if (asleep_.exchange(false)) address.Send(message::Wake{});
   }
-  // For the supervisor: whether any was since the last call.
+  // For the supervisor: whether any device was active since the last call.
   bool TakeActivity() { return active_.exchange(false); }
-  // For the supervisor. If it is true, the next NoteActivity sends a message.
+  // For the supervisor: whether it may sleep. If so, NoteActivity will wake it.
   bool TrySleep() {
     asleep_ = true;
     return !active_.load() || !asleep_.exchange(false);
   }
 
-  // Some call has met a fatal error. Any number of these make one message.
+  // Has all devices probed for failure. Repeated calls send one message.
   void RequestProbe() {
     if (!probe_requested_.exchange(true)) address.Send(message::Probe{});
   }
@@ -50,7 +50,7 @@ class SupervisorHandle {
     return subscribers_;
   }
 
-  // A shutdown has stopped waiting for what is unfinished.
+  // Set when a shutdown has stopped waiting for unfinished requests.
   std::atomic<bool> abandoned = false;
 
  private:

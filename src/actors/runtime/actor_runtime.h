@@ -9,17 +9,17 @@
 
 namespace berth::internal {
 
-// Runs behaviours as actors, and connects their addresses.
+// Runs each behaviour (a class that handles messages, but has no thread) as an
+// actor, and connects the ActorRefs through which it is sent messages.
 class ActorRuntime : public Environment {
  public:
   // The arguments must last until Close.
   virtual void Spawn(DeviceActor& behaviour, DeviceInbox& inbox) = 0;
   virtual void Spawn(HostActor& behaviour, DeviceInbox& inbox) = 0;
-  virtual void Spawn(PlacementActor& behaviour,
-                     PlacementHandle& actor_handle) = 0;
-  virtual void Spawn(Supervisor& behaviour, SupervisorHandle& actor_handle) = 0;
+  virtual void Spawn(PlacementActor& behaviour, PlacementHandle& handle) = 0;
+  virtual void Spawn(Supervisor& behaviour, SupervisorHandle& handle) = 0;
 
-  // Closes the addresses, and waits for each actor to finish its mailbox.
+  // Closes the ActorRefs, and waits for each actor to empty its mailbox.
   virtual void Close() = 0;
 };
 

@@ -25,7 +25,7 @@
 
 namespace berth::internal::message {
 
-// The shell's own.
+// Messages that CafActor handles itself, and its behaviour never sees.
 struct Alarm {
   Instant set_for;
 };
@@ -33,7 +33,7 @@ struct Quit {};
 
 }  // namespace berth::internal::message
 
-// None of these leaves the process, so none needs to be serialisable.
+// No message leaves the process, so none needs to be serialisable.
 #define BERTH_LOCAL_MESSAGE(name) \
   CAF_ALLOW_UNSAFE_MESSAGE_TYPE(berth::internal::message::name)
 BERTH_LOCAL_MESSAGE(Abandon)
@@ -77,15 +77,16 @@ using Interface = caf::typed_actor<caf::reacts_to<Messages>...,
                                    caf::reacts_to<message::Alarm>,
                                    caf::reacts_to<message::Quit>>;
 
-// A typed actor that hands `Messages` to a behaviour, and calls its Advance at
-// the end of each burst and at the times that it asks for.
+// A CAF actor that passes `Messages` to a behaviour's Handle. It calls the
+// behaviour's Advance after each burst of messages, and at the time that the
+// last Advance returned.
 template <typename Behaviour, typename... Messages>
 class CafActor final : public Interface<Messages...>::base {
  public:
   using Handle = Interface<Messages...>;
 
-  // `running` is given up when it has handled its last message. `ring` is for a
-  // device's actor, and null for the others.
+  // The actor holds a permit of `running` until it has handled its last
+  // message. `ring` is null except for a device's actor.
   CafActor(caf::actor_config& config, Behaviour* behaviour, DeviceRing* ring,
            const char* thread_name, std::shared_ptr<AdmissionLimiter> running)
       : Handle::base(config),
@@ -96,7 +97,7 @@ class CafActor final : public Interface<Messages...>::base {
         permit_(running_->Enter()) {}
 
   // CAF counts a detached actor's thread, and takes a reference for it, before
-  // it starts it. If that then fails, the system would wait for it for ever.
+  // starting it. Undo both if that fails, or the system would wait for ever.
   void launch(caf::execution_unit* unit, bool lazy, bool hide) override {
     try {
       Handle::base::launch(unit, lazy, hide);
@@ -112,8 +113,9 @@ class CafActor final : public Interface<Messages...>::base {
   typename Handle::behavior_type make_behavior() override {
     NameThisThread(thread_name_);
     behaviour_.OnStart();
-    // By default either would end the actor quietly, and its callers would wait
-    // for ever. Only std::bad_alloc can be thrown here.
+    // By default an error or exception ends the actor quietly, and its callers
+    // wait for ever. So ignore errors, and terminate on std::bad_alloc, the
+    // only exception possible here.
     this->set_error_handler([](caf::error&) {});
     this->set_exception_handler([](std::exception_ptr& error) -> caf::error {
       [&]() noexcept { std::rethrow_exception(error); }();
@@ -138,20 +140,20 @@ class CafActor final : public Interface<Messages...>::base {
   }
 
  private:
-  // A steady stream of messages never empties the mailbox. This many take about
-  // as long as a small batch spends on the device.
-  static constexpr size_t kLongestBurst = 64;
-  // Waking a sleeping actor takes as long as a small copy, and callers that
-  // have just been answered tend to ask again.
+  // Advance is called after this many messages even if more are queued. They
+  // take about as long to handle as a small batch spends on the device.
+  static constexpr size_t kMaxBurst = 64;
+  // How long the actor spins before it sleeps. Waking it takes as long as a
+  // small copy, and callers that have just been answered tend to ask again.
   static constexpr std::chrono::microseconds kLinger{50};
 
   static constexpr bool kHasRing =
       (std::is_same_v<Messages, message::Copy> || ...);
 
-  // Hands over one message, after ending the burst if that is long enough.
+  // Returns a function that passes one message to the behaviour.
   auto Deliverer() {
     return [this](auto& message) {
-      if (burst_ == kLongestBurst) Advance(Clock::now());
+      if (burst_ == kMaxBurst) Advance(Clock::now());
       if (burst_++ == 0) now_ = Clock::now();
       behaviour_.Handle(std::move(message), now_);
     };
@@ -165,14 +167,14 @@ class CafActor final : public Interface<Messages...>::base {
   // Returns whether there was any message.
   bool ReadRing() {
     if constexpr (kHasRing) {
-      while (burst_ < kLongestBurst && ring_->TryPop(Deliverer())) {
+      while (burst_ < kMaxBurst && ring_->TryPop(Deliverer())) {
       }
     }
     return burst_ != 0;
   }
 
-  // Reads the ring and advances the behaviour, until mail comes or there is
-  // time to sleep.
+  // Reads the ring and advances the behaviour, until the mailbox has a message
+  // or the actor can sleep, which is no sooner than `linger` from now.
   void Run(Clock::duration linger) {
     Instant next = kAtOnce;
     Instant sleep_from;
@@ -194,8 +196,8 @@ class CafActor final : public Interface<Messages...>::base {
     } while (this->mailbox().empty());
   }
 
-  // CAF cannot take an alarm back, so none is set far ahead, and a later one
-  // waits until the one that is set has rung.
+  // CAF cannot cancel a delayed message, so no alarm is set over a second
+  // ahead, and none is set while an earlier one is pending.
   void SetAlarm(Instant when, Instant now) {
     if (when == kNever) return;
     when = std::min<Instant>(when, now + std::chrono::seconds(1));

@@ -16,7 +16,7 @@
 namespace berth::internal {
 namespace {
 
-// Fails as the spawn that follows would: as std::thread does.
+// Throws what std::thread would, so that callers handle one kind of failure.
 caf::actor_system_config& WithScheduler(caf::actor_system_config& config) {
   if (LoadScheduler(config)) return config;
   throw std::system_error(
@@ -54,19 +54,18 @@ class CafRuntime final : public ActorRuntime {
     Start(behaviour, nullptr, "berth-pinned", Of<PoolMessage>(),
           Of<std::variant<>>(), inbox.pool_actor);
   }
-  void Spawn(PlacementActor& behaviour,
-             PlacementHandle& actor_handle) override {
+  void Spawn(PlacementActor& behaviour, PlacementHandle& handle) override {
     Start(behaviour, nullptr, "berth-placement", Of<PlacementMessage>(),
-          Of<std::variant<>>(), actor_handle.address);
+          Of<std::variant<>>(), handle.address);
   }
-  void Spawn(Supervisor& behaviour, SupervisorHandle& actor_handle) override {
+  void Spawn(Supervisor& behaviour, SupervisorHandle& handle) override {
     Start(behaviour, nullptr, "berth-watchdog", Of<SupervisorMessage>(),
-          Of<std::variant<>>(), actor_handle.address);
+          Of<std::variant<>>(), handle.address);
   }
 
   void Close() override {
     for (Task& stop : stops_) stop();
-    // A system waits for every handle to go.
+    // These hold actor handles, which a CAF system's destructor waits for.
     stops_.clear();
     running_->Drain();
     own_system_ = nullptr;

@@ -11,8 +11,8 @@ class actor_system;
 
 namespace berth::internal {
 
-// A stage on which each actor is a detached CAF actor. They run in `host`,
-// which must last until Close, or if that is null in a system of their own.
+// Makes a runtime that gives each actor its own thread. The actors run in
+// `host`, which must last until Close, or if that is null in a new CAF system.
 std::unique_ptr<ActorRuntime> MakeCafRuntime(caf::actor_system* host = nullptr);
 
 }  // namespace berth::internal

@@ -5,10 +5,10 @@
 
 namespace berth::internal {
 
-// Gives the system that is started from `config` a scheduler with one worker,
-// whose threads start here. False if they cannot. CAF's own schedulers start
-// theirs in the system's constructor, which crashes if one fails. `caf::aout`
-// does not work in such a system.
+// Makes the system built from `config` use a scheduler with one worker, and
+// starts its threads now. False if they cannot start. CAF's own schedulers
+// start theirs in the system's constructor, which crashes if one fails.
+// `caf::aout` does not work with this scheduler.
 [[nodiscard]] bool LoadScheduler(caf::actor_system_config& config);
 
 }  // namespace berth::internal

@@ -8,10 +8,10 @@
 
 namespace berth::internal {
 
-// CAF leaves a reference to a system in each thread that makes it or spawns in
-// it, and no other thread can destroy the system while that one lives. The
-// threads that CAF starts from this one block signals as it does. Throws
-// std::system_error if it cannot be started.
+// Runs `function` on a new thread and returns its result. A thread that makes a
+// CAF system, or spawns in one, keeps a reference that stops other threads from
+// destroying the system. Signals are blocked, which CAF's threads inherit.
+// Throws std::system_error if the thread cannot start.
 template <typename Function>
 auto OnTemporaryThread(Function function) {
   auto result = [&] {
