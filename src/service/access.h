@@ -1,4 +1,4 @@
-// The private parts of the public classes.
+// Gives the implementation access to the private members of the public classes.
 
 #ifndef BERTH_SERVICE_ACCESS_H_
 #define BERTH_SERVICE_ACCESS_H_
@@ -17,7 +17,7 @@ struct Access {
   static Service MakeService(std::shared_ptr<Runtime> runtime) {
     return Service(std::move(runtime));
   }
-  // Null if it was moved from.
+  // Null if `service` was moved from.
   static const std::shared_ptr<Runtime>& RuntimeOf(const Service& service) {
     return service.runtime_;
   }
@@ -33,9 +33,9 @@ struct Access {
     return RuntimeOf(device).devices()[device.index()];
   }
 
-  static Stream MakeStream(std::shared_ptr<DeviceHandle> handle,
+  static Stream MakeStream(std::shared_ptr<DeviceHandle> device,
                            std::shared_ptr<backend::Stream> stream) {
-    return {std::move(handle), std::move(stream)};
+    return {std::move(device), std::move(stream)};
   }
   static const std::shared_ptr<DeviceHandle>& HandleOf(const Stream& stream) {
     return stream.device_;
@@ -48,7 +48,7 @@ struct Access {
     return *backend.entry_;
   }
   static const View& BytesOf(const AnyBuffer& buffer) { return buffer.view_; }
-  // Null if it is used up.
+  // Null if `future` has been consumed.
   static const StatePtr<void>& StateOf(const Future<void>& future) {
     return future.state_;
   }

@@ -1,7 +1,6 @@
 #ifndef BERTH_SERVICE_ADMISSION_H_
 #define BERTH_SERVICE_ADMISSION_H_
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -21,10 +20,10 @@
 
 namespace berth::internal {
 
-// The checks that every request passes. Thread-safe.
+// The checks that every request passes on the caller's thread. Thread-safe.
 class Admission {
  public:
-  // The references must outlive it.
+  // The arguments must outlive this object.
   Admission(const Environment& environment, CallbackRunner& callbacks,
             Deadlines& deadlines, size_t max_queued)
       : environment_(environment),
@@ -36,8 +35,7 @@ class Admission {
   const Environment& environment() const { return environment_; }
   Deadlines& deadlines() const { return deadlines_; }
 
-  // When a wait that starts now ends.
-  Instant In(absl::Duration wait) const {
+  Instant DeadlineAfter(absl::Duration wait) const {
     return Later(environment_.Now(), wait);
   }
 
@@ -46,44 +44,45 @@ class Admission {
     return closed_.load() ? ShutDownError() : absl::OkStatus();
   }
 
-  // For a request that may have a callback.
+  // CheckOpen, which also refuses a request if too many callbacks are queued.
   absl::Status Check() const {
     return closed() ? CheckOpen() : callbacks_.CheckRoom(max_queued_);
   }
 
-  // The future of a request that is answered at the door. It is out of line to
-  // keep the path of the others short.
+  // A ready future, for a request that is answered on the caller's thread. Not
+  // inlined, to keep the fast path short.
   template <typename T>
   [[gnu::noinline]] StatePtr<T> Answer(Result<T> result) const {
     return Ready<T>(std::move(result), &callbacks_);
   }
-  // The future of a request that was sent, or else a ready one with the
-  // refusal.
+  // The future in `sent`, or a ready future that holds its error.
   template <typename T>
   StatePtr<T> OrRefusal(absl::StatusOr<StatePtr<T>> sent) const {
     return sent.ok() ? *std::move(sent) : Answer<T>(std::move(sent).status());
   }
 
-  // Has an allocation's wait end on time, even if a device's actor is blocked.
-  // If the memory comes later, it is dropped.
+  // Has the supervisor fail `reply` at `deadline` if a device's actor is
+  // blocked then. Memory that is granted afterwards is freed.
   template <typename T>
-  void KeepDeadline(FutureState<T>& reply,
-                    std::optional<Instant> deadline) const {
+  void EnforceDeadline(FutureState<T>& reply,
+                       std::optional<Instant> deadline) const {
     if (deadline.value_or(kNever) == kNever) return;
-    deadlines_.Add(RefPtr<FutureCore>(&reply), *deadline + kSlack, [&reply] {
-      reply.Reply(WaitEnded());
-      return true;
-    });
+    deadlines_.Add(RefPtr<FutureCore>(&reply), *deadline + kDeadlineSlack,
+                   [&reply] {
+                     reply.Reply(WaitEndedError());
+                     return true;
+                   });
   }
-  static absl::Status WaitEnded() {
+  static absl::Status WaitEndedError() {
     return absl::DeadlineExceededError(
-        "the wait ended while the driver held up a device");
+        "the wait ended while a device was blocked in the driver");
   }
-  // An actor that can answer does so first, and gives the better reason.
-  static constexpr std::chrono::milliseconds kSlack{20};
+  // The supervisor waits this much longer, so that an actor that is not blocked
+  // answers first, with a more exact error.
+  static constexpr std::chrono::milliseconds kDeadlineSlack{20};
 
   bool closed() const { return closed_.load() || fork_.forked(); }
-  // True for the first caller.
+  // Refuses all later requests. Returns true for the first caller only.
   bool Close() { return !closed_.exchange(true); }
 
  private:

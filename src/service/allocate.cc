@@ -1,6 +1,5 @@
-// The requests for memory: buffers, groups and reservations, and the questions
-// about where they would go. Each is checked, admitted and sent on the caller's
-// thread.
+// The requests for buffers, groups and reservations, and Choose and Explain.
+// Each is checked, admitted and sent on the caller's thread.
 
 #include "service/allocate.h"
 
@@ -22,9 +21,9 @@
 namespace berth::internal {
 namespace {
 
-// Each member is a message, and no limiter counts those.
-constexpr size_t kLargestGroup = 4096;
-constexpr size_t kLongestLabel = 256;
+// Bounds the messages of a group's members, which no AdmissionLimiter counts.
+constexpr size_t kMaxGroupSize = 4096;
+constexpr size_t kMaxLabelBytes = 256;
 
 class CancellableAllocation final : public AllocateRequest {
  public:
@@ -51,7 +50,7 @@ class CancellableAllocation final : public AllocateRequest {
   const DeviceHandles devices_;
 };
 
-// The future of a group.
+// The state of the future of AllocateGroup or ReserveGroup.
 class GroupReply final : public FutureState<std::vector<View>> {
  public:
   GroupReply(CallbackRunner* callbacks, RefPtr<AllocateRequest> request)
@@ -84,16 +83,17 @@ absl::StatusOr<AllocationSpec> MakeSpec(
                         kind};
 }
 
-bool Offers(const DeviceHandle& device, AllocationKind kind) {
+bool SupportsKind(const DeviceInfo& device, AllocationKind kind) {
   return kind != AllocationKind::kShareable ||
-         device.info.processor->properties().capabilities.shareable_memory;
+         device.processor->properties().capabilities.shareable_memory;
 }
 
-// No wait can help a request that fails this.
-absl::Status CheckPossible(DeviceHandles all, const DeviceSet& allowed,
-                           const AllocationSpec& spec) {
+// Fails if no allowed device could ever serve `spec`, even when empty.
+absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
+                               const AllocationSpec& spec) {
   for (const std::shared_ptr<DeviceHandle>& device : all) {
-    if (allowed.contains(device->info.slot()) && Offers(*device, spec.kind) &&
+    if (allowed.contains(device->info.slot()) &&
+        SupportsKind(device->info, spec.kind) &&
         device->pool.CouldEverFit(spec)) {
       return absl::OkStatus();
     }
@@ -103,7 +103,7 @@ absl::Status CheckPossible(DeviceHandles all, const DeviceSet& allowed,
   for (const std::shared_ptr<DeviceHandle>& device : all) {
     if (!allowed.contains(device->info.slot())) continue;
     any_allowed = true;
-    if (!Offers(*device, spec.kind)) continue;
+    if (!SupportsKind(device->info, spec.kind)) continue;
     sizes.push_back(absl::StrFormat("%s: %d bytes in all", device->info.name,
                                     device->pool.capacity_bytes()));
   }
@@ -120,10 +120,10 @@ absl::Status CheckPossible(DeviceHandles all, const DeviceSet& allowed,
       FormatSize(spec.bytes), spec.alignment, absl::StrJoin(sizes, "; ")));
 }
 
-// The most that `spec` can take beyond its bytes. The quota is checked before
-// the device is chosen, and then charged with what it takes there.
-uint64_t MostPadding(DeviceHandles all, const DeviceSet& allowed,
-                     const AllocationSpec& spec) {
+// The most padding that `spec` needs on any allowed device. The quota has to be
+// checked before the device, and so the exact padding, is known.
+uint64_t MaxPadding(DeviceHandles all, const DeviceSet& allowed,
+                    const AllocationSpec& spec) {
   if (spec.booking || spec.bytes > Pool::kMaxCapacity) return 0;
   uint64_t most = spec.bytes;
   for (const std::shared_ptr<DeviceHandle>& device : all) {
@@ -133,22 +133,22 @@ uint64_t MostPadding(DeviceHandles all, const DeviceSet& allowed,
   return most - spec.bytes;
 }
 
-// It is made for its name, so that no table grows with the names ever seen.
-// Null for the empty name.
-std::shared_ptr<Tenant> WithoutQuota(std::string_view name) {
+// Makes a tenant with no quota, or null for the empty name. Each request gets
+// its own, so that no table grows with the names ever seen.
+std::shared_ptr<Tenant> TenantWithoutQuota(std::string_view name) {
   if (name.empty()) return nullptr;
   return std::make_shared<Tenant>(std::string{name}, std::nullopt);
 }
 
-// Devices can share a driver, which gives one the pages that another has freed.
-// So all keep track once any has a tenant. The last is set last.
+// Makes all pools track tenants, since a shared driver can give one pool the
+// pages that another freed. The last pool is set last, so it stands for all.
 void TrackTenants(DeviceHandles all) {
   if (all.back()->pool.tracks_tenants()) return;
   for (const std::shared_ptr<DeviceHandle>& device : all)
     device->pool.TrackTenants();
 }
 
-// Whether only placement can judge it.
+// Whether `claim` has conditions that only the placement actor can check.
 bool HasConditions(const PlacementClaim& claim) {
   return claim.min_free_bytes != 0 ||
          claim.min_compute_capability != ComputeCapability() ||
@@ -181,29 +181,32 @@ absl::Status SetHints(const Runtime& runtime, PlacementClaim& claim,
   claim.affinity_key = options.affinity_key;
   claim.priority = options.priority;
   claim.tenant = runtime.TenantWithQuota(options.tenant);
-  if (claim.tenant == nullptr) claim.tenant = WithoutQuota(options.tenant);
+  if (claim.tenant == nullptr)
+    claim.tenant = TenantWithoutQuota(options.tenant);
   return absl::OkStatus();
 }
 
-// `spec` is that of the largest member, if it is a group.
+// Checks a request and takes a permit for it. `parts` has the bytes wanted on
+// each device. For a group, `spec` is that of the largest part.
 absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
                                               DeviceHandles all,
                                               const AllocationSpec& spec,
                                               std::span<const uint64_t> parts,
                                               const AllocateOptions& options) {
   BERTH_RETURN_IF_ERROR(runtime.admission().Check());
-  BERTH_RETURN_IF_ERROR(CheckPossible(all, options.devices, spec));
-  if (options.label.size() > kLongestLabel) {
+  BERTH_RETURN_IF_ERROR(CheckCouldEverFit(all, options.devices, spec));
+  if (options.label.size() > kMaxLabelBytes) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the label has %d bytes, and may have %d",
-                        options.label.size(), kLongestLabel));
+                        options.label.size(), kMaxLabelBytes));
   }
   PlacementHandle& placement = *all.front()->placement;
   const bool waits = options.wait > absl::ZeroDuration();
   AdmissionLimiter& limiter = waits ? placement.waiting : placement.immediate;
   AdmissionLimiter::Permit permit = limiter.Enter();
   if (!permit && options.wait_for_room > absl::ZeroDuration())
-    permit = limiter.EnterBy(runtime.admission().In(options.wait_for_room));
+    permit = limiter.EnterBy(
+        runtime.admission().DeadlineAfter(options.wait_for_room));
   if (!permit)
     return RefusalAt(limiter,
                      waits ? "allocations that may wait" : "allocations");
@@ -213,7 +216,7 @@ absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
   BERTH_RETURN_IF_ERROR(SetHints(runtime, *request, parts, options));
   if (!options.tenant.empty()) TrackTenants(all);
   if (request->has_quota())
-    request->padding_bytes = MostPadding(all, options.devices, spec);
+    request->padding_bytes = MaxPadding(all, options.devices, spec);
   request->spec = spec;
   request->spec.spare_bytes = options.min_free_bytes;
   request->zeroed = options.zeroed && !spec.booking;
@@ -226,20 +229,20 @@ absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
 
 absl::StatusOr<StatePtr<View>> SendWithDeadline(
     const Runtime& runtime, absl::StatusOr<RefPtr<AllocateRequest>> request,
-    DeviceHandle* named = nullptr) {
+    DeviceHandle* only_pool = nullptr) {
   if (!request.ok()) return std::move(request).status();
-  runtime.admission().KeepDeadline(**request, (*request)->deadline);
-  SendAllocation(runtime, *request, named);
+  runtime.admission().EnforceDeadline(**request, (*request)->deadline);
+  SendAllocation(runtime, *request, only_pool);
   return StatePtr<View>(*std::move(request));
 }
 
 absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     const Runtime& runtime, std::vector<uint64_t> sizes, AllocationSpec spec,
     Spread spread, const AllocateOptions& options) {
-  if (sizes.empty() || sizes.size() > kLargestGroup) {
+  if (sizes.empty() || sizes.size() > kMaxGroupSize) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the group has %d members, and must have from 1 to %d",
-                        sizes.size(), kLargestGroup));
+                        sizes.size(), kMaxGroupSize));
   }
   spec.bytes = *std::max_element(sizes.begin(), sizes.end());
   std::vector<uint64_t> parts = sizes;
@@ -263,7 +266,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     for (const uint64_t bytes : sizes) {
       spec.bytes = bytes;
       request->padding_bytes +=
-          MostPadding(runtime.devices(), options.devices, spec);
+          MaxPadding(runtime.devices(), options.devices, spec);
     }
   }
   request->linked = spread == Spread::kLinkedGpus;
@@ -274,7 +277,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
   request->redirect = [reply](const Result<View>& result) {
     reply->Complete(result.status());
   };
-  runtime.admission().KeepDeadline(*reply, request->deadline);
+  runtime.admission().EnforceDeadline(*reply, request->deadline);
   SendAllocation(runtime, request);
   return StatePtr<std::vector<View>>(std::move(reply));
 }
@@ -291,8 +294,7 @@ absl::StatusOr<StatePtr<T>> AskPlacement(const Runtime& runtime,
                                           std::move(permit));
   BERTH_RETURN_IF_ERROR(SetHints(runtime, *query, {&spec.bytes, 1}, options));
   if (query->has_quota()) {
-    query->padding_bytes =
-        MostPadding(runtime.devices(), options.devices, spec);
+    query->padding_bytes = MaxPadding(runtime.devices(), options.devices, spec);
   }
   placement.Route(Message{query});
   return StatePtr<T>(std::move(query));
@@ -309,14 +311,15 @@ absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
 
 void SendAllocation(const Runtime& runtime,
                     const RefPtr<AllocateRequest>& request,
-                    DeviceHandle* named) {
+                    DeviceHandle* only_pool) {
   PlacementHandle& placement =
-      *(named != nullptr ? *named : runtime.device(0)).placement;
-  if (named == nullptr || placement.is_routing() || placement.has_waiters() ||
-      HasConditions(*request) || named->health.stalled()) {
+      *(only_pool != nullptr ? *only_pool : runtime.device(0)).placement;
+  if (only_pool == nullptr || placement.is_routing() ||
+      placement.has_waiters() || HasConditions(*request) ||
+      only_pool->health.stalled()) {
     return placement.Route(message::Place{request});
   }
-  named->Offer(request, /*booked_bytes=*/0);
+  only_pool->Offer(request, /*booked_bytes=*/0);
 }
 
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
@@ -332,11 +335,11 @@ absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
   }
   spec.source = runtime.PinnedSourceNear(near);
   // Quotas and the pressure callback are about device memory only.
-  std::shared_ptr<Tenant> tenant = WithoutQuota(options.tenant);
+  std::shared_ptr<Tenant> tenant = TenantWithoutQuota(options.tenant);
 
   const std::shared_ptr<DeviceHandle>& host = runtime.host();
   if (!runtime.admission().closed() && !host->placement->has_waiters() &&
-      options.label.size() <= kLongestLabel &&
+      options.label.size() <= kMaxLabelBytes &&
       options.tenant.size() <= kLongestTenantName) {
     if (auto lease = TryAllocatePinned(host->pool, spec, tenant.get())) {
       return runtime.admission().Answer<View>(
@@ -440,7 +443,7 @@ Future<int> Service::Choose(AllocateOptions hints) const {
   const auto send =
       [&](const Runtime& runtime) -> absl::StatusOr<StatePtr<int>> {
     BERTH_RETURN_IF_ERROR(
-        internal::CheckPossible(runtime.devices(), hints.devices, {}));
+        internal::CheckCouldEverFit(runtime.devices(), hints.devices, {}));
     // Asking for a byte rules out the devices that have nothing free.
     return internal::AskPlacement<internal::message::Choose, int>(
         runtime, {.bytes = hints.min_free_bytes == 0 ? 1U : 0U}, hints);
@@ -455,7 +458,7 @@ Future<Explanation> Service::ExplainBytes(
     BERTH_ASSIGN_OR_RETURN(
         AllocationSpec spec,
         internal::MakeSpec(elements, options.alignment, options.kind));
-    // kWholeDevice has a meaning of its own, and one byte less fits nowhere.
+    // kWholeDevice is a special value. One byte less also fits on no device.
     spec.bytes = std::min(spec.bytes, kWholeDevice - 1);
     return internal::AskPlacement<internal::message::Explain, Explanation>(
         runtime, spec, options);

@@ -6,15 +6,15 @@
 
 namespace berth::internal {
 
-// Allocate in two steps, for a request that is part of a larger one. The first
-// checks and admits it. `named` is the only pool that it allows, if known.
+// Allocate in two steps, for use by a larger request such as Migrate. The first
+// checks and admits. `only_pool`, if set, lets the second bypass placement.
 absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
     const Runtime& runtime, Elements elements, const AllocateOptions& options);
 void SendAllocation(const Runtime& runtime,
                     const RefPtr<AllocateRequest>& request,
-                    DeviceHandle* named = nullptr);
+                    DeviceHandle* only_pool = nullptr);
 
-// Service::AllocatePinned.
+// Implements Service::AllocatePinned. Cached memory needs no message.
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
                                               Elements elements,
                                               const PinnedOptions& options);

@@ -37,8 +37,8 @@ class CopyRequest final : public Transfer {
     ObjectCache<CopyRequest>::Free(storage);
   }
 
-  // Null unless it is that service's, since any other may be gone.
-  const Runtime* RuntimeIf(uint64_t service) const {
+  // Null unless the copy belongs to `service`, since another may be destroyed.
+  const Runtime* RuntimeIfOwnedBy(uint64_t service) const {
     return service == service_ ? &runtime_ : nullptr;
   }
 
@@ -97,7 +97,7 @@ std::optional<int> TrySend(const Runtime& runtime,
 
 absl::Status CaptureAfter(const Runtime& runtime, After after,
                           Transfer& transfer) {
-  // Where a GPU and a cpu device share the copy, a default stream is the GPU's.
+  // In a copy between a GPU and a cpu device, a default stream means the GPU's.
   Processor* processor = nullptr;
   for (const DevicePart& part : transfer.parts) {
     processor = runtime.device(part.device).info.processor.get();
@@ -117,7 +117,7 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
   return absl::OkStatus();
 }
 
-// SendTransfer, for one that has a deadline or `after`, or found a queue full.
+// The slow path of SendTransfer: for a deadline, `after`, or a full queue.
 [[gnu::noinline]] absl::Status SendWithOptions(const Runtime& runtime,
                                                const RefPtr<Transfer>& transfer,
                                                const CopyOptions& options) {
@@ -138,13 +138,14 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
   std::optional<Instant> give_up;
   while (const std::optional<int> refused = TrySend(runtime, transfer)) {
     DeviceHandle& device = runtime.device(*refused);
-    // It has no part on a device that it would only wait for.
+    // The transfer has no part on a device whose copies it would only wait for.
     const auto* const part =
         std::ranges::find(transfer->parts, *refused, &DevicePart::device);
     const uint64_t bytes = part == transfer->parts.end() ? 0 : part->bytes;
     if (!give_up)
-      give_up = std::min(transfer->deadline,
-                         runtime.admission().In(options.wait_for_room));
+      give_up =
+          std::min(transfer->deadline,
+                   runtime.admission().DeadlineAfter(options.wait_for_room));
     if (options.wait_for_room > absl::ZeroDuration() &&
         device.inbox.copies.AwaitRoom(bytes, *give_up))
       continue;
@@ -157,7 +158,7 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
   }
   if (transfer->deadline != kNever) {
     runtime.admission().deadlines().Add(
-        transfer, transfer->deadline + Admission::kSlack,
+        transfer, transfer->deadline + Admission::kDeadlineSlack,
         [late = transfer.get()] { return late->ReplyEarly(PastDeadline()); });
   }
   return absl::OkStatus();
@@ -179,9 +180,9 @@ Future<void> SendCopy(const Runtime* runtime, const CopyOptions& options,
   return Future<void>(std::move(transfer));
 }
 
-// Uploads a few elements, and then doubles them on the device. That takes any
-// element size, and needs nothing of a back end but copies.
-CopyList ListThatFills(const View& to, std::span<const std::byte> value) {
+// Copies that fill `to`: an upload of a few elements, and then device copies
+// that double them. That works for any element size, and needs no kernel.
+CopyList MakeFillList(const View& to, std::span<const std::byte> value) {
   constexpr size_t kSeedBytes = 16 * kKiB;
   const DeviceRef<std::byte> whole(to);
   std::vector<std::byte> seed(
@@ -228,9 +229,9 @@ bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
   auto* const copy = dynamic_cast<CopyRequest*>(&request);
   // The permit keeps the service, and so its streams, alive meanwhile.
   const AdmissionLimiter::Permit permit = device.inbox.queries.Enter();
-  const Runtime* const runtime = copy != nullptr && permit
-                                     ? copy->RuntimeIf(device.info.service)
-                                     : nullptr;
+  const Runtime* const runtime =
+      copy != nullptr && permit ? copy->RuntimeIfOwnedBy(device.info.service)
+                                : nullptr;
   if (runtime == nullptr) return false;
   for (const DevicePart& part : copy->parts) {
     const auto query = MakeRef<Request<std::vector<StreamView>>>(
@@ -284,7 +285,7 @@ Future<void> Service::FillBytes(const internal::View& to,
     BERTH_RETURN_IF_ERROR(planner.CheckOwner(*to.block(), "destination"));
     if (to.bytes() == 0) return absl::OkStatus();
     if (std::ranges::count(value, std::byte{0}) != std::ssize(value))
-      return planner.Plan(internal::ListThatFills(to, value), transfer);
+      return planner.Plan(internal::MakeFillList(to, value), transfer);
     const std::span all(to.data(), to.bytes());
     Planner::PlanZero(*to.block(), {&all, 1}, transfer);
     return absl::OkStatus();

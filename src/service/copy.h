@@ -8,13 +8,12 @@
 namespace berth::internal {
 
 // Admits a planned transfer and sends it to each of its devices, or returns why
-// it is refused. It blocks only for `options.after` and
-// `options.wait_for_room`.
+// it is refused. Blocks only for `options.after` and `options.wait_for_room`.
 absl::Status SendTransfer(const Runtime& runtime,
                           const RefPtr<Transfer>& transfer,
                           const CopyOptions& options);
 
-// Cancels whatever part of a sent transfer has not reached a device.
+// Cancels the ops of a sent transfer that are not yet queued on a stream.
 void CancelTransfer(DeviceHandles devices, Transfer& transfer);
 
 // Blocks until every part of a copy is in one of Berth's streams or has ended,

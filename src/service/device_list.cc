@@ -15,10 +15,10 @@
 namespace berth::internal {
 namespace {
 
-// Enough of it to recognise, for an error message.
+// The start of `text`, escaped for an error message.
 std::string Excerpt(absl::string_view text) {
-  constexpr size_t kMostQuoted = 60;
-  return absl::CHexEscape(text.substr(0, kMostQuoted));
+  constexpr size_t kMaxQuoted = 60;
+  return absl::CHexEscape(text.substr(0, kMaxQuoted));
 }
 
 // The text before and after the first `separator`, if there is one.

@@ -14,10 +14,10 @@
 
 namespace berth::internal {
 
-// Each device costs threads and pinned memory.
+// Limited because each device costs threads and pinned memory.
 inline constexpr int kMaxDevices = DeviceSet::kCapacity;
 
-// BACKEND[:INDEX][=[COUNTx]SIZE]
+// One entry of the list: BACKEND[:INDEX][=[COUNTx]SIZE]
 struct DeviceEntry {
   std::string backend;
   // Unset: each of the back end's processors.
@@ -32,7 +32,7 @@ struct DeviceEntry {
 absl::StatusOr<std::vector<DeviceEntry>> ParseDeviceList(
     absl::string_view list);
 
-// BACKEND[:INDEX] alone.
+// Parses a single BACKEND[:INDEX], with no size.
 absl::StatusOr<DeviceEntry> ParseDeviceName(absl::string_view name);
 
 }  // namespace berth::internal

@@ -1,4 +1,4 @@
-// What a Service or a Device can say without sending a request.
+// The methods of Service and Device that send no request.
 
 #include <string>
 #include <string_view>

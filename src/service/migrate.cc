@@ -1,7 +1,6 @@
-// Migrate. The copy cannot be sent until there is a destination, but it must
-// take its place in the source's order at the call. So a barrier takes that
-// place: it waits for earlier writes to the source, and holds back later ones
-// until the destination is allocated and the copy has ended.
+// Migrate. The copy cannot be sent until the destination is allocated, but must
+// be ordered as of the call. So the call sends a barrier, which waits for
+// earlier writes to the source, and holds back later ones until the copy ends.
 
 #include <array>
 #include <atomic>
@@ -18,8 +17,8 @@
 namespace berth::internal {
 namespace {
 
-// Its steps end on different actors. Each hands on to the next through a
-// message, except the first two, which meet at a counter.
+// The state of Migrate's future. Its steps run on different actors, ordered by
+// messages. Only the allocation and the barrier's wait run concurrently.
 class Migration final : public FutureState<View> {
  public:
   Migration(const Runtime& runtime, const View& source,
@@ -41,18 +40,18 @@ class Migration final : public FutureState<View> {
   enum class Allocation : uint8_t { kPending, kGranted, kRefused };
 
   void OnAllocated(Result<View> target);
-  void OnWaitEnded();
+  void OnDeadline();
   void CopyIfReady();
   void ReleaseBarrier(const absl::Status& outcome);
   void Finish(const absl::Status& barrier_outcome);
 
   const Runtime& runtime_;
-  // The barrier holds it.
+  // Kept alive by the barrier.
   Block* const source_;
   const Piece piece_;
   const RefPtr<AllocateRequest> allocation_;
   RefPtr<OrderingBarrier> barrier_;
-  // The allocation, and the end of earlier writes.
+  // Counts down as the allocation and the wait for earlier writes end.
   std::atomic<int> steps_before_copy_ = 2;
   std::atomic<Allocation> allocation_state_ = Allocation::kPending;
   Result<View> target_;
@@ -102,32 +101,32 @@ absl::Status Migration::Start(const View& source) {
   };
   if (const Instant deadline = allocation_->deadline.value_or(kNever);
       deadline != kNever) {
-    runtime_.admission().deadlines().Add(RefPtr<FutureCore>(this),
-                                         deadline + Admission::kSlack, [this] {
-                                           OnWaitEnded();
-                                           return true;
-                                         });
+    runtime_.admission().deadlines().Add(
+        RefPtr<FutureCore>(this), deadline + Admission::kDeadlineSlack, [this] {
+          OnDeadline();
+          return true;
+        });
   }
   SendAllocation(runtime_, allocation_);
   return absl::OkStatus();
 }
 
-// On the supervisor, while a device's actor is blocked. That can be the
-// destination's, or the source's, which has to lift the barrier.
-void Migration::OnWaitEnded() {
-  OnAllocated(Admission::WaitEnded());
+// The supervisor calls this at the deadline if an actor is blocked: the
+// destination's, or the source's, which has to release the barrier.
+void Migration::OnDeadline() {
+  OnAllocated(Admission::WaitEndedError());
   if (allocation_state_ == Allocation::kGranted) return;
   allocation_->Cancel();
-  Reply(Admission::WaitEnded());
+  Reply(Admission::WaitEndedError());
 }
 
 void Migration::OnAllocated(Result<View> target) {
-  // Memory that comes after the wait has ended is dropped.
+  // Memory that is granted after the deadline is freed.
   Allocation pending = Allocation::kPending;
   if (!allocation_state_.compare_exchange_strong(
           pending, target.ok() ? Allocation::kGranted : Allocation::kRefused))
     return;
-  // Then there is no need to wait for the earlier writes.
+  // With no destination, there is no need to wait for the earlier writes.
   if (!target.ok()) barrier_->StopWaiting();
   target_ = std::move(target);
   CopyIfReady();

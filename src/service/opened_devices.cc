@@ -1,6 +1,5 @@
 #include "service/opened_devices.h"
 
-#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -8,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "backend/registry.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "service/device_list.h"
@@ -16,63 +14,64 @@
 namespace berth::internal {
 namespace {
 
-// One back end, and what the list takes of it.
-struct Supply {
+// One back end, and how much memory the device list takes of each processor.
+struct BackendUsage {
   const Registered* entry = nullptr;
-  // By ordinal.
+  // These three are keyed by the processor's ordinal.
   std::vector<uint64_t> sizes;
   std::map<int, uint64_t> taken_bytes;
   std::map<int, std::shared_ptr<Processor>> opened;
 };
 
-struct Slot {
-  Supply* supply;
+struct PlannedDevice {
+  BackendUsage* usage;
   int ordinal;
   uint64_t bytes;
 };
 
-absl::Status Take(const DeviceEntry& entry, int ordinal, Supply& supply,
-                  std::vector<Slot>& slots) {
-  if (std::cmp_greater_equal(ordinal, supply.sizes.size())) {
+absl::Status AddDevices(const DeviceEntry& entry, int ordinal,
+                        BackendUsage& usage,
+                        std::vector<PlannedDevice>& planned) {
+  if (std::cmp_greater_equal(ordinal, usage.sizes.size())) {
     return absl::InvalidArgumentError(
         absl::StrFormat("there is no %s:%d; the last is %s:%d", entry.backend,
-                        ordinal, entry.backend, supply.sizes.size() - 1));
+                        ordinal, entry.backend, usage.sizes.size() - 1));
   }
-  const uint64_t size = supply.sizes[ordinal];
+  const uint64_t size = usage.sizes[ordinal];
   const uint64_t bytes = entry.bytes.value_or(size);
   for (int i = 0; i < entry.count; ++i) {
-    uint64_t& taken = supply.taken_bytes[ordinal];
-    if (!supply.entry->backend->overcommits() && bytes > size - taken) {
+    uint64_t& taken = usage.taken_bytes[ordinal];
+    if (!usage.entry->backend->overcommits() && bytes > size - taken) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s:%d has %d bytes (%s), too few for a device of %d beside the %d "
           "that come before it",
           entry.backend, ordinal, size, FormatSize(size), bytes, taken));
     }
-    if (slots.size() == kMaxDevices) {
+    if (planned.size() == kMaxDevices) {
       return absl::InvalidArgumentError(
           absl::StrFormat("there are more than %d devices", kMaxDevices));
     }
     taken += bytes;
-    slots.push_back({&supply, ordinal, bytes});
+    planned.push_back({&usage, ordinal, bytes});
   }
   return absl::OkStatus();
 }
 
-absl::Status Open(Supply& supply, const OpenOptions& options) {
+absl::Status OpenProcessors(BackendUsage& usage, const OpenOptions& options) {
   std::vector<int> ordinals;
-  ordinals.reserve(supply.taken_bytes.size());
-  for (const auto& [ordinal, bytes] : supply.taken_bytes) {
+  ordinals.reserve(usage.taken_bytes.size());
+  for (const auto& [ordinal, bytes] : usage.taken_bytes) {
     ordinals.push_back(ordinal);
   }
   BERTH_ASSIGN_OR_RETURN(const auto processors,
-                         supply.entry->backend->Open(ordinals, options));
+                         usage.entry->backend->Open(ordinals, options));
   if (processors.size() != ordinals.size()) {
     return absl::InternalError(absl::StrFormat(
         "a back end opened %d processors where %d were asked for",
         processors.size(), ordinals.size()));
   }
   for (size_t i = 0; i < ordinals.size(); ++i) {
-    supply.opened[ordinals[i]] = processors[i];
+    usage.opened[ordinals[i]] = processors[i];
   }
   return absl::OkStatus();
 }
@@ -81,28 +80,28 @@ absl::StatusOr<OpenedDevices> OpenList(absl::string_view list,
                                        const OpenOptions& options) {
   BERTH_ASSIGN_OR_RETURN(const std::vector<DeviceEntry> entries,
                          ParseDeviceList(list));
-  std::map<std::string, Supply> supplies;
-  std::vector<Slot> slots;
+  std::map<std::string, BackendUsage> usages;
+  std::vector<PlannedDevice> planned;
   for (const DeviceEntry& entry : entries) {
-    Supply& supply = supplies[entry.backend];
-    if (supply.entry == nullptr) {
-      BERTH_ASSIGN_OR_RETURN(supply.entry, FindBackend(entry.backend));
-      BERTH_ASSIGN_OR_RETURN(supply.sizes, supply.entry->Enumerate());
+    BackendUsage& usage = usages[entry.backend];
+    if (usage.entry == nullptr) {
+      BERTH_ASSIGN_OR_RETURN(usage.entry, FindBackend(entry.backend));
+      BERTH_ASSIGN_OR_RETURN(usage.sizes, usage.entry->Enumerate());
     }
     const int last =
-        entry.ordinal.value_or(static_cast<int>(supply.sizes.size()) - 1);
+        entry.ordinal.value_or(static_cast<int>(usage.sizes.size()) - 1);
     for (int ordinal = entry.ordinal.value_or(0); ordinal <= last; ++ordinal) {
-      BERTH_RETURN_IF_ERROR(Take(entry, ordinal, supply, slots));
+      BERTH_RETURN_IF_ERROR(AddDevices(entry, ordinal, usage, planned));
     }
   }
-  for (auto& [name, supply] : supplies) {
-    BERTH_RETURN_IF_ERROR(Open(supply, options));
+  for (auto& [name, usage] : usages) {
+    BERTH_RETURN_IF_ERROR(OpenProcessors(usage, options));
   }
   OpenedDevices opened;
-  for (const Slot& slot : slots) {
-    opened.processors.push_back(slot.supply->opened[slot.ordinal]);
-    opened.backends.push_back(slot.supply->entry);
-    opened.capacities.push_back(slot.bytes);
+  for (const PlannedDevice& device : planned) {
+    opened.processors.push_back(device.usage->opened[device.ordinal]);
+    opened.backends.push_back(device.usage->entry);
+    opened.capacities.push_back(device.bytes);
   }
   return opened;
 }

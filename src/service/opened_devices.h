@@ -15,11 +15,11 @@ namespace berth::internal {
 
 // The devices that a list names, with their hardware opened.
 struct OpenedDevices {
-  // Each has an entry for each device.
+  // These three are indexed by device.
   std::vector<std::shared_ptr<Processor>> processors;
   std::vector<const Registered*> backends;
   std::vector<uint64_t> capacities;
-  // Why `auto` took the CPU, if it did.
+  // Why `auto` chose the cpu back end, if it did.
   std::string fallback_reason;
 };
 

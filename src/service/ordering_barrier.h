@@ -11,31 +11,31 @@
 
 namespace berth::internal {
 
-// Keeps a place in a device's order for work that its engine does not do. It
-// waits for the earlier requests that conflict with that work, and holds back
-// the later ones until it is lifted. Then it is answered like any transfer.
+// Orders work that the copy engine does not do, such as a launch, among a
+// device's copies. It waits for earlier requests that conflict on `buffers`,
+// and holds back later ones until Release. It is then answered like a copy.
 class OrderingBarrier : public Transfer {
  public:
-  // `devices` are all of the service's, and must outlive the answer. There is
-  // at least one buffer.
+  // `devices` are all of the service's, and must last until the barrier is
+  // answered. `buffers` must not be empty.
   OrderingBarrier(CallbackRunner* callbacks, DeviceHandles devices, int device,
                   std::span<const Planner::BufferAccess> buffers)
-      : Transfer(callbacks), devices_(devices), buffers_(buffers.size()) {
+      : Transfer(callbacks), devices_(devices), buffer_count_(buffers.size()) {
     Planner::PlanBarrier(device, buffers, *this);
   }
 
-  // Once, after OnEarlierDone. The answer can come before it returns.
+  // Lets later requests go on. Call it once, after OnEarlierDone. The barrier
+  // may be answered before this returns.
   void Release() {
     const RefPtr<Transfer> self(this);
-    DeviceHandle& handle = *devices_[ops.back().device];
-    for (size_t op = ops.size() - buffers_; op < ops.size(); ++op) {
+    DeviceInbox& inbox = devices_[ops.back().device]->inbox;
+    for (size_t op = ops.size() - buffer_count_; op < ops.size(); ++op) {
       for (const OpState state : {OpState::kUnblocked, OpState::kDone}) {
-        handle.inbox.Send(
-            message::OpSignal{self, static_cast<uint32_t>(op), state});
+        inbox.Send(message::OpSignal{self, static_cast<uint32_t>(op), state});
       }
     }
   }
-  // Fails it, and so ends the wait for earlier requests.
+  // Cancels the barrier, which ends its wait for earlier requests.
   void StopWaiting() { CancelTransfer(devices_, *this); }
 
  protected:
@@ -45,20 +45,21 @@ class OrderingBarrier : public Transfer {
   }
 
  private:
-  // The wait is over, or the barrier has failed. Called once, on the actor.
+  // Called once, on the actor, when earlier requests end or the barrier fails.
   virtual void OnEarlierDone() = 0;
 
-  // Its own ops are the last ones: any before them wait on other devices.
+  // Each buffer has an op that waits for earlier requests, then one that waits
+  // for Release. These two runs end `ops`; earlier ops are on other devices.
   void OnOpDone(const CopyOp& op) final {
     const auto from_end = static_cast<size_t>(ops.end() - &op);
-    if (from_end > buffers_ && from_end <= 2 * buffers_ &&
-        ++waits_ended_ == buffers_) {
+    if (from_end > buffer_count_ && from_end <= 2 * buffer_count_ &&
+        ++waits_ended_ == buffer_count_) {
       OnEarlierDone();
     }
   }
 
   const DeviceHandles devices_;
-  const size_t buffers_;
+  const size_t buffer_count_;
   std::atomic<size_t> waits_ended_ = 0;
 };
 

@@ -48,7 +48,7 @@ const DeviceHandle* FindPool(const Runtime& runtime, const void* pointer) {
   return nullptr;
 }
 
-// Blocks, so it runs on a worker.
+// Registers `range` with the drivers. Blocks, so it runs on a worker.
 absl::StatusOr<View> Pin(const Runtime& runtime,
                          std::span<const std::byte> range, bool read_only,
                          Owner keep_alive) {
@@ -101,10 +101,9 @@ absl::StatusOr<StatePtr<View>> SendPin(const Runtime& runtime,
   return StatePtr<View>(std::move(request));
 }
 
-PointerInfo DescribeDeviceMemory(const DeviceHandle& device, bool ours) {
-  const DeviceProperties& own = device.info.processor->properties();
-  return {MemoryKind::kDevice, ours, device.info.index, own.backend,
-          own.ordinal};
+PointerInfo DescribeDeviceMemory(const DeviceInfo& device, bool ours) {
+  const DeviceProperties& own = device.processor->properties();
+  return {MemoryKind::kDevice, ours, device.index, own.backend, own.ordinal};
 }
 
 absl::StatusOr<PointerInfo> Locate(const Runtime& runtime,
@@ -113,7 +112,7 @@ absl::StatusOr<PointerInfo> Locate(const Runtime& runtime,
   const DeviceHandle* const pool = FindPool(runtime, pointer);
   if (pool == runtime.host().get() || runtime.host_registry().Contains(pointer))
     return PointerInfo{MemoryKind::kPinned, /*ours=*/true};
-  if (pool != nullptr) return DescribeDeviceMemory(*pool, /*ours=*/true);
+  if (pool != nullptr) return DescribeDeviceMemory(pool->info, /*ours=*/true);
 
   std::set<std::string> asked;
   for (const std::shared_ptr<DeviceHandle>& device : runtime.devices()) {
@@ -127,7 +126,8 @@ absl::StatusOr<PointerInfo> Locate(const Runtime& runtime,
       return PointerInfo{MemoryKind::kPinned};
     if (location.kind == MemoryKind::kOrdinary) continue;
     const DeviceHandle* holder = runtime.FindDevice(name, location.ordinal);
-    if (holder != nullptr) return DescribeDeviceMemory(*holder, /*ours=*/false);
+    if (holder != nullptr)
+      return DescribeDeviceMemory(holder->info, /*ours=*/false);
     return PointerInfo{.kind = MemoryKind::kDevice,
                        .backend = name,
                        .ordinal = location.ordinal};

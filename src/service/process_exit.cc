@@ -26,13 +26,13 @@ std::atomic<bool> process_is_exiting = false;
 
 void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
-// The wait for one service's requests and callbacks.
+// Waits at exit for one service's requests and callbacks.
 class ExitWait {
  public:
   explicit ExitWait(Runtime& runtime) : runtime_(&runtime) {}
 
-  // Whether there are requests left that have moved within the stall timeout.
-  bool RequestsAreMoving(Instant now) {
+  // Whether requests remain, and have made progress within the stall timeout.
+  bool RequestsAreProgressing(Instant now) {
     if (!runtime_->HasRequests() || runtime_->has_given_up()) return false;
     if (Runtime::Progress seen = runtime_->ReadProgress(); seen != progress_) {
       progress_ = std::move(seen);
@@ -50,10 +50,10 @@ class ExitWait {
                        absl::FormatDuration(runtime_->stall_timeout())));
       runtime_->Shutdown(absl::Now()).IgnoreError();
     }
-    // They may be saving the application's data, so there is no limit.
+    // Callbacks may be saving the application's data, so this has no timeout.
     while (runtime_->HasCallbacksToRun()) Pause();
     if (runtime_->has_given_up()) return;
-    // Giving memory back can wait for running kernels.
+    // This has a timeout, since freeing memory can wait for running kernels.
     runtime_->Shutdown(absl::Now() + runtime_->stall_timeout()).IgnoreError();
   }
 
@@ -69,11 +69,12 @@ void ShutDownForExit(std::span<const std::shared_ptr<Runtime>> runtimes) {
     runtime->BeginShutdown(absl::InfiniteFuture());
     waits.emplace_back(*runtime);
   }
-  // Side by side, so that several that are stuck cost the time of one.
-  const auto is_moving = [](ExitWait& wait) {
-    return wait.RequestsAreMoving(Clock::now());
+  // Wait for all at once, so that several stuck services cost one timeout.
+  const auto is_progressing = [](ExitWait& wait) {
+    return wait.RequestsAreProgressing(Clock::now());
   };
-  while (std::count_if(waits.begin(), waits.end(), is_moving) != 0) Pause();
+  while (std::count_if(waits.begin(), waits.end(), is_progressing) != 0)
+    Pause();
   for (ExitWait& wait : waits) wait.Finish();
 }
 
@@ -89,14 +90,14 @@ class ExitList {
     const std::lock_guard lock(mutex_);
     std::erase_if(runtimes_, std::mem_fn(&std::weak_ptr<Runtime>::expired));
     runtimes_.insert(runtime);
-    // Handlers run from the last to the first, so this one comes before any
-    // that the driver has registered so far.
+    // Exit handlers run in reverse order, so this one runs before any that the
+    // driver has registered so far.
     if (backends_.insert(&backend).second) std::atexit(OnExit);
   }
 
  private:
   ExitList() {
-    // So that a forked child never finds the lock taken.
+    // Hold the lock across fork, so that a child never finds it taken.
     const auto unlock = [] { Get().mutex_.unlock(); };
     pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
   }

@@ -13,7 +13,7 @@ namespace berth::internal {
 
 class Runtime;
 
-// Has `runtime` shut down at exit, before the driver of `backend` is. That
+// Shuts `runtime` down at exit, before the driver of `backend` shuts down. The
 // back end must have been opened. Thread-safe.
 void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
                     const Registered& backend);

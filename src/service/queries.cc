@@ -24,11 +24,10 @@ using internal::Runtime;
 using internal::StatePtr;
 namespace message = internal::message;
 
-// In place of a device's index.
+// Stands for the pinned pool where a device's index is expected.
 constexpr int kPinnedPool = -1;
 
-// Sends a `Message` to a pool's actor. `more` are its members after the
-// request.
+// Sends `Message{request, more...}` to a pool's actor.
 template <typename Message, typename T, typename... More>
 StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
                       More... more) {
@@ -36,7 +35,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
     BERTH_RETURN_IF_ERROR(runtime.admission().Check());
     DeviceHandle& pool =
         index == kPinnedPool ? *runtime.host() : runtime.device(index);
-    // Its ticket among the copies says which of them it has to wait for.
+    // Synchronize queues as a copy, so its ticket orders it among the copies.
     constexpr bool kIsCopy = std::is_same_v<Message, message::Synchronize>;
     internal::AdmissionLimiter& limiter =
         kIsCopy ? pool.inbox.copies : pool.inbox.queries;
@@ -47,7 +46,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
     }
     auto request = internal::MakeRef<internal::Request<T>>(
         runtime.admission().callbacks(), std::move(permit));
-    // Through placement, it cannot overtake the allocations that are there.
+    // Go through the placement actor, so as not to overtake allocations there.
     if (std::is_same_v<Message, message::Drain> ||
         pool.placement->is_routing()) {
       pool.placement->Route(
@@ -60,7 +59,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
   return internal::SendOrRefuse<T>(service, send);
 }
 
-// The same for a device that may be invalid.
+// SendQuery, for a Device that may be invalid.
 template <typename Message, typename T, typename... More>
 Future<T> AskDevice(const Device& device, More... more) {
   return Future<T>(device.ok() ? SendQuery<Message, T>(
@@ -80,7 +79,7 @@ Future<DeviceLoad> Device::Stats() const {
   if (!reply->ready()) {
     const internal::Admission& admission = runtime_->admission();
     admission.deadlines().Add(
-        reply, admission.In(absl::Milliseconds(100)),
+        reply, admission.DeadlineAfter(absl::Milliseconds(100)),
         [state = reply.get(), device = &runtime_->device(index_)] {
           state->Reply(device->State().load);
           return true;
@@ -142,14 +141,15 @@ Future<void> Service::EmptyHostCache() const {
 Future<void> Service::Drain(int device, absl::Duration timeout) const {
   if (absl::Status known = this->device(device).status(); !known.ok())
     return Future<void>(internal::Ready<void>(std::move(known)));
-  const internal::Instant deadline = runtime_->admission().In(timeout);
+  const internal::Instant deadline =
+      runtime_->admission().DeadlineAfter(timeout);
   StatePtr<void> reply = SendQuery<message::Drain, void>(
       runtime_, device, deadline, runtime_->device(device).health.resumes());
-  if (!reply->ready()) runtime_->admission().KeepDeadline(*reply, deadline);
+  if (!reply->ready()) runtime_->admission().EnforceDeadline(*reply, deadline);
   return Future<void>(std::move(reply));
 }
 
-// It sends no request, so that the very next placement sees the change.
+// Changes the health directly, so that the very next placement sees the change.
 absl::Status Service::Resume(int device) const {
   BERTH_RETURN_IF_ERROR(this->device(device).status());
   BERTH_RETURN_IF_ERROR(runtime_->admission().CheckOpen());
@@ -164,7 +164,7 @@ DeviceState Device::Health() const {
   if (!device.ok())
     return {.load = {.health = berth::Health::kFailed},
             .cause = device.status()};
-  // That calls the driver, so an idle device's failure shows in a later call.
+  // This driver call lets a later Health see that an idle device has failed.
   (*device)->ResampleIfOld(runtime_->admission().environment().Now());
   return (*device)->State();
 }
@@ -189,7 +189,7 @@ absl::StatusOr<Subscription> Service::Subscribe(
   subscription.subscriber_->Offer(internal::StatesOf(runtime_->devices()));
   internal::SupervisorHandle& supervisor = *runtime_->host()->supervisor;
   supervisor.AddSubscriber(subscription.subscriber_);
-  // In case of a change between those two.
+  // The supervisor looks again, in case a state changed before AddSubscriber.
   supervisor.NoteActivity();
   return subscription;
 }

@@ -40,9 +40,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   // Where one device's Submit functions run.
   struct Launcher {
-    // It has one thread.
+    // Has one thread.
     TaskRunner& worker;
-    // That thread makes it for the first launch.
+    // Created by `worker` for the first launch.
     std::optional<Stream> stream = std::nullopt;
   };
 
@@ -53,14 +53,14 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
           size_t staging_threads, const Options& options);
   ~Runtime() { Stop(); }
 
-  // No other service in the process has it.
+  // Identifies the service within the process.
   uint64_t number() const { return number_; }
   const Admission& admission() const { return admission_; }
   const Planner& planner() const { return planner_; }
   // Null if there is one device.
   HostAccessIndex* host_accesses() const { return host_accesses_.get(); }
   HostRegistry& host_registry() const { return *host_registry_; }
-  // It has one thread.
+  // The one thread that registers the application's memory with the driver.
   TaskRunner& pinning_worker() const { return pinning_; }
   const PressureNotifier& pressure() const { return pressure_; }
   Launcher& launcher(int device) { return launchers_[device]; }
@@ -70,7 +70,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     return found == tenants_.end() ? nullptr : found->second;
   }
 
-  // The pinned pool, and its source on a device's NUMA node.
+  // The pinned pool, and which of its sources is on a device's NUMA node.
   const std::shared_ptr<DeviceHandle>& host() const { return host_; }
   size_t PinnedSourceNear(int device) const {
     return pinned_source_near_[device];
@@ -78,7 +78,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   DeviceHandles devices() const { return devices_; }
   DeviceHandle& device(int index) const { return *devices_[index]; }
-  // The first device on that hardware, or null.
+  // The first device with that back end and, if set, that ordinal; or null.
   DeviceHandle* FindDevice(absl::string_view backend,
                            std::optional<int> ordinal) const;
   int device_count() const { return static_cast<int>(devices_.size()); }
@@ -93,27 +93,28 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void BeginShutdown(absl::Time deadline);
   absl::Status Shutdown(absl::Time deadline);
 
-  // The rest is for the wait at exit.
+  // The remaining methods are for the exit handler, in process_exit.cc.
   absl::Duration stall_timeout() const { return stall_timeout_; }
   bool HasRequests() const;
   bool HasCallbacksToRun() const;
-  // Whether a shutdown has cancelled what was left.
+  // Whether a shutdown has timed out and cancelled the unfinished requests.
   bool has_given_up() const { return supervisor_handle_->abandoned; }
-  // Never empty. It changes when a request, a batch or a callback ends.
+  // A non-empty value that changes when a request, a batch or a callback ends.
   using Progress = std::vector<uint64_t>;
   Progress ReadProgress() const;
 
  private:
   absl::Status OpenDevices(const Options& options, size_t staging_threads,
                            std::shared_ptr<Policy> policy);
-  absl::StatusOr<std::unique_ptr<CopyEngine>> OpenEngine(int device,
+  absl::StatusOr<std::unique_ptr<CopyEngine>> OpenEngine(int index,
                                                          size_t staging_threads,
                                                          Workers& releaser);
   void OnDeviceFailed(int device, const absl::Status& cause) const;
   absl::Status OpenHost(const Options& options, uint64_t cap_bytes);
-  // Records that a pool of that device is made of slabs after all.
-  void TurnOffPages(size_t device, const char* feature,
-                    bool Capabilities::*flag, const absl::Status& reservation);
+  // Clears a capability, and logs why, when a pool cannot reserve addresses.
+  void DisableVirtualMemory(size_t device, const char* feature,
+                            bool Capabilities::*flag,
+                            const absl::Status& reservation);
   absl::Status SpawnActors(const Options& options);
   Workers& AddWorkers(const char* name, size_t threads = 1);
   // Whether this is one of the threads that run the application's code.
@@ -125,7 +126,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const ForkDetector fork_;
   const uint64_t number_;
   const OpenedDevices opened_;
-  // For each device: its processor's, less what its pools could not get.
+  // For each device: its processor's, less the capabilities that are disabled.
   std::vector<DeviceProperties> properties_;
   const absl::Duration stall_timeout_;
   const std::unique_ptr<ActorRuntime> actor_runtime_;
@@ -138,7 +139,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   CallbackRunner callbacks_;
   PressureNotifier pressure_;
   Admission admission_;
-  // Those below, and each device's own.
+  // Owns the three below, and each device's own workers.
   std::vector<std::unique_ptr<Workers>> workers_;
   Workers& link_self_tests_;
   Workers& staging_;
@@ -165,8 +166,8 @@ inline absl::Status MovedFromError() {
   return absl::FailedPreconditionError("this Service was moved from");
 }
 
-// Returns the state of a request's future. `send(runtime)` returns that, or the
-// reason why the request is refused, which then becomes the reply.
+// Calls `send(runtime)`, and returns the future's state that it returns. If it
+// returns an error, or `runtime` is null, returns a future that has failed.
 template <typename T, typename Send>
 StatePtr<T> SendOrRefuse(const std::shared_ptr<Runtime>& runtime, Send send) {
   if (runtime == nullptr) return Ready<T>(MovedFromError());

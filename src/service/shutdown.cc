@@ -59,15 +59,15 @@ void Runtime::BeginShutdown(absl::Time deadline) {
 }
 
 absl::Status Runtime::Shutdown(absl::Time deadline) {
-  // Enough for what has been cancelled to come back from a healthy device.
+  // Time for a healthy device to answer the requests cancelled at the deadline.
   constexpr absl::Duration kGrace = absl::Milliseconds(250);
   if (forked()) return ForkedError();
   BeginShutdown(deadline);
   const bool started =
       shutdown_thread_.Start([self = shared_from_this()] { self->Stop(); });
-  // A thread cannot wait for its own end.
+  // One of the service's own threads cannot wait for the service to stop.
   if (OwnsThisThread()) {
-    // Or the caller, as the last owner, would run the stop in the destructor.
+    // Otherwise this thread could be the last owner, and run Stop in ~Runtime.
     if (!started)
       StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
     return absl::OkStatus();
@@ -77,8 +77,8 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
     return absl::OkStatus();
   }
 
-  // With no deadline it waits for as long as the supervisor does, unless an
-  // earlier call has given up.
+  // With no deadline, wait until the supervisor or another call gives up, and
+  // then for the grace period.
   Instant give_up =
       Later(Clock::now(),
             std::max(deadline - absl::Now(), absl::ZeroDuration()) + kGrace);
@@ -98,7 +98,7 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
   return absl::OkStatus();
 }
 
-// A callback that calls exit() never returns, and holds up those behind it.
+// False in a callback that calls exit(), since later callbacks can never run.
 bool Runtime::HasCallbacksToRun() const {
   return !callbacks_.OwnsThisThread() && callbacks_.backlog() != 0;
 }
@@ -113,10 +113,10 @@ Runtime::Progress Runtime::ReadProgress() const {
   return progress;
 }
 
-// Each step needs the ones after it to be still running.
+// The order matters: what each step stops still needs what later steps stop.
 void Runtime::Stop() {
   std::call_once(stopped_, [this] {
-    // Start can fail before there is a pinned pool, and so any request.
+    // If Start failed before it made the pinned pool, no request was admitted.
     if (host_ != nullptr) {
       CloseAdmission();
       for (AdmissionLimiter* limiter : Limiters()) {

@@ -6,7 +6,7 @@
 
 namespace berth::internal {
 
-// The thread itself can be the last owner.
+// This can run on `thread_` itself, which cannot be joined then.
 ShutdownThread::~ShutdownThread() {
   if (!thread_.joinable()) return;
   thread_.get_id() == std::this_thread::get_id() ? thread_.detach()

@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// Runs a service's stop, once, on a thread of its own, so that callers can give
-// up waiting for it. Thread-safe.
+// Stops a service on a separate thread, so that Shutdown can stop waiting at
+// its deadline. Thread-safe.
 class ShutdownThread {
  public:
   ShutdownThread() = default;
@@ -19,11 +19,11 @@ class ShutdownThread {
   ShutdownThread& operator=(const ShutdownThread&) = delete;
   ~ShutdownThread();
 
-  // Does nothing if it has started before. `stop` keeps the stopper alive.
-  // False if there is no thread to be had.
+  // Runs `stop`, which must keep this object alive. Later calls do nothing.
+  // Returns false if no thread can be started.
   bool Start(Task stop);
 
-  // Returns whether the stop has ended, and its thread too.
+  // Returns whether `stop` has finished by `deadline`. If so, joins the thread.
   bool WaitUntil(Instant deadline);
 
  private:

@@ -1,7 +1,6 @@
 // Starts a service: checks its options, opens its devices, and builds the
 // actors and their workers.
 
-#include <algorithm>
 #include <atomic>
 #include <system_error>
 #include <utility>
@@ -34,7 +33,8 @@ absl::Status CheckLimit(absl::string_view name, size_t limit) {
 }
 
 template <typename T>
-absl::StatusOr<T> In(absl::string_view context, absl::StatusOr<T> result) {
+absl::StatusOr<T> WithContext(absl::string_view context,
+                              absl::StatusOr<T> result) {
   if (result.ok()) return result;
   return Annotate(result.status(), context);
 }
@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       CheckLimit("max_queued_requests", options.max_queued_requests));
   BERTH_RETURN_IF_ERROR(
       CheckLimit("max_waiting_requests", options.max_waiting_requests));
-  // Or the cgroup's limits and the driver's library would seem to be absent.
+  // Without file descriptors, cgroup limits and the driver would seem absent.
   BERTH_RETURN_IF_ERROR(CheckDescriptorsLeft(2));
   std::shared_ptr<Policy> policy = options.custom_policy;
   if (policy == nullptr) {
@@ -78,14 +78,14 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       StagingThreads(options.staging_threads, UsableCores()));
   BERTH_ASSIGN_OR_RETURN(
       const uint64_t pinned_cap,
-      In("max_pinned_bytes",
-         PinnedCap(options.max_pinned_bytes, ReadMemoryLimit())));
-  BERTH_ASSIGN_OR_RETURN(OpenedDevices opened,
-                         In("devices", CallBackend([&] {
-                              return OpenDeviceList(
-                                  options.devices,
-                                  {.copy_kernel = options.copy_kernel});
-                            })));
+      WithContext("max_pinned_bytes",
+                  PinnedCap(options.max_pinned_bytes, ReadMemoryLimit())));
+  BERTH_ASSIGN_OR_RETURN(
+      OpenedDevices opened,
+      WithContext("devices", CallBackend([&] {
+                    return OpenDeviceList(options.devices,
+                                          {.copy_kernel = options.copy_kernel});
+                  })));
 
   if (!opened.fallback_reason.empty())
     Log(LogLevel::kInfo, "using the cpu back end: " + opened.fallback_reason);
@@ -101,7 +101,7 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
     return NoThread("callbacks");
   BERTH_RETURN_IF_ERROR(runtime->SpawnActors(options));
   for (size_t i = 0; i < runtime->properties_.size(); ++i) {
-    // Host memory has no driver that could go first.
+    // A cpu device has no driver that could shut down before the service.
     if (!runtime->properties_[i].capabilities.host_addressable)
       ShutDownAtExit(runtime, *runtime->opened_.backends[i]);
   }
@@ -141,16 +141,16 @@ absl::Status Runtime::OpenDevices(const Options& options,
     const std::string name = absl::StrCat("device ", device);
     const std::shared_ptr<Processor>& processor = opened_.processors[i];
     BERTH_ASSIGN_OR_RETURN(
-        Pool pool,
-        In(name, Pool::Create({processor->device_memory()},
-                              opened_.capacities[i], options.headroom_bytes)));
-    Capabilities& can =
+        Pool pool, WithContext(name, Pool::Create({processor->device_memory()},
+                                                  opened_.capacities[i],
+                                                  options.headroom_bytes)));
+    Capabilities& capabilities =
         properties_.emplace_back(processor->properties()).capabilities;
     if (const absl::Status& reserved = pool.reservation_status(0);
         !reserved.ok()) {
-      TurnOffPages(i, "virtual_memory", &Capabilities::virtual_memory,
-                   reserved);
-      can.registrable_pooled = can.registrable_dedicated;
+      DisableVirtualMemory(i, "virtual_memory", &Capabilities::virtual_memory,
+                           reserved);
+      capabilities.registrable_pooled = capabilities.registrable_dedicated;
     }
     BERTH_RETURN_IF_ERROR(
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
@@ -158,13 +158,13 @@ absl::Status Runtime::OpenDevices(const Options& options,
         DeviceInfo{number_, name, device, processor, opened_.backends[i]},
         std::move(pool), options, placement, supervisor_handle_,
         actor_runtime_->Now())));
-    // Each device has workers of its own, so that a slow driver call, launch or
-    // owner's destructor holds up no other.
+    // Each device has its own workers, so that a slow driver call, launch or
+    // buffer owner's destructor delays no other device.
     Workers& releaser = AddWorkers("berth-release");
     if (!releaser.Prepare()) return NoThread(name);
     BERTH_ASSIGN_OR_RETURN(
         std::unique_ptr<CopyEngine> engine,
-        In(name, OpenEngine(device, staging_threads, releaser)));
+        WithContext(name, OpenEngine(device, staging_threads, releaser)));
     device_actors_.push_back(std::make_unique<DeviceActor>(
         devices_.back(), std::move(engine), AddWorkers("berth-map"), releaser));
     launchers_.push_back({AddWorkers("berth-launch")});
@@ -176,27 +176,27 @@ absl::Status Runtime::OpenDevices(const Options& options,
 }
 
 absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
-    int device, size_t staging_threads, Workers& releaser) {
-  DeviceHandle* const handle = devices_[device].get();
+    int index, size_t staging_threads, Workers& releaser) {
+  DeviceHandle* const device = devices_[index].get();
   return CopyEngine::Create({
-      .device = device,
+      .device = index,
       .processors = opened_.processors,
       .staging_threads = staging_threads,
-      .counters = &handle->telemetry.traffic,
+      .counters = &device->telemetry.traffic,
       .staging = &staging_,
       .releaser = &releaser,
-      .wake = [handle] { handle->inbox.Send(message::Wake{}); },
+      .wake = [device] { device->inbox.Send(message::Wake{}); },
       .signal =
           [this](RefPtr<Transfer> transfer, uint32_t op, OpState state) {
-            DeviceHandle& follower = *devices_[transfer->ops[op].device];
-            follower.inbox.Send(message::OpSignal{
+            DeviceHandle& successor = *devices_[transfer->ops[op].device];
+            successor.inbox.Send(message::OpSignal{
                 std::move(transfer), op, state,
                 state == OpState::kUnblocked ? blocked_copies_->TrackSignal()
                                              : nullptr});
           },
       .failed =
-          [this, device](const absl::Status& cause) {
-            OnDeviceFailed(device, cause);
+          [this, index](const absl::Status& cause) {
+            OnDeviceFailed(index, cause);
           },
       .peer_failed =
           [this](const Processor& processor, const absl::Status& cause) {
@@ -205,18 +205,18 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
                 other->inbox.Send(message::Failed{other->info.index, cause});
             }
           },
-      .request_probe = [handle] { handle->supervisor->RequestProbe(); },
+      .request_probe = [device] { device->supervisor->RequestProbe(); },
       .keep_buffers =
-          [handle](Transfer& transfer) { KeepUntilAfter(*handle, transfer); },
+          [device](Transfer& transfer) { KeepUntilAfter(*device, transfer); },
   });
 }
 
-// Here and not by message, so that whoever hears of the failure finds every
-// device on that hardware out of placement already.
+// Marks all devices on the GPU as failed directly, not by message, so that
+// placement avoids them before any caller sees the error.
 void Runtime::OnDeviceFailed(int device, const absl::Status& cause) const {
   const bool is_first = !devices_[device]->health.failed();
   for (const std::shared_ptr<DeviceHandle>& other : devices_) {
-    if (other->info.processor.get() == devices_[device]->info.processor.get())
+    if (other->info.processor == devices_[device]->info.processor)
       other->health.Fail(DeviceFailed(other->info.index, cause));
   }
   devices_[device]->placement->NoteRoom();
@@ -231,8 +231,8 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
     const absl::Status& reserved =
         pinned.pool.reservation_status(pinned.source_near[i]);
     if (reserved.ok()) continue;
-    TurnOffPages(i, "pinned_virtual_memory",
-                 &Capabilities::pinned_virtual_memory, reserved);
+    DisableVirtualMemory(i, "pinned_virtual_memory",
+                         &Capabilities::pinned_virtual_memory, reserved);
   }
   BERTH_RETURN_IF_ERROR(pinned.pool.Prefill(options.prefill_pinned_bytes));
   const std::shared_ptr<PlacementHandle> placement =
@@ -241,7 +241,7 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
       DeviceInfo{number_, "pinned memory"}, std::move(pinned.pool), options,
       placement, supervisor_handle_, actor_runtime_->Now()));
   host_actor_ = std::make_unique<HostActor>(host_, AddWorkers("berth-pin"));
-  // There is one pool to choose from, so this one only keeps the wait queue.
+  // With one pool to choose from, this actor only keeps the wait queue.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(Options().policy));
   host_placement_ = std::make_unique<PlacementActor>(
@@ -258,12 +258,12 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
   return absl::OkStatus();
 }
 
-void Runtime::TurnOffPages(size_t device, const char* feature,
-                           bool Capabilities::*flag,
-                           const absl::Status& reservation) {
-  Capabilities& can = properties_[device].capabilities;
-  can.*flag = false;
-  std::string& reason = can.off_reasons[feature];
+void Runtime::DisableVirtualMemory(size_t device, const char* feature,
+                                   bool Capabilities::*flag,
+                                   const absl::Status& reservation) {
+  Capabilities& capabilities = properties_[device].capabilities;
+  capabilities.*flag = false;
+  std::string& reason = capabilities.off_reasons[feature];
   reason = absl::StrCat("cannot reserve addresses for the whole pool: ",
                         reservation.message());
   Log(LogLevel::kWarning,

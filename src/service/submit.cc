@@ -1,6 +1,6 @@
-// Submit. A launch is a barrier in its device's order. When the earlier
-// requests on its buffers have ended, a worker calls its function, and the
-// barrier is released when the work that the function queued has ended too.
+// Submit. A launch is an OrderingBarrier on its buffers. When earlier requests
+// on them have ended, a worker calls the application's function. The barrier is
+// released when the GPU work that the function queued has ended too.
 
 #include <array>
 #include <atomic>
@@ -38,7 +38,7 @@ class Launch final : public OrderingBarrier {
     if (!begun_) StopWaiting();
   }
 
-  // Even after a failure, since destroying the function is user code too.
+  // Posts even after a failure, since the function's destructor is user code.
   void OnEarlierDone() override {
     launcher_.worker.Post([self = RefPtr(this)] { self->Run(); });
   }
@@ -47,7 +47,7 @@ class Launch final : public OrderingBarrier {
     begun_ = true;
     if (cancelled()) Fail(absl::CancelledError("the launch was cancelled"));
     std::unique_ptr<Fence> fence;
-    // The function may use the caller's memory, so no early reply may pass it.
+    // The function may use the caller's memory, so no timeout may reply early.
     if (!failed() && BeginHostAccess()) {
       fence = CallFunction();
       EndHostAccess();
@@ -64,7 +64,7 @@ class Launch final : public OrderingBarrier {
     device_->inbox.Send(message::KeepUntil{std::move(use)});
   }
 
-  // What the function captured lasts as long as the work that it queued.
+  // The function lives until now, since its GPU work may use its captures.
   void Finish() {
     function_ = nullptr;
     Release();
@@ -83,7 +83,7 @@ class Launch final : public OrderingBarrier {
     Release();
   }
 
-  // Returns a fence behind the work that it queued, or null if none is running.
+  // Returns a fence after the work that the function queued, or null if done.
   std::unique_ptr<Fence> CallFunction();
 
   const std::shared_ptr<DeviceHandle>& device_;
@@ -129,7 +129,7 @@ absl::Status CheckLaunch(Runtime& runtime, int index, BufferAccesses buffers) {
   BERTH_RETURN_IF_ERROR(runtime.admission().Check());
   BERTH_RETURN_IF_ERROR(CheckFollows(*device.processor, StreamView()));
   if (!runtime.launcher(index).worker.Prepare()) {
-    // It also has none after a shutdown.
+    // Prepare also fails after a shutdown, which is then the better error.
     BERTH_RETURN_IF_ERROR(runtime.admission().Check());
     return NoThread("launches");
   }
@@ -158,7 +158,7 @@ absl::StatusOr<StatePtr<void>> SendLaunch(Runtime& runtime, int device,
                                           BufferAccesses buffers,
                                           const CopyOptions& options) {
   BERTH_RETURN_IF_ERROR(CheckLaunch(runtime, device, buffers));
-  // With no buffer it still needs a place in the queue.
+  // A barrier needs at least one buffer, so use an empty one if there is none.
   const View nothing;
   const Planner::BufferAccess placeholder{&nothing, /*written=*/false};
   RefPtr<Transfer> launch = MakeRef<Launch>(
