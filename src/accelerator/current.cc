@@ -20,14 +20,14 @@ using internal::Registered;
 using Hardware = std::pair<const Registered*, int>;
 
 struct ThreadChoices {
-  // What counts where the driver has nothing bound.
+  // The current device of each back end, for when its driver has none bound.
   std::map<const Registered*, int> ordinals;
   std::map<Hardware, Stream> streams;
 };
 
 // Static destructors run after the exiting thread's thread_local objects are
-// gone. One that comes here gets new choices, which are never freed.
-ThreadChoices& Chosen() {
+// gone. One that calls this gets a new object, which is never freed.
+ThreadChoices& ThisThreadChoices() {
   thread_local ThreadChoices* choices = nullptr;
   struct Deleter {
     ~Deleter() { delete std::exchange(choices, nullptr); }
@@ -40,39 +40,39 @@ ThreadChoices& Chosen() {
   return *choices;
 }
 
-Hardware HardwareOf(const internal::DeviceHandle& handle) {
-  return {handle.info.backend, handle.info.processor->properties().ordinal};
+Hardware HardwareOf(const internal::DeviceInfo& device) {
+  return {device.backend, device.processor->properties().ordinal};
 }
 
-absl::Status Choose(const Registered& entry, int ordinal, Binding binding) {
+absl::Status BindDevice(const Registered& entry, int ordinal, Binding binding) {
   if (ordinal < 0) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(ordinal));
   BERTH_RETURN_IF_ERROR(entry.backend->Bind(ordinal, binding));
-  Chosen().ordinals[&entry] = ordinal;
+  ThisThreadChoices().ordinals[&entry] = ordinal;
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> Exchange(const Accelerator& backend, int ordinal,
                              Binding binding) {
   BERTH_ASSIGN_OR_RETURN(const int previous, CurrentDevice(backend));
-  BERTH_RETURN_IF_ERROR(Choose(Access::EntryOf(backend), ordinal, binding));
+  BERTH_RETURN_IF_ERROR(BindDevice(Access::EntryOf(backend), ordinal, binding));
   return previous;
 }
 
-// Unset if none had been chosen.
-std::optional<Stream> Replace(const Stream& stream) {
-  const auto [entry, added] = Chosen().streams.try_emplace(
-      HardwareOf(*Access::HandleOf(stream)), stream);
+// Makes `stream` the thread's current stream. Returns the previous one, if any.
+std::optional<Stream> ReplaceCurrentStream(const Stream& stream) {
+  const auto [entry, added] = ThisThreadChoices().streams.try_emplace(
+      HardwareOf(Access::HandleOf(stream)->info), stream);
   if (added) return std::nullopt;
   return std::exchange(entry->second, stream);
 }
 
 absl::StatusOr<Stream> DefaultStream(
-    const std::shared_ptr<internal::DeviceHandle>& handle) {
-  BERTH_ASSIGN_OR_RETURN(auto stream, handle->CallDriver([&] {
-    return handle->info.processor->WrapStream({});
+    const std::shared_ptr<internal::DeviceHandle>& device) {
+  BERTH_ASSIGN_OR_RETURN(auto stream, device->CallDriver([&] {
+    return device->info.processor->WrapStream({});
   }));
-  return Access::MakeStream(handle, std::move(stream));
+  return Access::MakeStream(device, std::move(stream));
 }
 
 }  // namespace
@@ -82,11 +82,11 @@ absl::StatusOr<int> CurrentDevice(const Accelerator& backend) {
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(0));
   BERTH_ASSIGN_OR_RETURN(const std::optional<int> bound,
                          entry.backend->BoundOrdinal());
-  return bound.value_or(Chosen().ordinals[&entry]);
+  return bound.value_or(ThisThreadChoices().ordinals[&entry]);
 }
 
 absl::Status SetDevice(const Accelerator& backend, int ordinal) {
-  return Choose(Access::EntryOf(backend), ordinal, Binding::kCreate);
+  return BindDevice(Access::EntryOf(backend), ordinal, Binding::kCreate);
 }
 
 absl::StatusOr<int> ExchangeDevice(const Accelerator& backend, int ordinal) {
@@ -100,17 +100,18 @@ absl::StatusOr<int> MaybeExchangeDevice(const Accelerator& backend,
 
 absl::StatusOr<Stream> CurrentStream(const Device& device) {
   BERTH_ASSIGN_OR_RETURN(const auto handle, Access::HandleOf(device));
-  const auto chosen = Chosen().streams.find(HardwareOf(*handle));
-  if (chosen != Chosen().streams.end()) return chosen->second;
+  const auto chosen =
+      ThisThreadChoices().streams.find(HardwareOf(handle->info));
+  if (chosen != ThisThreadChoices().streams.end()) return chosen->second;
   return DefaultStream(handle);
 }
 
-void SetStream(const Stream& stream) { Replace(stream); }
+void SetStream(const Stream& stream) { ReplaceCurrentStream(stream); }
 
 absl::StatusOr<Stream> ExchangeStream(const Stream& stream) {
   BERTH_ASSIGN_OR_RETURN(const Stream fallback,
                          DefaultStream(Access::HandleOf(stream)));
-  return Replace(stream).value_or(fallback);
+  return ReplaceCurrentStream(stream).value_or(fallback);
 }
 
 DeviceGuard::DeviceGuard(const Accelerator& backend, int ordinal) {
@@ -130,16 +131,16 @@ DeviceGuard::DeviceGuard(const Stream& stream) {
 DeviceGuard::~DeviceGuard() {
   if (backend_ == nullptr) return;
   backend_->backend->RestoreBinding(previous_binding_);
-  Chosen().ordinals[backend_] = previous_ordinal_;
+  ThisThreadChoices().ordinals[backend_] = previous_ordinal_;
 }
 
 void DeviceGuard::Enter(const Registered& backend, int ordinal) {
   if (ordinal < 0) return;
-  previous_ordinal_ = Chosen().ordinals[&backend];
+  previous_ordinal_ = ThisThreadChoices().ordinals[&backend];
   previous_binding_ = backend.backend->SaveBinding();
-  status_ =
-      Choose(backend, ordinal,
-             bound_device_ != nullptr ? Binding::kBorrow : Binding::kCreate);
+  status_ = BindDevice(
+      backend, ordinal,
+      bound_device_ != nullptr ? Binding::kBorrow : Binding::kCreate);
   if (status_.ok()) backend_ = &backend;
 }
 
@@ -155,14 +156,15 @@ void DeviceGuard::Borrow(std::shared_ptr<internal::DeviceHandle> handle) {
 
 StreamGuard::StreamGuard(const Stream& stream)
     : device_(stream), stream_(stream) {
-  if (status().ok()) previous_ = Replace(stream);
+  if (status().ok()) previous_ = ReplaceCurrentStream(stream);
 }
 
 StreamGuard::~StreamGuard() {
   if (previous_) {
-    Replace(*previous_);
+    ReplaceCurrentStream(*previous_);
   } else if (status().ok()) {
-    Chosen().streams.erase(HardwareOf(*Access::HandleOf(stream_)));
+    ThisThreadChoices().streams.erase(
+        HardwareOf(Access::HandleOf(stream_)->info));
   }
 }
 

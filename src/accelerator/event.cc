@@ -51,7 +51,7 @@ absl::StatusOr<absl::Duration> Event::Since(const Event& start) const {
   if (!timing_ || !start.timing_)
     return absl::InvalidArgumentError(
         "both events must be created with `timing`");
-  if (device_->info.processor.get() != start.device_->info.processor.get()) {
+  if (device_->info.processor != start.device_->info.processor) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the events of %s and %s have no clock in common",
                         start.device_->info.name, device_->info.name));

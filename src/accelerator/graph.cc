@@ -1,7 +1,6 @@
 #include "berth/graph.h"
 
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -23,8 +22,8 @@ using internal::Access;
 using internal::View;
 
 struct Graph::Parts {
-  std::shared_ptr<internal::DeviceHandle> handle;
-  // The first stands for `graph`, and keeps it.
+  std::shared_ptr<internal::DeviceHandle> device;
+  // The first is an empty view that owns `graph`, so a replay keeps it alive.
   std::vector<View> buffers;
   backend::Graph* graph = nullptr;
 };
@@ -33,7 +32,7 @@ absl::StatusOr<Graph> Graph::Capture(
     const Stream& stream, const std::vector<AnyBuffer>& buffers,
     absl::FunctionRef<absl::Status(const Stream&)> record) {
   auto parts = std::make_shared<Parts>();
-  parts->handle = Access::HandleOf(stream);
+  parts->device = Access::HandleOf(stream);
   parts->buffers.emplace_back();
   for (const AnyBuffer& buffer : buffers) {
     const View& view = Access::BytesOf(buffer);
@@ -49,35 +48,35 @@ absl::StatusOr<Graph> Graph::Capture(
 
   const StreamGuard current(stream);
   BERTH_RETURN_IF_ERROR(current.status());
-  internal::DeviceHandle& handle = *parts->handle;
+  internal::DeviceHandle& device = *parts->device;
   backend::Stream& capturing = Access::BackendOf(stream);
   BERTH_RETURN_IF_ERROR(
-      handle.CallDriver([&] { return capturing.BeginCapture(); }));
+      device.CallDriver([&] { return capturing.BeginCapture(); }));
   const absl::Status recorded =
       internal::CatchAsStatus("the capture", [&] { return record(stream); });
-  auto graph = handle.CallDriver([&] { return capturing.EndCapture(); });
+  auto graph = device.CallDriver([&] { return capturing.EndCapture(); });
   BERTH_RETURN_IF_ERROR(recorded);
   BERTH_RETURN_IF_ERROR(graph.status());
   parts->graph = graph->get();
   parts->buffers.front() = internal::MakeWrappedView(
-      parts->handle, nullptr, 0,
+      parts->device, nullptr, 0,
       std::shared_ptr<backend::Graph>(*std::move(graph)));
   return Graph(std::move(parts));
 }
 
 absl::Status Graph::Replay(const Stream& stream) const {
-  internal::DeviceHandle& handle = *parts_->handle;
-  if (Access::HandleOf(stream) != parts_->handle) {
+  internal::DeviceHandle& device = *parts_->device;
+  if (Access::HandleOf(stream) != parts_->device) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the graph was captured on ", handle.info.name,
+        absl::StrCat("the graph was captured on ", device.info.name,
                      ", and the stream is another device's"));
   }
   BERTH_RETURN_IF_ERROR(
-      handle.CallDriver([&] { return parts_->graph->Launch(stream); }));
+      device.CallDriver([&] { return parts_->graph->Launch(stream); }));
 
-  if (handle.KeepFor(stream, parts_->buffers).ok()) return absl::OkStatus();
+  if (device.KeepFor(stream, parts_->buffers).ok()) return absl::OkStatus();
   absl::Status ended = stream.Synchronize();
-  handle.AwaitStreamFunctionsAfter(ended);
+  device.AwaitStreamFunctionsAfter(ended);
   return ended;
 }
 

@@ -50,7 +50,7 @@ Future<void> FillUniform(const Device& device, const DeviceRef<T>& to,
   const absl::Status outcome = filled.Get();
   if (const auto handle = Access::HandleOf(device);
       !outcome.ok() && handle.ok()) {
-    // So that trying again gives the same bits, unless others have drawn since.
+    // Rewind, unless others have drawn since, so a retry gives the same bits.
     const std::lock_guard lock((*handle)->random_mutex);
     const RandomState end{
         start->seed,

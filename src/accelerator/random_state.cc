@@ -41,10 +41,10 @@ absl::StatusOr<RandomState> RandomState::Load(std::string_view text) {
   RandomState state;
   if (words.size() != 3 || !absl::SimpleAtoi(words[1], &state.seed) ||
       !absl::SimpleAtoi(words[2], &state.offset) || state.Save() != line) {
-    constexpr size_t kMostQuoted = 80;
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "\"%s\" is not of the form \"%s SEED OFFSET\"",
-        absl::CHexEscape(line.substr(0, kMostQuoted)), kFormat));
+    constexpr size_t kMaxQuoted = 80;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("\"%s\" is not of the form \"%s SEED OFFSET\"",
+                        absl::CHexEscape(line.substr(0, kMaxQuoted)), kFormat));
   }
   BERTH_RETURN_IF_ERROR(internal::CheckRandomOffset(state.offset));
   return state;

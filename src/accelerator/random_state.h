@@ -7,7 +7,7 @@
 
 namespace berth::internal {
 
-// What Philox gives for one counter. A state's offset is a multiple of it.
+// The 32-bit words that Philox gives per counter. Offsets are multiples of it.
 inline constexpr uint64_t kPhiloxBlockWords = 4;
 
 absl::Status CheckRandomOffset(uint64_t offset);

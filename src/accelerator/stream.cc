@@ -61,8 +61,9 @@ absl::Status Stream::Wait(After after) const {
   return device_->CallDriver([&] { return stream_->Wait(after); });
 }
 
-// A GPU's stream must not wait for a flag or a host function: freeing memory
-// would wait for that stream, and meanwhile block the copy from being queued.
+// A GPU's stream waits for the copy's streams, never for a flag or host
+// function. Freeing memory would wait for the stream while it kept the copy
+// from being queued, which is a deadlock.
 absl::Status Stream::Wait(const Future<void>& copy) const {
   if (device_->info.forked()) return internal::ForkedError();
   if (copy.ready()) return absl::OkStatus();
@@ -71,7 +72,7 @@ absl::Status Stream::Wait(const Future<void>& copy) const {
         "a launch cannot wait for a request, which may be waiting for it: list "
         "the buffer instead");
   }
-  // This refuses a stream that is capturing.
+  // Query fails on a stream that is capturing a graph, which cannot wait here.
   BERTH_RETURN_IF_ERROR(Query().status());
   const internal::StatePtr<void>& state = Access::StateOf(copy);
   if (device_->info.processor->properties().capabilities.host_addressable) {
