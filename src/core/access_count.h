@@ -10,7 +10,7 @@ namespace berth::internal {
 // so that its owner knows when the memory is safe to give back. Thread-safe.
 class AccessCount {
  public:
-  // False once it is closed. Otherwise End must follow.
+  // False after Close. Otherwise the caller must call End when it is done.
   bool TryBegin() {
     if ((count_.fetch_add(1) & kClosed) == 0) return true;
     End();
@@ -18,7 +18,7 @@ class AccessCount {
   }
   void End() { count_.fetch_sub(1); }
 
-  // Returns whether every access has ended. It may be called again.
+  // Refuses new accesses, and returns whether all have ended. Idempotent.
   bool Close() { return (count_.fetch_or(kClosed) & ~kClosed) == 0; }
 
  private:

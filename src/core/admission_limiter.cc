@@ -11,8 +11,8 @@ namespace berth::internal {
 
 AdmissionLimiter::Permit AdmissionLimiter::Retry(uint64_t bytes) {
   while (true) {
-    left_seen_ = left_.load() / kOneLeft;
-    left_bytes_seen_ = left_bytes_.load();
+    released_seen_ = released_.load() / kOneRelease;
+    released_bytes_seen_ = released_bytes_.load();
     if (closed() || !HasRoom(bytes)) return {};
     if (Permit permit = TryEnter(bytes)) return permit;
   }
@@ -20,33 +20,33 @@ AdmissionLimiter::Permit AdmissionLimiter::Retry(uint64_t bytes) {
 
 bool AdmissionLimiter::AwaitRoom(uint64_t bytes, Instant deadline) {
   static_assert(std::endian::native == std::endian::little,
-                "it sleeps on the first half of `left_`");
+                "the futex is the low half of `released_`");
   for (Instant now = Clock::now(); now < deadline; now = Clock::now()) {
-    const uint64_t left = left_.fetch_or(kSleeping) | kSleeping;
+    const uint64_t released = released_.fetch_or(kSleeping) | kSleeping;
     if (closed()) break;
     if (HasRoom(Counted(bytes))) return true;
-    SleepWhile(&left_, static_cast<uint32_t>(left), deadline - now);
+    SleepWhile(&released_, static_cast<uint32_t>(released), deadline - now);
   }
   return false;
 }
 
 void AdmissionLimiter::Close() {
   entered_.fetch_or(kClosed);
-  // Being turned away is a leaving, which wakes those who wait for room.
+  // This is refused, and releasing its permit wakes the threads in AwaitRoom.
   Enter();
 }
 
 void AdmissionLimiter::Wake() {
-  left_.fetch_and(~kSleeping);
-  WakeSleepers(&left_);
+  released_.fetch_and(~kSleeping);
+  WakeSleepers(&released_);
 }
 
-// Polls, so that leaving stays one atomic add. Only shutdown waits here.
+// Polls, so that releasing a permit stays one atomic add. Only shutdown waits.
 void AdmissionLimiter::Drain() const {
-  constexpr std::chrono::microseconds kLongestNap(2000);
-  for (std::chrono::microseconds nap(20); depth() != 0;
-       nap = std::min(2 * nap, kLongestNap)) {
-    std::this_thread::sleep_for(nap);
+  constexpr std::chrono::microseconds kLongestSleep(2000);
+  for (std::chrono::microseconds pause(20); depth() != 0;
+       pause = std::min(2 * pause, kLongestSleep)) {
+    std::this_thread::sleep_for(pause);
   }
 }
 

@@ -11,13 +11,13 @@
 
 namespace berth::internal {
 
-// Counts what is under way, up to a limit in number and one in bytes, and can
-// be closed and drained. Thread-safe. It must outlive its passes.
+// Limits the requests in flight, by count and by bytes, and can be closed and
+// drained. Thread-safe. It must outlive its permits.
 class AdmissionLimiter {
  public:
   static constexpr uint64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
-  // One place inside the limiter, given up on destruction.
+  // One admitted request's slot, released on destruction.
   class Permit {
    public:
     Permit() = default;
@@ -35,11 +35,12 @@ class AdmissionLimiter {
     ~Permit() { Release(); }
 
     void Release() {
-      if (limiter_ != nullptr) std::exchange(limiter_, nullptr)->Leave(bytes_);
+      if (limiter_ != nullptr)
+        std::exchange(limiter_, nullptr)->OnRelease(bytes_);
     }
 
     explicit operator bool() const { return limiter_ != nullptr; }
-    // Rises with the order of entry.
+    // A sequence number: permits that were issued later have higher ones.
     uint64_t ticket() const { return ticket_; }
 
    private:
@@ -58,8 +59,8 @@ class AdmissionLimiter {
         byte_limit_(byte_limit),
         uncounted_bytes_(byte_limit / 64 / std::max<uint64_t>(limit, 1)) {}
 
-  // An empty pass if the limiter is full or closed. Any number of bytes fits
-  // where there are no others.
+  // Returns an empty permit if the limiter is full or closed. A request over
+  // the byte limit is admitted if no other bytes are in flight.
   Permit Enter(uint64_t bytes = 0) {
     bytes = Counted(bytes);
     Permit permit = TryEnter(bytes);
@@ -68,7 +69,7 @@ class AdmissionLimiter {
     return permit;
   }
 
-  // Enter, waiting until the deadline for room.
+  // Like Enter, but waits until `deadline` for a free slot.
   Permit EnterBy(Instant deadline) {
     Permit permit = Enter();
     while (!permit && AwaitRoom(/*bytes=*/0, deadline)) permit = Enter();
@@ -79,65 +80,67 @@ class AdmissionLimiter {
   bool AwaitRoom(uint64_t bytes, Instant deadline);
 
   void Close();
-  // Blocks until every pass is given up.
+  // Blocks until every permit has been released.
   void Drain() const;
 
   bool closed() const { return (entered_.load() & kClosed) != 0; }
   uint64_t limit() const { return limit_; }
   uint64_t byte_limit() const { return byte_limit_; }
   uint64_t depth() const {
-    const uint64_t left = left_.load() / kOneLeft;
-    return (entered_.load() & ~kClosed) - left;
+    const uint64_t released = released_.load() / kOneRelease;
+    return (entered_.load() & ~kClosed) - released;
   }
   uint64_t bytes() const {
-    const uint64_t left = left_bytes_.load();
-    return entered_bytes_.load() - left;
+    const uint64_t released = released_bytes_.load();
+    return entered_bytes_.load() - released;
   }
 
  private:
   static constexpr uint64_t kClosed = uint64_t{1} << 63;
-  // The lowest bit of `left_` says that someone sleeps on it.
+  // The lowest bit of `released_` is set while a thread sleeps on that word.
   static constexpr uint64_t kSleeping = 1;
-  static constexpr uint64_t kOneLeft = 2;
+  static constexpr uint64_t kOneRelease = 2;
 
-  // Requests so small that a full limiter of them comes to a 64th of the byte
-  // limit count only by number, which saves each two atomic writes.
+  // The bytes to count for a request: 0, which saves two atomic writes, if even
+  // `limit_` requests of its size would use at most 1/64 of the byte limit.
   uint64_t Counted(uint64_t bytes) const {
     return bytes > uncounted_bytes_ ? bytes : 0;
   }
 
-  // Uses cached counts of the passes given up, to avoid reading the cache line
-  // that Leave writes. They are read before the ticket is taken. Otherwise a
-  // later caller that was refused, and so has left, would seem to make room.
+  // Uses cached release counts, to avoid reading the cache line that releases
+  // write. They are read before the ticket is taken: a later caller that is
+  // refused counts as a release too, and would otherwise seem to make room.
   Permit TryEnter(uint64_t bytes) {
-    const uint64_t left = left_seen_.load();
-    const uint64_t left_bytes = left_bytes_seen_.load();
+    const uint64_t released = released_seen_.load();
+    const uint64_t released_bytes = released_bytes_seen_.load();
     const uint64_t ticket = entered_.fetch_add(1);
     Permit permit(this, ticket, bytes);
     const bool bytes_fit =
-        bytes == 0 || Fits(bytes, entered_bytes_.fetch_add(bytes) - left_bytes);
-    if ((ticket & kClosed) != 0 || !bytes_fit || ticket - left >= limit_)
+        bytes == 0 ||
+        Fits(bytes, entered_bytes_.fetch_add(bytes) - released_bytes);
+    if ((ticket & kClosed) != 0 || !bytes_fit || ticket - released >= limit_)
       return {};
     return permit;
   }
-  // Refreshes those cached counts, and tries while there is room.
+  // Refreshes the cached release counts, and retries while there is room.
   Permit Retry(uint64_t bytes);
 
-  // The entries are read first, so traffic meanwhile cannot make it look full.
+  // Reads entries before releases, so concurrent use cannot make it look full.
   bool HasRoom(uint64_t bytes) const {
     const uint64_t entered = entered_.load() & ~kClosed;
     const uint64_t entered_bytes = entered_bytes_.load();
-    return entered < left_.load() / kOneLeft + limit_ &&
-           (bytes == 0 || Fits(bytes, entered_bytes - left_bytes_.load()));
+    return entered < released_.load() / kOneRelease + limit_ &&
+           (bytes == 0 || Fits(bytes, entered_bytes - released_bytes_.load()));
   }
-  // The sums wrap, and `ahead` is negative if later entrants have left already.
+  // `ahead` is the bytes admitted earlier less those released. It wraps to a
+  // negative number if later requests have been released already.
   bool Fits(uint64_t bytes, uint64_t ahead) const {
     return static_cast<int64_t>(ahead) <= 0 || ahead + bytes <= byte_limit_;
   }
 
-  void Leave(uint64_t bytes) {
-    if (bytes != 0) left_bytes_.fetch_add(bytes);
-    if ((left_.fetch_add(kOneLeft) & kSleeping) != 0) Wake();
+  void OnRelease(uint64_t bytes) {
+    if (bytes != 0) released_bytes_.fetch_add(bytes);
+    if ((released_.fetch_add(kOneRelease) & kSleeping) != 0) Wake();
   }
   void Wake();
 
@@ -146,10 +149,10 @@ class AdmissionLimiter {
   const uint64_t uncounted_bytes_;
   std::atomic<uint64_t> entered_ = 0;
   std::atomic<uint64_t> entered_bytes_ = 0;
-  std::atomic<uint64_t> left_seen_ = 0;
-  std::atomic<uint64_t> left_bytes_seen_ = 0;
-  alignas(64) std::atomic<uint64_t> left_ = 0;
-  std::atomic<uint64_t> left_bytes_ = 0;
+  std::atomic<uint64_t> released_seen_ = 0;
+  std::atomic<uint64_t> released_bytes_seen_ = 0;
+  alignas(64) std::atomic<uint64_t> released_ = 0;
+  std::atomic<uint64_t> released_bytes_ = 0;
 };
 
 }  // namespace berth::internal

@@ -1,5 +1,3 @@
-// What is behind a buffer handle.
-
 #ifndef BERTH_CORE_BLOCK_H_
 #define BERTH_CORE_BLOCK_H_
 
@@ -20,13 +18,13 @@
 
 namespace berth::internal {
 
-// One allocation. It counts users' handles apart from requests' holds, because
-// memory that only requests hold is about to be free, and is worth waiting for.
-// Subclasses are the port through which a dropped handle reaches the owner.
+// One allocation, with two reference counts: *users* are the application's
+// handles, and *holds* belong to unfinished requests. Memory with only holds is
+// about to be free, so an allocation can wait for it. Subclasses free it.
 //
-// Threads that slice and copy one large buffer would all write its counts. So
-// once it has had much traffic, new slices and holds are counted in per-thread
-// shards. Those are merged back when the last other handle is dropped.
+// Threads that slice and copy one large buffer would contend on its counts. So
+// after many such operations, new slices and holds are counted in per-thread
+// shards, which are merged back when the last unsharded handle is dropped.
 class Block {
  public:
   enum class Kind : uint8_t {
@@ -38,14 +36,14 @@ class Block {
     kBorrowed,
   };
 
-  // What letting go of the last count can involve.
+  // The cost of dropping the last reference. An actor may only pay kQuick.
   enum class Release : uint8_t { kQuick, kSlow, kUserCode };
 
   // What keeps the memory alive.
   enum class Ownership : uint8_t {
-    // The block, or an owner that it holds.
+    // The block owns the memory, or holds an Owner that does.
     kBlock,
-    // The block, which has it from one of the service's pools.
+    // The block leases the memory from one of the service's pools.
     kPool,
     // The caller, who may free it as soon as its requests are answered.
     kCaller,
@@ -56,20 +54,20 @@ class Block {
     Release release = Release::kQuick;
     Ownership owner = Ownership::kBlock;
     int device = -1;
-    // 0 for memory that any service may use.
+    // The owning service's number, or 0 for memory that any service may use.
     uint64_t service = 0;
     std::span<const std::byte> memory = {};
   };
 
-  // What HostAccessIndex keeps in a block of host memory.
+  // HostAccessIndex's state for a block of host memory.
   struct HostBinding {
-    // Says which device's copies may skip that index. 0 at first.
+    // Encodes the device whose copies may skip the index. 0 until one is set.
     std::atomic<uint64_t> device = 0;
     std::atomic<uint64_t> indexed_copies = 0;
     std::unique_ptr<Registration> entry;
   };
 
-  // For a block that keeps the application's `owner`.
+  // These two classify a block that keeps `owner`, which may be empty.
   static Release ReleaseOf(const Owner& owner) {
     return owner.use_count() == 0 ? Release::kQuick : Release::kUserCode;
   }
@@ -84,13 +82,13 @@ class Block {
   const Origin& origin() const { return origin_; }
   Kind kind() const { return origin_.kind; }
 
-  // Why the block is kInvalid, or its device has failed.
+  // Not OK if the block is kInvalid, or its device has failed.
   virtual absl::Status status() const { return absl::OkStatus(); }
   virtual absl::Status RecordUse(const View& view, StreamView stream);
-  // A new file descriptor.
+  // Returns a new file descriptor through which to share the memory.
   virtual absl::StatusOr<int> Export(const View& view);
 
-  // The caller is a user already, or has a hold.
+  // The caller must already have a user reference or a hold.
   void AddUser() {
     if (users_.fetch_add(1, std::memory_order_relaxed) != 0) return;
     AddHold();
@@ -98,8 +96,8 @@ class Block {
   }
   void DropUser();
 
-  // For a slice, and for a copy of one that is in the shards. True if its count
-  // went there too. Only DropShardedUser drops such a count.
+  // Adds a user, in this thread's shard if the shards are open. Returns true in
+  // that case, and the reference must then be dropped with DropShardedUser.
   bool AddShardedUser() {
     if (TryAddToShard(CountShards::kUsers, 1)) return true;
     AddUser();
@@ -108,9 +106,9 @@ class Block {
   void DropShardedUser() {
     if (!TryAddToShard(CountShards::kUsers, -1)) DropUser();
   }
-  // Counts a slice or a copy. The caller is a user.
+  // Counts a slice or a copy towards opening the shards. The caller is a user.
   void NoteTraffic() {
-    // Threads may lose each other's counts, which only delays the shards.
+    // Racing threads may lose increments, which only delays the sharding.
     const uint32_t traffic = traffic_.load(std::memory_order_relaxed);
     if (traffic > kTrafficBeforeSharding) [[likely]]
       return;
@@ -130,16 +128,17 @@ class Block {
  private:
   friend class Hold;
 
-  // Each is called on whichever thread changed the count. Two changes of use
-  // can be reported in either order, so ask in_use().
+  // Called when the users reach or leave zero, and when the holds reach zero,
+  // on the thread that changed the count. OnUseChanged calls can be reordered,
+  // so an override must read in_use().
   virtual void OnUseChanged() {}
   virtual void OnReleased() { delete this; }
 
-  // The shards take 1 KiB.
+  // The shards take 1 KiB, so only heavily used blocks get them.
   static constexpr uint32_t kTrafficBeforeSharding = 256;
-  // In `users_` while the shards are open.
+  // A flag in `users_`, set while the shards are open.
   static constexpr uint64_t kSharded = uint64_t{1} << 62;
-  // In both counts while the shards are merged, to keep them from zero.
+  // Added to both counts during a merge, so that neither reaches zero.
   static constexpr uint64_t kMerging = uint64_t{1} << 40;
 
   bool TryAddToShard(CountShards::Count count, int64_t change) {
@@ -161,7 +160,7 @@ class Block {
 
   const Origin origin_;
   std::atomic<uint64_t> users_ = 1;
-  // All users together have one.
+  // All users together count as one hold.
   std::atomic<uint64_t> holds_ = 1;
   std::atomic<uint32_t> traffic_ = 0;
   // A block is sharded at most once.
@@ -170,7 +169,7 @@ class Block {
   std::unique_ptr<CountShards> shards_;
 };
 
-// A request's count on a block.
+// A request's reference to a block. It keeps the memory from being freed.
 class Hold {
  public:
   Hold() = default;
@@ -189,8 +188,8 @@ class Hold {
 
   Block* block() const { return block_; }
 
-  // Lets go and returns true, unless that would release a block that is not
-  // kQuick, which is no job for an actor.
+  // Drops the hold and returns true, unless it is the last reference to a block
+  // whose release is slow or runs user code, which an actor must not do.
   bool TryRelease() {
     if (block_ == nullptr) return true;
     if (block_->origin().release != Block::Release::kQuick)

@@ -16,20 +16,20 @@
 
 namespace berth::internal {
 
-// Runs continuations, which are user code, away from the actors and in the
-// order of the replies. Hand-overs to executors have a thread of their own, so
-// that a slow callback does not hold up an event loop.
+// Runs futures' callbacks, which are user code, off the actors' threads and in
+// reply order. Callbacks that have an executor are passed to it from a second
+// thread, so that a slow callback does not delay the application's event loop.
 class CallbackRunner {
  public:
   explicit CallbackRunner(Environment& environment)
       : callbacks_(environment.MakeWorkers("berth-callback", 1)),
-        hand_overs_(environment.MakeWorkers("berth-executor", 1)) {}
+        executors_(environment.MakeWorkers("berth-executor", 1)) {}
 
-  // As TaskRunner's.
-  bool Prepare() { return callbacks_->Prepare() && hand_overs_->Prepare(); }
+  // Starts both threads now. False if either cannot be started.
+  bool Prepare() { return callbacks_->Prepare() && executors_->Prepare(); }
 
   void Post(std::unique_ptr<Continuation> continuation) {
-    Workers& thread = continuation->executor ? *hand_overs_ : *callbacks_;
+    Workers& thread = continuation->executor ? *executors_ : *callbacks_;
     thread.Post([next = std::move(continuation)]() mutable {
       Continuation::Run(std::move(next));
     });
@@ -37,25 +37,26 @@ class CallbackRunner {
 
   // Runs what was posted, and joins.
   void Stop() {
-    hand_overs_->Stop();
+    executors_->Stop();
     callbacks_->Stop();
   }
 
   bool OwnsThisThread() const {
-    return callbacks_->OwnsThisThread() || hand_overs_->OwnsThisThread();
+    return callbacks_->OwnsThisThread() || executors_->OwnsThisThread();
   }
   size_t backlog() const {
-    return callbacks_->backlog() + hand_overs_->backlog();
+    return callbacks_->backlog() + executors_->backlog();
   }
 
-  // Unavailable while too many are due, for a door with that limit on requests.
+  // Unavailable if the callback backlog is at its limit, which is at least
+  // `max_queued`, the limit on queued requests.
   absl::Status CheckRoom(size_t max_queued) const {
     constexpr size_t kLeastLimit = 65536;
     const size_t limit = std::max(kLeastLimit, max_queued);
     return backlog() < limit ? absl::OkStatus() : QueueFull(limit);
   }
 
-  // Every reply to the application knows its runner, so they are counted here.
+  // Error counts. They are here because every future can reach its runner.
   const RefPtr<Refusals> refusals = MakeRef<Refusals>();
 
  private:
@@ -66,7 +67,7 @@ class CallbackRunner {
   }
 
   const std::unique_ptr<Workers> callbacks_;
-  const std::unique_ptr<Workers> hand_overs_;
+  const std::unique_ptr<Workers> executors_;
 };
 
 }  // namespace berth::internal

@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 using Instant = Clock::time_point;
 
 inline constexpr Instant kNever = Instant::max();
-// As a time to wake up: do not sleep at all.
+// As a wake-up time, this means not to sleep at all.
 inline constexpr Instant kAtOnce = Instant::min();
 
 // `now` + `delay`, where a delay of centuries is kNever.

@@ -19,10 +19,10 @@ inline bool OverlapsItself(const Piece& piece) {
          AddressOf(piece.from) < AddressOf(piece.to) + piece.bytes;
 }
 
-// That both handles are valid.
+// Checks that both handles are valid.
 absl::Status CheckHandles(const View& to, const View& from);
 
-// That, and that they have one length and do not overlap.
+// Also checks that they have the same length and do not overlap.
 absl::Status CheckCopy(const View& to, const View& from, size_t element_bytes);
 
 absl::Status OverlapError(const Piece& piece);

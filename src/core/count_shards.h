@@ -3,15 +3,14 @@
 
 #include <array>
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 
 namespace berth::internal {
 
-// Parts of a block's two reference counts, with a cache line for each thread,
-// as in Linux's percpu_ref. A count may be added on one thread and dropped on
-// another, so only the sum means anything, and nothing here sees it reach zero.
-// Thread-safe.
+// Per-thread shards of a Block's two reference counts, each on its own cache
+// line, as in Linux's percpu_ref. A reference may be added on one thread and
+// dropped on another, so only the sum is meaningful, and zero cannot be
+// detected until the shards are closed. Thread-safe.
 class CountShards {
  public:
   enum Count : uint8_t { kUsers, kHolds };

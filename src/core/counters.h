@@ -1,4 +1,4 @@
-// Figures that are cheap to keep, and that any thread may read.
+// Statistics that are cheap to update, and that any thread may read.
 
 #ifndef BERTH_CORE_COUNTERS_H_
 #define BERTH_CORE_COUNTERS_H_
@@ -15,7 +15,7 @@
 
 namespace berth::internal {
 
-// One thread adds, which then takes no atomic operation.
+// Has a single writer, so Add needs no atomic read-modify-write.
 class Counter {
  public:
   void Add(uint64_t amount) {
@@ -27,7 +27,7 @@ class Counter {
   std::atomic<uint64_t> value_ = 0;
 };
 
-// Counts values by size. One thread adds.
+// A histogram with power-of-two buckets and a single writer.
 class Histogram {
  public:
   // Bucket `i` ends at `unit` times 2^i, and the last has no end.
@@ -63,7 +63,7 @@ class Latencies : public Histogram {
  public:
   Latencies() : Histogram(1024, kMostBuckets) {}
 
-  // An actor reads the clock once for a burst, so `end` can be the earlier.
+  // Counts 0 if `end` is before `start`, as when an actor uses a cached time.
   void Add(Instant start, Instant end) {
     const std::chrono::nanoseconds time = end - start;
     Histogram::Add(end > start ? time.count() : 0);

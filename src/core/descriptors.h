@@ -1,5 +1,3 @@
-// Running out of file descriptors.
-
 #ifndef BERTH_CORE_DESCRIPTORS_H_
 #define BERTH_CORE_DESCRIPTORS_H_
 
@@ -11,8 +9,8 @@ namespace berth::internal {
 // descriptor left. OK for any other.
 absl::Status CheckDescriptorError(int error);
 
-// The same unless `count` more can be opened now. For calls into code that
-// would exit, or blame something else, if they could not.
+// The same error unless `count` more descriptors can be opened now. Call it
+// before library code that would exit, or misreport, without them.
 absl::Status CheckDescriptorsLeft(int count);
 
 }  // namespace berth::internal

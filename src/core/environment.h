@@ -12,8 +12,8 @@
 
 namespace berth::internal {
 
-// Where a service gets its time and its workers. A simulation overrides all of
-// it, and so runs the same code on one thread in virtual time. Thread-safe.
+// A service's source of time and worker threads. A simulation overrides it to
+// run the same code on one thread in virtual time. Thread-safe.
 class Environment {
  public:
   virtual ~Environment() = default;
@@ -21,13 +21,12 @@ class Environment {
   virtual Instant Now() const { return Clock::now(); }
   virtual absl::Time WallTime() const { return absl::Now(); }
 
-  // As WorkerPool's constructor.
   virtual std::unique_ptr<Workers> MakeWorkers(const char* name,
                                                size_t max_threads) {
     return std::make_unique<WorkerPool>(name, max_threads);
   }
 
-  // For a worker's task: as FutureCore::WaitFor.
+  // Blocks a worker's task until `reply` is ready or `timeout` has passed.
   virtual void Await(FutureCore& reply, absl::Duration timeout) {
     reply.WaitFor(timeout);
   }

@@ -1,5 +1,3 @@
-// Statuses that several layers give.
-
 #ifndef BERTH_CORE_ERRORS_H_
 #define BERTH_CORE_ERRORS_H_
 
@@ -12,14 +10,14 @@ namespace berth::internal {
 
 absl::Status WithReason(absl::Status status, Reason reason);
 absl::Status Unavailable(Reason reason, absl::string_view message);
-// ResourceExhausted, where no wait could help.
+// ResourceExhausted, for a request that cannot fit however long it waits.
 absl::Status NeverFits(absl::string_view message);
 
 absl::Status NoThread(absl::string_view purpose);
 
 absl::Status ShutDownError();
 
-// Why `limiter` gave no pass. `queue` says what it counts.
+// The error for a refusal by `limiter`, whose queue the message calls `queue`.
 absl::Status RefusalAt(const AdmissionLimiter& limiter,
                        absl::string_view queue);
 

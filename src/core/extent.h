@@ -7,7 +7,7 @@
 
 namespace berth::internal {
 
-// The addresses from `begin` up to `end`.
+// The half-open address range [begin, end).
 struct Extent {
   uintptr_t begin = 0;
   uintptr_t end = 0;

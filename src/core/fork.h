@@ -11,8 +11,8 @@ namespace berth::internal {
 // Makes ForkDetector notice forks from now on.
 void WatchForks();
 
-// The same object, which a forked child never destroys: that would join threads
-// that it does not have, or call a driver that it cannot use.
+// Wraps `object` so that a forked child never destroys it. The destructor would
+// join threads that the child lacks, or call a driver that it cannot use.
 template <typename T>
 std::shared_ptr<T> LeakInChild(std::shared_ptr<T> object) {
   auto* const keeper = new std::shared_ptr<T>(std::move(object));

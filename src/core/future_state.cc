@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <ctime>
 #include <memory>
 #include <utility>
 
@@ -19,8 +18,8 @@
 namespace berth::internal {
 namespace {
 
-// A small copy is answered in about 12 us, and a sleeper takes longer than that
-// to wake.
+// How long a waiter spins before it sleeps. A small copy is answered in about
+// 12 us, and waking a sleeping thread takes longer than that.
 constexpr std::chrono::microseconds kSpinTime(40);
 
 }  // namespace
@@ -68,7 +67,7 @@ void FutureCore::Abandon() {
 void FutureCore::DropUnread(bool on_consumers_thread) {
   absl::Status status = DropResult();
   if (status.ok() || fork_.forked()) return;
-  // The consumer asked for that.
+  // A cancellation that the consumer asked for is not worth a warning.
   if (cancelled() && absl::IsCancelled(status)) return;
   if (refusals_ && !static_cast<Refusals&>(*refusals_).AddUnread()) return;
   auto log = std::make_unique<Continuation>();
@@ -95,8 +94,8 @@ void FutureCore::Cancel() {
 }
 
 void FutureCore::Publish() {
-  // The service cannot go away before this reply, so holding it back for the
-  // length of one send keeps the service there for OnCancel.
+  // Wait for a concurrent OnCancel, which sends one message. The service cannot
+  // be destroyed before this reply, so OnCancel can safely use it.
   for (Spinner spinner; (flags_.load() & kCancelling) != 0;) spinner.Pause();
 
   const uint32_t flags = flags_.fetch_or(kReady);

@@ -18,9 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folders of this process's groups for `controller`, and of their
-// ancestors. From the top down, since a container often has its own group
-// mounted there.
+// The folders of this process's cgroups for `controller`, and their ancestors.
+// They are listed from the mount point down, since a container often has its
+// own cgroup mounted there.
 std::vector<fs::path> CgroupFolders(const fs::path& root,
                                     const std::string& controller) {
   std::vector<fs::path> folders;
@@ -146,7 +146,7 @@ std::string DescribeThreadLimits(const fs::path& root) {
                       *limit);
     }
   }
-  // A thread needs addresses for its stack.
+  // A thread needs address space for its stack.
   if (const auto addresses = ReadAddressLimit())
     absl::StrAppend(&text, "; ", addresses->ToString());
   return text;

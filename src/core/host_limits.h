@@ -16,26 +16,26 @@ struct MemoryLimit {
   std::string source;
 };
 
-// Here and below, the limits of this process's cgroup and its ancestors count,
-// in either cgroup version, and `root` is where /proc and /sys are.
+// In this file, the limits of the process's cgroup and its ancestors apply, in
+// either cgroup version, and `root` is the folder that has proc/ and sys/.
 
-// The least of those and `physical_bytes`.
+// The smallest of the cgroup memory limits and `physical_bytes`.
 MemoryLimit ReadMemoryLimit(const std::filesystem::path& root,
                             uint64_t physical_bytes);
-// Also no more than `ulimit -v`.
+// The same for this host, and also at most `ulimit -v`.
 MemoryLimit ReadMemoryLimit();
 
 uint64_t PhysicalMemoryBytes();
 uint64_t HostPageBytes();
 
-// As `ulimit -v` sets it.
+// The limit on address space (`ulimit -v`), and how much of it is unused.
 struct AddressLimit {
   uint64_t bytes = 0;
   uint64_t left_bytes = 0;
 
   std::string ToString() const;
 };
-// Nothing if there is none.
+// Returns nullopt if the address space is unlimited.
 std::optional<AddressLimit> ReadAddressLimit();
 
 // The cores that this process may run on, or its CPU quota, rounded up, if that

@@ -5,8 +5,8 @@
 
 namespace berth::internal {
 
-// The base of a list's elements. One can unlink() itself, and does so when it
-// is destroyed.
+// The base class of list elements. An element can unlink() itself, and does so
+// when it is destroyed.
 using ListHook = boost::intrusive::list_base_hook<
     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 

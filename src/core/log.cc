@@ -38,7 +38,7 @@ void SetLogSink(LogSink sink) {
 }
 
 void internal::Log(LogLevel level, absl::string_view message) {
-  // An exception's text is the application's, and could forge a line.
+  // Newlines in an application's exception text could forge a log line.
   std::string line{message};
   std::replace_if(line.begin(), line.end(), absl::ascii_iscntrl, ' ');
   const std::shared_ptr<const LogSink> sink = Sink();

@@ -6,7 +6,7 @@
 
 namespace berth::internal {
 
-// It runs the application's sink, so it is not for actors.
+// Runs the application's log sink, which may block. Actors must not call it.
 void Log(LogLevel level, absl::string_view message);
 
 }  // namespace berth::internal

@@ -9,11 +9,10 @@
 
 namespace berth::internal {
 
-// Keeps the storage of deleted objects of type T for the next ones, so that a
-// steady stream of requests allocates nothing. Each thread has a free list. A
-// thread that frees more than it allocates passes whole lists to the others
-// through a shared array, which has no lock for a fork to find taken.
-// Thread-safe.
+// Reuses the storage of deleted objects of type T, so that a steady stream of
+// requests allocates nothing. Each thread has a free list. A thread that frees
+// more than it allocates passes full lists to the others through a shared
+// array, which is lock-free so that a forked child can use it. Thread-safe.
 template <typename T>
 class ObjectCache {
  public:
@@ -38,7 +37,7 @@ class ObjectCache {
   // Reuse would hide a use after free.
   static constexpr size_t kListSize = 0;
 #else
-  // A caller with this many requests in flight needs no list but its own.
+  // With up to this many requests in flight, a thread needs only its own list.
   static constexpr size_t kListSize = 256;
 #endif
 
@@ -49,7 +48,7 @@ class ObjectCache {
   struct Link {
     Link* next;
   };
-  // It has no destructor, because static destructors can still make requests.
+  // Trivially destructible, because static destructors can still make requests.
   struct Local {
     Link* first = nullptr;
     size_t size = 0;
@@ -64,7 +63,7 @@ class ObjectCache {
     }
   };
 
-  // False if this thread may keep nothing.
+  // Sets up this thread's list on first use. False if it may cache nothing.
   static bool Open(Local& own) {
     if (!std::exchange(own.opened, true)) {
       thread_local const ThreadEnd end;

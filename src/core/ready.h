@@ -8,7 +8,7 @@
 
 namespace berth::internal {
 
-// The state of a future that is answered at the door.
+// The state of a future that is answered at once, on the caller's thread.
 template <typename T>
 RefPtr<FutureState<T>> Ready(Result<T> result,
                              CallbackRunner* callbacks = nullptr) {

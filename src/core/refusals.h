@@ -20,11 +20,11 @@ class Refusals final : public RefCounted {
        "other"});
 
   void Add(const absl::Status& why);
-  // For an index of kReasons.
+  // `reason` is an index into kReasons.
   uint64_t count(size_t reason) const { return counts_[reason]; }
 
-  // One of those whose future was detached or dropped. Returns whether to log
-  // it.
+  // Counts an error that nobody read, as its future was detached or dropped.
+  // Returns whether to log it.
   bool AddUnread();
   uint64_t unread() const { return unread_; }
 

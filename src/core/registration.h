@@ -3,8 +3,8 @@
 
 namespace berth::internal {
 
-// An entry that a higher layer keeps for an object. The object owns it, and
-// destroying it removes the entry.
+// An RAII handle on an object's entry in a higher layer's index. The object
+// owns the handle, and destroying the handle removes the entry.
 class Registration {
  public:
   Registration() = default;

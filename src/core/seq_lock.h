@@ -16,9 +16,8 @@ namespace berth::internal {
 template <typename T>
 class SeqLock {
  public:
-  // The last store is sequentially consistent. So of a writer that then reads a
-  // flag, and a reader that has set the flag first, at least one sees the
-  // other.
+  // Ends with a sequentially consistent store. So if the writer next reads a
+  // flag that a reader sets before Load, at least one sees the other's write.
   void Store(const T& value) {
     const uint64_t version = version_.load(std::memory_order_relaxed);
     version_.store(version + 1, std::memory_order_relaxed);

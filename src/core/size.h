@@ -1,5 +1,3 @@
-// Sizes in bytes: reading, printing and rounding them.
-
 #ifndef BERTH_CORE_SIZE_H_
 #define BERTH_CORE_SIZE_H_
 

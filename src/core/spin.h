@@ -8,8 +8,8 @@
 
 namespace berth::internal {
 
-// The pause in a busy wait. It offers the core up now and then, because the
-// thread being waited for may be waiting for this very core.
+// The pause in a busy-wait loop. It yields now and then, because the awaited
+// thread may need this same core to run.
 class Spinner {
  public:
   void Pause() {
@@ -40,12 +40,12 @@ class SpinLock {
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
-  // It naps in the end, in case the holder is blocked or has a lower priority.
+  // Spins, and then sleeps in case the holder is blocked or has lower priority.
   [[gnu::cold]] void Wait() const {
-    constexpr int kPausesBeforeNapping = 512;
+    constexpr int kPausesBeforeSleeping = 512;
     Spinner spinner;
     for (int pauses = 0; held_.load(std::memory_order_relaxed);) {
-      if (pauses == kPausesBeforeNapping) {
+      if (pauses == kPausesBeforeSleeping) {
         std::this_thread::sleep_for(std::chrono::microseconds(50));
       } else {
         ++pauses;

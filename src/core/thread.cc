@@ -35,7 +35,7 @@ std::thread StartThread(Task task) {
 }
 
 void StopOnAnotherThread(Task stop) {
-  // Destroying it here could join this thread too.
+  // Leaked if no thread starts: its destructor could try to join this thread.
   auto* const kept = new Task(std::move(stop));
   std::thread thread = StartThread([kept] {
     (*kept)();

@@ -1,5 +1,3 @@
-// How Berth starts its threads.
-
 #ifndef BERTH_CORE_THREAD_H_
 #define BERTH_CORE_THREAD_H_
 
@@ -10,10 +8,10 @@
 
 namespace berth::internal {
 
-// While this lasts the calling thread takes no asynchronous signal, and nor
-// will any thread that it starts. The kernel gives a process's signal to any
-// thread that does not block it, so one such thread would defeat the
-// application's sigwait or signalfd. Faults still reach their handlers.
+// Blocks asynchronous signals in this thread, and so in threads that it starts,
+// while in scope. The kernel delivers a signal to any thread that has not
+// blocked it, so one unblocked Berth thread would defeat the application's
+// sigwait or signalfd. Faults still reach their handlers.
 class SignalsBlocked {
  public:
   SignalsBlocked();
@@ -25,12 +23,12 @@ class SignalsBlocked {
   sigset_t before_ = {};
 };
 
-// A thread that takes no asynchronous signal. It is not joinable, and `task` is
-// dropped, if none can be started.
+// Starts a thread with asynchronous signals blocked. On failure, drops `task`
+// and returns a thread that is not joinable.
 std::thread StartThread(Task task);
 
-// For a thread that cannot join itself: runs `stop` on another. If none can be
-// started, `stop` and what it owns are kept for good, with a warning.
+// Runs `stop` on a new thread, for when `stop` would join the calling one. If
+// no thread can be started, logs a warning and leaks `stop` and what it owns.
 void StopOnAnotherThread(Task stop);
 
 }  // namespace berth::internal

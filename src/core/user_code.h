@@ -15,8 +15,8 @@ namespace berth::internal {
 inline thread_local bool in_launch = false;
 inline thread_local bool in_stream_function = false;
 
-// For the application's code that a request is waiting on. `function` returns a
-// status, and an exception becomes one.
+// Calls application code that returns a status, and turns an exception into an
+// Internal error. `what` names the code in the message.
 template <typename Function>
 auto CatchAsStatus(const char* what, Function function)
     -> decltype(function()) {
@@ -29,8 +29,8 @@ auto CatchAsStatus(const char* what, Function function)
   }
 }
 
-// For the application's code on Berth's threads. There is no caller to throw
-// to, and other callbacks must still run.
+// Calls application code on one of Berth's threads, and logs any exception:
+// there is no caller to throw to, and other callbacks must still run.
 template <typename Function>
 void CallUserCode(const char* what, Function&& function) {
   const absl::Status status = CatchAsStatus(what, [&] {

@@ -32,12 +32,12 @@ class HostBlock final : public Block {
   const std::shared_ptr<const void> owner_;
 };
 
-// The handle's type keeps const memory from being written.
+// Safe because the typed handle keeps const memory from being written.
 std::byte* Untyped(const void* data) {
   return static_cast<std::byte*>(const_cast<void*>(data));
 }
 
-// Out of line, so that a good slice does not pay for the message's stack frame.
+// Out of line, so that a valid slice does not pay for the error's stack frame.
 [[gnu::cold, gnu::noinline]] View SliceOutOfRange(size_t offset, size_t count,
                                                   size_t size) {
   return View::Invalid(absl::OutOfRangeError(absl::StrFormat(

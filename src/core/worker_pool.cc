@@ -18,8 +18,8 @@ bool WorkerPool::TryAdd(Task& task, bool first) {
   if (!EnsureThread()) return false;
   ++backlog_;
   tasks_.insert(first ? tasks_.begin() : tasks_.end(), std::move(task));
-  // Under the lock, because the task may be what the pool's owner waits for
-  // before it destroys the pool.
+  // Notify under the lock: once the task has run, the pool's owner may destroy
+  // the pool.
   posted_.notify_one();
   return true;
 }
@@ -45,7 +45,7 @@ bool WorkerPool::OwnsThisThread() const { return this_threads_pool == this; }
 bool WorkerPool::EnsureThread() {
   if (!stopping_ && running_threads_ <= backlog_ &&
       running_threads_ < max_threads_) {
-    // Failing that, the threads that there are will have to do.
+    // If no new thread can be started, the existing ones take the work.
     if (std::thread thread = StartThread([this] { Work(); });
         thread.joinable()) {
       threads_.push_back(std::move(thread));

@@ -16,32 +16,32 @@ namespace berth::internal {
 
 using Task = absl::AnyInvocable<void()>;
 
-// Somewhere to run what an actor must not: anything that blocks.
+// Runs blocking work, which an actor must not do on its own thread.
 class TaskRunner {
  public:
   virtual ~TaskRunner() = default;
   // Thread-safe. Tasks start in the order posted.
   virtual void Post(Task task) = 0;
-  // Ahead of those that have not started.
+  // Queues `task` ahead of all tasks that have not started.
   virtual void PostFirst(Task task) = 0;
   // For tasks that must never run on the thread that posts them: starts a
   // thread now, unless there is one. False if it cannot.
   virtual bool Prepare() { return true; }
 };
 
-// A runner, as its owner sees it.
+// A TaskRunner with the controls that only its owner needs.
 class Workers : public TaskRunner {
  public:
-  // Finishes what was posted, and joins. Not for its own threads. Later tasks
-  // run on the thread that posts them.
+  // Finishes the posted tasks, and joins. Must not be called from a task. Later
+  // tasks run on the thread that posts them.
   virtual void Stop() = 0;
   virtual bool OwnsThisThread() const = 0;
   // Tasks posted and not yet finished.
   virtual size_t backlog() const = 0;
 };
 
-// Threads that start when first needed and sleep when idle. Those who post are
-// themselves bounded, which bounds the queue.
+// Threads that start when first needed and sleep when idle. The queue has no
+// limit, because callers limit their own work in flight.
 class WorkerPool final : public Workers {
  public:
   // `name` is a literal of at most 15 characters, shown by top and debuggers.
@@ -49,11 +49,11 @@ class WorkerPool final : public Workers {
       : name_(name), max_threads_(max_threads) {}
   ~WorkerPool() override { Stop(); }
 
-  // These run `task` here if the pool has stopped, or no thread can be started.
+  // These run `task` inline if the pool has stopped or no thread can start.
   void Post(Task task) override { Add(std::move(task), /*first=*/false); }
   void PostFirst(Task task) override { Add(std::move(task), /*first=*/true); }
 
-  // False, and nothing is run, in those two cases.
+  // Like Post, but in those two cases returns false and drops `task`.
   bool TryPost(Task task) { return TryAdd(task, /*first=*/false); }
 
   bool Prepare() override;
@@ -83,7 +83,7 @@ class WorkerPool final : public Workers {
   bool stopping_ = false;
 };
 
-// Names the calling thread, in at most 15 characters.
+// `name` has at most 15 characters.
 void NameThisThread(const char* name);
 
 }  // namespace berth::internal

@@ -10,11 +10,11 @@
 
 namespace berth::internal {
 
-// How many forks lie between this process and the first that started a service.
+// Incremented in the child at each fork, once a service has been started.
 extern std::atomic<uint32_t> fork_count;
 
-// Remembers the process that something was made in. In a forked child its
-// threads are gone and its locks may be taken, so it must be left alone.
+// Tells an object whether it is in a forked child of the process that made it.
+// There its threads are gone and its locks may be held, so it is unusable.
 class ForkDetector {
  public:
   bool forked() const {

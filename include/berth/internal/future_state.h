@@ -27,33 +27,33 @@ template <typename T>
 using Result =
     std::conditional_t<std::is_void_v<T>, absl::Status, absl::StatusOr<T>>;
 
-// What to do when a reply comes.
+// The callback to run when a future becomes ready.
 struct Continuation {
   absl::AnyInvocable<void()> callback;
-  // Empty: call it on Berth's callback thread.
+  // If empty, `callback` runs on Berth's callback thread.
   std::function<void(std::function<void()>)> executor;
 
-  // Calls it here, or hands it to its executor.
+  // Runs the callback on this thread, or passes it to its executor if any.
   static void Run(std::unique_ptr<Continuation> continuation);
 };
 
-// An executor for what is quick. With it a reply does not queue behind the
-// application's callbacks.
+// An executor that runs its task inline. Short internal callbacks use it to
+// avoid queuing behind the application's slow ones.
 inline void RunDirectly(const std::function<void()>& task) { task(); }
 
-// The part of a reply that does not depend on its type. One consumer waits for
-// it; any thread may cancel or answer.
+// The part of a future's shared state that does not depend on the result type.
+// One consumer waits for the reply; any thread may cancel or reply.
 class FutureCore : public RefCounted {
  public:
-  // In a forked child no reply will come, and that is the answer.
+  // Also true in a forked child, where no reply can come and Take fails.
   bool ready() const { return replied() || fork_.forked(); }
   // Returns ready().
   bool WaitFor(absl::Duration timeout);
   // Returns `continuation` back if the reply has come already.
   std::unique_ptr<Continuation> Attach(
       std::unique_ptr<Continuation> continuation);
-  // The consumer is gone: the result is dropped, now or when it comes. A
-  // failure is logged and counted then, since nobody else will hear of it.
+  // For a consumer that will never read the result, which is dropped now or
+  // when it comes. An error is logged and counted, since nobody else sees it.
   void Abandon();
 
   void Cancel();
@@ -84,9 +84,9 @@ class FutureCore : public RefCounted {
     kCancelling = 64,
   };
 
-  // Called at most once, and never after the reply, so the service is alive.
+  // Called by Cancel at most once, before the reply, so the service is alive.
   virtual void OnCancel() {}
-  // Returns its status.
+  // Destroys the stored result, and returns its status.
   virtual absl::Status DropResult() = 0;
   void DropUnread(bool on_consumers_thread);
 
@@ -94,7 +94,7 @@ class FutureCore : public RefCounted {
   const ForkDetector fork_;
   CallbackRunner* callbacks_;
   std::unique_ptr<Continuation> continuation_;
-  // Set by a failed reply, which can be dropped after the service is gone.
+  // Error counters, held by a failed reply since it may outlive the service.
   RefPtr<RefCounted> refusals_;
 };
 
@@ -115,7 +115,7 @@ class FutureState : public FutureCore {
     Publish();
   }
 
-  // For the consumer, once, when ready().
+  // Moves the result out. The consumer calls this once, when ready().
   Result<T> Take() {
     if (!replied()) return ForkedError();
     return *std::move(result_);
@@ -139,7 +139,8 @@ concept HasWire = requires {
   typename T::Wire;
 };
 
-// Handles travel as untyped bytes, and get their type back in Future::Get.
+// The type that a future of T stores. Buffer handles are stored as untyped
+// Views, and Future::Get restores their type.
 template <typename T>
 struct WireOf {
   using Type = T;

@@ -18,7 +18,7 @@ namespace berth::internal {
 template <typename U, typename T>
 concept KeepsConstOf = std::is_const_v<U> || !std::is_const_v<T>;
 
-// T, or T without its const.
+// U is T, or T without its const.
 template <typename U, typename T>
 concept ElementFor = std::same_as<U, T> || std::same_as<const U, T>;
 
@@ -42,14 +42,14 @@ class Handle {
   Handle() = default;
   explicit Handle(View view) : view_(std::move(view)) {}
 
-  // Never changes.
+  // The address never changes during the buffer's life.
   T* data() const { return reinterpret_cast<T*>(view_.data()); }
   size_t size() const { return view_.bytes() / sizeof(T); }
   size_t size_bytes() const { return view_.bytes(); }
   bool empty() const { return view_.bytes() == 0; }
 
-  // False if it is invalid, or stale: its device has failed, and status() is
-  // DataLoss with the cause.
+  // False if the handle is invalid, or if its device has failed, in which case
+  // status() is DataLoss with the cause.
   bool ok() const { return status().ok(); }
   absl::Status status() const { return view_.status(); }
 
@@ -64,7 +64,7 @@ class Handle {
     return Self<U>(view_.Cast(sizeof(U), alignof(U)));
   }
 
-  // As T* converts to const T*.
+  // A handle converts to one on const elements, as T* does to const T*.
   template <std::same_as<const T> U>
   operator Self<U>() const {  // NOLINT(google-explicit-constructor)
     return Self<U>(view_);

@@ -25,12 +25,11 @@ class MemberList {
   explicit MemberList(std::vector<Future<T>> futures)
       : futures_(std::move(futures)), replies_(futures_.size()) {}
 
-  // Calls `visit(future)` on each.
   template <typename Visit>
   void ForEach(Visit visit) const {
     for (const Future<T>& future : futures_) visit(future);
   }
-  // Calls `visit(future, place for its reply)` on each.
+  // Calls `visit(future, slot for its reply)` on each future.
   template <typename Visit>
   void Collect(Visit visit) {
     for (size_t i = 0; i < futures_.size(); ++i) {
@@ -55,7 +54,7 @@ class MemberList {
     }
   }
 
-  // What is left once the result has been taken: one empty future.
+  // The state after Take: a list of one empty future.
   static MemberList UsedUp() { return MemberList(std::vector<Future<T>>(1)); }
 
  private:
@@ -63,7 +62,7 @@ class MemberList {
   std::vector<typename Future<T>::Result> replies_;
 };
 
-// The same for futures of several types.
+// Like MemberList, for futures of different types.
 template <typename... T>
 class MemberTuple {
  public:

@@ -15,11 +15,11 @@ namespace berth::internal {
 
 class Block;
 
-// A user's counted handle on some of a block's bytes.
+// A reference-counted handle on a byte range of one allocation (a Block).
 class View {
  public:
   View() = default;
-  // Takes over one user's count, such as the one that a new block starts with.
+  // Adopts an existing user reference, such as the one a new block starts with.
   View(Block* block, std::byte* data, size_t bytes)
       : block_(block), data_(data), bytes_(bytes) {}
   View(const View& other);
@@ -35,7 +35,7 @@ class View {
   static View Invalid(absl::Status why);
   // Zeroed pageable memory.
   static View Allocate(size_t count, size_t element_bytes, size_t alignment);
-  // Pageable memory that `storage` owns and nobody else touches.
+  // Wraps pageable memory that `storage` owns and no other code accesses.
   static View Adopt(const void* data, size_t bytes,
                     std::shared_ptr<const void> storage);
   static View Borrow(const void* data, size_t bytes,
@@ -69,7 +69,7 @@ class View {
   Block* block_ = nullptr;
   std::byte* data_ = nullptr;
   size_t bytes_ = 0;
-  // Whether its count is in the block's per-thread shards.
+  // Whether this reference is counted in the block's per-thread shards.
   bool sharded_ = false;
 };
 
