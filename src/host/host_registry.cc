@@ -51,7 +51,7 @@ absl::StatusOr<Owner> HostRegistry::Pin(std::span<const std::byte> range,
   if (range.empty()) return keep_alive;
   const Extent extent = Extent::Of(range.data(), range.size());
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<PinnedRange> cover,
-                         FindCover(extent, read_only));
+                         FindCoveringPin(extent, read_only));
   if (cover != nullptr) {
     // A pair destroys its second member first.
     return Owner(std::make_shared<std::pair<Owner, Owner>>(
@@ -91,8 +91,8 @@ absl::Status HostRegistry::CheckSupported(bool read_only) const {
 }
 
 absl::StatusOr<std::shared_ptr<HostRegistry::PinnedRange>>
-HostRegistry::FindCover(Extent extent, bool read_only) {
-  // A pin that is on its way out is waited for.
+HostRegistry::FindCoveringPin(Extent extent, bool read_only) {
+  // If an overlapping range is being unpinned, wait for that and look again.
   for (std::unique_lock lock(mutex_);; unpinned_.wait(lock)) {
     const auto found = FindOverlap(extent);
     if (found == entries_.end()) return nullptr;

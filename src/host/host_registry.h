@@ -17,17 +17,17 @@
 
 namespace berth::internal {
 
-// The ranges of the application's own memory that one service has pinned. Their
-// handles keep the registry alive. Thread-safe.
+// The ranges of the application's own memory that one service has pinned. Each
+// pinned range keeps the registry alive. Thread-safe.
 class HostRegistry : public std::enable_shared_from_this<HostRegistry> {
  public:
   // `processors` has an entry for each device.
   explicit HostRegistry(std::span<const std::shared_ptr<Processor>> processors);
 
-  // Whether every back end can pin memory in that way.
+  // Unimplemented unless every back end can pin (read-only, if `read_only`).
   absl::Status CheckSupported(bool read_only) const;
-  // Pins `range`, or shares the pin that covers it. The result keeps that pin,
-  // and then `keep_alive`. It blocks, and is for one thread at a time.
+  // Pins `range`, or shares an existing pin that covers it. The result releases
+  // the pin before `keep_alive`. Blocks, and calls must not be concurrent.
   absl::StatusOr<Owner> Pin(std::span<const std::byte> range, bool read_only,
                             Owner keep_alive);
 
@@ -38,21 +38,21 @@ class HostRegistry : public std::enable_shared_from_this<HostRegistry> {
   struct Entry {
     uintptr_t end;
     bool read_only;
-    // Expired while it is being unpinned.
+    // Expired while the range is being unpinned.
     std::weak_ptr<PinnedRange> pinned;
   };
   using Entries = std::map<uintptr_t, Entry>;
 
-  // The pin that has all of `extent`, or null if none has any.
-  absl::StatusOr<std::shared_ptr<PinnedRange>> FindCover(Extent extent,
-                                                         bool read_only);
+  // The pin that covers `extent`, null if none overlaps it, or else an error.
+  absl::StatusOr<std::shared_ptr<PinnedRange>> FindCoveringPin(Extent extent,
+                                                               bool read_only);
   Entries::const_iterator FindOverlap(Extent extent) const;
 
-  // One of each back end.
+  // One processor for each back end, since a pin applies to the whole back end.
   std::vector<std::shared_ptr<Processor>> processors_;
   mutable std::mutex mutex_;
   std::condition_variable unpinned_;
-  // By their first address.
+  // Keyed by start address.
   Entries entries_;
 };
 

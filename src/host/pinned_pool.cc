@@ -29,13 +29,13 @@ absl::StatusOr<PinnedPool> MakePinnedPool(
   // A cpu device can use a GPU's pinned memory, but not the other way round.
   const auto gpu =
       std::find_if(processors.begin(), processors.end(), needs_pinning);
-  const auto& stand_in = gpu == processors.end() ? processors.front() : *gpu;
+  const auto& fallback = gpu == processors.end() ? processors.front() : *gpu;
 
   std::vector<std::shared_ptr<MemorySource>> sources;
   std::vector<size_t> source_near;
   absl::flat_hash_map<int, size_t> source_on_node;
   for (const std::shared_ptr<Processor>& processor : processors) {
-    Processor& owner = needs_pinning(processor) ? *processor : *stand_in;
+    Processor& owner = needs_pinning(processor) ? *processor : *fallback;
     const auto [entry, added] =
         source_on_node.emplace(owner.properties().numa_node, sources.size());
     if (added) sources.push_back(owner.pinned_memory());
@@ -49,11 +49,11 @@ absl::StatusOr<PinnedPool> MakePinnedPool(
 std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
                                        const AllocationSpec& spec,
                                        const Tenant* tenant) {
-  // Zeroing more would keep the caller for longer than a message takes.
-  constexpr uint64_t kMostZeroedHere = 256 * kKiB;
+  // Zeroing more on the caller's thread takes longer than asking the actor.
+  constexpr uint64_t kMostZeroedInline = 256 * kKiB;
   if (tenant != nullptr) pool.TrackTenants();
   if (spec.bytes >
-      (pool.tracks_tenants() ? kMostZeroedHere : pool.capacity_bytes())) {
+      (pool.tracks_tenants() ? kMostZeroedInline : pool.capacity_bytes())) {
     return std::nullopt;
   }
   std::optional<Lease> lease = pool.TryAllocate(spec);

@@ -18,15 +18,15 @@
 
 namespace berth::internal {
 
-// The cap for Options::max_pinned_bytes, where 0 asks for the default. Pinning
-// past the limit would get the process killed, so that is refused.
+// The pinned pool's capacity, given Options::max_pinned_bytes (0 for default).
+// More than `limit` is refused, since pinning it would get the process killed.
 absl::StatusOr<uint64_t> PinnedCap(uint64_t asked_bytes,
                                    const MemoryLimit& limit);
 
 struct PinnedPool {
-  // With a source for each NUMA node that has a device.
+  // Has one memory source for each NUMA node that has a device.
   Pool pool;
-  // For each device, the source nearest to it.
+  // For each device, the index of the source on its NUMA node.
   std::vector<size_t> source_near;
 };
 
@@ -34,8 +34,8 @@ struct PinnedPool {
 absl::StatusOr<PinnedPool> MakePinnedPool(
     std::span<const std::shared_ptr<Processor>> processors, uint64_t cap_bytes);
 
-// Allocates from the pool's cache, and zeroes what `tenant`, which may be null,
-// must not see. Nothing if the request has to go to the pool's actor instead.
+// Allocates from the pool's cache on the caller's thread, and zeroes any bytes
+// of tenants other than `tenant` (nullable). If nullopt, ask the pool's actor.
 std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
                                        const AllocationSpec& spec,
                                        const Tenant* tenant);

@@ -20,8 +20,8 @@ absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores) {
 
 absl::StatusOr<StagingBuffers> StagingBuffers::Create(MemorySource& pinned,
                                                       size_t threads) {
-  // Each thread has one in hand. The rest are on the link, or kept for urgent
-  // copies.
+  // One chunk for each thread to copy, and eight more for DMA in flight and for
+  // urgent copies.
   const uint64_t bytes = RoundUp((threads + 8) * kChunkBytes, pinned.granule());
   absl::StatusOr<std::unique_ptr<Region>> region = pinned.AllocateSlab(bytes);
   if (!region.ok()) {

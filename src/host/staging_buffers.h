@@ -15,13 +15,12 @@ namespace berth::internal {
 // the default.
 absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores);
 
-// One device's pinned chunks, through which pageable memory travels. They are
-// apart from the pinned pool, so copies go on when the user holds all of that,
-// and apart from other devices', so a stalled one cannot keep them. Not
-// thread-safe.
+// One device's pinned chunks, through which pageable memory is copied. They are
+// outside the pinned pool, so that copies still run when that is exhausted, and
+// per device, so that a stalled device cannot starve others. Not thread-safe.
 class StagingBuffers {
  public:
-  // Chunks of 512 KiB reach only two thirds of the rate of these.
+  // Chunks of 512 KiB reach only two thirds of the throughput of this size.
   static constexpr uint64_t kChunkBytes = uint64_t{4} << 20;
 
   // Pins enough chunks to keep `threads` threads and the link busy. Blocks.
@@ -31,7 +30,7 @@ class StagingBuffers {
   size_t chunks() const { return region_->bytes() / kChunkBytes; }
   size_t free_chunks() const { return free_.size(); }
 
-  // There must be a free one.
+  // Requires free_chunks() > 0.
   std::byte* Take() {
     std::byte* chunk = free_.back();
     free_.pop_back();

@@ -10,7 +10,7 @@ namespace berth {
 namespace {
 
 struct NamedGauge {
-  // PyTorch's.
+  // The name in PyTorch's memory_stats().
   const char* name;
   Gauge MemoryStats::*member;
 };

@@ -1,5 +1,3 @@
-// Keeping a MemoryStats.
-
 #ifndef BERTH_MEMORY_GAUGES_H_
 #define BERTH_MEMORY_GAUGES_H_
 

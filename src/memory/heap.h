@@ -16,64 +16,64 @@
 
 namespace berth::internal {
 
-// Ranges of one source's memory, with a cache of what has been freed. It does
-// the bookkeeping and hands out the slow part as work for another thread, which
-// must be done in the order given. Not thread-safe.
+// Suballocates one source's memory, and caches what is freed. The heap only
+// does bookkeeping. It returns slow driver calls as work for another thread,
+// which must run them in the order given. Not thread-safe.
 class Heap {
  public:
   using Range = RangeAllocator::Range;
 
-  // One allocation that needs memory from the source. Only one exists at a
-  // time.
+  // An allocation that needs new memory from the source. A heap has at most one
+  // at a time.
   class Growth {
    public:
     virtual ~Growth() = default;
     // What it adds to reserved_bytes() if it succeeds.
     virtual uint64_t new_bytes() const = 0;
-    // Blocks. The heap may be used meanwhile.
+    // Calls the driver, and so blocks. The heap may be used meanwhile.
     virtual absl::Status Run() = 0;
-    // Once Run has succeeded: what it got from the source.
+    // The memory obtained from the source. Valid once Run has succeeded.
     virtual std::vector<std::span<std::byte>> NewMemory() const = 0;
-    // Exactly one of these follows: Commit if Run succeeded.
+    // Call exactly one of these after Run: Commit on success, otherwise Abort.
     virtual Range Commit() = 0;
     virtual void Abort() = 0;
   };
 
-  // Over virtual memory if the source has it and can reserve the addresses,
-  // else over slabs. `capacity` only sizes the heap; keeping within it is the
-  // caller's job.
+  // Makes a PagedHeap if the source has virtual memory and can reserve the
+  // addresses, or else a SlabHeap. `capacity` only sizes the heap: the caller
+  // must enforce it.
   static absl::StatusOr<std::unique_ptr<Heap>> Create(
       std::shared_ptr<MemorySource> source, uint64_t capacity);
 
-  // Gives everything back, and so blocks.
+  // Returns all memory to the source, and so blocks.
   virtual ~Heap() = default;
 
-  // Not OK if it is made of slabs only because that reservation failed.
+  // The error, if this is a SlabHeap only because reserving addresses failed.
   const absl::Status& reservation_status() const { return reservation_status_; }
 
-  // What reserved_bytes() moves in.
+  // The granularity of reserved_bytes().
   virtual uint64_t unit_bytes() const = 0;
-  // Taken from the source.
+  // The memory obtained from the source, whether in use or cached.
   virtual uint64_t reserved_bytes() const = 0;
-  // The part of that which Evict can give back.
+  // The part of reserved_bytes() that Evict can return to the source.
   virtual uint64_t idle_bytes() const = 0;
-  // The pages or slabs that make up reserved_bytes().
+  // The number of pages or slabs that make up reserved_bytes().
   virtual uint64_t segments() const = 0;
-  // The largest range that lies in those and is free.
+  // The size of the largest free range within the reserved memory.
   virtual uint64_t LargestFreeRange() const = 0;
-  // Whether the address is in one of them.
+  // Whether `address` is in the reserved memory.
   virtual bool Contains(uint64_t address) const = 0;
 
-  // From memory that the heap has already.
+  // Allocates from memory that is already reserved, without calling the driver.
   virtual std::optional<Range> TryAllocate(uint64_t bytes,
                                            uint64_t alignment) = 0;
-  // Null if it would add more than `room` to the memory that is not idle.
+  // Plans a Growth. Null if non-idle memory would rise by more than `room`.
   virtual std::unique_ptr<Growth> Grow(uint64_t bytes, uint64_t alignment,
                                        uint64_t room) = 0;
   virtual void Free(const Range& range) = 0;
 
-  // Takes at least `bytes` of idle memory, or all there is, off the books. The
-  // task gives it back.
+  // Removes at least `bytes` of idle memory, or all of it, from the heap. The
+  // returned task frees that memory in the driver.
   virtual Task Evict(uint64_t bytes) = 0;
 
  private:

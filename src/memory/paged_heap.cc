@@ -13,17 +13,17 @@
 namespace berth::internal {
 namespace {
 
-// Mapping costs by the page, and waste comes by the page too.
+// Larger pages need fewer mapping calls, but waste more memory.
 constexpr uint64_t kLargestPageBytes = 8 * kMiB;
 constexpr uint64_t kFewestPages = 2048;
 
-// Room for holes between buffers. Addresses are cheap, but a process has only
-// 128 TiB of them.
+// Spare address space for holes between buffers. Addresses are cheap, but a
+// process has only 128 TiB of them.
 constexpr uint64_t kAddressesPerByte = 8;
 
-// The most addresses to ask for, for each of a heap's `bytes`. Under a limit, a
-// quarter of it is kept for threads, slabs and the application. Room for holes
-// comes out of a quarter of the rest, since other heaps may follow.
+// How many bytes of address space to reserve per byte of a heap of `bytes`.
+// Under `ulimit -v`, a quarter of the limit is left for threads, slabs and the
+// application. Holes get up to 1/4 of the rest, as more heaps may follow.
 absl::StatusOr<uint64_t> AddressesPerByte(const MemorySource& source,
                                           uint64_t bytes) {
   const std::optional<AddressLimit> limit = ReadAddressLimit();
@@ -56,7 +56,7 @@ class PagedHeap::PageGrowth final : public Growth {
   absl::Status Run() override {
     PageRange& reservation = *heap_.reservation_;
     for (size_t i = 0; i < runs_.size(); ++i) {
-      // Caught here, so that an exception too leaves nothing mapped.
+      // CallBackend catches exceptions, so they too unmap the earlier runs.
       absl::Status status = CallBackend(
           [&] { return reservation.Map(runs_[i].first, runs_[i].count); });
       if (status.ok()) continue;
@@ -80,7 +80,7 @@ class PagedHeap::PageGrowth final : public Growth {
   Range Commit() override {
     for (Page& page : heap_.PagesOf(range_)) page.mapped = true;
     const PageRun all = heap_.RunOf(range_);
-    heap_.frontier_ = std::max(heap_.frontier_, all.first + all.count);
+    heap_.mapped_end_ = std::max(heap_.mapped_end_, all.first + all.count);
     heap_.mapped_ += pages_;
     return range_;
   }
@@ -121,7 +121,7 @@ PagedHeap::PagedHeap(std::unique_ptr<PageRange> reservation,
 }
 
 PagedHeap::~PagedHeap() {
-  for (size_t page = 0; page < frontier_; ++page) {
+  for (size_t page = 0; page < mapped_end_; ++page) {
     if (pages_[page].mapped) reservation_->Unmap(page, 1);
   }
 }
@@ -130,7 +130,7 @@ uint64_t PagedHeap::LargestFreeRange() const {
   const auto base = reinterpret_cast<uintptr_t>(reservation_->data());
   return ranges_.LargestFree([&](uint64_t address, uint64_t bytes) {
     const uint64_t end =
-        std::min<uint64_t>(address - base + bytes, frontier_ << page_shift_);
+        std::min<uint64_t>(address - base + bytes, mapped_end_ << page_shift_);
     uint64_t longest = 0;
     uint64_t run = 0;
     for (uint64_t at = address - base; at < end;) {
@@ -147,7 +147,7 @@ bool PagedHeap::Contains(uint64_t address) const {
   const uint64_t page =
       (address - reinterpret_cast<uintptr_t>(reservation_->data())) >>
       page_shift_;
-  return page < frontier_ && pages_[page].mapped;
+  return page < mapped_end_ && pages_[page].mapped;
 }
 
 std::optional<Heap::Range> PagedHeap::TryAllocate(uint64_t bytes,
@@ -182,10 +182,10 @@ void PagedHeap::Free(const Range& range) {
   ranges_.Free(range.id);
 }
 
-// From the top down: best fit turns to the top last.
+// Evicts the highest pages first, because best fit reuses those last.
 Task PagedHeap::Evict(uint64_t bytes) {
   std::vector<PageRun> runs;
-  for (size_t index = frontier_; index-- > 0 && idle_ != 0 && bytes != 0;) {
+  for (size_t index = mapped_end_; index-- > 0 && idle_ != 0 && bytes != 0;) {
     Page& page = pages_[index];
     if (!page.mapped || page.users != 0) continue;
     page.mapped = false;
@@ -195,7 +195,7 @@ Task PagedHeap::Evict(uint64_t bytes) {
     if (runs.empty() || runs.back().first != index + 1) runs.emplace_back();
     runs.back() = {index, runs.back().count + 1};
   }
-  while (frontier_ != 0 && !pages_[frontier_ - 1].mapped) --frontier_;
+  while (mapped_end_ != 0 && !pages_[mapped_end_ - 1].mapped) --mapped_end_;
   return [reservation = reservation_.get(), runs = std::move(runs)] {
     for (const PageRun& run : runs) reservation->Unmap(run.first, run.count);
   };

@@ -12,13 +12,13 @@
 
 namespace berth::internal {
 
-// A source whose addresses are only numbers, so that the process's limit on
-// addresses has no bearing on its heap.
+// A simulated source whose addresses are never mapped, so that `ulimit -v` does
+// not apply to its heap.
 class ModelSource : public MemorySource {};
 
-// A heap in an address range several times its capacity, with equal pages
-// mapped where buffers are. Holes cost addresses and not memory, so what fits
-// by count fits in fact, to within two pages per live buffer.
+// A heap in a virtual address range several times its capacity, with pages
+// mapped only under buffers. Holes cost addresses and not memory, so
+// fragmentation wastes at most two pages per live buffer.
 class PagedHeap final : public Heap {
  public:
   static absl::StatusOr<std::unique_ptr<Heap>> Create(MemorySource& source,
@@ -44,7 +44,7 @@ class PagedHeap final : public Heap {
   class PageGrowth;
 
   struct Page {
-    // Live ranges that touch it.
+    // The number of live ranges that overlap the page.
     uint32_t users = 0;
     bool mapped = false;
   };
@@ -55,7 +55,7 @@ class PagedHeap final : public Heap {
 
   PageRun RunOf(const Range& range) const;
   std::span<Page> PagesOf(const Range& range);
-  // A range that puts no more than `room` bytes of pages to new use.
+  // Allocates a range, unless its so far unused pages exceed `room` bytes.
   std::optional<Range> Place(uint64_t bytes, uint64_t alignment, uint64_t room);
   void Use(const Range& range);
 
@@ -63,10 +63,10 @@ class PagedHeap final : public Heap {
   const int page_shift_;
   RangeAllocator ranges_;
   std::vector<Page> pages_;
-  // No page from here on is mapped.
-  size_t frontier_ = 0;
+  // No page at or above this index is mapped.
+  size_t mapped_end_ = 0;
   uint64_t mapped_ = 0;
-  // Mapped, with no user.
+  // The number of mapped pages with no user.
   uint64_t idle_ = 0;
 };
 

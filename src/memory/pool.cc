@@ -14,7 +14,7 @@
 namespace berth::internal {
 namespace {
 
-// The size of a region of its own, with room to align the buffer in it.
+// The size of a dedicated region for `spec`, including alignment padding.
 uint64_t OwnRegionBytes(const AllocationSpec& spec, uint64_t granule) {
   if (spec.kind == AllocationKind::kShareable)
     return RoundUp(spec.bytes, granule);
@@ -26,7 +26,7 @@ uint64_t OwnRegionBytes(const AllocationSpec& spec, uint64_t granule) {
 
 void Pool::Job::Run() {
   const ProfileRange range(spec_ ? "grow pool" : "tend pool", new_bytes_);
-  // What the back end will not take back is lost, and no request's fault.
+  // A failed release leaks the memory, but must not fail an unrelated request.
   for (Task& release : releases_) {
     CallBackend([&] {
       release();
@@ -54,7 +54,7 @@ void Pool::Job::RecordNewMemory(TenantHistory& history) const {
 }
 
 absl::Status Pool::Job::Acquire() {
-  // Asking first spares other processes a moment with no memory at all.
+  // Check first, so that a doomed attempt never briefly exhausts the device.
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
   if (free_bytes < new_bytes_ + headroom_bytes_) {
     return absl::ResourceExhaustedError(absl::StrFormat(
@@ -105,7 +105,7 @@ absl::Status Pool::Prefill(uint64_t bytes) {
                         bytes, limit_bytes()));
   }
   for (const std::unique_ptr<Heap>& heap : heaps_) {
-    // Small steps, because a slab serves only requests near its size.
+    // Grow in small steps, because a slab serves only requests near its size.
     constexpr uint64_t kStepBytes = 32 * kMiB;
     std::vector<Heap::Range> ranges;
     absl::Status status;
@@ -239,7 +239,7 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
     ceiling_bytes_ = Excess(ceiling_bytes_, headroom_bytes_);
   }
   BERTH_RETURN_IF_ERROR(job.status_);
-  // With no lease to lose, a lost context is worth reporting.
+  // Report a failed FreeBytes (a lost context) only if no lease would be lost.
   if (!job.spec_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
   return lease;
 }
@@ -281,7 +281,7 @@ uint64_t Pool::BytesTakenBy(const AllocationSpec& spec) const {
   if (spec.booking || spec.bytes == 0) return spec.bytes;
   if (spec.kind != AllocationKind::kPooled)
     return OwnRegionBytes(spec, sources_[spec.source]->granule());
-  // The gaps between aligned buffers stay mapped, but for whole pages.
+  // Alignment gaps stay mapped, and so count, except for whole pages in them.
   return RoundUp(spec.bytes,
                  std::min(spec.alignment, heaps_[spec.source]->unit_bytes()));
 }

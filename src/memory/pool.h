@@ -26,27 +26,27 @@ struct AllocationSpec {
   uint64_t bytes = 0;
   uint64_t alignment = RangeAllocator::kQuantum;
   AllocationKind kind = AllocationKind::kPooled;
-  // Which of the pool's sources.
+  // An index into the pool's sources.
   size_t source = 0;
-  // Only book `bytes`, which may then be kWholeDevice.
+  // Only book `bytes` (which may be kWholeDevice) of capacity, for Reserve.
   bool booking = false;
-  // What must be left over. The pool's owner sees to that.
+  // The bytes that must stay free afterwards. SynchronizedPool enforces this.
   uint64_t spare_bytes = 0;
 
   bool is_whole() const { return booking && bytes == kWholeDevice; }
 };
 
-// Memory granted by a pool, to be given back to it.
+// One allocation from a pool, to be returned with Pool::Free.
 struct Lease {
   std::byte* data = nullptr;
   uint64_t requested_bytes = 0;
-  // What it takes up.
+  // The size including padding.
   uint64_t bytes = 0;
   size_t source = 0;
   RangeAllocator::Id id = 0;
-  // Set unless it is kPooled.
+  // The dedicated driver allocation. Null for AllocationKind::kPooled.
   std::unique_ptr<Region> own_region = nullptr;
-  // Then `requested_bytes` are booked, and it takes up nothing.
+  // If set, `requested_bytes` are only booked, and there is no memory.
   bool booking = false;
 
   // The buffer, with the padding that follows it in a heap.
@@ -56,19 +56,19 @@ struct Lease {
   }
 };
 
-// All the memory under one cap: a device's, or the pinned memory of every NUMA
-// node. Whatever can block is handed out as a Job, one at a time. Not
-// thread-safe, and has no clock or thread of its own.
+// All the memory under one capacity limit: a device's, or the pinned memory of
+// every NUMA node. Blocking driver calls are returned as Jobs, to be run one at
+// a time. Not thread-safe, and has no clock or thread of its own.
 class Pool {
  public:
-  // Gives back what the pool let go of, gets what it needs, and reads how much
-  // the driver has left.
+  // The blocking part of a pool operation. It frees evicted memory, obtains any
+  // new memory, and samples the driver's free bytes.
   class Job {
    public:
     // Blocks. The pool may be used meanwhile.
     void Run();
 
-    // After Run: records in `history` the memory that it got from the source.
+    // After Run: records in `history` whether the new memory is zeroed.
     void RecordNewMemory(TenantHistory& history) const;
 
    private:
@@ -89,8 +89,8 @@ class Pool {
 
   static constexpr uint64_t kMaxCapacity = uint64_t{1} << 44;
 
-  // Blocks. `headroom` comes off `capacity`, and off what the driver has. The
-  // rest is rounded down to whole pages.
+  // Blocks. `headroom` is subtracted from `capacity` and from the driver's free
+  // bytes. The capacity is then rounded down to whole pages.
   static absl::StatusOr<Pool> Create(
       std::vector<std::shared_ptr<MemorySource>> sources, uint64_t capacity,
       uint64_t headroom = 0);
@@ -98,20 +98,20 @@ class Pool {
   // Fills the cache, in equal parts from each source. Blocks.
   absl::Status Prefill(uint64_t bytes);
 
-  // From the cache, if that can be done.
+  // Allocates from the cache. If that returns nullopt, use PlanAllocation.
   std::optional<Lease> TryAllocate(const AllocationSpec& spec);
   void Free(Lease lease);
 
-  // Nothing, and no change, if there is no room.
+  // Returns nullopt, and changes nothing, if there is no room.
   std::optional<Job> PlanAllocation(const AllocationSpec& spec);
-  // Gives back the whole cache.
+  // A job that returns all cached memory to the driver.
   Job PlanTrim();
-  // Only what every job does.
+  // A job that only frees released regions and samples the driver's free bytes.
   Job PlanUpkeep();
-  // Whether freed memory is waiting for a job to give it back.
+  // Whether released dedicated regions are waiting for a job to free them.
   bool needs_upkeep() const { return !retired_.empty(); }
 
-  // Takes a job that has run. The lease is empty unless it was an allocation.
+  // Applies a job that has run. The lease is empty unless the job allocated.
   absl::StatusOr<Lease> Finish(Job job);
 
   // Counts a refusal, and says why there is no room.
@@ -123,25 +123,25 @@ class Pool {
   }
   uint64_t capacity_bytes() const { return capacity_bytes_; }
   bool CouldEverFit(const AllocationSpec& spec) const;
-  // With the padding that its kind and alignment bring. `spec` is for a whole
-  // device, or at most kMaxCapacity.
+  // The size of `spec` with the padding for its kind and alignment. `spec` must
+  // be for a whole device, or for at most kMaxCapacity.
   uint64_t BytesTakenBy(const AllocationSpec& spec) const;
 
-  // The capacity, less what is booked or what the driver was last seen not to
-  // have, whichever is more: a job that has booked memory goes on to take it.
+  // The most the pool may hold: the lesser of the unbooked capacity and the
+  // ceiling. They overlap, as a process that books memory goes on to use it.
   uint64_t limit_bytes() const {
     return LimitFor(stats_.booked_bytes, ceiling_bytes_);
   }
-  // The same from figures that were read earlier. Thread-safe.
+  // limit_bytes() for values that were read earlier. Thread-safe.
   uint64_t LimitFor(uint64_t booked_bytes, uint64_t ceiling_bytes) const;
   uint64_t ceiling_bytes() const { return ceiling_bytes_; }
   bool limited_by_driver() const {
     return ceiling_bytes_ < capacity_bytes() - stats_.booked_bytes;
   }
-  // Whether there is a driver whose memory others can take.
+  // Whether other processes can allocate from the same memory.
   bool shared() const { return shared_; }
   bool has_cache() const { return IdleBytes() != 0; }
-  // Without the free bytes and the largest free range.
+  // Leaves `free_bytes` and `largest_free_range_bytes` unset.
   const MemoryStats& stats() const { return stats_; }
   void ResetStats(Reset reset) { Apply(reset, stats_); }
   uint64_t LargestFreeRange() const;
@@ -160,19 +160,19 @@ class Pool {
   void Count(const Lease& lease);
   void CountReserved();
 
-  // Constant once it is created. Callers' threads read them, so they have a
+  // Constant after Create. Callers' threads read these three, so they have a
   // cache line to themselves.
   uint64_t capacity_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;
   std::vector<std::unique_ptr<Heap>> heaps_;
 
-  // In live leases that have regions of their own.
+  // The total size of the dedicated regions of live leases.
   alignas(64) uint64_t own_region_bytes_ = 0;
-  // Their sizes, by address.
+  // The size of each live dedicated region, by address.
   std::map<uint64_t, uint64_t> own_regions_;
-  // Such regions, once freed.
+  // Dedicated regions that were released, for the next job to free.
   std::vector<std::unique_ptr<Region>> retired_;
-  // What the pool had, plus what the driver could spare, after the last job.
+  // Reserved bytes plus the driver's free bytes less headroom, at the last job.
   uint64_t ceiling_bytes_ = MemorySource::kUnlimited;
   uint64_t headroom_bytes_ = 0;
   bool shared_ = false;

@@ -75,7 +75,7 @@ uint64_t RangeAllocator::LargestFree(
   return largest;
 }
 
-// Like a floating-point number: an exponent, and six bits of fraction.
+// The bin index is like a float: an exponent, and six bits of fraction.
 inline size_t RangeAllocator::BinOf(uint64_t bytes) {
   const uint64_t quanta = bytes / kQuantum;
   if (quanta < kBinsPerLevel) return quanta;
@@ -98,8 +98,8 @@ inline size_t RangeAllocator::FilledBinFrom(size_t bin) const {
 
 inline RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
                                                uint64_t alignment) const {
-  // The request's own bin also has ranges that are too small, but it is where
-  // the hole left by an equal buffer is.
+  // Try the request's own bin first. Some of its ranges are too small, but the
+  // hole left by a freed buffer of the same size is there.
   constexpr size_t kQuickTries = 4;
   const size_t own = BinOf(bytes);
   if (const Id id = BestIn(own, bytes, alignment, kQuickTries); id != kNone) {
@@ -112,7 +112,7 @@ inline RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
   }
   if (bin != kBins) return bins_[bin];
 
-  // Nothing is sure to fit, so look at all that might.
+  // No bin is sure to fit, so scan every range that might.
   for (bin = FilledBinFrom(own); bin != kBins; bin = FilledBinFrom(bin + 1)) {
     const Id id =
         BestIn(bin, bytes, alignment, std::numeric_limits<size_t>::max());
@@ -193,7 +193,7 @@ inline void RangeAllocator::AbsorbAbove(Id id) {
   node.bytes += nodes_[absorbed].bytes;
   node.above = nodes_[absorbed].above;
   if (node.above != kNone) nodes_[node.above].below = id;
-  // So that freeing it again is caught.
+  // So that Free detects a double free of the absorbed node.
   nodes_[absorbed].free = true;
   spare_nodes_.push_back(absorbed);
 }

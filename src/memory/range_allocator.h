@@ -11,10 +11,10 @@
 
 namespace berth::internal {
 
-// Carves ranges out of regions of addresses, and never touches the memory.
+// Allocates ranges from regions of addresses, and never touches the memory.
 // Free ranges are kept in bins 1/64 apart in size, found through two bitmaps
-// (the TLSF scheme), so it comes close to best fit in constant time. Whatever
-// fits is found. Not thread-safe.
+// (TLSF), which is close to best fit in constant time. Allocation fails only if
+// no free range fits. Not thread-safe.
 class RangeAllocator {
  public:
   // Addresses and sizes are multiples of this.
@@ -43,8 +43,8 @@ class RangeAllocator {
   std::optional<Range> Allocate(uint64_t bytes, uint64_t alignment);
   void Free(Id id);
 
-  // The most that `usable(address, bytes)`, which is at most `bytes`, gives for
-  // any free range. Among very many of nearly one size it may be 1/64 short.
+  // The maximum of `usable(address, bytes)`, which must not exceed `bytes`,
+  // over free ranges. With many ranges of similar size it may be 1/64 too low.
   uint64_t LargestFree(
       absl::FunctionRef<uint64_t(uint64_t, uint64_t)> usable) const;
 
@@ -54,8 +54,8 @@ class RangeAllocator {
   static constexpr size_t kLevels = 36;
   static constexpr size_t kBins = kLevels * kBinsPerLevel;
 
-  // A range, used or free. When two merge, or one splits, the lower part keeps
-  // the node; that is why a region's first node can stand for the region.
+  // A range, used or free. In a merge or a split the lower part keeps the node,
+  // so the ID of a region's first node can identify the region.
   struct Node {
     uint64_t address = 0;
     uint64_t bytes = 0;

@@ -12,12 +12,12 @@
 namespace berth::internal {
 namespace {
 
-// Registering this much holds up other copies for about a millisecond.
+// Pinning a slab of this size stalls other copies for about a millisecond.
 constexpr uint64_t kSlabBytes = 32 * kMiB;
 constexpr uint64_t kFewestSlabs = 8;
 
-// A cached slab this many times a request's size is left for a larger request.
-// Otherwise one small buffer could pin gigabytes.
+// An unused slab more than this many times a request's size is not used for it.
+// Otherwise one small buffer could keep gigabytes from being evicted.
 constexpr uint64_t kTooLargeFactor = 2;
 
 }  // namespace
@@ -96,7 +96,7 @@ std::unique_ptr<Heap::Growth> SlabHeap::Grow(uint64_t bytes, uint64_t alignment,
                                              uint64_t room) {
   const uint64_t needed = RoundUp(bytes, RangeAllocator::kQuantum) +
                           Excess(alignment, RangeAllocator::kQuantum);
-  // Requests tend to repeat, so a slab holds a whole number of them.
+  // Sizes tend to repeat, so make the slab a multiple of this request's size.
   const uint64_t copies = std::max<uint64_t>(slab_bytes_ / needed, 1);
   const uint64_t slab_bytes = std::min(RoundUp(copies * needed, unit_bytes()),
                                        RoundDown(room, unit_bytes()));

@@ -45,7 +45,7 @@ class SlabHeap final : public Heap {
   const std::shared_ptr<MemorySource> source_;
   const uint64_t slab_bytes_;
   RangeAllocator ranges_;
-  // By address.
+  // Keyed by start address.
   std::map<uint64_t, Slab> slabs_;
   uint64_t reserved_bytes_ = 0;
   uint64_t idle_bytes_ = 0;

@@ -32,16 +32,16 @@ SynchronizedPool::Load SynchronizedPool::ReadLoad(
 
 std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
   const std::lock_guard lock(mutex_);
-  return TryPass(spec);
+  return TryBypassQueue(spec);
 }
 
-// Here and below, a change that grants a lease is published by Add.
+// A function that grants a lease skips Publish, since the caller's Add does it.
 std::optional<Lease> SynchronizedPool::Arrive(const AllocationSpec& spec,
                                               uint64_t booked_bytes,
                                               bool may_pass) {
   const std::lock_guard lock(mutex_);
   counts_.arrived_bytes += booked_bytes;
-  std::optional<Lease> lease = may_pass ? TryPass(spec) : std::nullopt;
+  std::optional<Lease> lease = may_pass ? TryBypassQueue(spec) : std::nullopt;
   if (lease) return lease;
   ++counts_.queued_requests;
   counts_.queued_bytes += QueuedBytesOf(spec);
@@ -148,7 +148,7 @@ void SynchronizedPool::NoteUse(LeaseRecord& record,
     --counts_.leases_in_use;
     counts_.dropped_bytes += record.bytes;
     counts_.dropped_booked_bytes += record.booked_bytes;
-    // Placement counts it as free from now on.
+    // Placement counts dropped memory as free.
     ++counts_.room_version;
   }
   Publish();
@@ -267,7 +267,8 @@ void SynchronizedPool::Publish() {
   published_.Store(counts_);
 }
 
-std::optional<Lease> SynchronizedPool::TryPass(const AllocationSpec& spec) {
+std::optional<Lease> SynchronizedPool::TryBypassQueue(
+    const AllocationSpec& spec) {
   if (spec.booking || !LeavesMinFree(spec) ||
       (counts_.queued_requests != 0 &&
        BytesInUse() + counts_.queued_bytes + spec.bytes >
@@ -298,9 +299,9 @@ void SynchronizedPool::MarkInUse(LeaseRecord& record) {
   counts_.dropped_booked_bytes -= record.booked_bytes;
 }
 
-// There can be millions, and other devices' actors need the lock to drop a
-// buffer. So it is held for a few at a time, and a record that stands for no
-// lease keeps the place in between.
+// There can be millions of leases, and other devices' actors need the lock to
+// drop a buffer. So the lock is held for a few leases at a time, and a dummy
+// record in the list marks where to resume.
 void SynchronizedPool::ForEachLease(
     absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit) {
   constexpr size_t kLeasesPerLock = 64;

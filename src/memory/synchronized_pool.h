@@ -22,11 +22,11 @@
 
 namespace berth::internal {
 
-// A Pool behind a lock, with a count of the requests that are queued for it and
-// a list of its live leases. It needs the lock because handles are dropped on
-// any thread, even after the pool's actor has gone, and because cached pinned
-// memory is allocated on the caller's thread. No call holds the lock while it
-// blocks or walks the leases, and the load is read without it.
+// A Pool behind a lock, with a count of its queued requests and a list of its
+// live leases. It needs the lock because handles are dropped on any thread,
+// even after the pool's actor has exited, and because cached pinned memory is
+// allocated on the caller's thread. The lock is never held for a blocking call
+// or a walk of all leases, and ReadLoad does not take it.
 //
 // A lease is *dropped* from when its last handle goes until it is freed, which
 // has to wait for the requests that still use it. Allocations wait for dropped
@@ -41,11 +41,11 @@ class SynchronizedPool {
     uint64_t booked_bytes = 0;
     Charge charge;
     std::string label;
-    // Whether another tenant's bytes in it have yet to be zeroed.
+    // Whether the memory has another tenant's data that is not yet zeroed.
     bool has_foreign_bytes = false;
-    // Linked while the lease is dropped. `number` rises with the time of the
-    // first drop, and is kept if a blocked copy puts it back in use for a
-    // while.
+    // Linked while the lease is dropped. `number` orders leases by their first
+    // drop. It is kept if the lease counts as in use again while a copy of it
+    // waits for one of the application's streams.
     struct Drop : ListHook {
       uint64_t number = 0;
     } drop;
@@ -53,10 +53,10 @@ class SynchronizedPool {
 
   struct Load {
     uint64_t free_bytes;
-    // What other processes have of the capacity.
+    // The part of the capacity that other processes are using.
     uint64_t outside_bytes;
     uint64_t queued_requests;
-    // As in LoadSnapshot.
+    // These three are as in placement's LoadSnapshot.
     uint64_t arrived_bytes;
     uint64_t room_version;
     bool vacant;
@@ -72,7 +72,7 @@ class SynchronizedPool {
   uint64_t BytesTakenBy(const AllocationSpec& spec) const {
     return pool_.BytesTakenBy(spec);
   }
-  // Whether other processes can take its memory.
+  // Whether other processes can allocate from the same memory.
   bool shared() const { return pool_.shared(); }
   Load ReadLoad(bool count_dropped_as_free) const;
   // Rises whenever the pool may have more room than before.
@@ -82,16 +82,16 @@ class SynchronizedPool {
   // Allocates from the cache, if that leaves room for all queued requests.
   // Every lease that this class returns must be passed to Add.
   std::optional<Lease> TryAllocate(const AllocationSpec& spec);
-  // For a request that has reached the actor, and for which placement booked
-  // `booked_bytes`. If `may_pass`, it is served as by TryAllocate. Otherwise it
-  // counts as queued until TryServe or Finish serves it, or Leave removes it.
+  // Registers a request that has reached the pool's actor, for which placement
+  // booked `booked_bytes`. If `may_pass`, tries TryAllocate. A request with no
+  // lease is queued until TryServe or Finish serves it, or Leave removes it.
   std::optional<Lease> Arrive(const AllocationSpec& spec, uint64_t booked_bytes,
                               bool may_pass);
   std::optional<Lease> TryServe(const AllocationSpec& queued);
   absl::StatusOr<Lease> Finish(Pool::Job job, const AllocationSpec* queued);
   void Leave(const AllocationSpec& queued);
 
-  // As Pool's.
+  // These call Pool's functions of the same names under the lock.
   std::optional<Pool::Job> PlanAllocation(const AllocationSpec& spec);
   Pool::Job PlanTrim();
   Pool::Job PlanUpkeep();
@@ -100,8 +100,8 @@ class SynchronizedPool {
   void ResetStats(Reset reset);
   bool Contains(const void* pointer) const;
 
-  // From now on, keeps track of whose bytes free memory holds. Until a request
-  // names a tenant, nothing is spent on that.
+  // Starts recording which tenant last used each free range. This is off, and
+  // costs nothing, until a request names a tenant.
   void TrackTenants() { tracks_tenants_ = true; }
   bool tracks_tenants() const { return tracks_tenants_; }
   // The parts of a new lease that must be zeroed before `tenant`, which may be
@@ -116,29 +116,29 @@ class SynchronizedPool {
 
   void Add(LeaseRecord& record);
   // Marks a lease as dropped, or as in use again. `in_use` is called under the
-  // lock, so that concurrent calls leave the state that is true last.
+  // lock, so that the last of several racing calls records the current state.
   void NoteUse(LeaseRecord& record, absl::FunctionRef<bool()> in_use);
   void Free(Lease lease, LeaseRecord& record);
-  // For a change outside the pool that makes an earlier refusal out of date.
+  // Raises room_version(), so that placement retries requests it saw refused.
   void NoteMoreRoom();
 
-  // The number of the latest drop.
+  // The Drop::number of the most recently dropped lease.
   uint64_t last_drop() const;
-  // Whether a lease that was dropped by `last_drop` is still to be freed, and
-  // `spec` could then fit. Later drops do not count, or steady traffic could
-  // keep a request waiting for ever.
+  // Whether a lease with a drop number up to `last_drop` is still to be freed,
+  // and `spec` would fit with all dropped leases freed. Later drops do not
+  // count, or steady traffic could keep a request waiting for ever.
   bool IsWorthWaiting(const AllocationSpec& spec, uint64_t last_drop) const;
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
 
-  // Whether it has no lease and no queued request.
+  // Whether the pool has no lease and no queued request.
   bool empty() const;
   // These two are for the pool's actor only.
   std::vector<LiveBuffer> Snapshot();
   std::string DescribeHolders();
 
-  // Called when the actor has gone. From then on memory goes back to the driver
-  // as it is freed, on the thread that frees it. Blocks.
+  // Call after the pool's actor has exited. From then on, the thread that frees
+  // memory also returns it to the driver. Blocks.
   void Close();
 
  private:
@@ -158,7 +158,7 @@ class SynchronizedPool {
 
   // These need the lock.
   void Publish();
-  std::optional<Lease> TryPass(const AllocationSpec& spec);
+  std::optional<Lease> TryBypassQueue(const AllocationSpec& spec);
   bool LeavesMinFree(const AllocationSpec& spec) const;
   void Dequeue(const AllocationSpec& queued);
   void MarkInUse(LeaseRecord& record);
@@ -178,7 +178,7 @@ class SynchronizedPool {
   Counts counts_;
   // The newest is first.
   IntrusiveList<LeaseRecord> leases_;
-  // By number.
+  // Sorted by Drop::number.
   IntrusiveList<LeaseRecord::Drop> dropped_;
   uint64_t last_drop_ = 0;
   TenantHistory history_;

@@ -17,8 +17,8 @@ std::vector<std::string> TenantChanges::Take() {
   return std::exchange(names_, {});
 }
 
-// An overdraft can outlive the buffer whose size it has, so their sum needs a
-// limit of its own.
+// The overdraft is capped at the quota, because an Overdraft can outlive the
+// buffer that it was sized for, and so they can pile up.
 uint64_t Tenant::QuotaWithOverdraft() const {
   const uint64_t quota = *quota_bytes;
   return quota + std::min({overdraft_bytes_.load(), quota,
@@ -46,8 +46,8 @@ Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
   tenant_->NoteChange();
 }
 
-// The tallies go first: a reader that comes in between then takes these bytes
-// for an older buffer's, and refuses nobody for them.
+// The backfill counters are lowered first. A concurrent reader then attributes
+// the bytes to a buffer older than the waiter, and refuses no request for them.
 void Charge::Subtract() {
   const uint64_t bytes = std::exchange(bytes_, 0);
   if (counters_ != nullptr) {

@@ -15,8 +15,8 @@ namespace berth::internal {
 
 inline constexpr size_t kLongestTenantName = 256;
 
-// The names of tenants whose accounts have changed, so that placement need not
-// look at the others. Thread-safe.
+// The names of tenants whose usage has changed, so that placement need not
+// rescan the others. Thread-safe.
 class TenantChanges {
  public:
   void Add(const std::string& name);
@@ -29,18 +29,18 @@ class TenantChanges {
   std::atomic<bool> empty_ = true;
 };
 
-// Someone on whose behalf memory is held. Thread-safe.
+// A named account that memory is charged to, with optional quota. Thread-safe.
 class Tenant {
  public:
   Tenant(std::string tenant_name, std::optional<uint64_t> quota)
       : name(std::move(tenant_name)), quota_bytes(quota) {}
 
   uint64_t used_bytes() const { return used_bytes_; }
-  // The most that a migration may bring its use to. It must have a quota.
+  // The limit on usage during a migration. The tenant must have a quota.
   uint64_t QuotaWithOverdraft() const;
 
-  // Adds its name to `changes` at the next change of either. Only one thread
-  // may call this, always with the same `changes`.
+  // Adds the name to `changes` when the usage or the overdraft next changes.
+  // Only one thread may call this, always with the same `changes`.
   void ReportNextChange(const std::shared_ptr<TenantChanges>& changes);
 
   const std::string name;
@@ -55,16 +55,15 @@ class Tenant {
   std::atomic<uint64_t> used_bytes_ = 0;
   std::atomic<uint64_t> overdraft_bytes_ = 0;
   std::atomic<bool> reports_ = false;
-  // Set before `reports_` first is, and never again.
+  // Set once, before `reports_` first becomes true, and so needs no lock.
   std::shared_ptr<TenantChanges> changes_;
 };
 
-// The live bytes of the requests that have passed one waiter.
+// The live bytes of the allocations that overtook one waiting request.
 using BackfillCounter = std::atomic<uint64_t>;
 using BackfillCounters = std::vector<std::shared_ptr<BackfillCounter>>;
 
-// Bytes that count against a tenant, and in some tallies, until this is
-// destroyed.
+// Counts bytes against a tenant and some backfill counters until destroyed.
 class Charge {
  public:
   Charge() = default;
@@ -83,7 +82,7 @@ class Charge {
   }
   ~Charge() { Refund(); }
 
-  // Early. The charge still says whose it was.
+  // Releases the bytes before destruction. tenant() stays valid.
   void Refund() {
     if (bytes_ != 0) Subtract();
   }
@@ -98,14 +97,14 @@ class Charge {
   void Subtract();
 
   std::shared_ptr<Tenant> tenant_;
-  // Usually there are none, and a pointer is cheaper to move.
+  // Usually null, and a pointer is cheaper to move than a vector.
   std::unique_ptr<BackfillCounters> counters_;
   uint64_t bytes_ = 0;
 };
 
-// Lets a tenant's migrations exceed its quota by `bytes` while this lives,
-// since a buffer that moves is in two places for a time. A buffer shares one
-// with all that are migrated from it, so keeping old handles gains no more.
+// While alive, lets a tenant's migrations exceed its quota by `bytes`, since a
+// migrating buffer exists twice. A buffer shares one Overdraft with all buffers
+// migrated from it, so keeping old handles cannot raise the allowance.
 class Overdraft {
  public:
   Overdraft(std::shared_ptr<Tenant> tenant, uint64_t bytes);

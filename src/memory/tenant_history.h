@@ -12,18 +12,18 @@
 
 namespace berth::internal {
 
-// Whose bytes a pool's free memory holds, so that it is zeroed where it changes
-// tenant and nowhere else. Memory that it has not been told of was last used by
-// the requests that name no tenant. Not thread-safe.
+// Records which tenant last used each range of a pool's free memory, so that a
+// range is zeroed only when it changes tenant. Unrecorded memory counts as last
+// used by requests with no tenant. Not thread-safe.
 class TenantHistory {
  public:
   using Memory = std::span<std::byte>;
   // Null for the requests that name no tenant.
   using Name = std::shared_ptr<const std::string>;
 
-  // Each replaces what was known of `memory`.
+  // Each setter replaces the earlier record for `memory`.
   void SetTenant(Memory memory, Name tenant);
-  // It may hold anybody's bytes.
+  // For memory that may hold any tenant's data, and so must always be zeroed.
   void SetUnknown(Memory memory) { Set(memory, State::kUnknown, nullptr); }
   void SetZero(Memory memory) { Set(memory, State::kZero, nullptr); }
 
@@ -45,7 +45,7 @@ class TenantHistory {
   void Set(Memory memory, State state, Name tenant);
   const Run& RunAt(std::byte* address) const;
 
-  // By first address. A run ends where the next begins, and differs from it.
+  // Keyed by start address. A run ends where the next, different one begins.
   absl::btree_map<std::byte*, Run> runs_ = {{nullptr, Run()}};
 };
 
