@@ -8,9 +8,9 @@
 
 namespace berth::internal {
 
-// Where to send one of the messages in the variant `Message`. Unlike a CAF
-// handle it may outlive the actor system, which buffers need, and it keeps CAF
-// out of the code that sends. Thread-safe once connected.
+// Sends an actor one of the messages in the variant `Message`. Unlike a CAF
+// handle it may outlive the actor system, as buffers do, and senders need no
+// CAF headers. Thread-safe once connected.
 template <typename Message>
 class ActorRef {
  public:
@@ -26,7 +26,7 @@ class ActorRef {
     return true;
   }
 
-  // Once this returns, the mailbox has had its last message from here.
+  // Waits for the sends in progress, and makes all later ones return false.
   void Close() {
     senders_.Close();
     senders_.Drain();

@@ -24,15 +24,15 @@ namespace message {
 struct Copy {
   RefPtr<Transfer> transfer;
 };
-// News of an op of another device, which op number `op` waits for.
+// Tells op number `op` of `transfer` the state of an op that it waits for.
 struct OpSignal {
   RefPtr<Transfer> transfer;
   uint32_t op;
   OpState state;
-  // Whoever must know when it has been handled holds the limiter.
+  // If set, a sender can drain the permit's limiter to wait for the handling.
   std::shared_ptr<const AdmissionLimiter::Permit> in_flight = nullptr;
 };
-// Look now at the application's streams, and then reply.
+// Poll the application's streams now, and then reply.
 struct CheckStreams {
   RefPtr<Request<void>> request;
 };
@@ -45,14 +45,14 @@ struct KeepUntil {
     std::shared_ptr<Fence> fence;
     absl::InlinedVector<View, 1> buffers = {};
     AdmissionLimiter::Permit permit = {};
-    // If set, it is then told how the stream fared, on the actor.
+    // If set, called on the actor with the stream's status at the fence.
     absl::AnyInvocable<void(absl::Status)> then = nullptr;
   };
   std::shared_ptr<Use> use;
 };
 
-// Reply, once the device's part of the transfer is all queued or over, with the
-// streams that it is in.
+// Once this device's ops of `transfer` are all submitted or finished, reply
+// with the streams that they were submitted to.
 struct AwaitQueued {
   RefPtr<Transfer> transfer;
   RefPtr<Request<std::vector<StreamView>>> request;
@@ -61,8 +61,8 @@ struct AwaitQueued {
 // Ask the driver whether the device has failed.
 struct Probe {};
 
-// A device has failed. Its actor tells the supervisor, which tells the others
-// on that hardware.
+// A device has failed. Its actor tells the supervisor, which tells the other
+// devices on the same hardware.
 struct Failed {
   int device;
   absl::Status cause;

@@ -1,5 +1,3 @@
-// The messages for a placement actor.
-
 #ifndef BERTH_MESSAGES_PLACEMENT_MESSAGES_H_
 #define BERTH_MESSAGES_PLACEMENT_MESSAGES_H_
 
@@ -18,18 +16,19 @@ namespace message {
 struct Place {
   RefPtr<AllocateRequest> request;
 };
+// A device had no room for the request, so placement must choose again.
 struct Refused {
   RefPtr<AllocateRequest> request;
   int device;
   absl::Status why;
   uint64_t room_version;
 };
-// Pass this on, so that it does not overtake the allocations sent before it.
+// Relay `message` to a device, behind the allocations that were sent before it.
 struct Forward {
   int device;
   PoolMessage message;
 };
-// A pool has granted, or dismissed, a member of a group.
+// A pool has allocated, or failed for good, one buffer of a group allocation.
 struct MemberAnswered {
   RefPtr<AllocateRequest> request;
   absl::StatusOr<View> buffer;

@@ -1,6 +1,6 @@
-// The messages for an actor that owns a pool: a device's actor, or the pinned
-// pool's. Like all messages, they carry untyped bytes, and are copyable, as CAF
-// requires. A reply is no message: the receiver answers the request directly.
+// The messages for an actor that owns a pool: a device's, or the pinned pool's.
+// Like all messages they have no element type, and are copyable, as CAF
+// requires. To reply, the receiver completes the request's future directly.
 
 #ifndef BERTH_MESSAGES_POOL_MESSAGES_H_
 #define BERTH_MESSAGES_POOL_MESSAGES_H_
@@ -18,23 +18,23 @@ namespace berth::internal {
 
 namespace message {
 
-// Something has changed that the actor should look at.
+// Wakes the actor, to poll state that changed outside its mailbox.
 struct Wake {};
 
 struct Allocate {
   RefPtr<AllocateRequest> request;
-  // What placement booked for it.
+  // The bytes that placement booked on this device for the request.
   uint64_t booked_bytes = 0;
 };
 // The request was cancelled. Placement gets this too.
 struct Withdraw {
   RefPtr<AllocateRequest> request;
 };
-// Nothing holds the block any more. It is the receiver's to destroy.
+// The block's last reference is gone. The receiver must destroy the block.
 struct Free {
   Block* block;
 };
-// Read again how much the driver has left.
+// Sample the driver's free memory again.
 struct Resample {};
 struct GetLoad {
   RefPtr<Request<DeviceLoad>> request;
@@ -60,14 +60,14 @@ struct Synchronize {
 struct Drain {
   RefPtr<Request<void>> request;
   Instant deadline;
-  // How often the pool had been resumed when this was sent.
+  // The device's Resume count at sending. A later Resume cancels this drain.
   uint64_t resumes;
 };
-// The service is shutting down: let nothing wait any more. Placement gets this
-// too.
+// The service is shutting down: end all waits for memory or for a drain.
+// Placement gets this too.
 struct EndWaits {};
 
-// The shutdown has run out of time: cancel all that can be.
+// The shutdown's deadline has passed: cancel everything that can be cancelled.
 struct Abandon {};
 
 }  // namespace message

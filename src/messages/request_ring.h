@@ -19,8 +19,8 @@ namespace berth::internal {
 // write, and no allocation or wake-up. When it is closed or full, a message
 // goes to the mailbox instead, which wakes the actor and opens the ring.
 //
-// The actor sees one order. Each message here notes how much mail had been sent
-// before it, and is handled after that mail and before the next.
+// Order is kept across both queues: each message in the ring records how many
+// mailbox messages ("mail") preceded it, and is handled right after those.
 template <typename... Messages>
 class RequestRing {
  public:
@@ -29,9 +29,9 @@ class RequestRing {
 
   static constexpr size_t kCapacity = 4096;
 
-  // For any thread.
+  // Functions for any thread.
 
-  // Takes `message`, unless it returns false.
+  // Moves from `message` and returns true, unless the ring is closed or full.
   template <typename Message>
   bool TryPush(Message& message) {
     const uint32_t earlier_mail = mail_sent_.load(std::memory_order_relaxed);
@@ -49,8 +49,8 @@ class RequestRing {
     return true;
   }
 
-  // Surrounds each send to the mailbox. The lock keeps the count and the
-  // mailbox in the same order.
+  // Every send to the mailbox must go through this, which counts it and opens
+  // the ring. The lock keeps the count and the mailbox in the same order.
   template <typename Send>
   void SendMail(Send send) {
     const std::lock_guard lock(mail_mutex_);
@@ -59,7 +59,7 @@ class RequestRing {
     send();
   }
 
-  // For the actor.
+  // Functions for the actor only.
 
   // Calls `handle` with the next message, if one has come and no mail is due
   // before it. Returns whether it did.
@@ -72,14 +72,14 @@ class RequestRing {
     return true;
   }
 
-  // Call it before handling each piece of mail: it handles what came first.
+  // Call before each mailbox message, to handle the ring's earlier messages.
   template <typename Handle>
   void PopUpToMail(Handle&& handle) {
     const uint64_t tail = tail_.load() & ~kClosed;
     for (Spinner spinner; head_ != tail;) {
       const Slot& slot = slots_[head_ % kCapacity];
       if (!IsFilled(slot)) {
-        // Its sender is between two instructions of TryPush.
+        // A sender has claimed the slot in TryPush, and is about to fill it.
         spinner.Pause();
       } else if (!TryPop(handle)) {
         break;
@@ -88,14 +88,14 @@ class RequestRing {
     ++mail_handled_;
   }
 
-  // Call it before sleeping. False if there is a message, or is about to be.
+  // Call before sleeping. Fails if a message is in the ring or being pushed.
   bool TryClose() {
     uint64_t empty = head_;
     return tail_.compare_exchange_strong(empty, head_ | kClosed) ||
            empty == (head_ | kClosed);
   }
 
-  // After the last piece of mail: closes for good, and handles what is left.
+  // Call after the last mailbox message. Closes the ring and handles the rest.
   template <typename Handle>
   void Close(Handle&& handle) {
     tail_.fetch_or(kClosed);
@@ -106,7 +106,7 @@ class RequestRing {
   static constexpr uint64_t kClosed = uint64_t{1} << 63;
 
   struct Slot {
-    // The low bits of one more than the position of its message.
+    // The low 32 bits of the message's position + 1, once it is written.
     std::atomic<uint32_t> filled = 0;
     uint32_t earlier_mail = 0;
     std::variant<Messages...> message;
@@ -116,11 +116,11 @@ class RequestRing {
     return slot.filled.load(std::memory_order_acquire) ==
            static_cast<uint32_t>(head_ + 1);
   }
-  // The counts wrap.
+  // Whether mail sent before the slot's message is unhandled. The counts wrap.
   bool IsBehindMail(const Slot& slot) const {
     return static_cast<int32_t>(slot.earlier_mail - mail_handled_) > 0;
   }
-  // A closed position is past every limit.
+  // Refreshes `limit_`. A position with kClosed set exceeds every limit.
   bool HasRoomAt(uint64_t position) {
     const uint64_t limit = popped_.load(std::memory_order_acquire) + kCapacity;
     if (position >= limit) return false;
@@ -130,12 +130,12 @@ class RequestRing {
 
   // The senders' cache line.
   alignas(64) std::atomic<uint64_t> tail_ = kClosed;
-  // Positions below this are free. It saves reading the actor's cache line.
+  // Positions below this are free. Cached, to avoid reading `popped_`.
   std::atomic<uint64_t> limit_ = kCapacity;
   std::atomic<uint32_t> mail_sent_ = 0;
   std::mutex mail_mutex_;
 
-  // The actor's.
+  // The actor's cache line.
   alignas(64) uint64_t head_ = 0;
   uint32_t mail_handled_ = 0;
   std::atomic<uint64_t> popped_ = 0;

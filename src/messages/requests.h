@@ -28,7 +28,7 @@ class Request : public FutureState<T> {
   Request(CallbackRunner* callbacks, AdmissionLimiter::Permit permit)
       : FutureState<T>(callbacks), permit_(std::move(permit)) {}
 
-  // The request's place in its queue is free before the caller hears of it.
+  // Releases the permit first, so a caller who sees the reply can send another.
   void Answer(Result<T> result) {
     permit_ = {};
     if (!redirect) return this->Reply(std::move(result));
@@ -37,28 +37,29 @@ class Request : public FutureState<T> {
 
   uint64_t ticket() const { return permit_.ticket(); }
 
-  // Set for a step of a larger request. It gets the answer, on an actor.
+  // Set for one step of a larger request. It is called with the result, on an
+  // actor, instead of completing the future.
   absl::AnyInvocable<void(Result<T>)> redirect;
 
  private:
   AdmissionLimiter::Permit permit_;
 };
 
-// It travels between placement and the pools, and belongs to whichever has it.
+// An allocation. One actor at a time owns it: placement, or a pool's actor.
 class AllocateRequest : public Request<View>, public PlacementClaim {
  public:
-  // A group stays with placement, which sends out a request for each member. It
-  // is answered with an empty view, and the buffers are here.
+  // State for allocating several buffers together. Placement keeps the parent
+  // request and sends the pools one per member. The parent's result is empty.
   struct Group {
     // The caller's future, which `redirect` keeps alive.
     FutureState<std::vector<View>>* reply = nullptr;
     std::vector<uint64_t> sizes;
     std::vector<View> buffers;
-    // The attempt that is under way. A member is null once it has come back.
+    // The current attempt's requests. Each is null once a pool has answered it.
     std::vector<RefPtr<AllocateRequest>> members;
     std::vector<int> devices;
     size_t members_out = 0;
-    // What ends the group whatever other devices might say.
+    // An error that fails the group, with no retry on other devices.
     absl::Status failure;
     struct Refusal {
       size_t member;
@@ -70,7 +71,7 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
 
   using Request::Request;
 
-  // For the pool that has it and cannot let go of it yet. Answer still follows.
+  // Fails the future while a pool still has the request. Answer must follow.
   void AnswerEarly(const absl::Status& why) {
     if (parent) return parent->group->reply->Reply(why);
     Reply(why);
@@ -82,22 +83,22 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
   bool zeroed = false;
   std::string label;
   Instant sent;
-  // Whether the application may be asked to make room for it, and when it last
-  // was.
+  // Whether the application's memory-pressure callback may be called for this
+  // request, and when it last was.
   bool may_notify = true;
   Instant notified_at = Instant::min();
-  // While it is with a pool.
+  // Charges the tenant while a pool has the request.
   Charge charge;
-  // The pool that it was last offered to, where a cancel must look for it.
+  // The pool that the request was last sent to, where a cancellation must go.
   std::atomic<int> offered_to = -1;
 
   std::unique_ptr<Group> group;
-  // For a member.
+  // For a member of a group: the group's request, and the member's index.
   RefPtr<AllocateRequest> parent;
   size_t member = 0;
 };
 
-// A question for placement about a claim.
+// A Choose or Explain request: placement evaluates it, but allocates nothing.
 template <typename T>
 class PlacementQuery : public Request<T>, public PlacementClaim {
  public:

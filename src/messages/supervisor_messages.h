@@ -1,5 +1,3 @@
-// The messages for the supervisor.
-
 #ifndef BERTH_MESSAGES_SUPERVISOR_MESSAGES_H_
 #define BERTH_MESSAGES_SUPERVISOR_MESSAGES_H_
 
@@ -12,7 +10,7 @@ namespace berth::internal {
 
 namespace message {
 
-// The service is shutting down, and should be done by then.
+// The service is shutting down, and should have finished by `deadline`.
 struct StopBy {
   Instant deadline;
 };

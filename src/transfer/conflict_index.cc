@@ -4,9 +4,10 @@
 
 namespace berth::internal {
 
-ConflictIndex::Entry* ConflictIndex::Confirm(Entry* entry, Extent extent,
-                                             uint64_t before) {
-  // A scan costs a tenth of what indexing the pieces does.
+ConflictIndex::Entry* ConflictIndex::SkipFalseOverlaps(Entry* entry,
+                                                       Extent extent,
+                                                       uint64_t before) {
+  // Scanning a list's pieces costs a tenth as much as indexing them.
   constexpr int kMostScans = 3;
   while (entry != nullptr) {
     Access& access = *entry->access;
@@ -25,7 +26,7 @@ ConflictIndex::Entry* ConflictIndex::Confirm(Entry* entry, Extent extent,
 
 ConflictIndex::Access* ConflictIndex::FindAmongMany(
     Side side, Extent extent, uint64_t before,
-    absl::FunctionRef<bool(Access&)> go_on) {
+    absl::FunctionRef<bool(Access&)> proceed) {
   for (size_t count = 16;; count *= 4) {
     candidates_.clear();
     writes_.CollectLatest(extent, before, count, candidates_);
@@ -33,17 +34,17 @@ ConflictIndex::Access* ConflictIndex::FindAmongMany(
       reads_.CollectLatest(extent, before, count, candidates_);
     std::ranges::sort(candidates_, ExtentTree::IsLater);
     for (ExtentTree::Node* candidate : candidates_) {
-      // One copy can have several entries, and is offered once.
+      // A copy can have several entries. Pass it to the callback only once.
       if (candidate->serial >= before) continue;
       Access& access = *static_cast<Entry*>(candidate)->access;
       if (candidate == &access.hull_ && !access.scattered_.empty() &&
           !HasPieceIn(access, extent))
         continue;
-      if (!go_on(access)) return &access;
+      if (!proceed(access)) return &access;
       before = candidate->serial;
     }
     if (candidates_.size() < count) return nullptr;
-    // The last copy may have other entries that there was no room for.
+    // The oldest candidate's copy may have more entries that were cut off.
     before = std::min(before, candidates_.back()->serial + 1);
   }
 }

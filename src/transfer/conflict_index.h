@@ -14,14 +14,14 @@
 
 namespace berth::internal {
 
-// The reads and writes of unfinished copies. It finds an earlier one that
-// conflicts with a given one, to the byte: they share an address, and one of
-// them writes. It knows nothing of devices, so the same class serves an engine
-// and the host memory that several devices share. Not thread-safe.
+// Indexes the reads and writes of unfinished copies, and finds the earlier ones
+// that conflict with a given one: they share a byte, and at least one writes.
+// It knows nothing of devices, so it serves both a CopyEngine and the host
+// memory that several devices share. Not thread-safe.
 //
-// A list of scattered pieces has one entry at first, from its lowest address to
-// its highest. It gets an entry for each piece only once other copies keep
-// falling in that range, so a list on its own costs nothing for each piece.
+// A list of scattered pieces starts with one entry, its *hull*: the range from
+// its lowest address to its highest. It gets an entry per piece only once other
+// copies keep overlapping the hull, so a lone list has no per-piece cost.
 class ConflictIndex {
  public:
   // What one copy reads, or what it writes. Lives in its owner, and must not
@@ -29,8 +29,8 @@ class ConflictIndex {
   class Access {
    public:
     // `hull` covers that side of `pieces`, which must outlive the access. With
-    // fewer than two pieces it is all accessed. An empty one conflicts with
-    // nothing. `serial` rises with the order of the copies.
+    // fewer than two pieces, all of `hull` is accessed. An empty hull conflicts
+    // with nothing. Later copies have a higher `serial`.
     void Set(Side side, Extent hull, std::span<const Piece> pieces,
              uint64_t serial) {
       hull_.extent = hull;
@@ -69,17 +69,17 @@ class ConflictIndex {
     if (!access.hull_.extent.empty()) IndexOf(access).Erase(access.hull_);
   }
 
-  // A quick look, which mostly shows that there is nothing for FindEarlier.
+  // A cheap filter: if false, which is usual, FindEarlier would find nothing.
   bool MayConflict(const Access& access) {
     return !access.hull_.extent.empty() &&
            (!access.scattered_.empty() ||
             LatestOverlap(access, access.hull_.serial) != nullptr);
   }
 
-  // An earlier access that conflicts with `access`, and for whose copy
-  // `ignore(Access&)` is false: the latest, of the first piece that has any.
-  // Null if there is none. The search starts at piece number `next_piece`, and
-  // leaves that at the piece with the conflict, to go on from there later.
+  // Finds the first piece of `access` that conflicts with an earlier access for
+  // which `ignore(Access&)` is false, and returns the latest such access, or
+  // null. Starts at piece `next_piece`, and leaves that at the piece with the
+  // conflict, so that a later search can resume there.
   template <typename Ignore>
   Access* FindEarlier(const Access& access, size_t& next_piece, Ignore ignore) {
     if (access.hull_.extent.empty()) return nullptr;
@@ -110,14 +110,15 @@ class ConflictIndex {
     return access.side_ == Side::kRead ? reads_ : writes_;
   }
 
-  // The latest entry below `before` that shares a byte with `extent`.
+  // The latest entry with a serial below `before` that has a byte in `extent`.
   Entry* Latest(ExtentIndex& index, Extent extent, uint64_t before) {
     auto* const entry = static_cast<Entry*>(index.Latest(extent, before));
-    return entry == nullptr ? nullptr : Confirm(entry, extent, before);
+    return entry == nullptr ? nullptr
+                            : SkipFalseOverlaps(entry, extent, before);
   }
 
-  template <typename GoOn>
-  Access* Find(const Access& access, Extent extent, GoOn& go_on) {
+  template <typename Proceed>
+  Access* Find(const Access& access, Extent extent, Proceed& proceed) {
     constexpr int kMostSingleSearches = 4;
     uint64_t before = access.hull_.serial;
     for (int search = 0; search < kMostSingleSearches; ++search) {
@@ -125,22 +126,22 @@ class ConflictIndex {
       if (access.side_ == Side::kWritten)
         entry = LaterOf(entry, Latest(reads_, extent, before));
       if (entry == nullptr) return nullptr;
-      if (!go_on(*entry->access)) return entry->access;
+      if (!proceed(*entry->access)) return entry->access;
       before = entry->serial;
     }
-    return FindAmongMany(access.side_, extent, before, go_on);
+    return FindAmongMany(access.side_, extent, before, proceed);
   }
-  // Goes on from there with several entries for each search. With one for each,
-  // N overlaps in no order of address would take N searches of N entries.
+  // Continues Find, fetching many entries per search. Fetching one at a time
+  // would take O(N^2) for N overlaps whose addresses are in no order.
   Access* FindAmongMany(Side side, Extent extent, uint64_t before,
-                        absl::FunctionRef<bool(Access&)> go_on);
+                        absl::FunctionRef<bool(Access&)> proceed);
 
   // Whether a few searches with the whole hull show that there is no conflict.
   template <typename Ignore>
   bool HullIsClear(const Access& access, Ignore& ignore) {
     constexpr int kMostSearches = 8;
     uint64_t before = access.hull_.serial;
-    // The hull may cover a deep queue that the pieces have nothing to do with.
+    // Give up if the hull spans many entries: searching by piece is cheaper.
     const Extent hull = access.hull_.extent;
     const size_t most = kMostSearches * access.scattered_.size();
     if (!writes_.IsQuickToSearch(hull, before + 1, most) ||
@@ -168,16 +169,16 @@ class ConflictIndex {
     return a == nullptr || (b != nullptr && b->serial > a->serial) ? b : a;
   }
 
-  // Finishes a search of Latest's that has found `entry`, which may be a hull
-  // with a gap at `extent`.
-  Entry* Confirm(Entry* entry, Extent extent, uint64_t before);
+  // Returns `entry`, unless it is a hull with no piece in `extent`. In that
+  // case the search goes on with earlier entries.
+  Entry* SkipFalseOverlaps(Entry* entry, Extent extent, uint64_t before);
   static bool HasPieceIn(const Access& access, Extent extent);
   void IndexPieces(Access& access);
   void RemovePieces(Access& access);
 
   ExtentIndex reads_;
   ExtentIndex writes_;
-  // FindAmongMany's, kept for its capacity.
+  // Scratch space for FindAmongMany, kept to avoid reallocating.
   std::vector<ExtentTree::Node*> candidates_;
 };
 

@@ -9,8 +9,8 @@
 namespace berth::internal {
 namespace {
 
-// On a healthy device, what is in flight at a deadline ends well within this.
-// After it the reply goes out anyway, and the buffers stay held.
+// How long work in flight may run past its deadline; a healthy device needs far
+// less. After that the reply is sent anyway, and the buffers stay held.
 constexpr std::chrono::milliseconds kGrace(10);
 constexpr std::chrono::milliseconds kHostAccessRetry(1);
 
@@ -31,10 +31,10 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> CopyEngine::Create(Setup setup) {
   const Setup& own = engine->setup_;
   BERTH_RETURN_IF_ERROR(engine->streams_.Open());
   BERTH_ASSIGN_OR_RETURN(
-      StagingBuffers reserve,
+      StagingBuffers buffers,
       StagingBuffers::Create(*own.processors[own.device]->pinned_memory(),
                              own.staging_threads));
-  engine->stager_.emplace(std::move(reserve), engine->streams_, *own.staging,
+  engine->stager_.emplace(std::move(buffers), engine->streams_, *own.staging,
                           own.wake);
   return engine;
 }
@@ -46,7 +46,7 @@ CopyEngine::CopyEngine(Setup setup)
         OnBlockedChanged(node, blocked);
       }) {}
 
-// Only kHoldBackLater ops can be left, whose signals came after the reply.
+// Only kHoldBackLater ops can remain, whose signals came after the reply.
 CopyEngine::~CopyEngine() {
   parts_.clear_and_dispose([](DevicePart* part) { part->transfer = {}; });
 }
@@ -54,15 +54,15 @@ CopyEngine::~CopyEngine() {
 void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   DevicePart& part = transfer->PartOf(setup_.device);
   part.serial = ++last_serial_;
-  // One that another device holds up needs an early reply too.
+  // After Abandon, expire at once, even if the copy waits for another device.
   const Instant deadline = abandoned_.ok() ? transfer->deadline : kAtOnce;
   if (deadline != kNever) SetAlarm(part, deadline);
-  // The stream may have ended while this was in the mailbox, and an allocation
-  // may be counting on the buffers. Poll deals with an error.
+  // The fence may have passed while the transfer was in the mailbox, and an
+  // allocation may be waiting for the buffers. Poll handles any error.
   if (transfer->after != nullptr &&
       !HasPassed(*transfer->after).value_or(false)) {
     part.waits_for_application = true;
-    blocked_.Add(transfer, transfer->after->position());
+    fence_waits_.Add(transfer, transfer->after->position());
   }
   bytes_in_flight_ += part.bytes;
   part.transfer = std::move(transfer);
@@ -84,7 +84,7 @@ void CopyEngine::OnSignal(Transfer& transfer, uint32_t op, OpState state) {
     if (node != nullptr) graph_.CountBlocked(*node, blocked);
     return;
   }
-  // A signal can come before the transfer itself.
+  // A signal can arrive before the transfer is admitted, so `node` may be null.
   if (--successor.pending_signals != 0 || node == nullptr) return;
   graph_.ResolveDependency(*node);
   if (!transfer.failed()) return;
@@ -105,7 +105,7 @@ void CopyEngine::Fail(const absl::Status& why) {
   if (!failure_.ok()) return;
   failure_ = DeviceFailed(setup_.device, why);
   setup_.failed(why);
-  // Stopping a share can close that share, and no other.
+  // Stop can unlink the part that it is given, but no other.
   for (auto next = parts_.begin(); next != parts_.end();) {
     DevicePart& part = *next++;
     if (!part.only_waits) Stop(part, failure_);
@@ -120,7 +120,7 @@ void CopyEngine::Abandon(const absl::Status& why, Instant now) {
 bool CopyEngine::Poll(Instant now) {
   now_ = now;
   progress_.moved =
-      blocked_.Poll(now, [this](const RefPtr<Transfer>& transfer) {
+      fence_waits_.Poll(now, [this](const RefPtr<Transfer>& transfer) {
         return CheckFence(*transfer);
       });
   ExpireDeadlines(now);
@@ -136,7 +136,7 @@ bool CopyEngine::Poll(Instant now) {
 }
 
 void CopyEngine::CheckApplication() {
-  blocked_.PollAll([this](const RefPtr<Transfer>& transfer) {
+  fence_waits_.PollAll([this](const RefPtr<Transfer>& transfer) {
     return CheckFence(*transfer);
   });
 }
@@ -200,7 +200,7 @@ void CopyEngine::ChooseBatcher(OpNode& node) {
   }
 }
 
-// Null if it cannot be made, which fails the transfer.
+// Returns null, and fails the transfer, if the stream cannot be created.
 StreamBatcher* CopyEngine::BatcherFromSource(const OpNode& node,
                                              Direction direction) {
   const absl::StatusOr<StreamBatcher*> batcher =
@@ -209,7 +209,7 @@ StreamBatcher* CopyEngine::BatcherFromSource(const OpNode& node,
   return batcher.value_or(nullptr);
 }
 
-// A node that has become urgent comes here again, perhaps with parts in flight.
+// Called again for a node that becomes urgent, perhaps with batches in flight.
 inline void CopyEngine::Start(OpNode& node) {
   if (node.part->transfer->failed()) node.pieces = {};
   if (node.pieces.empty()) {
@@ -221,7 +221,7 @@ inline void CopyEngine::Start(OpNode& node) {
   }
 }
 
-// Returns whether the transfer has stopped waiting for the application.
+// Returns whether the transfer no longer waits for the application's stream.
 bool CopyEngine::CheckFence(Transfer& transfer) {
   DevicePart& part = transfer.PartOf(setup_.device);
   if (!part.waits_for_application) return true;
@@ -245,11 +245,11 @@ void CopyEngine::StopWaitingForApplication(DevicePart& part) {
   }
 }
 
-// Memory that waits for the application is in use, not about to be free, so no
-// allocation must wait for it.
+// A copy can wait for an application's stream indefinitely. Meanwhile its
+// buffers count as in use, so that no allocation waits for them to be freed.
 void CopyEngine::OnBlockedChanged(OpNode& node, bool blocked) const {
-  if (node.uses_buffers == blocked) return;
-  node.uses_buffers = blocked;
+  if (node.counts_as_user == blocked) return;
+  node.counts_as_user = blocked;
   for (Block* block : {node.op->to.block(), node.op->from.block()}) {
     if (block == nullptr) continue;
     blocked ? block->AddUser() : block->DropUser();
@@ -267,7 +267,7 @@ void CopyEngine::Stop(DevicePart& part, const absl::Status& why) {
   }
 }
 
-// Gives up whatever part of the node has not reached the hardware.
+// Cancels the pieces of the node that have not been submitted to a stream.
 void CopyEngine::Drop(OpNode& node, const absl::Status& why) {
   const CopyOp& op = *node.op;
   if (!CopiesNothing(op.work) && node.pieces.empty()) return;
@@ -300,8 +300,7 @@ void CopyEngine::SetAlarm(DevicePart& part, Instant when) {
   if (when != kNever) alarms_.emplace(std::pair(when, part.serial), &part);
 }
 
-// Follows up everything that has happened, until there is nothing left but to
-// submit.
+// Ends finished nodes and starts ready ones, until only submitting is left.
 void CopyEngine::ProcessProgress() {
   for (Job* job : progress_.submitted) {
     if (!job->is_chunk) graph_.MarkSubmitted(static_cast<OpNode&>(*job));
@@ -325,7 +324,7 @@ void CopyEngine::ProcessProgress() {
 }
 
 void CopyEngine::EndNode(OpNode& node) {
-  if (node.uses_buffers) OnBlockedChanged(node, false);
+  if (node.counts_as_user) OnBlockedChanged(node, false);
   CopyOp& op = *node.op;
   DevicePart& part = *node.part;
   op.node = nullptr;
@@ -351,34 +350,34 @@ void CopyEngine::EndOp(DevicePart& part, CopyOp& op) {
   } else {
     transfer = part.transfer;
   }
-  if ((op.to.TryRelease() || TryReleaseElsewhere(op.to)) &&
-      (op.from.TryRelease() || TryReleaseElsewhere(op.from))) {
+  if ((op.to.TryRelease() || TryReleaseOnWorker(op.to)) &&
+      (op.from.TryRelease() || TryReleaseOnWorker(op.from))) {
     return FinishOp(*transfer, op);
   }
   FinishOpOnReleaser(std::move(transfer), op);
 }
 
 void CopyEngine::FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op) {
-  ++with_releaser_;
+  ++ops_on_releaser_;
   setup_.releaser->Post([this, &op, transfer = std::move(transfer)] {
     op.to = {};
     op.from = {};
     FinishOp(*transfer, op);
-    --with_releaser_;
-    // The queue is shorter, which subscribers must hear.
+    --ops_on_releaser_;
+    // Wake the actor, so that it tells subscribers that the queue is shorter.
     setup_.wake();
   });
 }
 
-// For a block's last hold. False if the application's code has to run first.
-bool CopyEngine::TryReleaseElsewhere(Hold& hold) const {
+// Drops a block's last hold on a worker. False if that would run user code.
+bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
   if (hold.block()->origin().release == Block::Release::kUserCode) return false;
-  // Nobody can see when this is freed, so the reply need not wait for it.
+  // The application cannot observe this free, so the reply need not wait.
   setup_.staging->Post([last = std::move(hold)] {});
   return true;
 }
 
-// Runs here or on the releaser, once the op holds nothing.
+// Runs on the actor or the releaser thread, once the op's holds are dropped.
 void CopyEngine::FinishOp(Transfer& transfer, CopyOp& op) const {
   if (op.work != OpKind::kHoldBackLater) transfer.OpDone(op);
   if (op.signals) SendSignals(transfer, op, OpState::kDone);
@@ -397,8 +396,8 @@ void CopyEngine::SendSignals(Transfer& transfer, const CopyOp& predecessor,
   }
 }
 
-// A transfer whose call returned before the barrier's began is ahead of every
-// later ticket in `parts_`, so only the oldest share needs a look.
+// A transfer whose call returned before Synchronize was called is ahead of
+// every later ticket in `parts_`, so only the oldest part needs checking.
 void CopyEngine::CompleteSyncPoints() {
   while (!sync_points_.empty() &&
          (!abandoned_.ok() || parts_.empty() ||
@@ -406,7 +405,7 @@ void CopyEngine::CompleteSyncPoints() {
     Task done = [done = std::move(sync_points_.front().done),
                  outcome = abandoned_]() mutable { done(outcome); };
     sync_points_.pop_front();
-    if (with_releaser_ == 0) {
+    if (ops_on_releaser_ == 0) {
       done();
     } else {
       setup_.releaser->Post(std::move(done));

@@ -26,12 +26,12 @@
 
 namespace berth::internal {
 
-// What the requests of a failed device are told.
+// The error for requests to a failed device.
 absl::Status DeviceFailed(int device, const absl::Status& cause);
 
-// Carries out one device's share of transfers, from admission to reply. It has
-// no thread or clock: its actor calls Poll, and no call waits for the device.
-// Not thread-safe.
+// Runs one device's part of each transfer, from admission to reply. It has no
+// thread or clock: its actor calls Poll, and no call waits for the device. Not
+// thread-safe.
 class CopyEngine {
  public:
   struct Setup {
@@ -42,24 +42,24 @@ class CopyEngine {
     EngineCounters* counters = nullptr;
     // For copying and freeing pageable memory.
     TaskRunner* staging = nullptr;
-    // One thread, for letting go of the application's owners.
+    // One thread for dropping Owners, whose deleters are application code.
     TaskRunner* releaser = nullptr;
-    // From any thread: has Poll called soon.
+    // Makes the actor call Poll soon. Thread-safe.
     std::function<void()> wake = {};
-    // From any thread: has OnSignal called on the engine of that op's device.
+    // Makes the engine of op number `op` call OnSignal. Thread-safe.
     std::function<void(RefPtr<Transfer>, uint32_t op, OpState)> signal = {};
-    // Told once, before any reply says so, that the device has failed, and why.
+    // Called once when the device fails, before any reply reports the failure.
     std::function<void(const absl::Status&)> failed = {};
-    // The same for other hardware, on which this device has a stream.
+    // Called when a stream that this engine has on a peer GPU fails.
     StreamSet::PeerFailed peer_failed = {};
-    // Told of a fatal error that may be some other device's.
+    // Asks for a check of all devices, after a fatal error of unknown origin.
     std::function<void()> request_probe = {};
     // Keeps a transfer's buffers until its `after` has passed, although the
     // transfer itself is about to fail.
     std::function<void(Transfer&)> keep_buffers = nullptr;
   };
 
-  // It is given OK, or the reason for which the wait was abandoned.
+  // Gets OK, or the status that was passed to Abandon.
   using SyncDone = absl::AnyInvocable<void(const absl::Status&)>;
 
   // Pins memory, and so blocks.
@@ -68,39 +68,41 @@ class CopyEngine {
   explicit CopyEngine(Setup setup);
   ~CopyEngine();
 
-  // These only take note. The work happens in Poll.
+  // These only update bookkeeping. Poll submits the work.
   void Admit(RefPtr<Transfer> transfer);
   void OnSignal(Transfer& transfer, uint32_t op, OpState state);
   void Cancel(Transfer& transfer);
   // Calls `done` after the replies to all transfers with an earlier ticket.
   void AfterTicket(uint64_t ticket, SyncDone done);
-  // Fails all that has not started, and all that comes later.
+  // Marks the device as failed: fails all unsubmitted work and all later work.
   void Fail(const absl::Status& why);
-  // The same, for a shutdown. What has started gets an early reply, as if its
-  // deadline had come.
+  // Fails the same work, for a shutdown. Submitted work gets an early reply, as
+  // if its deadline had passed.
   void Abandon(const absl::Status& why, Instant now);
 
-  // Retires and submits what it can. Returns whether anything moved.
+  // Retires finished batches and submits new ones. True if there was progress.
   bool Poll(Instant now);
-  // Looks at every stream of the application's that a copy waits for.
+  // Polls every application stream that a copy waits for.
   void CheckApplication();
 
-  // The streams in which this device's unfinished part of an admitted transfer
-  // is. Unset while any of that is in none.
+  // The streams that hold this device's unfinished ops of `transfer`. Returns
+  // nullopt unless every such op is fully submitted to a stream.
   std::optional<std::vector<StreamView>> StreamsOf(
       const Transfer& transfer) const;
 
   // Whether something can happen that only polling will notice.
-  bool needs_polling() const { return !streams_.idle() || !blocked_.empty(); }
-  // Whether Poll has streams of the application's left to look at now.
-  bool is_mid_poll() const { return blocked_.is_mid_round(); }
-  bool waits_for_application() const { return !blocked_.empty(); }
+  bool needs_polling() const {
+    return !streams_.idle() || !fence_waits_.empty();
+  }
+  // Whether Poll has more application streams to check before the actor sleeps.
+  bool is_mid_poll() const { return fence_waits_.is_mid_round(); }
+  bool waits_for_application() const { return !fence_waits_.empty(); }
   Instant next_alarm() const {
     return alarms_.empty() ? kNever : alarms_.begin()->first.first;
   }
   uint64_t bytes_in_flight() const { return bytes_in_flight_; }
   uint32_t active_streams() const { return streams_.active_streams(); }
-  // Since when it has waited for the hardware to finish anything.
+  // Since when the oldest batch in flight has been awaited, or kNever.
   Instant waiting_since() const { return streams_.waiting_since(); }
   PeerWaits::List peer_waits() const { return streams_.peer_waits(); }
 
@@ -110,28 +112,28 @@ class CopyEngine {
     SyncDone done;
   };
 
-  // From an op to a running node.
+  // Starting an op.
   void AddNode(DevicePart& part, CopyOp& op);
   void ChooseBatcher(OpNode& node);
   StreamBatcher* BatcherFromSource(const OpNode& node, Direction direction);
   void Start(OpNode& node);
 
-  // Waiting for the application.
+  // Waiting for the application's streams.
   bool CheckFence(Transfer& transfer);
   void StopWaitingForApplication(DevicePart& part);
   void OnBlockedChanged(OpNode& node, bool blocked) const;
 
-  // Ending early.
+  // Cancellation and deadlines.
   void Stop(DevicePart& part, const absl::Status& why);
   void Drop(OpNode& node, const absl::Status& why);
   void ExpireDeadlines(Instant now);
   void SetAlarm(DevicePart& part, Instant when);
 
-  // Ending.
+  // Completion.
   void ProcessProgress();
   void EndNode(OpNode& node);
   void EndOp(DevicePart& part, CopyOp& op);
-  bool TryReleaseElsewhere(Hold& hold) const;
+  bool TryReleaseOnWorker(Hold& hold) const;
   void FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op);
   void FinishOp(Transfer& transfer, CopyOp& op) const;
   void SendSignals(Transfer& transfer, const CopyOp& predecessor,
@@ -144,15 +146,15 @@ class CopyEngine {
   DependencyGraph graph_;
   Progress progress_;
 
-  // With open ops, in order of arrival.
+  // The parts with unfinished ops, in order of arrival.
   IntrusiveList<DevicePart> parts_;
-  PollList<RefPtr<Transfer>> blocked_;
+  PollList<RefPtr<Transfer>> fence_waits_;
   // By time, and then by DevicePart::serial.
   absl::btree_map<std::pair<Instant, uint64_t>, DevicePart*> alarms_;
   uint64_t last_serial_ = 0;
   std::deque<SyncPoint> sync_points_;
-  // Ops that the releaser has yet to conclude.
-  std::atomic<size_t> with_releaser_ = 0;
+  // The number of ops that the releaser thread has yet to finish.
+  std::atomic<size_t> ops_on_releaser_ = 0;
   uint64_t bytes_in_flight_ = 0;
   // As of the last Poll.
   Instant now_;

@@ -45,7 +45,7 @@ bool Coverage::Overlaps(std::span<const Piece> pieces, Side side) const {
   });
 }
 
-// False if the pieces are not equal blocks of an array.
+// Returns false if the pieces are not equal blocks of an array, or too sparse.
 bool Coverage::FillBitmap(std::span<const Piece> pieces, Side side) {
   // Past this, clearing the bitmap costs more than sorting.
   constexpr uint64_t kMostBlocksPerPiece = 1024;
@@ -75,7 +75,7 @@ void Coverage::FillList(std::span<const Piece> pieces, Side side) {
   for (const Piece& piece : pieces) extents_.push_back(ExtentOf(piece, side));
   std::sort(extents_.begin(), extents_.end(),
             [](Extent a, Extent b) { return a.begin < b.begin; });
-  // Stretching each over those before it makes the ends ascend too.
+  // Extend each end to the highest so far, so that Overlaps can bisect on ends.
   for (size_t i = 1; i < extents_.size(); ++i) {
     has_repeats_ = has_repeats_ || extents_[i].begin < extents_[i - 1].end;
     extents_[i].end = std::max(extents_[i].end, extents_[i - 1].end);

@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// Exactly which bytes some pieces touch on one side. For the usual case, equal
-// blocks of an array, it is a bitmap; otherwise a sorted list.
+// The exact set of bytes that some pieces read, or write. It is a bitmap in the
+// usual case, equal blocks of an array, and otherwise a sorted list.
 class Coverage {
  public:
   // `hull` is from the pieces' lowest address on that side to their highest.
@@ -31,7 +31,7 @@ class Coverage {
   const Extent hull_;
   const uint64_t block_bytes_;
   bool has_repeats_ = false;
-  // One of these is empty.
+  // The bitmap and the sorted list. Only one is used, and the other is empty.
   std::vector<uint64_t> blocks_;
   std::vector<Extent> extents_;
 };

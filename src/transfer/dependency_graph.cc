@@ -7,7 +7,7 @@ OpNode& NodeOf(ConflictIndex::Access& access) {
   return *static_cast<OpNode::Access&>(access).node;
 }
 
-// Whether the stream alone keeps `later` behind `earlier`.
+// Whether stream order alone guarantees that `later` runs after `earlier`.
 bool StreamOrders(const OpNode& earlier, const OpNode& later) {
   return earlier.submitted && earlier.batcher == later.batcher;
 }
@@ -88,7 +88,7 @@ void DependencyGraph::Remove(OpNode& node) {
     node.write.unlink();
   }
   while (!node.successors.empty()) ReplacePredecessor(node.successors.front());
-  // A flood of requests leaves no more than this behind.
+  // Caps the memory that stays cached after a burst of requests.
   constexpr size_t kMostSpareNodes = 8192;
   if (spare_.size() < kMostSpareNodes) return spare_.push_back(&node);
   nodes_.back()->slot = node.slot;
@@ -96,8 +96,8 @@ void DependencyGraph::Remove(OpNode& node) {
   nodes_.pop_back();
 }
 
-// Only the net change is passed on. Otherwise cancelling each node of a long
-// chain would walk the rest of the chain.
+// Propagates only the net change in being blocked. Otherwise cancelling each
+// node of a long chain would walk the rest of the chain.
 void DependencyGraph::ReplacePredecessor(OpNode::Access& access) {
   const bool was_blocked = IsBlocked(access.predecessor);
   access.unlink();
@@ -114,8 +114,8 @@ void DependencyGraph::ReleaseSuccessorsInBatcher(OpNode& node) {
   }
 }
 
-// Each search ends at a node that is urgent already, so a long chain is walked
-// once. What that misses is promoted when it becomes a predecessor.
+// Makes the nodes that `access` waits for urgent. A search stops at an urgent
+// node, so a chain is walked once. FindPredecessor promotes any that it misses.
 void DependencyGraph::PromotePredecessors(OpNode::Access& access) {
   const auto promote = [this](ConflictIndex::Access& earlier) {
     OpNode& node = NodeOf(earlier);

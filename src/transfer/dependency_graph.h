@@ -1,7 +1,6 @@
 #ifndef BERTH_TRANSFER_DEPENDENCY_GRAPH_H_
 #define BERTH_TRANSFER_DEPENDENCY_GRAPH_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -14,15 +13,15 @@
 
 namespace berth::internal {
 
-// Keeps one device's nodes in order wherever their bytes conflict, and nowhere
-// else. A node is ready when each earlier node that it conflicts with has
-// finished, or is already in the stream that it will use. Not thread-safe.
+// Orders one device's ops wherever their bytes conflict, and nowhere else. A
+// node is ready when each earlier node that it conflicts with has finished, or
+// is already submitted to the same stream. Not thread-safe.
 //
-// A node's read and its write each wait for one earlier node, the latest that
-// conflicts, and search again when that is out of the way. The latest mostly
-// ends last, so the second search mostly finds nothing. Thus a node stores two
-// dependencies at most, the graph needs no limit of its own, and a cancelled
-// node can leave at once.
+// A node's read and its write each wait only for the latest conflicting node,
+// and search again when that wait ends. The latest usually finishes last, so
+// the second search usually finds nothing. Thus a node stores at most two
+// edges, the graph needs no size limit, and a cancelled node can be removed at
+// once.
 class DependencyGraph {
  public:
   // Called when a node starts or stops waiting, directly or through others, for
@@ -34,16 +33,16 @@ class DependencyGraph {
 
   // A node to fill in, and then to Add.
   OpNode& Create();
-  // Places `node` after all that were added before. Its `dependencies` and
-  // `blocked_by` count what else it waits for. If it is urgent, the nodes that
-  // it must follow become so, and those that were ready are taken again.
+  // Orders `node` after all earlier nodes. The caller presets `dependencies`
+  // and `blocked_by` to its waits outside the graph. An urgent node makes its
+  // predecessors urgent, and TakeReady returns the queued ones again.
   void Add(OpNode& node);
-  // One of those other things has happened.
+  // Ends one of the node's waits. The node becomes ready after the last.
   void ResolveDependency(OpNode& node) {
     if (--node.dependencies == 0) ready_.push_back(node);
   }
-  // Counts one more, or one less, reason for which the application's streams
-  // hold up `node`, and so its successors.
+  // Adds (`more`) or removes one reason why an application's stream blocks
+  // `node`, and propagates any change to its successors.
   void CountBlocked(OpNode& node, bool more);
 
   void MarkSubmitted(OpNode& node) {
@@ -64,9 +63,9 @@ class DependencyGraph {
  private:
   // Sets `access.predecessor`, and returns it.
   OpNode* FindPredecessor(OpNode::Access& access);
-  // For a new access.
+  // Makes a new access wait for its predecessor, if it has one.
   void AddDependency(OpNode::Access& access);
-  // For an access whose predecessor is out of its way.
+  // Finds the next predecessor once `access` need not wait for its current one.
   void ReplacePredecessor(OpNode::Access& access);
   void ReleaseSuccessorsInBatcher(OpNode& node);
   void PromotePredecessors(OpNode::Access& access);
@@ -75,11 +74,10 @@ class DependencyGraph {
   ConflictIndex index_;
   uint64_t last_serial_ = 0;
   IntrusiveList<Job> ready_;
-  // Every node, and those of them that are not in use.
+  // All nodes, and the free list.
   std::vector<std::unique_ptr<OpNode>> nodes_;
   std::vector<OpNode*> spare_;
-  // The work lists of CountBlocked and PromotePredecessors, kept for their
-  // capacity.
+  // Scratch space for CountBlocked and PromotePredecessors.
   std::vector<OpNode*> nodes_to_visit_;
   std::vector<OpNode::Access*> accesses_to_visit_;
 };

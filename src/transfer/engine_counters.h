@@ -10,7 +10,7 @@
 
 namespace berth::internal {
 
-// What one engine has done. Its actor adds, and any thread may read.
+// One CopyEngine's statistics. Its actor writes, and any thread may read.
 struct EngineCounters {
   static constexpr size_t kDirections =
       static_cast<size_t>(Direction::kZero) + 1;
@@ -23,13 +23,13 @@ struct EngineCounters {
     batch_pieces.Add(batch.pieces.size());
   }
 
-  // By the route that was asked of the back end.
+  // Bytes submitted, by direction and by the route requested of the back end.
   std::array<std::array<Counter, kRoutes>, kDirections> bytes;
-  // The part of those that passed through staging chunks.
+  // The part of `bytes` that went through staging chunks.
   Counter staged_bytes;
-  // Up to Batch::kMaxKernelPieces.
+  // Pieces per batch, with buckets up to Batch::kMaxKernelPieces.
   Histogram batch_pieces{1, 13};
-  // From the call until the device's part was over.
+  // The time from the caller's call until this device's part finished.
   Latencies copies;
 };
 

@@ -5,7 +5,7 @@
 namespace berth::internal {
 
 ExtentIndex::Entry* ExtentIndex::SearchTable(Extent extent, uint64_t before) {
-  // Cells and entries together. A search of the tree takes about as long.
+  // Counts both cells and entries. A search of the tree costs about this many.
   constexpr int kMostVisits = 32;
   uint64_t cell = CellOf(std::max(extent.begin, hull_.begin));
   if (straddles_ && cell != 0) --cell;
@@ -31,7 +31,7 @@ void ExtentIndex::Grow() {
   while (entry != nullptr) Link(*std::exchange(entry, entry->next_));
 }
 
-// The table shrinks too, so that the next move has few buckets to look at.
+// Also shrinks the table, so that the next move scans few buckets.
 void ExtentIndex::MoveTableToTree() {
   Entry* entry = Resize(kFewestBuckets);
   for (; entry != nullptr; entry = entry->next_) InsertInTree(*entry);

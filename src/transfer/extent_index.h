@@ -14,11 +14,11 @@ namespace berth::internal {
 
 // Finds the latest extent that overlaps a given one. Not thread-safe.
 //
-// A tree would cost more than the rest of a small copy together. So extents of
-// about one size go in a hash table, by the cell of the address space that they
-// start in, where each operation takes constant time. Other sizes go in an
-// ExtentTree. When a search of the table would be long, all its entries move to
-// the tree, which happens to each at most once.
+// A tree operation would cost more than all the rest of a small copy. So the
+// address space is cut into *cells* of about the first extent's size, and
+// extents of that size go in a hash table keyed by their first cell. Other
+// sizes go in an ExtentTree. If a table search gets long, all entries move to
+// the tree for good.
 class ExtentIndex {
  public:
   // Lives in its owner, and must not move while it is in an index.
@@ -27,13 +27,13 @@ class ExtentIndex {
     friend class ExtentIndex;
 
     Entry* next_ = nullptr;
-    // What points to this in the table. Null in the tree.
+    // The pointer to this entry in its hash chain. Null if it is in the tree.
     Entry** link_ = nullptr;
   };
 
   bool empty() const { return size_ == 0 && tree_.empty(); }
 
-  // The extent is not empty.
+  // The entry's extent must not be empty.
   void Insert(Entry& entry) {
     const Extent extent = entry.extent;
     if (size_ == 0) {
@@ -50,7 +50,7 @@ class ExtentIndex {
     Link(entry);
   }
 
-  // For an extent whose size says nothing about those of others.
+  // Bypasses the table, for an atypical extent that must not size the cells.
   void InsertInTree(Entry& entry) {
     entry.link_ = nullptr;
     tree_.Insert(entry);
@@ -75,14 +75,14 @@ class ExtentIndex {
                : static_cast<Entry*>(tree_.Latest(extent, before, found));
   }
 
-  // As ExtentTree's.
+  // See ExtentTree::CollectLatest.
   void CollectLatest(Extent extent, uint64_t before, size_t count,
                      std::vector<ExtentTree::Node*>& latest) {
     if (hull_.Overlaps(extent)) MoveTableToTree();
     tree_.CollectLatest(extent, before, count, latest);
   }
 
-  // Whether Latest is sure to visit or move few entries, or at most `most`.
+  // Whether Latest is sure to be quick, or to touch at most `most` entries.
   bool IsQuickToSearch(Extent extent, uint64_t before, size_t most) const {
     return (size_ <= most || !hull_.Overlaps(extent)) &&
            (tree_.size() <= most || tree_.highest_serial() < before);
@@ -90,11 +90,11 @@ class ExtentIndex {
 
  private:
   static constexpr size_t kFewestBuckets = 16;
-  // A flood of requests leaves no more than this behind.
+  // Caps the memory that stays allocated after a burst of requests.
   static constexpr size_t kMostBucketsKept = size_t{1} << 16;
 
   uint64_t CellOf(uintptr_t address) const { return address >> cell_shift_; }
-  // No longer than a cell, and not so short that a cell would be crowded.
+  // Whether `bytes` is between 1/4 cell and one cell, so chains stay short.
   bool SuitsCells(uint64_t bytes) const {
     return CellOf(bytes - 1) == 0 && CellOf(4 * bytes) != 0;
   }
@@ -113,7 +113,7 @@ class ExtentIndex {
   Entry* SearchTable(Extent extent, uint64_t before);
   void Grow();
   void MoveTableToTree();
-  // Leaves `buckets` empty ones. Returns what they held, linked by `next_`.
+  // Resets the table to `buckets` empty buckets. Returns its entries as a list.
   Entry* Resize(size_t buckets);
 
   // The table.
@@ -123,7 +123,7 @@ class ExtentIndex {
   int cell_shift_ = 0;
   // Whether an entry may reach into the cell after its own.
   bool straddles_ = false;
-  // Covers every entry of the table. It shrinks only when that empties.
+  // Covers every entry of the table. It shrinks only when the table empties.
   Extent hull_;
 
   ExtentTree tree_;

@@ -10,16 +10,16 @@
 namespace berth::internal {
 
 // An interval tree whose extents have serial numbers. It is a treap, ordered by
-// first address. A search for the latest overlap skips the subtrees that are
-// all too early or all too late. So it visits few nodes unless `before` lies in
-// the middle of many overlaps. Not thread-safe.
+// start address. A search for the latest overlap skips subtrees whose serials
+// are all out of range, so it visits few nodes unless `before` falls in the
+// middle of many overlaps. Not thread-safe.
 class ExtentTree {
  public:
   // Lives in its owner, and must not move while it is in a tree.
   class Node {
    public:
     Extent extent;
-    // Not 0.
+    // Higher for later extents. Must not be 0.
     uint64_t serial = 0;
 
    private:
@@ -50,8 +50,8 @@ class ExtentTree {
   // Of `best`, which may be null, and the nodes that overlap `extent` and have
   // a serial below `before`: the one with the highest serial.
   Node* Latest(Extent extent, uint64_t before, Node* best) const;
-  // The same for the `count` highest. `latest` is a heap by IsLater, which may
-  // hold nodes of another tree.
+  // Like Latest, but collects the `count` highest serials in `latest`. That is
+  // a heap ordered by IsLater, and may already hold nodes of another tree.
   void CollectLatest(Extent extent, uint64_t before, size_t count,
                      std::vector<Node*>& latest) const;
   static bool IsLater(const Node* a, const Node* b) {
@@ -66,7 +66,7 @@ class ExtentTree {
   static Node* Summarise(Node* root);
 
   // Calls `take` with the overlaps whose serial is above `floor` and below
-  // `before`. It may raise `floor`.
+  // `before`. `take` may raise `floor` to prune the search.
   template <typename Take>
   static void Search(Node* root, Extent extent, const uint64_t& floor,
                      uint64_t before, const Take& take);

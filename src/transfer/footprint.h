@@ -9,7 +9,7 @@
 
 namespace berth::internal {
 
-// What some pieces touch: from the lowest address to the highest, on each side.
+// The address ranges that enclose what some pieces write and what they read.
 struct Footprint {
   Extent written = {};
   Extent read = {};
@@ -21,7 +21,7 @@ struct Footprint {
     return {Extent::Of(piece.to, piece.bytes),
             Extent::Of(piece.from, piece.bytes), piece.bytes};
   }
-  // There is at least one piece.
+  // `pieces` must not be empty.
   static Footprint Of(std::span<const Piece> pieces);
 };
 

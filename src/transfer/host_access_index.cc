@@ -11,7 +11,7 @@
 namespace berth::internal {
 namespace {
 
-// Binding costs about as much as indexing one copy.
+// Binding costs about as much as indexing one copy, so it must wait for reuse.
 constexpr uint64_t kCopiesBeforeBinding = 4;
 constexpr uint64_t kUnboundStamp = std::numeric_limits<uint64_t>::max();
 constexpr Extent kAllMemory = {0, uintptr_t{1} << 62};
@@ -45,7 +45,7 @@ class HostAccessIndex::TransferEntry final : public Registration {
     ObjectCache<TransferEntry>::Free(storage);
   }
 
-  // The lock is held.
+  // The caller holds the index's lock.
   TransferEntry(HostAccessIndex& index, const Transfer& transfer, size_t count)
       : index_(index), accesses_(count) {
     for (const DevicePart& part : transfer.parts) {
@@ -76,11 +76,11 @@ class HostAccessIndex::TransferEntry final : public Registration {
   absl::InlinedVector<int, 2> queued_on_;
 };
 
-// A block has no unfinished copies when it is destroyed, so its binding goes
-// with it. That can be after the service has gone.
+// Removes a block's binding when the block is destroyed, which is safe because
+// it then has no unfinished copies. This can outlive the service.
 class HostAccessIndex::BlockEntry final : public Registration {
  public:
-  // Gives `block` a binding to `device`, which is in no index yet.
+  // Creates a binding of `block` to `device`. The caller adds it to an index.
   static Binding& Attach(HostAccessIndex& index, Block& block, Device& device) {
     auto entry = std::make_unique<BlockEntry>(index.shared_from_this(), device);
     Binding& binding = entry->binding_;
@@ -134,7 +134,7 @@ std::vector<HostWait> HostAccessIndex::FindWaits(const Transfer& transfer) {
   VisitHostAccesses(transfer, [&](size_t number, Side side, Block& block) {
     const CopyOp& op = transfer.ops[number];
     ConflictIndex::Access access;
-    // Later than all that is in the index, or that unbinding can add to it.
+    // The serial is above any in the index, even those that unbinding adds.
     access.Set(side, op.footprint.On(side), op.pieces,
                std::numeric_limits<int64_t>::max());
     UnbindFromOthers(block, access, op.device);
@@ -155,7 +155,7 @@ void HostAccessIndex::Add(Transfer& transfer) {
   transfer.host_accesses =
       std::make_unique<TransferEntry>(*this, transfer, count);
   VisitHostAccesses(transfer, [&](size_t number, Side, Block& block) {
-    // Only one call ever gets here for a block, whatever the services.
+    // The count is atomic, so a block binds once even if services share it.
     if (!BindsAtFirstCopy(block) &&
         ++block.host_binding.indexed_copies == kCopiesBeforeBinding) {
       TryBind(block, transfer.ops[number].device);
@@ -217,8 +217,8 @@ void HostAccessIndex::Enter(ConflictIndex& index, Binding& binding) {
   index.Add(binding);
 }
 
-// A copy that skipped the index was admitted before its buffer was unbound, so
-// it is in the queue's depth until it ends.
+// Copies that skipped the index were admitted before the unbinding, so they are
+// done once every request in the device's queue is an indexed one.
 void HostAccessIndex::DropUnboundIfDone(Device& device) {
   if (device.unbound.empty() ||
       device.queue->depth() > device.indexed_requests) {

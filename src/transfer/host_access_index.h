@@ -18,20 +18,20 @@
 
 namespace berth::internal {
 
-// Keeps requests on different devices in order where they share host memory.
-// An engine sees only its own device's copies. This index has the host ranges
-// of all devices' unfinished requests, and tells a new request on which other
-// devices it has to wait. The engines there do the waiting.
+// Orders copies on different devices that share host memory, since a CopyEngine
+// sees only its own device's. This index has the host ranges of all devices'
+// unfinished requests, and tells a new request on which other devices it must
+// wait. Those devices' engines do the waiting.
 //
-// Most host buffers serve one device, and their copies should not take a lock
-// that all devices share. So a buffer can be *bound* to a device, whose copies
-// of it then skip the index. A block of the pinned pool is bound at its first
-// copy. Other memory can have several blocks, such as two calls to Borrow, so
-// it is bound only by entering its whole range here, after a few copies.
+// Most host buffers serve one device, and their copies should not take a global
+// lock. So a buffer can be *bound* to a device, whose copies of it then skip
+// the index. A block of the pinned pool is bound at its first copy. Other
+// memory can be aliased by several blocks (two calls to Borrow, say), so it is
+// bound only after a few copies, by entering its whole range here.
 //
 // Another device's access *unbinds* the buffer for good. Its whole range then
-// counts as written by the old device, until that has finished all requests
-// that are not in the index.
+// counts as written by the old device, until that device has finished all
+// requests that skipped the index.
 class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
  public:
   // `queues` admit each device's copies, and must outlive every request.
@@ -40,9 +40,9 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
                   const std::vector<const AdmissionLimiter*>& queues,
                   std::function<bool(const void*)> in_pinned_pool);
 
-  // Whether a transfer for one device may skip the index. It must have been
-  // admitted already, so that whoever unbinds its buffers sees it in the queue.
-  // Thread-safe.
+  // Whether all host buffers of a single-device transfer are bound to its
+  // device. Call after admission, so that an unbinding thread sees the transfer
+  // in the queue. Thread-safe.
   bool MaySkip(const Transfer& transfer) const {
     for (const CopyOp& op : transfer.ops) {
       // At most one side of an op is host memory.
@@ -56,20 +56,20 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   // Hold this from FindWaits until the transfer has been sent, so that the
   // engines get requests in the order of the index.
   std::mutex& mutex() { return mutex_; }
-  // For a transfer that has not been admitted.
+  // The waits on other devices that `transfer` needs. Call before admission.
   std::vector<HostWait> FindWaits(const Transfer& transfer);
-  // Once it has been admitted on all its devices, and before it has its waits.
-  // It stays in the index until its last op ends.
+  // Indexes `transfer` until its last op ends. Call after it is admitted on all
+  // its devices, and before Transfer::AddWaits.
   void Add(Transfer& transfer);
 
  private:
   class TransferEntry;
   class BlockEntry;
 
-  // A whole buffer, which stands for the copies of it that skip the index.
+  // A buffer's whole range, which stands in for its copies that skip the index.
   struct Binding : ConflictIndex::Access, ListHook {
     Extent range;
-    // Null once it is unbound. It is then linked, for as long as it counts.
+    // Null once unbound. It is then in Device::unbound until those copies end.
     Block* bound_block = nullptr;
   };
 
@@ -82,7 +82,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
     IntrusiveList<Binding> unbound;
     // How many of the requests in `queue` are indexed.
     uint64_t indexed_requests = 0;
-    // For when all blocks of the pinned pool are unbound at once.
+    // Stands in for the pinned pool's blocks when all are unbound at once.
     Binding all_memory;
   };
 
@@ -93,8 +93,8 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   template <typename Visit>
   static void VisitHostAccesses(const Transfer& transfer, Visit visit);
 
-  // The values of Block::HostBinding::device. Other services can use a block
-  // that is not the pool's, so its value also names this one.
+  // The values of Block::HostBinding::device. Several services can use a block
+  // from outside the pool, so its stamp also has the service's number.
   static uint64_t PoolStamp(int device) { return device + 1; }
   uint64_t Stamp(int device) const { return service_ << 16 | device; }
 
@@ -121,8 +121,8 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   const ForkDetector fork_;
   const uint64_t service_;
   const std::function<bool(const void*)> in_pinned_pool_;
-  // Set once pool memory has been copied through Borrow. The pool's blocks are
-  // then no longer the only way to their memory, and are treated as others are.
+  // Set once pinned-pool memory has been copied through Borrow. Pool blocks can
+  // then be aliased, so they are bound like any other memory.
   std::atomic<bool> pool_is_borrowed_ = false;
 
   alignas(64) std::mutex mutex_;

@@ -5,13 +5,13 @@
 
 namespace berth::internal {
 
-// A list acts in list order, but each engine sees only its own ops. This keeps
-// that order in the host memory of a list that spans devices. Device memory
-// needs nothing: every op that names it is its own device's.
+// A CopyList takes effect in list order, but each engine sees only its own ops.
+// This adds the dependencies that keep that order in host memory when a list
+// spans devices. Device memory needs none: its own engine sees every access.
 //
-// The ops that touch host memory are cut into phases, within which none
-// conflict. Each phase waits for the one before it, through an op that copies
-// nothing, so the links are at most twice as many as the ops.
+// The ops that touch host memory are split into phases with no conflicts
+// inside. Each phase waits for the previous one through a join op that copies
+// nothing, so there are at most two links per op.
 void OrderThroughHostMemory(Transfer& transfer);
 
 }  // namespace berth::internal

@@ -5,8 +5,8 @@
 
 namespace berth::internal {
 
-// The window doubles from a small one, which gets the first batch out early. It
-// halves where pieces conflict, so such a list is not checked over and over.
+// The window starts small, to submit the first batch early, and then doubles.
+// It halves on a conflict, so a list with many is not checked over and over.
 void Job::CheckMorePieces() {
   constexpr size_t kFirstWindow = 256;
   size_t count =

@@ -16,17 +16,17 @@
 
 namespace berth::internal {
 
-// Pieces that are handed to the hardware a part at a time.
+// Pieces that are submitted over one or more batches or staging chunks.
 struct Job : ListHook {
-  // What is not yet handed over: these, less `cut_bytes` of the first.
+  // The unsubmitted work: these pieces, less `cut_bytes` of the first.
   std::span<const Piece> pieces;
   uint64_t cut_bytes = 0;
-  // The last so many of them have not been checked for conflicts with one
-  // another. The rest can share a batch.
+  // How many pieces at the end are not yet checked for conflicts with each
+  // other. The pieces before them can share a batch.
   size_t unchecked = 0;
-  // How many to check next.
+  // How many pieces CheckMorePieces tries next.
   size_t check_window = 0;
-  // The batches or chunks that have some of it.
+  // The number of unfinished batches or chunks that have pieces of this job.
   uint32_t submissions_in_flight = 0;
   bool urgent = false;
   bool is_chunk = false;
@@ -35,17 +35,17 @@ struct Job : ListHook {
   const Block* from = nullptr;
   absl::Status status;
 
-  // For a job that is over, before it is filled in again.
+  // Clears a finished job for reuse.
   void Reset() {
     pieces = {};
     cut_bytes = unchecked = check_window = 0;
     if (!status.ok()) status = absl::OkStatus();
   }
 
-  // Whether the next piece can share a batch with those before it.
+  // Whether the next piece can share a batch with the pieces before it.
   bool has_checked_piece() const { return pieces.size() > unchecked; }
-  // Checks some more pieces, and at least one. Batches run in order, so a long
-  // list can start to move before the rest of it has been looked at.
+  // Finds a prefix of pieces, at least one, with no conflicts among them.
+  // Batches run in order, so a long list can start before the rest is checked.
   void CheckMorePieces();
 
   // Cuts off the next piece, or its first `max_bytes`.
@@ -61,8 +61,8 @@ struct Job : ListHook {
     return part;
   }
 
-  // Notes the end of one part, and returns whether the job is over. A failure
-  // drops whatever was not yet handed over.
+  // Records the end of one batch or chunk, and returns whether the job has
+  // finished. A failure drops the unsubmitted pieces.
   bool EndSubmission(const absl::Status& outcome) {
     if (!outcome.ok()) {
       status.Update(outcome);
@@ -73,7 +73,7 @@ struct Job : ListHook {
   }
 };
 
-// Jobs that are ready to run. Urgent ones go first, but not for ever.
+// Jobs that are ready to run. Urgent ones go first, for three turns in four.
 class JobQueue {
  public:
   void Push(Job& job) { (job.urgent ? urgent_ : normal_).push_back(job); }
@@ -99,10 +99,10 @@ class JobQueue {
 
 // What happened to jobs in one round of polling.
 struct Progress {
-  // All of it is now in its stream batcher's stream.
+  // Jobs whose last piece has just been submitted to a stream.
   std::vector<Job*> submitted;
   std::vector<Job*> finished;
-  // Whether anything moved at all.
+  // Whether there was any progress.
   bool moved = false;
 };
 

@@ -13,35 +13,35 @@ namespace berth::internal {
 
 class StreamBatcher;
 
-// An op, as its engine works on it.
+// A CopyOp's state in its engine: a node of the DependencyGraph.
 struct OpNode : Job {
-  // Its read or its write. It is in the `successors` of its predecessor.
+  // The node's read or write. It is linked into its predecessor's `successors`.
   struct Access : ConflictIndex::Access, ListHook {
     OpNode* node = nullptr;
-    // The one earlier node that it waits for now, or null if none is left.
+    // The earlier node that this access now waits for, or null if none is left.
     OpNode* predecessor = nullptr;
-    // The pieces before this one wait for nothing.
+    // The pieces before this index have no conflicts left to wait for.
     size_t next_piece = 0;
   };
 
   CopyOp* op = nullptr;
   DevicePart* part = nullptr;
-  // Null unless it goes straight to the hardware.
+  // The stream for a direct op. Null if the op is staged or copies nothing.
   StreamBatcher* batcher = nullptr;
   // For OpKind::kBounce: the stream batcher that downloads the source.
   StreamBatcher* source_batcher = nullptr;
-  // Whether it is counted as a user of its buffers: see `blocked_by`.
-  bool uses_buffers = false;
+  // Whether the node counts as a user of its buffers, as it does if blocked.
+  bool counts_as_user = false;
 
-  // The rest is DependencyGraph's.
+  // The fields below belong to DependencyGraph.
 
-  // All of it is in its stream batcher's stream.
+  // Whether all its pieces have been submitted to `batcher`'s stream.
   bool submitted = false;
-  // What must happen before it may start.
+  // The number of waits that must end before the node may start.
   uint32_t dependencies = 0;
-  // The reasons for which it waits, in the end, for the application's streams.
+  // How many of its waits lead, directly or not, to an application's stream.
   uint32_t blocked_by = 0;
-  // Its place in the graph's storage.
+  // The index in DependencyGraph::nodes_.
   size_t slot = 0;
   IntrusiveList<Access> successors;
   Access read;

@@ -25,7 +25,7 @@ bool PeerLinks::Works(Processor& to, Processor& from) {
     }
     const std::lock_guard lock(mutex_);
     if (absl::IsResourceExhausted(outcome)) {
-      // That says nothing about the link, so the next copy tries again.
+      // Lack of memory says nothing about the link. The next copy retests it.
       works_.erase({&to, &from});
     } else {
       works_[{&to, &from}] = outcome.ok();

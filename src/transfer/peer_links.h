@@ -10,14 +10,14 @@
 
 namespace berth::internal {
 
-// Which direct links between processors are known to work. Thread-safe.
+// Which peer-to-peer links between processors are known to work. Thread-safe.
 class PeerLinks {
  public:
   // `self_tests` must be stopped before this or any processor is destroyed.
   explicit PeerLinks(TaskRunner& self_tests) : self_tests_(self_tests) {}
 
-  // The first question about a link starts its self-test. Nobody waits for
-  // that: until it has passed, copies go through the host.
+  // The first call for a link starts its self-test in the background. This
+  // returns false until the test has passed, so copies go through the host.
   bool Works(Processor& to, Processor& from);
 
  private:

@@ -12,9 +12,8 @@
 
 namespace berth::internal {
 
-// A device that pulls data from other hardware has a stream there. If that
-// stream stands still, it is the other hardware that has stalled. One thread
-// publishes, and any may read.
+// How long a device has waited for its streams on peer GPUs, so that a stall
+// there is blamed on the peer. One thread publishes, and any may read.
 class PeerWaits {
  public:
   using List = absl::InlinedVector<std::pair<const Processor*, Instant>, 2>;

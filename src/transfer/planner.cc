@@ -25,8 +25,7 @@ Planner::Planner(uint64_t service,
 absl::Status Planner::Plan(const View& to, const View& from,
                            size_t element_bytes, Transfer& transfer) const {
   const Piece piece = {to.data(), from.data(), to.bytes()};
-  // Only valid handles have bytes, so most copies need no more checks than
-  // these.
+  // Only valid handles have a nonzero size, so most copies skip the full check.
   if (piece.bytes == 0 || piece.bytes != from.bytes() ||
       OverlapsItself(piece) || !MayUse(*to.block()) || !MayUse(*from.block())) {
     BERTH_RETURN_IF_ERROR(CheckCopy(to, from, element_bytes));
@@ -65,7 +64,7 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
       AddOps(assignment, to, from, pieces, footprint, transfer);
       continue;
     }
-    // The engine keeps ops in order wherever they conflict.
+    // Staging may reorder conflicting pieces, so make each piece its own op.
     for (const Piece& piece : pieces) {
       AddOps(assignment, to, from, {&piece, 1}, Footprint::Of(piece), transfer);
     }
@@ -87,7 +86,7 @@ void Planner::PlanZero(Block& block,
   if (parts.size() > 1) transfer.pieces.resize(parts.size());
   Piece* piece = parts.size() > 1 ? transfer.pieces.data() : &transfer.piece;
   for (const std::span<std::byte> part : parts) {
-    // The source is never read. It only has to advance as a piece is cut.
+    // `from` is never read, but Job::Cut advances it, so it must be valid.
     *piece = {part.data(), part.data(), part.size()};
     Footprint footprint = Footprint::Of(*piece);
     footprint.read = {};
@@ -99,8 +98,8 @@ void Planner::PlanZero(Block& block,
 
 void Planner::PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer) {
-  // The halves are apart, or one buffer's barrier could hold back another's
-  // wait.
+  // All waiting ops come before all holding ops. Otherwise, if buffers overlap,
+  // one's waiting op could be stuck behind another's holding op.
   for (const uint32_t pending_signals : {0, 1}) {
     for (const auto& [buffer, written] : buffers) {
       Footprint footprint;

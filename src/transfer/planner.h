@@ -15,8 +15,8 @@
 
 namespace berth::internal {
 
-// Turns a request into ops. It runs on the caller's thread, where the work is
-// spread over all callers. Thread-safe.
+// Turns a copy request into CopyOps. It runs on the caller's thread, to keep
+// that work off the devices' actors. Thread-safe.
 class Planner {
  public:
   // `processors` has an entry for each device of service number `service`.
@@ -24,7 +24,7 @@ class Planner {
           std::span<const std::shared_ptr<Processor>> processors,
           PeerLinks& links);
 
-  // Each fills in and seals `transfer`. Nothing to copy leaves it without ops.
+  // Each fills in and seals `transfer`, which has no ops if nothing is copied.
   absl::Status Plan(const View& to, const View& from, size_t element_bytes,
                     Transfer& transfer) const;
   absl::Status Plan(CopyList list, Transfer& transfer) const;
@@ -32,23 +32,23 @@ class Planner {
                        std::span<const std::span<std::byte>> parts,
                        Transfer& transfer);
 
-  // A buffer, which may be invalid, that something else will touch.
+  // A buffer, possibly invalid, that a barrier protects.
   struct BufferAccess {
     const View* buffer;
     bool written;
   };
-  // Two ops for each, which copy nothing. Those of the first half end when the
-  // earlier accesses that conflict have. Those of the second hold back later
-  // ones, as if for the application's sake, until each is told
-  // OpState::kUnblocked and OpState::kDone.
+  // Plans two ops per buffer, which copy nothing. Each op in the first half
+  // ends when earlier conflicting copies have. Each in the second half holds
+  // back later copies, which count as blocked by the application, until it is
+  // sent OpState::kUnblocked and OpState::kDone.
   static void PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer);
-  // A copy from memory under such a barrier to a buffer that nobody else has
-  // yet.
+  // Plans a copy from memory that a barrier protects to a buffer that no other
+  // request can use yet. It has no footprint, so the barrier does not block it.
   void PlanBehindBarrier(const View& to, Block& from, const std::byte* data,
                          Transfer& transfer) const;
 
-  // That the block, which the message calls `role`, is not another service's.
+  // Fails if `block` is another service's. `role` names it in the message.
   absl::Status CheckOwner(const Block& block, const char* role) const;
 
  private:
@@ -57,7 +57,7 @@ class Planner {
     bool host_addressable;
     bool coherent_host_memory;
   };
-  // Who does the work, and which other device is involved, if any.
+  // How a copy is done, by which device, and the other device involved, if any.
   struct Assignment {
     OpKind work;
     int device;
@@ -69,14 +69,14 @@ class Planner {
   }
   absl::Status CheckOwners(const Block& to, const Block& from) const;
   Assignment Assign(const Block& to, const Block& from) const;
-  static bool IsCallers(const Block* block) {
+  static bool IsCallerOwned(const Block* block) {
     return block != nullptr &&
            block->origin().owner == Block::Ownership::kCaller;
   }
   static void AddOps(const Assignment& assignment, Block* to, Block* from,
                      std::span<const Piece> pieces, const Footprint& footprint,
                      Transfer& transfer) {
-    if (IsCallers(to) || IsCallers(from)) [[unlikely]]
+    if (IsCallerOwned(to) || IsCallerOwned(from)) [[unlikely]]
       transfer.uses_callers_memory = true;
     if (assignment.passive_device >= 0) {
       return AddOpsForTwoDevices(assignment, to, from, pieces, footprint,

@@ -15,9 +15,9 @@
 
 namespace berth::internal {
 
-// Things that wait for the application's streams, and are polled. Those of one
-// stream end in order, so a poll asks about the first of each stream, however
-// many are behind it. Not thread-safe.
+// Items that wait for fences in the application's streams. A stream passes its
+// fences in order, so a poll checks the first item of each stream and only a
+// sample of the rest. Not thread-safe.
 template <typename T>
 class PollList {
  public:
@@ -36,7 +36,7 @@ class PollList {
   bool empty() const { return queues_.empty(); }
 
   // Removes the items for which `ended` is true, and returns whether there were
-  // any. It looks at a few streams, so a round over many takes several calls.
+  // any. Each call checks a few streams, so a full round can take several.
   template <typename Ended>
   bool Poll(Instant now, Ended ended) {
     if (left_in_round_ == 0) {
@@ -53,7 +53,7 @@ class PollList {
       any |= queue->Poll(ended);
       if (queue->items.empty()) Erase(queue);
     }
-    // A pause in proportion, so that long rounds leave time for other work.
+    // Pause in proportion to the round's length, to leave time for other work.
     constexpr std::chrono::milliseconds kLongestPause(50);
     next_round_ = now + std::min<Clock::duration>(3 * (now - round_began_),
                                                   kLongestPause);
@@ -80,8 +80,7 @@ class PollList {
   struct Queue {
     explicit Queue(const void* id) : stream(id) {}
 
-    // Those behind the first are probed in turn, because they may have been
-    // cancelled.
+    // Items after the first are probed round-robin, to find cancelled ones.
     template <typename Ended>
     bool Poll(Ended& ended) {
       constexpr size_t kFewestProbes = 4;
@@ -117,7 +116,7 @@ class PollList {
     queues_.erase(queue);
   }
 
-  // The one whose turn is next comes first.
+  // Round-robin: the next queue to poll is first.
   std::list<Queue> queues_;
   absl::flat_hash_map<const void*, Queue*> by_stream_;
   size_t left_in_round_ = 0;

@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// Decides how large a batch is, and whether it goes by DMA, the batch call or
-// the kernel. docs/performance.md has the measurements behind the crossovers.
+// Chooses a batch's size and its route: one DMA call per piece, the driver's
+// batched-copy call, or the copy kernel. docs/performance.md has measurements.
 class RouteChooser {
  public:
   // The largest piece that the kernel moves faster than DMA.
@@ -27,20 +27,20 @@ class RouteChooser {
         has_batch_call_(capabilities.batch_copy) {}
 
   bool kernel_ready(Instant now) const {
-    return has_kernel_ && late_batchers_ == 0 && now >= rest_until_;
+    return has_kernel_ && late_batchers_ == 0 && now >= backoff_until_;
   }
 
-  // For a batch that begins with a piece of `first_bytes`. `kernel` says
-  // whether it may go by kernel.
+  // The limits for a batch whose first piece has `first_bytes`. `kernel` says
+  // whether the copy kernel may be used.
   static Limits LimitsFor(Direction direction, uint64_t first_bytes,
                           bool kernel);
   Route Choose(Direction direction, size_t pieces, uint64_t bytes,
                bool kernel) const;
 
-  // Past this, a kernel batch is waiting for multiprocessors, not for the link.
+  // A kernel batch that takes longer is *late*: it is waiting for free SMs.
   static Clock::duration KernelAllowance(uint64_t bytes);
-  // The kernel is not used while a stream batcher's batches of it are late.
-  // Then it rests, and for longer each time in a row.
+  // The copy kernel is not used while any stream has a late kernel batch, nor
+  // for a back-off time afterwards that doubles with each late batch in a row.
   void KernelIsLate() { ++late_batchers_; }
   void LateKernelEnded(Instant now);
   void KernelWasOnTime() { late_in_a_row_ = 0; }
@@ -48,7 +48,7 @@ class RouteChooser {
  private:
   const bool has_kernel_;
   const bool has_batch_call_;
-  Instant rest_until_ = Instant::min();
+  Instant backoff_until_ = Instant::min();
   int late_batchers_ = 0;
   int late_in_a_row_ = 0;
 };

@@ -19,10 +19,10 @@ constexpr uint64_t kLeastChunkBytes = 512 * kKiB;
 // Copying this much takes less time than waking a worker to do it.
 constexpr uint64_t kInlineBytes = 32 * kKiB;
 
-// The copy kernel is fastest when both sides agree modulo this.
+// The copy kernel is fastest when both addresses are equal modulo this.
 constexpr uint64_t kWordBytes = 16;
 
-// Borrowed memory can be a mapped file, whose pages take any time to come.
+// Borrowed memory can be a mapped file, whose page faults would block an actor.
 bool IsBorrowed(const OpNode* node) {
   return node->to->kind() == Block::Kind::kBorrowed ||
          node->from->kind() == Block::Kind::kBorrowed;
@@ -30,13 +30,13 @@ bool IsBorrowed(const OpNode* node) {
 
 }  // namespace
 
-Stager::Stager(StagingBuffers reserve, StreamSet& streams, TaskRunner& workers,
+Stager::Stager(StagingBuffers buffers, StreamSet& streams, TaskRunner& workers,
                std::function<void()> wake)
-    : reserve_(std::move(reserve)),
+    : buffers_(std::move(buffers)),
       streams_(streams),
       workers_(workers),
       wake_(std::move(wake)) {
-  for (size_t i = 0; i < reserve_.chunks(); ++i) {
+  for (size_t i = 0; i < buffers_.chunks(); ++i) {
     spare_.push_back(
         chunks_.emplace_back(std::make_unique<StagingChunk>()).get());
     spare_.back()->is_chunk = true;
@@ -76,12 +76,12 @@ void Stager::OnBatcherFinished(Job& chunk, Progress& progress) {
 
 bool Stager::StartChunk(Traffic traffic, JobQueue& queue, Progress& progress) {
   const size_t kept = queue.has_urgent() ? 0 : kChunksKeptForUrgent;
-  if (queue.empty() || reserve_.free_chunks() <= kept) return false;
+  if (queue.empty() || buffers_.free_chunks() <= kept) return false;
   StagingChunk& chunk = *spare_.back();
   spare_.pop_back();
   chunk.work = traffic.first;
   chunk.source = traffic.second;
-  chunk.memory = reserve_.Take();
+  chunk.memory = buffers_.Take();
   chunk.draining = false;
   Pack(queue.TakeTurn(), chunk);
   for (const Piece& piece : chunk.inbound)
@@ -92,7 +92,7 @@ bool Stager::StartChunk(Traffic traffic, JobQueue& queue, Progress& progress) {
 }
 
 void Stager::Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk) {
-  // A copy of a few chunks is cut finer, so that several threads share it.
+  // A medium copy is cut into smaller chunks, so that several threads share it.
   const uint64_t whole = static_cast<OpNode&>(jobs.front()).op->footprint.bytes;
   const uint64_t limit =
       whole <= kLeastChunkBytes
@@ -139,13 +139,13 @@ void Stager::RunStage(StagingChunk& chunk, Progress& progress) {
   }
   chunk.with_worker.store(true, std::memory_order_relaxed);
   with_workers_.push_back(&chunk);
-  // Once the flag is clear the stager may be gone, so `wake` is a copy.
+  // Once `with_worker` is clear the stager may be destroyed, so copy `wake_`.
   Task task = [&chunk, wake = wake_] {
     CopyOnHost(chunk);
     chunk.with_worker.store(false, std::memory_order_release);
     wake();
   };
-  // Only small ones, or an urgent flood could keep the rest from ever running.
+  // Only small chunks jump the queue, or urgent copies could starve the rest.
   if (chunk.urgent && chunk.bytes < kLeastChunkBytes) {
     workers_.PostFirst(std::move(task));
   } else {
@@ -167,7 +167,7 @@ void Stager::EndStage(StagingChunk& chunk, Progress& progress) {
   chunk.nodes.clear();
   chunk.transfers.clear();
   chunk.status = absl::OkStatus();
-  reserve_.Give(chunk.memory);
+  buffers_.Give(chunk.memory);
   spare_.push_back(&chunk);
 }
 
@@ -181,7 +181,7 @@ void Stager::CopyOnHost(const StagingChunk& chunk) {
       std::memcpy(piece.to, piece.from, piece.bytes);
       chunk.transfers[i]->EndHostAccess();
     } else if (!chunk.draining) {
-      // The chunk still has another request's bytes.
+      // The copy was abandoned. Do not upload the last request's stale bytes.
       std::memset(piece.to, 0, piece.bytes);
     }
   }

@@ -17,20 +17,20 @@
 
 namespace berth::internal {
 
-// Moves what the hardware cannot reach through pinned chunks. A chunk's load, a
-// chunk, is part of one large copy or many small ones. It is filled and then
-// drained, each by a worker's memcpy or by a stream batcher; with many chunks
-// under way, the two overlap. Not thread-safe.
+// Copies through pinned staging chunks when the hardware cannot reach the
+// memory directly. A chunk carries part of one large copy, or many small ones.
+// It is filled and then drained, each by memcpy or by a stream, and with
+// several chunks in flight the two overlap. Not thread-safe.
 class Stager {
  public:
   // `wake` is called, on a worker, when Poll has something to do.
-  Stager(StagingBuffers reserve, StreamSet& streams, TaskRunner& workers,
+  Stager(StagingBuffers buffers, StreamSet& streams, TaskRunner& workers,
          std::function<void()> wake);
 
   // Queues a kStagedUp, kStagedDown or kBounce node.
   void Push(OpNode& node);
 
-  // Both add the nodes that are over to `progress`.
+  // Both add the nodes that have finished to `progress`.
   void Poll(Progress& progress);
   void OnBatcherFinished(Job& chunk, Progress& progress);
 
@@ -40,13 +40,13 @@ class Stager {
     StreamBatcher* source = nullptr;
     std::byte* memory = nullptr;
     uint64_t bytes = 0;
-    // Into the chunk, out of it, and whose each is.
+    // For each piece: the copy into the chunk, the copy out, and its owners.
     std::vector<Piece> inbound;
     std::vector<Piece> outbound;
     std::vector<OpNode*> nodes;
     std::vector<Transfer*> transfers;
     bool draining = false;
-    // Cleared by the worker.
+    // Set while a worker has the chunk. The worker clears it.
     std::atomic<bool> with_worker = false;
   };
   using Traffic = std::pair<OpKind, StreamBatcher*>;
@@ -57,11 +57,11 @@ class Stager {
   void EndStage(StagingChunk& chunk, Progress& progress);
   static void CopyOnHost(const StagingChunk& chunk);
 
-  StagingBuffers reserve_;
+  StagingBuffers buffers_;
   StreamSet& streams_;
   TaskRunner& workers_;
   const std::function<void()> wake_;
-  // The one whose turn is next comes first. There are few.
+  // Round-robin: the next queue to serve is first. There are only a few.
   std::list<std::pair<Traffic, JobQueue>> queues_;
   std::vector<std::unique_ptr<StagingChunk>> chunks_;
   std::vector<StagingChunk*> spare_;

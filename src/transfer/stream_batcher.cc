@@ -10,13 +10,13 @@
 namespace berth::internal {
 namespace {
 
-// An urgent job waits for two of these, some 40 us, and bulk loses a tenth of
-// its rate. So bulk is paced only while urgent jobs keep coming.
+// Pacing shrinks normal batches so that an urgent job waits for just two, some
+// 40 us. That costs 10% of throughput, so it lasts only while urgent jobs come.
 constexpr uint64_t kPacedBatchBytes = kMiB;
 constexpr size_t kPacedDepth = 2;
 constexpr std::chrono::milliseconds kPacingTime(100);
 
-// Extends `last` by `next`, if they are neighbours on both sides.
+// Extends `last` by `next`, if both source and destination are contiguous.
 bool Merge(Piece& last, const Piece& next) {
   if (last.to + last.bytes != next.to || last.from + last.bytes != next.from) {
     return false;
@@ -38,32 +38,30 @@ void StreamBatcher::Retire(Instant now, Progress& progress) {
   }
 
   InFlightBatch& oldest = batches_[retired_ % batches_.size()];
-  // Judged only while it is seen unfinished, so slow polling cannot count.
+  // Only a batch seen unfinished is late, so slow polling cannot make one so.
   if (finished == 0 && oldest.by_kernel &&
       now - oldest_since_ > oldest.allowance) {
     routes_.KernelIsLate();
-    // Those behind it are late too.
-    for (InFlightBatch& submitted : batches_) submitted.by_kernel = false;
-    batches_[(submitted_ - 1) % batches_.size()].ends_lateness = true;
+    // The batches behind it will be late too, and must not count again.
+    for (InFlightBatch& slot : batches_) slot.by_kernel = false;
+    batches_[(submitted_ - 1) % batches_.size()].last_late = true;
   }
 
   for (; finished != 0; --finished) {
-    InFlightBatch& submitted = batches_[retired_++ % batches_.size()];
-    submitted.status.Update(failure_);
-    if (submitted.by_kernel) routes_.KernelWasOnTime();
-    if (std::exchange(submitted.ends_lateness, false))
-      routes_.LateKernelEnded(now);
-    for (Job* job : submitted.jobs) {
-      if (job->EndSubmission(submitted.status))
-        progress.finished.push_back(job);
+    InFlightBatch& slot = batches_[retired_++ % batches_.size()];
+    slot.status.Update(failure_);
+    if (slot.by_kernel) routes_.KernelWasOnTime();
+    if (std::exchange(slot.last_late, false)) routes_.LateKernelEnded(now);
+    for (Job* job : slot.jobs) {
+      if (job->EndSubmission(slot.status)) progress.finished.push_back(job);
     }
-    submitted.jobs.clear();
+    slot.jobs.clear();
     oldest_since_ = now;
     progress.moved = true;
   }
 }
 
-// The last place is kept for urgent jobs.
+// The last slot in the stream is kept for urgent jobs.
 bool StreamBatcher::HasRoom(Instant now) const {
   size_t depth = now < paced_until_ ? kPacedDepth : batches_.size() - 1;
   if (jobs_.has_urgent()) depth = batches_.size();
@@ -82,29 +80,29 @@ void StreamBatcher::SubmitBatch(Instant now, Progress& progress) {
   }
 
   if (!in_flight()) oldest_since_ = now;
-  InFlightBatch& submitted = batches_[submitted_++ % batches_.size()];
-  const uint64_t bytes = Gather(jobs, limits, submitted, progress);
+  InFlightBatch& slot = batches_[submitted_++ % batches_.size()];
+  const uint64_t bytes = Gather(jobs, limits, slot, progress);
   Route route = routes_.Choose(setup_.direction, pieces_.size(), bytes, kernel);
-  if (setup_.rival != nullptr && setup_.rival->in_flight()) {
+  if (setup_.competitor != nullptr && setup_.competitor->in_flight()) {
     route = Route::kKernel;
   }
-  submitted.by_kernel = route == Route::kKernel;
-  submitted.allowance = RouteChooser::KernelAllowance(bytes);
+  slot.by_kernel = route == Route::kKernel;
+  slot.allowance = RouteChooser::KernelAllowance(bytes);
   const Batch batch{setup_.direction, route, pieces_, setup_.peer};
   const ProfileRange range(NameOf(setup_.direction), bytes);
-  submitted.status =
-      failure_.ok() ? CallBackend([&] { return setup_.queue->Submit(batch); })
+  slot.status = failure_.ok()
+                    ? CallBackend([&] { return setup_.queue->Submit(batch); })
                     : failure_;
-  if (submitted.status.ok()) counters_.AddBatch(batch, bytes);
+  if (slot.status.ok()) counters_.AddBatch(batch, bytes);
   progress.moved = true;
 }
 
 uint64_t StreamBatcher::Gather(IntrusiveList<Job>& jobs,
-                               RouteChooser::Limits limits,
-                               InFlightBatch& submitted, Progress& progress) {
+                               RouteChooser::Limits limits, InFlightBatch& slot,
+                               Progress& progress) {
   pieces_.clear();
   uint64_t bytes = 0;
-  // Whose the last piece is.
+  // The job that the last piece came from.
   const Job* last = nullptr;
   const auto has_room = [&] {
     return pieces_.size() < limits.pieces && bytes < limits.bytes;
@@ -112,7 +110,7 @@ uint64_t StreamBatcher::Gather(IntrusiveList<Job>& jobs,
   while (!jobs.empty() && has_room()) {
     Job& job = jobs.front();
     if (!job.has_checked_piece()) job.CheckMorePieces();
-    // Never across a seam between allocations, which the driver refuses.
+    // Never merge across allocations: the driver refuses such a copy.
     bool may_merge = job.to != nullptr && last != nullptr &&
                      last->to == job.to && last->from == job.from;
     do {
@@ -123,7 +121,7 @@ uint64_t StreamBatcher::Gather(IntrusiveList<Job>& jobs,
     } while (job.has_checked_piece() && has_room());
     last = &job;
     ++job.submissions_in_flight;
-    submitted.jobs.push_back(&job);
+    slot.jobs.push_back(&job);
     if (!job.pieces.empty()) break;
     jobs.pop_front();
     progress.submitted.push_back(&job);

@@ -19,26 +19,26 @@
 namespace berth::internal {
 
 // One stream, in one direction, and the jobs that wait for it. A few batches
-// are in flight at a time, and whatever piles up meanwhile makes the next; no
-// timer holds work back. Not thread-safe.
+// are in flight at a time, and the jobs that arrive meanwhile form the next
+// batch; no timer holds work back. Not thread-safe.
 class StreamBatcher {
  public:
   struct Setup {
     std::unique_ptr<CopyQueue> queue = nullptr;
     Direction direction = Direction::kUp;
-    // Whether the queue was made for the kernel.
+    // Whether `queue` can run the copy kernel.
     bool kernel = false;
     // The source, for Direction::kPeer.
     const Processor* peer = nullptr;
-    // A stream batcher whose DMA would starve this one's. While it is busy,
-    // this stream batcher uses the kernel.
-    const StreamBatcher* rival = nullptr;
+    // A stream whose DMA would starve this one's. While that stream is busy,
+    // this one uses the copy kernel.
+    const StreamBatcher* competitor = nullptr;
   };
 
   StreamBatcher(Setup setup, RouteChooser& routes, EngineCounters& counters)
       : setup_(std::move(setup)), routes_(routes), counters_(counters) {}
 
-  // The job has pieces.
+  // `job` must have at least one piece.
   void Push(Job& job) { jobs_.Push(job); }
 
   void Retire(Instant now, Progress& progress);
@@ -48,28 +48,28 @@ class StreamBatcher {
 
   bool in_flight() const { return submitted_ != retired_; }
   std::optional<StreamView> stream() const { return setup_.queue->stream(); }
-  // Since when it has waited for its oldest batch.
+  // Since when the oldest batch in flight has been awaited, or kNever.
   Instant waiting_since() const { return in_flight() ? oldest_since_ : kNever; }
   bool idle() const { return !in_flight() && jobs_.empty(); }
-  // The fatal error that this stream batcher met, if any.
+  // The stream's fatal error, if any.
   const absl::Status& failure() const { return failure_; }
 
  private:
   struct InFlightBatch {
     std::vector<Job*> jobs;
     absl::Status status;
-    // When a kernel batch becomes late, once it is the oldest.
+    // How long a kernel batch may be the oldest before it counts as late.
     Clock::duration allowance = {};
     bool by_kernel = false;
-    // The last that was in flight when one was found late.
-    bool ends_lateness = false;
+    // Marks the newest batch in flight when a kernel batch was found late.
+    bool last_late = false;
   };
 
   bool HasRoom(Instant now) const;
   void SubmitBatch(Instant now, Progress& progress);
-  // Fills `pieces_` and `submitted.jobs`, and returns the bytes.
+  // Fills `pieces_` and `slot.jobs`, and returns the bytes.
   uint64_t Gather(IntrusiveList<Job>& jobs, RouteChooser::Limits limits,
-                  InFlightBatch& submitted, Progress& progress);
+                  InFlightBatch& slot, Progress& progress);
 
   Setup setup_;
   RouteChooser& routes_;
@@ -78,9 +78,9 @@ class StreamBatcher {
   std::array<InFlightBatch, CopyQueue::kDepth> batches_;
   size_t submitted_ = 0;
   size_t retired_ = 0;
-  // Since when the oldest flight has been the oldest.
+  // When the oldest batch in flight became the oldest.
   Instant oldest_since_;
-  // Until then bulk goes in small batches, so that urgent jobs get between.
+  // Until this time normal jobs use small batches, so urgent ones wait less.
   Instant paced_until_ = Instant::min();
   std::vector<Piece> pieces_;
   absl::Status failure_;

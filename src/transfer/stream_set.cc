@@ -17,24 +17,24 @@ absl::Status StreamSet::Open() {
       Add(processor_, {.direction = Direction::kWithin, .kernel = true}));
   BERTH_ASSIGN_OR_RETURN(zero_,
                          Add(processor_, {.direction = Direction::kZero}));
-  // An upload on a stream of its own gets between those of other streams. A
-  // download does not, whatever its priority, unless a kernel does it.
+  // The GPU interleaves uploads from different streams. It does not do so for
+  // DMA downloads, whatever their priority, so urgent ones use the copy kernel.
   BERTH_ASSIGN_OR_RETURN(
       urgent_up_,
       Add(processor_, {.direction = Direction::kUp, .kernel = true}));
-  BERTH_ASSIGN_OR_RETURN(
-      urgent_down_,
-      Add(processor_,
-          {.direction = Direction::kDown, .kernel = true, .rival = down_}));
+  BERTH_ASSIGN_OR_RETURN(urgent_down_,
+                         Add(processor_, {.direction = Direction::kDown,
+                                          .kernel = true,
+                                          .competitor = down_}));
   return absl::OkStatus();
 }
 
 StreamBatcher& StreamSet::For(Direction direction, bool urgent,
                               uint64_t bytes) {
-  const bool express = urgent && bytes <= RouteChooser::kKernelPieceBytes;
-  if (direction == Direction::kUp) return express ? *urgent_up_ : *up_;
+  const bool small_urgent = urgent && bytes <= RouteChooser::kKernelPieceBytes;
+  if (direction == Direction::kUp) return small_urgent ? *urgent_up_ : *up_;
   if (direction == Direction::kDown) {
-    return express && routes_.kernel_ready(now_) ? *urgent_down_ : *down_;
+    return small_urgent && routes_.kernel_ready(now_) ? *urgent_down_ : *down_;
   }
   return direction == Direction::kZero ? *zero_ : *within_;
 }
@@ -55,12 +55,12 @@ void StreamSet::Retire(Instant now, Progress& progress,
   now_ = now;
   for (const std::unique_ptr<Member>& member : members_) {
     if (!member->batcher.in_flight()) continue;
-    const bool was_sound = member->batcher.failure().ok();
+    const bool was_ok = member->batcher.failure().ok();
     member->batcher.Retire(now, progress);
     const absl::Status& failure = member->batcher.failure();
     if (member->peer == nullptr) {
       failure_.Update(failure);
-    } else if (was_sound && !failure.ok()) {
+    } else if (was_ok && !failure.ok()) {
       peer_failed(*member->peer, failure);
     }
   }

@@ -20,23 +20,22 @@ namespace berth::internal {
 // uploads overlap downloads. Not thread-safe.
 class StreamSet {
  public:
-  // The arguments must outlive it.
+  // The arguments must outlive this object.
   StreamSet(Processor& processor, EngineCounters& counters)
       : processor_(processor),
         counters_(counters),
         routes_(processor.properties().capabilities) {}
 
-  // Makes the stream batchers that need pinned memory, and so blocks.
+  // Creates the device's own streams. That pins memory, and so blocks.
   absl::Status Open();
 
-  // For a job of `bytes` that stays on this device, or between it and the host.
+  // The stream for a job within this device, or between it and the host.
   StreamBatcher& For(Direction direction, bool urgent, uint64_t bytes);
-  // For reading another processor's memory: straight into this one's (kPeer),
-  // or into the host's (kDown). Made on first use.
+  // The stream for reading a peer's memory, into this device (kPeer) or into
+  // host memory (kDown). Created on first use.
   absl::StatusOr<StreamBatcher*> From(Processor& source, Direction direction);
 
-  // `peer_failed` is told when a stream batcher on another processor meets an
-  // error.
+  // Called when a stream on a peer GPU fails.
   using PeerFailed = std::function<void(const Processor&, const absl::Status&)>;
   void Retire(Instant now, Progress& progress, const PeerFailed& peer_failed);
   void Submit(Instant now, Progress& progress);
@@ -44,7 +43,7 @@ class StreamSet {
   EngineCounters& counters() const { return counters_; }
   bool idle() const;
   uint32_t active_streams() const;
-  // For this device's own processor.
+  // The earliest StreamBatcher::waiting_since of the streams not on a peer.
   Instant waiting_since() const;
   PeerWaits::List peer_waits() const;
   // The first fatal error on this device's own processor.
@@ -53,7 +52,7 @@ class StreamSet {
  private:
   struct Member {
     StreamBatcher batcher;
-    // Where its stream is, unless on this device's processor.
+    // The peer GPU that the stream is on, or null if it is on this device.
     const Processor* peer;
   };
 

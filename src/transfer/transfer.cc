@@ -49,8 +49,8 @@ void Transfer::RemovePartsThatOnlyWait() {
   while (parts.back().only_waits) parts.pop_back();
 }
 
-// The new ops go first. An engine orders a transfer's ops as it does any, so
-// one that came last could wait for an op that waits for it.
+// The waiting ops go first. An engine orders conflicting ops by position, so a
+// waiting op placed last could depend on the very op that waits for it.
 void Transfer::AddWaits(std::span<const HostWait> waits) {
   if (waits.empty()) return;
   const auto count = static_cast<uint32_t>(waits.size());
@@ -88,7 +88,7 @@ void Transfer::Fail(const absl::Status& why) {
 void Transfer::OpDone(const CopyOp& op) {
   OnOpDone(op);
   if (ops_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  // First, since the index counts on its requests having places in the queues.
+  // Before the permits go: HostAccessIndex assumes its requests are admitted.
   if (host_accesses != nullptr) [[unlikely]]
     host_accesses.reset();
   for (DevicePart& part : parts) part.permit.Release();
@@ -98,14 +98,14 @@ void Transfer::OpDone(const CopyOp& op) {
   } else {
     Answer(absl::OkStatus());
   }
-  // Destroying a fence calls the driver, which can block. Left to the last
-  // reference, it could block the supervisor or a caller.
+  // Destroying a fence calls the driver, which can block. Do it now, since the
+  // last reference to the transfer may be the supervisor's or a caller's.
   if (after != nullptr) [[unlikely]]
     after.reset();
 }
 
 bool Transfer::ReplyEarly(const absl::Status& why) {
-  // From here on parts are skipped, so not even the last op may report
+  // Host copies are skipped from now on, so the last op must not report
   // success.
   Fail(why);
   if (!host_access_.Close()) return false;

@@ -1,4 +1,4 @@
-// A copy request, planned at the door and carried out by one engine or several.
+// A copy request, planned on the caller's thread and run by CopyEngines.
 
 #ifndef BERTH_TRANSFER_TRANSFER_H_
 #define BERTH_TRANSFER_TRANSFER_H_
@@ -30,24 +30,20 @@ class Transfer;
 struct OpNode;
 
 enum class OpKind : uint8_t {
-  // Straight to the hardware.
+  // Direct: submitted straight to a stream.
   kUp,
   kDown,
   kWithin,
   kPeer,
   kZero,
-  // Through pinned chunks.
+  // Through pinned staging chunks. kBounce goes from one GPU to another.
   kStagedUp,
   kStagedDown,
   kBounce,
-  // In a copy between devices, the one that does not do the work has these two.
-  // They copy nothing. kWaitForEarlier ends when that device's earlier copies
-  // are out of
-  // the way, and kHoldBackLater holds back its later ones until the work is
-  // done. A
-  // kWaitForEarlier also waits for host memory that another device uses: see
-  // HostWait and
-  // OrderThroughHostMemory.
+  // These two copy nothing. In a copy between devices they go to the device
+  // that does not do the work. kWaitForEarlier ends when that device's earlier
+  // conflicting copies have, and kHoldBackLater delays its later ones until the
+  // work is done. HostWait and OrderThroughHostMemory also use kWaitForEarlier.
   kWaitForEarlier,
   kHoldBackLater,
 };
@@ -58,10 +54,10 @@ inline bool CopiesNothing(OpKind work) {
   return work >= OpKind::kWaitForEarlier;
 }
 
-// Pieces between two allocations, for one device. Once the transfer is sent,
-// only that device's engine touches it.
+// The pieces that one device copies between two allocations. Once the transfer
+// is sent, only that device's engine touches the op.
 struct CopyOp {
-  // It takes a hold on each block that is not null.
+  // Takes a hold on each block that is not null.
   CopyOp(OpKind its_work, int its_device,
          std::span<const Piece> its_pieces = {},
          const Footprint& its_footprint = {}, Block* to_block = nullptr,
@@ -80,12 +76,12 @@ struct CopyOp {
   int16_t device;
   // Where the source is, for kPeer and kBounce.
   int16_t source_device = 0;
-  // The linked ops, mostly of other devices, that this one still waits for.
+  // How many linked ops, mostly on other devices, this one still waits for.
   uint32_t pending_signals = 0;
-  // Of those, the ones that the application's streams hold up.
+  // How many of those ops are blocked by one of the application's streams.
   uint32_t blocked_signals = 0;
-  // Unless the work is direct, no two of them conflict. For work that copies
-  // nothing they only say which bytes of the footprint are meant.
+  // Unless the op is direct, no two pieces conflict. For an op that copies
+  // nothing, they only say which bytes of the footprint count as accessed.
   std::span<const Piece> pieces;
   // Leaves out the memory of other devices.
   Footprint footprint;
@@ -95,7 +91,7 @@ struct CopyOp {
   OpNode* node = nullptr;
 };
 
-// Leg `successor` waits for op `predecessor`, which tells it by message.
+// A dependency between two ops of a transfer, by index, resolved by a message.
 struct Signal {
   uint32_t predecessor;
   uint32_t successor;
@@ -104,8 +100,8 @@ struct Signal {
 // What a predecessor tells its successors.
 enum class OpState : uint8_t { kBlocked, kUnblocked, kDone };
 
-// Leg number `op` must wait for earlier requests on another device, `device`,
-// because of the host memory on that side of it.
+// Op number `op` must wait for earlier requests on another device, `device`,
+// that use the host memory which the op reads or writes (`side`).
 struct HostWait {
   size_t op;
   Side side;
@@ -119,21 +115,21 @@ struct DevicePart : ListHook {
 
   int16_t device;
   bool waits_for_application = false;
-  // Its deadline has passed.
+  // Whether the transfer's deadline has passed.
   bool overdue = false;
-  // Its ops are all for a HostWait, so the device's failure does not fail it.
+  // All its ops are for HostWaits, so it survives the device's failure.
   bool only_waits = false;
   uint32_t open_ops = 1;
-  // Of all its ops.
+  // The total for all its ops.
   uint64_t bytes;
-  // The place in the device's queue, kept until the reply.
+  // The slot in the device's queue, kept until the reply.
   AdmissionLimiter::Permit permit;
   uint64_t ticket = 0;
-  // When the engine next looks at its deadline.
+  // When the engine next checks the deadline.
   Instant alarm = kNever;
   // Rises with the order of arrival at the engine.
   uint64_t serial = 0;
-  // The engine's reference, while ops are open.
+  // Keeps the transfer alive while this part has unfinished ops.
   RefPtr<Transfer> transfer;
 };
 
@@ -143,60 +139,59 @@ class Transfer : public FutureState<void> {
 
   // The plan. It does not change once the transfer is sent.
   Priority priority = Priority::kNormal;
-  // Whether it touches memory that the caller may free at the reply, and that
-  // is not staged. The reply then never comes before the work has ended.
+  // Whether the device directly accesses memory that the caller may free after
+  // the reply. If so, the reply never comes before the work has ended.
   bool uses_callers_memory = false;
   Instant deadline = kNever;
-  // Unset for one that did not come through the door.
+  // When the application made the call, or kNever for an internal transfer.
   Instant sent = kNever;
   std::shared_ptr<Fence> after;
   absl::InlinedVector<DevicePart, 1> parts;
   absl::InlinedVector<CopyOp, 1> ops;
-  // By predecessor.
+  // Sorted by predecessor.
   std::vector<Signal> signals;
-  // What the ops' pieces point into: one, or a list's.
+  // Storage for the ops' pieces: `piece` for one copy, `pieces` for a list.
   Piece piece = {};
   std::vector<Piece> pieces;
-  // Set while it is in a HostAccessIndex.
+  // Set while the transfer is in a HostAccessIndex.
   std::unique_ptr<Registration> host_accesses;
 
   // Makes op number `successor` wait for op number `predecessor`.
   void Link(size_t predecessor, size_t successor);
-  // Makes `parts` from `ops`, which are complete.
+  // Builds `parts`. Call once `ops` is complete.
   void Seal() {
     if (ops.size() != 1) return SealMany();
     parts.emplace_back(ops.front());
     ops_left_.store(1, std::memory_order_relaxed);
   }
-  // After Seal. The first gives each device of `waits` a share, if it has none.
-  // Either the second adds their ops, or the third takes those shares back.
+  // After Seal, AddPartsFor gives each device in `waits` a part if it has none.
+  // Then either AddWaits adds the ops, or RemovePartsThatOnlyWait undoes that.
   void AddPartsFor(std::span<const HostWait> waits);
   void AddWaits(std::span<const HostWait> waits);
   void RemovePartsThatOnlyWait();
-  // The device has an op.
+  // `device` must have a part.
   DevicePart& PartOf(int device) {
     DevicePart* part = parts.data();
     while (part->device != device) ++part;
     return *part;
   }
 
-  // The rest is thread-safe.
+  // The functions below are thread-safe.
 
   // Records the first failure. Ops that have not started then never do.
   void Fail(const absl::Status& why);
   bool failed() const { return outcome_.load() != Outcome::kOk; }
 
-  // For each op but kHoldBackLater, once it holds nothing. The last one
-  // replies.
+  // Call for each op but kHoldBackLater, after its holds go. The last replies.
   void OpDone(const CopyOp& op);
 
-  // Surround any touch of pageable memory. Begin is false after ReplyEarly.
+  // Call around each memcpy of pageable memory. Begin fails after ReplyEarly.
   bool BeginHostAccess() { return host_access_.TryBegin(); }
   void EndHostAccess() { host_access_.End(); }
 
-  // Fails it, and replies though ops are still open, unless it uses the
-  // caller's memory. Returns false, and must be called again, while pageable
-  // memory is being touched.
+  // Fails the transfer, and replies though ops are unfinished, unless
+  // `uses_callers_memory`. Returns false, and must be called again, while a
+  // memcpy of its pageable memory is in progress.
   bool ReplyEarly(const absl::Status& why);
 
  private:
@@ -207,7 +202,7 @@ class Transfer : public FutureState<void> {
 
   virtual void OnOpDone(const CopyOp& /*op*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
-  // Any thread may call it, more than once, and Answer still follows.
+  // Replies for ReplyEarly: on any thread, maybe repeatedly. Answer follows.
   virtual void AnswerEarly(const absl::Status& why);
 
   std::atomic<uint32_t> ops_left_ = 0;
