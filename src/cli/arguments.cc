@@ -24,10 +24,10 @@
 namespace berth::cli {
 namespace {
 
-// Nodes, and placers. The simulator limits their product.
-constexpr uint64_t kMostOfACluster = 100'000;
+// The limit on --nodes and on --placers. The simulator limits their product.
+constexpr uint64_t kMaxNodesOrPlacers = 100'000;
 
-// Reads the text of the flag with the given name.
+// Parses a flag's value. Takes the flag's name, for errors, and the text.
 template <typename T>
 using Parser =
     std::function<absl::StatusOr<T>(absl::string_view, absl::string_view)>;
@@ -97,7 +97,7 @@ absl::StatusOr<std::vector<uint64_t>> Counts(absl::string_view name,
   std::vector<uint64_t> counts;
   for (const absl::string_view one : absl::StrSplit(text, ',')) {
     BERTH_ASSIGN_OR_RETURN(counts.emplace_back(),
-                           CountBetween(1, kMostOfACluster)(name, one));
+                           CountBetween(1, kMaxNodesOrPlacers)(name, one));
   }
   return counts;
 }
@@ -154,7 +154,7 @@ CLI::Option* AddCertsFlag(CLI::App& app, std::string& folder) {
       ->type_name("FOLDER");
 }
 
-// Returns --connect.
+// Returns the --connect option.
 CLI::Option* AddConnectFlags(CLI::App& app, ConnectFlags& flags) {
   CLI::Option* connect = AddText(app, "--connect", flags.addresses,
                                  "Use the devices of these nodes")
@@ -219,12 +219,12 @@ void AddSeed(CLI::App& app, uint64_t& seed, const std::string& help) {
       ->default_str(absl::StrCat(seed));
 }
 
-// Returns --nodes.
+// Returns the --nodes option.
 CLI::Option* AddClusterFlags(CLI::App& app, SimulateCommand& command) {
   const std::string group = "A cluster";
   CLI::Option* nodes =
       AddFlag<uint64_t>(app, "--nodes", command.nodes,
-                        CountBetween(1, kMostOfACluster),
+                        CountBetween(1, kMaxNodesOrPlacers),
                         "How many machines, each with --devices")
           ->type_name("N")
           ->group(group);
@@ -406,7 +406,7 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   CLI::App program("Berth: use GPUs by message", "berth");
   program.set_version_flag("--version", "berth " BERTH_VERSION);
   program.require_subcommand(0, 1);
-  // Leftovers are reported below, quoted like any other input.
+  // Unknown arguments are reported below, quoted like any other input.
   program.allow_extras();
 
   DevicesCommand devices;

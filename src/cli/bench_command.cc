@@ -1,10 +1,8 @@
 #include "cli/bench_command.h"
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/bench_output.h"
 #include "cli/console.h"
@@ -26,7 +24,7 @@ absl::Status CheckOptions(const BenchOptions& options) {
   return absl::OkStatus();
 }
 
-// Before any measuring, so that the last device cannot waste the others' time.
+// Checks every device's size up front, so that a run does not fail halfway.
 absl::Status CheckFit(const Service& service, uint64_t bytes) {
   for (int i = 0; i < service.device_count(); ++i) {
     BERTH_ASSIGN_OR_RETURN(const DeviceLoad load,
@@ -64,9 +62,7 @@ absl::Status Run(const BenchCommand& command) {
   BERTH_RETURN_IF_ERROR(CheckOptions(command.options));
   BERTH_ASSIGN_OR_RETURN(const Service service,
                          Service::Start(command.service));
-  if (const std::string why = service.fallback_reason(); !why.empty()) {
-    PrintMessage(absl::StrCat("using the cpu back end: ", why));
-  }
+  ReportFallback(service.fallback_reason());
   BERTH_RETURN_IF_ERROR(CheckFit(service, command.options.bulk_bytes));
   BERTH_ASSIGN_OR_RETURN(const BenchReport report,
                          MeasureAll(service, command.options));

@@ -11,7 +11,7 @@ namespace berth::cli {
 
 struct BenchReport {
   uint64_t repeats = 0;
-  // By the device's index.
+  // Indexed by device.
   std::vector<DeviceResults> devices;
 };
 

@@ -22,7 +22,7 @@ using Pattern = TransferCase::Pattern;
 
 constexpr uint64_t kMostSmallCopies = 2048;
 
-// What one run copies: equal blocks of two buffers.
+// The equal-sized blocks that one run copies from one buffer to the other.
 struct Blocks {
   size_t bytes = 0;
   std::vector<BlockMove> moves;
@@ -98,14 +98,14 @@ absl::StatusOr<HostBuf<uint8_t>> AllocateHost(const Service& service,
   return pageable;
 }
 
-// The buffers of one case.
-struct Rig {
-  // One run, in seconds. Each has new bytes, so that no earlier run can stand
-  // in for it.
+// Owns the buffers of one TransferCase, and runs it.
+struct TransferRunner {
+  // Returns the seconds that one run takes. Each `seed` gives new data, so an
+  // earlier run's bytes cannot hide a lost copy.
   absl::StatusOr<double> RunAndCheck(uint64_t seed) const {
-    Fill(what.upload ? host : witness, seed);
+    Fill(what.upload ? host : mirror, seed);
     if (!what.upload) {
-      BERTH_RETURN_IF_ERROR(service.Copy(device, witness).Get());
+      BERTH_RETURN_IF_ERROR(service.Copy(device, mirror).Get());
     }
     const auto start = std::chrono::steady_clock::now();
     BERTH_RETURN_IF_ERROR(
@@ -114,10 +114,10 @@ struct Rig {
     const std::chrono::duration<double> time =
         std::chrono::steady_clock::now() - start;
     if (what.upload) {
-      BERTH_RETURN_IF_ERROR(service.Copy(witness, device).Get());
+      BERTH_RETURN_IF_ERROR(service.Copy(mirror, device).Get());
     }
-    BERTH_RETURN_IF_ERROR(what.upload ? Compare(witness, host, blocks)
-                                      : Compare(host, witness, blocks));
+    BERTH_RETURN_IF_ERROR(what.upload ? Compare(mirror, host, blocks)
+                                      : Compare(host, mirror, blocks));
     return time.count();
   }
 
@@ -126,8 +126,8 @@ struct Rig {
   Blocks blocks;
   DeviceRef<uint8_t> device = {};
   HostBuf<uint8_t> host = {};
-  // The device's bytes, outside the timed part.
-  HostBuf<uint8_t> witness = {};
+  // Fills or reads back `device`, outside the timed part.
+  HostBuf<uint8_t> mirror = {};
 };
 
 }  // namespace
@@ -148,21 +148,21 @@ std::vector<TransferCase> AllTransferCases() {
 absl::StatusOr<TransferResult> MeasureTransfer(const Service& service,
                                                int device, TransferCase what,
                                                const BenchOptions& options) {
-  Rig rig = {service, what, BlocksOf(what.pattern, options)};
-  const size_t bytes = rig.blocks.bytes * rig.blocks.moves.size();
-  BERTH_ASSIGN_OR_RETURN(rig.device,
+  TransferRunner runner = {service, what, BlocksOf(what.pattern, options)};
+  const size_t bytes = runner.blocks.bytes * runner.blocks.moves.size();
+  BERTH_ASSIGN_OR_RETURN(runner.device,
                          service.device(device).Allocate<uint8_t>(bytes).Get());
-  BERTH_ASSIGN_OR_RETURN(rig.host,
+  BERTH_ASSIGN_OR_RETURN(runner.host,
                          AllocateHost(service, device, what.pinned, bytes));
   BERTH_ASSIGN_OR_RETURN(
-      rig.witness, AllocateHost(service, device, /*pinned=*/false, bytes));
+      runner.mirror, AllocateHost(service, device, /*pinned=*/false, bytes));
 
   TransferResult result = {.what = what,
-                           .copies = rig.blocks.moves.size(),
-                           .copy_bytes = rig.blocks.bytes};
+                           .copies = runner.blocks.moves.size(),
+                           .copy_bytes = runner.blocks.bytes};
   std::vector<double> times;
   for (uint64_t run = 0; run <= options.repeats; ++run) {
-    BERTH_ASSIGN_OR_RETURN(const double time, rig.RunAndCheck(run));
+    BERTH_ASSIGN_OR_RETURN(const double time, runner.RunAndCheck(run));
     result.bytes_verified += bytes;
     if (run > 0) times.push_back(time);
   }

@@ -15,7 +15,7 @@ namespace berth::cli {
 struct BenchOptions {
   uint64_t bulk_bytes = uint64_t{128} << 20;
   uint64_t small_bytes = 4096;
-  // Timed runs of each case. An untimed one comes first.
+  // Timed runs of each case, after one untimed warm-up.
   uint64_t repeats = 5;
 };
 
@@ -37,7 +37,7 @@ struct TransferCase {
 
 struct TransferResult {
   TransferCase what;
-  // Of one run.
+  // The number of copies in one run.
   uint64_t copies = 0;
   uint64_t copy_bytes = 0;
   double median_seconds = 0;
@@ -54,7 +54,7 @@ struct DeviceResults {
 // Every pattern, for each kind of memory and direction.
 std::vector<TransferCase> AllTransferCases();
 
-// The sizes and `repeats` are not zero. DataLoss if a byte arrives wrong.
+// The sizes and `repeats` must not be zero. DataLoss if a byte arrives wrong.
 absl::StatusOr<TransferResult> MeasureTransfer(const Service& service,
                                                int device, TransferCase what,
                                                const BenchOptions& options);

@@ -23,8 +23,8 @@ namespace {
 
 using internal::Clock;
 
-// Blocks the signals that ask a server to end, also in threads started later,
-// so that they wait for sigwait.
+// Blocks SIGINT and SIGTERM, also in threads started later, so that only
+// sigwait receives them.
 sigset_t BlockStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -34,7 +34,7 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-// On a terminal it replaces the view before, and is cut to fit.
+// One view of `berth top`. On a terminal it clears the screen and fits in it.
 std::string TopView(const std::vector<NodeStats>& nodes) {
   if (isatty(STDOUT_FILENO) != 1) return ToText(nodes) + "\n";
   winsize size = {};
@@ -76,7 +76,7 @@ absl::Status Run(const ServeCommand& command) {
   NodeOptions options = command.options;
   options.credentials = Credentials::In(command.certs);
   options.on_event = [](const std::string& event) { PrintMessage(event); };
-  // A reader of the log that goes away must not take the node with it.
+  // The node must survive when the pipe that it logs to is closed.
   std::signal(SIGPIPE, SIG_IGN);
   const sigset_t stop_signals = BlockStopSignals();
 
@@ -96,13 +96,13 @@ absl::Status Run(const ServeCommand& command) {
 absl::Status Run(const TopCommand& command) {
   BERTH_ASSIGN_OR_RETURN(const Cluster cluster, Connect(command.connect));
   // A node that has frozen must not freeze the view.
-  const absl::Duration patience =
+  const absl::Duration stats_timeout =
       command.count == 1 ? absl::InfiniteDuration()
                          : std::max(command.interval, absl::Seconds(1));
   for (uint64_t shown = 1;; ++shown) {
     const internal::Instant start = Clock::now();
     BERTH_ASSIGN_OR_RETURN(const std::vector<NodeStats> nodes,
-                           cluster.Stats(patience).Get());
+                           cluster.Stats(stats_timeout).Get());
     BERTH_RETURN_IF_ERROR(
         PrintResult(command.json ? ToJson(nodes) : TopView(nodes)));
     if (shown == command.count) return absl::OkStatus();

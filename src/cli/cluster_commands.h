@@ -1,4 +1,4 @@
-// What the program can be asked to do with several machines.
+// The commands for clusters: `berth certs`, `berth serve` and `berth top`.
 
 #ifndef BERTH_CLI_CLUSTER_COMMANDS_H_
 #define BERTH_CLI_CLUSTER_COMMANDS_H_
@@ -13,9 +13,9 @@
 
 namespace berth::cli {
 
-// The flags of every command that can be a client.
+// The flags of every command that can connect to cluster nodes.
 struct ConnectFlags {
-  // Separated by commas. Unset: use this machine's devices.
+  // Node addresses, separated by commas. Unset: use this machine's devices.
   std::optional<std::string> addresses;
   std::string certs;
   absl::Duration timeout = ClusterOptions().node_timeout;
@@ -35,17 +35,17 @@ struct ServeCommand {
 struct TopCommand {
   ConnectFlags connect;
   absl::Duration interval = absl::Seconds(1);
-  // 0: until it is interrupted.
+  // How many views to print. 0 means until the program is interrupted.
   uint64_t count = 0;
   bool json = false;
 };
 
-// As in commands.h.
+// Each writes its result to std::cout. InvalidArgument means bad user input.
 absl::Status Run(const CertsCommand& command);
 absl::Status Run(const ServeCommand& command);
 absl::Status Run(const TopCommand& command);
 
-// A client that places as a service with `placement` would.
+// Connects to the nodes, with the policy, seed and queue limit of `placement`.
 absl::StatusOr<Cluster> Connect(const ConnectFlags& flags,
                                 const Options& placement = {});
 

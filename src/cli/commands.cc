@@ -37,7 +37,7 @@ absl::StatusOr<Service> StartService(const SharedFlags& flags) {
   return service;
 }
 
-// Nothing is missing silently.
+// Warns on standard error if the trace is incomplete or lines were skipped.
 void ReportOmissions(absl::string_view name, const workload::Trace& trace) {
   if (trace.incomplete) PrintMessage(workload::IncompleteWarning(name));
   if (const uint64_t titles = trace.title_lines; titles > 0) {
@@ -50,9 +50,9 @@ void ReportOmissions(absl::string_view name, const workload::Trace& trace) {
   }
 }
 
-struct NamedContender {
+struct NamedPolicy {
   std::string name;
-  workload::Contender contender;
+  workload::PolicySetup setup;
 };
 
 absl::StatusOr<std::vector<std::string>> PolicyNames(
@@ -72,19 +72,19 @@ absl::StatusOr<std::vector<std::string>> PolicyNames(
   return names;
 }
 
-absl::StatusOr<std::vector<NamedContender>> MakeContenders(
+absl::StatusOr<std::vector<NamedPolicy>> MakePolicies(
     const SimulateCommand& command) {
   BERTH_ASSIGN_OR_RETURN(const auto names, PolicyNames(command));
-  std::vector<NamedContender> all;
+  std::vector<NamedPolicy> all;
   for (const std::string& name : names) {
-    BERTH_ASSIGN_OR_RETURN(workload::Contender contender,
-                           workload::MakeContender(name, command.seed));
-    all.push_back({name, std::move(contender)});
+    BERTH_ASSIGN_OR_RETURN(workload::PolicySetup setup,
+                           workload::MakePolicySetup(name, command.seed));
+    all.push_back({name, std::move(setup)});
   }
   return all;
 }
 
-absl::Status CheckReportSparesTrace(const SimulateCommand& command) {
+absl::Status CheckReportIsNotTrace(const SimulateCommand& command) {
   if (!command.report_path) return absl::OkStatus();
   const std::string trace = command.path == "-" ? "/dev/stdin" : command.path;
   std::error_code ignored;
@@ -94,7 +94,7 @@ absl::Status CheckReportSparesTrace(const SimulateCommand& command) {
   if (std::filesystem::equivalent(trace, report, ignored)) {
     return absl::InvalidArgumentError("--report would overwrite the trace");
   }
-  // A trace that comes through a pipe can be known only by its content.
+  // A piped trace has no path to compare, so refuse to overwrite any trace.
   if (std::filesystem::is_regular_file(report, ignored) &&
       workload::ReadTraceFile(report, command.tokens).ok()) {
     return absl::InvalidArgumentError(absl::StrCat("--report would overwrite ",
@@ -104,16 +104,16 @@ absl::Status CheckReportSparesTrace(const SimulateCommand& command) {
   return absl::OkStatus();
 }
 
-absl::Status SimulateEach(const std::vector<NamedContender>& contenders,
+absl::Status SimulateEach(const std::vector<NamedPolicy>& policies,
                           size_t timeline_points, SimulateReport& report) {
   ProgressBar bar("simulating");
-  for (const auto& [name, contender] : contenders) {
-    bar.Update(report.runs.size(), contenders.size());
+  for (const auto& [name, setup] : policies) {
+    bar.Update(report.runs.size(), policies.size());
     BERTH_ASSIGN_OR_RETURN(
         workload::Simulation simulation,
         workload::RunSimulation(
-            report.trace, *contender.policy,
-            {report.options, contender.polling, timeline_points}));
+            report.trace, *setup.policy,
+            {report.options, setup.polling, timeline_points}));
     report.runs.push_back({name, std::move(simulation)});
   }
   return absl::OkStatus();
@@ -181,18 +181,18 @@ absl::StatusOr<workload::ReplayReport> ReplayWithProgress(
   absl::StatusOr<workload::ReplayReport> report =
       workload::Replay(*fleet, input.trace, options);
   if (report.ok()) return report;
-  // Whatever the code, the input had passed its checks by now.
+  // The input was valid, so this must not exit with the status for bad usage.
   return absl::AbortedError(
       absl::StrCat("the replay failed: ", report.status().message()));
 }
 
-// With --wait, the service's own latency counts as waiting and so lengthens
-// every request, which no lag shows.
+// Warns if --speed is so high that allocation latency distorts the load. With
+// --wait that latency lengthens every request, and does not show as lag.
 void WarnIfTooFast(const workload::ReplayOptions& options,
                    const ReplayResult& result) {
   if (!options.speed || result.trace.requests.empty()) return;
   double total_seconds = 0;
-  for (const workload::Request& request : result.trace.requests) {
+  for (const workload::TraceRequest& request : result.trace.requests) {
     total_seconds += Seconds(request.duration);
   }
   const double mean_seconds =
@@ -243,7 +243,7 @@ absl::Status Run(const ReplayCommand& command) {
                          .policy = command.shared.service.policy};
   BERTH_ASSIGN_OR_RETURN(result.trace,
                          workload::ReadTraceFile(command.path, command.tokens));
-  // The trace itself bounds how many can wait.
+  // Let every request of the trace wait, so that the queue limit rejects none.
   SharedFlags flags = command.shared;
   size_t& max_waiting = flags.service.max_waiting_requests;
   max_waiting = std::max(max_waiting, result.trace.requests.size());
@@ -262,10 +262,10 @@ absl::Status Run(const ReplayCommand& command) {
 absl::Status Run(const SimulateCommand& command) {
   if (command.nodes > 0) return SimulateNodes(command);
   // The flags are checked first, as a trace can take long to read.
-  BERTH_ASSIGN_OR_RETURN(const auto contenders, MakeContenders(command));
+  BERTH_ASSIGN_OR_RETURN(const auto policies, MakePolicies(command));
   BERTH_RETURN_IF_ERROR(
       workload::MakeModelFleet(command.options.devices).status());
-  BERTH_RETURN_IF_ERROR(CheckReportSparesTrace(command));
+  BERTH_RETURN_IF_ERROR(CheckReportIsNotTrace(command));
 
   SimulateReport report = {.name = workload::TraceName(command.path),
                            .options = command.options,
@@ -274,7 +274,7 @@ absl::Status Run(const SimulateCommand& command) {
                          workload::ReadTraceFile(command.path, command.tokens));
   ReportOmissions(report.name, report.trace);
   BERTH_RETURN_IF_ERROR(
-      SimulateEach(contenders, command.report_path ? kChartPoints : 0, report));
+      SimulateEach(policies, command.report_path ? kChartPoints : 0, report));
   if (command.report_path) {
     BERTH_RETURN_IF_ERROR(ReplaceFile(*command.report_path, ToHtml(report)));
   }

@@ -1,4 +1,4 @@
-// What the program can be asked to do.
+// The commands of the berth program, as parsed from its arguments.
 
 #ifndef BERTH_CLI_COMMANDS_H_
 #define BERTH_CLI_COMMANDS_H_
@@ -52,7 +52,7 @@ struct SimulateCommand {
 
   std::string path;
   workload::TokenModel tokens;
-  // Separated by commas.
+  // Policy names, separated by commas.
   std::optional<std::string> policies;
   SimulateOptions options;
   uint64_t seed = 1;

@@ -18,7 +18,7 @@ std::string Printable(absl::string_view text);
 // Writes "berth: message" to standard error, always as one line.
 void PrintMessage(absl::string_view message);
 
-// Says why `auto` took the CPU, unless `reason` is empty.
+// Says why --devices=auto fell back to the CPU, unless `reason` is empty.
 void ReportFallback(absl::string_view reason);
 
 // These fail if anything written to std::cout was lost.
@@ -33,7 +33,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  // Cheap: it draws only when the percentage changes. `total` is not zero.
+  // Redraws only when the percentage changes. `total` must not be zero.
   void Update(uint64_t done, uint64_t total);
 
  private:

@@ -14,8 +14,8 @@
 namespace berth::cli {
 namespace {
 
-// A spreadsheet would run a formula even from within quotes. An apostrophe
-// keeps it text.
+// Quotes `text`. A spreadsheet runs a formula even within quotes, so text that
+// starts like a formula also gets a leading apostrophe.
 std::string TextCell(absl::string_view text) {
   const std::string printable = Printable(text);
   const bool is_formula =
@@ -32,14 +32,14 @@ std::string NumberCell(Number value) {
           std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
-std::string Heading(const std::vector<Figure>& figures) {
+std::string CsvHeader(const std::vector<Figure>& figures) {
   std::string line = "trace,policy";
   for (const Figure& figure : figures) absl::StrAppend(&line, ",", figure.key);
   return line + "\n";
 }
 
-std::string Row(absl::string_view trace, absl::string_view policy,
-                const std::vector<Figure>& figures) {
+std::string CsvRow(absl::string_view trace, absl::string_view policy,
+                   const std::vector<Figure>& figures) {
   std::string line = absl::StrCat(TextCell(trace), ",", TextCell(policy));
   for (const Figure& figure : figures) {
     std::visit(
@@ -52,17 +52,17 @@ std::string Row(absl::string_view trace, absl::string_view policy,
 }  // namespace
 
 std::string ToCsv(const SimulateReport& report) {
-  std::string csv = Heading(Figures({}));
+  std::string csv = CsvHeader(Figures({}));
   for (const auto& [policy, simulation] : report.runs) {
-    csv += Row(report.name, policy, Figures(simulation));
+    csv += CsvRow(report.name, policy, Figures(simulation));
   }
   return csv;
 }
 
 std::string ToCsv(const ClusterReport& report) {
-  std::string csv = Heading(ClusterFigures(report.runs.front()));
+  std::string csv = CsvHeader(ClusterFigures(report.runs.front()));
   for (const ClusterReport::Run& run : report.runs) {
-    csv += Row(report.name, run.scenario.policy, ClusterFigures(run));
+    csv += CsvRow(report.name, run.scenario.policy, ClusterFigures(run));
   }
   return csv;
 }

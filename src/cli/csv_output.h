@@ -11,7 +11,7 @@ namespace berth::cli {
 
 // A header, and a row for each policy.
 std::string ToCsv(const SimulateReport& report);
-// A row for each policy and number of placers.
+// A header, and a row for each policy and number of placers.
 std::string ToCsv(const ClusterReport& report);
 
 }  // namespace berth::cli

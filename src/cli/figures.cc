@@ -27,7 +27,7 @@ Figure Time(const char* key, const char* heading, workload::Nanos time) {
   return {key, Seconds(time), heading, TimeText(time)};
 }
 
-std::string HitRate(const workload::Outcome& outcome) {
+std::string HitRate(const workload::PlacementOutcome& outcome) {
   if (outcome.affinity_repeats == 0) return "-";
   return Percent(static_cast<double>(outcome.affinity_hits) /
                  static_cast<double>(outcome.affinity_repeats));
@@ -59,7 +59,7 @@ std::vector<std::pair<std::string, std::string>> Describe(
 
 }  // namespace
 
-std::vector<Figure> BalanceFigures(const workload::Outcome& outcome) {
+std::vector<Figure> BalanceFigures(const workload::PlacementOutcome& outcome) {
   return {
       Share("utilisation", outcome.utilisation),
       Share("imbalance", outcome.imbalance),

@@ -16,16 +16,16 @@
 namespace berth::cli {
 
 struct Figure {
-  // In JSON and CSV.
+  // The figure's name in JSON and CSV.
   const char* key;
   std::variant<uint64_t, double> value;
-  // For people, who are not shown a figure whose heading is null.
+  // The column heading in text and HTML, which omit the figure if it is null.
   const char* heading = nullptr;
   std::string text = {};
 };
 
-// How well the load was spread. A replay has these too.
-std::vector<Figure> BalanceFigures(const workload::Outcome& outcome);
+// Utilisation, imbalance and affinity hits, of a simulation or a replay.
+std::vector<Figure> BalanceFigures(const workload::PlacementOutcome& outcome);
 // The same keys, in the same order, for every simulation.
 std::vector<Figure> Figures(const workload::Simulation& simulation);
 std::vector<Figure> ClusterFigures(const ClusterReport::Run& run);
@@ -37,7 +37,7 @@ std::vector<std::pair<std::string, std::string>> Conditions(
     const ClusterReport& report);
 
 double Seconds(workload::Nanos time);
-// "0", "12.5 us", "3.21 s".
+// Formats a time as "0", "12.5 us" or "3.21 s".
 std::string TimeText(workload::Nanos time);
 
 }  // namespace berth::cli

@@ -99,7 +99,7 @@ std::string FigureTable(const SimulateReport& report) {
 }
 
 std::string Charts(const SimulateReport& report) {
-  // Past this many, colours cannot be told apart.
+  // With more devices the legend is omitted: the colours cannot be told apart.
   constexpr size_t kMostKeys = 16;
   const size_t devices = report.runs.front().simulation.buffers_on.size();
   std::string html =

@@ -1,4 +1,4 @@
-// Results for a browser.
+// The HTML report of `berth simulate`.
 
 #ifndef BERTH_CLI_HTML_OUTPUT_H_
 #define BERTH_CLI_HTML_OUTPUT_H_
@@ -10,10 +10,10 @@
 
 namespace berth::cli {
 
-// For each chart. It keeps a page under 2 MiB, whatever the trace and fleet.
+// Points in each chart. This keeps a page under 2 MiB for any trace and fleet.
 inline constexpr size_t kChartPoints = 2048;
 
-// One page, which has no script and loads nothing.
+// A self-contained page, with no script and no external resources.
 std::string ToHtml(const SimulateReport& report);
 
 }  // namespace berth::cli

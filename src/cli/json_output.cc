@@ -31,7 +31,7 @@ Json DeviceIdentity(size_t index, const DeviceProperties& properties) {
           {"name", properties.name}};
 }
 
-// "cuda", or "cpu,cuda" for a mixed fleet.
+// The back ends in use: "cuda", or "cpu,cuda" for a mixed fleet.
 std::string Backends(const workload::ReplayReport& report) {
   std::set<std::string> backends;
   for (const workload::DeviceReport& device : report.devices) {
@@ -49,7 +49,7 @@ void AddLoad(const DeviceLoad& load, Json& device) {
   device["health"] = HealthName(load.health);
 }
 
-// What was simulated.
+// The trace and the options of a simulation.
 Json Settings(const std::string& name, const workload::Trace& trace,
               const SimulateOptions& options, uint64_t seed) {
   return {

@@ -1,4 +1,4 @@
-// Results for programs. Keys may be added, but none changes its meaning.
+// Results as JSON. Keys may be added, but none changes its meaning.
 
 #ifndef BERTH_CLI_JSON_OUTPUT_H_
 #define BERTH_CLI_JSON_OUTPUT_H_
@@ -18,7 +18,7 @@ std::string ToJson(const ReplayResult& result);
 std::string ToJson(const SimulateReport& report);
 std::string ToJson(const ClusterReport& report);
 
-// These take one line, since the program runs on after them.
+// These give a single line, so that a reader need not wait for the exit.
 std::string ToJson(const ServeResult& result);
 std::string ToJson(const std::vector<NodeStats>& nodes);
 

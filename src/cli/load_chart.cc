@@ -8,14 +8,14 @@
 namespace berth::cli {
 namespace {
 
-// The plot, inside a picture of 620 by 230.
+// The plot area, inside an SVG view box of 620 by 230.
 constexpr double kPlotLeft = 44;
 constexpr double kPlotTop = 10;
 constexpr double kPlotWidth = 544;
 constexpr double kPlotHeight = 194;
 constexpr int kDivisions = 4;
 
-// Each takes a share of its axis.
+// These map a fraction of an axis, from 0 to 1, to an SVG coordinate.
 double X(double share) { return kPlotLeft + share * kPlotWidth; }
 double Y(double share) { return kPlotTop + (1 - share) * kPlotHeight; }
 

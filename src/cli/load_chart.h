@@ -13,7 +13,7 @@ namespace berth::cli {
 // which is above zero.
 std::string LoadChart(const workload::Timeline& timeline, workload::Nanos span);
 
-// As CSS spells it.
+// The colour of the device's line, in CSS syntax.
 std::string DeviceColour(size_t device);
 
 }  // namespace berth::cli

@@ -1,5 +1,3 @@
-// The berth program.
-
 #include <csignal>
 #include <new>
 #include <variant>
@@ -21,13 +19,13 @@ absl::Status ParseAndRun(int argc, const char* const* argv) {
     BERTH_ASSIGN_OR_RETURN(const Command command, ParseArguments(argc, argv));
     return std::visit([](const auto& chosen) { return Run(chosen); }, command);
   } catch (const std::bad_alloc&) {
-    // A trace is held whole, and may be of any length.
+    // A trace is read into memory whole, and may be of any length.
     return absl::ResourceExhaustedError("out of host memory");
   }
 }
 
 int Main(int argc, const char* const* argv) {
-  // So that a write past `ulimit -f` is an error that can be cleaned up after.
+  // A write past `ulimit -f` must fail, not kill us, so that we can clean up.
   std::signal(SIGXFSZ, SIG_IGN);
   const absl::Status status = ParseAndRun(argc, argv);
   if (status.ok()) return 0;

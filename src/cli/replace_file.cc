@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// These three give 0 or an errno.
+// WriteAll, WriteAndRename and Replace return 0 or an errno.
 
 int WriteAll(const FileDescriptor& file, absl::string_view text) {
   while (!text.empty()) {
@@ -36,31 +36,32 @@ int WriteAndRename(fs::path target, const struct stat* old,
     target = target.parent_path() / fs::read_symlink(target, error);
     if (error) return error.value();
   }
-  const fs::path draft =
+  const fs::path temporary =
       target.parent_path() / absl::StrCat(".berth-", std::random_device()());
   const FileDescriptor file(
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.get() < 0) return errno;
-  // Some file systems have no permissions, and refuse.
+  // Errors are ignored, because some file systems have no permissions.
   if (old != nullptr) fchmod(file.get(), old->st_mode & ACCESSPERMS);
   int error = WriteAll(file, text);
   if (error == 0 && (fsync(file.get()) != 0 ||
-                     std::rename(draft.c_str(), target.c_str()) != 0)) {
+                     std::rename(temporary.c_str(), target.c_str()) != 0)) {
     error = errno;
   }
-  if (error != 0) unlink(draft.c_str());
+  if (error != 0) unlink(temporary.c_str());
   return error;
 }
 
 int Replace(const std::string& path, absl::string_view text) {
-  // Opened even if it is to be renamed over, so that a read-only file is kept.
+  // Opening fails for a read-only file, which a rename would replace anyway.
   const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   if (file.get() < 0) {
     return errno == ENOENT ? WriteAndRename(path, nullptr, text) : errno;
   }
   struct stat old = {};
   if (fstat(file.get(), &old) != 0) return errno;
-  // As in `--report /dev/stdout >> log`, where a rename would lose the log.
+  // Renaming over standard output or error would lose what they hold, as with
+  // `--report /dev/stdout >> log`.
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     struct stat open_file = {};
     if (fstat(stream, &open_file) == 0 && open_file.st_dev == old.st_dev &&

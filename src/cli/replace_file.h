@@ -8,10 +8,9 @@
 
 namespace berth::cli {
 
-// Makes `text` the file at `path`, or where that link leads. Until all of it is
-// on the disk the old file stays as it was, and the new one gets its
-// permissions. A device, a pipe, or the file that standard output or error
-// goes to, is just written to.
+// Atomically replaces the file at `path` with `text`, following symlinks and
+// keeping its permissions. A device, a pipe, or the file behind standard output
+// or error is written in place instead.
 absl::Status ReplaceFile(const std::string& path, absl::string_view text);
 
 }  // namespace berth::cli

@@ -1,4 +1,4 @@
-// What the commands find out, ready to be shown in any form.
+// The commands' results, before they are formatted as text, JSON, CSV or HTML.
 
 #ifndef BERTH_CLI_RESULTS_H_
 #define BERTH_CLI_RESULTS_H_
@@ -23,7 +23,7 @@ struct DevicesResult {
   struct Entry {
     DeviceProperties properties;
     DeviceLoad load;
-    // Empty for a device of this process.
+    // The node's address. Empty for a device of this process.
     std::string node = {};
   };
 
@@ -50,7 +50,7 @@ struct SimulateReport {
   SimulateOptions options = {};
   uint64_t seed = 0;
   workload::Trace trace = {};
-  // At least one.
+  // Never empty.
   std::vector<Run> runs = {};
 };
 
@@ -62,7 +62,7 @@ struct ClusterReport {
 
   std::string name = {};
   workload::Trace trace = {};
-  // At least one. They differ only in policy and placers.
+  // Never empty. The runs differ only in policy and number of placers.
   std::vector<Run> runs = {};
 };
 

@@ -23,7 +23,7 @@ using internal::FormatSize;
 
 constexpr TextTable::Align kLeft = TextTable::Align::kLeft;
 
-// As --devices spells it, after its node if it has one.
+// "cuda:0", or "NODE/cuda:0" for a device of a cluster node.
 std::string HardwareName(const DeviceProperties& properties,
                          const std::string& node) {
   return absl::StrCat(node, node.empty() ? "" : "/",
@@ -57,7 +57,7 @@ std::string LoadTable(const DevicesResult& result) {
   return table.ToString();
 }
 
-// With the blank line above it. Nodes do not tell of their back ends.
+// Starts with a blank line. Empty for a cluster, whose nodes list no back ends.
 std::string BackendTable(const DevicesResult& result) {
   if (result.backends.empty()) return "";
   TextTable table({{"back end", kLeft},
@@ -75,7 +75,7 @@ std::string BackendTable(const DevicesResult& result) {
   return absl::StrCat("\n", table.ToString());
 }
 
-// A row for each piece of hardware, however many devices are cut from it.
+// A row for each physical GPU or CPU, however many devices it is split into.
 std::string HardwareTable(const DevicesResult& result) {
   TextTable table({{"hardware", kLeft},
                    {"memory"},
@@ -132,7 +132,7 @@ std::string CapabilityTable(const DevicesResult& result) {
   return table.ToString();
 }
 
-// With the blank line above it. Devices with the same reason share a row.
+// Why features are off, with a row for each reason. Starts with a blank line.
 std::string OffReasonTable(const DevicesResult& result) {
   std::set<std::pair<std::string, std::string>> reasons;
   for (const DevicesResult::Entry& device : result.devices) {

@@ -1,5 +1,3 @@
-// Results for people.
-
 #ifndef BERTH_CLI_TEXT_OUTPUT_H_
 #define BERTH_CLI_TEXT_OUTPUT_H_
 

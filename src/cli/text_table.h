@@ -26,7 +26,7 @@ class TextTable {
 
  private:
   std::vector<Align> aligns_;
-  // The first is the headings.
+  // The first row holds the headings.
   std::vector<std::vector<std::string>> rows_;
 };
 

@@ -21,7 +21,7 @@ uint64_t UsedBytes(const DeviceLoad& load) {
   return internal::Excess(load.total_bytes, load.free_bytes);
 }
 
-std::string Meter(const DeviceLoad& load) {
+std::string UsageBar(const DeviceLoad& load) {
   constexpr int kWidth = 10;
   const double share = static_cast<double>(UsedBytes(load)) /
                        std::max(1.0, static_cast<double>(load.total_bytes));
@@ -30,7 +30,7 @@ std::string Meter(const DeviceLoad& load) {
                          100 * share);
 }
 
-std::string Cut(const std::string& text, size_t most_lines) {
+std::string TruncateLines(const std::string& text, size_t most_lines) {
   std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
   lines.pop_back();
   if (lines.size() <= most_lines) return text;
@@ -67,13 +67,13 @@ std::string ToText(const std::vector<NodeStats>& nodes, size_t most_lines) {
       used += UsedBytes(load);
       total += load.total_bytes;
       table.AddRow({absl::StrCat(index), node.address,
-                    absl::StrCat(node.clients), Meter(load),
+                    absl::StrCat(node.clients), UsageBar(load),
                     FormatSize(load.total_bytes),
                     absl::StrCat(memory.buffers.current),
                     absl::StrCat(load.queue_depth), HealthName(load.health)});
     }
   }
-  return Cut(
+  return TruncateLines(
       absl::StrFormat("%d of %d nodes are up, with %s of %s in use\n%s\n%s", up,
                       nodes.size(), FormatSize(used), FormatSize(total), down,
                       table.ToString()),

@@ -10,8 +10,8 @@
 
 namespace berth::cli {
 
-// One view of `berth top`. The totals and the nodes that are down come first,
-// so that they are the last to be cut.
+// One view of `berth top`, truncated to `most_lines`. The totals and the nodes
+// that are down come first, so that they survive truncation.
 std::string ToText(const std::vector<NodeStats>& nodes,
                    size_t most_lines = SIZE_MAX);
 

@@ -11,10 +11,10 @@ add_library(berth_workload STATIC
   percentiles.cc
   replay.cc
   replay_client.cc
-  report_feed.cc
   schedule.cc
   simulate.cc
   simulator.cc
+  snapshot_feed.cc
   traces/csv.cc
   traces/line_reader.cc
   traces/mooncake_reader.cc

@@ -24,10 +24,10 @@ using cluster::Reading;
 using internal::Instant;
 using Kind = cluster::ClusterPlacer::Decision::Kind;
 
-// Each placer has an account of each device, at some 250 bytes with the node's.
-constexpr uint64_t kMostAccounts = uint64_t{1} << 23;
+// Limits memory: each placer tracks each device, at some 250 bytes an entry.
+constexpr uint64_t kMaxEntries = uint64_t{1} << 23;
 
-struct Unplaced : cluster::PlacementClaim {
+struct UnplacedClaim : cluster::PlacementClaim {
   size_t request = 0;
   uint64_t retries = 0;
   // For each part of the offer that is out.
@@ -65,14 +65,14 @@ class ClusterSimulator {
   }
 
   absl::StatusOr<ClusterSimulation> Run() && {
-    ExpectArrival(0);
-    while (!agenda_.empty()) {
-      auto event = agenda_.extract(agenda_.begin());
+    ScheduleArrival(0);
+    while (!events_.empty()) {
+      auto event = events_.extract(events_.begin());
       now_ = event.key();
-      if (now_ == kEndOfTime) return TooLate();
+      if (now_ == kEndOfTime) return TimeOverflowError();
       event.mapped()();
     }
-    // What waits for ever for memory that never comes is rejected too.
+    // This includes requests that were still waiting when the events ran out.
     result_.rejected = trace_.requests.size() - result_.placed;
     result_.wait = PercentilesOf(std::move(waits_));
     return result_;
@@ -84,27 +84,27 @@ class ClusterSimulator {
         : placer(std::move(policy), /*explain=*/false), counts(devices) {}
 
     cluster::ClusterPlacer placer;
-    // What its sessions on the nodes have counted.
+    // By device, the bytes that the node has seen this client book and free.
     std::vector<Reading> counts;
     Instant alarm = internal::kNever;
   };
 
-  // Events at one time come in the order that they were planned.
-  void At(Nanos time, absl::AnyInvocable<void()> event) {
-    agenda_.emplace(time, std::move(event));
+  // Events with equal times run in the order in which they were scheduled.
+  void RunAt(Nanos time, absl::AnyInvocable<void()> event) {
+    events_.emplace(time, std::move(event));
   }
   Nanos after(Nanos delay) const { return CappedSum(now_, delay); }
   Nanos ArrivalOf(size_t request) const {
     return Scaled(trace_.requests[request].arrival, 1 / options_.load_factor);
   }
 
-  void ExpectArrival(size_t index) {
+  void ScheduleArrival(size_t index) {
     if (index == trace_.requests.size()) return;
-    At(ArrivalOf(index), [this, index] {
-      const Request& request = trace_.requests[index];
-      Unplaced& claim = pending_[index];
+    RunAt(ArrivalOf(index), [this, index] {
+      const TraceRequest& request = trace_.requests[index];
+      UnplacedClaim& claim = pending_[index];
       claim.request = index;
-      // No device is that large, and the sums in a claim must not overflow.
+      // Clamped so that sums of parts cannot overflow. No device is that large.
       claim.parts.assign(request.parts,
                          std::min(request.bytes, kWholeDevice - 1));
       claim.on_one_node = true;
@@ -116,12 +116,12 @@ class ClusterSimulator {
       }
       Client& client = clients_[index % clients_.size()];
       Place(client, claim);
-      Serve(client);
-      ExpectArrival(index + 1);
+      ServeWaiters(client);
+      ScheduleArrival(index + 1);
     });
   }
 
-  void Place(Client& client, Unplaced& claim) {
+  void Place(Client& client, UnplacedClaim& claim) {
     cluster::ClusterPlacer::Decision decision =
         client.placer.Place(claim, Instant(now_));
     if (decision.kind == Kind::kRefuse) return Forget(claim);
@@ -132,17 +132,17 @@ class ClusterSimulator {
               ? client.placer.Count(claim, claim.parts.front(), device)
               : internal::Charge());
     }
-    At(after(latency_), [this, &client, &claim, offer = std::move(decision)] {
+    RunAt(after(latency_), [this, &client, &claim, offer = std::move(decision)] {
       const bool granted = Allocate(client, claim, offer);
-      At(after(latency_), [this, &client, &claim, granted, offer] {
-        granted ? Hold(client, claim, offer.devices)
+      RunAt(after(latency_), [this, &client, &claim, granted, offer] {
+        granted ? OnGranted(client, claim, offer.devices)
                 : Retry(client, claim, offer.devices);
       });
     });
   }
 
-  // The node has the last word.
-  bool Allocate(Client& client, const Unplaced& claim,
+  // Runs on the node, which refuses the offer unless every part really fits.
+  bool Allocate(Client& client, const UnplacedClaim& claim,
                 const cluster::ClusterPlacer::Decision& offer) {
     const uint64_t bytes = claim.parts.front();
     const bool fits = std::ranges::all_of(offer.devices, [&](int device) {
@@ -160,7 +160,8 @@ class ClusterSimulator {
     return fits;
   }
 
-  void Retry(Client& client, Unplaced& claim, const std::vector<int>& devices) {
+  void Retry(Client& client, UnplacedClaim& claim,
+             const std::vector<int>& devices) {
     if (claim.retries++ == 0) ++result_.retried;
     claim.charges.clear();
     ++result_.retries;
@@ -171,15 +172,15 @@ class ClusterSimulator {
           {device, claim.parts.front(), absl::ResourceExhaustedError("")});
     }
     Place(client, claim);
-    Serve(client);
+    ServeWaiters(client);
   }
 
-  void Hold(Client& client, Unplaced& claim, const std::vector<int>& devices) {
+  void OnGranted(Client& client, UnplacedClaim& claim, const std::vector<int>& devices) {
     ++result_.placed;
     waits_.push_back(now_ - ArrivalOf(claim.request));
-    const Request& request = trace_.requests[claim.request];
+    const TraceRequest& request = trace_.requests[claim.request];
     for (size_t i = 0; i < devices.size(); ++i) {
-      At(after(request.duration),
+      RunAt(after(request.duration),
          [this, &client, device = devices[i], &request,
           charge = std::move(claim.charges[i])]() mutable {
            charge.Refund();
@@ -190,47 +191,49 @@ class ClusterSimulator {
   }
 
   void Free(Client& client, int device, uint64_t bytes) {
-    At(after(latency_), [this, &client, device, bytes] {
+    RunAt(after(latency_), [this, &client, device, bytes] {
       loads_[device].free_bytes += bytes;
       used_bytes_ -= bytes;
       client.counts[device].freed_bytes += bytes;
       NoteChange(device / per_node_);
     });
     client.placer.Credit(device, bytes);
-    Serve(client);
+    ServeWaiters(client);
   }
 
-  void Forget(const Unplaced& claim) { pending_.erase(size_t{claim.request}); }
+  void Forget(const UnplacedClaim& claim) {
+    pending_.erase(size_t{claim.request});
+  }
 
-  void Serve(Client& client) {
+  void ServeWaiters(Client& client) {
     const Instant now(now_);
     while (const auto* claim = client.placer.TakeExpired(now)) {
-      Forget(static_cast<const Unplaced&>(*claim));
+      Forget(static_cast<const UnplacedClaim&>(*claim));
     }
     while (auto* claim = client.placer.TakeServable(now)) {
-      Place(client, static_cast<Unplaced&>(*claim));
+      Place(client, static_cast<UnplacedClaim&>(*claim));
     }
     const Instant next = client.placer.next_alarm();
     if (next >= client.alarm) return;
     client.alarm = next;
-    At(next.time_since_epoch(), [this, &client, next] {
+    RunAt(next.time_since_epoch(), [this, &client, next] {
       if (client.alarm == next) client.alarm = internal::kNever;
-      Serve(client);
+      ServeWaiters(client);
     });
   }
 
-  // As a gateway does: at once, unless it has just reported.
+  // Like a real node, reports a change at once, but at most once a period.
   void NoteChange(int node) {
     if (is_reporting_[node]) return;
     is_reporting_[node] = true;
-    At(std::max(now_, next_report_[node]), [this, node] {
+    RunAt(std::max(now_, next_report_[node]), [this, node] {
       is_reporting_[node] = false;
       next_report_[node] = after(cluster::kReportPeriod);
-      LoadSnapshot(node);
+      SendReport(node);
     });
   }
 
-  void LoadSnapshot(int node) {
+  void SendReport(int node) {
     ++result_.reports;
     result_.span = now_;
     std::vector<Reading> readings;
@@ -241,15 +244,15 @@ class ClusterSimulator {
       }
     }
     const Nanos delay = absl::ToChronoNanoseconds(options_.snapshot_delay);
-    At(after(CappedSum(latency_, delay)),
-       [this, node, readings = std::move(readings)] {
-         std::span<const Reading> rest = readings;
-         for (Client& client : clients_) {
-           client.placer.Update(node, rest.first(per_node_));
-           rest = rest.subspan(per_node_);
-           Serve(client);
-         }
-       });
+    RunAt(after(CappedSum(latency_, delay)),
+          [this, node, readings = std::move(readings)] {
+            std::span<const Reading> rest = readings;
+            for (Client& client : clients_) {
+              client.placer.Update(node, rest.first(per_node_));
+              rest = rest.subspan(per_node_);
+              ServeWaiters(client);
+            }
+          });
   }
 
   const Trace& trace_;
@@ -257,7 +260,7 @@ class ClusterSimulator {
   const Nanos latency_;
   const int per_node_;
 
-  // The nodes.
+  // The true state of the nodes: `loads_` by device, the next two by node.
   std::vector<DeviceLoad> loads_;
   std::vector<Nanos> next_report_;
   std::vector<bool> is_reporting_;
@@ -265,8 +268,8 @@ class ClusterSimulator {
   absl::uint128 used_bytes_ = 0;
 
   std::deque<Client> clients_;
-  std::map<size_t, Unplaced> pending_;
-  std::multimap<Nanos, absl::AnyInvocable<void()>> agenda_;
+  std::map<size_t, UnplacedClaim> pending_;
+  std::multimap<Nanos, absl::AnyInvocable<void()>> events_;
   Nanos now_ = {};
   std::vector<Nanos> waits_;
   ClusterSimulation result_;
@@ -287,10 +290,10 @@ absl::Status CheckScenario(const ClusterScenario& scenario) {
   BERTH_ASSIGN_OR_RETURN(const ModelFleet node,
                          MakeModelFleet(scenario.options.devices));
   if (scenario.nodes == 0 || scenario.placers == 0 ||
-      scenario.nodes > kMostAccounts / node.devices.size() / scenario.placers) {
+      scenario.nodes > kMaxEntries / node.devices.size() / scenario.placers) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%d nodes of %d devices, times %d placers, must be from 1 to %d",
-        scenario.nodes, node.devices.size(), scenario.placers, kMostAccounts));
+        scenario.nodes, node.devices.size(), scenario.placers, kMaxEntries));
   }
   return absl::OkStatus();
 }

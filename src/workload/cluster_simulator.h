@@ -1,4 +1,4 @@
-// Runs a trace through several clients' Placers, in virtual time.
+// Runs a trace through several clients' ClusterPlacers, in virtual time.
 
 #ifndef BERTH_WORKLOAD_CLUSTER_SIMULATOR_H_
 #define BERTH_WORKLOAD_CLUSTER_SIMULATOR_H_
@@ -15,16 +15,15 @@
 namespace berth::workload {
 
 struct ClusterScenario {
-  // Its `devices` are those of each node, and its `snapshot_delay` comes on top
-  // of the latency.
+  // `options.devices` lists the devices of each node. `options.snapshot_delay`
+  // is added to `latency` for load reports.
   SimulateOptions options = {};
   uint64_t nodes = 1;
-  // Clients that know nothing of each other. Requests are dealt to them in
-  // turn.
+  // The number of independent clients. Requests go to them round-robin.
   uint64_t placers = 1;
-  // Of a message, one way.
+  // The one-way latency of a message between a client and a node.
   absl::Duration latency = absl::Microseconds(100);
-  // A built-in one. Each placer has its own, seeded differently.
+  // A built-in policy. Each placer has its own instance, seeded differently.
   std::string policy = "least-loaded";
   uint64_t seed = 1;
 };
@@ -34,24 +33,24 @@ struct ClusterSimulation {
   uint64_t rejected = 0;
   // Requests that a node refused at least once.
   uint64_t retried = 0;
-  // Refusals in all, and of the request that had the most.
+  // Refusals by nodes: the total, and the most that any one request had.
   uint64_t retries = 0;
   uint64_t most_retries = 0;
-  // From arrival until the placer has the grant, of the placed requests.
+  // The time from a placed request's arrival until its client has the memory.
   Percentiles wait = {};
-  // The most of all memory that was in use at once, from 0 to 1.
+  // The largest fraction of the cluster's memory that was in use at once.
   double peak_utilisation = 0;
   // Load reports that reached each placer.
   uint64_t reports = 0;
-  // Until the last event.
+  // The virtual time of the last load report.
   Nanos span = {};
 };
 
 // InvalidArgument for a bad policy or options, or a cluster that is too large.
 absl::Status CheckScenario(const ClusterScenario& scenario);
 
-// A device here counts bytes, and neither rounds nor fragments. A group goes to
-// one node. Nodes and placers take no time to think.
+// Simulated devices only count bytes, with no rounding or fragmentation. All
+// parts of a request go to one node. Only messages take time.
 absl::StatusOr<ClusterSimulation> SimulateCluster(
     const Trace& trace, const ClusterScenario& scenario);
 

@@ -25,7 +25,7 @@ absl::StatusOr<std::vector<DeviceReport>> ReadDevices(const Cluster& cluster) {
         internal::Annotate(node.status, "node " + node.address));
     for (const RemoteDevice& device : node.devices) {
       if (std::cmp_not_equal(device.index, reports.size())) {
-        return FleetChanged();
+        return FleetChangedError();
       }
       reports.push_back({device.properties, device.memory, node.address});
     }
@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<DeviceReport>> ReadDevices(const Cluster& cluster) {
   return reports;
 }
 
-absl::Status FleetChanged() {
+absl::Status FleetChangedError() {
   return absl::FailedPreconditionError(
       "the nodes' devices have changed since the client connected");
 }

@@ -1,4 +1,4 @@
-// What a replay needs of a Service or of a Cluster, where the two differ.
+// Overloads that let a replay treat a Service and a Cluster (a "fleet") alike.
 
 #ifndef BERTH_WORKLOAD_FLEET_H_
 #define BERTH_WORKLOAD_FLEET_H_
@@ -21,25 +21,25 @@ using BufferOf = typename decltype(std::declval<const Fleet&>()
 
 struct DeviceReport {
   DeviceProperties properties = {};
-  // Its peaks are over the life of the service, and of all a node's clients.
+  // The peaks cover the service's whole life, and all of a node's clients.
   MemoryStats memory = {};
-  // Empty for a device of this process.
+  // The node's address. Empty for a device of this process.
   std::string node = {};
 };
 
-// By index. For a cluster, it fails unless every node answers.
+// A report for each device, by index. Fails unless every cluster node answers.
 absl::StatusOr<std::vector<DeviceReport>> ReadDevices(const Service& service);
 absl::StatusOr<std::vector<DeviceReport>> ReadDevices(const Cluster& cluster);
 
-absl::Status FleetChanged();
+absl::Status FleetChangedError();
 
-// The host memory that the fleet copies fastest.
+// Pinned memory for a Service, pageable for a Cluster: each is its fastest.
 absl::StatusOr<HostBuf<std::byte>> AllocateOnHost(const Service& service,
                                                   size_t bytes);
 absl::StatusOr<HostBuf<std::byte>> AllocateOnHost(const Cluster& cluster,
                                                   size_t bytes);
 
-// On distinct GPUs of one machine.
+// Allocates all of `sizes` or none, each on a different GPU of one machine.
 Future<std::vector<DeviceRef<std::byte>>> AllocatePod(
     const Service& service, std::span<const size_t> sizes,
     const AllocateOptions& options);

@@ -7,7 +7,7 @@
 namespace berth::workload {
 
 void GenerateTrace(const GenerateOptions& options, std::ostream& out) {
-  // The standard distributions differ between libraries.
+  // Not a <random> distribution, whose results differ between libraries.
   auto below = [&options, draws = uint64_t{0}](uint64_t limit) mutable {
     return SplitMix(options.seed, draws++) % limit;
   };
@@ -15,7 +15,7 @@ void GenerateTrace(const GenerateOptions& options, std::ostream& out) {
   out << "arrival_us,bytes,duration_us\n";
   uint64_t arrival_us = 0;
   for (uint64_t i = 0; i < options.requests && out; ++i) {
-    // Each doubling of size is as likely as the next.
+    // Sizes are roughly log-uniform: each power of two is equally likely.
     const uint64_t octave = 64 * internal::kKiB << below(9);
     const uint64_t bytes = octave + below(octave);
     const uint64_t duration_us = 1000 + below(200'000);

@@ -14,31 +14,31 @@
 namespace berth::workload {
 namespace {
 
-// The usual host page, whatever this host's is, so that results carry over.
+// Fixed, not this host's page size, so that results are the same everywhere.
 constexpr uint64_t kCpuGranule = 4 * internal::kKiB;
 // The pools' page tables take up to 8 MiB of host memory for each TiB.
 constexpr uint64_t kMaxFleetBytes = 128 * internal::kTiB;
 
-absl::Status NeedsSize() {
+absl::Status NeedsSizeError() {
   return absl::InvalidArgumentError(
       "a simulation opens no hardware, so each entry of the device list needs "
       "a size, as in cpu=8x24GiB");
 }
 
-absl::Status Check(const internal::DeviceEntry& entry) {
+absl::Status CheckEntry(const internal::DeviceEntry& entry) {
   if (entry.backend != "cpu" && entry.backend != "cuda") {
     return absl::InvalidArgumentError(
         absl::StrCat("there is no back end ", Quote(entry.backend),
                      "; a simulation has cpu, cuda"));
   }
-  return entry.bytes ? absl::OkStatus() : NeedsSize();
+  return entry.bytes ? absl::OkStatus() : NeedsSizeError();
 }
 
 absl::Status CheckTotals(const std::vector<internal::DeviceEntry>& entries) {
   int devices = 0;
   uint64_t bytes = 0;
   for (const internal::DeviceEntry& entry : entries) {
-    BERTH_RETURN_IF_ERROR(Check(entry));
+    BERTH_RETURN_IF_ERROR(CheckEntry(entry));
     devices += entry.count;
     bytes += entry.count * std::min(*entry.bytes, kMaxFleetBytes + 1);
     if (devices > internal::kMaxDevices) {
@@ -86,7 +86,7 @@ std::vector<uint64_t> ModelFleet::Capacities() const {
 
 absl::StatusOr<ModelFleet> MakeModelFleet(absl::string_view devices) {
   if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(devices), "auto")) {
-    return NeedsSize();
+    return NeedsSizeError();
   }
   BERTH_ASSIGN_OR_RETURN(const std::vector<internal::DeviceEntry> entries,
                          internal::ParseDeviceList(devices));

@@ -1,4 +1,4 @@
-// Devices that have accounts and no memory.
+// Simulated devices, which track allocations but have no memory.
 
 #ifndef BERTH_WORKLOAD_MODEL_FLEET_H_
 #define BERTH_WORKLOAD_MODEL_FLEET_H_
@@ -16,17 +16,17 @@
 
 namespace berth::workload {
 
-// It keeps its books with the service's own pool, so it refuses just what a
-// real device would, also where the free bytes lie on pages that are in use.
+// A simulated device. It uses the service's own Pool, so it refuses exactly
+// what a real device would, including refusals caused by fragmentation.
 class ModelDevice {
  public:
   explicit ModelDevice(internal::Pool pool) : pool_(std::move(pool)) {}
 
-  // Answers an offer. Nothing if there is no room.
+  // Nullopt if there is no room. `booked_bytes` comes from the Placer's offer.
   std::optional<internal::Lease> Allocate(uint64_t bytes,
                                           uint64_t booked_bytes);
   void Free(internal::Lease lease);
-  // As Free, just after Allocate: there is no more room than before that.
+  // Reverts the last Allocate. Unlike Free, it does not advance room_version().
   void Undo(internal::Lease lease) { pool_.Free(std::move(lease)); }
 
   internal::LoadSnapshot Measure() const;
@@ -39,7 +39,7 @@ class ModelDevice {
   uint64_t room_version_ = 0;
 };
 
-// A seat for each device.
+// The devices of a simulation. Both vectors are indexed by device.
 struct ModelFleet {
   std::vector<internal::DeviceTopology> topologies = {};
   std::vector<ModelDevice> devices = {};
@@ -47,7 +47,7 @@ struct ModelFleet {
   std::vector<uint64_t> Capacities() const;
 };
 
-// From a list as in Options::devices, where `cuda` alone stands for `cuda:0`.
+// Parses `devices` as Options::devices, except that `cuda` alone is `cuda:0`.
 // InvalidArgument for an entry without a size.
 absl::StatusOr<ModelFleet> MakeModelFleet(absl::string_view devices);
 

@@ -22,9 +22,9 @@ class ModelPageRange final : public internal::PageRange {
   void Unmap(size_t /*first*/, size_t /*count*/) override {}
 };
 
-class ModelMemory final : public internal::ModelSource {
+class ModelMemorySource final : public internal::ModelSource {
  public:
-  explicit ModelMemory(uint64_t granule) : granule_(granule) {}
+  explicit ModelMemorySource(uint64_t granule) : granule_(granule) {}
 
   uint64_t granule() const override { return granule_; }
   bool has_virtual_memory() const override { return true; }
@@ -35,7 +35,7 @@ class ModelMemory final : public internal::ModelSource {
   }
   absl::StatusOr<std::unique_ptr<internal::Region>> AllocateSlab(
       uint64_t /*bytes*/) override {
-    return absl::UnimplementedError("paper memory has no slabs");
+    return absl::UnimplementedError("model memory has no slabs");
   }
 
  private:
@@ -46,7 +46,7 @@ class ModelMemory final : public internal::ModelSource {
 
 absl::StatusOr<internal::Pool> CreateModelPool(uint64_t capacity,
                                                uint64_t granule) {
-  return internal::Pool::Create({std::make_shared<ModelMemory>(granule)},
+  return internal::Pool::Create({std::make_shared<ModelMemorySource>(granule)},
                                 capacity);
 }
 

@@ -11,13 +11,13 @@ namespace berth::workload {
 
 inline constexpr uint64_t kGpuGranule = uint64_t{2} << 20;
 
-// A device's pool over addresses with no memory behind them, so that it can be
-// of any size. `granule` is as for a MemorySource.
+// A Pool whose addresses have no memory behind them, so it can be of any size.
+// `granule` is the unit of mapping, as in MemorySource::granule.
 absl::StatusOr<internal::Pool> CreateModelPool(uint64_t capacity,
                                                uint64_t granule = kGpuGranule);
 
-// What a device's actor does for a request, with the job run in place. Nothing
-// if the request is refused.
+// Allocates as a device actor would, but maps any pages on the calling thread.
+// Nullopt if there is no room.
 std::optional<internal::Lease> AllocateNow(internal::Pool& pool,
                                            uint64_t bytes);
 

@@ -15,13 +15,13 @@ OutcomeCounter::OutcomeCounter(const Trace& trace,
       used_bytes_(capacities_.size()),
       shares_(capacities_.size()) {
   outcome_.buffers_on.resize(capacities_.size());
-  outcome_.device_of.resize(trace.requests.size(), Outcome::kRejected);
+  outcome_.device_of.resize(trace.requests.size(), PlacementOutcome::kRejected);
 }
 
 void OutcomeCounter::Place(Nanos now, size_t request,
                            std::span<const int> devices) {
   AdvanceTo(now);
-  const Request& placed = trace_.requests[request];
+  const TraceRequest& placed = trace_.requests[request];
   for (const int device : devices) {
     ++outcome_.buffers_on[device];
     SetUsed(device, used_bytes_[device] + placed.bytes);
@@ -44,7 +44,7 @@ void OutcomeCounter::Free(Nanos now, size_t request, int device) {
   SetUsed(device, used_bytes_[device] - trace_.requests[request].bytes);
 }
 
-Outcome OutcomeCounter::Finish() && {
+PlacementOutcome OutcomeCounter::Finish() && {
   outcome_.rejected = trace_.requests.size() - outcome_.placed;
   if (outcome_.span > Nanos::zero()) {
     const auto span = static_cast<double>(outcome_.span.count());
@@ -66,7 +66,7 @@ void OutcomeCounter::AdvanceTo(Nanos now) {
   outcome_.span = now;
 }
 
-// The end is not known in advance, so a full timeline drops every other sample.
+// The run's length is unknown, so a full timeline drops every other sample.
 void OutcomeCounter::SampleBefore(Nanos now) {
   auto& [step, samples] = outcome_.timeline;
   while (std::ssize(samples) <= (now - Nanos(1)) / step) {

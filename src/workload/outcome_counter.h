@@ -1,4 +1,4 @@
-// What became of a trace's requests, measured alike in simulation and replay.
+// Placement statistics, measured the same way in a simulation and in a replay.
 
 #ifndef BERTH_WORKLOAD_OUTCOME_COUNTER_H_
 #define BERTH_WORKLOAD_OUTCOME_COUNTER_H_
@@ -13,49 +13,50 @@
 
 namespace berth::workload {
 
-// The share of each device that is in use at times 0, `step`, 2 * `step`...
+// The fraction of each device's memory in use at times 0, `step`, 2 * `step`...
 struct Timeline {
   Nanos step = Nanos(1);
-  // By time, then by device.
+  // Indexed by time step, then by device.
   std::vector<std::vector<double>> samples = {};
 };
 
-struct Outcome {
+struct PlacementOutcome {
   static constexpr int16_t kRejected = -1;
 
   uint64_t placed = 0;
   // Requests that no device had room for in time.
   uint64_t rejected = 0;
-  // Of the placed requests, as asked for.
+  // The most bytes that placed requests held at once, before any rounding.
   uint64_t peak_live_bytes = 0;
-  // From the first arrival to the last departure.
+  // The time from the first arrival to the last departure.
   Nanos span = {};
-  // As in SimulateResult. The averages are over `span`.
+  // These four are as in SimulateResult. The averages are over `span`.
   double utilisation = 0;
   double imbalance = 0;
   uint64_t affinity_repeats = 0;
   uint64_t affinity_hits = 0;
-  // For each device, the buffers that went there.
+  // For each device, how many buffers were placed on it.
   std::vector<uint64_t> buffers_on = {};
   // For each request, the device of its first buffer, or kRejected.
   std::vector<int16_t> device_of = {};
   Timeline timeline = {};
 };
 
-// Builds an Outcome. Requests are indices into the trace, which must outlive
-// it. A time before the latest so far counts as that one. Not thread-safe.
+// Requests are indices into the trace, which must outlive the counter. A `now`
+// earlier than the latest so far counts as the latest. Not thread-safe.
 class OutcomeCounter {
  public:
-  // The timeline gets from half of `most_samples`, which is even, to all.
+  // The timeline will have between half of `most_samples` and all of them.
+  // `most_samples` must be even, and 0 means no timeline.
   OutcomeCounter(const Trace& trace, std::vector<uint64_t> capacities,
                  size_t most_samples = 0);
 
-  // `devices` has one for each of the request's parts.
+  // `devices` has an entry for each of the request's buffers.
   void Place(Nanos now, size_t request, std::span<const int> devices);
   void Free(Nanos now, size_t request, int device);
 
-  // What was never placed counts as rejected.
-  Outcome Finish() &&;
+  // Requests that were never placed count as rejected.
+  PlacementOutcome Finish() &&;
 
  private:
   void AdvanceTo(Nanos now);
@@ -72,7 +73,7 @@ class OutcomeCounter {
   double live_bytes_sum_ = 0;
   double imbalance_sum_ = 0;
   absl::flat_hash_map<uint64_t, int> last_device_of_key_;
-  Outcome outcome_;
+  PlacementOutcome outcome_;
 };
 
 }  // namespace berth::workload

@@ -12,8 +12,8 @@ namespace {
 constexpr size_t kBlockBytes = 2048;
 using Block = std::array<uint64_t, kBlockBytes / sizeof(uint64_t)>;
 
-// Computes the block of buffer `id` that `offset` is in. Returns its bytes from
-// there on, at most `limit` of them.
+// Generates into `block` the part of buffer `id`'s payload around `offset`.
+// Returns at most `limit` of those bytes, starting at `offset`.
 std::span<const std::byte> Expected(uint64_t id, uint64_t offset, size_t limit,
                                     Block& block) {
   const uint64_t seed = SplitMix(0, id);
@@ -26,11 +26,13 @@ std::span<const std::byte> Expected(uint64_t id, uint64_t offset, size_t limit,
 
 }  // namespace
 
-std::array<Extent, 2> PayloadExtents(uint64_t buffer_bytes,
-                                     uint64_t payload_bytes) {
-  if (buffer_bytes <= payload_bytes) return {Extent{0, buffer_bytes}, Extent{}};
+std::array<PayloadRange, 2> PayloadRanges(uint64_t buffer_bytes,
+                                          uint64_t payload_bytes) {
+  if (buffer_bytes <= payload_bytes)
+    return {PayloadRange{0, buffer_bytes}, PayloadRange{}};
   const uint64_t tail = payload_bytes / 2;
-  return {Extent{0, payload_bytes - tail}, Extent{buffer_bytes - tail, tail}};
+  return {PayloadRange{0, payload_bytes - tail},
+          PayloadRange{buffer_bytes - tail, tail}};
 }
 
 void FillPayload(uint64_t id, uint64_t offset, std::span<std::byte> out) {

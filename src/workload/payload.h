@@ -14,23 +14,23 @@ namespace berth::workload {
 // A payload size that covers any buffer.
 inline constexpr uint64_t kWholeBuffer = UINT64_MAX;
 
-struct Extent {
+struct PayloadRange {
   uint64_t offset = 0;
   uint64_t bytes = 0;
 
-  friend bool operator==(const Extent&, const Extent&) = default;
+  friend bool operator==(const PayloadRange&, const PayloadRange&) = default;
 };
 
-// Half of the payload at each end of the buffer, or all of a buffer that is no
-// larger than it. Either extent may be empty.
-std::array<Extent, 2> PayloadExtents(uint64_t buffer_bytes,
-                                     uint64_t payload_bytes);
+// Where to write and check: half of the payload at each end of the buffer, or
+// the whole of a buffer that is no larger. Either range may be empty.
+std::array<PayloadRange, 2> PayloadRanges(uint64_t buffer_bytes,
+                                          uint64_t payload_bytes);
 
-// Fills `out` with what belongs in buffer `id` from `offset` on. The bytes look
-// random, so neither another buffer's nor another offset's pass for them.
+// Fills `out` with the payload of buffer `id` from `offset` on. The bytes are
+// pseudo-random, so those of another buffer or offset do not match.
 void FillPayload(uint64_t id, uint64_t offset, std::span<std::byte> out);
 
-// The offset in the buffer of the first byte that FillPayload would not give.
+// The buffer offset of the first byte that differs from FillPayload's, if any.
 std::optional<uint64_t> FindMismatch(uint64_t id, uint64_t offset,
                                      std::span<const std::byte> actual);
 

@@ -7,7 +7,7 @@
 
 namespace berth::workload {
 
-// Each is the least sample that its share of the samples do not exceed.
+// Nearest-rank percentiles, so each value is one of the samples.
 struct Percentiles {
   Nanos median = {};
   Nanos p90 = {};

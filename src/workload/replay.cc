@@ -24,12 +24,12 @@ absl::StatusOr<std::vector<uint64_t>> ReadCapacities(const Fleet& fleet) {
   return capacities;
 }
 
-// A client for each verifier, each on a thread of its own.
+// Runs a client thread for each verifier, and sums their results.
 template <typename Fleet>
 absl::StatusOr<Verification> RunClients(
     const Fleet& fleet, ReplayRun& run,
     std::vector<Verifier<Fleet>> verifiers) {
-  // These wait for their threads when they are destroyed.
+  // A std::async future joins its thread when it is destroyed.
   std::vector<std::future<absl::StatusOr<Verification>>> clients;
   try {
     for (Verifier<Fleet>& verifier : verifiers) {
@@ -73,8 +73,8 @@ absl::StatusOr<ReplayReport> Replay(const Fleet& fleet, const Trace& trace,
   const absl::Duration elapsed =
       absl::FromChrono(internal::Clock::now() - run.start);
   BERTH_ASSIGN_OR_RETURN(std::vector<DeviceReport> devices, ReadDevices(fleet));
-  if (devices.size() != run.devices) return FleetChanged();
-  return ReplayReport{std::move(run.tally).Finish(),
+  if (devices.size() != run.devices) return FleetChangedError();
+  return ReplayReport{std::move(run.counter).Finish(),
                       verification,
                       PercentilesOf(std::move(run.latencies)),
                       run.most_lag,

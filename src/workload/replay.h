@@ -18,38 +18,38 @@
 
 namespace berth::workload {
 
-// Each has a thread and pinned memory of its own.
+// Limited because each client has its own thread and pinned memory.
 inline constexpr uint64_t kMaxClients = 64;
 
 struct ReplayOptions {
-  // What to write and check of each buffer. See PayloadExtents.
+  // How many bytes of each buffer to write and check. See PayloadRanges.
   uint64_t payload_bytes = uint64_t{64} << 10;
-  // Called as arrivals and departures, of which there are `total`, are done.
-  // Calls come one at a time, on the clients' threads.
+  // Reports how many of the `total` arrivals and departures are done. Calls
+  // come one at a time, on the clients' threads.
   std::function<void(uint64_t done, uint64_t total)> on_progress = nullptr;
-  // Seconds of the trace for each real second; above 0. Unset: no pauses.
+  // Trace seconds for each real second; above 0. Unset: as fast as possible.
   std::optional<double> speed = std::nullopt;
-  // From 1 to kMaxClients. Requests are dealt out to them in turn.
+  // Client threads, from 1 to kMaxClients. Requests go to them round-robin.
   uint64_t clients = 1;
-  // How long a request may wait for memory, in trace time. It needs a `speed`.
+  // How long a request may wait for memory, in trace time. Requires `speed`.
   absl::Duration wait = absl::ZeroDuration();
 };
 
-struct ReplayReport : Outcome {
+struct ReplayReport : PlacementOutcome {
   // A mismatch's id is an index into Trace::requests.
   Verification verification = {};
-  // In real time, from the call to the reply, of the placed requests.
+  // The real time from the Allocate call to its reply, for placed requests.
   Percentiles latency = {};
-  // In real time, the most by which a client was late for an event.
+  // The furthest that a client fell behind the trace's schedule, in real time.
   Nanos most_lag = {};
   absl::Duration elapsed = absl::ZeroDuration();
   std::vector<DeviceReport> devices = {};
 };
 
-// Each client allocates and frees its share in the order of Schedule(). Each
+// Each client allocates and frees its requests in the order of Schedule(). A
 // buffer gets its payload on arrival, and is checked on departure. Rejections
-// and mismatches are counted; any other failure ends the replay.
-// `Fleet` is Service or Cluster.
+// and mismatches are counted; any other failure ends the replay. `Fleet` is
+// Service or Cluster.
 template <typename Fleet>
 absl::StatusOr<ReplayReport> Replay(const Fleet& fleet, const Trace& trace,
                                     const ReplayOptions& options = {});

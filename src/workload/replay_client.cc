@@ -16,10 +16,10 @@ namespace {
 using internal::Clock;
 using internal::Instant;
 
-// A sleeping client looks this often whether another has failed.
+// A sleeping client wakes this often, to stop if another client has failed.
 constexpr Nanos kLongestSleep = std::chrono::milliseconds(100);
 
-// Where callbacks leave replies for a client, which may be gone. Thread-safe.
+// A thread-safe queue of replies. Callbacks share it, and may outlive a client.
 template <typename Reply>
 class Inbox {
  public:
@@ -91,7 +91,7 @@ class ReplayClient {
     return part * requests_.size() + request;
   }
 
-  // Takes replies, or else does the next event if it is due.
+  // Handles any replies, or else the next arrival or departure if it is due.
   absl::Status Step() {
     const Nanos arrival =
         has_arrivals() ? requests_[next_request_].arrival : kEndOfTime;
@@ -115,12 +115,12 @@ class ReplayClient {
   }
 
   absl::Status Arrive(size_t index) {
-    // A download that still holds a freed buffer would push this one to other
-    // addresses, and from there on no two runs would be alike.
+    // Wait for downloads first. One that still held a freed buffer would change
+    // this allocation's address, and runs would not be repeatable.
     if (std::exchange(has_departed_, false) && run_.options.clients == 1) {
       BERTH_RETURN_IF_ERROR(verifier_.Finish().status());
     }
-    const Request& request = requests_[index];
+    const TraceRequest& request = requests_[index];
     const AllocateOptions hints = {
         .wait = run_.options.wait / run_.options.speed.value_or(1),
         .affinity_key = request.affinity_key,
@@ -135,8 +135,8 @@ class ReplayClient {
     return Await(index, sent, AllocatePod(fleet_, sizes, hints));
   }
 
-  // One allocation at a time, so that each meets the state the trace gives it.
-  // But one that may wait must not hold up the frees that it waits for.
+  // Blocks for the reply, to keep allocations in trace order. A request that
+  // may wait gets a callback instead, since it needs this client's frees.
   template <typename T>
   absl::Status Await(size_t request, Instant sent, Future<T> future) {
     const auto reply_of = [request, sent](absl::StatusOr<T> result) {
@@ -159,14 +159,14 @@ class ReplayClient {
     }
     BERTH_RETURN_IF_ERROR(status);
 
-    const Request& request = requests_[reply.request];
+    const TraceRequest& request = requests_[reply.request];
     const Nanos waited =
         may_wait() ? Scaled(reply.latency, *run_.options.speed) : Nanos();
     const Nanos start = CappedSum(request.arrival, waited);
     std::vector<int> devices;
     for (const Buffer& buffer : *reply.buffers) {
       if (std::cmp_greater_equal(buffer.device(), run_.devices))
-        return FleetChanged();
+        return FleetChangedError();
       BERTH_RETURN_IF_ERROR(
           verifier_.Write(PayloadId(reply.request, devices.size()), buffer));
       devices.push_back(buffer.device());
@@ -175,15 +175,15 @@ class ReplayClient {
                   *std::move(reply.buffers));
     {
       const std::lock_guard lock(run_.mutex);
-      run_.tally.Place(start, reply.request, devices);
+      run_.counter.Place(start, reply.request, devices);
       run_.latencies.push_back(reply.latency);
     }
     CountEvents(1);
     return absl::OkStatus();
   }
 
-  // The download may outlast the handle. An allocation that needs the memory
-  // waits for it, and is not rejected.
+  // Checks and frees the next buffers to depart. The download keeps the memory
+  // until it ends; an allocation that needs it waits, and is not rejected.
   absl::Status Depart() {
     const auto entry = live_.extract(live_.begin());
     const auto [time, request] = entry.key();
@@ -193,7 +193,7 @@ class ReplayClient {
       BERTH_RETURN_IF_ERROR(
           verifier_.Check(PayloadId(request, part++), buffer));
       const std::lock_guard lock(run_.mutex);
-      run_.tally.Free(time, request, buffer.device());
+      run_.counter.Free(time, request, buffer.device());
     }
     CountEvents(1);
     return absl::OkStatus();
@@ -208,14 +208,14 @@ class ReplayClient {
 
   const Fleet& fleet_;
   ReplayRun& run_;
-  const std::vector<Request>& requests_;
+  const std::vector<TraceRequest>& requests_;
   size_t next_request_;
   Verifier<Fleet> verifier_;
-  // Since the last arrival.
+  // Whether any request has departed since the last arrival.
   bool has_departed_ = false;
   const std::shared_ptr<Inbox<Reply>> inbox_ = std::make_shared<Inbox<Reply>>();
   size_t unanswered_ = 0;
-  // By departure, then by request.
+  // The allocated buffers, keyed by departure time and request index.
   std::map<std::pair<Nanos, size_t>, Buffers> live_;
   Nanos most_lag_ = {};
 };

@@ -20,21 +20,21 @@ namespace berth::workload {
 struct ReplayRun {
   const Trace& trace;
   const ReplayOptions& options;
-  // How many there were at the start.
+  // The number of devices when the replay started.
   const size_t devices;
-  OutcomeCounter tally;
+  OutcomeCounter counter;
   const internal::Instant start = internal::Clock::now();
   // Set when a client has failed, so that the rest give up.
   std::atomic<bool> stopped = false;
 
-  // Guards `tally`, what follows, and calls of `options.on_progress`.
+  // Guards `counter`, the members below, and calls of `options.on_progress`.
   std::mutex mutex = {};
   uint64_t events_done = 0;
   std::vector<Nanos> latencies = {};
   Nanos most_lag = {};
 };
 
-// Plays one client's share of the requests, on this thread.
+// Replays the requests of client number `client`, on the calling thread.
 template <typename Fleet>
 absl::StatusOr<Verification> RunClient(const Fleet& fleet, ReplayRun& run,
                                        size_t client, Verifier<Fleet> verifier);

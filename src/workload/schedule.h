@@ -11,19 +11,19 @@
 
 namespace berth::workload {
 
-struct Event {
+struct TraceEvent {
   enum class Kind : uint8_t { kArrival, kDeparture };
 
   Kind kind = Kind::kArrival;
   // An index into Trace::requests.
   size_t request = 0;
 
-  friend bool operator==(const Event&, const Event&) = default;
+  friend bool operator==(const TraceEvent&, const TraceEvent&) = default;
 };
 
-// Both events of every request, by time. At equal times departures go first,
-// except that a request of no duration departs just after it arrives.
-std::vector<Event> Schedule(const Trace& trace);
+// The arrival and departure of every request, by time. At equal times
+// departures go first, except that a request of no duration arrives first.
+std::vector<TraceEvent> Schedule(const Trace& trace);
 
 // The most bytes that are live at once if every request is placed.
 uint64_t PeakDemand(const Trace& trace);

@@ -16,7 +16,7 @@
 #include "core/status_macros.h"
 #include "placement/placer.h"
 #include "workload/model_fleet.h"
-#include "workload/report_feed.h"
+#include "workload/snapshot_feed.h"
 
 namespace berth::workload {
 namespace {
@@ -31,7 +31,7 @@ size_t MostSamples(size_t points, size_t devices) {
 }
 
 // A request that has been neither placed nor rejected.
-struct Pending : PlacementClaim {
+struct SimulatedClaim : PlacementClaim {
   size_t request = 0;
   bool was_offered = false;
 };
@@ -51,8 +51,8 @@ class Simulator {
                  .policy = std::shared_ptr<Policy>(&policy, [](Policy*) {}),
                  .count_own_placements = !scenario.polling,
                  .explain_refusals = false}),
-        tally_(trace, fleet_.Capacities(),
-               MostSamples(scenario.timeline_points, fleet_.devices.size())) {
+        counter_(trace, fleet_.Capacities(),
+                 MostSamples(scenario.timeline_points, fleet_.devices.size())) {
     for (int device = 0; device < std::ssize(fleet_.devices); ++device) {
       placer_.Update(device, fleet_.devices[device].Measure());
     }
@@ -64,7 +64,7 @@ class Simulator {
     waits_.reserve(trace.requests.size());
   }
 
-  // At equal times the order is that of the branches below.
+  // Events with equal times are handled in the order of the branches below.
   absl::StatusOr<Simulation> Run() && {
     size_t next_request = 0;
     Nanos arrival = ArrivalOf(next_request);
@@ -83,7 +83,8 @@ class Simulator {
         feed_.Deliver(now_, placer_);
         BERTH_RETURN_IF_ERROR(ServeWaiters());
       } else if (now_ == deadline) {
-        spare_.push_back(static_cast<Pending*>(placer_.TakeExpired(instant())));
+        spare_.push_back(
+            static_cast<SimulatedClaim*>(placer_.TakeExpired(instant())));
         BERTH_RETURN_IF_ERROR(ServeWaiters());
       } else {
         BERTH_RETURN_IF_ERROR(Place(Admit(next_request)));
@@ -92,14 +93,14 @@ class Simulator {
       }
     }
     if (next_request < trace_.requests.size() || !live_.empty()) {
-      return TooLate();
+      return TimeOverflowError();
     }
-    return Simulation{std::move(tally_).Finish(), first_choice_refused_,
+    return Simulation{std::move(counter_).Finish(), first_choice_refused_,
                       PercentilesOf(std::move(waits_))};
   }
 
  private:
-  // When a buffer is freed, whose it is, and on which device.
+  // A buffer's free time, request index and device.
   using Departure = std::tuple<Nanos, size_t, int>;
 
   struct Live {
@@ -114,12 +115,12 @@ class Simulator {
     return Scaled(trace_.requests[request].arrival, 1 / load_factor_);
   }
 
-  Pending& Admit(size_t index) {
+  SimulatedClaim& Admit(size_t index) {
     if (spare_.empty()) spare_.push_back(&pending_.emplace_back());
-    Pending& claim = *spare_.back();
+    SimulatedClaim& claim = *spare_.back();
     spare_.pop_back();
 
-    const Request& request = trace_.requests[index];
+    const TraceRequest& request = trace_.requests[index];
     claim = blank_;
     claim.request = index;
     claim.parts.assign(request.parts, request.bytes);
@@ -132,13 +133,13 @@ class Simulator {
 
   absl::Status ServeWaiters() {
     while (PlacementClaim* claim = placer_.TakeServable()) {
-      BERTH_RETURN_IF_ERROR(Place(static_cast<Pending&>(*claim)));
+      BERTH_RETURN_IF_ERROR(Place(static_cast<SimulatedClaim&>(*claim)));
     }
     return absl::OkStatus();
   }
 
-  // Until devices take the claim, or it waits, or is rejected.
-  absl::Status Place(Pending& claim) {
+  // Offers the claim to devices until it is placed, queued or rejected.
+  absl::Status Place(SimulatedClaim& claim) {
     Placer::Decision decision = placer_.Place(claim, instant());
     while (decision.kind == Placer::Decision::Kind::kOffer) {
       const bool is_first = !std::exchange(claim.was_offered, true);
@@ -155,9 +156,9 @@ class Simulator {
         absl::StrCat("line ", trace_.requests[claim.request].line));
   }
 
-  // Returns whether every device had room. If not, none keeps anything.
-  bool Offer(Pending& claim, const Placer::Decision& decision) {
-    const Request& request = trace_.requests[claim.request];
+  // Allocates every part, or none. Returns whether every device had room.
+  bool Offer(SimulatedClaim& claim, const Placer::Decision& decision) {
+    const TraceRequest& request = trace_.requests[claim.request];
     absl::InlinedVector<int, 8> devices;
     std::vector<std::optional<internal::Lease>> leases;
     bool granted = true;
@@ -184,7 +185,7 @@ class Simulator {
       }
     }
     if (granted) {
-      tally_.Place(now_, claim.request, devices);
+      counter_.Place(now_, claim.request, devices);
       waits_.push_back(now_ - ArrivalOf(claim.request));
     }
     for (const int device : devices) feed_.NoteChange(device, now_);
@@ -195,7 +196,7 @@ class Simulator {
     auto entry = live_.extract(live_.begin());
     const auto [time, request, device] = entry.key();
     fleet_.devices[device].Free(std::move(entry.mapped().lease));
-    tally_.Free(time, request, device);
+    counter_.Free(time, request, device);
     feed_.NoteChange(device, time);
   }
 
@@ -203,24 +204,24 @@ class Simulator {
   const double load_factor_;
   const Nanos wait_;
   ModelFleet fleet_;
-  ReportFeed feed_;
+  SnapshotFeed feed_;
   // Claims keep their addresses, and are reused through `spare_`.
-  std::deque<Pending> pending_;
-  std::vector<Pending*> spare_;
-  // g++ 12 wrongly warns of a temporary in its place.
-  const Pending blank_ = {};
+  std::deque<SimulatedClaim> pending_;
+  std::vector<SimulatedClaim*> spare_;
+  // Resets a claim. Assigning a temporary instead draws a false g++ 12 warning.
+  const SimulatedClaim blank_ = {};
   Placer placer_;
   std::vector<std::shared_ptr<internal::Tenant>> tenants_;
   std::map<Departure, Live> live_;
   Nanos now_ = {};
-  OutcomeCounter tally_;
+  OutcomeCounter counter_;
   std::vector<Nanos> waits_;
   uint64_t first_choice_refused_ = 0;
 };
 
 }  // namespace
 
-absl::Status TooLate() {
+absl::Status TimeOverflowError() {
   return absl::InvalidArgumentError(
       "with this load factor and wait, the trace runs past the limit of 292 "
       "years");
@@ -246,7 +247,8 @@ absl::StatusOr<Simulation> RunSimulation(const Trace& trace, Policy& policy,
   return Simulator(trace, policy, scenario, std::move(fleet)).Run();
 }
 
-absl::StatusOr<Contender> MakeContender(absl::string_view name, uint64_t seed) {
+absl::StatusOr<PolicySetup> MakePolicySetup(absl::string_view name,
+                                            uint64_t seed) {
   const bool polling = name == "polling";
   absl::StatusOr<std::unique_ptr<Policy>> policy =
       MakePolicy(polling ? "least-loaded" : std::string{name}, seed);
@@ -254,7 +256,7 @@ absl::StatusOr<Contender> MakeContender(absl::string_view name, uint64_t seed) {
     return absl::InvalidArgumentError(absl::StrCat(
         policy.status().message(), "; a simulation also has polling"));
   }
-  return Contender{*std::move(policy), polling};
+  return PolicySetup{*std::move(policy), polling};
 }
 
 }  // namespace berth::workload

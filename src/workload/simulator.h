@@ -22,36 +22,37 @@ inline constexpr Nanos kPollPeriod = std::chrono::milliseconds(250);
 
 struct Scenario {
   SimulateOptions options = {};
-  // The common design, as a baseline: devices are read every kPollPeriod, and
-  // not at each change, and placement does not count what it has sent them.
+  // Simulates the usual design, as a baseline: load is polled every
+  // kPollPeriod, and placement ignores its own decisions since the last poll.
   bool polling = false;
-  // The most figures in the timeline, over all devices. It gets at least 32
-  // samples of each, unless this is 0.
+  // The most points in the timeline, summed over devices, though each device
+  // gets at least 32. 0 means no timeline.
   size_t timeline_points = 0;
 };
 
-struct Simulation : Outcome {
+struct Simulation : PlacementOutcome {
   uint64_t first_choice_refused = 0;
-  // Of the placed requests.
+  // How long the placed requests waited for memory.
   Percentiles wait = {};
 };
 
-// For any kind of simulation. Both errors are InvalidArgument.
+// For both simulators. InvalidArgument for bad options, or if time overflows.
 absl::Status CheckOptions(const SimulateOptions& options);
-absl::Status TooLate();
+absl::Status TimeOverflowError();
 
-// Errors are as for berth::Simulate. Messages take no time, except for reports.
+// Errors are as for berth::Simulate. Only load snapshots take time to arrive.
 absl::StatusOr<Simulation> RunSimulation(const Trace& trace, Policy& policy,
                                          const Scenario& scenario);
 
-// What a name on the command line stands for.
-struct Contender {
+// What a name in `berth simulate --policy` selects.
+struct PolicySetup {
   std::unique_ptr<Policy> policy;
   bool polling = false;
 };
 
-// A built-in policy, or `polling`, which is least-loaded in that design.
-absl::StatusOr<Contender> MakeContender(absl::string_view name, uint64_t seed);
+// `name` is a built-in policy, or "polling": least-loaded on polled load.
+absl::StatusOr<PolicySetup> MakePolicySetup(absl::string_view name,
+                                            uint64_t seed);
 
 }  // namespace berth::workload
 

@@ -5,8 +5,8 @@
 
 namespace berth::workload {
 
-// Number `index` of the SplitMix64 sequence that starts from `seed`. It is the
-// same everywhere, and any number costs as little as the next.
+// Element `index` of the SplitMix64 sequence that starts from `seed`. It takes
+// constant time, and is the same on every platform.
 constexpr uint64_t SplitMix(uint64_t seed, uint64_t index) {
   uint64_t z = seed + (index + 1) * 0x9E3779B97F4A7C15;
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;

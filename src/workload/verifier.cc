@@ -11,7 +11,7 @@
 namespace berth::workload {
 namespace {
 
-// Enough copies in flight to be batched, each long enough to fill a link.
+// Enough copies in flight to be batched, each large enough to saturate PCIe.
 constexpr size_t kSlots = 64;
 constexpr uint64_t kMaxSlotBytes = 512 * internal::kKiB;
 
@@ -52,9 +52,10 @@ absl::StatusOr<Verification> Verifier<Fleet>::Finish() {
 template <typename Fleet>
 absl::Status Verifier<Fleet>::Send(Direction direction, uint64_t id,
                                    const Buffer& buffer) {
-  for (const Extent& extent : PayloadExtents(buffer.size(), payload_bytes_)) {
-    const uint64_t end = extent.offset + extent.bytes;
-    for (uint64_t offset = extent.offset; offset < end;) {
+  for (const PayloadRange& range :
+       PayloadRanges(buffer.size(), payload_bytes_)) {
+    const uint64_t end = range.offset + range.bytes;
+    for (uint64_t offset = range.offset; offset < end;) {
       BERTH_ASSIGN_OR_RETURN(const HostBuf<std::byte> slot,
                              TakeSlot(end - offset));
       const Buffer piece = buffer.Slice(offset, slot.size());
@@ -76,7 +77,7 @@ absl::Status Verifier<Fleet>::Send(Direction direction, uint64_t id,
   return absl::OkStatus();
 }
 
-// The next slot, once it is free, cut to at most `bytes`.
+// Waits until the ring's next slot is free, and returns at most `bytes` of it.
 template <typename Fleet>
 absl::StatusOr<HostBuf<std::byte>> Verifier<Fleet>::TakeSlot(size_t bytes) {
   if (in_flight_.size() == kSlots) BERTH_RETURN_IF_ERROR(RetireOldest());

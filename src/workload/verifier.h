@@ -14,12 +14,12 @@ namespace berth::workload {
 struct Mismatch {
   uint64_t id = 0;
   int device = 0;
-  // Of the buffer's first wrong byte.
+  // The offset of the buffer's first wrong byte.
   uint64_t offset = 0;
 };
 
 struct Verification {
-  // Downloaded and compared.
+  // How many bytes were downloaded and compared.
   uint64_t bytes = 0;
   // Buffers with at least one wrong byte.
   uint64_t mismatches = 0;
@@ -42,12 +42,12 @@ class Verifier {
   Verifier(Verifier&&) noexcept = default;
   Verifier& operator=(Verifier&&) noexcept = default;
 
-  // `id` is the buffer's alone. The caller may drop its handle after either
-  // call: the copies keep the memory.
+  // `id` must be unique to the buffer. The caller may drop its handle after
+  // either call, because the copies keep the memory alive.
   absl::Status Write(uint64_t id, const Buffer& buffer);
   absl::Status Check(uint64_t id, const Buffer& buffer);
 
-  // Waits for all copies. More may follow.
+  // Waits for all copies, and returns the totals. The verifier stays usable.
   absl::StatusOr<Verification> Finish();
 
  private:
@@ -74,7 +74,7 @@ class Verifier {
   HostBuf<std::byte> ring_;
   uint64_t slots_taken_ = 0;
   std::deque<Transfer> in_flight_;
-  // A buffer's pieces retire together, so this is enough to count it once.
+  // Counts a bad buffer only once, as its pieces are checked consecutively.
   std::optional<uint64_t> last_mismatched_id_;
   Verification result_;
 };

@@ -1,5 +1,5 @@
-// Arithmetic on trace time that stops at the end, and does not overflow. No
-// argument is negative.
+// Arithmetic on trace time that saturates at kEndOfTime. No argument may be
+// negative.
 
 #ifndef BERTH_WORKLOAD_VIRTUAL_TIME_H_
 #define BERTH_WORKLOAD_VIRTUAL_TIME_H_
@@ -17,7 +17,7 @@ constexpr Nanos CappedSum(Nanos a, Nanos b) {
 }
 
 constexpr Nanos Scaled(Nanos time, double factor) {
-  // A double holds only some 100 days of nanoseconds exactly.
+  // Avoids rounding: a double holds only some 100 days of nanoseconds exactly.
   if (factor == 1) return time;
   const double count = static_cast<double>(time.count()) * factor;
   return count < 0x1p63 ? Nanos(static_cast<int64_t>(count)) : kEndOfTime;

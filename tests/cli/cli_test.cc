@@ -30,12 +30,12 @@ constexpr uint64_t kGiB = uint64_t{1} << 30;
 constexpr const char* kSmallTrace =
     "arrival_us,bytes,duration_us\n0,1000000,10\n5,300,10\n";
 
-Json JsonOf(const Outcome& outcome) {
+Json JsonOf(const ProgramResult& outcome) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   return Json::parse(outcome.out);
 }
 
-void ExpectFailure(const Outcome& outcome, int status,
+void ExpectFailure(const ProgramResult& outcome, int status,
                    const std::string& cause) {
   EXPECT_EQ(outcome.status, status) << outcome.err;
   EXPECT_EQ(outcome.out, "");
@@ -44,7 +44,7 @@ void ExpectFailure(const Outcome& outcome, int status,
 }
 
 TEST(ProgramTest, PrintsItsVersion) {
-  const Outcome outcome = RunBerth({"--version"});
+  const ProgramResult outcome = RunBerth({"--version"});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.out, "berth " BERTH_VERSION "\n");
 }
@@ -53,7 +53,7 @@ TEST(ProgramTest, EachHelpHasAnExample) {
   EXPECT_THAT(RunBerth({"--help"}).out, HasSubstr("Example:"));
   for (const std::string command : {"devices", "replay", "simulate", "generate",
                                     "bench", "certs", "serve", "top"}) {
-    const Outcome outcome = RunBerth({command, "--help"});
+    const ProgramResult outcome = RunBerth({command, "--help"});
     EXPECT_EQ(outcome.status, 0);
     EXPECT_THAT(outcome.out, HasSubstr("Example:\n  berth " + command));
   }
@@ -85,7 +85,8 @@ TEST(ProgramTest, FailsIfItCannotWriteItsResult) {
 }
 
 TEST(DevicesTest, PrintsATable) {
-  const Outcome outcome = RunBerth({"devices", "--devices=cpu=1GiB,cpu=2GiB"});
+  const ProgramResult outcome =
+      RunBerth({"devices", "--devices=cpu=1GiB,cpu=2GiB"});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.err, "");
   EXPECT_THAT(outcome.out, ContainsRegex("1  cpu.* 2 GiB +2 GiB .* healthy"));
@@ -105,8 +106,8 @@ TEST(DevicesTest, PrintsJson) {
 }
 
 TEST(DevicesTest, AutoSaysWhyItTookTheCpu) {
-  const Outcome outcome = RunBerth({"devices", "--json"},
-                                   {.environment = {"CUDA_VISIBLE_DEVICES="}});
+  const ProgramResult outcome = RunBerth(
+      {"devices", "--json"}, {.environment = {"CUDA_VISIBLE_DEVICES="}});
   const Json result = JsonOf(outcome);
   EXPECT_EQ(result.at("devices").at(0).at("backend"), "cpu");
   EXPECT_EQ(result.at("backends").at(0).at("reason"),
@@ -131,7 +132,7 @@ TEST(DevicesTest, SaysWhyAFeatureIsOff) {
   EXPECT_THAT(run("graphs", "--devices=cuda").out,
               ContainsRegex("graphs +all +BERTH_CUDA_DISABLE lists it"));
 
-  const Outcome typo = run("grpahs", "--json");
+  const ProgramResult typo = run("grpahs", "--json");
   EXPECT_EQ(typo.status, 2);
   EXPECT_THAT(typo.err, ContainsRegex("grpahs.*graphs"));
 }
@@ -165,8 +166,9 @@ TEST(BenchTest, RefusesSizesThatCannotWork) {
 }
 
 TEST(ReplayTest, ReplaysAGeneratedTraceFromStandardInput) {
-  const Outcome outcome = RunBerth({"replay", "-", "--devices=cpu=4x1GiB"},
-                                   {.input = RunBerth({"generate"}).out});
+  const ProgramResult outcome =
+      RunBerth({"replay", "-", "--devices=cpu=4x1GiB"},
+               {.input = RunBerth({"generate"}).out});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.err, "");
   EXPECT_THAT(outcome.out,
@@ -188,7 +190,7 @@ TEST(ReplayTest, VerifiesAsMuchAsPayloadSays) {
 }
 
 TEST(ReplayTest, TakesTheTokenAssumptionsFromFlags) {
-  // The first request is over by the time of the second only at these speeds.
+  // Only with these token times does the first request end before the second.
   const Json result = JsonOf(RunBerth(
       {"replay", "-", "--devices=cpu=1GiB", "--json", "--bytes-per-token=1KiB",
        "--block-tokens=100", "--input-token-us=0.5", "--output-token-us=99"},
@@ -208,14 +210,14 @@ TEST(ReplayTest, ABadTraceGetsOneLineAndStatus2) {
 }
 
 TEST(ReplayTest, SaysThatItSkippedATitle) {
-  const Outcome outcome =
+  const ProgramResult outcome =
       RunBerth({"replay", "-", "--devices=cpu=1GiB"},
                {.input = std::string("Monday\n") + kSmallTrace});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("skipped 1 line"));
 }
 
-TEST(ReplayTest, AnyPathStaysTextInJson) {
+TEST(ReplayTest, EscapesAnyPathInJson) {
   const ScratchFolder folder;
   const std::string path = folder.Write("é \"\\\n\xFF.csv", kSmallTrace);
   const Json result =
@@ -243,8 +245,11 @@ TEST(ReplayTest, PacesSeveralClients) {
   const Json result =
       JsonOf(RunBerth({"replay", "-", "--devices=cpu=2x1GiB", "--json",
                        "--speed=0.5", "--clients=2", "--wait=1h"},
-                      {.input = kSmallTrace}));
+                      {.input = "arrival_us,bytes,duration_us\n"
+                                "0,1000000,10\n100000,300,10\n"}));
   EXPECT_EQ(result.at("placed"), 2);
+  // At half speed the second request is due after 0.2 s.
+  EXPECT_GE(result.at("seconds"), 0.2);
   EXPECT_LE(result.at("latency_seconds").at("median"),
             result.at("latency_seconds").at("p99"));
   ExpectFailure(RunBerth({"replay", "-", "--wait=1s"}), 2, "--speed");
@@ -253,7 +258,8 @@ TEST(ReplayTest, PacesSeveralClients) {
 }
 
 TEST(SimulateTest, ComparesEveryPolicyByDefault) {
-  const Outcome outcome = RunBerth({"simulate", "-"}, {.input = kSmallTrace});
+  const ProgramResult outcome =
+      RunBerth({"simulate", "-"}, {.input = kSmallTrace});
   EXPECT_EQ(outcome.err, "");
   EXPECT_THAT(outcome.out,
               ContainsRegex(
@@ -278,7 +284,7 @@ TEST(SimulateTest, TheSeedDecidesTheResult) {
 }
 
 TEST(SimulateTest, SaysThatItLeftRowsOut) {
-  const Outcome outcome =
+  const ProgramResult outcome =
       RunBerth({"simulate", "-", "--json"},
                {.input = "num_gpu,gpu_milli,creation_time,deletion_time\n0,0,0,"
                          "1\n2,1,0,1\n"});
@@ -310,17 +316,17 @@ TEST(ProgramTest, SaysThatARecordingIsIncomplete) {
       return RunBerth({command, "-", "--devices=cpu=1MiB", "--json"},
                       {.input = start + rest});
     };
-    const Outcome cut = run("");
+    const ProgramResult cut = run("");
     EXPECT_THAT(cut.err, HasSubstr("the recording is incomplete"));
     EXPECT_EQ(JsonOf(cut).at("incomplete"), true);
     ExpectFailure(run("5,30"), 2, ":3: the recording is incomplete");
-    const Outcome whole = run("5,300,10,yes\n1,200,10,\n");
+    const ProgramResult whole = run("5,300,10,yes\n1,200,10,\n");
     EXPECT_EQ(whole.err, "");
     EXPECT_EQ(JsonOf(whole).at("incomplete"), false);
   }
 }
 
-TEST(SimulateTest, AReportThatFailsHalfwayLeavesTheOldOne) {
+TEST(SimulateTest, AFailedWriteLeavesTheOldReport) {
   const ScratchFolder folder;
   const std::filesystem::path page = folder.Write("page.html", "old");
   ExpectFailure(RunBerth({"simulate", "-", "--report", page},
@@ -332,7 +338,7 @@ TEST(SimulateTest, AReportThatFailsHalfwayLeavesTheOldOne) {
             1);
 }
 
-TEST(SimulateTest, AReportKeepsTheOldOnesLinkAndPermissions) {
+TEST(SimulateTest, ReplacingAReportKeepsItsSymlinkAndPermissions) {
   namespace fs = std::filesystem;
   const ScratchFolder folder;
   const fs::path page = folder.Write("page.html", "old");
@@ -353,15 +359,15 @@ TEST(SimulateTest, AReportKeepsTheOldOnesLinkAndPermissions) {
 }
 
 TEST(SimulateTest, AReportToStandardOutputLeavesTheTableThereToo) {
-  const Outcome outcome = RunBerth({"simulate", "-", "--report", "/dev/stdout"},
-                                   {.input = kSmallTrace});
+  const ProgramResult outcome = RunBerth(
+      {"simulate", "-", "--report", "/dev/stdout"}, {.input = kSmallTrace});
   EXPECT_EQ(outcome.status, 0);
   const size_t page_end = outcome.out.find("</html>");
   ASSERT_NE(page_end, std::string::npos);
   EXPECT_THAT(outcome.out.substr(page_end), HasSubstr("least-loaded"));
 }
 
-TEST(SimulateTest, AReportSparesATraceThatCameByStandardInput) {
+TEST(SimulateTest, AReportDoesNotOverwriteATraceReadFromStandardInput) {
   const ScratchFolder folder;
   const std::string trace = folder.Write("trace.csv", kSmallTrace);
   ExpectFailure(
@@ -370,7 +376,7 @@ TEST(SimulateTest, AReportSparesATraceThatCameByStandardInput) {
   EXPECT_EQ(ReadFile(trace), kSmallTrace);
 }
 
-TEST(SimulateTest, APathStaysTextInCsvAndHtml) {
+TEST(SimulateTest, EscapesThePathInCsvAndHtml) {
   const ScratchFolder folder;
   const std::string name = "=1+1,\"<script>&\n.csv";
   const std::filesystem::path trace = folder.Write(name, kSmallTrace);
@@ -378,7 +384,7 @@ TEST(SimulateTest, APathStaysTextInCsvAndHtml) {
   // Only a relative path can start like a formula.
   const std::filesystem::path before = std::filesystem::current_path();
   std::filesystem::current_path(trace.parent_path());
-  const Outcome outcome = RunBerth(
+  const ProgramResult outcome = RunBerth(
       {"simulate", name, "--csv", "--policy=random", "--report", page});
   std::filesystem::current_path(before);
 
@@ -408,7 +414,8 @@ TEST(ReplayTest, ALongTenantNameIsABadTrace) {
   const std::string trace =
       folder.Write("long.csv", "arrival_us,bytes,duration_us,tenant\n0,1,1," +
                                    std::string(257, 'x'));
-  const Outcome outcome = RunBerth({"replay", trace, "--devices=cpu=1MiB"});
+  const ProgramResult outcome =
+      RunBerth({"replay", trace, "--devices=cpu=1MiB"});
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.err, HasSubstr("long.csv:2: the tenant's name has 257"));
 }
@@ -432,7 +439,7 @@ class AzureReplayTest : public testing::Test {
       GTEST_SKIP() << "no trace at " << kPath;
   }
 
-  // Also checks what holds on any devices.
+  // Replays the trace, and checks the invariants that hold for any device list.
   static Json Replay(const std::string& devices,
                      const RunOptions& options = {}) {
     Json result = JsonOf(

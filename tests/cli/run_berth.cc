@@ -33,8 +33,8 @@ std::string ScratchFolder::Write(const std::string& name,
   return path_ / name;
 }
 
-Outcome RunBerth(const std::vector<std::string>& arguments,
-                 const RunOptions& options) {
+ProgramResult RunBerth(const std::vector<std::string>& arguments,
+                       const RunOptions& options) {
   const ScratchFolder folder;
   const std::string in = folder.Write("in", options.input);
   const std::string out = folder.Write("out", "");

@@ -30,24 +30,24 @@ std::string ReadFile(const std::string& path);
 
 struct RunOptions {
   std::string input = {};
-  // NAME=value, over the test's own environment.
+  // NAME=value entries, added to the test's own environment.
   std::vector<std::string> environment = {};
-  // Where to send a stream, instead of into the Outcome.
+  // Files for standard output and error. If empty, the result captures them.
   std::string out_path = {};
   std::string err_path = {};
-  // As `ulimit -f`, in bytes.
+  // The largest file that the program may write, as with `ulimit -f`.
   std::optional<uint64_t> max_file_bytes = std::nullopt;
 };
 
-struct Outcome {
-  // As a shell gives it: 128 plus the number of a fatal signal.
+struct ProgramResult {
+  // The exit status, or 128 plus the number of a fatal signal.
   int status = 0;
   std::string out;
   std::string err;
 };
 
-Outcome RunBerth(const std::vector<std::string>& arguments,
-                 const RunOptions& options = {});
+ProgramResult RunBerth(const std::vector<std::string>& arguments,
+                       const RunOptions& options = {});
 
 }  // namespace berth::cli
 

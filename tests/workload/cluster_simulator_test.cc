@@ -10,8 +10,9 @@ namespace {
 
 using std::chrono::microseconds;
 
-ClusterSimulation Play(const char* rows, uint64_t nodes, uint64_t placers,
-                       absl::Duration wait = absl::ZeroDuration()) {
+ClusterSimulation SimulateOrDie(const char* rows, uint64_t nodes,
+                                uint64_t placers,
+                                absl::Duration wait = absl::ZeroDuration()) {
   return SimulateCluster(TraceOf(rows),
                          {.options = {.devices = "cpu=4KiB", .wait = wait},
                           .nodes = nodes,
@@ -22,11 +23,11 @@ ClusterSimulation Play(const char* rows, uint64_t nodes, uint64_t placers,
 
 TEST(ClusterSimulatorTest, OnlyIndependentPlacersCollide) {
   constexpr char kTwoAtOnce[] = "0,4096,1000\n0,4096,1000\n";
-  const ClusterSimulation alone = Play(kTwoAtOnce, 2, 1);
+  const ClusterSimulation alone = SimulateOrDie(kTwoAtOnce, 2, 1);
   EXPECT_EQ(alone.retries, 0);
   EXPECT_EQ(alone.wait.max, microseconds(20));
 
-  const ClusterSimulation rivals = Play(kTwoAtOnce, 2, 2);
+  const ClusterSimulation rivals = SimulateOrDie(kTwoAtOnce, 2, 2);
   EXPECT_EQ(rivals.placed, 2);
   EXPECT_EQ(rivals.retried, 1);
   EXPECT_EQ(rivals.wait.max, microseconds(40));
@@ -34,18 +35,22 @@ TEST(ClusterSimulatorTest, OnlyIndependentPlacersCollide) {
 }
 
 TEST(ClusterSimulatorTest, ANodeIsNeverOvercommitted) {
-  const ClusterSimulation run = Play("0,4096,50\n0,4096,50\n0,4096,50\n", 2, 3);
+  const ClusterSimulation run =
+      SimulateOrDie("0,4096,50\n0,4096,50\n0,4096,50\n", 2, 3);
   EXPECT_EQ(run.placed, 2);
   EXPECT_EQ(run.rejected, 1);
 }
 
-TEST(ClusterSimulatorTest, AWaiterHearsOfItsOwnFreeAtOnceAndOfAnothersLater) {
+TEST(ClusterSimulatorTest,
+     AClientSeesItsOwnFreeAtOnceAndAnotherClientsAtTheNextReport) {
   constexpr char kRows[] = "0,4096,1000\n500,4096,1\n";
-  // The first is granted at 20 us, and freed at 1020.
-  EXPECT_EQ(Play(kRows, 1, 1, absl::Seconds(1)).wait.max, microseconds(540));
+  // The first request is granted at 20 us, and freed at 1020 us.
+  EXPECT_EQ(SimulateOrDie(kRows, 1, 1, absl::Seconds(1)).wait.max,
+            microseconds(540));
   // The node reported at 10 us, and does so again 20 ms later.
-  EXPECT_EQ(Play(kRows, 1, 2, absl::Seconds(1)).wait.max, microseconds(19540));
-  EXPECT_EQ(Play(kRows, 1, 1, absl::Microseconds(100)).rejected, 1);
+  EXPECT_EQ(SimulateOrDie(kRows, 1, 2, absl::Seconds(1)).wait.max,
+            microseconds(19540));
+  EXPECT_EQ(SimulateOrDie(kRows, 1, 1, absl::Microseconds(100)).rejected, 1);
 }
 
 TEST(ClusterSimulatorTest, RefusesAClusterThatIsTooLarge) {

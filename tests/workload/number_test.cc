@@ -61,7 +61,7 @@ TEST(ParseTimeTest, KeepsEveryNanosecond) {
   EXPECT_THAT(ParseTime("t", "-0.5", kUnit), Refused("negative"));
 }
 
-TEST(ParseTimestampTest, ReadsSpellingsThatLeaveNoDoubt) {
+TEST(ParseTimestampTest, ReadsUnambiguousSpellings) {
   for (const char* text :
        {"2024-02-01 00:00:07.1234567", "2024-02-01T00:00:07.1234567Z",
         "2024-02-01 00:00:07,1234567", "2024/02/01 00:00:07.123456700",
@@ -72,7 +72,7 @@ TEST(ParseTimestampTest, ReadsSpellingsThatLeaveNoDoubt) {
   }
 }
 
-TEST(ParseTimestampTest, RefusesTheRest) {
+TEST(ParseTimestampTest, RefusesAmbiguousOrInvalidSpellings) {
   for (const char* text :
        {"01/02/2024 00:00:07", "01/02/24 00:00:07", "01.02.2024 00:00:07",
         "2024-02-30 00:00:07", "2024-02-01 00:00", "2024-02-01 01:00:07 PM",

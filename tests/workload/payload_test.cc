@@ -16,16 +16,19 @@ std::vector<std::byte> Payload(uint64_t id, uint64_t offset, size_t bytes) {
 }
 
 TEST(PayloadTest, IsHalfAtEachEndAndNeverOverlaps) {
-  EXPECT_THAT(PayloadExtents(100, 10),
-              ElementsAre(Extent{0, 5}, Extent{95, 5}));
-  EXPECT_THAT(PayloadExtents(8, 7), ElementsAre(Extent{0, 4}, Extent{5, 3}));
-  EXPECT_THAT(PayloadExtents(7, 7), ElementsAre(Extent{0, 7}, Extent{}));
-  EXPECT_THAT(PayloadExtents(7, kWholeBuffer),
-              ElementsAre(Extent{0, 7}, Extent{}));
-  EXPECT_THAT(PayloadExtents(7, 0), ElementsAre(Extent{0, 0}, Extent{7, 0}));
+  EXPECT_THAT(PayloadRanges(100, 10),
+              ElementsAre(PayloadRange{0, 5}, PayloadRange{95, 5}));
+  EXPECT_THAT(PayloadRanges(8, 7),
+              ElementsAre(PayloadRange{0, 4}, PayloadRange{5, 3}));
+  EXPECT_THAT(PayloadRanges(7, 7),
+              ElementsAre(PayloadRange{0, 7}, PayloadRange{}));
+  EXPECT_THAT(PayloadRanges(7, kWholeBuffer),
+              ElementsAre(PayloadRange{0, 7}, PayloadRange{}));
+  EXPECT_THAT(PayloadRanges(7, 0),
+              ElementsAre(PayloadRange{0, 0}, PayloadRange{7, 0}));
 }
 
-TEST(PayloadTest, DoesNotDependOnHowItIsCut) {
+TEST(PayloadTest, DoesNotDependOnTheStartingOffset) {
   const std::vector<std::byte> whole = Payload(1, 0, 10000);
   for (const size_t offset : {0, 1, 7, 2047, 2048, 9999, 10000}) {
     EXPECT_EQ(FindMismatch(1, offset, std::span(whole).subspan(offset)),

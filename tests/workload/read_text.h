@@ -20,7 +20,7 @@ inline absl::StatusOr<Trace> ReadText(std::string text,
   return trace;
 }
 
-// The same, for valid rows of arrival_us,bytes,duration_us.
+// Parses `rows`, which must be valid, as arrival_us,bytes,duration_us.
 inline Trace TraceOf(const std::string& rows) {
   return ReadText("arrival_us,bytes,duration_us\n" + rows).value();
 }

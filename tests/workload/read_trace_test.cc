@@ -27,9 +27,9 @@ using ::testing::StartsWith;
 constexpr uint64_t kBlockBytes = 2 << 20;
 
 auto Is(Nanos arrival, uint64_t bytes, Nanos duration) {
-  return AllOf(Field("arrival", &Request::arrival, arrival),
-               Field("bytes", &Request::bytes, bytes),
-               Field("duration", &Request::duration, duration));
+  return AllOf(Field("arrival", &TraceRequest::arrival, arrival),
+               Field("bytes", &TraceRequest::bytes, bytes),
+               Field("duration", &TraceRequest::duration, duration));
 }
 
 auto FailsAt(int line, const char* cause) {
@@ -65,9 +65,9 @@ TEST(ReadTraceTest, ReadsOptionalColumnsAndIgnoresUnknownOnes) {
   EXPECT_THAT(trace.tenants, ElementsAre("", "a, \"b\""));
   const auto has = [](int32_t priority, uint32_t tenant,
                       std::optional<uint64_t> key) {
-    return AllOf(Field(&Request::priority, priority),
-                 Field(&Request::tenant, tenant),
-                 Field(&Request::affinity_key, key));
+    return AllOf(Field(&TraceRequest::priority, priority),
+                 Field(&TraceRequest::tenant, tenant),
+                 Field(&TraceRequest::affinity_key, key));
   };
   EXPECT_THAT(trace.requests,
               ElementsAre(has(-2, 1, 42), has(0, 0, std::nullopt),
@@ -180,7 +180,7 @@ TEST(ReadTraceTest, NamesWhatIsWrongWithARow) {
   EXPECT_THAT(ReadText("lower,upper,size\n5,4,1"), FailsAt(2, "before lower"));
 }
 
-TEST(ReadTraceTest, DoubtsAPointInATimeOnlyAmongSemicolons) {
+TEST(ReadTraceTest, ADecimalPointIsAmbiguousOnlyInSemicolonFiles) {
   EXPECT_OK(ReadText(Berth("1.500,1,1")));
   EXPECT_THAT(ReadText("arrival_us;bytes;duration_us\n1.500;1;1"),
               FailsAt(2, "ambiguous"));
@@ -243,20 +243,24 @@ TEST(ReadTraceTest, EscapesAndShortensWhatItQuotes) {
   EXPECT_LT(status.message().size(), 200);
 }
 
-TEST(ReadTraceTest, AnswersDamageWithATraceOrOnePrintableLine) {
+TEST(ReadTraceTest, CorruptInputGivesATraceOrAOneLineError) {
   std::mt19937 random(1);
   for (const std::string& clean :
        {Berth("0,\"10\",5\n3.5,2e1,7\n"), Azure("2024-01-01 00:00:00.5,10,3"),
         Mooncake(R"(,"hash_ids":[0,1],"x":{"y":[null]})") + Mooncake()}) {
+    ASSERT_OK(ReadText(clean));
+    int errors = 0;
     for (int round = 0; round < 1000; ++round) {
       std::string text = clean;
       text[random() % text.size()] = clean[random() % clean.size()];
       text[random() % text.size()] = static_cast<char>(random());
       const absl::Status status = ReadText(text).status();
       if (status.ok()) continue;
+      ++errors;
       ASSERT_THAT(status, StatusIs(absl::StatusCode::kInvalidArgument,
                                    MatchesRegex("t:[0-9]+: [ -~]+")));
     }
+    EXPECT_GT(errors, 0) << clean;
   }
 }
 

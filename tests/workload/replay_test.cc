@@ -26,7 +26,7 @@ Service Start(const char* devices) {
   return Service::Start({.devices = devices}).value();
 }
 
-// The CPU can reach a cpu device's memory.
+// Flips a bit in place, since a cpu device's memory is host memory.
 void Corrupt(const Service& service, std::byte* address) {
   ASSERT_OK(service.device(0).Synchronize().Get());
   *address ^= std::byte{1};
@@ -148,7 +148,7 @@ TEST(ReplayTest, PlacesAndVerifiesGroups) {
   EXPECT_EQ(report.verification.mismatches, 0);
 }
 
-// The device has room for one at a time.
+// The device has room for only one of these buffers at a time.
 TEST(ReplayTest, ClientsGoOnFreeingWhileTheirRequestsWait) {
   const Trace trace =
       TraceOf("0,40e6,2e3\n1,40e6,2e3\n2,40e6,2e3\n3,40e6,2e3\n");

@@ -8,8 +8,10 @@ namespace {
 
 using ::testing::ElementsAre;
 
-Event In(size_t request) { return {Event::Kind::kArrival, request}; }
-Event Out(size_t request) { return {Event::Kind::kDeparture, request}; }
+TraceEvent In(size_t request) { return {TraceEvent::Kind::kArrival, request}; }
+TraceEvent Out(size_t request) {
+  return {TraceEvent::Kind::kDeparture, request};
+}
 
 TEST(ScheduleTest, AtEqualTimesDeparturesGoFirstThenFileOrder) {
   const Trace trace = TraceOf("0,10,5\n1,20,4\n5,25,2\n5,1,1\n");

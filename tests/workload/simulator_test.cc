@@ -22,23 +22,23 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
-constexpr int16_t kRejected = Outcome::kRejected;
+constexpr int16_t kRejected = PlacementOutcome::kRejected;
 constexpr char kMooncake[] =
     BERTH_SHARED_DIR "/traces/mooncake/conversation_trace.jsonl";
 constexpr char kAlibaba[] =
     BERTH_SHARED_DIR "/traces/alibaba-gpu-2023/openb_pod_list_default.csv";
 
-absl::StatusOr<Simulation> Try(const Trace& trace, const char* name,
-                               const SimulateOptions& options,
-                               size_t timeline_points = 0) {
-  const Contender contender = MakeContender(name, 1).value();
-  return RunSimulation(trace, *contender.policy,
-                       {options, contender.polling, timeline_points});
+absl::StatusOr<Simulation> TrySimulate(const Trace& trace, const char* name,
+                                       const SimulateOptions& options,
+                                       size_t timeline_points = 0) {
+  const PolicySetup setup = MakePolicySetup(name, 1).value();
+  return RunSimulation(trace, *setup.policy,
+                       {options, setup.polling, timeline_points});
 }
 
-Simulation Play(const Trace& trace, const char* name,
-                const SimulateOptions& options) {
-  return Try(trace, name, options).value();
+Simulation SimulateOrDie(const Trace& trace, const char* name,
+                         const SimulateOptions& options) {
+  return TrySimulate(trace, name, options).value();
 }
 
 Trace Generated() {
@@ -48,9 +48,10 @@ Trace Generated() {
 }
 
 TEST(SimulatorTest, AveragesOverTime) {
-  // The shares are (1/2, 0) for 10 us, and then (1/2, 1/4) for 30.
-  const Simulation run = Play(TraceOf("0,2048,40\n10,1024,30\n"),
-                              "least-loaded", {.devices = "cpu=2x4KiB"});
+  // The devices are (1/2, 0) full for 10 us, and then (1/2, 1/4) for 30 us.
+  const Simulation run =
+      SimulateOrDie(TraceOf("0,2048,40\n10,1024,30\n"), "least-loaded",
+                    {.devices = "cpu=2x4KiB"});
   EXPECT_THAT(run.device_of, ElementsAre(0, 1));
   EXPECT_THAT(run.imbalance, DoubleEq((0.5 * 10 + 0.25 * 30) / 40));
   EXPECT_THAT(run.utilisation, DoubleEq((0.25 * 10 + 0.375 * 30) / 40));
@@ -58,36 +59,37 @@ TEST(SimulatorTest, AveragesOverTime) {
 
 TEST(SimulatorTest, FreesFirstAndRejectsWhatHasNoRoom) {
   const Simulation run =
-      Play(TraceOf("0,4096,5\n4,1,1\n5,4096,0\n5,4096,1\n9,1e19,1\n"),
-           "least-loaded", {.devices = "cpu=4KiB"});
+      SimulateOrDie(TraceOf("0,4096,5\n4,1,1\n5,4096,0\n5,4096,1\n9,1e19,1\n"),
+                    "least-loaded", {.devices = "cpu=4KiB"});
   EXPECT_THAT(run.device_of, ElementsAre(0, kRejected, 0, 0, kRejected));
   EXPECT_EQ(run.rejected, 2);
 }
 
-TEST(SimulatorTest, AWaiterLearnsOfRoomAsLateAsTheSnapshots) {
+TEST(SimulatorTest, TheSnapshotDelayLengthensWaits) {
   const Trace trace = TraceOf("0,4096,10\n1,4096,10\n2,4096,10\n");
   SimulateOptions options = {.devices = "cpu=4KiB",
                              .wait = absl::Microseconds(15)};
-  Simulation run = Play(trace, "least-loaded", options);
+  Simulation run = SimulateOrDie(trace, "least-loaded", options);
   EXPECT_THAT(run.device_of, ElementsAre(0, 0, kRejected));
   EXPECT_EQ(run.wait.p99, microseconds(9));
 
   options.snapshot_delay = absl::Microseconds(3);
   options.wait = absl::InfiniteDuration();
-  run = Play(trace, "least-loaded", options);
+  run = SimulateOrDie(trace, "least-loaded", options);
   EXPECT_EQ(run.wait.median, microseconds(12));
   EXPECT_EQ(run.wait.p99, microseconds(24));
 }
 
 TEST(SimulatorTest, TheLoadFactorBringsArrivalsCloser) {
   const Trace trace = TraceOf("0,4096,10\n10,4096,10\n");
-  EXPECT_EQ(Play(trace, "random", {"cpu=4KiB", 1}).rejected, 0);
-  EXPECT_EQ(Play(trace, "random", {"cpu=4KiB", 2}).rejected, 1);
+  EXPECT_EQ(SimulateOrDie(trace, "random", {"cpu=4KiB", 1}).rejected, 0);
+  EXPECT_EQ(SimulateOrDie(trace, "random", {"cpu=4KiB", 2}).rejected, 1);
 }
 
-TEST(SimulatorTest, PollingStampedesAndThenTriesTheNextDevice) {
+TEST(SimulatorTest, PollingOverfillsOneDeviceBeforeTryingTheNext) {
   const Trace trace = TraceOf("0,2048,1e6\n1,2048,1e6\n2,2048,1e6\n25e4,1,1\n");
-  const Simulation run = Play(trace, "polling", {.devices = "cpu=3x4KiB"});
+  const Simulation run =
+      SimulateOrDie(trace, "polling", {.devices = "cpu=3x4KiB"});
   EXPECT_THAT(run.device_of, ElementsAre(0, 0, 1, 2));
   EXPECT_EQ(run.first_choice_refused, 1);
 }
@@ -97,7 +99,8 @@ TEST(SimulatorTest, CountsAffinityHits) {
                           "arrival_us,bytes,duration_us,affinity_key\n"
                           "0,1,9,a\n1,1,9,a\n2,1,9,b\n3,1,9,a\n4,1,9,\n")
                           .value();
-  const Simulation run = Play(trace, "round-robin", {.devices = "cpu=2x4KiB"});
+  const Simulation run =
+      SimulateOrDie(trace, "round-robin", {.devices = "cpu=2x4KiB"});
   EXPECT_EQ(run.affinity_repeats, 2);
   EXPECT_EQ(run.affinity_hits, 1);
 }
@@ -106,27 +109,31 @@ TEST(SimulatorTest, AGroupNeedsDistinctGpus) {
   const Trace trace =
       ReadText("num_gpu,gpu_milli,creation_time,deletion_time\n2,1,0,1\n")
           .value();
-  EXPECT_THAT(Play(trace, "best-fit", {"cpu=2x1GiB"}).buffers_on,
+  EXPECT_THAT(SimulateOrDie(trace, "best-fit", {"cpu=2x1GiB"}).buffers_on,
               ElementsAre(1, 1));
-  EXPECT_EQ(Play(trace, "best-fit", {"cuda:0=1GiB,cuda:1=1GiB"}).placed, 1);
-  EXPECT_EQ(Play(trace, "best-fit", {"cuda:0=2x1GiB"}).placed, 0);
+  EXPECT_EQ(
+      SimulateOrDie(trace, "best-fit", {"cuda:0=1GiB,cuda:1=1GiB"}).placed, 1);
+  EXPECT_EQ(SimulateOrDie(trace, "best-fit", {"cuda:0=2x1GiB"}).placed, 0);
 }
 
-TEST(SimulatorTest, IsRepeatableAndServesEveryPatientRequest) {
+TEST(SimulatorTest, IsRepeatableAndPlacesEveryWaitingRequest) {
   const Trace trace = Generated();
   const SimulateOptions options = {"cpu=4x64MiB", 1, absl::Milliseconds(5),
                                    absl::InfiniteDuration()};
   for (const char* name : {"two-choices", "least-fragmentation", "polling"}) {
-    const Simulation run = Play(trace, name, options);
+    const Simulation run = SimulateOrDie(trace, name, options);
     EXPECT_EQ(run.rejected, 0) << name;
-    EXPECT_EQ(run.device_of, Play(trace, name, options).device_of) << name;
+    EXPECT_GT(run.wait.max, Nanos::zero()) << name;
+    EXPECT_EQ(run.device_of, SimulateOrDie(trace, name, options).device_of)
+        << name;
   }
 }
 
 TEST(SimulatorTest, TheTimelineStaysSmallAndSpansTheRun) {
-  ASSERT_OK_AND_ASSIGN(const Simulation run,
-                       Try(TraceOf("0,1024,4e15\n4e15,2048,4e15\n"), "random",
-                           {"cpu=4KiB"}, /*timeline_points=*/100));
+  ASSERT_OK_AND_ASSIGN(
+      const Simulation run,
+      TrySimulate(TraceOf("0,1024,4e15\n4e15,2048,4e15\n"), "random",
+                  {"cpu=4KiB"}, /*timeline_points=*/100));
   const auto& [step, samples] = run.timeline;
   ASSERT_GE(samples.size(), 50);
   ASSERT_LE(samples.size(), 100);
@@ -138,7 +145,7 @@ TEST(SimulatorTest, TheTimelineStaysSmallAndSpansTheRun) {
 
 TEST(SimulatorTest, RefusesBadOptions) {
   const auto expect = [](const SimulateOptions& options, const char* cause) {
-    EXPECT_THAT(Try(TraceOf("0,1,1\n9e15,1,1\n"), "random", options),
+    EXPECT_THAT(TrySimulate(TraceOf("0,1,1\n9e15,1,1\n"), "random", options),
                 StatusIs(kInvalid, HasSubstr(cause)));
   };
   expect({"auto"}, "needs a size");
@@ -188,10 +195,12 @@ void ExpectReplayAgrees(const Trace& trace, const char* devices) {
       Service::Start({.devices = devices, .policy = "best-fit"}));
   ASSERT_OK_AND_ASSIGN(const ReplayReport live,
                        Replay(service, trace, {.payload_bytes = 4096}));
-  const Simulation model = Play(trace, "best-fit", {.devices = devices});
+  const Simulation model =
+      SimulateOrDie(trace, "best-fit", {.devices = devices});
   for (size_t i = 0; i < trace.requests.size(); ++i) {
     ASSERT_EQ(live.device_of[i], model.device_of[i]) << "request " << i;
   }
+  EXPECT_GT(live.placed, 0);
   EXPECT_EQ(live.imbalance, model.imbalance);
 }
 
@@ -218,8 +227,10 @@ TEST_F(MooncakeTest, LeastLoadedBeatsPolling) {
     SCOPED_TRACE(delay);
     const SimulateOptions options = {.devices = "cpu=8x24GiB",
                                      .snapshot_delay = absl::Seconds(delay)};
-    const Simulation ours = Play(trace, "least-loaded", options);
-    const Simulation baseline = Play(trace, "polling", options);
+    const Simulation ours = SimulateOrDie(trace, "least-loaded", options);
+    const Simulation baseline = SimulateOrDie(trace, "polling", options);
+    EXPECT_GT(ours.placed, 0);
+    EXPECT_GT(baseline.imbalance, 0);
     EXPECT_LE(ours.imbalance, 0.65 * baseline.imbalance);
     EXPECT_LE(10 * ours.first_choice_refused, baseline.first_choice_refused);
   }

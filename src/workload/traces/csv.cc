@@ -11,14 +11,14 @@
 namespace berth::workload {
 namespace {
 
-// Takes what comes before the next separator off `rest`.
+// Removes an unquoted field from the front of `rest`, and returns it.
 absl::string_view ConsumeBare(absl::string_view& rest, char separator) {
   const absl::string_view bare = rest.substr(0, rest.find(separator));
   rest.remove_prefix(bare.size());
   return absl::StripAsciiWhitespace(bare);
 }
 
-// The same, where `rest` starts just after an opening quote.
+// As ConsumeBare, for a quoted field. `rest` starts after the opening quote.
 absl::StatusOr<std::string> ConsumeQuoted(absl::string_view& rest,
                                           char separator) {
   std::string field;

@@ -10,7 +10,7 @@
 namespace berth::workload {
 
 // The fields of one line, unquoted and without the spaces around them. Empty
-// fields count. InvalidArgument if the quotes are not in order.
+// fields are kept. InvalidArgument if the quoting is malformed.
 absl::StatusOr<std::vector<std::string>> SplitFields(absl::string_view line,
                                                      char separator);
 

@@ -11,11 +11,11 @@
 
 namespace berth::workload {
 
-// Far above any real row, and low enough to refuse the wrong file at once.
+// Far above any real row, but low enough to refuse a non-trace file quickly.
 inline constexpr size_t kMaxLineBytes = size_t{1} << 20;
 
-// Walks over the lines of a text file that are not blank. Lines end in LF, CRLF
-// or CR. It does not own the file, and is the only one to use it.
+// Iterates over the non-blank lines of a text file. Lines end in LF, CRLF or
+// CR. It does not own the file, and reads it without locking.
 class LineReader {
  public:
   explicit LineReader(std::FILE* file) : file_(file) {}
@@ -23,9 +23,9 @@ class LineReader {
   // Moves to the next line. False at the end, or if status() is an error.
   bool Next();
 
-  // Without its line end or byte-order mark. Good until Next().
+  // The current line, less its line end or byte-order mark. Valid until Next().
   absl::string_view line() const { return line_; }
-  // Of the line, or of the failure. Counted from 1, blank lines included.
+  // The number of the current or failed line, from 1, counting blank lines.
   uint64_t number() const { return number_; }
   // Whether the file ends in this line, with no line end.
   bool at_end() const { return at_end_; }

@@ -20,26 +20,26 @@
 namespace berth::workload {
 namespace {
 
-// The values of one key, as text.
-struct Field {
+// The values of one JSON key, as text.
+struct JsonField {
   absl::string_view name;
   bool is_list = false;
   bool present = false;
   std::vector<std::string> values = {};
 };
 
-struct Record {
-  Field timestamp = {"timestamp"};
-  Field input_length = {"input_length"};
-  Field output_length = {"output_length"};
-  Field hash_ids = {"hash_ids", /*is_list=*/true};
+struct MooncakeRecord {
+  JsonField timestamp = {"timestamp"};
+  JsonField input_length = {"input_length"};
+  JsonField output_length = {"output_length"};
+  JsonField hash_ids = {"hash_ids", /*is_list=*/true};
 };
 
-// Fills a Record from the parser's events. Unlike a parsed document, events
-// give a fraction's own digits, show repeated keys, and can stop at a depth.
+// Fills a MooncakeRecord from SAX events. Unlike a parsed document, events give
+// a number's exact digits, show repeated keys, and allow a depth limit.
 class RecordParser final : public nlohmann::json::json_sax_t {
  public:
-  static absl::StatusOr<Record> Parse(absl::string_view line) {
+  static absl::StatusOr<MooncakeRecord> Parse(absl::string_view line) {
     RecordParser parser(line);
     nlohmann::json::sax_parse(line.begin(), line.end(), &parser);
     BERTH_RETURN_IF_ERROR(parser.status_);
@@ -83,9 +83,9 @@ class RecordParser final : public nlohmann::json::json_sax_t {
  private:
   explicit RecordParser(absl::string_view line) : line_(line) {}
 
-  Field* FieldFor(const std::string& key) {
-    for (Field* field : {&record_.timestamp, &record_.input_length,
-                         &record_.output_length, &record_.hash_ids}) {
+  JsonField* FieldFor(const std::string& key) {
+    for (JsonField* field : {&record_.timestamp, &record_.input_length,
+                             &record_.output_length, &record_.hash_ids}) {
       if (key == CanonicalName(field->name)) return field;
     }
     return nullptr;
@@ -95,7 +95,7 @@ class RecordParser final : public nlohmann::json::json_sax_t {
     if (depth_ == 0) return NotAnObject();
     if (!field_) return true;
     if (field_->is_list && depth_ == 1) return WrongShape();
-    // Of a list, only the start matters.
+    // Only the first two elements of a list are used.
     if (field_->values.size() < 2) field_->values.emplace_back(value.Piece());
     return true;
   }
@@ -133,21 +133,22 @@ class RecordParser final : public nlohmann::json::json_sax_t {
   }
 
   absl::string_view line_;
-  Record record_;
-  // Whose value the parser is in. Null for a key that we ignore.
-  Field* field_ = nullptr;
+  MooncakeRecord record_;
+  // The field whose value is being parsed. Null for a key that is ignored.
+  JsonField* field_ = nullptr;
   int depth_ = 0;
   absl::Status status_;
 };
 
-absl::StatusOr<uint64_t> LastCount(const Field& field) {
+absl::StatusOr<uint64_t> LastCount(const JsonField& field) {
   return ParseCount(field.name, field.values.back());
 }
 
-absl::StatusOr<Request> ReadRequest(absl::string_view line,
-                                    const TokenModel& tokens) {
-  BERTH_ASSIGN_OR_RETURN(const Record record, RecordParser::Parse(line));
-  for (const Field* field :
+absl::StatusOr<TraceRequest> ReadRequest(absl::string_view line,
+                                         const TokenModel& tokens) {
+  BERTH_ASSIGN_OR_RETURN(const MooncakeRecord record,
+                         RecordParser::Parse(line));
+  for (const JsonField* field :
        {&record.timestamp, &record.input_length, &record.output_length}) {
     if (field->present) continue;
     return absl::InvalidArgumentError(
@@ -161,9 +162,9 @@ absl::StatusOr<Request> ReadRequest(absl::string_view line,
   BERTH_ASSIGN_OR_RETURN(const uint64_t input, LastCount(record.input_length));
   BERTH_ASSIGN_OR_RETURN(const uint64_t output,
                          LastCount(record.output_length));
-  BERTH_ASSIGN_OR_RETURN(Request request,
+  BERTH_ASSIGN_OR_RETURN(TraceRequest request,
                          RequestForTokens(tokens, arrival, input, output));
-  // Prompts share their first block, so the second tells conversations apart.
+  // The key is the second block's hash, as all prompts share the first block.
   if (!record.hash_ids.values.empty()) {
     BERTH_ASSIGN_OR_RETURN(request.affinity_key, LastCount(record.hash_ids));
   }
@@ -185,7 +186,8 @@ absl::StatusOr<Trace> ReadMooncake(LineReader& lines,
                                    const TokenModel& tokens) {
   TraceBuilder builder("mooncake");
   do {
-    BERTH_ASSIGN_OR_RETURN(Request request, ReadRequest(lines.line(), tokens));
+    BERTH_ASSIGN_OR_RETURN(TraceRequest request,
+                           ReadRequest(lines.line(), tokens));
     request.line = lines.number();
     BERTH_RETURN_IF_ERROR(builder.Add(request));
   } while (lines.Next());

@@ -11,14 +11,14 @@
 
 namespace berth::workload {
 
-// A record needs two levels. The rest is room for keys that we ignore.
+// A record needs two levels of nesting. The rest is for ignored keys.
 inline constexpr int kMaxJsonDepth = 32;
 
-// True of damaged records too, so that none is skipped as a title.
+// Also true of a malformed record, so that it is not skipped as a title line.
 bool LooksLikeJson(absl::string_view line);
 
-// Reads the current line and all that follow. An error is about the line that
-// `lines` stops at.
+// Reads the current line and all that follow. After an error, `lines` is on the
+// line that caused it.
 absl::StatusOr<Trace> ReadMooncake(LineReader& lines, const TokenModel& tokens);
 
 }  // namespace berth::workload

@@ -17,8 +17,8 @@
 namespace berth::workload {
 namespace {
 
-absl::Status Bad(absl::string_view name, absl::string_view text,
-                 absl::string_view cause) {
+absl::Status Invalid(absl::string_view name, absl::string_view text,
+                     absl::string_view cause) {
   if (text.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(name, " is empty"));
   }
@@ -38,7 +38,7 @@ bool ConsumeSign(absl::string_view& text) {
   return !absl::ConsumePrefix(&text, "+") && absl::ConsumePrefix(&text, "-");
 }
 
-// digits * 10^exponent.
+// The number digits * 10^exponent.
 struct Decimal {
   bool negative = false;
   std::string digits;
@@ -79,9 +79,10 @@ absl::StatusOr<Rounded> ParseRounded(absl::string_view name,
                                      absl::string_view text, int64_t scale) {
   std::optional<Decimal> number = ScanDecimal(text);
   if (!number) {
-    return Bad(name, text,
-               "is not a plain number, such as 1234 or 1234.5, without units "
-               "or thousands separators");
+    return Invalid(
+        name, text,
+        "is not a plain number, such as 1234 or 1234.5, without units "
+        "or thousands separators");
   }
   for (; scale > 1; scale /= 10) ++number->exponent;
 
@@ -97,7 +98,7 @@ absl::StatusOr<Rounded> ParseRounded(absl::string_view name,
     overflow |= __builtin_add_overflow(value, digit(i), &value);
   }
   if (digit(point) >= 5) overflow |= __builtin_add_overflow(value, 1, &value);
-  if (overflow) return Bad(name, text, "is too large");
+  if (overflow) return Invalid(name, text, "is too large");
   return Rounded{
       .negative = number->negative && value != 0,
       .magnitude = value,
@@ -109,7 +110,7 @@ absl::StatusOr<Rounded> ParseWhole(absl::string_view name,
                                    absl::string_view text) {
   BERTH_RETURN_IF_ERROR(CheckMarkIsDecimal(name, text));
   BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseRounded(name, text, 1));
-  if (!number.exact) return Bad(name, text, "is not a whole number");
+  if (!number.exact) return Invalid(name, text, "is not a whole number");
   return number;
 }
 
@@ -136,14 +137,14 @@ std::optional<absl::Time> ScanTimestamp(absl::string_view text) {
 absl::StatusOr<uint64_t> ParseCount(absl::string_view name,
                                     absl::string_view text) {
   BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
-  if (number.negative) return Bad(name, text, "is negative");
+  if (number.negative) return Invalid(name, text, "is negative");
   return number.magnitude;
 }
 
 absl::StatusOr<int32_t> ParseInteger(absl::string_view name,
                                      absl::string_view text) {
   BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
-  if (number.magnitude > INT32_MAX) return Bad(name, text, "is too large");
+  if (number.magnitude > INT32_MAX) return Invalid(name, text, "is too large");
   const auto magnitude = static_cast<int32_t>(number.magnitude);
   return number.negative ? -magnitude : magnitude;
 }
@@ -152,8 +153,8 @@ absl::StatusOr<Nanos> ParseTime(absl::string_view name, absl::string_view text,
                                 Nanos unit) {
   BERTH_ASSIGN_OR_RETURN(const Rounded number,
                          ParseRounded(name, text, unit.count()));
-  if (number.negative) return Bad(name, text, "is negative");
-  if (number.magnitude > INT64_MAX) return Bad(name, text, "is too large");
+  if (number.negative) return Invalid(name, text, "is negative");
+  if (number.magnitude > INT64_MAX) return Invalid(name, text, "is too large");
   return Nanos(number.magnitude);
 }
 
@@ -161,12 +162,13 @@ absl::StatusOr<Nanos> ParseTimestamp(absl::string_view name,
                                      absl::string_view text) {
   const std::optional<absl::Time> time = ScanTimestamp(text);
   if (!time) {
-    return Bad(name, text,
-               "is not a date and time with the year first and with seconds, "
-               "such as 2024-01-31 18:15:46.68");
+    return Invalid(
+        name, text,
+        "is not a date and time with the year first and with seconds, "
+        "such as 2024-01-31 18:15:46.68");
   }
   if (*time < absl::UnixEpoch() || *time >= absl::FromUnixNanos(INT64_MAX)) {
-    return Bad(name, text, "does not start with a year from 1970 to 2261");
+    return Invalid(name, text, "does not start with a year from 1970 to 2261");
   }
   return Nanos(absl::ToUnixNanos(*time));
 }
@@ -179,9 +181,10 @@ absl::Status CheckMarkIsDecimal(absl::string_view name,
   if (!whole.empty() && whole.size() <= 3 && whole.front() != '0' &&
       (absl::ConsumePrefix(&rest, ".") || absl::ConsumePrefix(&rest, ",")) &&
       ConsumeDigits(rest).size() == 3 && rest.empty()) {
-    return Bad(name, text,
-               "is ambiguous: remove the mark if it separates thousands, or "
-               "add a trailing zero if it is a decimal point");
+    return Invalid(
+        name, text,
+        "is ambiguous: remove the mark if it separates thousands, or "
+        "add a trailing zero if it is a decimal point");
   }
   return absl::OkStatus();
 }

@@ -11,14 +11,14 @@
 
 namespace berth::workload {
 
-// Each of these fails with InvalidArgument, in words that start with `name` and
-// the quoted text.
+// Each of these fails with InvalidArgument, whose message starts with `name`
+// and the quoted text.
 
-// Reads "1200", "1200.0" or "1.2e3". It refuses "1.000", which is 1 or 1000.
+// Reads "1200", "1200.0" or "1.2e3". Refuses "1.000", which may be 1 or 1000.
 absl::StatusOr<uint64_t> ParseCount(absl::string_view name,
                                     absl::string_view text);
 
-// The same, with a sign.
+// As ParseCount, but the number may be negative.
 absl::StatusOr<int32_t> ParseInteger(absl::string_view name,
                                      absl::string_view text);
 
@@ -32,7 +32,7 @@ absl::StatusOr<Nanos> ParseTime(absl::string_view name, absl::string_view text,
 absl::StatusOr<Nanos> ParseTimestamp(absl::string_view name,
                                      absl::string_view text);
 
-// Fails for "12.345" and "12,345", whose mark may separate thousands.
+// Fails for "12.345" and "12,345", where the mark may be a thousands separator.
 absl::Status CheckMarkIsDecimal(absl::string_view name, absl::string_view text);
 
 }  // namespace berth::workload

@@ -24,8 +24,8 @@ std::string KnownHeaders() {
                        });
 }
 
-// Finds where the data starts, hands it to its format's reader, and gives each
-// error its place in the file.
+// Skips title lines, detects the format, and calls its reader. Adds the file's
+// name and the line number to each error.
 class TraceReader {
  public:
   TraceReader(std::FILE* file, absl::string_view name, const TokenModel& tokens)

@@ -14,22 +14,22 @@
 
 namespace berth::workload {
 
-// Lines of text, blank ones aside, that may come before the header.
+// The most non-blank lines that may come before the header.
 inline constexpr size_t kMaxTitleLines = 32;
 
-// Every row becomes a request, or the result is InvalidArgument with the
-// message "NAME:LINE: cause". So is a trace without requests.
+// No bad row is skipped: the result is InvalidArgument with the message
+// "NAME:LINE: cause". A trace without requests is an error too.
 absl::StatusOr<Trace> ReadTrace(std::FILE* file, absl::string_view name,
                                 const TokenModel& tokens = {});
 
-// The same, by path. "-" is standard input.
+// As ReadTrace, by path. "-" is standard input.
 absl::StatusOr<Trace> ReadTraceFile(const std::string& path,
                                     const TokenModel& tokens = {});
 
-// What to tell the user of Trace::incomplete.
+// The warning for a trace in which Trace::incomplete is set.
 std::string IncompleteWarning(absl::string_view name);
 
-// What messages call the trace at `path`.
+// The trace's name in messages: `path`, or "<stdin>" for "-".
 std::string TraceName(const std::string& path);
 
 }  // namespace berth::workload

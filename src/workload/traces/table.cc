@@ -12,10 +12,11 @@
 namespace berth::workload {
 namespace {
 
-// A spreadsheet's row of sums reads as a request if its label is in a column
-// that we ignore.
-bool IsTotalsRow(const Layout& layout, const std::vector<std::string>& fields) {
-  for (const Layout::Column& column : layout.columns) {
+// Detects a spreadsheet's "Total" row, which would otherwise parse as a request
+// if its label is in an ignored column.
+bool IsTotalsRow(const TableLayout& layout,
+                 const std::vector<std::string>& fields) {
+  for (const TableLayout::Column& column : layout.columns) {
     if (column.index == 0) return false;
   }
   const std::string label = CanonicalName(fields.front());
@@ -24,7 +25,8 @@ bool IsTotalsRow(const Layout& layout, const std::vector<std::string>& fields) {
 
 }  // namespace
 
-absl::StatusOr<Row> Row::Parse(const Layout& layout, absl::string_view line) {
+absl::StatusOr<TableRow> TableRow::Parse(const TableLayout& layout,
+                                         absl::string_view line) {
   BERTH_ASSIGN_OR_RETURN(std::vector<std::string> fields,
                          SplitFields(line, layout.separator));
   const size_t used = UsedWidth(fields);
@@ -39,29 +41,30 @@ absl::StatusOr<Row> Row::Parse(const Layout& layout, absl::string_view line) {
                         "if it is a request",
                         Quote(fields.front())));
   }
-  return Row(layout, std::move(fields), /*blank=*/used == 0);
+  return TableRow(layout, std::move(fields), /*blank=*/used == 0);
 }
 
-absl::string_view Row::Text(absl::string_view column) const {
+absl::string_view TableRow::Text(absl::string_view column) const {
   for (const auto& [name, index] : layout_->columns) {
     if (name == column) return fields_[index];
   }
   return "";
 }
 
-absl::StatusOr<uint64_t> Row::Count(absl::string_view column) const {
+absl::StatusOr<uint64_t> TableRow::Count(absl::string_view column) const {
   return ParseCount(column, Text(column));
 }
 
-absl::StatusOr<Nanos> Row::Microseconds(absl::string_view column) const {
+absl::StatusOr<Nanos> TableRow::Microseconds(absl::string_view column) const {
   return Time(column, std::chrono::microseconds(1));
 }
 
-absl::StatusOr<Nanos> Row::Seconds(absl::string_view column) const {
+absl::StatusOr<Nanos> TableRow::Seconds(absl::string_view column) const {
   return Time(column, std::chrono::seconds(1));
 }
 
-absl::StatusOr<Nanos> Row::Time(absl::string_view column, Nanos unit) const {
+absl::StatusOr<Nanos> TableRow::Time(absl::string_view column,
+                                     Nanos unit) const {
   const absl::string_view text = Text(column);
   // Spreadsheets write semicolons where the decimal mark is a comma.
   if (layout_->separator == ';') {
@@ -73,7 +76,7 @@ absl::StatusOr<Nanos> Row::Time(absl::string_view column, Nanos unit) const {
   return ParseTime(column, text, unit);
 }
 
-absl::StatusOr<Nanos> Row::Timestamp(absl::string_view column) const {
+absl::StatusOr<Nanos> TableRow::Timestamp(absl::string_view column) const {
   return ParseTimestamp(column, Text(column));
 }
 

@@ -1,4 +1,4 @@
-// Tables with named columns, apart from what any format makes of them.
+// Parses the rows of a CSV table with named columns, for any trace format.
 
 #ifndef BERTH_WORKLOAD_TRACES_TABLE_H_
 #define BERTH_WORKLOAD_TRACES_TABLE_H_
@@ -16,9 +16,9 @@
 namespace berth::workload {
 
 // Where a format's columns are in one file.
-struct Layout {
+struct TableLayout {
   struct Column {
-    // As the format spells it.
+    // As the TableFormat spells it, which may differ from the file.
     absl::string_view name;
     size_t index = 0;
   };
@@ -30,17 +30,17 @@ struct Layout {
 };
 
 // One line of a table. Its errors name the column and quote the value.
-class Row {
+class TableRow {
  public:
   // InvalidArgument for a row of sums, or one with too few or too many fields.
   // `layout` must outlive the row.
-  static absl::StatusOr<Row> Parse(const Layout& layout,
-                                   absl::string_view line);
+  static absl::StatusOr<TableRow> Parse(const TableLayout& layout,
+                                        absl::string_view line);
 
-  // Whether it has only separators, as spreadsheets write for an empty row.
+  // Whether the row has only separators, as spreadsheets write an empty row.
   bool blank() const { return blank_; }
 
-  // Empty if the table has no such column. The row is not blank.
+  // Empty if the table has no such column. The row must not be blank.
   absl::string_view Text(absl::string_view column) const;
   absl::StatusOr<uint64_t> Count(absl::string_view column) const;
   absl::StatusOr<Nanos> Microseconds(absl::string_view column) const;
@@ -48,12 +48,13 @@ class Row {
   absl::StatusOr<Nanos> Timestamp(absl::string_view column) const;
 
  private:
-  Row(const Layout& layout, std::vector<std::string> fields, bool blank)
+  TableRow(const TableLayout& layout, std::vector<std::string> fields,
+           bool blank)
       : layout_(&layout), fields_(std::move(fields)), blank_(blank) {}
 
   absl::StatusOr<Nanos> Time(absl::string_view column, Nanos unit) const;
 
-  const Layout* layout_;
+  const TableLayout* layout_;
   std::vector<std::string> fields_;
   bool blank_;
 };

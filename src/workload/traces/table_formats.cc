@@ -27,8 +27,8 @@ uint64_t AffinityKeyOf(absl::string_view text) {
   return hash;
 }
 
-absl::StatusOr<Request> ReadBerth(const Row& row, const TokenModel&) {
-  Request request;
+absl::StatusOr<TraceRequest> ReadBerth(const TableRow& row, const TokenModel&) {
+  TraceRequest request;
   BERTH_ASSIGN_OR_RETURN(request.arrival, row.Microseconds("arrival_us"));
   BERTH_ASSIGN_OR_RETURN(request.bytes, row.Count("bytes"));
   BERTH_ASSIGN_OR_RETURN(request.duration, row.Microseconds("duration_us"));
@@ -41,15 +41,17 @@ absl::StatusOr<Request> ReadBerth(const Row& row, const TokenModel&) {
   return request;
 }
 
-absl::StatusOr<Request> ReadAzure(const Row& row, const TokenModel& tokens) {
+absl::StatusOr<TraceRequest> ReadAzure(const TableRow& row,
+                                       const TokenModel& tokens) {
   BERTH_ASSIGN_OR_RETURN(const Nanos arrival, row.Timestamp("TIMESTAMP"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t input, row.Count("ContextTokens"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t output, row.Count("GeneratedTokens"));
   return RequestForTokens(tokens, arrival, input, output);
 }
 
-// Its times are logical steps. A step is taken to be a microsecond.
-absl::StatusOr<Request> ReadMinimalloc(const Row& row, const TokenModel&) {
+// minimalloc's times are logical steps. A step is taken to be a microsecond.
+absl::StatusOr<TraceRequest> ReadMinimalloc(const TableRow& row,
+                                            const TokenModel&) {
   BERTH_ASSIGN_OR_RETURN(const Nanos lower, row.Microseconds("lower"));
   BERTH_ASSIGN_OR_RETURN(const Nanos upper, row.Microseconds("upper"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t size, row.Count("size"));
@@ -58,33 +60,34 @@ absl::StatusOr<Request> ReadMinimalloc(const Row& row, const TokenModel&) {
         absl::StrCat("upper ", Quote(row.Text("upper")), " is before lower ",
                      Quote(row.Text("lower"))));
   }
-  return Request{.arrival = lower, .duration = upper - lower, .bytes = size};
+  return TraceRequest{
+      .arrival = lower, .duration = upper - lower, .bytes = size};
 }
 
-absl::StatusOr<uint64_t> CountUpTo(const Row& row, absl::string_view column,
-                                   uint64_t most) {
+absl::StatusOr<uint64_t> CountUpTo(const TableRow& row,
+                                   absl::string_view column, uint64_t most) {
   BERTH_ASSIGN_OR_RETURN(const uint64_t count, row.Count(column));
   if (count <= most) return count;
   return absl::InvalidArgumentError(absl::StrCat(
       column, " ", Quote(row.Text(column)), " is above the limit of ", most));
 }
 
-// A pod takes thousandths of each of its GPUs, which are taken to have
-// 80000 MiB.
-absl::StatusOr<Request> ReadAlibaba(const Row& row, const TokenModel&) {
+// A pod asks for thousandths of each GPU. A GPU is taken to have 80000 MiB.
+absl::StatusOr<TraceRequest> ReadAlibaba(const TableRow& row,
+                                         const TokenModel&) {
   constexpr uint64_t kBytesPerMilli = 80 * internal::kMiB;
   constexpr Nanos kShortest = std::chrono::seconds(1);
   BERTH_ASSIGN_OR_RETURN(const uint64_t gpus,
                          CountUpTo(row, "num_gpu", DeviceSet::kCapacity));
-  if (gpus == 0) return Request{.parts = 0};
+  if (gpus == 0) return TraceRequest{.parts = 0};
   BERTH_ASSIGN_OR_RETURN(const uint64_t milli,
                          CountUpTo(row, "gpu_milli", 1000));
   BERTH_ASSIGN_OR_RETURN(const Nanos created, row.Seconds("creation_time"));
   BERTH_ASSIGN_OR_RETURN(const Nanos deleted, row.Seconds("deletion_time"));
-  return Request{.arrival = created,
-                 .duration = std::max(deleted - created, kShortest),
-                 .bytes = milli * kBytesPerMilli,
-                 .parts = static_cast<uint32_t>(gpus)};
+  return TraceRequest{.arrival = created,
+                      .duration = std::max(deleted - created, kShortest),
+                      .bytes = milli * kBytesPerMilli,
+                      .parts = static_cast<uint32_t>(gpus)};
 }
 
 using Names = std::array<absl::string_view, 3>;

@@ -1,4 +1,4 @@
-// The traces that are tables. A new one is an entry in TableFormats().
+// The CSV trace formats. To add a format, add an entry to TableFormats().
 
 #ifndef BERTH_WORKLOAD_TRACES_TABLE_FORMATS_H_
 #define BERTH_WORKLOAD_TRACES_TABLE_FORMATS_H_
@@ -13,21 +13,22 @@
 
 namespace berth::workload {
 
-// The recorder's column, which it fills in on its last row once nothing is
-// missing. Its first release wrote no such column.
+// The trace recorder fills this column in on its last row, if no row was lost.
+// Recordings from its first release do not have the column.
 inline constexpr absl::string_view kCompleteColumn = "recording_complete";
 
 struct TableFormat {
   absl::string_view name;
-  // A header with all of these is of this format.
+  // Column names. A header with all the required columns selects this format.
   std::span<const absl::string_view> required;
   std::span<const absl::string_view> optional;
-  absl::StatusOr<Request> (*read)(const Row& row, const TokenModel& tokens);
+  absl::StatusOr<TraceRequest> (*read)(const TableRow& row,
+                                       const TokenModel& tokens);
   // Which of the optional columns names the tenant, if any.
   absl::string_view tenant_column = {};
 };
 
-// Where a header suits several, the first wins.
+// If a header matches several formats, the first wins.
 std::span<const TableFormat> TableFormats();
 
 }  // namespace berth::workload

@@ -16,19 +16,19 @@
 namespace berth::workload {
 namespace {
 
-// One way to read a line as a header.
-struct Header {
+// How well a line matches one format's header, with one separator.
+struct HeaderMatch {
   const TableFormat* format = nullptr;
   char separator = ',';
-  // Canonical.
+  // The line's column names, after CanonicalName.
   std::vector<std::string> names = {};
   std::vector<absl::string_view> missing = {};
 };
 
-// The reading that lacks the fewest columns, among those that have half of what
-// their format requires. One matching word could be part of a title.
-std::optional<Header> ClosestHeader(absl::string_view line) {
-  std::optional<Header> best;
+// The match that lacks the fewest columns. It needs at least half of the
+// required columns, because a title line could match one by chance.
+std::optional<HeaderMatch> ClosestHeader(absl::string_view line) {
+  std::optional<HeaderMatch> best;
   for (const char separator : {',', ';', '\t'}) {
     absl::StatusOr<std::vector<std::string>> names =
         SplitFields(line, separator);
@@ -46,16 +46,16 @@ std::optional<Header> ClosestHeader(absl::string_view line) {
       }
       if (2 * missing.size() > format.required.size()) continue;
       if (best && best->missing.size() <= missing.size()) continue;
-      best = Header{&format, separator, *names, std::move(missing)};
+      best = HeaderMatch{&format, separator, *names, std::move(missing)};
     }
   }
   return best;
 }
 
-// Adds those of `wanted` that the header has.
-absl::Status AddColumns(const Header& header,
+// Adds to `layout` each column of `wanted` that the header has.
+absl::Status AddColumns(const HeaderMatch& header,
                         std::span<const absl::string_view> wanted,
-                        Layout& layout) {
+                        TableLayout& layout) {
   const std::vector<std::string>& names = header.names;
   for (const absl::string_view name : wanted) {
     const auto found =
@@ -73,13 +73,13 @@ absl::Status AddColumns(const Header& header,
 
 }  // namespace
 
-TableReader::TableReader(const TableFormat& format, Layout layout,
+TableReader::TableReader(const TableFormat& format, TableLayout layout,
                          const TokenModel& tokens)
     : format_(&format), layout_(std::move(layout)), tokens_(tokens) {}
 
 absl::StatusOr<std::optional<TableReader>> TableReader::ForHeader(
     absl::string_view line, const TokenModel& tokens) {
-  const std::optional<Header> header = ClosestHeader(line);
+  const std::optional<HeaderMatch> header = ClosestHeader(line);
   if (!header) return std::nullopt;
   const TableFormat& format = *header->format;
   if (!header->missing.empty()) {
@@ -87,35 +87,36 @@ absl::StatusOr<std::optional<TableReader>> TableReader::ForHeader(
         "the header has no column %s, which the %s format needs",
         header->missing.front(), format.name));
   }
-  Layout layout = {.separator = header->separator,
-                   .width = header->names.size()};
+  TableLayout layout = {.separator = header->separator,
+                        .width = header->names.size()};
   BERTH_RETURN_IF_ERROR(AddColumns(*header, format.required, layout));
   BERTH_RETURN_IF_ERROR(AddColumns(*header, format.optional, layout));
   return TableReader(format, std::move(layout), tokens);
 }
 
 bool TableReader::Accepts(absl::string_view line) const {
-  const absl::StatusOr<Row> row = Row::Parse(layout_, line);
+  const absl::StatusOr<TableRow> row = TableRow::Parse(layout_, line);
   return row.ok() && !row->blank() && format_->read(*row, tokens_).ok();
 }
 
 absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
   TraceBuilder builder(format_->name);
   bool incomplete = std::ranges::count(layout_.columns, kCompleteColumn,
-                                       &Layout::Column::name) > 0;
+                                       &TableLayout::Column::name) > 0;
   while (lines.Next()) {
-    const absl::StatusOr<Row> parsed = Row::Parse(layout_, lines.line());
+    const absl::StatusOr<TableRow> parsed =
+        TableRow::Parse(layout_, lines.line());
     if (!parsed.ok() && incomplete && lines.at_end()) {
       return absl::InvalidArgumentError(
           "the recording is incomplete, and ends within this row: remove it to "
           "read the others");
     }
     BERTH_RETURN_IF_ERROR(parsed.status());
-    const Row& row = *parsed;
+    const TableRow& row = *parsed;
     if (row.blank()) continue;
-    // On any row, since the user may have sorted them.
+    // The completion mark may be on any row, as the user may have sorted them.
     if (incomplete) incomplete = row.Text(kCompleteColumn).empty();
-    BERTH_ASSIGN_OR_RETURN(Request request, format_->read(row, tokens_));
+    BERTH_ASSIGN_OR_RETURN(TraceRequest request, format_->read(row, tokens_));
     request.line = lines.number();
     BERTH_RETURN_IF_ERROR(
         builder.Add(request, row.Text(format_->tenant_column)));

@@ -13,27 +13,27 @@
 
 namespace berth::workload {
 
-// Reads the rows under one header.
+// Reads a CSV trace, in the format that its header line selects.
 class TableReader {
  public:
-  // Gives nothing if `line` is unlike any header. InvalidArgument if it is one
-  // that lacks or repeats a column.
+  // Nullopt if `line` resembles no format's header. InvalidArgument if it is a
+  // header that lacks or repeats a column.
   static absl::StatusOr<std::optional<TableReader>> ForHeader(
       absl::string_view line, const TokenModel& tokens);
 
   // Whether `line` would be read as a request.
   bool Accepts(absl::string_view line) const;
 
-  // Reads what follows the current line. An error is about the line that
-  // `lines` stops at.
+  // Reads the lines after the current one. After an error, `lines` is on the
+  // line that caused it.
   absl::StatusOr<Trace> ReadRows(LineReader& lines) const;
 
  private:
-  TableReader(const TableFormat& format, Layout layout,
+  TableReader(const TableFormat& format, TableLayout layout,
               const TokenModel& tokens);
 
   const TableFormat* format_;
-  Layout layout_;
+  TableLayout layout_;
   TokenModel tokens_;
 };
 

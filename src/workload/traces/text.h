@@ -1,5 +1,3 @@
-// Helpers for text that comes from the user.
-
 #ifndef BERTH_WORKLOAD_TRACES_TEXT_H_
 #define BERTH_WORKLOAD_TRACES_TEXT_H_
 
@@ -9,10 +7,10 @@
 
 namespace berth::workload {
 
-// For a message: in quotes, shortened, and all printable ASCII.
+// Quotes `text` for an error message, shortened and escaped to printable ASCII.
 std::string Quote(absl::string_view text);
 
-// What a column or key is known by, whatever its case and punctuation:
+// Lower-cases a column name or key, and drops spaces and punctuation:
 // "ContextTokens" and "Context tokens" both give "contexttokens".
 std::string CanonicalName(absl::string_view name);
 

@@ -6,9 +6,10 @@
 
 namespace berth::workload {
 
-absl::StatusOr<Request> RequestForTokens(const TokenModel& model, Nanos arrival,
-                                         uint64_t input_tokens,
-                                         uint64_t output_tokens) {
+absl::StatusOr<TraceRequest> RequestForTokens(const TokenModel& model,
+                                              Nanos arrival,
+                                              uint64_t input_tokens,
+                                              uint64_t output_tokens) {
   BERTH_CHECK(model.block_tokens > 0);
   const auto overflow = [&](absl::string_view what) {
     return absl::InvalidArgumentError(
@@ -29,9 +30,9 @@ absl::StatusOr<Request> RequestForTokens(const TokenModel& model, Nanos arrival,
                               output * model.output_token_time.count();
   if (nanos > INT64_MAX) return overflow("duration");
 
-  return Request{.arrival = arrival,
-                 .duration = Nanos(absl::Uint128Low64(nanos)),
-                 .bytes = absl::Uint128Low64(bytes)};
+  return TraceRequest{.arrival = arrival,
+                      .duration = Nanos(absl::Uint128Low64(nanos)),
+                      .bytes = absl::Uint128Low64(bytes)};
 }
 
 }  // namespace berth::workload

@@ -16,15 +16,16 @@ struct TokenModel {
   uint64_t bytes_per_token = uint64_t{2} * 32 * 8 * 128 * 2;
   // The cache is made of whole blocks of this many tokens. At least 1.
   uint64_t block_tokens = 16;
-  // Neither is negative.
+  // How long each token keeps the cache alive. Neither may be negative.
   Nanos input_token_time = std::chrono::microseconds(100);
   Nanos output_token_time = std::chrono::milliseconds(30);
 };
 
 // InvalidArgument if the size or the duration overflows.
-absl::StatusOr<Request> RequestForTokens(const TokenModel& model, Nanos arrival,
-                                         uint64_t input_tokens,
-                                         uint64_t output_tokens);
+absl::StatusOr<TraceRequest> RequestForTokens(const TokenModel& model,
+                                              Nanos arrival,
+                                              uint64_t input_tokens,
+                                              uint64_t output_tokens);
 
 }  // namespace berth::workload
 

@@ -1,4 +1,4 @@
-// A workload, whichever file it came from.
+// A trace of allocations, independent of the file format that it was read from.
 
 #ifndef BERTH_WORKLOAD_TRACES_TRACE_H_
 #define BERTH_WORKLOAD_TRACES_TRACE_H_
@@ -14,20 +14,20 @@ namespace berth::workload {
 // Trace time is in whole nanoseconds, so that ties are exact.
 using Nanos = std::chrono::nanoseconds;
 
-// A buffer, or a group of equal ones, that is wanted for a while.
-struct Request {
+// A request for a buffer, or a group of equal buffers, held for `duration`.
+struct TraceRequest {
   Nanos arrival = {};
   Nanos duration = {};
-  // Of each buffer.
+  // The size of each buffer.
   uint64_t bytes = 0;
-  // Requests with one key gain from sharing a device.
+  // Requests with the same key benefit from being on the same device.
   std::optional<uint64_t> affinity_key = std::nullopt;
   // An index into Trace::tenants.
   uint32_t tenant = 0;
   int32_t priority = 0;
-  // Where it is in its file, counted from 1.
+  // The request's line number in the trace file, counted from 1.
   uint64_t line = 0;
-  // How many buffers, all or none, each on a GPU of its own.
+  // How many buffers. They go on distinct GPUs, and all are placed or none.
   uint32_t parts = 1;
 
   Nanos departure() const { return arrival + duration; }
@@ -37,18 +37,18 @@ struct Request {
 struct Trace {
   // "alibaba", "azure", "mooncake", "minimalloc" or "berth".
   std::string format = {};
-  // By arrival, then in file order. The first arrives at time zero, and no
-  // departure overflows.
-  std::vector<Request> requests = {};
-  // The first is the nameless tenant of requests that give none.
+  // Sorted by arrival, then in file order. The first arrives at time zero, and
+  // no departure time overflows.
+  std::vector<TraceRequest> requests = {};
+  // Tenant names. Index 0 is the empty name, for requests without a tenant.
   std::vector<std::string> tenants = {""};
-  // The sum over `requests`.
+  // The sum of total_bytes() over `requests`.
   uint64_t total_bytes = 0;
-  // Lines of text above the data, which the user should hear were skipped.
+  // How many lines of text above the data were skipped. Callers must warn.
   uint64_t title_lines = 0;
-  // Rows that ask for no GPU, of which the user should hear too.
+  // How many rows were skipped because they ask for no GPU. Callers must warn.
   uint64_t left_out = 0;
-  // A recording that was not stopped, or lost rows. The user must hear of it.
+  // Whether the recording was never stopped, or lost rows. Callers must warn.
   bool incomplete = false;
 };
 

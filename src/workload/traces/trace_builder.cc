@@ -11,7 +11,7 @@ namespace berth::workload {
 TraceBuilder::TraceBuilder(absl::string_view format)
     : trace_{.format = std::string{format}} {}
 
-absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
+absl::Status TraceBuilder::Add(TraceRequest request, absl::string_view tenant) {
   if (request.parts == 0) {
     ++trace_.left_out;
     return absl::OkStatus();
@@ -39,13 +39,13 @@ absl::Status TraceBuilder::Add(Request request, absl::string_view tenant) {
 }
 
 Trace TraceBuilder::Finish() && {
-  std::vector<Request>& requests = trace_.requests;
+  std::vector<TraceRequest>& requests = trace_.requests;
   // Most files are in order, and then reading them takes linear time.
-  if (!std::ranges::is_sorted(requests, {}, &Request::arrival)) {
-    std::ranges::stable_sort(requests, {}, &Request::arrival);
+  if (!std::ranges::is_sorted(requests, {}, &TraceRequest::arrival)) {
+    std::ranges::stable_sort(requests, {}, &TraceRequest::arrival);
   }
   const Nanos start = requests.empty() ? Nanos() : requests.front().arrival;
-  for (Request& request : requests) request.arrival -= start;
+  for (TraceRequest& request : requests) request.arrival -= start;
   return std::move(trace_);
 }
 

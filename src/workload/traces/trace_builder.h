@@ -11,14 +11,14 @@
 
 namespace berth::workload {
 
-// Collects requests in file order, and keeps the promises that Trace makes.
+// Collects requests in file order, and establishes the invariants of Trace.
 class TraceBuilder {
  public:
   explicit TraceBuilder(absl::string_view format);
 
-  // The request's times are not negative. InvalidArgument if its departure, or
-  // the trace's total, overflows. One of no parts is counted and left out.
-  absl::Status Add(Request request, absl::string_view tenant = "");
+  // The request's times must not be negative. InvalidArgument if its departure
+  // or the trace's total overflows. With no parts, it only counts as left out.
+  absl::Status Add(TraceRequest request, absl::string_view tenant = "");
 
   Trace Finish() &&;
 

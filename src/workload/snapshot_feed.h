@@ -1,5 +1,5 @@
-#ifndef BERTH_WORKLOAD_REPORT_FEED_H_
-#define BERTH_WORKLOAD_REPORT_FEED_H_
+#ifndef BERTH_WORKLOAD_SNAPSHOT_FEED_H_
+#define BERTH_WORKLOAD_SNAPSHOT_FEED_H_
 
 #include <deque>
 #include <optional>
@@ -13,33 +13,33 @@
 
 namespace berth::workload {
 
-// Carries the reports of model devices to a placer, in virtual time. Where
-// nothing is due, a time is kEndOfTime.
-class ReportFeed {
+// Delivers the LoadSnapshots of model devices to a Placer after a virtual
+// delay. next_poll() and next_delivery() are kEndOfTime if nothing is due.
+class SnapshotFeed {
  public:
-  // With no `poll_period` a device reports each change. `devices` must outlive
-  // the feed.
-  ReportFeed(const std::vector<ModelDevice>& devices, Nanos delay,
-             std::optional<Nanos> poll_period)
+  // Without a `poll_period`, a device sends a snapshot at each change.
+  // `devices` must outlive the feed.
+  SnapshotFeed(const std::vector<ModelDevice>& devices, Nanos delay,
+               std::optional<Nanos> poll_period)
       : devices_(devices), delay_(delay), poll_period_(poll_period) {}
 
-  // A poll at the same instant does not see the change.
+  // Notes that the device's load changed. Only a poll after `now` sees that.
   void NoteChange(int device, Nanos now);
 
   Nanos next_poll() const { return next_poll_; }
   void Poll();
 
   Nanos next_delivery() const {
-    return on_the_way_.empty() ? kEndOfTime : on_the_way_.front().due;
+    return in_transit_.empty() ? kEndOfTime : in_transit_.front().due;
   }
-  // All that are due by `now`.
+  // Gives `placer` every snapshot that is due by `now`.
   void Deliver(Nanos now, internal::Placer& placer);
 
  private:
   struct PendingSnapshot {
     Nanos due;
     int device;
-    internal::LoadSnapshot report;
+    internal::LoadSnapshot snapshot;
   };
 
   void Send(int device, Nanos now);
@@ -50,9 +50,9 @@ class ReportFeed {
   // Polls that would find no change are skipped, so idle time costs nothing.
   Nanos next_poll_ = kEndOfTime;
   DeviceSet changed_ = DeviceSet::None();
-  std::deque<PendingSnapshot> on_the_way_;
+  std::deque<PendingSnapshot> in_transit_;
 };
 
 }  // namespace berth::workload
 
-#endif  // BERTH_WORKLOAD_REPORT_FEED_H_
+#endif  // BERTH_WORKLOAD_SNAPSHOT_FEED_H_
