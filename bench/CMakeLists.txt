@@ -3,8 +3,8 @@ if(NOT TARGET berth_workload)
   add_subdirectory(${PROJECT_SOURCE_DIR}/src/workload workload)
 endif()
 
-# What both programs have. It must build against earlier revisions too: see
-# compared_experiments.cc.
+# The sources shared by berth_bench and berth_bench_compared. They must build
+# against earlier revisions too: see compared_experiments.cc.
 add_library(berth_bench_common OBJECT
   allocation.cc
   berth_copies.cc
@@ -27,8 +27,11 @@ target_include_directories(berth_bench_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(berth_bench_common PUBLIC
   berth::berth absl::str_format absl::strings absl::time CAF::core
   nlohmann_json::nlohmann_json Threads::Threads)
-# It is slow to optimise, and no clock sees it.
+# The JSON output is slow to compile with optimisation, and is never timed.
 set_source_files_properties(output_json.cc PROPERTIES COMPILE_OPTIONS -O0)
+# It defines malloc, which must not be inlined into the measured code.
+set_source_files_properties(heap_allocations.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 add_subdirectory(host_cost)
 
 add_executable(berth_bench
@@ -44,7 +47,7 @@ add_executable(berth_bench
   placement_experiments.cc)
 target_link_libraries(berth_bench PRIVATE berth_workload absl::btree)
 
-# With payload.cc alone, it needs no other library than berth itself.
+# Compiling payload.cc in directly saves linking to berth_workload.
 add_executable(berth_bench_compared
   compared_experiments.cc
   no_gpu.cc
@@ -54,7 +57,7 @@ foreach(program berth_bench berth_bench_compared)
   berth_configure_target(${program})
   set_target_properties(${program} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-    # Where the modules that it loads are.
+    # So that dlopen finds the null driver and the RMM module.
     BUILD_RPATH ${PROJECT_BINARY_DIR}/lib)
   target_link_libraries(${program} PRIVATE
     berth_bench_common berth_bench_host_cost)
@@ -71,11 +74,14 @@ endif()
 
 add_subdirectory(published)
 
-# These show that it runs and that the bytes are right. Speed fails no test.
+# These check that the benchmark runs and copies correctly, not its speed.
 if(BERTH_BUILD_TESTS)
   add_test(NAME bench.RunsOnTheCpu
            COMMAND berth_bench --quick --filter cpu/,heap/,placement/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
+  # berth_bench skips, with exit status 0, a folder that holds no traces.
+  set_tests_properties(bench.RunsOnTheCpu PROPERTIES
+    FAIL_REGULAR_EXPRESSION "heap/model: not measured")
   add_test(NAME bench.RunsTheOrderingScenarios
            COMMAND berth_bench --quick --filter ordering/)
 endif()
@@ -89,10 +95,10 @@ if(TARGET fake_cuda)
   add_dependencies(berth_bench fake_cuda)
   add_test(NAME bench.RunsOverTheFakeDriver
            COMMAND berth_bench --quick --filter gpu/)
-  # The batch call has another signature there.
+  # cuMemcpyBatchAsync has another signature in CUDA 12.8.
   add_test(NAME bench.RunsOverAnOlderFakeDriver
            COMMAND berth_bench --quick --filter "gpu/copy-many 4")
-  # Without the driver every row would be skipped, and that is no error.
+  # If the fake driver did not load, berth_bench would skip every row and pass.
   set_tests_properties(
     bench.RunsOverTheFakeDriver bench.RunsOverAnOlderFakeDriver
     PROPERTIES

@@ -19,18 +19,18 @@ namespace {
 using internal::kKiB;
 using internal::kMiB;
 
-// Drawn beforehand, so that no clock sees the generator.
-struct Step {
+// One free and allocation. Drawn in advance, so that the RNG is not timed.
+struct ChurnStep {
   size_t slot;
   size_t bytes;
 };
 
 // The first `live` steps visit every slot.
-std::vector<Step> DrawSteps(const Churn& churn, uint64_t seed) {
+std::vector<ChurnStep> DrawSteps(const Churn& churn, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::uniform_real_distribution<double> exponent(
       std::log2(churn.sizes.smallest), std::log2(churn.sizes.largest));
-  std::vector<Step> steps(churn.pairs);
+  std::vector<ChurnStep> steps(churn.pairs);
   for (size_t i = 0; i < steps.size(); ++i) {
     steps[i] = {i < churn.live ? i : random() % churn.live,
                 static_cast<size_t>(std::exp2(exponent(random)))};
@@ -38,11 +38,11 @@ std::vector<Step> DrawSteps(const Churn& churn, uint64_t seed) {
   return steps;
 }
 
-absl::Status Replace(const std::vector<Step>& steps, size_t thread,
-                     std::vector<Buffer>& live, Allocator& allocator) {
-  BERTH_RETURN_IF_ERROR(allocator.Enter());
-  for (const Step& step : steps) {
-    Buffer& buffer = live[step.slot];
+absl::Status Replace(const std::vector<ChurnStep>& steps, size_t thread,
+                     std::vector<RawBuffer>& live, TimedAllocator& allocator) {
+  BERTH_RETURN_IF_ERROR(allocator.BindThisThread());
+  for (const ChurnStep& step : steps) {
+    RawBuffer& buffer = live[step.slot];
     if (buffer.data != nullptr) {
       BERTH_RETURN_IF_ERROR(allocator.Free(thread, buffer.data, buffer.bytes));
     }
@@ -53,7 +53,7 @@ absl::Status Replace(const std::vector<Step>& steps, size_t thread,
   return absl::OkStatus();
 }
 
-// The median rate of `trial`, in millions a second, once it is warm.
+// The median rate of `trial`, in millions a second, after a warm-up run.
 absl::StatusOr<double> WarmRate(const Settings& settings, size_t pairs,
                                 const Trial& trial) {
   BERTH_RETURN_IF_ERROR(trial().status());
@@ -63,12 +63,13 @@ absl::StatusOr<double> WarmRate(const Settings& settings, size_t pairs,
 
 }  // namespace
 
-absl::Status CheckBuffers(std::vector<Buffer> buffers,
+absl::Status CheckBuffers(std::vector<RawBuffer> buffers,
                           const DeviceAccess& access) {
-  std::sort(buffers.begin(), buffers.end(),
-            [](const Buffer& a, const Buffer& b) { return a.data < b.data; });
+  std::sort(
+      buffers.begin(), buffers.end(),
+      [](const RawBuffer& a, const RawBuffer& b) { return a.data < b.data; });
   const std::byte* previous_end = nullptr;
-  for (const Buffer& buffer : buffers) {
+  for (const RawBuffer& buffer : buffers) {
     using Tag = std::array<std::byte, sizeof(buffer.data)>;
     const auto written = std::bit_cast<Tag>(buffer.data);
     Tag read = {};
@@ -112,37 +113,37 @@ std::vector<Churn> ArenaChurns(const Settings& settings) {
 }
 
 absl::StatusOr<double> ChurnRate(const Settings& settings, const Churn& churn,
-                                 Allocator& allocator,
+                                 TimedAllocator& allocator,
                                  const DeviceAccess& access) {
-  std::vector<std::vector<Step>> steps(churn.threads);
+  std::vector<std::vector<ChurnStep>> steps(churn.threads);
   for (size_t i = 0; i < churn.threads; ++i) steps[i] = DrawSteps(churn, i);
-  std::vector live(churn.threads, std::vector<Buffer>(churn.live));
+  std::vector live(churn.threads, std::vector<RawBuffer>(churn.live));
   const auto replace = [&](size_t thread) {
     return Replace(steps[thread], thread, live[thread], allocator);
   };
-  Team team(churn.threads);
+  ThreadTeam team(churn.threads);
   BERTH_ASSIGN_OR_RETURN(const double rate,
                          WarmRate(settings, churn.threads * churn.pairs,
                                   [&] { return team.Time(replace); }));
 
-  std::vector<Buffer> all;
-  for (const std::vector<Buffer>& own : live) {
+  std::vector<RawBuffer> all;
+  for (const std::vector<RawBuffer>& own : live) {
     all.insert(all.end(), own.begin(), own.end());
   }
-  BERTH_RETURN_IF_ERROR(allocator.Settle());
+  BERTH_RETURN_IF_ERROR(allocator.Synchronize());
   BERTH_RETURN_IF_ERROR(CheckBuffers(all, access));
   for (size_t i = 0; i < all.size(); ++i) {
     BERTH_RETURN_IF_ERROR(
         allocator.Free(i / churn.live, all[i].data, all[i].bytes));
   }
-  BERTH_RETURN_IF_ERROR(allocator.Settle());
+  BERTH_RETURN_IF_ERROR(allocator.Synchronize());
   return rate;
 }
 
 absl::StatusOr<double> MessageRate(const Settings& settings,
                                    const Service& service, bool placed,
                                    const DeviceAccess& access) {
-  const std::vector<Step> steps =
+  const std::vector<ChurnStep> steps =
       DrawSteps({.pairs = settings.Scale<size_t>(20'000, 200),
                  .sizes = LargeSizes(settings)},
                 0);
@@ -162,7 +163,7 @@ absl::StatusOr<double> MessageRate(const Settings& settings,
       WarmRate(settings, steps.size(), [&] { return Time(pass); }));
 
   std::vector<DeviceRef<std::byte>> held;
-  std::vector<Buffer> buffers;
+  std::vector<RawBuffer> buffers;
   for (size_t i = 0; i < kAllocationsInFlight; ++i) {
     BERTH_ASSIGN_OR_RETURN(held.emplace_back(), request(i).Get());
     buffers.push_back({held.back().data(), held.back().size()});

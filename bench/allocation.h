@@ -1,4 +1,4 @@
-// Rates of allocating and freeing, whoever does it.
+// Measures allocation rates, of Berth or of any other allocator.
 
 #ifndef BERTH_BENCH_ALLOCATION_H_
 #define BERTH_BENCH_ALLOCATION_H_
@@ -17,20 +17,20 @@
 namespace berth::bench {
 
 // A synchronous allocator. `thread` counts from 0, and picks a stream.
-class Allocator {
+class TimedAllocator {
  public:
-  virtual ~Allocator() = default;
+  virtual ~TimedAllocator() = default;
 
   // Called on each thread before it allocates.
-  virtual absl::Status Enter() { return absl::OkStatus(); }
+  virtual absl::Status BindThisThread() { return absl::OkStatus(); }
   virtual absl::StatusOr<void*> Allocate(size_t thread, size_t bytes) = 0;
   virtual absl::Status Free(size_t thread, void* pointer, size_t bytes) = 0;
   // Waits until any stream may use what has been allocated.
-  virtual absl::Status Settle() { return absl::OkStatus(); }
+  virtual absl::Status Synchronize() { return absl::OkStatus(); }
 };
 
 // One Arena for all threads. The streams must outlive it.
-class ArenaAllocator final : public Allocator {
+class ArenaAllocator final : public TimedAllocator {
  public:
   ArenaAllocator(const Device& device, std::vector<StreamView> streams)
       : arena_(device), streams_(std::move(streams)) {}
@@ -47,17 +47,17 @@ class ArenaAllocator final : public Allocator {
   const std::vector<StreamView> streams_;
 };
 
-struct Buffer {
+struct RawBuffer {
   std::byte* data = nullptr;
   size_t bytes = 0;
 };
 
-// DataLoss unless the buffers are apart, and their last bytes hold what is
-// written to them.
-absl::Status CheckBuffers(std::vector<Buffer> buffers,
+// DataLoss if two buffers overlap, or one's last bytes do not read back as
+// written.
+absl::Status CheckBuffers(std::vector<RawBuffer> buffers,
                           const DeviceAccess& access);
 
-// Sizes whose logarithms are spread evenly.
+// Bounds for sizes that are drawn from a log-uniform distribution.
 struct SizeRange {
   size_t smallest;
   size_t largest;
@@ -75,20 +75,20 @@ struct Churn {
   SizeRange sizes = {};
 };
 
-// With 1 and 8 threads, and with few and many live buffers.
+// The workloads of the arena rows: 1 and 8 threads, few and many live buffers.
 std::vector<Churn> ArenaChurns(const Settings& settings);
 
 // Millions of allocate-and-free pairs a second, over all threads. Afterwards it
 // checks the buffers that are live.
 absl::StatusOr<double> ChurnRate(const Settings& settings, const Churn& churn,
-                                 Allocator& allocator,
+                                 TimedAllocator& allocator,
                                  const DeviceAccess& access);
 
 // How many requests MessageRate has in flight.
 inline constexpr size_t kAllocationsInFlight = 32;
 
-// The same figure for large buffers by message, each dropped when its reply is
-// taken. With `placed` the service chooses the device.
+// As ChurnRate, for large buffers from the asynchronous Allocate. Each is freed
+// once its reply is read. With `placed` the service chooses the device.
 absl::StatusOr<double> MessageRate(const Settings& settings,
                                    const Service& service, bool placed,
                                    const DeviceAccess& access);

@@ -7,7 +7,7 @@
 namespace berth::bench {
 
 absl::StatusOr<BerthCopies> BerthCopies::Create(const Service& service,
-                                                const Shape& shape,
+                                                const CopyShape& shape,
                                                 const DeviceAccess& access) {
   const size_t bytes = shape.buffer_bytes();
   HostBuf<std::byte> host;

@@ -10,26 +10,27 @@
 
 namespace berth::bench {
 
-// Copies in Berth's memory, made by Berth. The service must outlive it.
+// Copies made through Berth, in its buffers. The service must outlive this.
 class BerthCopies : public Copies {
  public:
-  // With the source filled.
+  // Allocates both buffers, and fills the source.
   static absl::StatusOr<BerthCopies> Create(const Service& service,
-                                            const Shape& shape,
+                                            const CopyShape& shape,
                                             const DeviceAccess& access);
 
-  // Slices both buffers, as a caller would have to.
+  // Copies one block. The cost includes slicing both buffers, as for any
+  // caller.
   Future<void> Copy(size_t block, CopyOptions options = {}) const;
 
-  // Every block, by AddBlocks or by an Add for each.
+  // A list of every block, built with one AddBlocks or with an Add for each.
   CopyList ListByBlocks() const;
   CopyList ListByEntries() const;
 
-  // One thread's part of `traffic`.
+  // Makes the copies of one of `traffic`'s threads, and waits for them.
   absl::Status Send(const Traffic& traffic, size_t thread) const;
 
  private:
-  BerthCopies(const Service& service, const Shape& shape,
+  BerthCopies(const Service& service, const CopyShape& shape,
               HostBuf<std::byte> host, DeviceRef<std::byte> device,
               const DeviceAccess& access)
       : Copies(shape, host.data(), device.data(), access),

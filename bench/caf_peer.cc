@@ -17,48 +17,48 @@ namespace {
 
 using AdderHandle = caf::typed_actor<caf::reacts_to<uint64_t>>;
 
-struct Tally {
+struct AdderState {
   uint64_t sum = 0;
-  // Kept by a message of 0.
+  // Fulfilled when the actor receives 0, which is the last message.
   std::promise<void> done;
 };
 
 class Adder final : public AdderHandle::base {
  public:
-  Adder(caf::actor_config& config, Tally* tally)
-      : AdderHandle::base(config), tally_(*tally) {}
+  Adder(caf::actor_config& config, AdderState* state)
+      : AdderHandle::base(config), state_(*state) {}
 
   behavior_type make_behavior() override {
     return {[this](uint64_t number) {
-      tally_.sum += number;
-      if (number == 0) std::exchange(tally_.done, {}).set_value();
+      state_.sum += number;
+      if (number == 0) std::exchange(state_.done, {}).set_value();
     }};
   }
 
  private:
-  Tally& tally_;
+  AdderState& state_;
 };
 
 }  // namespace
 
 absl::StatusOr<Peer> BareMessage(const Settings& settings) {
   const uint64_t messages = settings.Scale(100'000, 1000);
-  Tally tally;
-  // The default scheduler would poll, and take a core from the two threads.
+  AdderState state;
+  // CAF's default scheduler polls, and would compete with sender and receiver.
   caf::actor_system_config config;
   config.set("scheduler.policy", caf::atom("sharing"))
       .set("scheduler.max-threads", 1);
   caf::actor_system system(config);
-  const AdderHandle adder = system.spawn<Adder, caf::detached>(&tally);
+  const AdderHandle adder = system.spawn<Adder, caf::detached>(&state);
 
   const Trial trial = [&]() -> absl::StatusOr<double> {
-    tally.sum = 0;
-    const std::future<void> done = tally.done.get_future();
+    state.sum = 0;
+    const std::future<void> done = state.done.get_future();
     const Stopwatch watch;
     for (uint64_t left = messages; left-- > 0;) caf::anon_send(adder, left);
     done.wait();
     const double seconds = watch.seconds();
-    if (tally.sum != messages * (messages - 1) / 2) {
+    if (state.sum != messages * (messages - 1) / 2) {
       return absl::DataLossError("the bare actor missed a message");
     }
     return Divide(seconds, messages);

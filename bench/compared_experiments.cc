@@ -11,21 +11,21 @@
 #include "bench/host_cost/null_gpu.h"
 #include "core/status_macros.h"
 
-// The script has callgrind write out and reset its counts, for all threads, at
-// each call of this.
+// bench-compare.py has callgrind dump and reset its counts, for all threads, at
+// each call of this function.
 extern "C" [[gnu::noinline]] void MarkForCallgrind() { asm volatile(""); }
 
 namespace berth::bench {
 namespace {
 
-// As in the small-copy rows.
+// The same workload as in the small-copy rows.
 constexpr size_t kBlocks = 1024;
 constexpr Traffic kTraffic = {.in_flight = 256, .passes = 16};
 
 // Reports how many copies were counted.
 absl::Status CopyUnderCallgrind(const std::string& name,
                                 const BerthCopies& copies,
-                                const Report& report) {
+                                const RowSink& report) {
   // The warm-up.
   BERTH_RETURN_IF_ERROR(copies.Send(kTraffic, 0));
   MarkForCallgrind();
@@ -36,7 +36,7 @@ absl::Status CopyUnderCallgrind(const std::string& name,
   return absl::OkStatus();
 }
 
-absl::Status OnCpu(const Settings& /*settings*/, const Report& report) {
+absl::Status OnCpu(const Settings& /*settings*/, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service,
                          Service::Start({.devices = "cpu=1GiB"}));
   BERTH_ASSIGN_OR_RETURN(

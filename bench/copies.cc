@@ -34,7 +34,7 @@ bool IsClear(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-size_t Shape::buffer_bytes() const {
+size_t CopyShape::buffer_bytes() const {
   constexpr uint64_t kMostGapBytes = 512 * internal::kMiB;
   return blocks == 1 ? bytes() : bytes() + std::min(bytes(), kMostGapBytes);
 }
@@ -43,7 +43,7 @@ const char* NameOf(Direction direction) {
   return direction == Direction::kUp ? "up" : "down";
 }
 
-Copies::Copies(const Shape& shape, std::byte* host, std::byte* device,
+Copies::Copies(const CopyShape& shape, std::byte* host, std::byte* device,
                const DeviceAccess& access)
     : shape_(shape),
       to_(up() ? device : host),
@@ -122,7 +122,7 @@ absl::StatusOr<double> CheckedMedian(const Settings& settings,
 absl::StatusOr<double> SecondsPerCopy(
     const Settings& settings, const Copies& copies, const Traffic& traffic,
     const std::function<absl::Status(size_t)>& send) {
-  Team team(traffic.threads);
+  ThreadTeam team(traffic.threads);
   BERTH_ASSIGN_OR_RETURN(
       const double seconds,
       CheckedMedian(settings, {&copies}, [&] { return team.Time(send); }));

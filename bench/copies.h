@@ -1,4 +1,4 @@
-// What is copied, whoever copies it, and the proof that it was.
+// The copy workloads and their verification, shared by Berth and its baselines.
 
 #ifndef BERTH_BENCH_COPIES_H_
 #define BERTH_BENCH_COPIES_H_
@@ -28,13 +28,13 @@ inline constexpr std::array kBothDirections = {Direction::kUp,
                                                Direction::kDown};
 const char* NameOf(Direction direction);
 
-struct Shape {
+struct CopyShape {
   uint64_t bytes() const { return blocks * block_bytes; }
-  // The size of each buffer. There is room for gaps between the blocks, so that
-  // nobody can join them up.
+  // The size of each buffer. It leaves gaps between the blocks, so that
+  // adjacent copies cannot be merged.
   size_t buffer_bytes() const;
 
-  // Up or down.
+  // kUp (host to device) or kDown.
   Direction direction = Direction::kUp;
   size_t block_bytes = 0;
   size_t blocks = 1;
@@ -44,20 +44,20 @@ struct Shape {
 // How many threads make single copies, and how. Each has its own blocks.
 struct Traffic {
   size_t threads = 1;
-  // For each thread.
+  // Copies in flight on each thread.
   size_t in_flight = 1;
   // Times that every block is copied.
   size_t passes = 1;
 };
 
-// Blocks that go between random places in a host buffer and a device buffer.
-// Equal shapes give equal places. It owns neither buffer.
+// Blocks to copy between random offsets of a host buffer and a device buffer.
+// Equal shapes give equal offsets. It owns neither buffer.
 class Copies {
  public:
-  Copies(const Shape& shape, std::byte* host, std::byte* device,
+  Copies(const CopyShape& shape, std::byte* host, std::byte* device,
          const DeviceAccess& access);
 
-  const Shape& shape() const { return shape_; }
+  const CopyShape& shape() const { return shape_; }
   std::span<const BlockMove> moves() const { return moves_; }
   internal::Piece piece(size_t block) const {
     return {to_ + moves_[block].to * shape_.block_bytes,
@@ -74,7 +74,7 @@ class Copies {
   bool up() const { return shape_.direction == Direction::kUp; }
 
  private:
-  Shape shape_;
+  CopyShape shape_;
   std::byte* to_;
   std::byte* from_;
   const DeviceAccess* access_;
@@ -87,8 +87,8 @@ absl::StatusOr<double> CheckedMedian(const Settings& settings,
                                      std::initializer_list<const Copies*> all,
                                      const Trial& trial);
 
-// The same, for the seconds that each copy takes, over all threads. `send` does
-// one thread's part of `traffic`.
+// As CheckedMedian, but gives the seconds for each copy, over all threads.
+// `send` makes one thread's part of `traffic`.
 absl::StatusOr<double> SecondsPerCopy(
     const Settings& settings, const Copies& copies, const Traffic& traffic,
     const std::function<absl::Status(size_t)>& send);

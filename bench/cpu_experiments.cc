@@ -31,7 +31,7 @@ absl::StatusOr<Service> StartOnCpu() {
   return Service::Start({.devices = "cpu=8GiB"});
 }
 
-// The part of a copy's cost that is the copy itself.
+// Seconds for each block with a bare memcpy, which is a copy's least cost.
 absl::StatusOr<double> MemcpySeconds(const Settings& settings,
                                      const Copies& copies) {
   return CheckedMedian(settings, {&copies}, [&] {
@@ -44,7 +44,7 @@ absl::StatusOr<double> MemcpySeconds(const Settings& settings,
   });
 }
 
-absl::Status SmallCopy(const Settings& settings, const Report& report) {
+absl::Status SmallCopy(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
   const Traffic traffic = {.in_flight = 256,
                            .passes = settings.Scale<size_t>(64, 1)};
@@ -71,7 +71,8 @@ absl::Status SmallCopy(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-absl::Status HeapAllocations(const Settings& settings, const Report& report) {
+absl::Status HeapAllocationsOnCpu(const Settings& settings,
+                                  const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
   BERTH_ASSIGN_OR_RETURN(
       const BerthCopies copies,
@@ -85,7 +86,7 @@ absl::Status HeapAllocations(const Settings& settings, const Report& report) {
   return row.berth ? copies.Check() : absl::OkStatus();
 }
 
-absl::Status CopyManyEntry(const Settings& settings, const Report& report) {
+absl::Status CopyManyEntry(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
   const size_t entries = settings.Scale(10'000, 500);
   BERTH_ASSIGN_OR_RETURN(
@@ -119,7 +120,7 @@ absl::Status CopyManyEntry(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-absl::Status Idle(const Settings& settings, const Report& report) {
+absl::Status Idle(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const double percent,
                          IdlePercent(settings, "cpu=8x1GiB", kHostAccess));
   report.Add({.name = "cpu/idle 8 devices",
@@ -129,9 +130,10 @@ absl::Status Idle(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-absl::Status Stalled(const Settings& settings, const Report& report) {
+absl::Status Stalled(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
-  // Too large for the actor to copy by itself, so it has to wait as well.
+  // Too large for the device actor to copy inline, so the actor has to wait
+  // too.
   constexpr size_t kBytes = 8 * kMiB;
   BERTH_ASSIGN_OR_RETURN(
       const BerthCopies copies,
@@ -150,7 +152,7 @@ absl::Status Stalled(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-absl::Status Allocate(const Settings& settings, const Report& report) {
+absl::Status AllocateRates(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
   for (const bool placed : {false, true}) {
     BERTH_ASSIGN_OR_RETURN(const double rate,
@@ -162,10 +164,11 @@ absl::Status Allocate(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-absl::Status ArenaRates(const Settings& settings, const Report& report) {
+absl::Status ArenaRates(const Settings& settings, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(const Service service, StartOnCpu());
   for (const Churn& churn : ArenaChurns(settings)) {
-    // Here a stream is only a label, so any distinct addresses will do.
+    // On the cpu back end a stream is only a key, so any distinct address
+    // works.
     std::vector<StreamView> streams(churn.threads);
     for (StreamView& stream : streams) {
       stream = reinterpret_cast<CUstream_st*>(&stream);
@@ -185,11 +188,11 @@ std::vector<Experiment> CpuExperiments() {
   constexpr absl::Duration kBudget = absl::Seconds(30);
   return {
       {"cpu/small-copy", kBudget, SmallCopy},
-      {"cpu/heap-allocations", kBudget, HeapAllocations},
+      {"cpu/heap-allocations", kBudget, HeapAllocationsOnCpu},
       {"cpu/copy-many", kBudget, CopyManyEntry},
       {"cpu/idle", kBudget, Idle},
       {"cpu/stalled", kBudget, Stalled},
-      {"cpu/allocate", kBudget, Allocate},
+      {"cpu/allocate", kBudget, AllocateRates},
       {"cpu/arena", kBudget, ArenaRates},
   };
 }

@@ -8,8 +8,8 @@
 
 namespace berth::bench {
 
-// Reaches device memory without Berth, to set bytes up and to check them. Each
-// call has finished when it returns. As it stands it suits the cpu back end.
+// Reads and writes device memory without Berth, to set up and check data. Calls
+// are synchronous. This base class works for the cpu back end.
 class DeviceAccess {
  public:
   virtual ~DeviceAccess() = default;

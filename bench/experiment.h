@@ -1,4 +1,4 @@
-// The unit of work: a few rows, measured in a process of their own.
+// An experiment measures a few rows of the results, in a process of its own.
 
 #ifndef BERTH_BENCH_EXPERIMENT_H_
 #define BERTH_BENCH_EXPERIMENT_H_
@@ -16,16 +16,18 @@
 
 namespace berth::bench {
 
-// Where an experiment puts each row, as soon as it has it.
-class Report {
+// Receives each row from an experiment, as soon as it is measured.
+class RowSink {
  public:
-  explicit Report(std::function<void(const Row&)> add) : add_(std::move(add)) {}
+  explicit RowSink(std::function<void(const Row&)> add)
+      : add_(std::move(add)) {}
 
   void Add(const Row& row) const { add_(row); }
   void Skip(const std::string& name, const std::string& why) const {
     Add({.name = name, .note = why});
   }
-  // Adds a failed row if `status` is an error, so that the next can go ahead.
+  // Adds a failed row if `status` is an error, so that the experiment can go
+  // on.
   void Check(const std::string& name, const absl::Status& status) const {
     if (status.ok()) return;
     Add({.name = name, .note = status.ToString(), .failed = true});
@@ -36,11 +38,11 @@ class Report {
 };
 
 struct Experiment {
-  // It starts the name of each of its rows.
+  // The prefix of the name of each of the experiment's rows.
   std::string name;
-  // Several times what it needs. It is killed after this.
+  // The experiment is killed after this. Several times its usual duration.
   absl::Duration budget;
-  std::function<absl::Status(const Settings&, const Report&)> run;
+  std::function<absl::Status(const Settings&, const RowSink&)> run;
 };
 
 using ExperimentGroup = std::vector<Experiment> (*)();
@@ -53,7 +55,7 @@ std::vector<Experiment> CpuExperiments();
 std::vector<Experiment> HostCostExperiments();
 // On the cpu back end, with few and with many requests queued.
 std::vector<Experiment> OrderingExperiments();
-// On the heap's bookkeeping alone. They count, so every machine agrees.
+// On the heap's bookkeeping alone. They count, not time, so machines agree.
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.
 std::vector<Experiment> PlacementExperiments();
@@ -62,7 +64,7 @@ std::vector<Experiment> GpuExperiments();
 // The GPU's name and its driver's version, or NotFound. It loads the driver.
 absl::StatusOr<std::string> DescribeGpu(int ordinal);
 
-// What the fake driver calls its GPUs.
+// The device name that the fake driver reports.
 inline constexpr char kFakeGpuName[] = "Fake GPU";
 
 }  // namespace berth::bench

@@ -5,11 +5,11 @@
 
 namespace berth::bench {
 
-// While it lasts, a thread that touches one page sleeps, as it would on a page
-// of a file whose server has gone quiet. One at a time in a process.
+// Blocks any thread that touches one page until this object is destroyed, like
+// a page of a file on a hung server. Only one may exist in a process.
 class FrozenPage {
  public:
-  // The page that holds `address`, which is ordinary writable memory.
+  // Freezes the page that holds `address`, which is ordinary writable memory.
   explicit FrozenPage(const std::byte* address);
   FrozenPage(const FrozenPage&) = delete;
   FrozenPage& operator=(const FrozenPage&) = delete;

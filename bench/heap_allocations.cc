@@ -14,20 +14,20 @@ namespace berth::bench {
 namespace {
 
 // Off while anything is timed, so that threads do not contend for the counter.
-std::atomic<bool> counting = false;
-std::atomic<uint64_t> allocations = 0;
+std::atomic<bool> counting_mallocs = false;
+std::atomic<uint64_t> malloc_calls = 0;
 
 [[maybe_unused]] void CountAllocation() {
-  if (counting.load(std::memory_order_relaxed)) ++allocations;
+  if (counting_mallocs.load(std::memory_order_relaxed)) ++malloc_calls;
 }
 
 bool CounterWorks() {
-  counting = true;
-  const uint64_t before = allocations;
+  counting_mallocs = true;
+  const uint64_t before = malloc_calls;
   void* volatile known = ::operator new(1);
   ::operator delete(known);
-  counting = false;
-  return allocations > before;
+  counting_mallocs = false;
+  return malloc_calls > before;
 }
 
 }  // namespace
@@ -41,20 +41,20 @@ absl::StatusOr<Row> HeapAllocationsRow(const std::string& name,
   constexpr size_t kInFlight = 256;
   // As many copies warm up as are then counted.
   const size_t count = settings.Scale<size_t>(65'536, 1024);
-  allocations = 0;
+  malloc_calls = 0;
   const absl::Status status = Pipeline(2 * count, kInFlight, [&](size_t i) {
-    if (i == count) counting = true;
+    if (i == count) counting_mallocs = true;
     return copies.Copy(i % copies.shape().blocks);
   });
-  counting = false;
+  counting_mallocs = false;
   BERTH_RETURN_IF_ERROR(status);
-  // The target is none, to two decimal places: timers allocate now and then.
+  // The target is zero to two decimal places, as timers allocate now and then.
   return Row{
       .name = name,
       .unit = "a copy",
-      .berth = Divide(allocations.load(), count),
+      .berth = Divide(malloc_calls.load(), count),
       .target = AtMost(0.005),
-      .note = absl::StrFormat("%d in %d copies", allocations.load(), count)};
+      .note = absl::StrFormat("%d in %d copies", malloc_calls.load(), count)};
 }
 
 }  // namespace berth::bench

@@ -29,8 +29,8 @@ using internal::Lease;
 using internal::Pool;
 using std::filesystem::path;
 
-// For a free and an allocation, in a heap whose `live` buffers have been
-// replaced at random until it is full of holes.
+// Instructions for one free and allocation, in a heap fragmented by replacing
+// its `live` buffers at random.
 absl::StatusOr<double> InstructionsPerPair(size_t live, size_t pairs) {
   BERTH_ASSIGN_OR_RETURN(Pool pool,
                          workload::CreateModelPool(80 * internal::kGiB));
@@ -57,7 +57,7 @@ absl::StatusOr<double> InstructionsPerPair(size_t live, size_t pairs) {
   return Divide(instructions, pairs);
 }
 
-absl::Status Instructions(const Settings& settings, const Report& report) {
+absl::Status Instructions(const Settings& settings, const RowSink& report) {
   const size_t pairs = settings.Scale(200, 2);
   const size_t many = settings.Scale(1'000'000, 4000);
   const std::string name = absl::StrFormat("heap/instructions %d live", many);
@@ -77,7 +77,7 @@ absl::Status Instructions(const Settings& settings, const Report& report) {
   return absl::OkStatus();
 }
 
-// Where the live buffers are, to catch two in one place.
+// Tracks the address ranges of live buffers, to detect an overlap.
 class Occupancy {
  public:
   absl::Status Add(const Lease& lease) {
@@ -100,18 +100,19 @@ class Occupancy {
   std::map<uintptr_t, uintptr_t> starts_by_end_;
 };
 
-// The accounts after `trace`, on a device that much larger than its peak.
-absl::StatusOr<MemoryStats> Replay(const workload::Trace& trace,
-                                   uint64_t slack_percent) {
+// The pool's statistics after `trace`, with `slack_percent` over its peak
+// demand.
+absl::StatusOr<MemoryStats> ReplayOnPool(const workload::Trace& trace,
+                                         uint64_t slack_percent) {
   BERTH_ASSIGN_OR_RETURN(
       Pool pool, workload::CreateModelPool(workload::PeakDemand(trace) *
                                            (100 + slack_percent) / 100));
   std::vector<std::optional<Lease>> leases(trace.requests.size());
   Occupancy occupancy;
-  for (const workload::Event& event : workload::Schedule(trace)) {
+  for (const workload::TraceEvent& event : workload::Schedule(trace)) {
     std::optional<Lease>& lease = leases[event.request];
     const uint64_t bytes = trace.requests[event.request].bytes;
-    if (event.kind == workload::Event::Kind::kArrival) {
+    if (event.kind == workload::TraceEvent::Kind::kArrival) {
       lease = workload::AllocateNow(pool, bytes);
       if (!lease) pool.Refuse({.bytes = bytes}).IgnoreError();
       if (lease) BERTH_RETURN_IF_ERROR(occupancy.Add(*lease));
@@ -124,26 +125,26 @@ absl::StatusOr<MemoryStats> Replay(const workload::Trace& trace,
 }
 
 // Trace files that are treated alike.
-struct Family {
+struct TraceFamily {
   std::string name;
   std::string extension;
   uint64_t size_factor;
-  // Bytes mapped over bytes requested.
+  // The target: at most this ratio of bytes mapped to bytes requested.
   double most_mapped;
 };
 
-absl::Status Pack(const Family& family, const path& file,
-                  const std::string& name, const Report& report) {
+absl::Status Pack(const TraceFamily& family, const path& file,
+                  const std::string& name, const RowSink& report) {
   BERTH_ASSIGN_OR_RETURN(workload::Trace trace, workload::ReadTraceFile(file));
-  for (workload::Request& request : trace.requests) {
+  for (workload::TraceRequest& request : trace.requests) {
     request.bytes *= family.size_factor;
   }
-  BERTH_ASSIGN_OR_RETURN(const MemoryStats tight, Replay(trace, 5));
+  BERTH_ASSIGN_OR_RETURN(const MemoryStats tight, ReplayOnPool(trace, 5));
   report.Add({.name = name + " +5%",
               .unit = "refused",
               .berth = tight.refusals,
               .target = AtMost(0)});
-  BERTH_ASSIGN_OR_RETURN(const MemoryStats roomy, Replay(trace, 10));
+  BERTH_ASSIGN_OR_RETURN(const MemoryStats roomy, ReplayOnPool(trace, 10));
   // A refused request maps nothing, so it does not count as requested either.
   report.Add({.name = name + " +10%",
               .unit = "GiB mapped",
@@ -158,8 +159,9 @@ absl::Status Pack(const Family& family, const path& file,
 }
 
 // `root` is empty if `flag` was not given.
-absl::Status PackAll(const Family& family, const char* flag, const path& root,
-                     const path& subfolder, const Report& report) {
+absl::Status PackAll(const TraceFamily& family, const char* flag,
+                     const path& root, const path& subfolder,
+                     const RowSink& report) {
   if (root.empty()) {
     report.Skip(family.name, absl::StrFormat("it needs %s DIR", flag));
     return absl::OkStatus();
@@ -182,17 +184,17 @@ absl::Status PackAll(const Family& family, const char* flag, const path& root,
   return absl::OkStatus();
 }
 
-absl::Status Minimalloc(const Settings& settings, const Report& report) {
+absl::Status Minimalloc(const Settings& settings, const RowSink& report) {
   return PackAll({"heap/minimalloc", ".csv", 4096, 0.5}, "--traces",
                  settings.traces, "minimalloc", report);
 }
 
-absl::Status Mooncake(const Settings& settings, const Report& report) {
+absl::Status Mooncake(const Settings& settings, const RowSink& report) {
   return PackAll({"heap/mooncake", ".jsonl", 1, 0.05}, "--traces",
                  settings.traces, "mooncake", report);
 }
 
-absl::Status Models(const Settings& settings, const Report& report) {
+absl::Status Models(const Settings& settings, const RowSink& report) {
   return PackAll({"heap/model", ".csv", 1, 0.5}, "--model-traces",
                  settings.model_traces, "", report);
 }

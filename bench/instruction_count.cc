@@ -14,7 +14,7 @@
 namespace berth::bench {
 namespace {
 
-// Each step wakes the other process, which is far quicker on one core.
+// Each single step switches process, which is far quicker on one core.
 void StayOnThisCore() {
   cpu_set_t core;
   CPU_ZERO(&core);

@@ -18,8 +18,8 @@
 namespace berth::bench {
 namespace {
 
-// A line that starts with this is the message of the child's status. The code
-// comes as its exit status, above those that sanitizers and libraries use.
+// kErrorMark starts the line that carries the child's error message. The status
+// code is added to kFirstErrorExit, above the exit statuses of sanitizers.
 constexpr char kErrorMark[] = "!";
 constexpr int kFirstErrorExit = 100;
 

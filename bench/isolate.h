@@ -12,9 +12,9 @@ namespace berth::bench {
 // Takes one line of text, without its newline.
 using LineSink = std::function<void(const std::string&)>;
 
-// Runs `work` in a child process, so that a crash, a hang or a lost context
-// costs nothing else. The lines that it writes reach `receive` as they come.
-// Returns its status, or says how it died. The caller must have one thread, and
+// Runs `work` in a child process, so that a crash, a hang or a broken context
+// affects no other experiment. Its lines reach `receive` as they are written.
+// Returns its status, or how it died. The caller must be single-threaded, and
 // must not have loaded the driver.
 absl::Status Isolate(absl::Duration budget,
                      const std::function<absl::Status(const LineSink&)>& work,

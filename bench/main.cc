@@ -1,4 +1,4 @@
-// berth_bench: measures Berth beside its peers.
+// berth_bench: measures Berth against baselines, which the code calls peers.
 
 #include <algorithm>
 #include <cstdio>
@@ -75,7 +75,7 @@ class Runner {
   }
 
   void Run(const Experiment& experiment) {
-    rehearsal_ =
+    smoke_test_ =
         settings_.quick || (NeedsGpu(experiment) && results_.fake_driver);
     if (NeedsGpu(experiment) && !gpu_status_.ok()) {
       return report_.Skip(experiment.name, "no GPU");
@@ -90,8 +90,9 @@ class Runner {
     const absl::Status status = Isolate(
         budget,
         [&](const LineSink& send) {
-          return experiment.run(
-              settings_, Report([&](const Row& row) { send(EncodeRow(row)); }));
+          return experiment.run(settings_, RowSink([&](const Row& row) {
+                                  send(EncodeRow(row));
+                                }));
         },
         [&](const std::string& line) { Add(DecodeRow(line)); });
     if (absl::IsDeadlineExceeded(status) && absl::Now() >= deadline_) {
@@ -106,18 +107,18 @@ class Runner {
 
  private:
   void Add(Row row) {
-    row.rehearsal = rehearsal_;
+    row.smoke_test = smoke_test_;
     absl::FPrintF(stderr, "  %s\n", FormatProgress(row));
     results_.rows.push_back(std::move(row));
   }
 
   const Settings& settings_;
   const absl::Time deadline_;
-  const Report report_{[this](const Row& row) { Add(row); }};
+  const RowSink report_{[this](const Row& row) { Add(row); }};
   Results results_ = {
       .cpu = DescribeCpu(), .gpu = "not used", .quick = settings_.quick};
   absl::Status gpu_status_;
-  bool rehearsal_ = false;
+  bool smoke_test_ = false;
 };
 
 int Benchmark(const Settings& settings,

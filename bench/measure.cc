@@ -35,7 +35,7 @@ absl::StatusOr<double> Median(const Settings& settings, const Trial& trial) {
   constexpr double kEnoughSeconds = 0.7;
   std::vector<double> samples;
   const Stopwatch watch;
-  // An odd number has a true middle.
+  // With an odd number of samples, the median is the middle one.
   while (samples.size() < fewest || samples.size() % 2 == 0 ||
          (samples.size() < most && watch.seconds() < kEnoughSeconds)) {
     BERTH_ASSIGN_OR_RETURN(samples.emplace_back(), trial());

@@ -1,4 +1,4 @@
-// Clocks and repeats.
+// Timing, and medians over repeated runs.
 
 #ifndef BERTH_BENCH_MEASURE_H_
 #define BERTH_BENCH_MEASURE_H_
@@ -17,7 +17,7 @@
 
 namespace berth::bench {
 
-// From seconds, and from rates a second, to the units of the table.
+// Divisors that convert seconds, and rates a second, to the table's units.
 inline constexpr double kMilli = 1e-3;
 inline constexpr double kMicro = 1e-6;
 inline constexpr double kNano = 1e-9;
@@ -43,17 +43,17 @@ class Stopwatch {
 // How many seconds `work` takes.
 absl::StatusOr<double> Time(const std::function<absl::Status()>& work);
 
-// The least sample that `share` of the samples do not exceed.
+// The nearest-rank quantile. `share` is from 0 to 1.
 double Quantile(std::vector<double> samples, double share);
 
-// One repeat, which gives one figure.
+// Runs a measurement once, and returns its figure.
 using Trial = std::function<absl::StatusOr<double>()>;
 
 // The median of 3 to 15 repeats: as many as fit in about a second.
 absl::StatusOr<double> Median(const Settings& settings, const Trial& trial);
 
-// The share of one core that the process uses while `wait` blocks for as long
-// as it is told, in per cent.
+// The process's CPU use, in per cent of one core, while `wait` blocks for the
+// duration that it is given.
 absl::StatusOr<double> CpuPercent(
     const Settings& settings,
     const std::function<absl::Status(absl::Duration)>& wait);

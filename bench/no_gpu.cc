@@ -5,7 +5,7 @@
 
 namespace berth::bench {
 
-// With no GPU it is never run: it only marks its rows as not measured.
+// This experiment never runs. It only shows the GPU rows as not measured.
 std::vector<Experiment> GpuExperiments() {
   return {{"gpu/all", absl::ZeroDuration(), nullptr}};
 }

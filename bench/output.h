@@ -11,7 +11,7 @@
 namespace berth::bench {
 
 struct Results {
-  // The processor, and the GPU or why there is none.
+  // Descriptions of the CPU, and of the GPU or why there is none.
   std::string cpu = {};
   std::string gpu = {};
   bool fake_driver = false;

@@ -25,21 +25,22 @@ namespace {
 using internal::PlacementClaim;
 using internal::Placer;
 
-constexpr int kDevices = 8;
-constexpr uint64_t kDeviceBytes = 24 * internal::kGiB;
+constexpr int kPlacerDevices = 8;
+constexpr uint64_t kPlacerDeviceBytes = 24 * internal::kGiB;
 constexpr char kDefaultPolicy[] = "least-loaded";
 
-// A Placer in a steady state: each request that is placed makes way for
-// another, so the number that wait stays as it is.
-class Treadmill {
+// A Placer in a steady state: each request that is placed is replaced by a new
+// one, so the number of waiters stays constant.
+class SteadyStatePlacer {
  public:
-  explicit Treadmill(std::unique_ptr<Policy> policy)
-      : placer_({.topologies = std::vector<internal::DeviceTopology>(kDevices),
+  explicit SteadyStatePlacer(std::unique_ptr<Policy> policy)
+      : placer_({.topologies =
+                     std::vector<internal::DeviceTopology>(kPlacerDevices),
                  .policy = std::move(policy)}) {
-    for (int i = 0; i < kDevices; ++i) Publish(i);
+    for (int i = 0; i < kPlacerDevices; ++i) Publish(i);
   }
 
-  // Keeps the fleet about half full, so that all of it is worth scoring.
+  // Keeps the devices about half full, so that the policy scores all of them.
   void RunWithRoom(uint64_t requests) {
     constexpr size_t kLive = 96;
     PlacementClaim claim;
@@ -69,7 +70,7 @@ class Treadmill {
   }
 
  private:
-  struct Buffer {
+  struct Allocation {
     int device;
     uint64_t bytes;
   };
@@ -79,7 +80,7 @@ class Treadmill {
     }
   }
 
-  // Makes `claim` a new one, of 64 MiB to 2 GiB. False if it waits.
+  // Resets `claim` to a request for 64 MiB to 2 GiB. False if it has to wait.
   bool Submit(PlacementClaim& claim) {
     const uint64_t units = 1 + workload::SplitMix(1, draws_++) % 32;
     claim = blank_;
@@ -122,32 +123,33 @@ class Treadmill {
 
   void Publish(int device) { placer_.Update(device, devices_[device]); }
 
-  // Counts of bytes, so that nearly all of the time is placement's.
-  std::vector<internal::LoadSnapshot> devices_{kDevices,
-                                               {{kDeviceBytes, kDeviceBytes}}};
+  // The devices are only byte counts, so nearly all the time is the Placer's.
+  std::vector<internal::LoadSnapshot> devices_{
+      kPlacerDevices, {{kPlacerDeviceBytes, kPlacerDeviceBytes}}};
   std::deque<PlacementClaim> claims_;
-  // g++ 12 wrongly warns of a temporary in its place.
+  // Resets a claim. Assigning a temporary instead draws a false g++ 12 warning.
   const PlacementClaim blank_ = {};
   Placer placer_;
-  std::deque<Buffer> live_;
+  std::deque<Allocation> live_;
   uint64_t draws_ = 0;
   uint64_t placed_ = 0;
 };
 
-absl::StatusOr<std::unique_ptr<Treadmill>> MakeTreadmill(const char* name) {
+absl::StatusOr<std::unique_ptr<SteadyStatePlacer>> MakeSteadyStatePlacer(
+    const char* name) {
   BERTH_ASSIGN_OR_RETURN(auto policy, MakePolicy(name));
-  return std::make_unique<Treadmill>(std::move(policy));
+  return std::make_unique<SteadyStatePlacer>(std::move(policy));
 }
 
-absl::Status Decisions(const Settings& settings, const Report& report) {
+absl::Status DecisionRates(const Settings& settings, const RowSink& report) {
   const uint64_t requests = settings.Scale<uint64_t>(200'000, 1000);
   for (const char* policy :
        {kDefaultPolicy, "round-robin", "random", "two-choices", "best-fit",
         "least-fragmentation", "affinity"}) {
-    BERTH_ASSIGN_OR_RETURN(const auto treadmill, MakeTreadmill(policy));
+    BERTH_ASSIGN_OR_RETURN(const auto placer, MakeSteadyStatePlacer(policy));
     const auto trial = [&]() -> absl::StatusOr<double> {
       const Stopwatch watch;
-      treadmill->RunWithRoom(requests);
+      placer->RunWithRoom(requests);
       return Divide(requests, watch.seconds()) / kMega;
     };
     BERTH_ASSIGN_OR_RETURN(const double rate, Median(settings, trial));
@@ -162,17 +164,18 @@ absl::Status Decisions(const Settings& settings, const Report& report) {
 
 absl::StatusOr<double> NanosPerRequest(const Settings& settings,
                                        size_t waiters) {
-  BERTH_ASSIGN_OR_RETURN(const auto treadmill, MakeTreadmill(kDefaultPolicy));
-  treadmill->AddWaiters(waiters);
+  BERTH_ASSIGN_OR_RETURN(const auto placer,
+                         MakeSteadyStatePlacer(kDefaultPolicy));
+  placer->AddWaiters(waiters);
   return Median(settings, [&]() -> absl::StatusOr<double> {
     const Stopwatch watch;
     const uint64_t placed =
-        treadmill->RunWithWaiters(settings.Scale<uint64_t>(100'000, 1000));
+        placer->RunWithWaiters(settings.Scale<uint64_t>(100'000, 1000));
     return Divide(watch.seconds(), placed) / kNano;
   });
 }
 
-absl::Status Waiting(const Settings& settings, const Report& report) {
+absl::Status WaitingCost(const Settings& settings, const RowSink& report) {
   const size_t few = settings.Scale<size_t>(1000, 10);
   const size_t many = 100 * few;
   BERTH_ASSIGN_OR_RETURN(const double base, NanosPerRequest(settings, few));
@@ -207,7 +210,7 @@ absl::StatusOr<double> SecondsToSimulate(uint64_t requests) {
   return Time([&text] { return ReadAndSimulate(text); });
 }
 
-absl::Status Simulation(const Settings& settings, const Report& report) {
+absl::Status SimulationSpeed(const Settings& settings, const RowSink& report) {
   const auto name = [](uint64_t requests) {
     return absl::StrCat("placement/simulate ", requests);
   };
@@ -235,9 +238,9 @@ absl::Status Simulation(const Settings& settings, const Report& report) {
 
 std::vector<Experiment> PlacementExperiments() {
   return {
-      {"placement/decisions", absl::Seconds(60), Decisions},
-      {"placement/waiting", absl::Seconds(60), Waiting},
-      {"placement/simulate", absl::Seconds(300), Simulation},
+      {"placement/decisions", absl::Seconds(60), DecisionRates},
+      {"placement/waiting", absl::Seconds(60), WaitingCost},
+      {"placement/simulate", absl::Seconds(300), SimulationSpeed},
   };
 }
 

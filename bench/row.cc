@@ -12,7 +12,7 @@ const char* Row::verdict() const {
   if (!berth) return "not measured";
   if (target.kind == Target::Kind::kNone) return "no target";
   const std::optional<double> judged = peer.name.empty() ? berth : ratio();
-  if (rehearsal || !judged) return "no verdict";
+  if (smoke_test || !judged) return "no verdict";
   const bool met = target.kind == Target::Kind::kAtLeast
                        ? *judged >= target.bound
                        : *judged <= target.bound;

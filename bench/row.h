@@ -22,6 +22,7 @@ constexpr Target AtLeast(double bound) {
 }
 constexpr Target AtMost(double bound) { return {Target::Kind::kAtMost, bound}; }
 
+// The baseline that Berth is compared with, such as direct driver calls.
 struct Peer {
   std::string name = {};
   std::optional<double> figure = std::nullopt;
@@ -35,14 +36,14 @@ struct Row {
 
   std::string name = {};
   std::string unit = {};
-  // Unset if it was not measured, and then the note says why.
+  // Berth's figure. Unset if it was not measured, and then `note` says why.
   std::optional<double> berth = std::nullopt;
   Peer peer = {};
   Target target = {};
   std::string note = {};
   bool failed = false;
-  // The figures show only that the code runs.
-  bool rehearsal = false;
+  // Set for --quick or the fake driver, whose figures get no verdict.
+  bool smoke_test = false;
 };
 
 }  // namespace berth::bench

@@ -17,7 +17,7 @@ struct Settings {
   // Whether the filter lets an experiment of this name run.
   bool Selects(absl::string_view name) const;
 
-  // A size or a count, for a real run and for a smoke test.
+  // Returns `tiny` under --quick, and otherwise `full`.
   template <typename T>
   T Scale(T full, std::type_identity_t<T> tiny) const {
     return quick ? tiny : full;

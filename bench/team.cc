@@ -4,23 +4,23 @@
 
 namespace berth::bench {
 
-Team::Team(size_t threads)
+ThreadTeam::ThreadTeam(size_t threads)
     : barrier_(static_cast<std::ptrdiff_t>(threads + 1)),
       starts_(threads),
       ends_(threads),
       statuses_(threads) {
   for (size_t i = 0; i < threads; ++i) {
-    threads_.emplace_back(&Team::Serve, this, i);
+    threads_.emplace_back(&ThreadTeam::Serve, this, i);
   }
 }
 
-Team::~Team() {
+ThreadTeam::~ThreadTeam() {
   work_ = nullptr;
   barrier_.arrive_and_wait();
   for (std::thread& thread : threads_) thread.join();
 }
 
-absl::StatusOr<double> Team::Time(const Work& work) {
+absl::StatusOr<double> ThreadTeam::Time(const Work& work) {
   work_ = &work;
   barrier_.arrive_and_wait();
   barrier_.arrive_and_wait();
@@ -28,7 +28,7 @@ absl::StatusOr<double> Team::Time(const Work& work) {
   return Quantile(ends_, 1) - Quantile(starts_, 0);
 }
 
-void Team::Serve(size_t thread) {
+void ThreadTeam::Serve(size_t thread) {
   while (true) {
     barrier_.arrive_and_wait();
     if (work_ == nullptr) return;

@@ -13,15 +13,14 @@
 
 namespace berth::bench {
 
-// Threads that last from one repeat to the next, so that whatever is cached by
-// thread stays warm.
-class Team {
+// Threads that persist between repeats, so that thread-local caches stay warm.
+class ThreadTeam {
  public:
-  // It is given the thread's number.
+  // The argument is the thread's index.
   using Work = std::function<absl::Status(size_t)>;
 
-  explicit Team(size_t threads);
-  ~Team();
+  explicit ThreadTeam(size_t threads);
+  ~ThreadTeam();
 
   // Runs `work` on every thread. Gives the seconds from when the first starts
   // until the last has finished.
@@ -31,9 +30,9 @@ class Team {
   void Serve(size_t thread);
 
   const Stopwatch watch_;
-  // Crossed by the threads and the caller, before and after each run.
+  // The threads and the caller meet here before and after each run.
   std::barrier<> barrier_;
-  // Null to stop.
+  // Null tells the threads to exit.
   const Work* work_ = nullptr;
   std::vector<double> starts_;
   std::vector<double> ends_;

@@ -4,7 +4,7 @@
 set(built_backends "")
 set(left_out_backends "")
 
-# The sources follow the name.
+# berth_add_backend(NAME SOURCE...) compiles a back end into the library.
 macro(berth_add_backend name)
   foreach(source ${ARGN})
     target_sources(berth PRIVATE ${CMAKE_CURRENT_LIST_DIR}/${source})

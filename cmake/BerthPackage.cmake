@@ -8,7 +8,7 @@ each GPU, with its headers and the berth program.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 
-# The field is required, and is for whoever hands the package out.
+# Debian requires a maintainer. Whoever distributes the package should set it.
 set(CPACK_PACKAGE_CONTACT "none (local build)" CACHE STRING
     "The Maintainer field of the .deb")
 

@@ -26,7 +26,7 @@ constexpr size_t kSequences = 12;
 // The device holds a third of the sequences.
 constexpr size_t kResident = 4;
 
-// A buffer, cut into blocks that are handed out in no order.
+// A buffer, divided into blocks that are handed out in random order.
 template <typename Buffer>
 struct Tier {
   explicit Tier(Buffer memory)
@@ -103,7 +103,8 @@ absl::Status Run(const char* devices) {
   }
   ForEachWord(*swap, sequences, [](Word& word, Word value) { word = value; });
 
-  // Each sequence has its turn, and pushes out the one that came longest ago.
+  // Swaps each sequence in, evicting the one that has been on the device
+  // longest.
   for (size_t turn = 0; turn < kSequences + kResident; ++turn) {
     absl::Status status;
     if (turn >= kResident)

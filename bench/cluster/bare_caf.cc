@@ -15,10 +15,9 @@
 #include "core/status_macros.h"
 
 namespace berth::bench {
-namespace {
 
-struct Config : caf::actor_system_config {
-  explicit Config(const Credentials& credentials) {
+struct TlsSystemConfig : caf::actor_system_config {
+  explicit TlsSystemConfig(const Credentials& credentials) {
     openssl_key = credentials.key;
     openssl_certificate = credentials.certificate;
     openssl_cafile = credentials.authority;
@@ -30,11 +29,9 @@ struct Config : caf::actor_system_config {
   }
 };
 
-}  // namespace
-
 void ServeBareCaf(const Credentials& credentials,
                   absl::FunctionRef<void(uint16_t)> serve) {
-  Config config(credentials);
+  TlsSystemConfig config(credentials);
   caf::actor_system system(config);
   const caf::actor sink = system.spawn([]() -> caf::behavior {
     return {[](uint64_t number) { return number; },
@@ -53,7 +50,7 @@ struct BareCafClient::Parts {
     self->receive([](uint64_t /*number*/) {});
   }
 
-  Config config;
+  TlsSystemConfig config;
   caf::actor_system system{config};
   caf::scoped_actor self{system};
   caf::actor sink;

@@ -1,5 +1,5 @@
-// The baseline: caf::openssl as it comes, over the same mutual TLS, with the
-// settings that a cluster uses, which are also its fastest.
+// The baseline: plain caf::openssl over the same mutual TLS, with the settings
+// that a cluster uses, which are also its fastest.
 
 #ifndef BERTH_BENCH_CLUSTER_BARE_CAF_H_
 #define BERTH_BENCH_CLUSTER_BARE_CAF_H_
@@ -18,14 +18,14 @@ namespace berth::bench {
 void ServeBareCaf(const Credentials& credentials,
                   absl::FunctionRef<void(uint16_t)> serve);
 
-// For one thread. Any failure aborts.
+// A client of ServeBareCaf. Not thread-safe. Any failure aborts.
 class BareCafClient {
  public:
   BareCafClient(const Credentials& credentials, uint16_t port);
   ~BareCafClient();
 
   void RoundTrip();
-  // With a cluster's pieces and window.
+  // Sends `data` with the same piece size and flow-control window as a cluster.
   void Send(std::span<const char> data);
 
  private:

@@ -33,39 +33,40 @@ using internal::kGiB;
 using internal::kKiB;
 using internal::kMiB;
 
-// The contenders take turns, so that a busy moment falls on all of them.
+// The contenders alternate in rounds, so that machine noise affects all alike.
 constexpr int kRounds = 9;
 constexpr int kCallsInARound = 2000;
 constexpr int kLargeCallsInARound = 20;
 constexpr size_t kBulkBytes = 128 * kMiB;
 constexpr size_t kHugeBytes = 4 * kGiB;
 
-// A server in a process of its own, which ends with this object. Make it before
-// any thread.
+// A server in a forked process, which ends with this object. Construct it
+// before starting any thread.
 class Server {
  public:
-  // `run` calls its argument with the port, and that returns when it is to end.
+  // `run` starts the server and passes the port to its argument, which blocks
+  // until the server should stop.
   explicit Server(
       absl::FunctionRef<void(absl::FunctionRef<void(uint16_t)>)> run) {
     int ends[2];
     BERTH_CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     process_ = fork();
     BERTH_CHECK(process_ >= 0);
-    line_ = ends[process_ == 0];
+    socket_ = ends[process_ == 0];
     close(ends[process_ != 0]);
     if (process_ == 0) {
       run([this](uint16_t port) {
-        BERTH_CHECK(write(line_, &port, sizeof(port)) == sizeof(port));
-        BERTH_CHECK(read(line_, &port, 1) <= 0);
+        BERTH_CHECK(write(socket_, &port, sizeof(port)) == sizeof(port));
+        BERTH_CHECK(read(socket_, &port, 1) <= 0);
       });
       _exit(0);
     }
-    BERTH_CHECK(read(line_, &port_, sizeof(port_)) == sizeof(port_));
+    BERTH_CHECK(read(socket_, &port_, sizeof(port_)) == sizeof(port_));
   }
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server() {
-    shutdown(line_, SHUT_RDWR);
+    shutdown(socket_, SHUT_RDWR);
     waitpid(process_, nullptr, 0);
   }
 
@@ -75,7 +76,7 @@ class Server {
 
  private:
   pid_t process_ = 0;
-  int line_ = -1;
+  int socket_ = -1;
   uint16_t port_ = 0;
 };
 
@@ -109,11 +110,11 @@ double Median(std::vector<double> samples) {
 
 struct Contender {
   const char* name;
-  // Runs a round.
+  // Runs one round, and returns its figure.
   std::function<double()> measure;
 };
 
-// The first is the baseline.
+// Prints each contender's median, and its ratio to the first contender's.
 void Compare(const char* unit, const std::vector<Contender>& contenders) {
   std::vector<std::vector<double>> figures(contenders.size());
   std::vector<std::vector<double>> ratios(contenders.size());
@@ -183,6 +184,9 @@ void CompareRate(BareCafClient& bare, const Cluster& cluster) {
                    {"upload", [&] { return copy(here, host); }},
                    {"copy between nodes", [&] { return copy(there, here); }},
                    {"download", [&] { return copy(host, there); }}});
+  // Cleared first, or the check would pass even if no copy had moved a byte.
+  std::ranges::fill(host, '\0');
+  BERTH_CHECK(cluster.Copy(host, there).Get().ok());
   BERTH_CHECK(std::ranges::count(host, 'b') == kBulkBytes);
 }
 
@@ -212,7 +216,7 @@ class Growth {
   double start_ = 0;
 };
 
-// It comes first, so that the allocator has no memory cached from other copies.
+// Must run first, while malloc has no memory cached from other copies.
 void MeasureHugeUpload(const Cluster& cluster, const Server& node) {
   // Pages that were never written take no memory.
   const HostBuf<char> zeros(kHugeBytes);

@@ -18,10 +18,10 @@
 namespace berth::bench {
 namespace {
 
-// Microseconds that `request` takes after a rest. What it returns is let go of
-// outside the clock.
+// Times `request`, in microseconds, after an idle pause. Destroying its result
+// is not timed.
 template <typename Request>
-Trial AfterRest(const Settings& settings, Request request) {
+Trial AfterIdling(const Settings& settings, Request request) {
   return [=]() -> absl::StatusOr<double> {
     absl::SleepFor(absl::Milliseconds(settings.Scale(20, 1)));
     const Stopwatch watch;
@@ -43,22 +43,22 @@ absl::Status WakeToAllocate(const Rig& rig) {
   Row row = {
       .name = "gpu/price/wake allocate", .unit = "us", .peer = {"cuMemAlloc"}};
   BERTH_ASSIGN_OR_RETURN(row.peer.figure,
-                         Median(settings, AfterRest(settings, direct)));
+                         Median(settings, AfterIdling(settings, direct)));
   BERTH_ASSIGN_OR_RETURN(row.berth,
-                         Median(settings, AfterRest(settings, placed)));
+                         Median(settings, AfterIdling(settings, placed)));
   rig.report.Add(row);
   return absl::OkStatus();
 }
 
 absl::Status WakeToCopy(const Rig& rig) {
-  const Shape shape = {.block_bytes = 4 * internal::kKiB};
+  const CopyShape shape = {.block_bytes = 4 * internal::kKiB};
   BERTH_ASSIGN_OR_RETURN(const DirectCopies direct,
                          DirectCopies::Create(rig.gpu, shape));
   BERTH_ASSIGN_OR_RETURN(const BerthCopies berth,
                          BerthCopies::Create(rig.service, shape, rig.gpu));
   const auto measure = [&](const Copies& copies, auto request) {
     return CheckedMedian(rig.settings, {&copies},
-                         AfterRest(rig.settings, request));
+                         AfterIdling(rig.settings, request));
   };
   Row row = {
       .name = "gpu/price/wake copy", .unit = "us", .peer = {"copy and sync"}};
@@ -70,9 +70,9 @@ absl::Status WakeToCopy(const Rig& rig) {
   return absl::OkStatus();
 }
 
-// Holds a stream up with a host function, until `release` is kept or dropped.
-absl::Status HoldStream(const Gpu& gpu, CUstream stream,
-                        std::promise<void>& release) {
+// Blocks `stream` with a host function, until `release` is set or destroyed.
+absl::Status BlockStream(const DirectGpu& gpu, CUstream stream,
+                         std::promise<void>& release) {
   const CUhostFn block = [](void* future) {
     std::unique_ptr<std::future<void>>(static_cast<std::future<void>*>(future))
         ->wait();
@@ -106,7 +106,7 @@ absl::Status CpuWhileStalled(const Rig& rig) {
       BerthCopies::Create(rig.service, {.block_bytes = internal::kMiB},
                           rig.gpu));
   std::promise<void> release;
-  BERTH_RETURN_IF_ERROR(HoldStream(rig.gpu, rig.gpu.stream(0), release));
+  BERTH_RETURN_IF_ERROR(BlockStream(rig.gpu, rig.gpu.stream(0), release));
   Future<void> copy = copies.Copy(0, {.after = rig.gpu.stream(0)});
   BERTH_ASSIGN_OR_RETURN(const double percent,
                          StalledPercent(rig.settings, copy));

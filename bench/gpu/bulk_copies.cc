@@ -1,4 +1,4 @@
-// Many bytes in one request.
+// Experiments on large copies, and on lists of many blocks.
 
 #include <algorithm>
 #include <cstddef>
@@ -16,7 +16,7 @@
 namespace berth::bench {
 namespace {
 
-// Reports each direction apart, so that an error in one spares the other.
+// Measures each direction separately, so that an error fails only its own row.
 template <typename Measure>
 absl::Status EachWay(const Rig& rig, const std::string& prefix,
                      const Measure& measure) {
@@ -27,8 +27,8 @@ absl::Status EachWay(const Rig& rig, const std::string& prefix,
   return absl::OkStatus();
 }
 
-// Of one Copy, or of one CopyMany and the making of its list.
-absl::StatusOr<double> BerthRate(const Rig& rig, const Shape& shape) {
+// The GB/s of one Copy, or of one CopyMany including building its list.
+absl::StatusOr<double> BerthRate(const Rig& rig, const CopyShape& shape) {
   BERTH_ASSIGN_OR_RETURN(const BerthCopies copies,
                          BerthCopies::Create(rig.service, shape, rig.gpu));
   return CopyRate(rig, {&copies}, [&] {
@@ -38,7 +38,7 @@ absl::StatusOr<double> BerthRate(const Rig& rig, const Shape& shape) {
   });
 }
 
-absl::StatusOr<Peer> BestScatter(const Rig& rig, const Shape& shape,
+absl::StatusOr<Peer> BestScatter(const Rig& rig, const CopyShape& shape,
                                  std::string& note) {
   BERTH_ASSIGN_OR_RETURN(DirectCopies copies,
                          DirectCopies::Create(rig.gpu, shape));
@@ -60,7 +60,7 @@ absl::StatusOr<Peer> BestScatter(const Rig& rig, const Shape& shape,
 }
 
 absl::Status ReportScatter(const Rig& rig, const std::string& name,
-                           const Shape& shape) {
+                           const CopyShape& shape) {
   BERTH_ASSIGN_OR_RETURN(const Peer link, MeasureLink(rig, shape.direction));
   BERTH_ASSIGN_OR_RETURN(const double rate, BerthRate(rig, shape));
   Row row = {.name = name + " / link",
@@ -78,9 +78,9 @@ absl::Status ReportScatter(const Rig& rig, const std::string& name,
 
 absl::Status ReportPageable(const Rig& rig, const std::string& name,
                             Direction direction) {
-  const Shape shape = {.direction = direction,
-                       .block_bytes = LargeCopyBytes(rig.settings),
-                       .pageable = true};
+  const CopyShape shape = {.direction = direction,
+                           .block_bytes = LargeCopyBytes(rig.settings),
+                           .pageable = true};
   BERTH_ASSIGN_OR_RETURN(const Peer link, MeasureLink(rig, direction));
   BERTH_ASSIGN_OR_RETURN(const DirectCopies copies,
                          DirectCopies::Create(rig.gpu, shape));
@@ -135,7 +135,7 @@ absl::StatusOr<double> BerthRateBothWays(const Rig& rig, size_t bytes) {
 }
 
 absl::StatusOr<double> DirectRateBothWays(const Rig& rig, size_t bytes) {
-  const Gpu& gpu = rig.gpu;
+  const DirectGpu& gpu = rig.gpu;
   BERTH_ASSIGN_OR_RETURN(const DirectCopies up,
                          DirectCopies::Create(gpu, {Direction::kUp, bytes}));
   BERTH_ASSIGN_OR_RETURN(const DirectCopies down,

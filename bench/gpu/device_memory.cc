@@ -39,7 +39,7 @@ absl::Status ReportArena(const Rig& rig, const std::string& name,
   BERTH_RETURN_IF_ERROR(KeepFaster(
       "cuMemAllocAsync", PeerRate(rig, churn, MakeAsyncAllocator(rig.gpu)),
       row.peer, row.note));
-  // About four times what the largest churn keeps live.
+  // RMM's pool gets about four times what the largest Churn keeps live.
   BERTH_ASSIGN_OR_RETURN(const size_t free_bytes, rig.gpu.FreeBytes());
   const size_t rmm_bytes = std::min(rig.settings.Scale(4096, 16) * kMiB,
                                     internal::RoundDown(free_bytes / 2, kMiB));

@@ -16,8 +16,8 @@ Memory AllocatePageable(size_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<DirectCopies> DirectCopies::Create(const Gpu& gpu,
-                                                  const Shape& shape) {
+absl::StatusOr<DirectCopies> DirectCopies::Create(const DirectGpu& gpu,
+                                                  const CopyShape& shape) {
   const size_t bytes = shape.buffer_bytes();
   BERTH_ASSIGN_OR_RETURN(Memory host, shape.pageable
                                           ? AllocatePageable(bytes)
@@ -28,8 +28,8 @@ absl::StatusOr<DirectCopies> DirectCopies::Create(const Gpu& gpu,
   return copies;
 }
 
-DirectCopies::DirectCopies(const Gpu& gpu, const Shape& shape, Memory host,
-                           Memory device)
+DirectCopies::DirectCopies(const DirectGpu& gpu, const CopyShape& shape,
+                           Memory host, Memory device)
     : Copies(shape, host.get(), device.get(), gpu),
       gpu_(&gpu),
       host_(std::move(host)),

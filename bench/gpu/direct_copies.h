@@ -11,13 +11,13 @@
 
 namespace berth::bench {
 
-// Copies in the driver's own memory, made by direct calls. The GPU must outlive
-// it.
+// The baseline: copies made by direct driver calls, in memory from the driver.
+// The DirectGpu must outlive this.
 class DirectCopies : public Copies {
  public:
-  // With the source filled.
-  static absl::StatusOr<DirectCopies> Create(const Gpu& gpu,
-                                             const Shape& shape);
+  // Allocates both buffers, and fills the source.
+  static absl::StatusOr<DirectCopies> Create(const DirectGpu& gpu,
+                                             const CopyShape& shape);
 
   absl::Status Enqueue(size_t block, CUstream stream) const;
   absl::Status CopyAndWait(size_t block, CUstream stream) const;
@@ -33,12 +33,14 @@ class DirectCopies : public Copies {
   absl::Status Send(const Traffic& traffic, size_t thread) const;
 
  private:
-  DirectCopies(const Gpu& gpu, const Shape& shape, Memory host, Memory device);
+  DirectCopies(const DirectGpu& gpu, const CopyShape& shape, Memory host,
+               Memory device);
 
-  const Gpu* gpu_;
+  const DirectGpu* gpu_;
   Memory host_;
   Memory device_;
-  // The batch call's arguments, made outside the clock.
+  // The arguments of cuMemcpyBatchAsync, built in advance so as not to be
+  // timed.
   std::vector<CUdeviceptr> destinations_;
   std::vector<CUdeviceptr> sources_;
   std::vector<size_t> sizes_;

@@ -38,8 +38,8 @@ absl::StatusOr<Driver> LoadDriver() {
 
 }  // namespace
 
-absl::StatusOr<Gpu> Gpu::Open(int ordinal) {
-  Gpu gpu;
+absl::StatusOr<DirectGpu> DirectGpu::Open(int ordinal) {
+  DirectGpu gpu;
   BERTH_ASSIGN_OR_RETURN(gpu.driver_, LoadDriver());
   BERTH_ASSIGN_OR_RETURN(gpu.context_,
                          internal::cuda::Context::Retain(gpu.driver_, ordinal));
@@ -53,7 +53,7 @@ absl::StatusOr<Gpu> Gpu::Open(int ordinal) {
   return gpu;
 }
 
-absl::Status Gpu::CreateStreams() {
+absl::Status DirectGpu::CreateStreams() {
   int least = 0;
   int greatest = 0;
   BERTH_RETURN_IF_ERROR(
@@ -66,22 +66,22 @@ absl::Status Gpu::CreateStreams() {
                   CU_STREAM_NON_BLOCKING, greatest);
 }
 
-bool Gpu::fake() const { return name_ == kFakeGpuName; }
+bool DirectGpu::fake() const { return name_ == kFakeGpuName; }
 
-absl::Status Gpu::BindThisThread() const {
+absl::Status DirectGpu::BindThisThread() const {
   return BERTH_CU(*this, cuCtxSetCurrent, context_->handle());
 }
 
-absl::Status Gpu::Wait(CUstream stream) const {
+absl::Status DirectGpu::Wait(CUstream stream) const {
   return BERTH_CU(*this, cuStreamSynchronize, stream);
 }
 
-absl::Status Gpu::WaitForStreams(size_t count) const {
+absl::Status DirectGpu::WaitForStreams(size_t count) const {
   for (size_t i = 0; i < count; ++i) BERTH_RETURN_IF_ERROR(Wait(stream(i)));
   return absl::OkStatus();
 }
 
-absl::StatusOr<Memory> Gpu::AllocateDevice(size_t bytes) const {
+absl::StatusOr<Memory> DirectGpu::AllocateDevice(size_t bytes) const {
   CUdeviceptr address = 0;
   BERTH_RETURN_IF_ERROR(BERTH_CU(*this, cuMemAlloc, &address, bytes));
   return Memory(Pointer(address), [this](std::byte* data) {
@@ -89,13 +89,13 @@ absl::StatusOr<Memory> Gpu::AllocateDevice(size_t bytes) const {
   });
 }
 
-absl::StatusOr<Memory> Gpu::AllocatePinned(size_t bytes) const {
+absl::StatusOr<Memory> DirectGpu::AllocatePinned(size_t bytes) const {
   void* data = nullptr;
   BERTH_RETURN_IF_ERROR(BERTH_CU(*this, cuMemHostAlloc, &data, bytes, 0));
   return Memory(static_cast<std::byte*>(data), driver_.cuMemFreeHost);
 }
 
-absl::StatusOr<size_t> Gpu::FreeBytes() const {
+absl::StatusOr<size_t> DirectGpu::FreeBytes() const {
   size_t free = 0;
   size_t total = 0;
   BERTH_RETURN_IF_ERROR(BERTH_CU(*this, cuMemGetInfo, &free, &total));
@@ -103,19 +103,19 @@ absl::StatusOr<size_t> Gpu::FreeBytes() const {
 }
 
 // From pageable memory the call may return before the bytes have arrived.
-absl::Status Gpu::Write(std::byte* device, const std::byte* host,
-                        size_t bytes) const {
+absl::Status DirectGpu::Write(std::byte* device, const std::byte* host,
+                              size_t bytes) const {
   BERTH_RETURN_IF_ERROR(
       BERTH_CU(*this, cuMemcpyHtoD, DeviceAddress(device), host, bytes));
   return Wait(nullptr);
 }
 
-absl::Status Gpu::Read(std::byte* host, const std::byte* device,
-                       size_t bytes) const {
+absl::Status DirectGpu::Read(std::byte* host, const std::byte* device,
+                             size_t bytes) const {
   return BERTH_CU(*this, cuMemcpyDtoH, host, DeviceAddress(device), bytes);
 }
 
-absl::Status Gpu::Zero(std::byte* device, size_t bytes) const {
+absl::Status DirectGpu::Zero(std::byte* device, size_t bytes) const {
   BERTH_RETURN_IF_ERROR(BERTH_CU(*this, cuMemsetD8Async, DeviceAddress(device),
                                  0, bytes, nullptr));
   return Wait(nullptr);

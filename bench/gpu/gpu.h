@@ -14,7 +14,7 @@
 #include "backend/cuda/driver_api.h"
 #include "bench/device_access.h"
 
-// X(name, version) for the calls that peers need and the library does not.
+// X(name, version) for driver calls that only the baselines need.
 #define BERTH_BENCH_PEER_CALLS(X) \
   X(cuLaunchHostFunc, 10000)      \
   X(cuMemAllocAsync, 11020)       \
@@ -47,17 +47,17 @@ struct Driver : internal::cuda::DriverApi {
 #undef BERTH_DECLARE_CALL
 };
 
-// Memory that is freed with its last owner, which must not outlive the Gpu.
+// Memory that is freed with its last owner. It must not outlive the DirectGpu.
 using Memory = std::shared_ptr<std::byte>;
 
 // One GPU's primary context, and streams in it. Thread-safe. Its streams last
 // as long as the context.
-class Gpu final : public DeviceAccess {
+class DirectGpu final : public DeviceAccess {
  public:
   static constexpr size_t kStreams = 8;
 
-  // Binds the calling thread. NotFound if there is no driver or no GPU.
-  static absl::StatusOr<Gpu> Open(int ordinal);
+  // Makes the context current on this thread. NotFound without a driver or GPU.
+  static absl::StatusOr<DirectGpu> Open(int ordinal);
 
   const Driver& driver() const { return driver_; }
   CUdevice device() const { return context_->device(); }
@@ -69,7 +69,7 @@ class Gpu final : public DeviceAccess {
 
   absl::Status BindThisThread() const;
   absl::Status Wait(CUstream stream) const;
-  // For the first `count` of stream().
+  // Synchronizes stream(0) to stream(count - 1).
   absl::Status WaitForStreams(size_t count = kStreams) const;
 
   absl::StatusOr<Memory> AllocateDevice(size_t bytes) const;
@@ -83,7 +83,7 @@ class Gpu final : public DeviceAccess {
   absl::Status Zero(std::byte* device, size_t bytes) const override;
 
  private:
-  Gpu() = default;
+  DirectGpu() = default;
 
   absl::Status CreateStreams();
 

@@ -10,18 +10,18 @@
 namespace berth::bench {
 namespace {
 
-class PeerAllocator : public Allocator {
+class PeerAllocator : public TimedAllocator {
  public:
-  explicit PeerAllocator(const Gpu& gpu) : gpu_(gpu) {}
+  explicit PeerAllocator(const DirectGpu& gpu) : gpu_(gpu) {}
 
-  absl::Status Enter() override { return gpu_.BindThisThread(); }
-  absl::Status Settle() override { return gpu_.WaitForStreams(); }
+  absl::Status BindThisThread() override { return gpu_.BindThisThread(); }
+  absl::Status Synchronize() override { return gpu_.WaitForStreams(); }
 
  protected:
-  const Gpu& gpu() const { return gpu_; }
+  const DirectGpu& gpu() const { return gpu_; }
 
  private:
-  const Gpu& gpu_;
+  const DirectGpu& gpu_;
 };
 
 class PlainAllocator final : public PeerAllocator {
@@ -57,7 +57,7 @@ class AsyncAllocator final : public PeerAllocator {
 
 class RmmAllocator final : public PeerAllocator {
  public:
-  RmmAllocator(const Gpu& gpu, const RmmModule& rmm, void* pool)
+  RmmAllocator(const DirectGpu& gpu, const RmmModule& rmm, void* pool)
       : PeerAllocator(gpu), rmm_(rmm), pool_(pool, rmm.destroy) {}
 
   absl::StatusOr<void*> Allocate(size_t thread, size_t bytes) override {
@@ -77,11 +77,11 @@ class RmmAllocator final : public PeerAllocator {
 
 }  // namespace
 
-MaybeAllocator MakePlainAllocator(const Gpu& gpu) {
+MaybeAllocator MakePlainAllocator(const DirectGpu& gpu) {
   return std::make_unique<PlainAllocator>(gpu);
 }
 
-MaybeAllocator MakeAsyncAllocator(const Gpu& gpu) {
+MaybeAllocator MakeAsyncAllocator(const DirectGpu& gpu) {
   if (gpu.driver().cuDeviceGetDefaultMemPool != nullptr) {
     CUmemoryPool pool = nullptr;
     BERTH_RETURN_IF_ERROR(
@@ -94,8 +94,8 @@ MaybeAllocator MakeAsyncAllocator(const Gpu& gpu) {
   return std::make_unique<AsyncAllocator>(gpu);
 }
 
-MaybeAllocator MakeRmmAllocator(const Gpu& gpu, size_t initial_bytes) {
-  // Never closed: it holds a CUDA runtime.
+MaybeAllocator MakeRmmAllocator(const DirectGpu& gpu, size_t initial_bytes) {
+  // The library is never closed, because it contains a CUDA runtime.
   void* const library = dlopen(kRmmLibrary, RTLD_NOW | RTLD_LOCAL);
   const void* const symbol =
       library == nullptr ? nullptr : dlsym(library, kRmmSymbol);

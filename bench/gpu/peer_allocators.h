@@ -1,5 +1,5 @@
-// Other allocators of device memory, each in its best form. The GPU must
-// outlive them. Unimplemented means that one is not to be had here.
+// The baseline allocators of device memory, each in its fastest setup. The
+// DirectGpu must outlive them. Unimplemented means unavailable on this machine.
 
 #ifndef BERTH_BENCH_GPU_PEER_ALLOCATORS_H_
 #define BERTH_BENCH_GPU_PEER_ALLOCATORS_H_
@@ -13,16 +13,16 @@
 
 namespace berth::bench {
 
-using MaybeAllocator = absl::StatusOr<std::unique_ptr<Allocator>>;
+using MaybeAllocator = absl::StatusOr<std::unique_ptr<TimedAllocator>>;
 
 // cuMemAlloc and cuMemFree.
-MaybeAllocator MakePlainAllocator(const Gpu& gpu);
+MaybeAllocator MakePlainAllocator(const DirectGpu& gpu);
 
 // cuMemAllocAsync, from a pool that never gives memory back.
-MaybeAllocator MakeAsyncAllocator(const Gpu& gpu);
+MaybeAllocator MakeAsyncAllocator(const DirectGpu& gpu);
 
 // RMM's pool, which starts with `initial_bytes` so that it need not grow.
-MaybeAllocator MakeRmmAllocator(const Gpu& gpu, size_t initial_bytes);
+MaybeAllocator MakeRmmAllocator(const DirectGpu& gpu, size_t initial_bytes);
 
 }  // namespace berth::bench
 

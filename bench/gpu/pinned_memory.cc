@@ -27,9 +27,10 @@ using Work = std::function<absl::Status()>;
 
 // A kernel that runs for a set time, on stream 0. The fake driver cannot run
 // it, but treats a host function as a running kernel.
-class Spin {
+class SpinKernel {
  public:
-  Spin(const Gpu& gpu, absl::Duration length) : gpu_(gpu), length_(length) {}
+  SpinKernel(const DirectGpu& gpu, absl::Duration length)
+      : gpu_(gpu), length_(length) {}
 
   // The module lasts as long as the context.
   absl::Status Load() {
@@ -57,14 +58,14 @@ class Spin {
     absl::SleepFor(*static_cast<absl::Duration*>(length));
   }
 
-  const Gpu& gpu_;
+  const DirectGpu& gpu_;
   absl::Duration length_;
   CUfunction function_ = nullptr;
 };
 
-// Does `work` while another thread makes each of `copies` over and over, and
-// gives the seconds that the slowest of those took.
-absl::StatusOr<double> LongestCopyDuring(const Gpu& gpu, const Work& work,
+// Runs `work` while another thread repeats each of `copies`. Returns the
+// seconds that the slowest of those copies took.
+absl::StatusOr<double> LongestCopyDuring(const DirectGpu& gpu, const Work& work,
                                          const std::vector<Work>& copies) {
   std::atomic<bool> copying = false;
   std::atomic<bool> stop = false;
@@ -94,23 +95,24 @@ absl::StatusOr<double> LongestCopyDuring(const Gpu& gpu, const Work& work,
   return longest;
 }
 
-// One way to pin memory. Releasing is dropping it, and then `trim`.
+// One way to get pinned memory. To release it, drop it and call `trim`.
 struct Pinner {
   std::function<absl::StatusOr<Memory>()> get;
   Work trim;
-  // What the other thread does meanwhile.
+  // The copies that another thread repeats meanwhile.
   std::vector<Work> copies;
 };
 
 // Medians, in milliseconds.
-struct Costs {
+struct PinningCosts {
   double get;
   double get_and_release;
   double longest_copy;
 };
 
-absl::StatusOr<Costs> Measure(const Rig& rig, Spin& spin, size_t bytes,
-                              const Pinner& pinner) {
+absl::StatusOr<PinningCosts> MeasurePinning(const Rig& rig, SpinKernel& spin,
+                                            size_t bytes,
+                                            const Pinner& pinner) {
   constexpr size_t kProbeBytes = 4 * internal::kKiB;
   BERTH_ASSIGN_OR_RETURN(const Memory on_device,
                          rig.gpu.AllocateDevice(kProbeBytes));
@@ -120,7 +122,7 @@ absl::StatusOr<Costs> Measure(const Rig& rig, Spin& spin, size_t bytes,
     const Stopwatch watch;
     BERTH_ASSIGN_OR_RETURN(Memory memory, pinner.get());
     gets.push_back(watch.seconds());
-    // That the GPU can read its last page. This takes microseconds.
+    // Checks that the GPU can read the last page. This takes only microseconds.
     const Copies probe({.block_bytes = kProbeBytes},
                        memory.get() + bytes - kProbeBytes, on_device.get(),
                        rig.gpu);
@@ -142,8 +144,8 @@ absl::StatusOr<Costs> Measure(const Rig& rig, Spin& spin, size_t bytes,
     return longest;
   };
   BERTH_ASSIGN_OR_RETURN(const double longest, Median(rig.settings, trial));
-  return Costs{Quantile(gets, 0.5) / kMilli, Quantile(totals, 0.5) / kMilli,
-               longest / kMilli};
+  return PinningCosts{Quantile(gets, 0.5) / kMilli,
+                      Quantile(totals, 0.5) / kMilli, longest / kMilli};
 }
 
 absl::StatusOr<Memory> PinThroughBerth(const Service& service, size_t bytes) {
@@ -155,14 +157,14 @@ absl::StatusOr<Memory> PinThroughBerth(const Service& service, size_t bytes) {
 }  // namespace
 
 absl::Status PinBesideKernel(const Rig& rig) {
-  const Gpu& gpu = rig.gpu;
+  const DirectGpu& gpu = rig.gpu;
   const size_t bytes = rig.settings.Scale(1024, 8) * internal::kMiB;
   const absl::Duration length =
       absl::Milliseconds(rig.settings.Scale(1000, 30));
-  Spin spin(gpu, length);
+  SpinKernel spin(gpu, length);
   BERTH_RETURN_IF_ERROR(spin.Load());
 
-  const Shape small = {.block_bytes = 4 * internal::kKiB};
+  const CopyShape small = {.block_bytes = 4 * internal::kKiB};
   BERTH_ASSIGN_OR_RETURN(const DirectCopies direct,
                          DirectCopies::Create(gpu, small));
   BERTH_ASSIGN_OR_RETURN(const BerthCopies by_message,
@@ -175,18 +177,20 @@ absl::Status PinBesideKernel(const Rig& rig) {
   const Pinner driver = {.get = [&] { return gpu.AllocatePinned(bytes); },
                          .trim = absl::OkStatus,
                          .copies = {copy_directly}};
-  // Berth may hold up neither the application's copies nor its own.
+  // Berth's pinning must delay neither the application's copies nor its own.
   const Pinner pool = {
       .get = [&] { return PinThroughBerth(rig.service, bytes); },
       .trim = [&] { return rig.service.EmptyHostCache().Get(); },
       .copies = {copy_directly, copy_by_message}};
-  BERTH_ASSIGN_OR_RETURN(const Costs peer, Measure(rig, spin, bytes, driver));
-  BERTH_ASSIGN_OR_RETURN(const Costs berth, Measure(rig, spin, bytes, pool));
+  BERTH_ASSIGN_OR_RETURN(const PinningCosts peer,
+                         MeasurePinning(rig, spin, bytes, driver));
+  BERTH_ASSIGN_OR_RETURN(const PinningCosts berth,
+                         MeasurePinning(rig, spin, bytes, pool));
   BERTH_RETURN_IF_ERROR(direct.Check());
   BERTH_RETURN_IF_ERROR(by_message.Check());
 
-  const auto add = [&](const char* name, double Costs::*cost, Target target,
-                       const std::string& note) {
+  const auto add = [&](const char* name, double PinningCosts::*cost,
+                       Target target, const std::string& note) {
     rig.report.Add({.name = absl::StrCat("gpu/host-pool ", name),
                     .unit = "ms",
                     .berth = berth.*cost,
@@ -194,11 +198,11 @@ absl::Status PinBesideKernel(const Rig& rig) {
                     .target = target,
                     .note = note});
   };
-  add("get", &Costs::get, {}, "");
-  add("get and release", &Costs::get_and_release, AtMost(1),
+  add("get", &PinningCosts::get, {}, "");
+  add("get and release", &PinningCosts::get_and_release, AtMost(1),
       absl::StrCat("cuMemFreeHost waits for the kernel, which runs for ",
                    absl::FormatDuration(length)));
-  add("longest copy", &Costs::longest_copy, AtMost(0.01), "");
+  add("longest copy", &PinningCosts::longest_copy, AtMost(0.01), "");
   return absl::OkStatus();
 }
 

@@ -19,8 +19,9 @@ Experiment OnGpu(const std::string& name, int budget_seconds,
   return {
       "gpu/" + name, absl::Seconds(budget_seconds),
       [run = std::move(run)](const Settings& settings,
-                             const Report& report) -> absl::Status {
-        BERTH_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(settings.gpu));
+                             const RowSink& report) -> absl::Status {
+        BERTH_ASSIGN_OR_RETURN(const DirectGpu gpu,
+                               DirectGpu::Open(settings.gpu));
         BERTH_ASSIGN_OR_RETURN(
             const Service service,
             Service::Start({.devices = absl::StrCat("cuda:", settings.gpu)}));
@@ -30,7 +31,7 @@ Experiment OnGpu(const std::string& name, int budget_seconds,
 
 }  // namespace
 
-// What has a target comes first, in case time runs out.
+// Experiments with a target come first, in case time runs out.
 std::vector<Experiment> GpuExperiments() {
   const auto copy_many = [](size_t kib, int budget_seconds) {
     return OnGpu(absl::StrFormat("copy-many %d KiB", kib), budget_seconds,
@@ -67,7 +68,7 @@ std::vector<Experiment> GpuExperiments() {
 }
 
 absl::StatusOr<std::string> DescribeGpu(int ordinal) {
-  BERTH_ASSIGN_OR_RETURN(const Gpu gpu, Gpu::Open(ordinal));
+  BERTH_ASSIGN_OR_RETURN(const DirectGpu gpu, DirectGpu::Open(ordinal));
   BERTH_ASSIGN_OR_RETURN(const size_t free_bytes, gpu.FreeBytes());
   const int version = gpu.driver().version;
   return absl::StrFormat("%s, %s free, driver for CUDA %d.%d", gpu.name(),

@@ -1,4 +1,4 @@
-// The experiments on a GPU, and what each is given.
+// The experiments on a GPU.
 
 #ifndef BERTH_BENCH_GPU_RIG_H_
 #define BERTH_BENCH_GPU_RIG_H_
@@ -18,12 +18,13 @@
 
 namespace berth::bench {
 
+// What each GPU experiment is given.
 struct Rig {
   const Settings& settings;
-  const Report& report;
-  // The calling thread is bound to it.
-  const Gpu& gpu;
-  // With default options, on all of that GPU. It sleeps while a peer runs.
+  const RowSink& report;
+  // Its context is current on the calling thread.
+  const DirectGpu& gpu;
+  // Has default options and the whole GPU. It is idle while a baseline runs.
   const Service& service;
 };
 
@@ -36,8 +37,8 @@ absl::StatusOr<double> CopyRate(const Rig& rig,
 size_t LargeCopyBytes(const Settings& settings);
 absl::StatusOr<Peer> MeasureLink(const Rig& rig, Direction direction);
 
-// Makes `best` the faster of itself and `name`, whose figure is a rate. A form
-// that this machine does not support goes in `note` instead.
+// Replaces `best` if baseline `name` has a higher `rate`. Appends to `note` the
+// rate, or why this machine does not support that baseline.
 absl::Status KeepFaster(const std::string& name,
                         const absl::StatusOr<double>& rate, Peer& best,
                         std::string& note);

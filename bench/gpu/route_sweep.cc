@@ -1,5 +1,5 @@
-// Where a loop, the batch call and the kernel cross over: the measurements that
-// the constants of RouteChooser are set from.
+// Times the three ways to submit a batch (a loop of copies, cuMemcpyBatchAsync
+// and the copy kernel). RouteChooser's thresholds are set from these results.
 
 #include <algorithm>
 #include <array>
@@ -30,16 +30,16 @@ using internal::Route;
 constexpr std::array kRoutes = {Route::kLoop, Route::kBatchCall,
                                 Route::kKernel};
 
-// Microseconds by Route, and infinite for one that the GPU lacks.
+// Microseconds, indexed by Route. Infinite for a route that the GPU lacks.
 using RouteTimes = std::array<double, kRoutes.size()>;
 
-class Sweep {
+class RouteSweep {
  public:
-  Sweep(const Rig& rig, const Capabilities& capabilities,
-        internal::CopyQueue& queue)
+  RouteSweep(const Rig& rig, const Capabilities& capabilities,
+             internal::CopyQueue& queue)
       : rig_(rig), capabilities_(capabilities), queue_(queue) {}
 
-  // One row, for the count at which Berth's choice is furthest from the best.
+  // Reports the piece count at which Berth's route is furthest from the best.
   absl::Status Run(Direction direction, size_t piece_bytes) const {
     Row row = {.name = absl::StrFormat("gpu/routes %s %s",
                                        internal::FormatSize(piece_bytes),
@@ -48,7 +48,7 @@ class Sweep {
                .note = "pieces: loop/batch/kernel us"};
     for (const size_t pieces : rig_.settings.Scale<std::vector<size_t>>(
              {1, 2, 4, 8, 16, 64, 200, Batch::kMaxKernelPieces}, {8})) {
-      const Shape shape = {direction, piece_bytes, pieces};
+      const CopyShape shape = {direction, piece_bytes, pieces};
       if (shape.bytes() > Batch::kMaxKernelBytes) break;
       BERTH_ASSIGN_OR_RETURN(const RouteTimes times, TimeRoutes(shape));
       absl::StrAppendFormat(&row.note, "; %d: %.1f/%.1f/%.1f", pieces, times[0],
@@ -68,14 +68,14 @@ class Sweep {
   }
 
  private:
-  // A queue would quietly take another route in its place.
+  // Checked here, because a queue silently replaces a route that it lacks.
   bool Has(Route route) const {
     return route == Route::kLoop ||
            (route == Route::kKernel ? capabilities_.copy_kernel
                                     : capabilities_.batch_copy);
   }
 
-  absl::StatusOr<RouteTimes> TimeRoutes(const Shape& shape) const {
+  absl::StatusOr<RouteTimes> TimeRoutes(const CopyShape& shape) const {
     BERTH_ASSIGN_OR_RETURN(const BerthCopies copies,
                            BerthCopies::Create(rig_.service, shape, rig_.gpu));
     std::vector<internal::Piece> pieces(shape.blocks);
@@ -93,7 +93,7 @@ class Sweep {
     return times;
   }
 
-  // From its submission to an idle queue until it is seen to have finished.
+  // Microseconds from submitting `batch` to an idle queue until it is retired.
   absl::StatusOr<double> TimeBatch(const Batch& batch) const {
     const Stopwatch watch;
     const absl::Status submitted = queue_.Submit(batch);
@@ -122,7 +122,7 @@ absl::Status SweepRoutes(const Rig& rig) {
   BERTH_ASSIGN_OR_RETURN(
       const auto queue,
       processor.CreateQueue({.kernel = capabilities.copy_kernel}));
-  const Sweep sweep(rig, capabilities, *queue);
+  const RouteSweep sweep(rig, capabilities, *queue);
   for (const Direction direction : kBothDirections) {
     for (const size_t kib : rig.settings.Scale<std::vector<size_t>>(
              {1, 4, 8, 16, 32, 64, 256, 1024}, {4})) {

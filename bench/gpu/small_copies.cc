@@ -23,9 +23,9 @@ constexpr size_t kSmallBytes = 4 * internal::kKiB;
 
 // The median microseconds for each copy.
 template <typename Sender>
-absl::StatusOr<double> Cost(const Rig& rig,
-                            const absl::StatusOr<Sender>& copies,
-                            const Traffic& traffic) {
+absl::StatusOr<double> MicrosPerCopy(const Rig& rig,
+                                     const absl::StatusOr<Sender>& copies,
+                                     const Traffic& traffic) {
   BERTH_RETURN_IF_ERROR(copies.status());
   const auto send = [&](size_t thread) {
     return copies->Send(traffic, thread);
@@ -35,25 +35,26 @@ absl::StatusOr<double> Cost(const Rig& rig,
   return seconds / kMicro;
 }
 
-absl::StatusOr<double> BerthCost(const Rig& rig, const Shape& shape,
+absl::StatusOr<double> BerthCost(const Rig& rig, const CopyShape& shape,
                                  const Traffic& traffic) {
-  return Cost(rig, BerthCopies::Create(rig.service, shape, rig.gpu), traffic);
+  return MicrosPerCopy(rig, BerthCopies::Create(rig.service, shape, rig.gpu),
+                       traffic);
 }
 
-absl::StatusOr<double> DirectCost(const Rig& rig, const Shape& shape,
+absl::StatusOr<double> DirectCost(const Rig& rig, const CopyShape& shape,
                                   const Traffic& traffic) {
-  return Cost(rig, DirectCopies::Create(rig.gpu, shape), traffic);
+  return MicrosPerCopy(rig, DirectCopies::Create(rig.gpu, shape), traffic);
 }
 
-// From threads that each wait for every copy.
+// Traffic in which each thread waits for every copy before it makes the next.
 Traffic OneAtATime(size_t threads) { return {.threads = threads}; }
-Shape BlocksFor(const Rig& rig, Direction direction, size_t threads) {
+CopyShape BlocksFor(const Rig& rig, Direction direction, size_t threads) {
   return {direction, kSmallBytes, threads * rig.settings.Scale(1000, 8)};
 }
 
 absl::Status ReportWaited(const Rig& rig, const std::string& name,
                           Direction direction, size_t threads, Target target) {
-  const Shape shape = BlocksFor(rig, direction, threads);
+  const CopyShape shape = BlocksFor(rig, direction, threads);
   BERTH_ASSIGN_OR_RETURN(const double direct,
                          DirectCost(rig, shape, OneAtATime(threads)));
   BERTH_ASSIGN_OR_RETURN(const double berth,
@@ -66,8 +67,8 @@ absl::Status ReportWaited(const Rig& rig, const std::string& name,
   return absl::OkStatus();
 }
 
-// Bulk copies, and an urgent one to make beside them.
-struct Contest {
+// Bulk copies, and an urgent copy whose latency is measured while they run.
+struct UrgentWorkload {
   const Copies& bulk;
   const Copies& urgent;
   // Queues one pass over the bulk.
@@ -76,41 +77,42 @@ struct Contest {
   std::function<absl::Status()> copy_urgent;
 };
 
-struct Outcome {
+struct UrgentResult {
   double p99_microseconds;
   double bulk_rate;
 };
 
-absl::StatusOr<Outcome> Hold(const Rig& rig, const Contest& contest) {
+absl::StatusOr<UrgentResult> MeasureUrgent(const Rig& rig,
+                                           const UrgentWorkload& work) {
   constexpr size_t kBulkPasses = 4;
-  // Longer than an actor stays awake, so that each copy arrives unannounced.
+  // Longer than an actor spins before it sleeps, so each copy has to wake it.
   constexpr double kPauseSeconds = 100 * kMicro;
   std::vector<double> bulk_seconds;
   const Trial trial = [&]() -> absl::StatusOr<double> {
     const Stopwatch watch;
     for (size_t pass = 0; pass < kBulkPasses; ++pass) {
-      BERTH_RETURN_IF_ERROR(contest.queue_bulk());
+      BERTH_RETURN_IF_ERROR(work.queue_bulk());
     }
     std::vector<double> latencies;
     for (bool done = false; !done;) {
       for (const Stopwatch pause; pause.seconds() < kPauseSeconds;) continue;
-      BERTH_ASSIGN_OR_RETURN(latencies.emplace_back(),
-                             Time(contest.copy_urgent));
-      BERTH_ASSIGN_OR_RETURN(done, contest.bulk_is_done());
+      BERTH_ASSIGN_OR_RETURN(latencies.emplace_back(), Time(work.copy_urgent));
+      BERTH_ASSIGN_OR_RETURN(done, work.bulk_is_done());
     }
     bulk_seconds.push_back(watch.seconds());
     return Quantile(latencies, 0.99);
   };
   BERTH_ASSIGN_OR_RETURN(
       const double p99,
-      CheckedMedian(rig.settings, {&contest.bulk, &contest.urgent}, trial));
-  const size_t bytes = kBulkPasses * contest.bulk.shape().bytes();
-  return Outcome{p99 / kMicro,
-                 Divide(bytes, Quantile(bulk_seconds, 0.5)) / kGiga};
+      CheckedMedian(rig.settings, {&work.bulk, &work.urgent}, trial));
+  const size_t bytes = kBulkPasses * work.bulk.shape().bytes();
+  return UrgentResult{p99 / kMicro,
+                      Divide(bytes, Quantile(bulk_seconds, 0.5)) / kGiga};
 }
 
-absl::StatusOr<Outcome> HoldThroughBerth(const Rig& rig, const Shape& large,
-                                         const Shape& small) {
+absl::StatusOr<UrgentResult> UrgentThroughBerth(const Rig& rig,
+                                                const CopyShape& large,
+                                                const CopyShape& small) {
   BERTH_ASSIGN_OR_RETURN(const BerthCopies bulk,
                          BerthCopies::Create(rig.service, large, rig.gpu));
   BERTH_ASSIGN_OR_RETURN(const BerthCopies urgent,
@@ -129,12 +131,14 @@ absl::StatusOr<Outcome> HoldThroughBerth(const Rig& rig, const Shape& large,
   const auto copy_urgent = [&] {
     return urgent.Copy(0, {.priority = Priority::kUrgent}).Get();
   };
-  return Hold(rig, {bulk, urgent, queue_bulk, bulk_is_done, copy_urgent});
+  return MeasureUrgent(rig,
+                       {bulk, urgent, queue_bulk, bulk_is_done, copy_urgent});
 }
 
-absl::StatusOr<Outcome> HoldDirectly(const Rig& rig, const Shape& large,
-                                     const Shape& small) {
-  const Gpu& gpu = rig.gpu;
+absl::StatusOr<UrgentResult> UrgentDirectly(const Rig& rig,
+                                            const CopyShape& large,
+                                            const CopyShape& small) {
+  const DirectGpu& gpu = rig.gpu;
   BERTH_ASSIGN_OR_RETURN(const DirectCopies bulk,
                          DirectCopies::Create(gpu, large));
   BERTH_ASSIGN_OR_RETURN(const DirectCopies urgent,
@@ -149,17 +153,18 @@ absl::StatusOr<Outcome> HoldDirectly(const Rig& rig, const Shape& large,
   const auto copy_urgent = [&] {
     return urgent.CopyAndWait(0, gpu.urgent_stream());
   };
-  return Hold(rig, {bulk, urgent, queue_bulk, bulk_is_done, copy_urgent});
+  return MeasureUrgent(rig,
+                       {bulk, urgent, queue_bulk, bulk_is_done, copy_urgent});
 }
 
 }  // namespace
 
 absl::Status ManySmallCopies(const Rig& rig) {
-  const Traffic traffic = {.threads = Gpu::kStreams,
+  const Traffic traffic = {.threads = DirectGpu::kStreams,
                            .in_flight = rig.settings.Scale<size_t>(256, 8),
                            .passes = rig.settings.Scale<size_t>(8, 1)};
-  const Shape shape = {Direction::kUp, kSmallBytes,
-                       traffic.threads * traffic.in_flight * 4};
+  const CopyShape shape = {Direction::kUp, kSmallBytes,
+                           traffic.threads * traffic.in_flight * 4};
   Traffic unbounded = traffic;
   unbounded.in_flight = std::numeric_limits<size_t>::max();
 
@@ -182,7 +187,7 @@ absl::Status ManySmallCopies(const Rig& rig) {
 
 absl::Status WaitedSmallCopies(const Rig& rig) {
   return ReportWaited(rig, "gpu/price/waiting 8 threads", Direction::kUp,
-                      Gpu::kStreams, {});
+                      DirectGpu::kStreams, {});
 }
 
 absl::Status LoneCopyLatency(const Rig& rig) {
@@ -195,14 +200,15 @@ absl::Status LoneCopyLatency(const Rig& rig) {
 
 absl::Status UrgentBesideBulk(const Rig& rig, Direction direction) {
   const std::string name = absl::StrCat("gpu/urgent ", NameOf(direction));
-  const Shape large = {direction, rig.settings.Scale(1024, 2) * internal::kMiB};
-  const Shape small = {direction, kSmallBytes};
+  const CopyShape large = {direction,
+                           rig.settings.Scale(1024, 2) * internal::kMiB};
+  const CopyShape small = {direction, kSmallBytes};
   BERTH_ASSIGN_OR_RETURN(const Peer link, MeasureLink(rig, direction));
   BERTH_ASSIGN_OR_RETURN(
       const double idle,
       DirectCost(rig, BlocksFor(rig, direction, 1), OneAtATime(1)));
-  BERTH_ASSIGN_OR_RETURN(const Outcome berth,
-                         HoldThroughBerth(rig, large, small));
+  BERTH_ASSIGN_OR_RETURN(const UrgentResult berth,
+                         UrgentThroughBerth(rig, large, small));
   rig.report.Add({.name = name + " p99",
                   .unit = "us",
                   .berth = berth.p99_microseconds,
@@ -213,7 +219,8 @@ absl::Status UrgentBesideBulk(const Rig& rig, Direction direction) {
                   .berth = berth.bulk_rate,
                   .peer = link,
                   .target = AtLeast(0.9)});
-  BERTH_ASSIGN_OR_RETURN(const Outcome direct, HoldDirectly(rig, large, small));
+  BERTH_ASSIGN_OR_RETURN(const UrgentResult direct,
+                         UrgentDirectly(rig, large, small));
   rig.report.Add({.name = name + " p99 / stream",
                   .unit = "us",
                   .berth = berth.p99_microseconds,

@@ -18,7 +18,7 @@ if(BERTH_HAS_CUDA)
   target_include_directories(berth_null_driver PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(berth_null_driver SYSTEM PRIVATE
     ${CUDAToolkit_INCLUDE_DIRS})
-  # Only the soname is the driver's. With its file name too, a search of the
-  # library path could take it for the real one.
+  # Only the soname is libcuda.so.1. If the file had that name too, a search of
+  # the library path could mistake it for the real driver.
   target_link_options(berth_null_driver PRIVATE LINKER:-soname,libcuda.so.1)
 endif()

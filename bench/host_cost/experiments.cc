@@ -27,10 +27,10 @@ constexpr size_t kInFlight = 256;
 
 absl::Status ReportSmallCopy(const NullGpu& gpu, const std::string& name,
                              size_t callers, Target target) {
-  const Shape shape = {.block_bytes = kBlockBytes,
-                       .blocks = callers * kBlocksPerCaller};
+  const CopyShape shape = {.block_bytes = kBlockBytes,
+                           .blocks = callers * kBlocksPerCaller};
   Traffic traffic = {.threads = callers, .in_flight = kInFlight};
-  Team team(callers);
+  ThreadTeam team(callers);
   const auto time = [&](const BerthCopies& copies) {
     return team.Time(
         [&](size_t caller) { return copies.Send(traffic, caller); });
@@ -44,7 +44,7 @@ absl::Status ReportSmallCopy(const NullGpu& gpu, const std::string& name,
 
   std::atomic<size_t> calls = 0;
   {
-    // This is the warm-up as well.
+    // Counts the driver calls, in a run that is also the warm-up.
     const ScopedCopyHook hook(gpu.driver, [&] { ++calls; });
     BERTH_RETURN_IF_ERROR(time(copies).status());
   }

@@ -56,7 +56,8 @@ CUresult GetContext(CUcontext* context) {
   return Answer(context, reinterpret_cast<CUcontext>(kContextHandle));
 }
 
-// Those of an H100 on PCIe, less what needs another process or device.
+// The attributes of a PCIe H100, less features that need another process or
+// GPU.
 CUresult GetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   // HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, which 12.8 does not name.
   constexpr int kHostPagesSupported = 141;
@@ -103,7 +104,7 @@ CUresult ResultOf(int system_call_result) {
   return system_call_result == 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-// Starts each call that moves bytes. Returns whether to move them.
+// Runs the hook, at the start of each copy call. Returns whether to move bytes.
 bool BeginCopyCall() {
   if (const auto* const hook = null_driver_controls.on_copy_call.load()) {
     (*hook)();

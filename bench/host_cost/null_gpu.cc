@@ -27,7 +27,7 @@ absl::Status CheckFeaturesAreOn(const Capabilities& can) {
 }  // namespace
 
 absl::StatusOr<BerthCopies> NullGpu::CheckedCopies(
-    const Shape& shape,
+    const CopyShape& shape,
     const std::function<absl::Status(const BerthCopies&)>& copy) const {
   driver.move_bytes = true;
   BERTH_ASSIGN_OR_RETURN(BerthCopies copies,
@@ -44,7 +44,7 @@ Experiment OnNullGpu(const std::string& name, absl::Duration budget,
   return {
       name, budget,
       [name, budget, run = std::move(run)](
-          const Settings& settings, const Report& report) -> absl::Status {
+          const Settings& settings, const RowSink& report) -> absl::Status {
         // Its soname is libcuda.so.1, so the back end's dlopen finds it
         // loaded.
         void* const library = dlopen("libberth_null_driver.so", RTLD_NOW);
@@ -56,9 +56,10 @@ Experiment OnNullGpu(const std::string& name, absl::Duration budget,
         }
         auto& driver = *static_cast<NullDriverControls*>(
             dlsym(library, kNullDriverControlsSymbol));
-        // That list is meant for a real driver.
+        // BERTH_CUDA_DISABLE is meant for a real driver.
         unsetenv("BERTH_CUDA_DISABLE");
-        // An experiment may keep the device's actor inside a driver call.
+        // A long stall timeout, as an experiment may block the device actor in
+        // a driver call.
         BERTH_ASSIGN_OR_RETURN(
             const Service service,
             Service::Start({.devices = "cuda:0", .stall_timeout = budget}));

@@ -20,11 +20,11 @@ struct NullGpu {
   // Makes buffers for `shape`, runs `copy` once while the driver moves bytes,
   // and checks them. From then on the driver's calls do nothing.
   absl::StatusOr<BerthCopies> CheckedCopies(
-      const Shape& shape,
+      const CopyShape& shape,
       const std::function<absl::Status(const BerthCopies&)>& copy) const;
 
   const Settings& settings;
-  const Report& report;
+  const RowSink& report;
   const Service& service;
   NullDriverControls& driver;
 };
@@ -35,7 +35,7 @@ struct NullGpu {
 Experiment OnNullGpu(const std::string& name, absl::Duration budget,
                      std::function<absl::Status(const NullGpu&)> run);
 
-// Has the null driver call `hook` in each copy call, for as long as it lives.
+// While this object lives, the null driver calls `hook` in each copy call.
 class ScopedCopyHook {
  public:
   ScopedCopyHook(NullDriverControls& driver, std::function<void()> hook)

@@ -26,7 +26,7 @@ using Traces = std::vector<std::vector<MemoryWrite>>;
 
 // Traces `work(caller)` on each thread of `team`, one thread at a time, so that
 // no retry of a compare-and-swap is counted. Appends to `traces`.
-absl::Status TraceEachCaller(Team& team,
+absl::Status TraceEachCaller(ThreadTeam& team,
                              const std::function<void(size_t)>& work,
                              Traces& traces) {
   std::mutex turn;
@@ -40,8 +40,8 @@ absl::Status TraceEachCaller(Team& team,
   return team.Time(trace).status();
 }
 
-// Runs `work` while the device's actor is inside a driver call. That is the
-// state of a busy actor: an idle one would have to be woken for each copy.
+// Runs `work` while the device actor is blocked in a driver call. That models a
+// busy actor: an idle one would have to be woken for each copy.
 absl::Status WhileActorIsBusy(const NullGpu& gpu, const BerthCopies& other,
                               const std::function<absl::Status()>& work) {
   std::atomic<bool> entered = false;
@@ -86,7 +86,7 @@ SharedWrites FindSharedWrites(const Traces& traces) {
   return shared;
 }
 
-// As FILE+OFFSET, which addr2line can look up.
+// Formats `address` as FILE+OFFSET, which addr2line can look up.
 std::string NameInstruction(uintptr_t address) {
   Dl_info file = {};
   if (dladdr(reinterpret_cast<void*>(address), &file) == 0) return "unknown";
@@ -106,8 +106,8 @@ std::string Describe(const SharedWrites& shared, size_t copies) {
   return text;
 }
 
-// A tracer that missed writes would report a good figure.
-absl::Status CheckTracer(Team& team, size_t callers) {
+// Checks the tracer on known writes: missing some would give a good figure.
+absl::Status CheckTracer(ThreadTeam& team, size_t callers) {
   alignas(64) std::atomic<int> counter = 0;
   Traces traces(callers);
   BERTH_RETURN_IF_ERROR(TraceEachCaller(
@@ -127,7 +127,7 @@ absl::Status CountSharedWrites(const NullGpu& gpu) {
   const size_t callers = warm_up.threads;
   const size_t blocks_each = 1024;
   const size_t traced_each = gpu.settings.Scale<size_t>(64, 4);
-  Team team(callers);
+  ThreadTeam team(callers);
   BERTH_RETURN_IF_ERROR(CheckTracer(team, callers));
   BERTH_ASSIGN_OR_RETURN(
       const BerthCopies other,

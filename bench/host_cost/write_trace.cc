@@ -20,13 +20,13 @@ constexpr greg_t kTrapFlag = 0x100;
 // A signal handler cannot allocate, so the room is reserved beforehand.
 constexpr size_t kMaxWrites = size_t{1} << 20;
 
-struct Trace {
+struct WriteRecorder {
   ZydisDecoder decoder = {};
   std::vector<MemoryWrite> writes;
 };
 
 // Null while the thread is not being traced.
-thread_local std::atomic<Trace*> current_trace = nullptr;
+thread_local std::atomic<WriteRecorder*> current_trace = nullptr;
 
 uintptr_t ValueOf(ZydisRegister name, const mcontext_t& registers) {
   // In the order of Zydis's ZYDIS_REGISTER_RAX to ZYDIS_REGISTER_R15.
@@ -50,7 +50,7 @@ uintptr_t AddressOf(const ZydisDecodedOperandMem& operand,
 }
 
 // Records what the instruction that is about to run will write.
-void RecordNextInstruction(const mcontext_t& registers, Trace& trace) {
+void RecordNextInstruction(const mcontext_t& registers, WriteRecorder& trace) {
   const uintptr_t address = registers.gregs[REG_RIP];
   ZydisDecodedInstruction instruction;
   std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands;
@@ -77,7 +77,7 @@ void RecordNextInstruction(const mcontext_t& registers, Trace& trace) {
 
 void OnTrap(int /*signal*/, siginfo_t* /*info*/, void* context) {
   mcontext_t& registers = static_cast<ucontext_t*>(context)->uc_mcontext;
-  if (Trace* const trace = current_trace) {
+  if (WriteRecorder* const trace = current_trace) {
     RecordNextInstruction(registers, *trace);
     registers.gregs[REG_EFL] |= kTrapFlag;
   } else {
@@ -94,7 +94,7 @@ absl::StatusOr<std::vector<MemoryWrite>> TraceWrites(
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGTRAP, &action, nullptr);
 
-  Trace trace;
+  WriteRecorder trace;
   ZydisDecoderInit(&trace.decoder, ZYDIS_MACHINE_MODE_LONG_64,
                    ZYDIS_STACK_WIDTH_64);
   trace.writes.reserve(kMaxWrites);

@@ -15,13 +15,13 @@ Costs ArenaOnStreams(size_t count) {
   // Room for a slab for each stream. The host backs only what is touched.
   BERTH_ASSIGN_OR_RETURN(const Service service,
                          Service::Start({.devices = "cpu=64GiB"}));
-  // Here a stream is only a label, so any distinct addresses will do.
+  // On the cpu back end a stream is only a key, so any distinct address works.
   std::vector<StreamView> streams(count);
   for (StreamView& stream : streams) {
     stream = reinterpret_cast<CUstream_st*>(&stream);
   }
   Arena arena(service.device(0));
-  std::vector<Buffer> live(count);
+  std::vector<RawBuffer> live(count);
   const auto replace = [&](size_t pairs) -> absl::Status {
     for (size_t pair = 0; pair < pairs; ++pair) {
       const size_t i = pair % count;

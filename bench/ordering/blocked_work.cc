@@ -22,9 +22,9 @@ using internal::kMiB;
 // Requests on one buffer, which earlier work blocks.
 class BlockedRequests {
  public:
-  // What the buffer must hold when the first of them runs. A large fill is
-  // several copies. Elsewhere the buffer is small, so that moving its bytes
-  // does not hide the cost of ordering.
+  // The buffer's contents before the first request. It is large for fills, so
+  // that each takes several copies. Otherwise it is small, so that moving its
+  // bytes does not hide the cost of ordering.
   static std::vector<Word> InitialWords(Backlog backlog) {
     const size_t bytes = backlog == Backlog::kFills ? kMiB : 64 * kKiB;
     return Sequence(bytes / sizeof(Word), 1);
@@ -91,8 +91,8 @@ class UnrelatedCopy {
     return UnrelatedCopy(service, std::move(to));
   }
 
-  // Seconds from the return of `meanwhile`, which runs once the copy has been
-  // sent, to the reply. Without it, seconds from the call.
+  // Seconds from the call to the reply. If `meanwhile` is given, it runs once
+  // the copy is sent, and the time starts when it returns.
   absl::StatusOr<double> Time(
       CopyOptions options,
       const std::function<absl::Status()>& meanwhile = nullptr) const {
@@ -147,7 +147,7 @@ Costs BehindBusyStream(size_t count, Backlog backlog) {
   const Trial urgent = [&] {
     return unrelated.Time({.priority = Priority::kUrgent});
   };
-  BERTH_ASSIGN_OR_RETURN(HeldStream busy, HeldStream::Create(device));
+  BERTH_ASSIGN_OR_RETURN(BlockedStream busy, BlockedStream::Create(device));
   Future<void> first = service.Copy(buffer, initial, {.after = busy.stream()});
   BERTH_ASSIGN_OR_RETURN(const double normal_alone, MedianLatency(normal));
   BERTH_ASSIGN_OR_RETURN(const double urgent_alone, MedianLatency(urgent));
@@ -180,24 +180,24 @@ Costs BehindMigration(size_t count, Backlog backlog) {
   BERTH_ASSIGN_OR_RETURN(Service service,
                          Service::Start({.devices = "cpu=2x64MiB"}));
   const std::vector<Word> initial = BlockedRequests::InitialWords(backlog);
-  const std::vector<Word> precious = Sequence(1024, 7);
+  const std::vector<Word> saved_words = Sequence(1024, 7);
   BERTH_ASSIGN_OR_RETURN(const DeviceRef<Word> buffer,
                          BufferWith(service.device(0), initial));
   BERTH_ASSIGN_OR_RETURN(
       const DeviceRef<Word> saved,
-      BufferWith(service.device(0), std::vector<Word>(precious.size())));
+      BufferWith(service.device(0), std::vector<Word>(saved_words.size())));
   BERTH_ASSIGN_OR_RETURN(
-      DeviceRef<Word> in_the_way,
+      DeviceRef<Word> filler,
       service.device(1).Allocate<Word>(64 * kMiB / sizeof(Word)).Get());
-  std::ranges::copy(precious, in_the_way.data());
+  std::ranges::copy(saved_words, filler.data());
   BlockedRequests requests(service, buffer, backlog);
 
   const Stopwatch watch;
   Future<DeviceRef<Word>> migration =
       service.Migrate(buffer, {.wait = absl::InfiniteDuration()});
   BERTH_RETURN_IF_ERROR(requests.Send(count));
-  Future<void> save = service.Copy(saved, in_the_way.Slice(0, saved.size()));
-  in_the_way = {};
+  Future<void> save = service.Copy(saved, filler.Slice(0, saved.size()));
+  filler = {};
   BERTH_RETURN_IF_ERROR(save.Get());
   BERTH_ASSIGN_OR_RETURN(const DeviceRef<Word> moved, migration.Get());
   BERTH_RETURN_IF_ERROR(requests.Wait());
@@ -206,7 +206,7 @@ Costs BehindMigration(size_t count, Backlog backlog) {
   BERTH_RETURN_IF_ERROR(service.Shutdown(absl::InfiniteFuture()));
   BERTH_RETURN_IF_ERROR(requests.Check());
   BERTH_RETURN_IF_ERROR(
-      CheckWords("the saved buffer", WordsOf(saved), precious));
+      CheckWords("the saved buffer", WordsOf(saved), saved_words));
   BERTH_RETURN_IF_ERROR(
       CheckWords("the migrated buffer", WordsOf(moved), initial));
   return std::vector<Cost>{{"each", Divide(seconds, count)}};
@@ -224,7 +224,7 @@ Costs UrgentReadOfShuffledWrites(size_t count) {
   const HostBuf<Word> read_back(count);
   std::vector<Word> order = Sequence(count, 0);
   std::ranges::shuffle(order, std::mt19937_64(count));
-  BERTH_ASSIGN_OR_RETURN(HeldStream busy, HeldStream::Create(device));
+  BERTH_ASSIGN_OR_RETURN(BlockedStream busy, BlockedStream::Create(device));
   std::vector<Future<void>> copies;
   copies.reserve(count + 1);
   for (const Word i : order) {
@@ -266,7 +266,7 @@ Costs BesideStreamWaiters(size_t count, StreamWaiter waiter) {
   for (DeviceRef<Word>& buffer : used) {
     BERTH_ASSIGN_OR_RETURN(buffer, device.Allocate<Word>(1).Get());
   }
-  BERTH_ASSIGN_OR_RETURN(HeldStream busy, HeldStream::Create(device));
+  BERTH_ASSIGN_OR_RETURN(BlockedStream busy, BlockedStream::Create(device));
 
   const Stopwatch watch;
   std::vector<Future<void>> copies;

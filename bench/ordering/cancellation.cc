@@ -16,7 +16,7 @@ using internal::kMiB;
 
 template <typename T>
 Costs CancelAll(const Service& service, std::vector<Future<T>>& futures) {
-  // These replies come once the two actors have seen every request.
+  // These replies show that the placement and device actors have every request.
   BERTH_RETURN_IF_ERROR(service.Explain<Word>(1).Get().status());
   BERTH_RETURN_IF_ERROR(service.device(0).MemoryStats().Get().status());
   const Stopwatch watch;
@@ -37,8 +37,8 @@ Costs CancelCopies(size_t count) {
   BERTH_ASSIGN_OR_RETURN(const DeviceRef<Word> buffer,
                          BufferWith(service.device(0), expected));
   const HostBuf<Word> source(Sequence(kCopyWords, 1));
-  BERTH_ASSIGN_OR_RETURN(HeldStream busy,
-                         HeldStream::Create(service.device(0)));
+  BERTH_ASSIGN_OR_RETURN(BlockedStream busy,
+                         BlockedStream::Create(service.device(0)));
   Future<void> first = service.Copy(buffer.Slice(0, kCopyWords), source,
                                     {.after = busy.stream()});
   std::vector<Future<void>> copies(count);

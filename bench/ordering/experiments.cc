@@ -21,8 +21,8 @@ using Scenario = std::function<Costs(size_t count)>;
 // The costs of each round.
 using Rounds = std::vector<std::vector<Cost>>;
 
-// Quadratic work gives 10 or more. Ten times the data in the same CPU caches
-// accounts for some growth.
+// The limit on a row's ratio. Quadratic work gives 10 or more, and cache misses
+// on ten times the data explain some growth.
 constexpr Target kNoGrowth = AtMost(2);
 
 double MedianMicroseconds(const Rounds& rounds, size_t index) {
@@ -35,7 +35,7 @@ double MedianMicroseconds(const Rounds& rounds, size_t index) {
 
 absl::Status CompareCounts(const std::string& name, const Scenario& scenario,
                            size_t few, size_t many, int rounds,
-                           const Report& report) {
+                           const RowSink& report) {
   Rounds with_few;
   Rounds with_many;
   for (int round = 0; round < rounds; ++round) {
@@ -60,7 +60,7 @@ Experiment AtTwoCounts(const std::string& what, size_t few, size_t many,
   const std::string name = "ordering/" + what;
   return {name, absl::Seconds(120),
           [=, scenario = std::move(scenario)](const Settings& settings,
-                                              const Report& report) {
+                                              const RowSink& report) {
             return CompareCounts(name, scenario, settings.Scale(few, 4),
                                  settings.Scale(many, 40), settings.Scale(3, 1),
                                  report);

@@ -14,7 +14,7 @@
 namespace berth::bench {
 
 Costs QueuedLists(size_t count, ListStart start) {
-  // As a KV cache has a buffer for each layer.
+  // Models a KV cache, which has a buffer for each layer.
   constexpr size_t kLayers = 32;
   constexpr size_t kBlockWords = 1024;
   constexpr size_t kBlocksPerList = 2;
@@ -44,8 +44,8 @@ Costs QueuedLists(size_t count, ListStart start) {
     }
     return service.CopyMany(std::move(list), options);
   };
-  BERTH_ASSIGN_OR_RETURN(HeldStream busy,
-                         HeldStream::Create(service.device(0)));
+  BERTH_ASSIGN_OR_RETURN(BlockedStream busy,
+                         BlockedStream::Create(service.device(0)));
   After after;
   if (start == ListStart::kAfterBusyStream) after = busy.stream();
 

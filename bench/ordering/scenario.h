@@ -14,22 +14,22 @@
 namespace berth::bench {
 
 struct Cost {
-  // Ends the name of the row.
+  // The suffix of the row's name.
   std::string what;
   double seconds = 0;
-  // Whether it should be the same however many requests are queued.
+  // Whether the cost should be independent of how many requests are queued.
   bool constant = true;
   std::string note = {};
 };
 
-// In the same order for every count.
+// A scenario's costs, which are in the same order for every `count`.
 using Costs = absl::StatusOr<std::vector<Cost>>;
 
 // In lists.cc.
 
 enum class ListStart : uint8_t { kAtOnce, kAfterBusyStream };
-// Lists on disjoint, shuffled blocks of the same 32 pairs of buffers, and then
-// an urgent one. That one always starts at once.
+// Queues CopyLists on disjoint, shuffled blocks of the same 32 pairs of
+// buffers, and then an urgent list, which never waits for the stream.
 Costs QueuedLists(size_t count, ListStart start);
 // One list of `count` AddBlocks calls, from four devices into one host buffer.
 Costs ListAcrossDevices(size_t count);
@@ -55,7 +55,8 @@ Costs BehindMigration(size_t count, Backlog backlog);
 Costs UrgentReadOfShuffledWrites(size_t count);
 
 enum class StreamWaiter : uint8_t { kCopy, kRecordUse };
-// They wait for a busy stream. How late is a copy that follows another stream?
+// Queues `count` waiters on a busy stream, and measures how late a copy that
+// follows another stream finishes.
 Costs BesideStreamWaiters(size_t count, StreamWaiter waiter);
 
 // In cancellation.cc. Each cancels its requests from the last to the first.

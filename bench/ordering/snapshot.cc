@@ -25,7 +25,7 @@ Costs PlacementBesideSnapshot(size_t count) {
     }
   }
 
-  // The least-loaded device is the other one.
+  // These go to device 1, which is the least loaded.
   const auto place = [&] {
     return service.Allocate<std::byte>(1).Get().status();
   };
@@ -39,8 +39,7 @@ Costs PlacementBesideSnapshot(size_t count) {
   BERTH_ASSIGN_OR_RETURN(const std::vector<LiveBuffer> listed, snapshot.Get());
   if (listed.size() != count)
     return absl::DataLossError("the snapshot does not list every buffer once");
-  // With few cores it is the time for which the scheduler keeps a thread
-  // waiting.
+  // Not constant: with few cores, OS scheduling delays dominate this figure.
   return std::vector<Cost>{{"longest placement", longest, /*constant=*/false}};
 }
 

@@ -69,11 +69,11 @@ absl::Status CheckCancelled(Future<T>& future) {
 }
 
 // A stream that is busy until Release, or until it is destroyed.
-class HeldStream {
+class BlockedStream {
  public:
-  static absl::StatusOr<HeldStream> Create(const Device& device) {
+  static absl::StatusOr<BlockedStream> Create(const Device& device) {
     BERTH_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
-    HeldStream held(stream);
+    BlockedStream held(stream);
     BERTH_RETURN_IF_ERROR(stream.Call(
         [released = held.release_.get_future()] { released.wait(); }));
     return held;
@@ -83,10 +83,10 @@ class HeldStream {
   void Release() { release_.set_value(); }
 
  private:
-  explicit HeldStream(const Stream& stream) : stream_(stream) {}
+  explicit BlockedStream(const Stream& stream) : stream_(stream) {}
 
   Stream stream_;
-  // Destroyed first, which ends the wait too.
+  // Destroyed before `stream_`, which unblocks the stream if Release did not.
   std::promise<void> release_;
 };
 

@@ -23,18 +23,18 @@ namespace {
 using internal::Extras;
 using internal::Node;
 using internal::Shape;
-using workload::Row;
+using workload::TableRow;
 using Names = std::vector<absl::string_view>;
-using RowHandler = std::function<absl::Status(const Row&)>;
+using RowHandler = std::function<absl::Status(const TableRow&)>;
 
-// One bit each in Shape::models.
+// Each GPU model takes one bit of Shape::models.
 constexpr size_t kMaxModels = 64;
 
-absl::StatusOr<workload::Layout> FindColumns(absl::string_view header,
-                                             const Names& names) {
+absl::StatusOr<workload::TableLayout> FindColumns(absl::string_view header,
+                                                  const Names& names) {
   BERTH_ASSIGN_OR_RETURN(std::vector<std::string> fields,
                          workload::SplitFields(header, ','));
-  workload::Layout layout = {.width = workload::UsedWidth(fields)};
+  workload::TableLayout layout = {.width = workload::UsedWidth(fields)};
   for (std::string& field : fields) field = workload::CanonicalName(field);
   for (const absl::string_view name : names) {
     const std::string wanted = workload::CanonicalName(name);
@@ -52,10 +52,11 @@ absl::StatusOr<workload::Layout> FindColumns(absl::string_view header,
 absl::Status ReadRows(workload::LineReader& lines, const Names& names,
                       const RowHandler& handle) {
   if (!lines.Next()) return lines.status();
-  BERTH_ASSIGN_OR_RETURN(const workload::Layout layout,
+  BERTH_ASSIGN_OR_RETURN(const workload::TableLayout layout,
                          FindColumns(lines.line(), names));
   while (lines.Next()) {
-    BERTH_ASSIGN_OR_RETURN(const Row row, Row::Parse(layout, lines.line()));
+    BERTH_ASSIGN_OR_RETURN(const TableRow row,
+                           TableRow::Parse(layout, lines.line()));
     if (!row.blank()) BERTH_RETURN_IF_ERROR(handle(row));
   }
   return lines.status();
@@ -76,22 +77,22 @@ absl::Status ReadFile(const std::string& path, const Names& names,
       absl::StrCat(shown, ":", lines.number(), ": ", status.message()));
 }
 
-absl::StatusOr<uint64_t> CountUpTo(const Row& row, absl::string_view column,
-                                   uint64_t most) {
+absl::StatusOr<uint64_t> CountUpTo(const TableRow& row,
+                                   absl::string_view column, uint64_t most) {
   BERTH_ASSIGN_OR_RETURN(const uint64_t count, row.Count(column));
   if (count <= most) return count;
   return absl::InvalidArgumentError(
       absl::StrCat(column, " is ", count, ", and the limit is ", most));
 }
 
-absl::StatusOr<Extras> ParseExtras(const Row& row) {
+absl::StatusOr<Extras> ParseExtras(const TableRow& row) {
   BERTH_ASSIGN_OR_RETURN(const uint64_t cpu, row.Count("cpu_milli"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t memory, row.Count("memory_mib"));
   return Extras{cpu, memory};
 }
 
 // Adds the node's model to `models` if it is new.
-absl::StatusOr<Node> ParseNode(const Row& row,
+absl::StatusOr<Node> ParseNode(const TableRow& row,
                                std::vector<std::string>& models) {
   Node node;
   BERTH_ASSIGN_OR_RETURN(node.extras, ParseExtras(row));
@@ -110,7 +111,7 @@ absl::StatusOr<Node> ParseNode(const Row& row,
   return node;
 }
 
-// A model that no node has allows no node.
+// The bit mask of the GPU models in `spec`. Unknown models match no node.
 uint64_t ParseSpec(absl::string_view spec,
                    const std::vector<std::string>& models) {
   if (spec.empty()) return internal::kAnyModel;
@@ -125,7 +126,7 @@ uint64_t ParseSpec(absl::string_view spec,
   return allowed;
 }
 
-absl::StatusOr<Shape> ParsePod(const Row& row,
+absl::StatusOr<Shape> ParsePod(const TableRow& row,
                                const std::vector<std::string>& models) {
   Shape pod = {.models = ParseSpec(row.Text("gpu_spec"), models)};
   BERTH_ASSIGN_OR_RETURN(pod.extras, ParseExtras(row));
@@ -137,25 +138,25 @@ absl::StatusOr<Shape> ParsePod(const Row& row,
 
 }  // namespace
 
-uint64_t Cluster::AllocationSpec() const {
-  uint64_t spec = 0;
-  for (const Shape& pod : pods) spec += pod.gpus * pod.share;
-  return spec;
+uint64_t ClusterTrace::Demand() const {
+  uint64_t demand = 0;
+  for (const Shape& pod : pods) demand += pod.gpus * pod.share;
+  return demand;
 }
 
-uint64_t Cluster::Capacity() const {
+uint64_t ClusterTrace::Capacity() const {
   uint64_t capacity = 0;
   for (const Node& node : nodes) capacity += node.TotalFree();
   return capacity;
 }
 
-absl::StatusOr<Cluster> ReadCluster(const std::string& pods_path,
-                                    const std::string& nodes_path) {
-  Cluster cluster;
+absl::StatusOr<ClusterTrace> ReadCluster(const std::string& pods_path,
+                                         const std::string& nodes_path) {
+  ClusterTrace cluster;
   std::vector<std::string> models;
   BERTH_RETURN_IF_ERROR(ReadFile(
       nodes_path, {"cpu_milli", "memory_mib", "gpu", "model"},
-      [&](const Row& row) -> absl::Status {
+      [&](const TableRow& row) -> absl::Status {
         BERTH_ASSIGN_OR_RETURN(const Node node, ParseNode(row, models));
         cluster.nodes.push_back(node);
         return absl::OkStatus();
@@ -163,7 +164,7 @@ absl::StatusOr<Cluster> ReadCluster(const std::string& pods_path,
   BERTH_RETURN_IF_ERROR(
       ReadFile(pods_path,
                {"cpu_milli", "memory_mib", "num_gpu", "gpu_milli", "gpu_spec"},
-               [&](const Row& row) -> absl::Status {
+               [&](const TableRow& row) -> absl::Status {
                  BERTH_ASSIGN_OR_RETURN(const Shape pod, ParsePod(row, models));
                  cluster.pods.push_back(pod);
                  return absl::OkStatus();

@@ -21,7 +21,7 @@ struct PackingOptions {
   std::string pods_path;
   std::string nodes_path;
   uint64_t seeds = 10;
-  // See variants.h.
+  // The arguments of Thin and Reweight, in variants.h.
   uint64_t thin = 1;
   std::string variant;
 };

@@ -15,7 +15,7 @@ using internal::Bid;
 using internal::Node;
 using internal::Shape;
 
-// A list with next to no GPU demand would be drawn from almost for ever.
+// Stops DrawTrial from running almost for ever on pods with next to no demand.
 constexpr size_t kMaxArrivals = 1'000'000;
 // Bounds the cache for lists in which few pods are alike.
 constexpr size_t kMaxCachedBids = 1'000'000;
@@ -28,15 +28,16 @@ void Shuffle(std::vector<T>& items, internal::SeededRng& rng) {
   }
 }
 
-double PercentAllocated(const Cluster& after, uint64_t capacity) {
+double PercentAllocated(const ClusterTrace& after, uint64_t capacity) {
   return 100 * static_cast<double>(capacity - after.Capacity()) /
          static_cast<double>(capacity);
 }
 
-// The nodes' bids for one shape. A pod changes one node, so most stay good.
+// Every node's bid for one pod shape. A pod changes one node, so most stay
+// valid.
 struct CachedBids {
   std::vector<Bid> bids;
-  // How much of the list of changed nodes they reflect.
+  // How many entries of the list of changed nodes `bids` already reflects.
   size_t changes_seen = 0;
 };
 
@@ -58,25 +59,26 @@ size_t ChooseFirstGpu(const Shape& pod, const Node& node, Policy& policy) {
 
 }  // namespace
 
-absl::StatusOr<Cluster> DrawTrial(const Cluster& listed, uint64_t seed) {
+absl::StatusOr<ClusterTrace> DrawTrial(const ClusterTrace& listed,
+                                       uint64_t seed) {
   internal::SeededRng rng(seed);
   std::vector<Shape> pods = listed.pods;
   Shuffle(pods, rng);
-  Cluster trial = {.pods = {}, .nodes = listed.nodes};
+  ClusterTrace trial = {.pods = {}, .nodes = listed.nodes};
   Shuffle(trial.nodes, rng);
   const uint64_t limit = listed.Capacity() * 13 / 10;
-  uint64_t spec = 0;
+  uint64_t demand = 0;
   for (size_t i = 0; i < kMaxArrivals; ++i) {
     const Shape& pod = pods[i < pods.size() ? i : rng.Below(pods.size())];
-    spec += pod.gpus * pod.share;
-    if (spec > limit) return trial;
+    demand += pod.gpus * pod.share;
+    if (demand > limit) return trial;
     trial.pods.push_back(pod);
   }
   return absl::InvalidArgumentError(absl::StrCat(
       kMaxArrivals, " of these pods do not ask for 130% of the GPUs"));
 }
 
-double PackByBids(Cluster trial, internal::Packer& packer) {
+double PackByBids(ClusterTrace trial, internal::Packer& packer) {
   const uint64_t capacity = trial.Capacity();
   std::vector<Node>& nodes = trial.nodes;
   std::map<Shape, CachedBids> cache;
@@ -110,7 +112,7 @@ double PackByBids(Cluster trial, internal::Packer& packer) {
   return PercentAllocated(trial, capacity);
 }
 
-double PackByChoices(Cluster trial, Policy& policy) {
+double PackByChoices(ClusterTrace trial, Policy& policy) {
   const uint64_t capacity = trial.Capacity();
   std::vector<Node>& nodes = trial.nodes;
   std::vector<DeviceLoad> loads(nodes.size());

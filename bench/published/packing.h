@@ -12,18 +12,20 @@
 
 namespace berth::published {
 
-// One seed's run: the pods in order of arrival, asking for up to 130% of the
-// GPUs, and the nodes in the order that breaks ties. `listed` has some demand.
-absl::StatusOr<Cluster> DrawTrial(const Cluster& listed, uint64_t seed);
+// One seed's input: the pods in order of arrival, asking for up to 130% of the
+// GPUs, and the nodes in the order that breaks ties. Some pod of `listed` must
+// ask for a GPU.
+absl::StatusOr<ClusterTrace> DrawTrial(const ClusterTrace& listed,
+                                       uint64_t seed);
 
 // These place each pod that fits, and return the percentage of GPUs allocated.
 
-// The pod goes where the best bid says.
-double PackByBids(Cluster trial, internal::Packer& packer);
+// Each pod goes to the node that `packer` rates best.
+double PackByBids(ClusterTrace trial, internal::Packer& packer);
 
 // For a policy that knows only devices. It is offered the nodes that fit, each
 // as one device, and then the chosen node's GPUs.
-double PackByChoices(Cluster trial, Policy& policy);
+double PackByChoices(ClusterTrace trial, Policy& policy);
 
 }  // namespace berth::published
 

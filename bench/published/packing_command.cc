@@ -31,21 +31,21 @@ struct Series {
   }
 };
 
-struct Results {
+struct PackingResults {
   Series least_loaded = {"least-loaded"};
   Series random = {"random"};
   Series best_fit = {"best-fit"};
   Series least_fragmentation = {"least-fragmentation"};
 };
 
-absl::StatusOr<Cluster> Prepare(const PackingOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(Cluster cluster,
+absl::StatusOr<ClusterTrace> Prepare(const PackingOptions& options) {
+  BERTH_ASSIGN_OR_RETURN(ClusterTrace cluster,
                          ReadCluster(options.pods_path, options.nodes_path));
   Thin(options.thin, cluster);
   if (cluster.Capacity() == 0) {
     return absl::InvalidArgumentError("no node has a GPU");
   }
-  if (cluster.AllocationSpec() == 0) {
+  if (cluster.Demand() == 0) {
     return absl::InvalidArgumentError("no pod asks for a GPU");
   }
   if (!options.variant.empty()) {
@@ -54,9 +54,9 @@ absl::StatusOr<Cluster> Prepare(const PackingOptions& options) {
   return cluster;
 }
 
-// Tells the default lists from their sisters, whatever the files are called.
-bool IsPublishedInput(const Cluster& cluster) {
-  return cluster.pods.size() == 8152 && cluster.AllocationSpec() == 6'086'800 &&
+// Whether these are the lists that the paper used, judged by their contents.
+bool IsPublishedInput(const ClusterTrace& cluster) {
+  return cluster.pods.size() == 8152 && cluster.Demand() == 6'086'800 &&
          cluster.nodes.size() == 1213 && cluster.Capacity() == 6'212'000 &&
          std::all_of(cluster.pods.begin(), cluster.pods.end(),
                      [](const internal::Shape& pod) {
@@ -64,10 +64,11 @@ bool IsPublishedInput(const Cluster& cluster) {
                      });
 }
 
-absl::StatusOr<Results> Measure(const Cluster& cluster, uint64_t seeds) {
-  Results results;
+absl::StatusOr<PackingResults> Measure(const ClusterTrace& cluster,
+                                       uint64_t seeds) {
+  PackingResults results;
   for (uint64_t seed = 1; seed <= seeds; ++seed) {
-    BERTH_ASSIGN_OR_RETURN(const Cluster trial, DrawTrial(cluster, seed));
+    BERTH_ASSIGN_OR_RETURN(const ClusterTrace trial, DrawTrial(cluster, seed));
     internal::LeastLoaded least_loaded;
     // Another seed, so that the choices are independent of the shuffle.
     internal::Sampler random(/*samples=*/1, ~seed);
@@ -97,7 +98,7 @@ bool PrintJudgedRow(const Series& series, double published, double least,
   return met;
 }
 
-bool PrintAgainstPublished(const Results& results) {
+bool PrintAgainstPublished(const PackingResults& results) {
   const auto near = [](const Series& series, double published) {
     return PrintJudgedRow(series, published, published - 0.5, published + 0.5);
   };
@@ -111,8 +112,8 @@ bool PrintAgainstPublished(const Results& results) {
 }  // namespace
 
 absl::StatusOr<bool> RunPacking(const PackingOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(const Cluster cluster, Prepare(options));
-  BERTH_ASSIGN_OR_RETURN(const Results results,
+  BERTH_ASSIGN_OR_RETURN(const ClusterTrace cluster, Prepare(options));
+  BERTH_ASSIGN_OR_RETURN(const PackingResults results,
                          Measure(cluster, options.seeds));
   const bool comparable = IsPublishedInput(cluster);
   absl::PrintF("Percent of GPUs allocated: %d pods, %d nodes, seeds 1 to %d\n",

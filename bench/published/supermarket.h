@@ -11,9 +11,9 @@ namespace berth::published {
 
 struct Supermarket {
   int servers = 0;
-  // Arrivals per server and mean service time.
+  // Arrivals at each server in one mean service time.
   double load = 0;
-  // The first fifth only fill the queues.
+  // The first fifth of the jobs are a warm-up, and are not measured.
   uint64_t jobs = 0;
 };
 
@@ -22,7 +22,8 @@ struct Supermarket {
 double SimulateMeanTime(const Supermarket& model, Policy& policy,
                         uint64_t seed);
 
-// The same by formula, for endless servers and the shortest of `samples`.
+// The mean time by formula, for infinitely many servers, where each job joins
+// the shortest of `samples` random queues.
 double PredictMeanTime(double load, int samples);
 
 }  // namespace berth::published

@@ -22,7 +22,8 @@ bool RunSupermarket(const SupermarketOptions& options) {
     const double measured = SimulateMeanTime(model, policy, /*seed=*/2);
     const double published = PredictMeanTime(model.load, samples);
     const double error = 100 * (measured / published - 1);
-    // Independent queues under high load wander far and slowly.
+    // With one sample the queues are independent, and their mean converges
+    // slowly.
     const int tolerance = samples == 1 ? 10 : 3;
     const bool met = std::abs(error) <= tolerance;
     absl::PrintF("%d  %8.3f  %9.3f  %+5.1f%%  within %d%%: %s\n", samples,

@@ -22,7 +22,8 @@ bool IsCpuHeavy(const Shape& pod) {
   return pod.extras[kCpu] > 16 * pod.gpus * pod.share;
 }
 
-void Repeat(bool (*matches)(const Shape&), size_t times, Cluster& cluster) {
+void Repeat(bool (*matches)(const Shape&), size_t times,
+            ClusterTrace& cluster) {
   std::vector<Shape> pods;
   for (const Shape& pod : cluster.pods) {
     pods.insert(pods.end(), matches(pod) ? times : 1, pod);
@@ -31,7 +32,7 @@ void Repeat(bool (*matches)(const Shape&), size_t times, Cluster& cluster) {
 }
 
 // Ties a third of the GPU pods to the model of some node that they fit.
-void PinModels(Cluster& cluster) {
+void PinModels(ClusterTrace& cluster) {
   internal::SeededRng rng(1);
   for (Shape& pod : cluster.pods) {
     if (pod.gpus == 0 || rng.Below(3) != 0) continue;
@@ -49,7 +50,7 @@ void KeepOneIn(size_t stride, std::vector<T>& items) {
 
 }  // namespace
 
-absl::Status Reweight(absl::string_view variant, Cluster& cluster) {
+absl::Status Reweight(absl::string_view variant, ClusterTrace& cluster) {
   if (variant == "multi-gpu") {
     Repeat(IsMultiGpu, 10, cluster);
   } else if (variant == "sharing") {
@@ -66,7 +67,7 @@ absl::Status Reweight(absl::string_view variant, Cluster& cluster) {
   return absl::OkStatus();
 }
 
-void Thin(size_t stride, Cluster& cluster) {
+void Thin(size_t stride, ClusterTrace& cluster) {
   KeepOneIn(stride, cluster.pods);
   KeepOneIn(stride, cluster.nodes);
 }

@@ -12,11 +12,11 @@
 namespace berth::published {
 
 // Changes the mix of pods. `variant` is multi-gpu, sharing, cpu-heavy or
-// gpu-spec. The cluster has some GPU.
-absl::Status Reweight(absl::string_view variant, Cluster& cluster);
+// gpu-spec. The cluster must have a GPU.
+absl::Status Reweight(absl::string_view variant, ClusterTrace& cluster);
 
 // Keeps one in `stride` of the pods and of the nodes.
-void Thin(size_t stride, Cluster& cluster);
+void Thin(size_t stride, ClusterTrace& cluster);
 
 }  // namespace berth::published
 

@@ -25,8 +25,8 @@ namespace backend = berth::backend;
 constexpr uint64_t kCardBytes = uint64_t{32} << 30;
 constexpr uint64_t kGranule = uint64_t{64} << 10;
 
-// Where a real back end would call its driver, this one calls mmap. It serves
-// both as a plain allocation and as a range of pages.
+// Memory from mmap, where a real back end would call its driver. It serves both
+// as a plain allocation and as a range of pages.
 class Mapping final : public backend::PageRange {
  public:
   static absl::StatusOr<std::unique_ptr<Mapping>> Create(uint64_t page_bytes,
@@ -65,7 +65,7 @@ class Mapping final : public backend::PageRange {
   const uint64_t page_bytes_;
 };
 
-class Memory final : public backend::MemorySource {
+class CardMemory final : public backend::MemorySource {
  public:
   uint64_t granule() const override { return kGranule; }
   bool has_virtual_memory() const override { return true; }
@@ -82,7 +82,7 @@ class Memory final : public backend::MemorySource {
 };
 
 // Stands in for a DMA engine. Submit must not wait, so a thread does the work.
-class Queue final : public backend::CopyQueue {
+class CardQueue final : public backend::CopyQueue {
  public:
   absl::Status Submit(const backend::Batch& batch) override {
     const std::lock_guard lock(mutex_);
@@ -125,7 +125,7 @@ class Queue final : public backend::CopyQueue {
   std::jthread engine_{[this](const std::stop_token& stop) { Run(stop); }};
 };
 
-// It has no streams, pinning, sharing or peer links, and says so by leaving
+// A card has no streams, pinning, sharing or peer links, and says so by leaving
 // those capabilities false. Berth copies between cards through the host.
 class Card final : public backend::Processor {
  public:
@@ -151,15 +151,15 @@ class Card final : public backend::Processor {
   }
   absl::StatusOr<std::unique_ptr<backend::CopyQueue>> CreateQueue(
       backend::QueueOptions /*options*/) override {
-    return std::make_unique<Queue>();
+    return std::make_unique<CardQueue>();
   }
 
  private:
   const berth::DeviceProperties properties_;
-  const std::shared_ptr<Memory> memory_ = std::make_shared<Memory>();
+  const std::shared_ptr<CardMemory> memory_ = std::make_shared<CardMemory>();
 };
 
-class Backend final : public backend::Backend {
+class CardBackend final : public backend::Backend {
  public:
   backend::Identity identity() const override { return {.name = "scratchpad"}; }
 
@@ -180,7 +180,7 @@ class Backend final : public backend::Backend {
 }  // namespace
 
 absl::Status Register() {
-  return backend::Register(std::make_unique<Backend>());
+  return backend::Register(std::make_unique<CardBackend>());
 }
 
 }  // namespace scratchpad

@@ -14,7 +14,7 @@ __global__ void CollatzKernel(uint32_t* numbers, size_t count) {
   if (i < count) numbers[i] = CollatzSteps(numbers[i]);
 }
 
-// One for each GPU, which must be the current device.
+// Gives the stream for GPU `ordinal`, which must be the current device.
 cudaError_t StreamOf(int ordinal, cudaStream_t* stream) {
   static std::mutex mutex;
   static std::map<int, cudaStream_t> streams;

@@ -20,12 +20,12 @@
 #include "collatz.h"
 
 // What a job tells the scheduler when it ends.
-struct Outcome {
+struct JobResult {
   uint32_t first = 0;
   berth::HostBuf<uint32_t> steps;
   absl::StatusOr<int> device;
 };
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(Outcome)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(JobResult)
 
 namespace {
 
@@ -33,44 +33,45 @@ namespace gateway = berth::gateway;
 
 constexpr uint32_t kJobs = 24;
 constexpr uint32_t kJobNumbers = 1 << 14;
-// As if each job needed this much, so that small devices fill up.
+// Each job allocates more than it needs, so that small devices fill up.
 constexpr size_t kJobBytes = 1 << 20;
 
 // What the jobs share.
-struct Fleet {
+struct JobContext {
   std::shared_ptr<const berth::Service> service;
   berth::Gateway gateway;
   caf::actor scheduler;
 };
 
 // Allocates, uploads, computes and downloads.
-class Job final : public caf::event_based_actor {
+class CollatzJob final : public caf::event_based_actor {
  public:
-  Job(caf::actor_config& config, Fleet fleet, uint32_t first)
-      : event_based_actor(config), fleet_(std::move(fleet)), first_(first) {}
+  CollatzJob(caf::actor_config& config, JobContext shared, uint32_t first)
+      : event_based_actor(config), shared_(std::move(shared)), first_(first) {}
 
   caf::behavior make_behavior() override {
     std::iota(numbers_.begin(), numbers_.end(), first_);
-    Ask(gateway::Allocate(kJobBytes, {.wait = absl::Minutes(1)}), &Job::Upload);
+    Ask(gateway::Allocate(kJobBytes, {.wait = absl::Minutes(1)}),
+        &CollatzJob::Upload);
     return {};
   }
 
  private:
   template <typename Request, typename Reply>
-  void Ask(Request message, void (Job::*next)(const Reply&)) {
-    request(fleet_.gateway, caf::infinite, std::move(message))
+  void Ask(Request message, void (CollatzJob::*next)(const Reply&)) {
+    request(shared_.gateway, caf::infinite, std::move(message))
         .then([this, next](const Reply& reply) { (this->*next)(reply); });
   }
 
   void Upload(const gateway::Allocated& memory) {
     if (!memory.result.ok()) return Finish(memory.result.status());
     buffer_ = memory.result->As<uint32_t>().Slice(0, numbers_.size());
-    Ask(gateway::Copy(buffer_, numbers_), &Job::Compute);
+    Ask(gateway::Copy(buffer_, numbers_), &CollatzJob::Compute);
   }
 
   void Compute(const gateway::Copied& upload) {
     if (!upload.result.ok()) return Finish(upload.result);
-    const berth::Device device = fleet_.service->device(buffer_.device());
+    const berth::Device device = shared_.service->device(buffer_.device());
     const std::span data(buffer_.data(), buffer_.size());
     berth::CopyOptions options;
     if (device.properties().capabilities.host_addressable) {
@@ -80,28 +81,28 @@ class Job final : public caf::event_based_actor {
       if (!stream.ok()) return Finish(stream.status());
       options.after = *stream;
     }
-    Ask(gateway::Copy(numbers_, buffer_, options), &Job::Downloaded);
+    Ask(gateway::Copy(numbers_, buffer_, options), &CollatzJob::Downloaded);
   }
 
   void Downloaded(const gateway::Copied& download) { Finish(download.result); }
 
   void Finish(const absl::Status& status) {
-    Outcome outcome{first_, numbers_, buffer_.device()};
-    if (!status.ok()) outcome.device = status;
+    JobResult result{first_, numbers_, buffer_.device()};
+    if (!status.ok()) result.device = status;
     buffer_ = {};  // The next job may have it.
-    send(fleet_.scheduler, std::move(outcome));
+    send(shared_.scheduler, std::move(result));
   }
 
-  const Fleet fleet_;
+  const JobContext shared_;
   const uint32_t first_;
   berth::HostBuf<uint32_t> numbers_{kJobNumbers};
   berth::DeviceRef<uint32_t> buffer_;
 };
 
-absl::Status Check(const Outcome& outcome) {
-  if (!outcome.device.ok()) return outcome.device.status();
-  uint32_t number = outcome.first;
-  for (const uint32_t steps : outcome.steps) {
+absl::Status Check(const JobResult& result) {
+  if (!result.device.ok()) return result.device.status();
+  uint32_t number = result.first;
+  for (const uint32_t steps : result.steps) {
     if (steps == CollatzSteps(number++)) continue;
     return absl::DataLossError("a job's result is wrong");
   }
@@ -113,17 +114,17 @@ absl::Status Schedule(caf::actor_system& system,
   const auto handle = berth::SpawnGateway(system, service);
   if (!handle.ok()) return handle.status();
   const caf::scoped_actor self(system);
-  const Fleet fleet{service, *handle, caf::actor_cast<caf::actor>(self)};
+  const JobContext shared{service, *handle, caf::actor_cast<caf::actor>(self)};
   for (uint32_t job = 0; job < kJobs; ++job) {
-    system.spawn<Job>(fleet, 1 + job * kJobNumbers);
+    system.spawn<CollatzJob>(shared, 1 + job * kJobNumbers);
   }
 
   absl::Status status;
   std::vector<int> jobs_done(service->device_count());
   for (uint32_t job = 0; job < kJobs; ++job) {
-    self->receive([&](const Outcome& outcome) {
-      status.Update(Check(outcome));
-      if (outcome.device.ok()) ++jobs_done[*outcome.device];
+    self->receive([&](const JobResult& result) {
+      status.Update(Check(result));
+      if (result.device.ok()) ++jobs_done[*result.device];
     });
   }
   for (size_t i = 0; i < jobs_done.size(); ++i) {

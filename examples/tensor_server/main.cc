@@ -41,8 +41,8 @@ void Fail(const absl::Status& status, Response& response) {
   response.set_content(status.ToString() + "\n", "text/plain");
 }
 
-// The server's threads share it. A request takes its own handle, so a tensor
-// can be replaced or deleted while it is being read.
+// Thread-safe. A request takes its own handle to a tensor, so the tensor can be
+// replaced or deleted while it is being read.
 class TensorStore {
  public:
   explicit TensorStore(berth::Service service) : service_(std::move(service)) {}
@@ -149,7 +149,7 @@ absl::Status Serve(const char* devices, int port) {
                                   std::to_string(port));
   }
   const std::jthread listener([&] { server.listen_after_bind(); });
-  // Until then, stop() would do nothing.
+  // stop() does nothing until the server is running.
   while (!server.is_running()) std::this_thread::yield();
   std::cout << "http://" << kLoopback << ':' << bound << std::endl;
 
