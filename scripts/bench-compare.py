@@ -125,7 +125,8 @@ def measure(tree: Path, experiment: str) -> dict[str, Sample]:
     if experiment.startswith("callgrind/"):
         return count_instructions(command, tree / BUILD / experiment)
     samples = {}
-    for row in json.loads(run(*command))["rows"]:
+    rows = json.loads(run(*command))["rows"]
+    for row in rows:
         if row["berth"] is None:
             print(f"{row['name']}: not measured: {row['note']}", file=sys.stderr)
         elif row["peer"] is None:
@@ -133,6 +134,10 @@ def measure(tree: Path, experiment: str) -> dict[str, Sample]:
         else:
             unit = f"{row['peer_name']}s"
             samples[row["name"]] = Sample(row["ratio"], unit, row["note"])
+    # A skipped row has said why. Any other missing row was renamed or lost.
+    missing = ROWS[experiment].keys() - samples.keys()
+    if missing and all(row["berth"] is not None for row in rows):
+        sys.exit(f"{experiment} gave no row named {min(missing)}")
     return samples
 
 

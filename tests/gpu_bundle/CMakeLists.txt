@@ -5,6 +5,7 @@ endif()
 foreach(name
     RunsEveryStepAndSharesOneProcessAmongTests
     GoesOnAfterAFailureAndNamesTheFeature
+    FailsIfAFilterSelectsNoTest
     ReportsAFailureAtExit
     GoesOnWithoutAFeatureThatStopsEverything
     AHangCostsOneTest
