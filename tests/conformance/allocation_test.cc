@@ -18,7 +18,7 @@ uintptr_t Address(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
-TEST_F(AllocationTest, SmallBuffersDoNotPinALargeFreedOne) {
+TEST_F(AllocationTest, SmallBuffersDoNotKeepAFreedLargeRangeFromReuse) {
   if (!HasRoomFor(16 * kGiB)) GTEST_SKIP() << "the GPU is too small";
   Start(1, 16 * kGiB);
   OnDevice(11 * kGiB);
@@ -27,7 +27,7 @@ TEST_F(AllocationTest, SmallBuffersDoNotPinALargeFreedOne) {
   EXPECT_OK(device().Allocate<uint8_t>(11 * kGiB).Get());
 }
 
-TEST_F(AllocationTest, ZeroElementsWorkEverywhere) {
+TEST_F(AllocationTest, EmptyBuffersCanBeAllocatedAndCopiedAndMapNothing) {
   Start(1, 64 * kMiB);
   for (int i = 0; i < 1000; ++i) {
     ASSERT_OK_AND_ASSIGN(auto buffer, service().Allocate<float>(0).Get());
@@ -43,7 +43,7 @@ TEST_F(AllocationTest, ZeroElementsWorkEverywhere) {
   }
 }
 
-TEST_F(AllocationTest, AlignsAsAsked) {
+TEST_F(AllocationTest, HonoursValidAlignmentsAndRefusesOthers) {
   Start(1, 64 * kMiB);
   const DeviceRef<uint8_t> first = OnDevice(1);
   for (const AllocationKind kind :
@@ -62,7 +62,7 @@ TEST_F(AllocationTest, AlignsAsAsked) {
   }
 }
 
-TEST_F(AllocationTest, OverflowsAreRefusedWithTheNumbers) {
+TEST_F(AllocationTest, SizeOverflowsAreRefusedAndTheMessageHasTheSizes) {
   Start(1, 64 * kMiB);
   constexpr size_t kHuge = std::numeric_limits<size_t>::max() - 1;
   const auto has_numbers = HasSubstr(absl::StrCat(kHuge, " elements of 8"));
@@ -102,7 +102,7 @@ TEST_F(AllocationTest, StatsFollowAllocationsInOrderWithoutWaiting) {
   EXPECT_EQ(DeviceStats().reserved_bytes.current, 0);
 }
 
-TEST_F(AllocationTest, WhatFitsByCountFitsDespiteHoles) {
+TEST_F(AllocationTest, ALargeBufferFitsInFragmentedFreeMemory) {
   Start(1, 64 * kMiB);
   std::vector<DeviceRef<uint8_t>> buffers(16);
   for (auto& buffer : buffers) buffer = OnDevice(4 * kMiB);
@@ -123,7 +123,7 @@ TEST_F(AllocationTest, ZeroedMemoryIsZeroEvenWhenReused) {
   EXPECT_TRUE(SameBytes(Download(zeroed), Bytes(8 * kMiB)));
 }
 
-TEST_F(AllocationTest, EveryKindCountsAgainstTheCap) {
+TEST_F(AllocationTest, DedicatedAndShareableBuffersCountAgainstCapacity) {
   Start(1, 16 * kMiB);
   for (const AllocationKind kind :
        {AllocationKind::kDedicated, AllocationKind::kShareable}) {
@@ -149,7 +149,9 @@ TEST_F(AllocationTest, PrefillMapsBeforeTheFirstRequest) {
   OnDevice(8 * kMiB);
   EXPECT_EQ(DeviceStats().reserved_bytes.accumulated, 48 * kMiB);
   EXPECT_EQ(DeviceStats().buffers.accumulated, 1);
-  EXPECT_TRUE(service().AllocatePinned<uint8_t>(8 * kMiB).ready());
+  auto cached = service().AllocatePinned<uint8_t>(8 * kMiB);
+  EXPECT_TRUE(cached.ready());
+  EXPECT_OK(cached.Get());
 }
 
 TEST_F(AllocationTest, ARefusalSaysWhyForEachDevice) {
@@ -190,7 +192,7 @@ TEST_F(AllocationTest, WaitersAreServedInOrderAsMemoryComesBack) {
   DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   Allocation first = service().Allocate<uint8_t>(8 * kMiB, {.wait = kLongWait});
   Allocation second = device().Allocate<uint8_t>(6 * kMiB, {.wait = kLongWait});
-  // This one's reply shows that the two before it have been refused once.
+  // The third request's timeout shows that `first` and `second` are waiting.
   EXPECT_THAT(
       service().Allocate<uint8_t>(kMiB, {.wait = absl::Milliseconds(5)}).Get(),
       StatusIs(Code::kDeadlineExceeded, HasSubstr("device 0: 0 of")));
@@ -202,7 +204,7 @@ TEST_F(AllocationTest, WaitersAreServedInOrderAsMemoryComesBack) {
   EXPECT_OK(second.Get());
 }
 
-TEST_F(AllocationTest, CancelLeavesNothingReservedWheneverItComes) {
+TEST_F(AllocationTest, CancellingAWaiterAtAnyMomentLeavesNothingReserved) {
   Start(1, 8 * kMiB);
   DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   for (int i = 0; i < 200; ++i) {
@@ -215,7 +217,7 @@ TEST_F(AllocationTest, CancelLeavesNothingReservedWheneverItComes) {
   EXPECT_OK(service().Allocate<uint8_t>(8 * kMiB).Get());
 }
 
-TEST_F(AllocationTest, WaitersHaveALimitOfTheirOwn) {
+TEST_F(AllocationTest, AFullWaitQueueRefusesWaitersButNotCopies) {
   Start(1, 8 * kMiB, {.max_queued_requests = 2, .max_waiting_requests = 2});
   const DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   std::array<Allocation, 3> waiters;
@@ -233,13 +235,14 @@ TEST_F(AllocationTest, ALargeWaiterIsNotStarvedBySmallRequests) {
                                              OnDevice(2 * kMiB)};
   Allocation large =
       service().Allocate<uint8_t>(16 * kMiB, {.wait = kLongWait});
-  // Left to themselves, these would always have one buffer live.
+  // Unless Berth refuses some, one of the small buffers is always live.
   for (int i = 0; i < 100000 && !large.ready(); ++i) {
     small[i % 2] = {};
     small[i % 2] =
         service().Allocate<uint8_t>(2 * kMiB).Get().value_or(small[i % 2]);
   }
-  EXPECT_TRUE(large.ready());
+  ASSERT_TRUE(large.ready());
+  EXPECT_OK(large.Get());
 }
 
 TEST_F(AllocationTest, ArenaHandsOutDisjointMemoryOnManyThreads) {
@@ -272,7 +275,7 @@ TEST_F(AllocationTest, ArenaHandsOutDisjointMemoryOnManyThreads) {
   EXPECT_EQ(DeviceStats().allocated_bytes.current, 0);
 }
 
-TEST_F(AllocationTest, ArenaGivesIdleSlabsToWhoeverNeedsThem) {
+TEST_F(AllocationTest, ArenaReleasesIdleSlabsToAWaitingAllocation) {
   Start(1, 32 * kMiB);
   Arena arena(device());
   void* const pointer = Must(arena.Allocate(kMiB));

@@ -21,7 +21,7 @@ class BackendTest : public Conformance,
 
   void Open() {
     processor_ = Must(backend().Open(std::array{0}, {})).front();
-    // Every GPU that the build has code for must be able to run the kernel.
+    // The copy kernel must work on every CUDA GPU, unless it was switched off.
     const Capabilities& can = processor_->properties().capabilities;
     const auto off = can.off_reasons.find("copy_kernel");
     if (off == can.off_reasons.end() ||
@@ -56,7 +56,7 @@ class BackendTest : public Conformance,
   std::unique_ptr<internal::CopyQueue> queue_;
 };
 
-TEST_P(BackendTest, CopiesAnySizeAtAnyAlignmentAndNothingElse) {
+TEST_P(BackendTest, CopiesAnySizeAtAnyAlignmentAndWritesNoOtherByte) {
   Open();
   const Bytes source = Pattern(kBytes, 1);
   std::copy(source.begin(), source.end(), host_bytes().begin());
@@ -86,7 +86,7 @@ TEST_P(BackendTest, CopiesAnySizeAtAnyAlignmentAndNothingElse) {
   EXPECT_TRUE(SameBytes(host_bytes(), expected));
 }
 
-TEST_P(BackendTest, CopiesAcrossPagesThatWereMappedApart) {
+TEST_P(BackendTest, CopiesAcrossSeparatelyMappedPages) {
   Open();
   const auto memory = processor().device_memory();
   if (!memory->has_virtual_memory()) GTEST_SKIP() << "no virtual memory";

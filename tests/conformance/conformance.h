@@ -1,6 +1,6 @@
-// The fixture of the suite that every back end passes. BERTH_TEST_BACKEND names
-// the back end, cpu by default. One that is absent skips, unless
-// BERTH_TEST_REQUIRE_BACKEND is set; one that is broken fails.
+// The fixture of the suite that every back end must pass. BERTH_TEST_BACKEND
+// names the back end, cpu by default. The tests skip if that back end has no
+// hardware, unless BERTH_TEST_REQUIRE_BACKEND is set, and fail if it is broken.
 
 #ifndef BERTH_TESTS_CONFORMANCE_CONFORMANCE_H_
 #define BERTH_TESTS_CONFORMANCE_CONFORMANCE_H_
@@ -22,7 +22,8 @@
 
 namespace berth::test {
 
-// Where a capability is false, `call` must be Unimplemented, and the test ends.
+// If device 0 lacks `capability`, expects that `call` returns Unimplemented,
+// and ends the test.
 #define NEEDS(capability, call)                        \
   if (!can().capability) {                             \
     EXPECT_THAT(call, StatusIs(Code::kUnimplemented)); \
@@ -32,16 +33,16 @@ namespace berth::test {
 // Keeps a stream busy with a host function, until it is released or destroyed.
 //
 // A CUDA driver may run no other stream's work while a host function runs, and
-// calls such as cuMemFree wait for it. So a test must not wait for a copy or
-// free memory to the driver meanwhile. If one does, the function gives up after
-// a while, and the test fails rather than hangs.
+// calls such as cuMemFree wait for the function. So a test must not wait for a
+// copy or free memory to the driver meanwhile. If a test does, the function
+// returns after kTimeout, so that the test fails rather than hangs.
 class Blocker {
  public:
   explicit Blocker(const Stream& stream) {
     EXPECT_OK(
         stream.Call([state = state_, released = state_->released.get_future()] {
           state->gave_up =
-              released.wait_for(kPatience) == std::future_status::timeout;
+              released.wait_for(kTimeout) == std::future_status::timeout;
         }));
   }
   Blocker(const Blocker&) = delete;
@@ -55,7 +56,7 @@ class Blocker {
   }
 
  private:
-  static constexpr std::chrono::seconds kPatience{10};
+  static constexpr std::chrono::seconds kTimeout{10};
 
   struct State {
     std::promise<void> released;
@@ -65,7 +66,7 @@ class Blocker {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// Long enough to see what should not happen, most times that it would.
+// How long a test waits to check that something does not happen.
 inline constexpr absl::Duration kMoment = absl::Milliseconds(5);
 
 class Conformance : public ServiceTest {
@@ -94,7 +95,8 @@ class Conformance : public ServiceTest {
     return backend_->overcommits() || sizes_.front() >= bytes + kGiB;
   }
 
-  // Spreads the devices over the first two processors, where there are two.
+  // Returns a list of `count` devices of `bytes` each, which alternate between
+  // the first two physical processors if there are two.
   std::string Devices(int count, uint64_t bytes) const {
     std::string list;
     for (int i = 0; i < count; ++i) {
@@ -111,9 +113,9 @@ class Conformance : public ServiceTest {
   const Capabilities& can() { return device().properties().capabilities; }
 
  private:
-  // A GPU's context would otherwise go with each test's service, and a new one
-  // is slow to make. Binding a thread to it keeps it until the process
-  // ends. The thread's own binding is put back.
+  // Each test's service would otherwise destroy the GPU's context, and creating
+  // a context is slow. Binding a thread to a GPU retains its context until the
+  // process ends. The calling thread's previous binding is restored.
   void KeepContextsAlive() {
     void* const binding = backend_->SaveBinding();
     const int used = std::min(static_cast<int>(sizes_.size()), 2);

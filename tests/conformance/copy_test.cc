@@ -1,4 +1,4 @@
-// Single copies and lists: the bytes, and what is refused.
+// Copy and CopyMany: the bytes that arrive, and the requests that are refused.
 
 #include <algorithm>
 #include <array>
@@ -45,7 +45,7 @@ TEST_F(CopyTest, CarriesAnyTriviallyCopyableType) {
   EXPECT_STREQ(result[0].tag.data(), "ab");
 }
 
-TEST_F(CopyTest, GoesUpWithinBetweenAndDownAtEverySize) {
+TEST_F(CopyTest, ChainedHostDeviceAndPeerCopiesKeepTheBytesAtEverySize) {
   Start(3, 128 * kMiB);
   uint64_t seed = 0;
   for (const size_t bytes :
@@ -72,7 +72,7 @@ TEST_F(CopyTest, GoesUpWithinBetweenAndDownAtEverySize) {
   }
 }
 
-TEST_F(CopyTest, GoesBetweenThisBackEndAndTheCpu) {
+TEST_F(CopyTest, CopiesBetweenThisBackEndAndACpuDevice) {
   StartWith({.devices = "cpu=16MiB," + Devices(1, 16 * kMiB)});
   const DeviceRef<uint8_t> there = OnDevice(5 * kMiB, 1);
   const DeviceRef<uint8_t> back = OnDevice(5 * kMiB, 0);
@@ -127,7 +127,7 @@ TEST_F(CopyTest, WrapsForeignMemoryAndKeepsItsOwner) {
               StatusIs(Code::kInvalidArgument, HasSubstr("16 bytes")));
 }
 
-TEST_F(CopyTest, SixtyThousandScatteredBlocksBothWays) {
+TEST_F(CopyTest, OneListScattersAndGathersSixtyThousandBlocks) {
   constexpr size_t kBlocks = 60000;
   constexpr size_t kBlockBytes = 72;
   Start(1, 16 * kMiB);

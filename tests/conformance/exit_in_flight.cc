@@ -35,8 +35,8 @@ struct AtDestruction {
   std::function<void()> function;
 };
 
-// These are constructed before cuInit, so they are destroyed after the driver
-// has shut down, from the last to the first.
+// These globals are constructed before cuInit, so they are destroyed after the
+// driver has shut down, in reverse order.
 AtDestruction last_check{[] {
   if (unanswered != 0) _exit(2);
 }};
@@ -86,7 +86,7 @@ void StaticService(const berth::Options& options) {
   StartCopies(*service);
 }
 
-// The child returns from main too.
+// Forks with copies in flight. Both processes return from main.
 void Fork(const berth::Options& options) {
   StaticService(options);
   const pid_t child = fork();
@@ -98,21 +98,22 @@ void Fork(const berth::Options& options) {
   }
 }
 
-// As the allocator hooks have it.
+// Never destroys the service, as in Berth's allocator hooks.
 void Leaked(const berth::Options& options) {
   static const auto* const leaked =
       new Service(Require(Service::Start(options)));
   StartCopies(*leaked);
 }
 
-// The first service starts before cuInit.
+// Runs three services, the first of which starts before cuInit.
 void Several(const berth::Options& options) {
   second_service = Require(Service::Start({.devices = "cpu=64MiB"}));
   Leaked(options);
   StaticService(options);
 }
 
-// Later callbacks cannot run, so the futures show whether the copies ended.
+// Calls exit() in a callback. No later callback can run, so a static destructor
+// checks through the futures that the copies ended.
 void FromCallback(const berth::Options& options) {
   service = Require(Service::Start(options));
   const auto buffer = Require(service->Allocate<char>(size_t{1} << 20).Get());
@@ -152,7 +153,7 @@ void LateUse(const berth::Options& options) {
         !arena->Free(scratch, *stream).ok()) {
       _exit(2);
     }
-    // These fail if the driver has shut down by now.
+    // These calls must not crash, but fail if the driver has shut down by now.
     const berth::StreamGuard guard(*stream);
     berth::CurrentStream(device).IgnoreError();
     berth::SetStream(*stream);
@@ -162,7 +163,7 @@ void LateUse(const berth::Options& options) {
   };
 }
 
-berth::Options Impatient(berth::Options options) {
+berth::Options WithShortStallTimeout(berth::Options options) {
   options.stall_timeout = absl::Milliseconds(500);
   return options;
 }
@@ -180,13 +181,13 @@ void WaitForEver(const Service& on, berth::Arena& blocks) {
 }
 
 void EndlessStream(const berth::Options& options) {
-  service = Require(Service::Start(Impatient(options)));
+  service = Require(Service::Start(WithShortStallTimeout(options)));
   WaitForEver(*service, arena.emplace(service->device(0)));
 }
 
-// The callback takes longer than a request may stand still.
+// Exits during a callback that runs for longer than `stall_timeout`.
 void SlowCallback(const berth::Options& options) {
-  service = Require(Service::Start(Impatient(options)));
+  service = Require(Service::Start(WithShortStallTimeout(options)));
   ++unanswered;
   static std::atomic<bool> has_callback = false;
   service->device(0)

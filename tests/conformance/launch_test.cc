@@ -22,7 +22,7 @@ using LaunchTest = Conformance;
 
 void Nothing(const Stream& /*stream*/) {}
 
-TEST_F(LaunchTest, ALaunchTakesItsPlaceAmongTheCopies) {
+TEST_F(LaunchTest, ALaunchRunsInCallOrderWithConflictingCopies) {
   Start(1, 64 * kMiB);
   NEEDS(streams, device().Submit(Nothing, {}, {}).Get());
   const DeviceRef<uint8_t> buffer = OnDevice(kMiB);
@@ -44,14 +44,14 @@ TEST_F(LaunchTest, ALaunchTakesItsPlaceAmongTheCopies) {
   EXPECT_OK(GetAll(all));
 }
 
-TEST_F(LaunchTest, ALaunchHoldsUpOnlyWhatConflictsAndKeepsItsBuffers) {
+TEST_F(LaunchTest, ALaunchBlocksOnlyConflictingWorkAndKeepsItsBuffers) {
   Start(1, 8 * kMiB);
   NEEDS(streams, device().Submit(Nothing, {}, {}).Get());
   const DeviceRef<uint8_t> read = DevicePattern(64, 1);
   const DeviceRef<uint8_t> written = OnDevice(64);
   std::latch go_on(1);
-  // It waits on Berth's worker. In a host function on the stream, it could hold
-  // up the copy below too.
+  // The launch function blocks on Berth's worker thread. A host function on the
+  // stream could block the unrelated copy below too.
   Future<void> launch = device().Submit([&](const Stream&) { go_on.wait(); },
                                         {read, OnDevice(5 * kMiB)}, {written});
   Future<void> overwrite = service().Fill(read.Slice(0, 1), 0);
@@ -99,7 +99,7 @@ TEST_F(LaunchTest, AFailedOrCancelledLaunchStopsNoLaterRequest) {
                           {.deadline = absl::Now() + kMoment, .after = stream})
                   .Get(),
               StatusIs(Code::kDeadlineExceeded));
-  // Neither holds up a launch that writes the same buffer.
+  // Neither the cancelled nor the expired launch blocks a later writer.
   std::promise<void> began;
   Future<void> later =
       device().Submit([&](const Stream&) { began.set_value(); }, {}, {buffer});
@@ -109,7 +109,7 @@ TEST_F(LaunchTest, AFailedOrCancelledLaunchStopsNoLaterRequest) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(LaunchTest, AFunctionOutlastsItsWorkAndNoReplyPassesIt) {
+TEST_F(LaunchTest, TheFunctionLivesUntilItsWorkEndsAndTheReplyWaitsForIt) {
   Start(1, 64 * kMiB);
   NEEDS(streams, device().Submit(Nothing, {}, {}).Get());
   auto captured = std::make_shared<int>();

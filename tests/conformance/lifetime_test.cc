@@ -43,7 +43,7 @@ TEST_F(LifetimeTest, RequestsCanBeAwaited) {
   service().Shutdown();
 }
 
-TEST_F(LifetimeTest, ABlockedCallbackHoldsUpNoGetAndNoExecutor) {
+TEST_F(LifetimeTest, ABlockedCallbackDelaysNeitherGetNorAnExecutor) {
   Start(1, 8 * kMiB);
   DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   std::latch entered(1);
@@ -76,7 +76,7 @@ TEST_F(LifetimeTest, MemoryThatOnlyCopiesHoldIsFreeForTheNextRequest) {
   }
 }
 
-TEST_F(LifetimeTest, ARequestLetsGoBeforeItReplies) {
+TEST_F(LifetimeTest, ACopyReleasesItsBuffersBeforeItReplies) {
   Start(1, 8 * kMiB);
   for (int i = 0; i < 100; ++i) {
     auto owner = std::make_shared<Bytes>(4096);
@@ -90,7 +90,7 @@ TEST_F(LifetimeTest, ARequestLetsGoBeforeItReplies) {
   }
 }
 
-TEST_F(LifetimeTest, ShutdownFinishesCopiesEndsWaitsAndThenRefuses) {
+TEST_F(LifetimeTest, ShutdownFinishesCopiesCancelsWaitersAndRefusesNewWork) {
   Start(1, 8 * kMiB);
   const DeviceRef<uint8_t> buffer = OnDevice(8 * kMiB);
   const PinnedBuf<uint8_t> result = Pinned(8 * kMiB);

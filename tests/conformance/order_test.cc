@@ -10,7 +10,7 @@ namespace berth::test {
 namespace {
 
 // Some buffers, and a plain model of what they should hold.
-class World {
+class BufferModel {
  public:
   static constexpr size_t kBytes = 96 * kKiB;
 
@@ -25,7 +25,7 @@ class World {
     size_t bytes;
   };
 
-  World(const Service& service, uint64_t seed)
+  BufferModel(const Service& service, uint64_t seed)
       : service_(service), random_(seed) {
     for (int device = 0; device < service.device_count(); ++device) {
       for (int i = 0; i < 2; ++i) {
@@ -40,7 +40,8 @@ class World {
 
   uint64_t Below(uint64_t limit) { return random_() % limit; }
 
-  // `share_host` lets host memory meet any device, and not only its owner.
+  // Returns a random valid copy. Unless `share_host` is set, each host buffer
+  // is copied only to or from the one device that it is assigned to.
   Move Pick(bool share_host) {
     while (true) {
       const size_t bytes = 1 + Below(size_t{1} << (4 + Below(12)));
@@ -67,9 +68,9 @@ class World {
     slices(to.device, from.device);
   }
 
-  // A copy into a scratch buffer, which may be cancelled without changing the
-  // model, though it is tangled up with the others.
-  Future<void> Distraction() {
+  // Copies a random buffer into a scratch buffer. The copy takes part in the
+  // ordering, but can be cancelled without changing the model.
+  Future<void> CopyToScratch() {
     const Buffer& from = buffers_[Below(buffers_.size())];
     const auto scratch = scratch_.at(from.owner);
     return from.host.ok() ? service_.Copy(scratch, from.host)
@@ -133,56 +134,56 @@ class OrderSeedTest : public Conformance,
 
 TEST_P(OrderSeedTest, RandomOverlappingCopiesMatchTheModel) {
   Start(1 + GetParam() % 3, 16 * kMiB);
-  World world(service(), GetParam());
+  BufferModel model(service(), GetParam());
   std::vector<Future<void>> copies;
-  std::vector<Future<void>> distractions;
+  std::vector<Future<void>> scratch_copies;
   for (int i = 0; i < 1000; ++i) {
-    const CopyOptions options{.priority = world.Below(8) == 0
+    const CopyOptions options{.priority = model.Below(8) == 0
                                               ? Priority::kUrgent
                                               : Priority::kNormal};
-    // Host buffers keep to one device at first, which is the fast path.
+    // At first each host buffer is used with one device only: the fast path.
     const bool share_host = i >= 300;
-    World::Move move = world.Pick(share_host);
-    if (world.Below(10) != 0) {
-      world.Apply(move, [&](const auto& to, const auto& from) {
+    BufferModel::Move move = model.Pick(share_host);
+    if (model.Below(10) != 0) {
+      model.Apply(move, [&](const auto& to, const auto& from) {
         copies.push_back(service().Copy(to, from, options));
       });
     } else {
       // A run of entries between two buffers, which may overlap each other.
       CopyList list;
-      for (uint64_t left = 1 + world.Below(12); left != 0; --left) {
-        world.Apply(move, [&](const auto& to, const auto& from) {
+      for (uint64_t left = 1 + model.Below(12); left != 0; --left) {
+        model.Apply(move, [&](const auto& to, const auto& from) {
           list.Add(to, from);
         });
-        if (move.to.buffer == move.from.buffer) move = world.Pick(share_host);
+        if (move.to.buffer == move.from.buffer) move = model.Pick(share_host);
         if (move.to.buffer != move.from.buffer) {
-          move.to.offset = world.Below(World::kBytes - move.bytes);
+          move.to.offset = model.Below(BufferModel::kBytes - move.bytes);
         }
       }
       copies.push_back(service().CopyMany(std::move(list), options));
     }
-    if (world.Below(5) == 0) distractions.push_back(world.Distraction());
-    if (!distractions.empty())
-      distractions[world.Below(distractions.size())].Cancel();
+    if (model.Below(5) == 0) scratch_copies.push_back(model.CopyToScratch());
+    if (!scratch_copies.empty())
+      scratch_copies[model.Below(scratch_copies.size())].Cancel();
   }
   ASSERT_OK(GetAll(copies));
-  for (Future<void>& distraction : distractions) {
-    EXPECT_THAT(distraction.Get(),
+  for (Future<void>& scratch_copy : scratch_copies) {
+    EXPECT_THAT(scratch_copy.Get(),
                 testing::AnyOf(IsOk(), StatusIs(Code::kCancelled)));
   }
-  world.ExpectMatch();
+  model.ExpectMatch();
 }
 
 TEST_P(OrderSeedTest, AListActsInOrderEvenThroughHostMemoryAcrossDevices) {
   Start(3, 16 * kMiB);
-  World world(service(), GetParam());
+  BufferModel model(service(), GetParam());
   CopyList list;
   for (int i = 0; i < 400; ++i) {
-    world.Apply(world.Pick(/*share_host=*/true),
+    model.Apply(model.Pick(/*share_host=*/true),
                 [&](const auto& to, const auto& from) { list.Add(to, from); });
   }
   ASSERT_OK(service().CopyMany(std::move(list)).Get());
-  world.ExpectMatch();
+  model.ExpectMatch();
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, OrderSeedTest, testing::Range(0, 6));
@@ -203,7 +204,7 @@ TEST_F(OrderTest, OppositeCopiesBetweenTwoDevicesNeverDeadlock) {
   EXPECT_TRUE(HasPattern(buffers[0], 1));
 }
 
-TEST_F(OrderTest, SynchronizeComesAfterEveryEarlierReply) {
+TEST_F(OrderTest, SynchronizeRepliesAfterEveryEarlierCopyOnItsDevice) {
   Start(2, 32 * kMiB);
   const std::array buffers = {OnDevice(4 * kMiB, 0), OnDevice(4 * kMiB, 1)};
   for (int round = 0; round < 10; ++round) {

@@ -61,10 +61,12 @@ TEST_F(PinnedTest, PageableCopiesRunWhileTheUserHoldsTheWholePool) {
   EXPECT_TRUE(HasPattern(target, 2));
 }
 
-TEST_F(PinnedTest, ServesFromItsCacheAtTheDoorAndShrinksOnRequest) {
+TEST_F(PinnedTest, CachedMemoryIsGrantedAtTheCallAndFreedOnRequest) {
   Start(1, 8 * kMiB);
   Pinned(8 * kMiB);
-  EXPECT_TRUE(service().AllocatePinned<uint8_t>(8 * kMiB).ready());
+  auto cached = service().AllocatePinned<uint8_t>(8 * kMiB);
+  EXPECT_TRUE(cached.ready());
+  EXPECT_OK(cached.Get());
   EXPECT_GE(HostStats().reserved_bytes.current, 8 * kMiB);
   EXPECT_OK(service().EmptyHostCache().Get());
   EXPECT_EQ(HostStats().reserved_bytes.current, 0);

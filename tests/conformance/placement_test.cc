@@ -27,8 +27,8 @@ class PlacementTest : public Conformance {
     for (size_t& size : mibs) size *= kMiB;
     return service().AllocateGroup<uint8_t>(mibs, spread, options);
   }
-  // Returns once the requests so far have been granted or are waiting. A
-  // refusal of a whole device follows theirs to every device and back.
+  // Returns once every earlier allocation is granted or waiting. It asks for a
+  // whole device, a request that follows them to each device actor and back.
   void Settle() {
     constexpr int kBeforeAllWaiters = std::numeric_limits<int>::max();
     service()
@@ -69,7 +69,7 @@ TEST_F(PlacementTest, HintsRuleDevicesOutAndExplainSaysWhy) {
   EXPECT_EQ(DeviceStats(0).buffers.accumulated, 0);
 }
 
-TEST_F(PlacementTest, WaitersGoByPriorityAndThenArrival) {
+TEST_F(PlacementTest, WaitersAreServedByPriorityAndThenArrival) {
   Start(1, 8 * kMiB);
   DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   std::array waiters = {Ask(6, {.wait = kLongWait}),
@@ -83,7 +83,7 @@ TEST_F(PlacementTest, WaitersGoByPriorityAndThenArrival) {
   EXPECT_EQ(held.size(), 5 * kMiB);
 }
 
-TEST_F(PlacementTest, AWaiterLetsTheJobThatItWaitsForHaveItsScratch) {
+TEST_F(PlacementTest, ShortLivedAllocationsKeepPassingALargeWaiter) {
   Start(1, 32 * kMiB);
   DeviceRef<uint8_t> job = OnDevice(20 * kMiB);
   Allocation waiter = Ask(20, {.wait = kLongWait});
@@ -145,22 +145,45 @@ TEST_F(PlacementTest, AGroupIsAllOrNothing) {
               StatusIs(Code::kInvalidArgument));
   EXPECT_EQ(DeviceStats(0).buffers.current, 1);
   EXPECT_EQ(DeviceStats(1).buffers.current, 3);
+}
 
-  together.clear();
-  if (!HasTwoGpus()) return;
+TEST_F(PlacementTest, AGroupOnDistinctGpusPutsEachMemberWhereItFits) {
+  Start(2, 16 * kMiB);
+  if (!HasTwoGpus()) GTEST_SKIP() << "there is one GPU";
+  const DeviceRef<uint8_t> held = OnDevice(10 * kMiB, 0);
+  auto together = Must(AskGroup({2, 8, 4}, Spread::kOneDevice));
+  Settle();
+  together.clear();  // Must make room for the next group.
   const auto apart = Must(AskGroup({4, 12}, Spread::kDistinctGpus));
   EXPECT_EQ(apart[0].device(), 0);
   EXPECT_EQ(apart[1].device(), 1);
 }
 
-TEST_F(PlacementTest, WaitingGroupsNeverDeadlockAndCanBeCancelled) {
+TEST_F(PlacementTest, CancellingAWaitingGroupEndsItAndAllocatesNothing) {
+  Start(1, 8 * kMiB);
+  DeviceRef<uint8_t> held = OnDevice(4 * kMiB);
+  Group group = AskGroup({2, 4}, Spread::kOneDevice, {.wait = kLongWait});
+  Settle();
+  EXPECT_FALSE(group.ready());
+  group.Cancel();
+  ASSERT_TRUE(group.WaitFor(absl::Minutes(1)));
+  EXPECT_THAT(group.Get(), StatusIs(Code::kCancelled));
+  held = {};
+  EXPECT_OK(Ask(8, {.wait = absl::Minutes(1)}).Get());
+}
+
+TEST_F(PlacementTest, CompetingGroupsNeverDeadlockOrLeakWhileCancelsRace) {
   Start(2, 8 * kMiB);
   if (!HasTwoGpus()) GTEST_SKIP() << "there is one GPU";
   OnThreads(4, [&](int thread) {
     for (int i = 0; i < 100; ++i) {
       Group group =
           AskGroup({6, 8}, Spread::kDistinctGpus, {.wait = kLongWait});
-      if (thread == 0) group.Cancel();
+      if (thread != 0) {
+        EXPECT_OK(group.Get());
+        continue;
+      }
+      group.Cancel();
       EXPECT_THAT(group.Get(),
                   testing::AnyOf(IsOk(), StatusIs(Code::kCancelled)));
     }
@@ -168,7 +191,7 @@ TEST_F(PlacementTest, WaitingGroupsNeverDeadlockAndCanBeCancelled) {
   EXPECT_EQ(DeviceStats(0).buffers.current + DeviceStats(1).buffers.current, 0);
 }
 
-TEST_F(PlacementTest, AReservationBooksBytesAndMapsNothing) {
+TEST_F(PlacementTest, AReservationTakesCapacityAndMapsNothing) {
   Start(1, 16 * kMiB);
   OnDevice(16 * kMiB);  // Leaves the cache full.
   Reservation booked = Must(service().Reserve(12 * kMiB));
@@ -184,22 +207,28 @@ TEST_F(PlacementTest, AReservationBooksBytesAndMapsNothing) {
   EXPECT_OK(waiter.Get());
 }
 
-TEST_F(PlacementTest, AWholeDeviceIsOneWithNothingElseOnIt) {
+TEST_F(PlacementTest, AWholeDeviceReservationNeedsAndKeepsAnEmptyDevice) {
   Start(2, 16 * kMiB);
-  DeviceRef<uint8_t> held = OnDevice(1, 0);
-  Reservation whole = Must(service().Reserve(kWholeDevice));
+  const DeviceRef<uint8_t> held = OnDevice(1, 0);
+  const Reservation whole = Must(service().Reserve(kWholeDevice));
   EXPECT_EQ(whole.device(), 1);
   EXPECT_EQ(whole.bytes(), 16 * kMiB);
   EXPECT_THAT(device(1).Allocate<char>(1).Get(),
               StatusIs(Code::kResourceExhausted));
   EXPECT_THAT(service().Reserve(kWholeDevice).Get(),
               StatusIs(Code::kResourceExhausted));
-  if (!HasTwoGpus()) return;
+}
 
+TEST_F(PlacementTest, AGroupOfWholeDevicesWaitsUntilBothAreEmpty) {
+  Start(2, 16 * kMiB);
+  if (!HasTwoGpus()) GTEST_SKIP() << "there is one GPU";
+  DeviceRef<uint8_t> held = OnDevice(1, 0);
+  Reservation whole = Must(service().Reserve(kWholeDevice));
   auto both =
       service().ReserveGroup(std::array{kWholeDevice, kWholeDevice},
                              Spread::kDistinctGpus, {.wait = kLongWait});
   whole = {};
+  EXPECT_FALSE(both.WaitFor(kMoment));
   held = {};
   const std::vector<Reservation> pair = Must(both.Get());
   EXPECT_EQ(pair[0].device() + pair[1].device(), 1);
@@ -223,7 +252,7 @@ TEST_F(PlacementTest, AQuotaLimitsItsTenantOnAllDevicesAndNobodyElse) {
   EXPECT_OK(Ask(6, {.tenant = "ads"}).Get());
 }
 
-TEST_F(PlacementTest, AQuotaOnUnnamedRequestsHoldsUpNoNamedTenant) {
+TEST_F(PlacementTest, AWaiterOverTheDefaultQuotaBlocksNoNamedTenant) {
   Start(1, 16 * kMiB, {.tenant_quotas = {{"", 8 * kMiB}}});
   const DeviceRef<uint8_t> unnamed = Must(Ask(8, {}));
   DeviceRef<uint8_t> named = Must(Ask(8, {.tenant = "ads"}));
@@ -235,7 +264,7 @@ TEST_F(PlacementTest, AQuotaOnUnnamedRequestsHoldsUpNoNamedTenant) {
   EXPECT_FALSE(over_quota.ready());
 }
 
-TEST_F(PlacementTest, AQuotaCountsWhatBuffersReallyTake) {
+TEST_F(PlacementTest, AQuotaCountsRoundingAndAlignment) {
   constexpr uint64_t kQuota = 4 * kMiB;
   Start(1, 64 * kMiB, {.tenant_quotas = {{"ads", kQuota}, {"tiny", 1024}}});
   const auto bytes_at_refusal = [&](AllocateOptions options) {
@@ -272,7 +301,7 @@ TEST_F(PlacementTest, AQuotaCountsThePageOfAShareableBuffer) {
   EXPECT_EQ(ReasonOf(buffer.Get().status()), Reason::kNeverFits);
 }
 
-TEST_F(PlacementTest, HeadroomComesOffEachDevice) {
+TEST_F(PlacementTest, HeadroomIsSubtractedFromADevicesCapacity) {
   Start(1, 16 * kMiB, {.headroom_bytes = 4 * kMiB});
   EXPECT_EQ(Must(device().Stats()).total_bytes, 12 * kMiB);
   EXPECT_THAT(Ask(14).Get(), StatusIs(Code::kResourceExhausted));
@@ -316,7 +345,7 @@ TEST_F(PlacementTest, ADrainRefusesAllocationsLetsCopiesRunAndNamesHolders) {
   EXPECT_THAT(drained.Get(), StatusIs(Code::kCancelled));
 }
 
-TEST_F(PlacementTest, AMigrationKeepsItsPlaceAmongTheCopies) {
+TEST_F(PlacementTest, AMigrationRunsInCallOrderWithCopiesToItsSource) {
   Start(2, 8 * kMiB);
   const DeviceRef<uint8_t> old = OnDevice(6 * kMiB, 0);
   DeviceRef<uint8_t> in_the_way = OnDevice(4 * kMiB, 1);
@@ -341,13 +370,14 @@ TEST_F(PlacementTest, AMigrationKeepsItsPlaceAmongTheCopies) {
   EXPECT_THAT(moved.Get(), StatusIs(Code::kCancelled));
 }
 
-TEST_F(PlacementTest, AMigrationGetsPastAnyNumberOfCopiesThatWaitForIt) {
+TEST_F(PlacementTest, AMigrationFinishesHoweverManyCopiesWaitForIt) {
   Start(2, 8 * kMiB);
   const DeviceRef<uint8_t> old = DevicePattern(4096, 1);
   DeviceRef<uint8_t> in_the_way = OnDevice(8 * kMiB - 4096, 1);
   const DeviceRef<uint8_t> there = OnDevice(4096, 1);
   Allocation moved = service().Migrate(old, {.wait = kLongWait});
-  // Behind it, enough conflicts to fill the graph of the destination's engine.
+  // Queues enough conflicting copies behind the migration to fill the
+  // destination device's dependency graph.
   service().Copy(old, there).Detach();
   const PinnedBuf<uint8_t> source = Pinned(2048);
   for (size_t i = 0; i < 1600; ++i)
@@ -398,7 +428,7 @@ TEST_F(PlacementTest, ATenantAtItsQuotaCanBeDrained) {
               StatusIs(Code::kResourceExhausted, HasSubstr("has 8388608")));
 }
 
-TEST_F(PlacementTest, KeepingOldHandlesGainsATenantOneCopyAtMost) {
+TEST_F(PlacementTest, AMigrationOverQuotaWaitsUntilTheLastSourceIsDropped) {
   Start(2, 32 * kMiB, {.tenant_quotas = {{"ads", 6 * kMiB}, {"tiny", kMiB}}});
   const DeviceRef<uint8_t> rest = Must(Ask(4, {.tenant = "ads"}));
   DeviceRef<uint8_t> old = Must(Ask(2, {.tenant = "ads"}));
@@ -413,7 +443,7 @@ TEST_F(PlacementTest, KeepingOldHandlesGainsATenantOneCopyAtMost) {
   EXPECT_OK(again.Get());
 }
 
-TEST_F(PlacementTest, ChooseSeesWhatWasSentOrDroppedJustBefore) {
+TEST_F(PlacementTest, ChooseSeesTheLatestReservationDropAndDrain) {
   Start(2, 8 * kMiB, {.policy = "best-fit"});
   for (int i = 0; i < 50; ++i) {
     Reservation whole = Must(service().Reserve(kWholeDevice, {.devices = {0}}));
@@ -432,7 +462,7 @@ TEST_F(PlacementTest, ThePressureCallbackCanEvictBeforeARefusal) {
   std::atomic<int> calls = 0;
   Start(1, 8 * kMiB, {.on_pressure = [&](const Pressure& pressure) {
           EXPECT_EQ(pressure.bytes, 6 * kMiB);
-          // Its own requests are answered, and do not call it again.
+          // The callback's own requests are answered, and do not re-enter it.
           EXPECT_THAT(Ask(8).Get(), StatusIs(Code::kResourceExhausted));
           ++calls;
           cached = {};
@@ -447,7 +477,7 @@ TEST_F(PlacementTest, ThePressureCallbackCanEvictBeforeARefusal) {
   service().Shutdown();
 }
 
-TEST_F(PlacementTest, ThePressureCallbackHearsOnlyWhatEvictionCanCure) {
+TEST_F(PlacementTest, ThePressureCallbackIsCalledOnlyIfEvictionCanHelp) {
   std::vector<Pressure> calls;
   Start(2, 8 * kMiB,
         {.tenant_quotas = {{"ads", 4 * kMiB}},
@@ -469,7 +499,7 @@ TEST_F(PlacementTest, ThePressureCallbackHearsOnlyWhatEvictionCanCure) {
   EXPECT_THAT(calls[0].cause, HasSubstr("4194304 of 8388608 bytes are free"));
 }
 
-TEST_F(PlacementTest, ThePressureCallbackIsCalledAgainForEachKindOfWaiter) {
+TEST_F(PlacementTest, ThePressureCallbackRepeatsForWaitersOnEachDevice) {
   DeviceRef<uint8_t> cached;
   int calls = 0;
   Start(2, 8 * kMiB, {.on_pressure = [&](const Pressure& pressure) {
@@ -484,8 +514,8 @@ TEST_F(PlacementTest, ThePressureCallbackIsCalledAgainForEachKindOfWaiter) {
   service().Shutdown();
 }
 
-// Takes the device that the priority names.
-class ObedientPolicy final : public Policy {
+// Chooses the device whose index is the request's priority.
+class PriorityAsDevicePolicy final : public Policy {
  public:
   double Score(const PlacementRequest& /*request*/,
                const Candidate& candidate) const override {
@@ -499,7 +529,8 @@ class ObedientPolicy final : public Policy {
 };
 
 TEST_F(PlacementTest, AUsersPolicyChoosesAndItsMistakesFailOneRequest) {
-  Start(2, 8 * kMiB, {.custom_policy = std::make_shared<ObedientPolicy>()});
+  Start(2, 8 * kMiB,
+        {.custom_policy = std::make_shared<PriorityAsDevicePolicy>()});
   EXPECT_THAT(Ask(1, {.priority = -1}).Get(),
               StatusIs(Code::kInternal, HasSubstr("no such device")));
   EXPECT_THAT(Ask(1, {.priority = 2}).Get(),
@@ -519,7 +550,7 @@ TEST_F(PlacementTest, PoliciesAreChosenByNameAndSeeTheAffinityKey) {
   EXPECT_THAT(homes, ElementsAre(0, 1, 2, 3));
 }
 
-TEST_F(PlacementTest, NeverFitsOnlyWhereNothingCouldHelp) {
+TEST_F(PlacementTest, TheReasonIsNeverFitsOnlyIfNoFreeOrResumeCouldHelp) {
   Start(2, 16 * kMiB, {.tenant_quotas = {{"ads", kMiB}}});
   const auto reason = [](auto future) {
     return ReasonOf(future.Get().status());
@@ -536,7 +567,7 @@ TEST_F(PlacementTest, NeverFitsOnlyWhereNothingCouldHelp) {
             Reason::kDraining);
 }
 
-TEST_F(PlacementTest, AGroupBlamesADrainThatOnlyItsSmallerMemberMeets) {
+TEST_F(PlacementTest, AGroupReportsDrainingIfOnlyItsSmallerMemberIsAffected) {
   StartWith({.devices = "cpu=16MiB,cpu=4MiB"});
   ASSERT_OK(service().Drain(1).Get());
   auto group = service().AllocateGroup<char>(std::array{12 * kMiB, kMiB},

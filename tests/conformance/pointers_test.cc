@@ -22,7 +22,7 @@ std::shared_ptr<uint8_t> MapPages(size_t bytes) {
           [bytes](uint8_t* pages) { munmap(pages, bytes); }};
 }
 
-TEST_F(PointersTest, LocateSaysWhatAndWhose) {
+TEST_F(PointersTest, LocateReportsAPointersMemoryKindAndDevice) {
   Start(2, 64 * kMiB);
   const int ordinal = device(1).properties().ordinal;
   for (const AllocationKind kind :
@@ -61,7 +61,7 @@ TEST_F(PointersTest, KeepAliveIsReleasedAfterUnpinning) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(PointersTest, TheSameRangeIsSharedAndAnOverlapIsRefused) {
+TEST_F(PointersTest, PinningARangeTwiceSharesItAndAnOverlapIsRefused) {
   Start(1, 64 * kMiB);
   const std::shared_ptr<uint8_t> pages = MapPages(2 * kMiB);
   const std::span range(pages.get(), kMiB);
@@ -91,7 +91,7 @@ TEST_F(PointersTest, TheSameRangeIsSharedAndAnOverlapIsRefused) {
   EXPECT_OK(service().Pin(std::span(pages.get(), 2 * kMiB)).Get());
 }
 
-TEST_F(PointersTest, CopiesAcrossTheSeamOfTwoPinsGiveTheRightBytes) {
+TEST_F(PointersTest, CopiesAcrossTwoAdjacentPinnedRangesGiveTheRightBytes) {
   Start(1, 64 * kMiB);
   constexpr size_t kHalf = 64 * kMiB;
   constexpr size_t kReach = 16 * kKiB;
@@ -109,7 +109,7 @@ TEST_F(PointersTest, CopiesAcrossTheSeamOfTwoPinsGiveTheRightBytes) {
   EXPECT_OK(service().Copy(buffer, HostBuf<uint8_t>::Borrow(across)).Get());
   EXPECT_TRUE(HasPattern(buffer, 1));
 
-  // A list puts the neighbours into one batch for certain.
+  // CopyMany makes sure that both pinned ranges are in one batch.
   FillPattern(across, 2);
   EXPECT_OK(service()
                 .CopyMany(CopyList()

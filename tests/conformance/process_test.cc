@@ -1,4 +1,4 @@
-// A forked child.
+// What a forked child can do with its parent's service.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,6 +25,7 @@ TEST_F(ProcessTest, AForkedChildIsRefusedAndTheParentGoesOn) {
   std::optional<Arena> arena(device());
   ASSERT_OK(arena->Allocate(1));
   absl::StatusOr<Stream> stream = Stream::Create(device());
+  ASSERT_EQ(stream.ok(), can().streams) << stream.status();
   if (stream.ok()) {
     ASSERT_OK(stream->Call([] {}));
   }
@@ -33,7 +34,7 @@ TEST_F(ProcessTest, AForkedChildIsRefusedAndTheParentGoesOn) {
   auto pending = device(1).Allocate<uint8_t>(64 * kMiB, {.wait = kLongWait});
   const std::string name = device().properties().name;
 
-  // So that the forks catch Berth's locks in every state.
+  // Keeps the service busy, so that some forks happen while its locks are held.
   std::jthread busy([this](const std::stop_token& stop) {
     while (!stop.stop_requested())
       EXPECT_OK(service().Copy(OnDevice(64), Pinned(64)).Get());
@@ -54,8 +55,8 @@ TEST_F(ProcessTest, AForkedChildIsRefusedAndTheParentGoesOn) {
       future.Cancel();
       EXPECT_THAT(future.Get(), refused);
     };
-    expect_refused(std::move(
-        pending));  // NOLINT(bugprone-use-after-move): each child has its own.
+    // NOLINTNEXTLINE(bugprone-use-after-move): each child has its own copy.
+    expect_refused(std::move(pending));
     expect_refused(service().Allocate<int>(1));
     expect_refused(service().AllocatePinned<int>(1));
     expect_refused(service().Copy(host, buffer));

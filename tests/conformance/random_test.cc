@@ -1,4 +1,4 @@
-// Random state, against Random123.
+// The random generator, checked against the Random123 reference library.
 
 #include "berth/random.h"
 
@@ -37,11 +37,12 @@ uint32_t ReferenceWord(RandomState start, uint64_t index) {
       {{low(start.seed), low(start.seed >> 32)}})[index % 4];
 }
 
-TEST_F(RandomTest, UniformGivesPhiloxsBits) {
+TEST_F(RandomTest, UniformMatchesTheReferencePhilox) {
   Start(1, 64 * kMiB);
   const Generator generator(device());
   NEEDS(uniform_fill, generator.Uniform(OnDevice(4).As<float>()).Get());
-  // The counter carries into its second word on the way.
+  // Starts near 2^32 blocks, so that Philox's counter carries into its second
+  // word.
   ASSERT_OK(
       generator.SetState({0x0123456789abcdef, (uint64_t{1} << 34) - 4000}));
   constexpr size_t kCount = 10'003;

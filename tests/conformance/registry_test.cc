@@ -41,7 +41,7 @@ TEST_F(RegistryTest, DescribesTheBackEnd) {
   EXPECT_THAT(Accelerator::Find("cpu=1GiB"), StatusIs(Code::kInvalidArgument));
 }
 
-TEST_F(RegistryTest, DetectionTakesTheBestThatIsAvailable) {
+TEST_F(RegistryTest, DetectReturnsTheFirstAvailableBackEnd) {
   const std::vector<Accelerator> all = Accelerator::All();
   EXPECT_EQ(all.front().name(), "cuda");
   EXPECT_EQ(all.back().name(), "cpu");

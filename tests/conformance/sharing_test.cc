@@ -34,7 +34,7 @@ class SharingTest : public Conformance {
 };
 
 // A message of one byte that carries a descriptor.
-struct Envelope {
+struct DescriptorMessage {
   char byte = 0;
   iovec data = {&byte, 1};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control = {};
@@ -42,20 +42,20 @@ struct Envelope {
 };
 
 bool Send(int socket, int descriptor) {
-  Envelope envelope;
-  cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
+  DescriptorMessage message;
+  cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(int));
-  return sendmsg(socket, &envelope.header, 0) == 1;
+  return sendmsg(socket, &message.header, 0) == 1;
 }
 
 FileDescriptor Receive(int socket) {
-  Envelope envelope;
+  DescriptorMessage message;
   int descriptor = -1;
-  if (recvmsg(socket, &envelope.header, 0) == 1)
-    std::memcpy(&descriptor, CMSG_DATA(CMSG_FIRSTHDR(&envelope.header)),
+  if (recvmsg(socket, &message.header, 0) == 1)
+    std::memcpy(&descriptor, CMSG_DATA(CMSG_FIRSTHDR(&message.header)),
                 sizeof(int));
   return FileDescriptor(descriptor);
 }
@@ -65,8 +65,8 @@ FileDescriptor Receive(int socket) {
 pid_t StartExporter(int socket) {
   const testing::TestInfo& test =
       *testing::UnitTest::GetInstance()->current_test_info();
-  // The whole command line, which may start with a loader. The last filter
-  // wins.
+  // Reuses the whole command line, which may start with a dynamic loader. The
+  // last --gtest_filter overrides any earlier one.
   std::vector<std::string> words;
   std::ifstream command("/proc/self/cmdline");
   for (std::string word; std::getline(command, word, '\0');)
@@ -90,7 +90,7 @@ pid_t StartExporter(int socket) {
   return child;
 }
 
-TEST_F(SharingTest, AnotherProcessSharesTheBytesAndMayThenExit) {
+TEST_F(SharingTest, AnImportedBufferSharesItsBytesAndOutlivesTheExporter) {
   Start(1, 64 * kMiB);
   NEEDS(shareable_memory, Shareable(kSharedBytes));
   char byte = 0;

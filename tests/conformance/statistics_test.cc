@@ -1,4 +1,4 @@
-// The accounts of a device and of the pinned pool.
+// The memory statistics of a device and of the pinned pool.
 
 #include <map>
 #include <string>
@@ -14,7 +14,7 @@ using testing::_;
 using testing::ElementsAre;
 using testing::FieldsAre;
 
-TEST_F(StatisticsTest, PeaksAndSumsAreResetApart) {
+TEST_F(StatisticsTest, PeakAndAccumulatedStatsAreResetSeparately) {
   Start(1, 64 * kMiB);
   const DeviceRef<uint8_t> kept = OnDevice(1000);
   OnDevice(3000);
@@ -45,7 +45,7 @@ TEST_F(StatisticsTest, PeaksAndSumsAreResetApart) {
   EXPECT_EQ(stats.refusals, 0);
 }
 
-TEST_F(StatisticsTest, ThePinnedPoolHasTheSame) {
+TEST_F(StatisticsTest, ThePinnedPoolHasStatsResetsAndASnapshot) {
   Start(1, 64 * kMiB, {.max_pinned_bytes = 64 * kMiB});
   const auto kept =
       Must(service().AllocatePinned<float>(64, {.label = "logits"}));
@@ -77,7 +77,7 @@ TEST_F(StatisticsTest, TheLargestFreeRangeIsTheLargestHoleInTheCache) {
   EXPECT_EQ(DeviceStats().reserved_bytes.freed, 12 * kMiB);
 }
 
-TEST_F(StatisticsTest, ASnapshotNamesWhatIsLive) {
+TEST_F(StatisticsTest, ASnapshotListsLiveBuffersWithLabelAndTenant) {
   Start(1, 64 * kMiB);
   const auto leak = Must(service().Allocate<float>(
       10, {.tenant = "search", .label = "kv <cache>"}));

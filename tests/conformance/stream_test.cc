@@ -62,7 +62,7 @@ TEST_F(StreamTest, AnotherBackEndsStreamIsRefused) {
   EXPECT_THAT(Stream::Create(device(1)), StatusIs(Code::kOutOfRange));
 }
 
-TEST_F(StreamTest, WaitsForEventsAndStreamsAsTheyStoodAtTheCall) {
+TEST_F(StreamTest, WaitCoversOnlyWorkQueuedBeforeTheCall) {
   Start(2, 64 * kMiB);
   NEEDS(streams, Event::Create(device()));
   const Stream first = NewStream();

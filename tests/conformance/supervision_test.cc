@@ -26,7 +26,7 @@ size_t ThreadCount() {
                        {});
 }
 
-TEST_F(SupervisionTest, ASlowSubscriberSeesTheLatestAndHoldsNobodyUp) {
+TEST_F(SupervisionTest, ASlowSubscriberSeesTheLatestStateAndBlocksNobody) {
   Start(2, 64 * kMiB);
   std::latch called(1);
   std::latch go_on(1);
@@ -63,7 +63,7 @@ TEST_F(SupervisionTest, ASlowSubscriberSeesTheLatestAndHoldsNobodyUp) {
               StatusIs(Code::kFailedPrecondition));
 }
 
-TEST_F(SupervisionTest, ASubscriberHearsOfACopyThatEndsInASlowDestructor) {
+TEST_F(SupervisionTest, ASubscriberSeesACopyEndAfterASlowOwnerDestructor) {
   Start(1, 16 * kMiB);
   if (!device().properties().capabilities.streams)
     GTEST_SKIP() << "it has no streams";
@@ -76,7 +76,8 @@ TEST_F(SupervisionTest, ASubscriberHearsOfACopyThatEndsInASlowDestructor) {
   Bytes bytes(64);
   std::latch sent(1);
   std::latch go_on(1);
-  // This keeps the copy back until it is the owner's only holder.
+  // The launch delays the copy until the copy holds the last reference to the
+  // owner, so that Berth's thread runs the blocking deleter.
   Future<void> launch =
       device().Submit([&](const Stream&) { sent.wait(); }, {}, {buffer});
   Future<void> copy = service().Copy(
@@ -107,7 +108,7 @@ TEST_F(SupervisionTest, AFunctionOnALaunchsStreamMayStartTheShutdown) {
   EXPECT_THAT(device().Stats().Get(), StatusIs(Code::kFailedPrecondition));
 }
 
-TEST_F(SupervisionTest, WithNoMoreThreadsUserCodeStillRunsOnNoActor) {
+TEST_F(SupervisionTest, UserCodeNeverRunsOnAnActorEvenIfNoThreadCanStart) {
   Start(1, 16 * kMiB);
   DeviceRef<uint8_t> all = OnDevice(16 * kMiB);
   const NoNewThreads no_new_threads;
@@ -124,7 +125,7 @@ TEST_F(SupervisionTest, WithNoMoreThreadsUserCodeStillRunsOnNoActor) {
       device().Submit([](const Stream&) { ADD_FAILURE(); }, {}, {}).Get().ok());
 }
 
-TEST_F(SupervisionTest, CallbacksThatAreDueHaveALimit) {
+TEST_F(SupervisionTest, RequestsAreRefusedWhileTooManyCallbacksAreQueued) {
   Start(1, 16 * kMiB);
   // Copies to different bytes can share a batch.
   const DeviceRef<uint8_t> buffer = OnDevice(kMiB);
@@ -198,7 +199,7 @@ TEST_F(SupervisionTest, ShutdownEndsAWaitForRoom) {
 }
 
 TEST_F(SupervisionTest, ShutdownJoinsItsThreadsAndMayBeCalledByMany) {
-  // The driver's own threads come with its first use.
+  // The driver starts threads at its first use, so count after a first service.
   Start(2, 64 * kMiB);
   const DeviceRef<uint8_t> keeps_the_driver = DevicePattern(kMiB, 1);
   service().Shutdown();
@@ -216,7 +217,7 @@ TEST_F(SupervisionTest, ShutdownJoinsItsThreadsAndMayBeCalledByMany) {
   EXPECT_TRUE(Eventually([&] { return ThreadCount() <= before; }));
 }
 
-TEST_F(SupervisionTest, ABlockedCallbackHoldsUpNeitherDevicesNorADeadline) {
+TEST_F(SupervisionTest, ABlockedCallbackDelaysNeitherDevicesNorATimedShutdown) {
   Start(1, 16 * kMiB);
   DeviceRef<uint8_t> all = OnDevice(16 * kMiB);
   std::latch began(1);

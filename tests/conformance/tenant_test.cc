@@ -37,7 +37,7 @@ TEST_F(TenantBytesTest, DeviceMemoryIsZeroedAtEachChangeOfTenant) {
   }
 }
 
-TEST_F(TenantBytesTest, OnlyTheBytesThatChangedHandsAreZeroed) {
+TEST_F(TenantBytesTest, OnlyBytesThatAnotherTenantUsedAreZeroed) {
   Start(1, kPoolBytes);
   constexpr size_t kPart = kPoolBytes / 4;
   std::vector<std::pair<const uint8_t*, uint8_t>> expected;
@@ -50,7 +50,7 @@ TEST_F(TenantBytesTest, OnlyTheBytesThatChangedHandsAreZeroed) {
   }
   const DeviceRef<uint8_t> whole = Take("a");
   if (!can().virtual_memory) {
-    // The small slabs were given back for a large one.
+    // The small slabs were freed to the driver, and one new slab allocated.
     EXPECT_TRUE(IsAll(whole, 0));
     return;
   }
@@ -58,7 +58,7 @@ TEST_F(TenantBytesTest, OnlyTheBytesThatChangedHandsAreZeroed) {
     EXPECT_TRUE(IsAll(whole.Slice(data - whole.data(), kPart), value));
 }
 
-TEST_F(TenantBytesTest, ACopyThatOutlastsItsHandleLeavesNothingBehind) {
+TEST_F(TenantBytesTest, ACopyThatOutlastsItsHandleLeaksNoBytesToTheNextTenant) {
   Start(1, kPoolBytes);
   Future<void> upload =
       service().Copy(Take("a"), HostBuf(Pattern(kPoolBytes, 1)));
@@ -66,7 +66,7 @@ TEST_F(TenantBytesTest, ACopyThatOutlastsItsHandleLeavesNothingBehind) {
   EXPECT_OK(upload.Get());
 }
 
-TEST_F(TenantBytesTest, SoAreTheMembersOfAGroup) {
+TEST_F(TenantBytesTest, GroupMembersAreZeroedAtAChangeOfTenant) {
   Start(1, kPoolBytes);
   Write(Take("a"));
   const std::array sizes = {kPoolBytes / 2, kPoolBytes / 2};
@@ -76,8 +76,9 @@ TEST_F(TenantBytesTest, SoAreTheMembersOfAGroup) {
   }
 }
 
-TEST_F(TenantBytesTest, PinnedMemoryIsZeroedTooAndCountsAgainstNoQuota) {
-  // A small one is served on the caller's thread, and a large one by a worker.
+TEST_F(TenantBytesTest, PinnedMemoryIsZeroedBetweenTenantsAndHasNoQuota) {
+  // Small pinned buffers are zeroed on the caller's thread, large ones by a
+  // worker.
   for (const size_t bytes : {4 * kKiB, kPoolBytes}) {
     Start(1, kPoolBytes,
           {.max_pinned_bytes = kPoolBytes, .tenant_quotas = {{"a", 1}}});
