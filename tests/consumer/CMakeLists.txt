@@ -1,4 +1,4 @@
-# A project of a user's. It takes Berth from BERTH_URL, a git repository, from
+# A user's project. It takes Berth from BERTH_URL, a git repository, from
 # BERTH_FOLDER, a checkout, or else from the installed package.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)

@@ -1,4 +1,4 @@
-// Asks for memory from an actor of one's own.
+// Allocates through the CAF gateway, from an application's own actor.
 
 #include <berth/caf.h>
 

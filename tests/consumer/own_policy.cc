@@ -1,4 +1,4 @@
-// Tries a policy of one's own on the trace that the argument names.
+// Simulates a custom placement policy on the trace that the argument names.
 
 #include <berth/simulate.h>
 
@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
   const auto result =
       berth::Simulate(argv[1], policy, {.devices = "cpu=2x1GiB"});
   std::cout << result.status() << '\n';
-  // One device takes it all.
+  // The policy puts everything on one device, so the load must be uneven.
   return result.ok() && result->rejected == 0 && result->imbalance > 0.1 ? 0
                                                                          : 1;
 }

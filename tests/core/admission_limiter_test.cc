@@ -9,8 +9,9 @@
 namespace berth::internal {
 namespace {
 
-// How many of a flood from several threads get in, where none leaves.
-size_t AdmittedOfAFlood(AdmissionLimiter& limiter, uint64_t bytes) {
+// Returns how many requests from 8 threads are admitted if no permit is
+// released.
+size_t CountAdmitted(AdmissionLimiter& limiter, uint64_t bytes) {
   constexpr int kThreads = 8;
   std::vector<std::vector<AdmissionLimiter::Permit>> kept(kThreads);
   test::OnThreads(kThreads, [&](int thread) {
@@ -24,11 +25,25 @@ size_t AdmittedOfAFlood(AdmissionLimiter& limiter, uint64_t bytes) {
   return admitted;
 }
 
-TEST(AdmissionLimiterTest, RefusalsMakeNoRoomForOthers) {
+TEST(AdmissionLimiterTest, AdmitsUpToItsLimitUntilClosed) {
+  AdmissionLimiter limiter(2);
+  AdmissionLimiter::Permit first = limiter.Enter();
+  const AdmissionLimiter::Permit second = limiter.Enter();
+  EXPECT_LT(first.ticket(), second.ticket());
+  EXPECT_FALSE(limiter.Enter());
+  EXPECT_EQ(limiter.depth(), 2);
+  first = {};
+  EXPECT_TRUE(limiter.Enter());
+  limiter.Close();
+  EXPECT_FALSE(limiter.Enter());
+  EXPECT_EQ(limiter.depth(), 1);
+}
+
+TEST(AdmissionLimiterTest, ConcurrentRefusalsNeverLetExtraRequestsIn) {
   AdmissionLimiter by_count(/*limit=*/10);
-  EXPECT_EQ(AdmittedOfAFlood(by_count, 0), 10);
+  EXPECT_EQ(CountAdmitted(by_count, 0), 10);
   AdmissionLimiter by_bytes(AdmissionLimiter::kNoLimit, /*byte_limit=*/100);
-  EXPECT_EQ(AdmittedOfAFlood(by_bytes, 30), 3);
+  EXPECT_EQ(CountAdmitted(by_bytes, 30), 3);
   EXPECT_EQ(by_bytes.bytes(), 0);
 }
 
@@ -41,7 +56,7 @@ TEST(AdmissionLimiterTest, RefusesNoneWhileItIsNotFull) {
   EXPECT_EQ(refused, 0);
 }
 
-TEST(AdmissionLimiterTest, TinyRequestsCountOnlyByNumber) {
+TEST(AdmissionLimiterTest, TinyRequestsAreExemptFromTheByteLimit) {
   AdmissionLimiter limiter(4, 4 * 64 * 10);
   const AdmissionLimiter::Permit all = limiter.Enter(limiter.byte_limit());
   EXPECT_FALSE(limiter.Enter(11));
@@ -52,7 +67,8 @@ TEST(AdmissionLimiterTest, TinyRequestsCountOnlyByNumber) {
   EXPECT_EQ(limiter.bytes(), limiter.byte_limit());
 }
 
-TEST(AdmissionLimiterTest, WhatHasLeftIsRoomAgain) {
+TEST(AdmissionLimiterTest,
+     AnOversizedRequestEntersAloneAndItsReleaseMakesRoom) {
   AdmissionLimiter limiter(/*limit=*/1, /*byte_limit=*/10);
   for (int i = 0; i < 3; ++i) {
     const AdmissionLimiter::Permit oversized = limiter.Enter(11);

@@ -1,4 +1,5 @@
-// A block's counts, before, while and after they are in per-thread shards.
+// A Block's reference counts, before, while and after they are split into
+// per-thread shards.
 
 #include "core/block.h"
 

@@ -5,7 +5,6 @@
 #include <stdexcept>
 #include <thread>
 
-#include "core/admission_limiter.h"
 #include "core/callback_runner.h"
 #include "support/matchers.h"
 
@@ -86,20 +85,6 @@ TEST_F(FutureTest, AnExecutorDecidesWhereEvenAReadyCallbackRuns) {
   EXPECT_EQ(seen, 0);
   queued();
   EXPECT_EQ(seen, 5);
-}
-
-TEST(AdmissionLimiterTest, AdmitsUpToItsLimitUntilClosed) {
-  AdmissionLimiter limiter(2);
-  AdmissionLimiter::Permit first = limiter.Enter();
-  const AdmissionLimiter::Permit second = limiter.Enter();
-  EXPECT_LT(first.ticket(), second.ticket());
-  EXPECT_FALSE(limiter.Enter());
-  EXPECT_EQ(limiter.depth(), 2);
-  first = {};
-  EXPECT_TRUE(limiter.Enter());
-  limiter.Close();
-  EXPECT_FALSE(limiter.Enter());
-  EXPECT_EQ(limiter.depth(), 1);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ struct CachedObject {
   std::array<char, 64> bytes;
 };
 
-TEST(ObjectCacheTest, WhatOneThreadFreesAnotherGetsAndNothingTwice) {
+TEST(ObjectCacheTest, ObjectsFreedOnAnotherThreadAreReusedOnceEach) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "nothing is cached under AddressSanitizer";
 #endif

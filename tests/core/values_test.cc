@@ -31,7 +31,7 @@ TEST(SizeTest, ReadsUnitsAndFractions) {
   }
 }
 
-TEST(SizeTest, PrintsForPeople) {
+TEST(SizeTest, FormatsWithBinaryUnits) {
   EXPECT_EQ(FormatSize(0), "0 B");
   EXPECT_EQ(FormatSize(64 * kKiB), "64 KiB");
   EXPECT_EQ(FormatSize(1536 * kMiB), "1.50 GiB");
@@ -43,7 +43,7 @@ class Float16Test : public testing::Test {};
 using Float16Types = testing::Types<Half, BFloat16>;
 TYPED_TEST_SUITE(Float16Test, Float16Types, );
 
-TYPED_TEST(Float16Test, EveryValueSurvivesAndTiesGoToEven) {
+TYPED_TEST(Float16Test, EveryValueRoundTripsAndTiesRoundToEven) {
   for (uint16_t bits = 0; bits < 0x7fff; ++bits) {
     const auto value = static_cast<float>(TypeParam::FromBits(bits));
     const auto next = static_cast<float>(TypeParam::FromBits(bits + 1));
@@ -61,7 +61,7 @@ TYPED_TEST(Float16Test, EveryValueSurvivesAndTiesGoToEven) {
   }
 }
 
-TEST(Float16Test, HasTheStandardBits) {
+TEST(Float16Test, KnownValuesHaveTheStandardEncoding) {
   EXPECT_EQ(Half(1.0F).bits(), 0x3c00);
   EXPECT_EQ(Half(65519.0F).bits(), 0x7bff);
   EXPECT_EQ(Half(65520.0F).bits(), 0x7c00);

@@ -40,7 +40,7 @@ TEST_F(PinnedCapTest, StaysUnderAnAncestorCgroupsLimit) {
                                     testing::HasSubstr("2147483648"))));
 }
 
-TEST_F(PinnedCapTest, ReadsVersionOneWhereTheGroupIsMountedAtTheTop) {
+TEST_F(PinnedCapTest, ReadsACgroupV1LimitMountedAtTheRoot) {
   Write("proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n");
   Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "2147483648\n");
   EXPECT_EQ(Limit().bytes, 2 * kGiB);
@@ -56,7 +56,7 @@ TEST_F(PinnedCapTest, StaysUnderMemoryHigh) {
 
 using CpuQuotaTest = PinnedCapTest;
 
-TEST_F(CpuQuotaTest, TheLeastOfTheAncestorsCountsRoundedUp) {
+TEST_F(CpuQuotaTest, TheSmallestAncestorQuotaIsRoundedUpToCores) {
   Write("proc/self/cgroup", "0::/pod/app\n");
   Write("sys/fs/cgroup/cpu.max", "10000000 100000\n");
   Write("sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
@@ -65,7 +65,7 @@ TEST_F(CpuQuotaTest, TheLeastOfTheAncestorsCountsRoundedUp) {
   EXPECT_EQ(Cores(), 2);
 }
 
-TEST_F(CpuQuotaTest, ReadsVersionOne) {
+TEST_F(CpuQuotaTest, ReadsACgroupV1Quota) {
   Write("proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/app\n");
   for (const auto& [group, quota] :
        {std::pair(".", "-1"), {"app", "200000"}, {"other", "1000"}}) {
@@ -78,14 +78,14 @@ TEST_F(CpuQuotaTest, ReadsVersionOne) {
 
 using ThreadLimitsTest = PinnedCapTest;
 
-TEST_F(ThreadLimitsTest, NamesTheCgroupThatSetsOne) {
+TEST_F(ThreadLimitsTest, NamesTheCgroupThatLimitsThreads) {
   Write("proc/self/cgroup", "0::/pod/app\n");
   Write("sys/fs/cgroup/pod/pids.max", "20\n");
   Write("sys/fs/cgroup/pod/app/pids.max", "max\n");
   EXPECT_THAT(ThreadLimits(), testing::EndsWith("pod/pids.max is 20"));
 }
 
-TEST_F(PinnedCapTest, WithoutACgroupTheHostIsTheLimit) {
+TEST_F(PinnedCapTest, WithoutACgroupTheCapIsAQuarterOfHostMemory) {
   EXPECT_EQ(*PinnedCap(0, Limit()), 32 * kGiB);
 }
 

@@ -1,4 +1,4 @@
-# These change the whole process, so they have a program to themselves.
+# These tests change process-wide limits, so they have a program of their own.
 berth_add_test_program(limits_test
   ../cluster/child.cc
   ../cluster/rig.cc

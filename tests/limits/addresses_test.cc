@@ -24,7 +24,7 @@ class AddressesTest : public testing::Test {
   std::optional<LoweredLimit> limit_;
 };
 
-TEST_F(AddressesTest, HeapsReserveFewerAndLeaveSomeForTheApplication) {
+TEST_F(AddressesTest, HeapsLeaveAddressSpaceForTheApplication) {
   ASSERT_OK_AND_ASSIGN(
       const Service service,
       Service::Start({.devices = "cpu=4x1GiB", .max_pinned_bytes = kGiB}));
@@ -38,7 +38,7 @@ TEST_F(AddressesTest, HeapsReserveFewerAndLeaveSomeForTheApplication) {
   EXPECT_OK(service.AllocatePinned<char>(kMiB).Get());
 }
 
-TEST_F(AddressesTest, ADeviceLargerThanTheLimitWorksUpToItAndThenNamesIt) {
+TEST_F(AddressesTest, ADeviceOverTheAddressLimitWorksUpToItAndThenNamesIt) {
   ASSERT_OK_AND_ASSIGN(const Service service,
                        Service::Start({.devices = "cpu=64GiB"}));
   EXPECT_THAT(service.device(0).properties().capabilities.off_reasons.at(
@@ -49,12 +49,12 @@ TEST_F(AddressesTest, ADeviceLargerThanTheLimitWorksUpToItAndThenNamesIt) {
               StatusIs(Code::kResourceExhausted, HasSubstr("ulimit -v")));
 }
 
-TEST_F(AddressesTest, TheLimitBoundsTheDefaultSizes) {
+TEST_F(AddressesTest, TheAddressLimitBoundsTheMemoryLimit) {
   const LoweredLimit lower(RLIMIT_AS, 2 * kGiB);
   EXPECT_LE(internal::ReadMemoryLimit().bytes, 2 * kGiB);
 }
 
-TEST_F(AddressesTest, ASimulatedDeviceTakesNone) {
+TEST_F(AddressesTest, ASimulatedDeviceTakesNoAddressSpace) {
   ASSERT_OK_AND_ASSIGN(const internal::Pool pool,
                        workload::CreateModelPool(80 * kGiB, 2 * kMiB));
   EXPECT_OK(pool.reservation_status(0));

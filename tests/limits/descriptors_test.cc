@@ -23,8 +23,8 @@ absl::Status WithDescriptorsLeft(int left,
   return call();
 }
 
-// With fewer than `enough` the call names the limit, and with that many it
-// works.
+// Expects that `call` works with `enough` free file descriptors, fails naming
+// `ulimit -n` with fewer, and leaks none.
 void ExpectNeeds(int enough, const std::function<absl::Status()>& call) {
   const ptrdiff_t before = OpenDescriptors();
   for (int left = 0; left < enough; ++left) {
@@ -46,12 +46,12 @@ class DescriptorsTest : public ClusterTest {
   }
 };
 
-TEST_F(DescriptorsTest, AClient) {
+TEST_F(DescriptorsTest, ConnectingNeedsFiveDescriptorsOrNamesTheLimit) {
   Serve("cpu=1MiB");
   ExpectNeeds(5, [&] { return TryConnect().status(); });
 }
 
-TEST_F(DescriptorsTest, AClientThatJoinsAnotherNode) {
+TEST_F(DescriptorsTest, JoiningANodeNeedsTwoDescriptorsOrNamesTheLimit) {
   Serve("cpu=1MiB");
   const Cluster cluster = Connect();
   const std::string other = Serve("cpu=1MiB");
@@ -63,7 +63,7 @@ TEST_F(DescriptorsTest, AClientThatJoinsAnotherNode) {
   EXPECT_OK(WithDescriptorsLeft(2, join));
 }
 
-TEST_F(DescriptorsTest, ANode) {
+TEST_F(DescriptorsTest, ANodeNeedsFiveDescriptorsOrNamesTheLimit) {
   ExpectNeeds(5, [&] {
     NodeOptions options;
     options.service.devices = "cpu=1MiB";
@@ -73,12 +73,12 @@ TEST_F(DescriptorsTest, ANode) {
   });
 }
 
-TEST_F(DescriptorsTest, AService) {
+TEST_F(DescriptorsTest, AServiceNeedsTwoDescriptorsOrNamesTheLimit) {
   ExpectNeeds(2,
               [] { return Service::Start({.devices = "cpu=1MiB"}).status(); });
 }
 
-TEST_F(DescriptorsTest, TheFilesThatBerthWrites) {
+TEST_F(DescriptorsTest, WritingAFileNeedsOneDescriptorOrNamesTheLimit) {
   const Service service = Service::Start({.devices = "cpu=1MiB"}).value();
   const std::string folder = authority_.folder();
   ExpectNeeds(

@@ -11,7 +11,7 @@
 
 namespace berth::test {
 
-// Lowers one of this process's limits while it lasts.
+// Lowers a soft resource limit of this process until destroyed.
 class LoweredLimit {
  public:
   LoweredLimit(int resource, rlim_t limit) : resource_(resource) {

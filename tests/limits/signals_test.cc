@@ -16,7 +16,7 @@ bool Blocks(const std::filesystem::path& task, int signal) {
   for (std::string word; status >> word;) {
     uint64_t mask = 0;
     if (word == "SigBlk:" && status >> std::hex >> mask) {
-      // A thread that has just ended shows none at all.
+      // A thread that has just exited shows an empty mask, and has no fds.
       return (mask >> (signal - 1) & 1) != 0 ||
              !std::filesystem::exists(task / "fd/1");
     }
@@ -26,7 +26,7 @@ bool Blocks(const std::filesystem::path& task, int signal) {
 
 using SignalsTest = ClusterTest;
 
-TEST_F(SignalsTest, TheApplicationCanWaitForOneAfterStart) {
+TEST_F(SignalsTest, BerthsThreadsBlockSignalsSoTheApplicationCanSigwait) {
   AddNode("cpu=2x16MiB", {.on_event = [](const std::string&) {}});
   const Cluster cluster = Connect();
   ExpectServes(cluster);
@@ -53,7 +53,7 @@ TEST_F(SignalsTest, TheApplicationCanWaitForOneAfterStart) {
   pthread_sigmask(SIG_UNBLOCK, &wanted, nullptr);
 }
 
-TEST_F(SignalsTest, AFaultOnItsThreadsCanStillBeHandled) {
+TEST_F(SignalsTest, BerthsThreadsLeaveFaultSignalsUnblocked) {
   const Service service = Service::Start({.devices = "cpu=1MiB"}).value();
   const Stream stream = Stream::Create(service.device(0)).value();
   sigset_t mask;

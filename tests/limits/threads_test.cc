@@ -1,5 +1,5 @@
-// `ulimit -u` does not bind root, and counts the user's other processes. So
-// this program has a pthread_create of its own that refuses on demand.
+// `ulimit -u` does not apply to root, and counts the user's other processes. So
+// this program overrides pthread_create, and makes it fail on demand.
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -23,7 +23,7 @@
 
 namespace {
 
-// Negative once a thread has been refused.
+// How many more pthread_create calls succeed. Negative once one has failed.
 std::atomic<int> threads_left = INT_MAX;
 
 }  // namespace
@@ -50,7 +50,8 @@ ptrdiff_t RunningThreads() {
                        {});
 }
 
-// Runs `call` with 0, 1, 2... new threads allowed, until it has all it wants.
+// Runs `call` with 0, 1, 2... new threads allowed, until none is refused. Each
+// run must succeed or name the limit, and leak no thread or descriptor.
 void ExpectWorksOrNamesTheLimit(const std::function<absl::Status()>& call) {
   const ptrdiff_t threads = RunningThreads();
   const ptrdiff_t descriptors = OpenDescriptors();
@@ -86,12 +87,12 @@ absl::Status CopyThrough(const absl::StatusOr<Service>& service) {
 
 using ThreadsTest = ClusterTest;
 
-TEST_F(ThreadsTest, AService) {
+TEST_F(ThreadsTest, AServiceWorksOrNamesTheThreadLimit) {
   ExpectWorksOrNamesTheLimit(
       [] { return CopyThrough(Service::Start({.devices = "cpu=2x4MiB"})); });
 }
 
-TEST_F(ThreadsTest, AServiceAndGatewayInTheApplicationsSystem) {
+TEST_F(ThreadsTest, AServiceOrGatewayInACafSystemWorksOrNamesTheLimit) {
   caf::actor_system_config config;
   config.set("scheduler.policy", caf::atom("sharing"));
   caf::actor_system system(config);
@@ -105,7 +106,7 @@ TEST_F(ThreadsTest, AServiceAndGatewayInTheApplicationsSystem) {
   service->Shutdown();
 }
 
-TEST_F(ThreadsTest, AClient) {
+TEST_F(ThreadsTest, AClientWorksOrNamesTheThreadLimit) {
   Serve("cpu=1MiB");
   ExpectWorksOrNamesTheLimit([&] {
     const absl::StatusOr<Cluster> cluster = TryConnect();
@@ -114,7 +115,7 @@ TEST_F(ThreadsTest, AClient) {
   });
 }
 
-TEST_F(ThreadsTest, ANode) {
+TEST_F(ThreadsTest, ANodeStartsOrNamesTheThreadLimit) {
   NodeOptions options;
   options.service.devices = "cpu=1MiB";
   options.address = ":0";
@@ -124,7 +125,7 @@ TEST_F(ThreadsTest, ANode) {
       [&] { return ClusterNode::Start(options).status(); });
 }
 
-TEST_F(ThreadsTest, WhatNeedsAThreadLaterSaysSo) {
+TEST_F(ThreadsTest, CallsThatStartAThreadLaterNameTheLimit) {
   const Service service = Service::Start({.devices = "cpu=1MiB"}).value();
   const Stream stream = Stream::Create(service.device(0)).value();
   threads_left = 0;
@@ -153,7 +154,7 @@ void DestroyInItsCallbackWithNoThreads() {
   std::_Exit(0);
 }
 
-// In a process of its own, since the service's threads stay.
+// Runs in a child process, because the service's threads are never joined.
 TEST(ThreadsDeathTest, AServiceCanBeDestroyedInItsCallback) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(DestroyInItsCallbackWithNoThreads(), testing::ExitedWithCode(0),

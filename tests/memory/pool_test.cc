@@ -12,13 +12,13 @@ namespace {
 
 constexpr uint64_t kPage = 2 * kMiB;
 
-// Addresses with no memory behind them, and a record of which are mapped.
+// Hands out addresses with no memory behind them, and records the mapped pages.
 class ModelMemory final : public MemorySource {
  public:
   explicit ModelMemory(bool paged) : paged_(paged) {}
 
   std::set<uintptr_t> mapped;
-  // The next request for memory fails.
+  // If set, the next Map or AllocateSlab fails.
   bool refuse = false;
 
   uint64_t granule() const override { return kPage; }

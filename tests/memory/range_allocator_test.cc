@@ -13,9 +13,9 @@ namespace {
 using Range = RangeAllocator::Range;
 
 constexpr uint64_t kBase = kGiB + 256;
-constexpr uint64_t kBytes = 64 * kMiB;
+constexpr uint64_t kRegionBytes = 64 * kMiB;
 
-// Slow, and plainly right.
+// The reference: scans every gap between the `live` ranges for one that fits.
 bool Fits(const std::map<uint64_t, Range>& live, uint64_t bytes,
           uint64_t alignment) {
   uint64_t start = kBase;
@@ -23,7 +23,7 @@ bool Fits(const std::map<uint64_t, Range>& live, uint64_t bytes,
     if (RoundUp(start, alignment) + bytes <= address) return true;
     start = address + range.bytes;
   }
-  return RoundUp(start, alignment) + bytes <= kBase + kBytes;
+  return RoundUp(start, alignment) + bytes <= kBase + kRegionBytes;
 }
 
 class RangeAllocatorSeedTest : public testing::TestWithParam<int> {};
@@ -31,12 +31,12 @@ class RangeAllocatorSeedTest : public testing::TestWithParam<int> {};
 TEST_P(RangeAllocatorSeedTest, FindsWhateverFitsAndNeverOverlaps) {
   std::mt19937_64 random(GetParam());
   RangeAllocator ranges;
-  const RangeAllocator::Id region = ranges.AddRegion(kBase, kBytes);
+  const RangeAllocator::Id region = ranges.AddRegion(kBase, kRegionBytes);
   std::map<uint64_t, Range> live;
   int refusals = 0;
   for (int step = 0; step < 4000; ++step) {
     SCOPED_TRACE(step);
-    if (auto victim = live.lower_bound(kBase + random() % kBytes);
+    if (auto victim = live.lower_bound(kBase + random() % kRegionBytes);
         random() % 5 < 2 && victim != live.end()) {
       ranges.Free(victim->second.id);
       live.erase(victim);
@@ -57,7 +57,7 @@ TEST_P(RangeAllocatorSeedTest, FindsWhateverFitsAndNeverOverlaps) {
     ASSERT_TRUE(added);
     const auto above = std::next(placed);
     ASSERT_LE(range->address + range->bytes,
-              above == live.end() ? kBase + kBytes : above->first);
+              above == live.end() ? kBase + kRegionBytes : above->first);
     if (placed != live.begin()) {
       const Range& below = std::prev(placed)->second;
       ASSERT_LE(below.address + below.bytes, range->address);
@@ -66,7 +66,7 @@ TEST_P(RangeAllocatorSeedTest, FindsWhateverFitsAndNeverOverlaps) {
   EXPECT_GT(refusals, 0);
   for (const auto& [address, range] : live) ranges.Free(range.id);
   EXPECT_TRUE(ranges.IsUnused(region));
-  EXPECT_TRUE(ranges.Allocate(kBytes, 256));
+  EXPECT_TRUE(ranges.Allocate(kRegionBytes, 256));
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RangeAllocatorSeedTest, testing::Range(0, 4));

@@ -1,4 +1,4 @@
-// No thread that is busy with one device's pool holds up placement.
+// A thread that is busy with one device's pool does not block placement.
 
 #include <algorithm>
 #include <latch>

@@ -10,9 +10,9 @@
 namespace berth::internal {
 namespace {
 
-TEST(TenantHistoryTest, AgreesWithANameForEachByte) {
+TEST(TenantHistoryTest, MatchesAModelThatKeepsATenantForEachByte) {
   constexpr size_t kMemoryBytes = 64;
-  // The last two stand for memory that is unknown, and that is zero.
+  // Three tenants, then "?" for unknown contents and "0" for zeroed memory.
   const std::array<std::string, 5> names = {"", "a", "b", "?", "0"};
   std::array<std::byte, kMemoryBytes> memory = {};
   std::array<std::string, kMemoryBytes> model;

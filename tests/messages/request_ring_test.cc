@@ -24,7 +24,7 @@ class RequestRingTest : public testing::Test {
   void Send(int message) {
     if (!ring_->TryPush(message)) Mail(message);
   }
-  // Returns whether there was a message.
+  // Handles at least one message, as the actor would. False if there is none.
   bool HandleSome() {
     const auto handle = [this](int message) { handled_.push_back(message); };
     if (ring_->TryPop(handle)) return true;
@@ -44,7 +44,7 @@ class RequestRingTest : public testing::Test {
   std::vector<int> handled_;
 };
 
-TEST_F(RequestRingTest, IsOpenFromAnyMailUntilTheActorSleeps) {
+TEST_F(RequestRingTest, AMailboxMessageOpensTheRingUntilTheActorSleeps) {
   int message = 1;
   EXPECT_FALSE(ring_->TryPush(message));
   Mail(0);
@@ -57,7 +57,7 @@ TEST_F(RequestRingTest, IsOpenFromAnyMailUntilTheActorSleeps) {
   EXPECT_FALSE(ring_->TryPush(message));
 }
 
-TEST_F(RequestRingTest, ClosingForGoodHandlesWhatIsLeft) {
+TEST_F(RequestRingTest, CloseHandlesTheRemainingMessagesAndRefusesMore) {
   Send(0);
   HandleSome();
   Send(1);

@@ -1,5 +1,5 @@
-// However much is queued or blocked, work on other bytes goes on, and the
-// queued work ends with the right bytes. The benchmark has what it costs.
+// However many copies are queued or blocked, work on other bytes goes on, and
+// the queued copies end with the right bytes. The benchmarks measure the speed.
 
 #include <algorithm>
 #include <array>
@@ -44,7 +44,7 @@ class DeepQueueTest : public ServiceTest {
   std::vector<Future<void>> queued_;
 };
 
-TEST_F(DeepQueueTest, BlockedFillsHoldUpNoOtherCopy) {
+TEST_F(DeepQueueTest, BlockedFillsDelayNoUnrelatedCopy) {
   BlockBuffer();
   for (int i = 0; i < 3500; ++i) {
     queued_.push_back(
@@ -56,7 +56,7 @@ TEST_F(DeepQueueTest, BlockedFillsHoldUpNoOtherCopy) {
                         Bytes(64 * kKiB, static_cast<uint8_t>(3499))));
 }
 
-TEST_F(DeepQueueTest, BlockedWritesAndReadsOfOneBufferHoldUpNoOtherCopy) {
+TEST_F(DeepQueueTest, BlockedWritesAndReadsOfOneBufferDelayNoUnrelatedCopy) {
   constexpr size_t kSlots = 11'000;
   BlockBuffer();
   const HostBuf<uint8_t> in(Pattern(kSlots, 3));
@@ -91,13 +91,14 @@ TEST_F(DeepQueueTest, ACopyBehindACancelledOneWaitsOnlyForItsOwnConflicts) {
   const HostBuf<uint8_t> out(kMiB);
   Future<void> last = service().Copy(out, other);
   link.Cancel();
+  EXPECT_THAT(link.Get(), StatusIs(Code::kCancelled));
   EXPECT_OK(last.Get());
   EXPECT_TRUE(SameBytes(out, Pattern(kMiB, 4)));
   EXPECT_FALSE(queued_.back().ready());
   Unblock();
 }
 
-TEST_F(DeepQueueTest, FillsBehindAWaitingMigrationLetItsRoomBeMade) {
+TEST_F(DeepQueueTest, FillsBehindAWaitingMigrationDoNotBlockTheFreeItNeeds) {
   DeviceRef<uint8_t> victim = OnDevice(64 * kMiB, 1);
   EXPECT_OK(service().Fill(buffer_, uint8_t{7}).Get());
   Future<DeviceRef<uint8_t>> moved =
@@ -111,7 +112,8 @@ TEST_F(DeepQueueTest, FillsBehindAWaitingMigrationLetItsRoomBeMade) {
   EXPECT_TRUE(SameBytes(Download(buffer_), Bytes(kMiB, 9)));
 }
 
-// Between devices too, where the source's engine only keeps the order.
+// The lists copy between devices, so the source device's engine only orders
+// them and moves no bytes.
 TEST_F(DeepQueueTest, AListPassesBlockedListsOnOtherBlocksOfItsBuffers) {
   constexpr size_t kBlock = 64;
   constexpr size_t kLists = 2000;
@@ -143,7 +145,7 @@ TEST_F(DeepQueueTest, AListPassesBlockedListsOnOtherBlocksOfItsBuffers) {
   EXPECT_TRUE(HasPattern(target, 5));
 }
 
-TEST_F(DeepQueueTest, AListFromFourDevicesFillsOneHostPool) {
+TEST_F(DeepQueueTest, AListFromFourDevicesFillsOneHostBuffer) {
   constexpr size_t kRuns = 10'000;
   const PinnedBuf<uint8_t> pool = Pinned(2 * kRuns);
   std::vector<DeviceRef<uint8_t>> sources(4);

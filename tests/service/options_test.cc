@@ -13,7 +13,7 @@ auto IsInvalid(const char* text) {
   return StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(text));
 }
 
-TEST(DeviceListTest, ReadsEveryForm) {
+TEST(DeviceListTest, ParsesEveryFormOfEntry) {
   EXPECT_THAT(*ParseDeviceList(
                   "cuda, CUDA:2 ,cuda:0=20GiB,cuda:1=4x8GiB,cpu = 2 x 1.5g"),
               testing::ElementsAre(DeviceEntry{"cuda"}, DeviceEntry{"cuda", 2},
@@ -22,7 +22,7 @@ TEST(DeviceListTest, ReadsEveryForm) {
                                    DeviceEntry{"cpu", {}, 2, 1536 * kMiB}));
 }
 
-TEST(DeviceListTest, NamesTheEntryAndTheCause) {
+TEST(DeviceListTest, AParseErrorNamesTheEntryAndTheCause) {
   EXPECT_THAT(ParseDeviceList(""),
               IsInvalid("entry 1, \"\": expected BACKEND"));
   EXPECT_THAT(ParseDeviceList("cpu,"), IsInvalid("entry 2"));
@@ -33,7 +33,7 @@ TEST(DeviceListTest, NamesTheEntryAndTheCause) {
   EXPECT_THAT(ParseDeviceList("cpu=1\n2"), IsInvalid("cpu=1\\n2"));
 }
 
-TEST(OptionsTest, BadOnesAreRefusedByName) {
+TEST(OptionsTest, InvalidOptionsAreRefusedByName) {
   const auto start = [](Options options, const char* devices = "cpu=8MiB") {
     options.devices = devices;
     return Service::Start(options).status();

@@ -1,4 +1,4 @@
-// Seeded bytes, and comparing them.
+// Generates pseudo-random bytes from a seed, and compares byte ranges.
 
 #ifndef BERTH_TESTS_SUPPORT_BYTES_H_
 #define BERTH_TESTS_SUPPORT_BYTES_H_
@@ -17,7 +17,7 @@ using Bytes = std::vector<uint8_t>;
 void FillPattern(std::span<uint8_t> bytes, uint64_t seed);
 Bytes Pattern(size_t size, uint64_t seed);
 
-// Names the first difference, where a container matcher would print megabytes.
+// Reports the first differing byte. A container matcher would print megabytes.
 testing::AssertionResult SameBytes(std::span<const uint8_t> actual,
                                    std::span<const uint8_t> expected);
 

@@ -3,7 +3,8 @@
 
 #include <gtest/gtest.h>
 
-// For a test that forks while other threads allocate.
+// Skips, under AddressSanitizer, a test that forks while other threads
+// allocate.
 #ifdef __SANITIZE_ADDRESS__
 #define SKIP_UNLESS_FORK_IS_SAFE() \
   GTEST_SKIP() << "ASan's allocator can stay locked in a forked child"

@@ -9,7 +9,8 @@
 
 namespace berth::test {
 
-// While this lasts, the process can start no thread.
+// Makes thread creation fail until destroyed, by setting an impossible default
+// stack size.
 class NoNewThreads {
  public:
   NoNewThreads() {

@@ -28,7 +28,7 @@ using Code = absl::StatusCode;
 // Longer than any test.
 inline constexpr absl::Duration kLongWait = absl::Hours(1);
 
-// For what a test only sets up: a failure ends the test with its status.
+// Unwraps a result during set-up. A failure throws, which fails the test.
 template <typename T>
 T Must(absl::StatusOr<T> result) {
   if (!result.ok()) throw std::runtime_error(result.status().ToString());
@@ -39,7 +39,7 @@ T Must(Future<T> future) {
   return Must(future.Get());
 }
 
-// For a change that no reply announces. False if it never comes.
+// Polls until `condition` holds. Returns false if it does not within a minute.
 inline bool Eventually(const std::function<bool()>& condition) {
   const auto give_up =
       std::chrono::steady_clock::now() + std::chrono::minutes(1);
@@ -50,7 +50,7 @@ inline bool Eventually(const std::function<bool()>& condition) {
   return true;
 }
 
-// The first failure among the replies, after waiting for all.
+// Waits for all of `futures`, and returns the first failure, or OK.
 inline absl::Status GetAll(std::vector<Future<void>>& futures) {
   absl::Status status;
   for (Future<void>& future : futures) status.Update(future.Get());

@@ -1,4 +1,4 @@
-// Finding conflicts, checked against comparing everything with everything.
+// Conflict detection between copies, checked against brute-force comparison.
 
 #include <gtest/gtest.h>
 
@@ -30,7 +30,7 @@ TEST_P(ConflictsSeedTest, TheIndexFindsTheLatestOverlap) {
   std::vector<ExtentIndex::Entry> entries(300);
   uint64_t last_serial = 0;
   for (int step = 0; step < 6000; ++step) {
-    // Stretches of one size use the hash table, and mixed ones the tree.
+    // ExtentIndex hashes extents of one size, and uses a tree for mixed sizes.
     const bool one_size = step / 1000 % 2 == 0;
     const auto pick = [&] {
       const uintptr_t begin = Below(1 << 16);
@@ -93,12 +93,12 @@ TEST_P(ConflictsSeedTest, AWideWriteVisitsEachConflictOnceTheLatestFirst) {
   EXPECT_EQ(visited, expected);
 }
 
-// Steps that are added, finished and cancelled at random.
-TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
+// Adds and removes (finishes or cancels) the graph's nodes at random.
+TEST_P(ConflictsSeedTest, ANodeIsReadyExactlyWhenNoEarlierOneConflicts) {
   struct Copy {
     std::vector<Piece> pieces;
     std::optional<CopyOp> op;
-    OpNode* step = nullptr;
+    OpNode* node = nullptr;
     bool ready = false;
   };
   const auto conflict = [](const Copy& a, const Copy& b) {
@@ -116,7 +116,8 @@ TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
   const auto address = [this] {
     return reinterpret_cast<std::byte*>(4096 + Below(6000));
   };
-  DependencyGraph graph([](OpNode&, bool) { FAIL() << "nothing is held up"; });
+  DependencyGraph graph(
+      [](OpNode&, bool) { FAIL() << "no stream blocks a copy"; });
   std::list<Copy> copies;
   int waiting = 0;
   for (int round = 0; round < 1500; ++round) {
@@ -125,20 +126,20 @@ TEST_P(ConflictsSeedTest, AStepIsReadyExactlyWhenNoEarlierOneConflicts) {
       copy.pieces.resize(Below(2) == 0 ? 1 : 2 + Below(4));
       for (Piece& piece : copy.pieces)
         piece = {address(), address(), 1 + Below(40)};
-      copy.step = &graph.Create();
-      copy.step->op = &copy.op.emplace(OpKind::kWithin, 0, copy.pieces,
+      copy.node = &graph.Create();
+      copy.node->op = &copy.op.emplace(OpKind::kWithin, 0, copy.pieces,
                                        Footprint::Of(copy.pieces));
-      copy.step->urgent = Below(10) == 0;
-      copy.step->dependencies = 0;
-      graph.Add(*copy.step);
+      copy.node->urgent = Below(10) == 0;
+      copy.node->dependencies = 0;
+      graph.Add(*copy.node);
     } else {
       const auto gone =
           std::next(copies.begin(), static_cast<int>(Below(copies.size())));
-      graph.Remove(*gone->step);
+      graph.Remove(*gone->node);
       copies.erase(gone);
     }
-    while (const OpNode* step = graph.TakeReady())
-      std::ranges::find(copies, step, &Copy::step)->ready = true;
+    while (const OpNode* node = graph.TakeReady())
+      std::ranges::find(copies, node, &Copy::node)->ready = true;
     for (auto copy = copies.begin(); copy != copies.end(); ++copy) {
       const bool is_clear = std::none_of(
           copies.begin(), copy,

@@ -10,7 +10,8 @@ namespace {
 
 class HostOrderTest : public testing::Test {
  protected:
-  // A download of two blocks, to those places in the host's memory.
+  // Adds a download from `device` to the 64-byte host blocks `first` and
+  // `second`.
   void AddDownload(int device, uintptr_t first, uintptr_t second) {
     const auto piece = [](uintptr_t block) {
       return Piece{reinterpret_cast<std::byte*>((block + 1) * 64), nullptr, 64};
@@ -25,7 +26,7 @@ class HostOrderTest : public testing::Test {
   const RefPtr<Transfer> transfer_ = MakeRef<Transfer>(nullptr);
 };
 
-TEST_F(HostOrderTest, InterleavedBlocksThatDoNotConflictGetNoLink) {
+TEST_F(HostOrderTest, InterleavedBlocksThatDoNotConflictGetNoDependency) {
   constexpr int kOps = 10'000;
   for (int i = 0; i < kOps; ++i) AddDownload(i % 4, i, kOps + i);
   OrderThroughHostMemory(*transfer_);
@@ -33,7 +34,7 @@ TEST_F(HostOrderTest, InterleavedBlocksThatDoNotConflictGetNoLink) {
   EXPECT_TRUE(transfer_->signals.empty());
 }
 
-TEST_F(HostOrderTest, LinksGrowNoFasterThanTheOps) {
+TEST_F(HostOrderTest, DependenciesGrowLinearlyWithTheOps) {
   constexpr int kOps = 10'000;
   for (int i = 0; i < kOps; ++i) AddDownload(i % 4, i % 100, 100 + i);
   OrderThroughHostMemory(*transfer_);

@@ -24,7 +24,7 @@ TEST(PollListTest, ReachesEveryItemPastOneThatNeverEnds) {
   EXPECT_TRUE(list.empty());
 }
 
-TEST(PollListTest, OnePollSeesAnotherStreamEndHoweverManyWaitForTheFirst) {
+TEST(PollListTest, OnePollSeesAStreamEndDespiteABacklogOnAnother) {
   PollList<int> list;
   for (int i = 0; i < 30'000; ++i) list.Add(i, {&kStreamA, 1});
   list.Add(-1, {&kStreamB, 1});

@@ -1,5 +1,5 @@
-// Routes, and how a stream batcher batches, in virtual time over a queue that
-// only records.
+// RouteChooser and StreamBatcher, in virtual time, over a copy queue that only
+// records its batches.
 
 #include "transfer/route_chooser.h"
 
@@ -19,7 +19,7 @@ using std::chrono::milliseconds;
 
 Capabilities Everything() { return {.batch_copy = true, .copy_kernel = true}; }
 
-TEST(RouteChooserTest, FollowsTheCrossovers) {
+TEST(RouteChooserTest, ChoosesTheRouteByPieceCountAndSize) {
   const RouteChooser routes(Everything());
   const auto choose = [&](size_t pieces, uint64_t each, bool kernel,
                           Direction direction = Direction::kUp) {
@@ -54,8 +54,8 @@ class BatcherTest : public testing::Test {
     job.urgent = urgent;
     batcher_.Push(job);
   }
-  // Lets time pass and the oldest batches finish, and returns what is then
-  // sent.
+  // Advances time, finishes the `finished` oldest batches, and returns the
+  // batches that the batcher then submits.
   std::vector<Sent> Poll(Clock::duration elapsed, size_t finished) {
     now_ += elapsed;
     finished_ = finished;
@@ -66,9 +66,9 @@ class BatcherTest : public testing::Test {
   }
 
  private:
-  class Recorder final : public CopyQueue {
+  class RecordingQueue final : public CopyQueue {
    public:
-    explicit Recorder(BatcherTest& test) : test_(test) {}
+    explicit RecordingQueue(BatcherTest& test) : test_(test) {}
     absl::Status Submit(const Batch& batch) override {
       test_.sent_.push_back({batch.route, Footprint::Of(batch.pieces).bytes});
       return absl::OkStatus();
@@ -87,22 +87,23 @@ class BatcherTest : public testing::Test {
   RouteChooser routes_{Everything()};
   EngineCounters counters_;
   StreamBatcher batcher_{
-      {.queue = std::make_unique<Recorder>(*this), .kernel = true},
+      {.queue = std::make_unique<RecordingQueue>(*this), .kernel = true},
       routes_,
       counters_};
 };
 
-TEST_F(BatcherTest, TheKernelRestsAfterALateBatchAndThenReturns) {
+TEST_F(BatcherTest, TheCopyKernelIsAvoidedForAWhileAfterALateBatch) {
   const auto route_after = [&](Clock::duration elapsed, size_t finished) {
     Push(64, 4 * kKiB);
     return Poll(elapsed, finished).at(0).route;
   };
   EXPECT_EQ(route_after({}, 0), Route::kKernel);
-  // Seen finished, however late, is not late.
+  // A batch that is finished at its first poll does not count as late.
   EXPECT_EQ(route_after(milliseconds(5), 1), Route::kKernel);
   EXPECT_EQ(route_after({}, 0), Route::kKernel);
 
-  // Both in flight are late. The rest begins when they end, and then doubles.
+  // Both batches in flight are late, so the copy kernel is avoided for `rest`
+  // ms from when they end. The pause doubles each time.
   for (const int rest : {4, 8, 16}) {
     EXPECT_EQ(route_after(milliseconds(2), 0), Route::kBatchCall);
     EXPECT_EQ(route_after(milliseconds(100), 3), Route::kBatchCall);
