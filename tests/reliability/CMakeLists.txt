@@ -1,12 +1,13 @@
-add_library(clients STATIC client.cc control_actions.cc client_pool.cc work_actions.cc)
+add_library(clients STATIC
+  client.cc client_pool.cc control_actions.cc work_actions.cc)
 berth_configure_test_code(clients)
 
 berth_add_test_program(stress_test planted_race_test.cc stress_test.cc)
 target_link_libraries(stress_test PRIVATE clients)
 gtest_discover_tests(stress_test PROPERTIES LABELS stress)
 
-# Compiled in every build, so that it is linted, and linked only where it is
-# needed.
+# The bridge is compiled in every build, so that it is linted, but linked only
+# under ThreadSanitizer.
 add_library(tsan_bridge OBJECT tsan_bridge.cc)
 berth_configure_test_code(tsan_bridge)
 target_link_libraries(tsan_bridge PRIVATE CAF::core ${CMAKE_DL_LIBS})
@@ -23,7 +24,7 @@ if(BERTH_HAS_CUDA)
   target_link_libraries(sweep_test PRIVATE clients)
   gtest_discover_tests(sweep_test)
 
-  berth_add_test_program(soak footprint.cc soak.cc)
+  berth_add_test_program(soak process_usage.cc soak.cc)
   target_link_libraries(soak PRIVATE clients absl::strings)
   add_test(NAME soak.AFewSeconds COMMAND soak --seconds=3)
 endif()

@@ -1,5 +1,5 @@
-// What the clients of the sweep, the stress test and the soak do. The service
-// needs two devices or more.
+// The actions that clients run in the sweep, the stress test and the soak test.
+// The service needs two devices or more.
 
 #ifndef BERTH_TESTS_RELIABILITY_ACTIONS_H_
 #define BERTH_TESTS_RELIABILITY_ACTIONS_H_
@@ -10,11 +10,12 @@
 
 namespace berth::test {
 
-// Each kind of memory, copy and launch. On a quiet service they all succeed.
+// One action for each kind of memory, copy and launch. They all succeed on an
+// otherwise idle service.
 std::span<const Action> WorkActions();
 
-// Cancels, deadlines, callbacks, waits for memory, and the requests about the
-// service itself. How they end depends on timing.
+// Actions with cancels, deadlines, callbacks, waits for memory, drains and
+// statistics. Their results depend on timing.
 std::span<const Action> ControlActions();
 
 }  // namespace berth::test

@@ -8,30 +8,33 @@
 
 namespace berth::test {
 
-Device Client::AnyDevice() {
+Device CheckingClient::AnyDevice() {
   return service_.device(static_cast<int>(Below(service_.device_count())));
 }
 
-size_t Client::AnySize() { return 16 * (1 + Below(uint64_t{1} << Below(13))); }
+size_t CheckingClient::AnySize() {
+  return 16 * (1 + Below(uint64_t{1} << Below(13)));
+}
 
-bool Client::Check(const absl::Status& status) {
-  witness_(action_, status);
+bool CheckingClient::Check(const absl::Status& status) {
+  observer_(action_, status);
   return status.ok();
 }
 
-void Client::Expect(bool holds, std::string_view promise) {
-  if (!holds) witness_(action_, absl::Status(kBreach, std::string(promise)));
+void CheckingClient::Expect(bool holds, std::string_view promise) {
+  if (!holds)
+    observer_(action_, absl::Status(kViolation, std::string(promise)));
 }
 
-void Client::ExpectBytes(std::span<const uint8_t> actual,
-                         std::span<const uint8_t> expected) {
+void CheckingClient::ExpectBytes(std::span<const uint8_t> actual,
+                                 std::span<const uint8_t> expected) {
   const testing::AssertionResult same = SameBytes(actual, expected);
   Expect(same, same.message());
 }
 
-void Client::GiveUp() const {
-  std::cerr << "a request of the errand " << action_ << " had no reply in "
-            << kPatience << '\n';
+void CheckingClient::GiveUp() const {
+  std::cerr << "a request of the action " << action_ << " had no reply in "
+            << kReplyTimeout << '\n';
   std::abort();
 }
 

@@ -1,4 +1,4 @@
-// A user of a service, who believes nothing without checking.
+// A test client that sends requests to a service and checks every reply.
 
 #ifndef BERTH_TESTS_RELIABILITY_CLIENT_H_
 #define BERTH_TESTS_RELIABILITY_CLIENT_H_
@@ -18,27 +18,28 @@
 
 namespace berth::test {
 
-class Client;
+class CheckingClient;
 
-// A few requests that belong together. It gives up where one fails, and checks
-// the bytes where none does.
+// A short sequence of related requests. `run` stops at the first failure, and
+// checks the resulting bytes if there is none.
 struct Action {
   std::string_view name;
-  void (*run)(Client&);
+  void (*run)(CheckingClient&);
 };
 
-// Hears of every reply, and of every breach of a promise that a client finds.
-using Witness =
+// Is called with the status of every reply, and with kViolation for every
+// broken guarantee that a client finds.
+using ReplyObserver =
     std::function<void(std::string_view action, const absl::Status& status)>;
 
-// How a breach is reported. Berth itself never gives this code.
-inline constexpr absl::StatusCode kBreach = absl::StatusCode::kAborted;
+// The status code for a broken guarantee. Berth itself never returns it.
+inline constexpr absl::StatusCode kViolation = absl::StatusCode::kAborted;
 
 // Not thread-safe: each thread has its own.
-class Client {
+class CheckingClient {
  public:
-  Client(const Service& service, uint64_t seed, Witness witness)
-      : service_(service), random_(seed), witness_(std::move(witness)) {}
+  CheckingClient(const Service& service, uint64_t seed, ReplyObserver observer)
+      : service_(service), random_(seed), observer_(std::move(observer)) {}
 
   void Run(const Action& action) {
     action_ = action.name;
@@ -47,14 +48,15 @@ class Client {
 
   const Service& service() const { return service_; }
 
-  // The client's dice.
+  // Draws from the client's own random generator.
   uint64_t Seed() { return random_(); }
   uint64_t Below(uint64_t limit) { return random_() % limit; }
   Device AnyDevice();
   // From 16 bytes to 64 KiB, a multiple of 16, and more often small than large.
   size_t AnySize();
 
-  // These show a reply to the witness, and return what it brought, if anything.
+  // Each Check reports a status to the observer, and returns whether it is OK,
+  // or the value if there is one.
   bool Check(const absl::Status& status);
   template <typename T>
   std::optional<T> Check(absl::StatusOr<T> result) {
@@ -63,10 +65,10 @@ class Client {
   }
   template <typename T>
   auto Check(Future<T> future) {
-    if (!future.WaitFor(kPatience)) GiveUp();
+    if (!future.WaitFor(kReplyTimeout)) GiveUp();
     return Check(future.Get());
   }
-  // Whether each of several succeeded. It waits for all of them.
+  // Waits for and checks all of `futures`, and returns whether all succeeded.
   template <typename... Futures>
   bool CheckAll(Futures... futures) {
     bool all = true;
@@ -78,14 +80,15 @@ class Client {
   void ExpectBytes(std::span<const uint8_t> actual,
                    std::span<const uint8_t> expected);
 
-  // Ends the process. A request that is never answered may still use anything.
+  // Aborts the process when a reply takes over kReplyTimeout. The test cannot
+  // go on, because the unanswered request may still use its buffers.
   [[noreturn]] void GiveUp() const;
-  static constexpr absl::Duration kPatience = absl::Minutes(2);
+  static constexpr absl::Duration kReplyTimeout = absl::Minutes(2);
 
  private:
   const Service& service_;
   std::mt19937_64 random_;
-  const Witness witness_;
+  const ReplyObserver observer_;
   std::string_view action_;
 };
 

@@ -17,7 +17,7 @@ bool IsEmpty(const absl::StatusOr<MemoryStats>& stats) {
 
 }  // namespace
 
-Options CrowdedOptions(std::string devices) {
+Options TightLimitOptions(std::string devices) {
   return {.devices = std::move(devices),
           .max_pinned_bytes = 16 * kMiB,
           .max_queued_requests = 32,
@@ -41,12 +41,11 @@ ClientPool::ClientPool(const Service& service, int clients, uint64_t seed) {
 }
 
 void ClientPool::Allow(Code code) {
-  tallies_.at(static_cast<size_t>(code))
+  counters_.at(static_cast<size_t>(code))
       .allowed.store(true, std::memory_order_relaxed);
 }
 
-// Each client ends the process if it is kept waiting, so this cannot hang on a
-// lost reply.
+// A client aborts if a reply is overdue, so a lost reply cannot hang this loop.
 void ClientPool::AwaitActions(uint64_t count) const {
   for (const uint64_t goal = actions() + count; actions() < goal;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -59,7 +58,7 @@ void ClientPool::Stop() {
 }
 
 uint64_t ClientPool::replies(Code code) const {
-  return tallies_.at(static_cast<size_t>(code))
+  return counters_.at(static_cast<size_t>(code))
       .replies.load(std::memory_order_relaxed);
 }
 
@@ -76,19 +75,19 @@ std::string ClientPool::DescribeReplies() const {
 
 void ClientPool::RunClient(const std::stop_token& stop, const Service& service,
                            uint64_t seed) {
-  // Later complaints would only bury the first.
-  bool complained = false;
-  const auto witness = [&](std::string_view action,
-                           const absl::Status& status) {
-    Tally& tally = tallies_.at(static_cast<size_t>(status.code()));
-    tally.replies.fetch_add(1, std::memory_order_relaxed);
-    const bool explained = tally.allowed.load(std::memory_order_relaxed) &&
+  // Each client reports only its first failure, which later ones would bury.
+  bool reported_failure = false;
+  const auto observer = [&](std::string_view action,
+                            const absl::Status& status) {
+    CodeCounter& counter = counters_.at(static_cast<size_t>(status.code()));
+    counter.replies.fetch_add(1, std::memory_order_relaxed);
+    const bool explained = counter.allowed.load(std::memory_order_relaxed) &&
                            (status.code() != Code::kUnavailable ||
                             ReasonOf(status) != Reason::kNone);
-    if (!explained && !std::exchange(complained, true))
+    if (!explained && !std::exchange(reported_failure, true))
       ADD_FAILURE() << "seed " << seed << ", " << action << ": " << status;
   };
-  Client client(service, seed, witness);
+  CheckingClient client(service, seed, observer);
   while (!stop.stop_requested()) {
     const std::span<const Action> actions =
         client.Below(2) == 0 ? WorkActions() : ControlActions();

@@ -14,38 +14,39 @@
 
 namespace berth::test {
 
-// Small devices and short queues, so that a crowd meets every limit.
-Options CrowdedOptions(std::string devices);
+// Options with a small pinned pool, short queues and a quota, so that a
+// ClientPool reaches every limit.
+Options TightLimitOptions(std::string devices);
 
-// Clients that run actions at random, each on a thread of its own. A breach, or
-// a reply that the test has given no cause for, fails the test.
+// Clients that run random actions, each on its own thread. A broken guarantee,
+// or a reply whose status code is not allowed, fails the test.
 //
-// Its counters are relaxed, because anything stronger would order the threads
-// and hide their races from ThreadSanitizer.
+// The counters use relaxed atomics, because anything stronger would order the
+// threads and hide their races from ThreadSanitizer.
 class ClientPool {
  public:
-  // The service must outlive it.
+  // `service` must outlive the pool.
   ClientPool(const Service& service, int clients, uint64_t seed);
   ~ClientPool() { Stop(); }
 
-  // Call before causing such replies. Those of a busy service are allowed from
-  // the start.
+  // Accepts replies with `code` from now on; call it before causing them. The
+  // codes that a busy service returns are allowed from the start.
   void Allow(absl::StatusCode code);
 
-  // Returns once this many more actions have ended.
+  // Returns once `count` more actions have ended.
   void AwaitActions(uint64_t count) const;
 
-  // Lets each client finish its action.
+  // Lets each client finish its current action, and joins the threads.
   void Stop();
 
   uint64_t actions() const { return actions_.load(std::memory_order_relaxed); }
   uint64_t replies(absl::StatusCode code) const;
-  // As "OK 9120, CANCELLED 31".
+  // Counts the replies by code, as in "OK 9120, CANCELLED 31".
   std::string DescribeReplies() const;
 
  private:
   static constexpr size_t kCodes = 17;
-  struct Tally {
+  struct CodeCounter {
     std::atomic<bool> allowed = false;
     std::atomic<uint64_t> replies = 0;
   };
@@ -53,13 +54,12 @@ class ClientPool {
   void RunClient(const std::stop_token& stop, const Service& service,
                  uint64_t seed);
 
-  std::array<Tally, kCodes> tallies_;
+  std::array<CodeCounter, kCodes> counters_;
   std::atomic<uint64_t> actions_ = 0;
   std::vector<std::jthread> threads_;
 };
 
-// Expects that no buffer, booking or request is left, once all that is under
-// way has ended.
+// Expects that the service soon has no buffer, reservation or request left.
 void ExpectSettles(const Service& service);
 
 }  // namespace berth::test

@@ -13,7 +13,7 @@ namespace {
 
 constexpr absl::Duration kBriefly = absl::Milliseconds(2);
 
-void CancelCopy(Client& client) {
+void CancelCopy(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
   Future<void> up = trip->Up();
@@ -22,8 +22,9 @@ void CancelCopy(Client& client) {
   trip->Finish(std::move(up), std::move(down));
 }
 
-// The memory is freed with the reply, so a sanitizer sees any later touch.
-void MissDeadline(Client& client) {
+// Frees the borrowed memory right after the reply, so that a sanitizer reports
+// any later access by Berth.
+void MissDeadline(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
   Bytes back(trip->out.size());
@@ -35,34 +36,34 @@ void MissDeadline(Client& client) {
     client.ExpectBytes(back, trip->out);
 }
 
-void WaitForRoom(Client& client) {
+void WaitForRoom(CheckingClient& client) {
   constexpr int kBurst = 24;
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
-  const CopyOptions patient = {.wait_for_room = absl::Milliseconds(20)};
-  for (int i = 0; i < kBurst; ++i) trip->Up(patient).Detach();
-  Future<void> up = trip->Up(patient);
-  trip->Finish(std::move(up), trip->Down(patient));
+  const CopyOptions may_wait = {.wait_for_room = absl::Milliseconds(20)};
+  for (int i = 0; i < kBurst; ++i) trip->Up(may_wait).Detach();
+  Future<void> up = trip->Up(may_wait);
+  trip->Finish(std::move(up), trip->Down(may_wait));
 }
 
-void DropInFlight(Client& client) {
+void DropInFlight(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
   trip->Up().Detach();
   trip->Down().Detach();
 }
 
-void CallBack(Client& client) {
+void CallBack(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
-  // A second call would throw, and none would leave the promise broken.
+  // If the callback ran twice or never, the promise would throw.
   std::promise<absl::Status> reply;
   std::future<absl::Status> replied = reply.get_future();
   Future<void> up = trip->Up();
   trip->Down().Then([reply = std::move(reply)](absl::Status status) mutable {
     reply.set_value(std::move(status));
   });
-  if (replied.wait_for(absl::ToChronoSeconds(Client::kPatience)) !=
+  if (replied.wait_for(absl::ToChronoSeconds(CheckingClient::kReplyTimeout)) !=
       std::future_status::ready) {
     client.GiveUp();
   }
@@ -71,8 +72,8 @@ void CallBack(Client& client) {
     client.ExpectBytes(trip->back, trip->out);
 }
 
-// Two of these do not fit on a device together.
-void WaitForMemory(Client& client) {
+// Asks twice for over half a device, so the buffers cannot share a device.
+void WaitForMemory(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const uint64_t bytes = device.Health().load.total_bytes / 2 + 1;
   Future<DeviceRef<uint8_t>> first =
@@ -84,7 +85,7 @@ void WaitForMemory(Client& client) {
   client.Check(std::move(second));
 }
 
-void PlaceGroup(Client& client) {
+void PlaceGroup(CheckingClient& client) {
   const Service& service = client.service();
   const std::array sizes = {client.AnySize(), client.AnySize()};
   const auto group = client.Check(service.AllocateGroup<uint8_t>(
@@ -96,7 +97,7 @@ void PlaceGroup(Client& client) {
   client.Check(service.Explain<uint8_t>(client.AnySize()));
 }
 
-void ReadAccounts(Client& client) {
+void ReadStats(CheckingClient& client) {
   const Device device = client.AnyDevice();
   if (const auto load = client.Check(device.Stats())) {
     client.Expect(load->free_bytes <= load->total_bytes,
@@ -112,8 +113,8 @@ void ReadAccounts(Client& client) {
   client.Check(device.ResetPeakStats());
 }
 
-// `latest` has no lock, because no call outlasts its subscription.
-void Subscribe(Client& client) {
+// `latest` needs no lock, because no callback outlasts its Subscription.
+void Subscribe(CheckingClient& client) {
   const Service& service = client.service();
   std::vector<DeviceState> latest = service.Health();
   {
@@ -128,7 +129,7 @@ void Subscribe(Client& client) {
                 "a subscriber hears of every device");
 }
 
-void DrainAndResume(Client& client) {
+void DrainAndResume(CheckingClient& client) {
   const int device = client.AnyDevice().index();
   Future<void> drained = client.service().Drain(device, kBriefly);
   client.Check(client.service().Resume(device));
@@ -143,7 +144,7 @@ constexpr std::array kControlActions = {
     Action{"CallBack", CallBack},
     Action{"WaitForMemory", WaitForMemory},
     Action{"PlaceGroup", PlaceGroup},
-    Action{"ReadAccounts", ReadAccounts},
+    Action{"ReadStats", ReadStats},
     Action{"Subscribe", Subscribe},
     Action{"DrainAndResume", DrainAndResume},
 };

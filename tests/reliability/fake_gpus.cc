@@ -12,20 +12,21 @@
 namespace berth::test {
 namespace {
 
-constexpr uint64_t kActionsPerTrouble = 100;
+constexpr uint64_t kActionsPerFailure = 100;
 
-// The first launch on a GPU keeps its context for good, as cudaSetDevice does.
-// Doing that on a driver that is then thrown away leaves every count that is
-// found later a leak.
-void SpendTheKeptContexts() {
+// The process's first launch on a GPU retains its context for good, as
+// cudaSetDevice does. Triggering that on a throwaway fake driver means that any
+// context found retained later is a leak.
+void RetainContextsOnThrowawayDriver() {
   fake_cuda::Reset({.gpus = kFakeGpus});
   OnThreads(kFakeGpus, [](int gpu) {
     EXPECT_OK(SetDevice(Must(Accelerator::Find("cuda")), gpu));
   });
 }
 
-// Keeps the device in work until then, in case no client does.
-bool Becomes(const Device& device, Health health) {
+// Waits until `device` reports `health`. Keeps sending it work, because a stall
+// or fault is only noticed under load.
+bool AwaitHealth(const Device& device, Health health) {
   return Eventually([&] {
     device.Allocate<uint8_t>(1, {.zeroed = true})
         .WaitFor(absl::Milliseconds(1));
@@ -36,15 +37,15 @@ bool Becomes(const Device& device, Health health) {
 }  // namespace
 
 void ResetFakeGpus(fake_cuda::Config config) {
-  static std::once_flag spent;
-  std::call_once(spent, SpendTheKeptContexts);
+  static std::once_flag retained;
+  std::call_once(retained, RetainContextsOnThrowawayDriver);
   config.gpus = kFakeGpus;
   config.gpu_bytes = kFakeGpuBytes;
   fake_cuda::Reset(config);
 }
 
 Options FakeGpuOptions() {
-  Options options = CrowdedOptions("cuda:0=32MiB,cuda:1=32MiB");
+  Options options = TightLimitOptions("cuda:0=32MiB,cuda:1=32MiB");
   options.stall_timeout = absl::Milliseconds(200);
   return options;
 }
@@ -64,28 +65,28 @@ fake_cuda::Usage Leaks() {
 
 void Stall(const Service& service, ClientPool& clients, int gpu) {
   fake_cuda::PausedGpu paused(gpu);
-  EXPECT_TRUE(Becomes(service.device(gpu), Health::kStalled));
+  EXPECT_TRUE(AwaitHealth(service.device(gpu), Health::kStalled));
   paused.Resume();
-  EXPECT_TRUE(Becomes(service.device(gpu), Health::kHealthy));
-  clients.AwaitActions(kActionsPerTrouble);
+  EXPECT_TRUE(AwaitHealth(service.device(gpu), Health::kHealthy));
+  clients.AwaitActions(kActionsPerFailure);
 }
 
 void Fault(const Service& service, ClientPool& clients, int gpu) {
   clients.Allow(Code::kDataLoss);
   fake_cuda::RaiseStickyError(gpu);
-  EXPECT_TRUE(Becomes(service.device(gpu), Health::kFailed));
-  clients.AwaitActions(kActionsPerTrouble);
+  EXPECT_TRUE(AwaitHealth(service.device(gpu), Health::kFailed));
+  clients.AwaitActions(kActionsPerFailure);
 }
 
-void Squeeze(ClientPool& clients, int gpu) {
+void TakeAllMemory(ClientPool& clients, int gpu) {
   fake_cuda::SetOutsideUse(gpu, kFakeGpuBytes);
-  clients.AwaitActions(kActionsPerTrouble);
+  clients.AwaitActions(kActionsPerFailure);
   fake_cuda::SetOutsideUse(gpu, 0);
 }
 
-void Hiccup(ClientPool& clients, uint64_t choice) {
-  // A failed release would leak by no fault of Berth's, and a failed query of a
-  // copy is final.
+void FailDriverCalls(ClientPool& clients, uint64_t choice) {
+  // Leaves out calls that release resources, whose failure would leak through
+  // no fault of Berth's, and queries of a copy, whose failure fails the device.
   static constexpr auto kCalls = std::to_array<std::string_view>(
       {"cuEventCreate", "cuEventRecord", "cuGraphLaunch", "cuLaunchKernel",
        "cuMemAddressReserve", "cuMemAlloc", "cuMemCreate", "cuMemGetInfo",
@@ -93,13 +94,13 @@ void Hiccup(ClientPool& clients, uint64_t choice) {
        "cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuMemcpyPeerAsync",
        "cuMemsetD8Async", "cuStreamAddCallback", "cuStreamCreateWithPriority",
        "cuStreamWaitEvent"});
-  static_assert(kCalls.size() == kHiccups);
+  static_assert(kCalls.size() == kFailableCalls);
   clients.Allow(Code::kInternal);
   fake_cuda::FailCalls(
-      kCalls[choice % kHiccups],
+      kCalls[choice % kFailableCalls],
       choice % 2 == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_OPERATING_SYSTEM,
       /*skip=*/0, /*count=*/3);
-  clients.AwaitActions(kActionsPerTrouble);
+  clients.AwaitActions(kActionsPerFailure);
   fake_cuda::ClearFailures();
 }
 

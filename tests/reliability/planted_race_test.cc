@@ -18,23 +18,23 @@ constexpr bool kUnderTsan = true;
 constexpr bool kUnderTsan = false;
 #endif
 
-// Holds one thread until another is done, and orders no memory between them.
-class Baton {
+// Makes one thread wait for another, with no happens-before edge between them.
+class RelaxedFlag {
  public:
-  void Pass() { passed_.store(true, std::memory_order_relaxed); }
+  void Set() { set_.store(true, std::memory_order_relaxed); }
   void Await() const {
-    while (!passed_.load(std::memory_order_relaxed)) std::this_thread::yield();
+    while (!set_.load(std::memory_order_relaxed)) std::this_thread::yield();
   }
 
  private:
-  std::atomic<bool> passed_ = false;
+  std::atomic<bool> set_ = false;
 };
 
 // Counts requests with no lock, in the placement actor's handler.
 struct CountingPolicy final : Policy {
   void Observe(const PlacementRequest& /*request*/) override {
     ++count;
-    counted.Pass();
+    counted.Set();
     may_return.Await();
   }
   double Score(const PlacementRequest& /*request*/,
@@ -42,10 +42,11 @@ struct CountingPolicy final : Policy {
     return 0;
   }
 
-  // A word of its own, or the batons would push it out of TSan's short memory.
+  // Fills an 8-byte word. ThreadSanitizer remembers only a few accesses per
+  // word, and polling a flag in the same word would evict the racing access.
   int64_t count = 0;
-  Baton counted;
-  Baton may_return;
+  RelaxedFlag counted;
+  RelaxedFlag may_return;
 };
 
 class PlantedRaceTest : public ServiceTest {
@@ -57,7 +58,7 @@ class PlantedRaceTest : public ServiceTest {
     Future<DeviceRef<int>> placed = service().Allocate<int>(1);
     policy_->counted.Await();
     ++policy_->count;
-    policy_->may_return.Pass();
+    policy_->may_return.Set();
     EXPECT_OK(placed.Get());
   }
 
@@ -73,9 +74,9 @@ TEST_F(PlantedRaceTest, ARaceWithAHandlerIsReported) {
                "Observe.*PlacementActor");
 }
 
-TEST_F(PlantedRaceTest, ARequestAndItsReplyOrderTheSameTouches) {
+TEST_F(PlantedRaceTest, AccessesOrderedByARequestAndItsReplyAreNotReported) {
   Start();
-  policy_->may_return.Pass();
+  policy_->may_return.Set();
   ++policy_->count;
   EXPECT_OK(service().Allocate<int>(1).Get());
   EXPECT_EQ(++policy_->count, 3);

@@ -13,8 +13,9 @@ namespace berth::test {
 
 // Three buffers of one size, to send bytes up to a device and down again.
 struct RoundTrip {
-  // Empty if a request failed.
-  static std::optional<RoundTrip> Prepare(Client& client, const Device& device,
+  // Allocates the buffers and fills `out`. Returns nullopt if a request failed.
+  static std::optional<RoundTrip> Prepare(CheckingClient& client,
+                                          const Device& device,
                                           const AllocateOptions& options = {}) {
     const size_t bytes = client.AnySize();
     const Service& service = client.service();
@@ -33,20 +34,21 @@ struct RoundTrip {
     return client.service().Copy(back, there, options);
   }
 
-  // Waits for the requests, which together take `out` to `back`. C++ leaves the
-  // order of arguments open, so send all but one of them before the call.
+  // Waits for `futures`, which together copy `out` to `back`, and compares the
+  // bytes. C++ evaluates arguments in any order, so send all but the last
+  // request before this call.
   template <typename... Futures>
   void Finish(Futures... futures) const {
     if (client.CheckAll(std::move(futures)...)) client.ExpectBytes(back, out);
   }
 
-  // With no wait between the two copies.
+  // Sends the upload and the download with no wait between, and checks both.
   void UpAndDown() const {
     Future<void> up = Up();
     Finish(std::move(up), Down());
   }
 
-  Client& client;
+  CheckingClient& client;
   PinnedBuf<uint8_t> out;
   DeviceRef<uint8_t> there;
   PinnedBuf<uint8_t> back;

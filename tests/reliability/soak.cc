@@ -1,12 +1,13 @@
-// 32 clients and a run of troubles, for long enough to show a slow leak.
+// Runs 32 clients under injected failures, for long enough to show a slow leak.
 //
-// A fault is final, so the time is cut into eras, each with a new service on a
-// reset fake driver. A second service, on the cpu, lasts through all of them.
+// A GPU fault is permanent, so the run is split into rounds, each with a new
+// service on a reset fake driver. A second service, on the cpu back end, lasts
+// through all rounds.
 //
 // Usage: soak [--seconds=600] [--flat]
 //
-// With --flat it also fails if the process has grown, which takes minutes to
-// tell from warming up.
+// With --flat the test also fails if the process has grown. Telling growth from
+// warm-up takes a run of minutes.
 
 #include <iostream>
 #include <random>
@@ -18,21 +19,21 @@
 #include "absl/time/clock.h"
 #include "reliability/client_pool.h"
 #include "reliability/fake_gpus.h"
-#include "reliability/footprint.h"
+#include "reliability/process_usage.h"
 #include "support/service_test.h"
 
 namespace berth::test {
 namespace {
 
-constexpr int kEras = 5;
+constexpr int kRounds = 5;
 constexpr int kGpuClients = 24;
 constexpr int kCpuClients = 8;
 
 // Under load, streams and subscriptions come and go with their threads, and
 // exported buffers with their descriptors.
-constexpr Footprint kSlackUnderLoad = {16 * kMiB, 4 * kMiB, 8, 8};
+constexpr ProcessUsage kSlackUnderLoad = {16 * kMiB, 4 * kMiB, 8, 8};
 // At rest only malloc's own caches vary.
-constexpr Footprint kSlackAtRest = {16 * kMiB, 512 * kKiB, 0, 0};
+constexpr ProcessUsage kSlackAtRest = {16 * kMiB, 512 * kKiB, 0, 0};
 
 struct Flags {
   int seconds = 600;
@@ -40,40 +41,42 @@ struct Flags {
 };
 Flags flags;
 
-struct Era {
+struct SoakRound {
   // Medians of the second and the last quarter of the samples.
-  Footprint early;
-  Footprint late;
-  // Afterwards, with only the cpu service left and its caches empty.
-  Footprint at_rest;
+  ProcessUsage early;
+  ProcessUsage late;
+  // After the round, with only the cpu service left and its caches empty.
+  ProcessUsage at_rest;
 };
 
-// Samples the process after each trouble.
-std::vector<Footprint> MakeTrouble(const Service& service, ClientPool& clients,
-                                   absl::Time until, uint64_t seed) {
+// Injects failures until `until`, and samples the process's usage after each.
+std::vector<ProcessUsage> InjectFailures(const Service& service,
+                                         ClientPool& clients, absl::Time until,
+                                         uint64_t seed) {
   constexpr size_t kFewestSamples = 4;
   std::mt19937_64 random(seed);
-  std::vector<Footprint> samples;
+  std::vector<ProcessUsage> samples;
   while (absl::Now() < until || samples.size() < kFewestSamples) {
     const auto gpu = static_cast<int>(random() % kFakeGpus);
     // A stall takes far longer than the others.
     if (samples.size() % 32 == 0) {
       Stall(service, clients, gpu);
     } else if (samples.size() % 4 == 1) {
-      Squeeze(clients, gpu);
+      TakeAllMemory(clients, gpu);
     } else {
-      Hiccup(clients, random());
+      FailDriverCalls(clients, random());
     }
-    samples.push_back(Footprint::Measure());
+    samples.push_back(ProcessUsage::Measure());
   }
   return samples;
 }
 
-std::vector<Footprint> RunGpusToTheirEnd(absl::Time until, uint64_t seed) {
+std::vector<ProcessUsage> RunGpusUntilFault(absl::Time until, uint64_t seed) {
   ResetFakeGpus({.seed = seed});
   Service service = Must(Service::Start(FakeGpuOptions()));
   ClientPool clients(service, kGpuClients, seed);
-  std::vector<Footprint> samples = MakeTrouble(service, clients, until, seed);
+  std::vector<ProcessUsage> samples =
+      InjectFailures(service, clients, until, seed);
   Fault(service, clients, static_cast<int>(seed % kFakeGpus));
   clients.Allow(Code::kFailedPrecondition);
   EXPECT_OK(service.Shutdown(absl::Now() + kLongWait));
@@ -82,9 +85,9 @@ std::vector<Footprint> RunGpusToTheirEnd(absl::Time until, uint64_t seed) {
   return samples;
 }
 
-Era RunEra(const Service& cpu, absl::Time until, uint64_t seed) {
+SoakRound RunRound(const Service& cpu, absl::Time until, uint64_t seed) {
   ClientPool clients(cpu, kCpuClients, seed);
-  const std::vector<Footprint> samples = RunGpusToTheirEnd(until, seed);
+  const std::vector<ProcessUsage> samples = RunGpusUntilFault(until, seed);
   clients.Stop();
   std::cout << "  cpu replies: " << clients.DescribeReplies() << '\n';
   EXPECT_EQ(Leaks(), fake_cuda::Usage{});
@@ -93,35 +96,35 @@ Era RunEra(const Service& cpu, absl::Time until, uint64_t seed) {
   for (int i = 0; i < cpu.device_count(); ++i)
     EXPECT_OK(cpu.device(i).EmptyCache().Get());
   EXPECT_OK(cpu.EmptyHostCache().Get());
-  // This waits for the driver's threads to end.
+  // Resetting the fake driver waits for its threads to end.
   ResetFakeGpus({});
   const size_t quarter = samples.size() / 4;
-  return {Footprint::Median(std::span(samples).subspan(quarter, quarter)),
-          Footprint::Median(std::span(samples).last(quarter)),
-          Footprint::Measure()};
+  return {ProcessUsage::Median(std::span(samples).subspan(quarter, quarter)),
+          ProcessUsage::Median(std::span(samples).last(quarter)),
+          ProcessUsage::Measure()};
 }
 
-TEST(Soak, KeepsItsPromisesAndItsSize) {
-  const Service cpu = Must(Service::Start(CrowdedOptions("cpu=2x32MiB")));
+TEST(Soak, RepliesStayValidAndTheProcessDoesNotGrow) {
+  const Service cpu = Must(Service::Start(TightLimitOptions("cpu=2x32MiB")));
   const absl::Time start = absl::Now();
-  std::vector<Era> eras;
-  for (int i = 1; i <= kEras; ++i) {
-    std::cout << "era " << i << " of " << kEras << '\n';
-    const Era era =
-        RunEra(cpu, start + absl::Seconds(flags.seconds) * i / kEras, i);
-    std::cout << "  early:   " << era.early << "\n  late:    " << era.late
-              << "\n  at rest: " << era.at_rest << std::endl;
-    eras.push_back(era);
+  std::vector<SoakRound> rounds;
+  for (int i = 1; i <= kRounds; ++i) {
+    std::cout << "round " << i << " of " << kRounds << '\n';
+    const SoakRound round =
+        RunRound(cpu, start + absl::Seconds(flags.seconds) * i / kRounds, i);
+    std::cout << "  early:   " << round.early << "\n  late:    " << round.late
+              << "\n  at rest: " << round.at_rest << std::endl;
+    rounds.push_back(round);
   }
   if (!flags.flat) return;
 
-  // The first era is for warming up.
-  const Era& first = eras[1];
-  const Era& last = eras.back();
+  // The first round is for warming up.
+  const SoakRound& first = rounds[1];
+  const SoakRound& last = rounds.back();
   EXPECT_TRUE(IsFlat(first.at_rest, last.at_rest, kSlackAtRest));
   EXPECT_TRUE(IsFlat(first.late, last.late, kSlackUnderLoad));
-  for (const Era& era : std::span(eras).subspan(1))
-    EXPECT_TRUE(IsFlat(era.early, era.late, kSlackUnderLoad)) << era.late;
+  for (const SoakRound& round : std::span(rounds).subspan(1))
+    EXPECT_TRUE(IsFlat(round.early, round.late, kSlackUnderLoad)) << round.late;
 }
 
 bool ReadFlag(absl::string_view word) {

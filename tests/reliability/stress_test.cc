@@ -15,10 +15,10 @@ namespace {
 
 constexpr int kClients = 12;
 constexpr uint64_t kActions = 2000;
-// Each is a new service, and a new chance for a request to race with its end.
+// How many services each shutdown test starts and stops under load.
 constexpr uint64_t kShutdowns = 8;
 
-// Shuts down from three threads at once, under the crowd's feet.
+// Shuts down from three threads at once, while the clients keep sending.
 void RaceToShutDown(Service& service, ClientPool& clients) {
   clients.Allow(Code::kFailedPrecondition);
   OnThreads(3, [&](int thread) {
@@ -35,8 +35,9 @@ void RaceToShutDown(Service& service, ClientPool& clients) {
   EXPECT_GT(clients.replies(Code::kFailedPrecondition), 0);
 }
 
-TEST(StressTest, ACrowdOnTheCpuLeavesNothingBehind) {
-  const Service service = Must(Service::Start(CrowdedOptions("cpu=3x32MiB")));
+TEST(StressTest, ManyClientsOnTheCpuLeakNothing) {
+  const Service service =
+      Must(Service::Start(TightLimitOptions("cpu=3x32MiB")));
   ClientPool clients(service, kClients, /*seed=*/1);
   clients.AwaitActions(kActions);
   clients.Stop();
@@ -45,9 +46,9 @@ TEST(StressTest, ACrowdOnTheCpuLeavesNothingBehind) {
   std::cout << clients.DescribeReplies() << '\n';
 }
 
-TEST(StressTest, ShutdownRacesWithACrowdOnTheCpu) {
+TEST(StressTest, ShutdownAmidManyCpuClientsAnswersEveryRequest) {
   for (uint64_t seed = 0; seed < kShutdowns; ++seed) {
-    Service service = Must(Service::Start(CrowdedOptions("cpu=2x32MiB")));
+    Service service = Must(Service::Start(TightLimitOptions("cpu=2x32MiB")));
     ClientPool clients(service, kClients, seed);
     clients.AwaitActions(100);
     RaceToShutDown(service, clients);
@@ -56,7 +57,7 @@ TEST(StressTest, ShutdownRacesWithACrowdOnTheCpu) {
 
 #ifdef BERTH_HAS_FAKE_CUDA
 
-TEST(StressTest, ACrowdOnTroubledGpusLeavesNothingBehind) {
+TEST(StressTest, ManyClientsOnFailingGpusLeakNothing) {
   ResetFakeGpus({});
   {
     Service service = Must(Service::Start(FakeGpuOptions()));
@@ -64,10 +65,10 @@ TEST(StressTest, ACrowdOnTroubledGpusLeavesNothingBehind) {
     clients.AwaitActions(kActions / 2);
     for (int gpu = 0; gpu < kFakeGpus; ++gpu) {
       Stall(service, clients, gpu);
-      Squeeze(clients, gpu);
+      TakeAllMemory(clients, gpu);
     }
-    for (uint64_t choice = 0; choice < kHiccups; ++choice)
-      Hiccup(clients, choice);
+    for (uint64_t choice = 0; choice < kFailableCalls; ++choice)
+      FailDriverCalls(clients, choice);
     clients.Stop();
     ExpectSettles(service);
     EXPECT_OK(service.Shutdown(absl::Now() + kLongWait));
@@ -77,7 +78,7 @@ TEST(StressTest, ACrowdOnTroubledGpusLeavesNothingBehind) {
   EXPECT_EQ(Leaks(), fake_cuda::Usage{});
 }
 
-TEST(StressTest, ShutdownRacesWithACrowdAndAFault) {
+TEST(StressTest, ShutdownAmidManyClientsAndAGpuFaultLeaksNothing) {
   for (uint64_t seed = 0; seed < kShutdowns; ++seed) {
     ResetFakeGpus({.seed = seed});
     {

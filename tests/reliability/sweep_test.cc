@@ -20,27 +20,30 @@ using fake_cuda::Usage;
 
 struct Sweep {
   std::string name;
-  // Whether the GPU faults, or only the call fails.
+  // If set, the whole GPU faults. Otherwise only the one call fails.
   bool sticky = false;
   fake_cuda::Config driver = {.max_delay = {}};
 };
 
 void PrintTo(const Sweep& sweep, std::ostream* out) { *out << sweep.name; }
 
-void RunTypically(const Witness& witness) {
+void RunTypically(const ReplyObserver& observer) {
   absl::StatusOr<Service> service =
       Service::Start({.devices = "cuda:0=32MiB,cuda:1=32MiB",
                       .max_pinned_bytes = 16 * kMiB,
                       .staging_threads = 1,
                       .stall_timeout = kLongWait});
-  witness("Start", service.status());
+  observer("Start", service.status());
   if (!service.ok()) return;
-  Client client(*service, /*seed=*/1, witness);
+  CheckingClient client(*service, /*seed=*/1, observer);
   for (const Action& action : WorkActions()) client.Run(action);
-  witness("Shutdown", service->Shutdown(absl::Now() + Client::kPatience));
+  observer("Shutdown",
+           service->Shutdown(absl::Now() + CheckingClient::kReplyTimeout));
 }
 
-// A failure has to name its cause, unless that cost the device a capability.
+// Whether `status` is acceptable after an injected failure: OK, an error that
+// names the injected cause, or Unimplemented (the failure turned a capability
+// off).
 bool IsClean(const absl::Status& status, bool sticky) {
   if (status.ok() || status.code() == Code::kUnimplemented) return true;
   if (sticky) {
@@ -51,8 +54,9 @@ bool IsClean(const absl::Status& status, bool sticky) {
          absl::StrContains(status.message(), "OPERATING_SYSTEM");
 }
 
-// Takes out of `leaks` the one object that `call` was to release.
-Usage Excuse(Usage leaks, std::string_view call) {
+// Subtracts from `leaks` the one object that the failed `call` would have
+// freed.
+Usage WithoutExpectedLeak(Usage leaks, std::string_view call) {
   const auto excuse_one = [](int& count) { count = std::max(count - 1, 0); };
   const auto excuse_memory = [&leaks] {
     constexpr uint64_t kLargestPage = 8 * kMiB;
@@ -80,8 +84,8 @@ Usage Excuse(Usage leaks, std::string_view call) {
   return leaks;
 }
 
-// Polls, and the calls that enter and leave a context, are most of a run and
-// much alike. They are only sampled, unless BERTH_SWEEP_ALL is set.
+// Event polls and context switches are most of a run's calls, and much alike.
+// So only a sample of them is failed, unless BERTH_SWEEP_ALL is set.
 uint64_t StrideFor(std::string_view call, uint64_t count) {
   constexpr uint64_t kSamples = 16;
   const bool routine = call == "cuEventQuery" || call == "cuCtxPushCurrent" ||
@@ -106,7 +110,8 @@ class SweepTest : public testing::TestWithParam<Sweep> {
     return fake_cuda::CallsByName();
   }
 
-  // Numbers each call among those of its name, which polling does not shift.
+  // Fails the `n`th call to the driver function `call`. Counting per function
+  // keeps the numbering stable however often Berth polls.
   void RunFailing(const std::string& call, uint64_t n) {
     SCOPED_TRACE(testing::Message() << call << " number " << n);
     const bool sticky = GetParam().sticky;
@@ -122,7 +127,7 @@ class SweepTest : public testing::TestWithParam<Sweep> {
       noticed = noticed || !(status.ok() || absl::IsUnimplemented(status));
     });
     const std::string failed = fake_cuda::LastFailedCall();
-    EXPECT_EQ(Excuse(Leaks(), sticky ? "" : failed), Usage{});
+    EXPECT_EQ(WithoutExpectedLeak(Leaks(), sticky ? "" : failed), Usage{});
     ++runs_;
     reached_ += failed.empty() ? 0 : 1;
     noticed_ += noticed ? 1 : 0;
@@ -148,7 +153,7 @@ TEST_P(SweepTest, EveryFailureEndsInACleanStatusAndLeaksNothing) {
             << " gave a request an error\n";
 }
 
-// No virtual memory, and no batch call.
+// An old driver, with no virtual memory management and no cuMemcpyBatchAsync.
 fake_cuda::Config Cuda12() {
   return {.version = 12000,
           .virtual_memory = false,

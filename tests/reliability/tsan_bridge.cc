@@ -1,8 +1,8 @@
 // Shows ThreadSanitizer the synchronisation inside CAF's and Abseil's shared
-// libraries, which are not instrumented. The definitions here take the place of
-// theirs in a test program, and forward to them. Each adds only an ordering
-// that the library really gives. A suppression would also hide every race in a
-// handler, since all of those have CAF on their stack.
+// libraries, which are not instrumented. The definitions here override the
+// libraries' own in a test program, and forward to them. Each adds only an
+// ordering that the library really gives. A suppression would also hide every
+// race in an actor's handler, since every handler has CAF on its stack.
 
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
@@ -18,7 +18,7 @@
 #include "absl/status/status.h"
 #include "core/status_macros.h"
 
-// The first report ends the test. The runtime looks for this name.
+// Stops at the first report. ThreadSanitizer looks this function up by name.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
 
@@ -47,8 +47,9 @@ template <typename Actor>
 using Enqueue =
     Original<void, Actor*, caf::mailbox_element_ptr, caf::execution_unit*>;
 
-// Gives up a reference here, in plain sight, unless it is the last. That one is
-// left to the library, after all the others' releases have been acquired.
+// Drops a reference in instrumented code, and returns true. For the last
+// reference it only acquires the earlier drops and returns false, so that the
+// library destroys the object.
 template <typename Count>
 bool DropUnlessLast(std::atomic<Count>& references) {
   Count seen = references.load(std::memory_order_acquire);
@@ -64,7 +65,7 @@ bool DropUnlessLast(std::atomic<Count>& references) {
 
 namespace caf {
 
-// A message orders its sender before its handler, and nobody else.
+// Sending a message happens before handling it. No other threads are ordered.
 
 void scheduled_actor::enqueue(mailbox_element_ptr ptr, execution_unit* eu) {
   static const Enqueue<scheduled_actor> original(
@@ -100,7 +101,7 @@ intrusive::task_result blocking_actor::mailbox_visitor::operator()(
   return original(this, x);
 }
 
-// Whoever drops a reference is ordered before the object's destruction.
+// Dropping a reference happens before the object's destruction.
 
 void ref_counted::deref() const noexcept {
   static const Original<void, const ref_counted*> original(

@@ -14,14 +14,14 @@
 namespace berth::test {
 namespace {
 
-void CopyPinned(Client& client) {
+void CopyPinned(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
   Future<void> up = trip->Up();
   trip->Finish(std::move(up), trip->Down({.priority = Priority::kUrgent}));
 }
 
-void CopyPageable(Client& client) {
+void CopyPageable(CheckingClient& client) {
   const Service& service = client.service();
   const Bytes out = Pattern(client.AnySize(), client.Seed());
   Bytes back(out.size());
@@ -33,7 +33,7 @@ void CopyPageable(Client& client) {
     client.ExpectBytes(back, out);
 }
 
-void CopyToPeer(Client& client) {
+void CopyToPeer(CheckingClient& client) {
   const Service& service = client.service();
   const Device first = client.AnyDevice();
   const Device second =
@@ -49,7 +49,7 @@ void CopyToPeer(Client& client) {
 }
 
 // Reverses the blocks on the way up, and again on the way down.
-void CopyBlocks(Client& client) {
+void CopyBlocks(CheckingClient& client) {
   constexpr size_t kBlocks = 16;
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
@@ -62,7 +62,7 @@ void CopyBlocks(Client& client) {
   trip->Finish(client.service().CopyMany(std::move(list)));
 }
 
-void FillAndZero(Client& client) {
+void FillAndZero(CheckingClient& client) {
   const auto trip =
       RoundTrip::Prepare(client, client.AnyDevice(), {.zeroed = true});
   if (!trip) return;
@@ -74,13 +74,13 @@ void FillAndZero(Client& client) {
   trip->Finish(std::move(fill), trip->Down());
 }
 
-void UseDedicated(Client& client) {
+void UseDedicated(CheckingClient& client) {
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice(),
                                        {.kind = AllocationKind::kDedicated});
   if (trip) trip->UpAndDown();
 }
 
-void Migrate(Client& client) {
+void Migrate(CheckingClient& client) {
   const Service& service = client.service();
   const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
   if (!trip) return;
@@ -90,15 +90,16 @@ void Migrate(Client& client) {
     trip->Finish(service.Copy(trip->back, *moved));
 }
 
-// A host function stands for the kernel. It has to run after the download.
-void Launch(Client& client) {
+// Submits a host function in place of a kernel. It must run after the download.
+void Launch(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto trip = RoundTrip::Prepare(client, device);
   if (!trip) return;
   const auto seen = std::make_shared<std::atomic<int>>(-1);
   const uint8_t* const last = &trip->back[trip->back.size() - 1];
   const auto look = [seen, last](const Stream& stream) {
-    // Read here: after a fault a host function can outlast the buffer.
+    // Reads `*last` now, since after a fault the function can outlast the
+    // buffer.
     return stream.Call([seen, value = *last] { *seen = value; });
   };
   Future<void> up = trip->Up();
@@ -110,7 +111,7 @@ void Launch(Client& client) {
   }
 }
 
-void DrawUniform(Client& client) {
+void DrawUniform(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto trip = RoundTrip::Prepare(client, device);
   if (!trip) return;
@@ -121,8 +122,8 @@ void DrawUniform(Client& client) {
                 "uniform numbers are in [0, 1)");
 }
 
-// The download follows an event, that a stream, and that the upload.
-void FollowStream(Client& client) {
+// Chains upload -> stream -> event -> download, and checks that order.
+void FollowStream(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto trip = RoundTrip::Prepare(client, device);
   const auto stream = client.Check(Stream::Create(device));
@@ -142,7 +143,7 @@ void FollowStream(Client& client) {
   client.Check(event->Synchronize());
 }
 
-void ReplayGraph(Client& client) {
+void ReplayGraph(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto buffer = client.Check(device.Allocate<uint8_t>(client.AnySize()));
   const auto stream = client.Check(Stream::Create(device));
@@ -159,7 +160,7 @@ void ReplayGraph(Client& client) {
   }
 }
 
-void PinOwnMemory(Client& client) {
+void PinOwnMemory(CheckingClient& client) {
   // Whole pages, so that no two clients pin the same one.
   struct alignas(65536) Pages {
     std::array<uint8_t, 65536> bytes;
@@ -173,7 +174,7 @@ void PinOwnMemory(Client& client) {
   trip->UpAndDown();
 }
 
-void ExportAndImport(Client& client) {
+void ExportAndImport(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto trip =
       RoundTrip::Prepare(client, device, {.kind = AllocationKind::kShareable});
@@ -185,7 +186,7 @@ void ExportAndImport(Client& client) {
   if (imported) trip->Finish(client.service().Copy(trip->back, *imported));
 }
 
-void CarveArena(Client& client) {
+void UseArena(CheckingClient& client) {
   const Device device = client.AnyDevice();
   const auto stream = client.Check(Stream::Create(device));
   if (!stream) return;
@@ -197,7 +198,7 @@ void CarveArena(Client& client) {
   client.Check(arena.Free(*first, *stream));
 }
 
-void EmptyCaches(Client& client) {
+void EmptyCaches(CheckingClient& client) {
   client.Check(client.AnyDevice().Synchronize());
   client.Check(client.AnyDevice().EmptyCache());
   client.Check(client.service().EmptyHostCache());
@@ -216,7 +217,7 @@ constexpr std::array kWorkActions = {
     Action{"ReplayGraph", ReplayGraph},
     Action{"PinOwnMemory", PinOwnMemory},
     Action{"ExportAndImport", ExportAndImport},
-    Action{"CarveArena", CarveArena},
+    Action{"UseArena", UseArena},
     Action{"Migrate", Migrate},
     Action{"EmptyCaches", EmptyCaches},
 };

@@ -19,7 +19,7 @@ function(berth_add_fuzzer name library)
     target_sources(${target} PRIVATE ${ARGN})
     target_include_directories(${target} PRIVATE
       ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tests)
-    # What else those sources call is dropped, with the code that calls it.
+    # The linker drops unused functions, so what they call need not be listed.
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer -ffunction-sections)
     target_link_options(${target} PRIVATE -fsanitize=fuzzer LINKER:--gc-sections)
     target_link_libraries(${target} PRIVATE absl::flat_hash_map absl::int128
@@ -35,18 +35,18 @@ endfunction()
 berth_add_fuzzer(size berth core/size.cc)
 berth_add_fuzzer(device_list berth
   core/errors.cc core/size.cc service/device_list.cc)
-berth_add_fuzzer(random_state berth service/random_state.cc)
+berth_add_fuzzer(random_state berth accelerator/random_state.cc)
 if(BERTH_BUILD_CLI)
   berth_add_fuzzer(trace berth_workload
-    workload/csv.cc
-    workload/line_reader.cc
-    workload/mooncake_reader.cc
-    workload/number.cc
-    workload/read_trace.cc
-    workload/table.cc
-    workload/table_formats.cc
-    workload/table_reader.cc
-    workload/text.cc
-    workload/token_model.cc
-    workload/trace_builder.cc)
+    workload/traces/csv.cc
+    workload/traces/line_reader.cc
+    workload/traces/mooncake_reader.cc
+    workload/traces/number.cc
+    workload/traces/read_trace.cc
+    workload/traces/table.cc
+    workload/traces/table_formats.cc
+    workload/traces/table_reader.cc
+    workload/traces/text.cc
+    workload/traces/token_model.cc
+    workload/traces/trace_builder.cc)
 endif()

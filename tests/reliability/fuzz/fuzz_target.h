@@ -1,4 +1,4 @@
-// What the fuzz targets share. A property that fails is a BERTH_CHECK.
+// Helpers for the fuzz targets, which check their properties with BERTH_CHECK.
 
 #ifndef BERTH_TESTS_RELIABILITY_FUZZ_FUZZ_TARGET_H_
 #define BERTH_TESTS_RELIABILITY_FUZZ_FUZZ_TARGET_H_
@@ -12,7 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "core/status_macros.h"
 
-// Each target defines it. libFuzzer calls it, or else run_corpus.cc does.
+// The entry point of each fuzz target, called by libFuzzer or run_corpus.cc.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
 namespace berth::test {
@@ -21,7 +21,8 @@ inline absl::string_view AsText(const uint8_t* data, size_t size) {
   return {reinterpret_cast<const char*>(data), size};
 }
 
-// Whatever the input, its refusal is one short line that is safe on a terminal.
+// Checks that a parse error is InvalidArgument, with a short message that has
+// no control characters.
 inline void CheckRefusal(const absl::Status& status) {
   constexpr size_t kLongestMessage = 1000;
   BERTH_CHECK(absl::IsInvalidArgument(status));

@@ -9,7 +9,7 @@ void CheckRandomState(absl::string_view text) {
       RandomState::Load({text.data(), text.size()});
   if (!state.ok()) return CheckRefusal(state.status());
   BERTH_CHECK(state->offset % 4 == 0);
-  // It takes nothing that Save did not write, but for the space around it.
+  // Load accepts only what Save writes, apart from surrounding white space.
   BERTH_CHECK(state->Save() == absl::StripAsciiWhitespace(text));
 }
 

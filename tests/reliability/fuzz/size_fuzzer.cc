@@ -13,7 +13,7 @@ namespace {
 using internal::FormatSize;
 using internal::ParseSize;
 
-// Another way to read a size that is known to be valid, in floating point.
+// Parses a valid size independently of ParseSize, in floating point.
 long double Estimate(const std::string& lower_case) {
   char* unit = nullptr;
   const long double number = std::strtold(lower_case.c_str(), &unit);
@@ -37,8 +37,8 @@ void CheckSize(absl::string_view text) {
   BERTH_CHECK(ParseSize(absl::AsciiStrToUpper(text)) == bytes);
   BERTH_CHECK(ParseSize(absl::StrCat(*bytes)) == bytes);
 
-  // What Berth prints can be given back to it, and is right to two decimals.
-  // There is no unit past TiB to read.
+  // FormatSize's output parses back to within two decimals. ParseSize has no
+  // unit above TiB, so larger sizes are left out.
   if (*bytes >= 1024 * internal::kTiB) return;
   const uint64_t printed = ParseSize(FormatSize(*bytes)).value();
   BERTH_CHECK(std::max(printed, *bytes) - std::min(printed, *bytes) <=

@@ -16,7 +16,7 @@ using workload::ReadText;
 using workload::Request;
 using workload::Trace;
 
-// "t:LINE: cause", with a line that the text has.
+// Checks that the message reads "t:LINE: cause", with LINE from 1 to `lines`.
 void CheckNamesALine(const absl::Status& status, uint64_t lines) {
   const std::vector<absl::string_view> parts =
       absl::StrSplit(status.message(), ':');
@@ -25,7 +25,7 @@ void CheckNamesALine(const absl::Status& status, uint64_t lines) {
   BERTH_CHECK(line >= 1 && line <= lines);
 }
 
-// All that trace.h says of a trace, and that replay relies on.
+// Checks the invariants that trace.h documents and that replay relies on.
 void CheckInvariants(const Trace& trace, uint64_t lines) {
   BERTH_CHECK(!trace.requests.empty());
   BERTH_CHECK(trace.requests.front().arrival == Nanos::zero());

@@ -1,4 +1,4 @@
-#include "reliability/footprint.h"
+#include "reliability/process_usage.h"
 
 #include <malloc.h>
 #include <unistd.h>
@@ -35,30 +35,31 @@ uint64_t HeapBytes() {
 
 }  // namespace
 
-Footprint Footprint::Measure() {
+ProcessUsage ProcessUsage::Measure() {
   return {ResidentBytes(), HeapBytes(), CountEntries("/proc/self/task"),
           CountEntries("/proc/self/fd")};
 }
 
-Footprint Footprint::Median(std::span<const Footprint> samples) {
-  std::vector<Footprint> sorted(samples.begin(), samples.end());
-  const auto median = [&sorted](uint64_t Footprint::*figure) {
+ProcessUsage ProcessUsage::Median(std::span<const ProcessUsage> samples) {
+  std::vector<ProcessUsage> sorted(samples.begin(), samples.end());
+  const auto median = [&sorted](uint64_t ProcessUsage::*figure) {
     std::ranges::sort(sorted, {}, figure);
     return sorted.at(sorted.size() / 2).*figure;
   };
-  return {median(&Footprint::resident_bytes), median(&Footprint::heap_bytes),
-          median(&Footprint::threads), median(&Footprint::descriptors)};
+  return {median(&ProcessUsage::resident_bytes),
+          median(&ProcessUsage::heap_bytes), median(&ProcessUsage::threads),
+          median(&ProcessUsage::descriptors)};
 }
 
-std::ostream& operator<<(std::ostream& out, const Footprint& footprint) {
-  return out << internal::FormatSize(footprint.resident_bytes) << " resident, "
-             << internal::FormatSize(footprint.heap_bytes) << " of heap, "
-             << footprint.threads << " threads, " << footprint.descriptors
+std::ostream& operator<<(std::ostream& out, const ProcessUsage& usage) {
+  return out << internal::FormatSize(usage.resident_bytes) << " resident, "
+             << internal::FormatSize(usage.heap_bytes) << " of heap, "
+             << usage.threads << " threads, " << usage.descriptors
              << " descriptors";
 }
 
-bool IsFlat(const Footprint& before, const Footprint& after,
-            const Footprint& slack) {
+bool IsFlat(const ProcessUsage& before, const ProcessUsage& after,
+            const ProcessUsage& slack) {
   return after.resident_bytes <= before.resident_bytes + slack.resident_bytes &&
          after.heap_bytes <= before.heap_bytes + slack.heap_bytes &&
          after.threads <= before.threads + slack.threads &&
