@@ -4,11 +4,11 @@ add_executable(berth_simulation
   buffer_set.cc
   byte_model.cc
   copy_client.cc
+  free_memory_model.cc
   machine.cc
   main.cc
   memory_client.cc
   reply_checker.cc
-  room_model.cc
   simulated_backend.cc
   simulated_runtime.cc
   simulation.cc

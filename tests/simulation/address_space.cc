@@ -13,12 +13,13 @@ namespace {
 
 constexpr uint64_t kZoneBytes = internal::kGiB;
 
-// Staging is too large to poison, and is hardly touched.
+// An area this large is a staging buffer, which is not filled with kFreshPoison
+// because that is slow and little of it is used.
 constexpr uint64_t kLeastStagingBytes =
     8 * internal::StagingBuffers::kChunkBytes;
 
-// Small areas, aligned ones and staging have a zone each, which all seeds
-// share, so that few pages are ever faulted in.
+// Returns the start of one of three address zones: for small areas, aligned
+// areas and staging buffers. All seeds reuse them, to keep page faults few.
 std::byte* Zone(size_t zone) {
   static void* const start =
       mmap(nullptr, 4 * kZoneBytes, PROT_READ | PROT_WRITE,

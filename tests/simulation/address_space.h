@@ -15,7 +15,8 @@ namespace berth::simulation {
 
 using Bytes = std::span<std::byte>;
 
-// No client's data has the top bit set, so these can only be mistakes.
+// Fill values for newly mapped memory, and for borrowed memory after its reply.
+// Client data never has the top bit set, so cannot be mistaken for them.
 inline constexpr std::byte kFreshPoison{0xfd};
 inline constexpr std::byte kReturnedPoison{0xfe};
 
@@ -24,30 +25,30 @@ inline bool Overlap(std::span<const std::byte> a,
   return a.data() < b.data() + b.size() && b.data() < a.data() + a.size();
 }
 
-// For bytes that are not empty.
+// Whether every byte equals `value`. `bytes` must not be empty.
 inline bool IsAll(std::span<const std::byte> bytes, std::byte value) {
   return bytes.front() == value &&
          std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
-// All the memory of a simulated machine, and who owns each page. Its layout
-// depends on the seed alone. One may exist at a time.
+// All the memory of a simulated machine, and who owns each page. The layout
+// depends only on the seed. Only one AddressSpace may exist at a time.
 class AddressSpace {
  public:
-  // Owners other than a processor's ordinal.
+  // An `owner` is a processor's ordinal, or one of these two for host memory.
   static constexpr int kPinned = -1;
   static constexpr int kPageable = -2;
 
   explicit AddressSpace(World& world) : world_(world) {}
 
-  // Addresses for pages, none of them mapped yet.
+  // Reserves an area of `pages` pages, none of them mapped yet.
   Bytes Reserve(int owner, uint64_t page_bytes, size_t pages,
                 uint64_t alignment);
   void Release(Bytes area);
-  // One mapped page of any size.
+  // Reserves and maps an area that is a single page of `bytes`.
   Bytes Allocate(int owner, uint64_t bytes);
 
-  // For whole pages of one area.
+  // `pages` must be whole pages of one area.
   void Map(Bytes pages);
   void Unmap(Bytes pages);
 
@@ -55,7 +56,7 @@ class AddressSpace {
   int OwnerOf(std::span<const std::byte> range) const;
 
   uint64_t mapped_bytes(int owner) const;
-  // The areas that came from the driver.
+  // Counts the device and pinned areas, which the service has to free.
   size_t driver_areas() const;
 
  private:
@@ -70,7 +71,7 @@ class AddressSpace {
   World& world_;
   std::map<const std::byte*, Area> areas_;
   std::map<int, uint64_t> mapped_bytes_;
-  // What is used of each zone.
+  // The bytes handed out from each address zone.
   std::array<uint64_t, 3> used_bytes_ = {};
 };
 

@@ -24,20 +24,20 @@ void RequireZero(World& world, absl::string_view whose, const char* counter,
 
 }  // namespace
 
-void AuditIdleService(Scene& scene, const Service& service) {
-  World& world = scene.world;
-  const Machine::Layout& layout = scene.machine.layout();
+void AuditIdleService(RunContext& context, const Service& service) {
+  World& world = context.world;
+  const Machine::Layout& layout = context.machine.layout();
   const auto require_ok = [&](const absl::Status& status) {
     if (!status.ok())
       world.Fail(absl::StrCat("an idle service said ", status.ToString()));
   };
   for (int index = 0; index < service.device_count(); ++index) {
-    if (scene.machine.failed(layout.ordinals[index])) continue;
+    if (context.machine.failed(layout.ordinals[index])) continue;
     const Device device = service.device(index);
-    // A free makes placement forget the device's refusals.
+    // Freeing a buffer makes placement forget the device's earlier refusals.
     require_ok(Await(world, device.Allocate<std::byte>(0)).status());
     require_ok(Await(world, device.EmptyCache()));
-    // This sees what placement has booked, and what the tenant has used.
+    // Explaining a whole-device request shows leaked bookings or tenant usage.
     const absl::StatusOr<Explanation> verdicts = Await(
         world,
         service.Explain<std::byte>(layout.device_bytes, {.tenant = kTenant}));
@@ -47,28 +47,29 @@ void AuditIdleService(Scene& scene, const Service& service) {
                               " is not all free: ", verdict.why_not));
   }
   for (int ordinal = 0; ordinal < layout.processors; ++ordinal) {
-    if (scene.machine.failed(ordinal)) continue;
+    if (context.machine.failed(ordinal)) continue;
     RequireZero(world, "an emptied processor", "mapped bytes",
-                scene.machine.memory().mapped_bytes(ordinal));
+                context.machine.memory().mapped_bytes(ordinal));
   }
   world.Count("checked: an idle service");
 }
 
-void AuditWaiting(Scene& scene, const Service& service) {
-  World& world = scene.world;
-  const Machine::Layout& layout = scene.machine.layout();
-  const int index = scene.DrawDevice();
-  if (!layout.virtual_memory || scene.machine.failed(layout.ordinals[index]))
+void AuditWaiting(RunContext& context, const Service& service) {
+  World& world = context.world;
+  const Machine::Layout& layout = context.machine.layout();
+  const int index = context.DrawDevice();
+  if (!layout.virtual_memory || context.machine.failed(layout.ordinals[index]))
     return;
   const auto ask = [&](uint64_t pages, AllocateOptions options) {
     return service.device(index).Allocate<std::byte>(pages * layout.page_bytes,
                                                      options);
   };
-  // In pages.
+  // These three sizes are in pages.
   const uint64_t total = layout.device_bytes / layout.page_bytes;
   const uint64_t held = 1 + world.Below(total - 1);
   const uint64_t wanted = total - world.Below(held);
-  // Its quota is the size of the device, so that keeps the waiter out first.
+  // kTenant's quota equals the device's size, so its request waits for quota
+  // rather than for memory.
   const bool for_quota = world.OneIn(3);
   const char* const tenant = for_quota ? kTenant : "";
 
@@ -76,13 +77,14 @@ void AuditWaiting(Scene& scene, const Service& service) {
   world.Require(job.ok(), "an empty device refused a buffer");
   auto waiter =
       ask(wanted, {.wait = absl::InfiniteDuration(), .tenant = tenant});
-  const int earlier_presses = scene.presses;
+  const int earlier_calls = context.pressure_calls;
   world.Sleep(500ms);
-  const int presses = scene.presses - earlier_presses;
-  world.Require(
-      scene.options.on_pressure && !for_quota ? presses >= 3 && presses <= 6
-                                              : presses == 0,
-      absl::StrCat("a waiter caused ", presses, " calls of on_pressure"));
+  const int pressure_calls = context.pressure_calls - earlier_calls;
+  world.Require(context.options.on_pressure && !for_quota
+                    ? pressure_calls >= 3 && pressure_calls <= 6
+                    : pressure_calls == 0,
+                absl::StrCat("a waiter caused ", pressure_calls,
+                             " calls of on_pressure"));
 
   std::vector<DeviceRef<std::byte>> later;
   while (true) {
@@ -98,11 +100,11 @@ void AuditWaiting(Scene& scene, const Service& service) {
 }
 
 void AuditDevices(
-    Scene& scene,
+    RunContext& context,
     std::span<const std::shared_ptr<internal::DeviceHandle>> devices) {
   for (const std::shared_ptr<internal::DeviceHandle>& handle : devices) {
     const auto require_zero = [&](const char* counter, uint64_t value) {
-      RequireZero(scene.world, handle->info.name, counter, value);
+      RequireZero(context.world, handle->info.name, counter, value);
     };
     const MemoryStats stats = handle->pool.stats();
     require_zero("buffers", stats.buffers.current);

@@ -6,22 +6,23 @@
 
 #include "actors/device_handle.h"
 #include "berth/service.h"
-#include "simulation/scene.h"
+#include "simulation/run_context.h"
 
 namespace berth::simulation {
 
-// These two fail the run unless every counter is back at zero.
-
-// For a running service that is idle, has no buffers and meets no trouble.
-void AuditIdleService(Scene& scene, const Service& service);
-// For the pools of one that has stopped, once its buffers are dropped.
+// Fails the run unless all device memory is free. The service must be running
+// and idle, with no buffers and no failures being injected.
+void AuditIdleService(RunContext& context, const Service& service);
+// Fails the run unless every device's counters are zero. Call it after the
+// service has stopped and its buffers are dropped.
 void AuditDevices(
-    Scene& scene,
+    RunContext& context,
     std::span<const std::shared_ptr<internal::DeviceHandle>> devices);
 
-// For a service that has passed AuditIdleService. Has a request of a random
-// size wait, and checks what passes it and what the application hears.
-void AuditWaiting(Scene& scene, const Service& service);
+// Makes an allocation of random size wait, and checks how much later requests
+// may take meanwhile and how often `on_pressure` is called. Call it after
+// AuditIdleService.
+void AuditWaiting(RunContext& context, const Service& service);
 
 }  // namespace berth::simulation
 

@@ -13,7 +13,7 @@ using internal::View;
 
 void BufferSet::RequireNoForeignBytes(Bytes memory,
                                       std::string_view tenant) const {
-  // A driver's new pages may hold what any tenant gave back.
+  // Fresh driver pages may hold any tenant's old data, so must be zeroed.
   world_.Require(tenant.empty() ||
                      std::memchr(memory.data(), static_cast<int>(kFreshPoison),
                                  memory.size()) == nullptr,
@@ -44,7 +44,7 @@ void BufferSet::RequireNoForeignBytes(Bytes memory,
 Buffer& BufferSet::AddGranted(View view, uint64_t claimed_bytes) {
   const Bytes memory(view.data(), view.bytes());
   Buffer& buffer = AddMigrated(std::move(view), claimed_bytes, 0);
-  Scribble(memory);
+  FillRandomly(memory);
   buffer.number = bytes_.AddBuffer(memory);
   world_.Note("  as buffer", buffer.number);
   return buffer;
@@ -83,7 +83,7 @@ Buffer& BufferSet::AddReservation(Reservation reservation,
 Buffer& BufferSet::AddOrdinary(size_t bytes, bool borrowed) {
   const Bytes memory =
       machine_.memory().Allocate(AddressSpace::kPageable, bytes);
-  Scribble(memory);
+  FillRandomly(memory);
   Owner owner;
   if (!borrowed || world_.OneIn(2)) {
     ++owners_;
@@ -116,15 +116,15 @@ void BufferSet::Drop(Buffer& buffer) {
   buffer.view = {};
   buffer.reservation = {};
   room_.Release(buffer.pools, buffer.claimed_bytes);
-  ReturnIfDone(buffer);
+  PoisonIfReturned(buffer);
 }
 
 void BufferSet::EndUse(Buffer& buffer) {
   --buffer.users;
-  ReturnIfDone(buffer);
+  PoisonIfReturned(buffer);
 }
 
-uint64_t BufferSet::QuotaBytesButForMigrationsSince(Instant time) const {
+uint64_t BufferSet::QuotaBytesExceptMigratedSince(Instant time) const {
   uint64_t bytes = 0;
   for (const Buffer* buffer : held_) {
     if (!buffer->migrated_at || *buffer->migrated_at < time)
@@ -157,7 +157,7 @@ Buffer& BufferSet::Add(Buffer buffer) {
   return *held_.emplace_back(&buffers_.emplace_back(std::move(buffer)));
 }
 
-void BufferSet::Scribble(Bytes memory) {
+void BufferSet::FillRandomly(Bytes memory) {
   constexpr uint64_t kLowBits = 0x7f7f7f7f7f7f7f7f;
   const uint64_t stride = world_.Bits() | 1;
   uint64_t count = world_.Bits();
@@ -169,8 +169,9 @@ void BufferSet::Scribble(Bytes memory) {
   for (std::byte& byte : memory) byte = static_cast<std::byte>(++count & 0x7f);
 }
 
-// The lender has it back, and uses it for something else.
-void BufferSet::ReturnIfDone(Buffer& buffer) {
+// Poisons borrowed memory that no handle or request uses any more, as if the
+// application had reused it.
+void BufferSet::PoisonIfReturned(Buffer& buffer) {
   if (buffer.kind != Buffer::Kind::kBorrowed || buffer.held() ||
       buffer.users != 0)
     return;

@@ -12,8 +12,8 @@
 #include "berth/options.h"
 #include "berth/placement.h"
 #include "simulation/byte_model.h"
+#include "simulation/free_memory_model.h"
 #include "simulation/machine.h"
-#include "simulation/room_model.h"
 
 namespace berth::simulation {
 
@@ -33,74 +33,78 @@ struct Buffer {
   }
 
   Kind kind;
-  // In the ByteModel.
+  // The buffer's number in the ByteModel.
   size_t number;
   // The clients' handle.
   internal::View view = {};
   // Empty for a reservation.
   Bytes memory = {};
-  // What the RoomModel has for it, and where.
+  // The pool and the bytes that the buffer holds in the FreeMemoryModel.
   Pools pools = {};
   uint64_t claimed_bytes = 0;
-  // What it takes of kTenant's quota.
+  // The bytes that count against kTenant's quota.
   uint64_t quota_bytes = 0;
 
-  // The requests that may yet touch it.
+  // How many requests may still access the buffer.
   int users = 0;
-  // A kernel that the service knows nothing of is writing it.
+  // Set while a kernel that the service does not know of writes the buffer.
   bool under_kernel = false;
   Reservation reservation = {};
 
-  // Those that it was allocated with, inherited ones included.
+  // The options of the allocation, including those inherited by a migration.
   AllocateOptions options = {};
-  // When the clients got it from a migration.
+  // When a migration returned this buffer. Unset for other buffers.
   std::optional<Instant> migrated_at = std::nullopt;
 };
 
-// The clients' buffers. It checks each when it comes and when it goes.
+// The clients' buffers. Checks each buffer when it is added and when dropped.
 class BufferSet {
  public:
-  // The arguments must outlive it.
-  BufferSet(Machine& machine, ByteModel& bytes, RoomModel& room)
+  // The arguments must outlive this object.
+  BufferSet(Machine& machine, ByteModel& bytes, FreeMemoryModel& room)
       : machine_(machine),
         world_(machine.world()),
         bytes_(bytes),
         room_(room) {}
 
-  // Fails the run if new memory shows `tenant` what is not its own.
+  // Fails the run if `memory`, just granted to `tenant`, holds another's bytes.
   void RequireNoForeignBytes(Bytes memory, std::string_view tenant) const;
-  // Takes what the service has granted, and gives it fresh bytes.
+  // Adds a buffer that the service has granted, and fills it with random bytes.
   Buffer& AddGranted(internal::View view, uint64_t claimed_bytes);
-  // The same, keeping the bytes, for what the model has as `number` already.
+  // Adds a migration's result, which is already buffer `number` in the
+  // ByteModel.
   Buffer& AddMigrated(internal::View view, uint64_t claimed_bytes,
                       size_t number);
   Buffer& AddReservation(Reservation reservation, uint64_t claimed_bytes);
   Buffer& AddOrdinary(size_t bytes, bool borrowed);
 
-  // Any that is held, free of kernels and `suitable`, or null.
+  // Returns a random live buffer that is `suitable` and that no kernel is
+  // writing, or null.
   Buffer* Pick(absl::FunctionRef<bool(const Buffer&)> suitable);
   void Drop(Buffer& buffer);
-  // A request has been answered, and will not touch it again.
+  // Notes that an answered request no longer accesses `buffer`.
   void EndUse(Buffer& buffer);
 
-  // Leaves out what migrations have brought from `time` on.
-  uint64_t QuotaBytesButForMigrationsSince(Instant time) const;
+  // Sums the live buffers' quota bytes, except for migrations from `time` on.
+  uint64_t QuotaBytesExceptMigratedSince(Instant time) const;
 
-  // Once all work has ended: shows the model what is held, and drops that.
+  // Records each live buffer's bytes in the ByteModel, and drops the buffer.
+  // Call it once all work has ended.
   void ObserveAndDropAll();
-  // Once the service is gone.
+  // Fails the run if an Owner leaked, or borrowed memory was written after its
+  // reply. Call it once the service is destroyed.
   void RequireAllReturned() const;
 
  private:
   Buffer& Add(Buffer buffer);
-  void Scribble(Bytes memory);
-  void ReturnIfDone(Buffer& buffer);
+  void FillRandomly(Bytes memory);
+  void PoisonIfReturned(Buffer& buffer);
 
   Machine& machine_;
   World& world_;
   ByteModel& bytes_;
-  RoomModel& room_;
-  // Of borrowed memory, and not yet destroyed.
+  FreeMemoryModel& room_;
+  // How many Owners of pageable memory have not been destroyed yet.
   int owners_ = 0;
   std::deque<Buffer> buffers_;
   std::vector<Buffer*> held_;

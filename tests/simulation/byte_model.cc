@@ -32,16 +32,17 @@ void ByteModel::Observe(size_t write, size_t buffer, Bytes memory) {
   for (const Move& move : writes_[write].moves) {
     if (move.to.buffer != buffer || IsWrittenAfter(write, move.to)) continue;
     const Bytes seen = memory.subspan(move.to.offset, move.to.bytes);
-    writes_[write].sightings.push_back({move.to, {seen.begin(), seen.end()}});
+    writes_[write].observations.push_back(
+        {move.to, {seen.begin(), seen.end()}});
   }
 }
 
 void ByteModel::ObserveLast(size_t buffer, Bytes memory) {
-  writes_.emplace_back().sightings.push_back(
+  writes_.emplace_back().observations.push_back(
       {{buffer, 0, memory.size()}, {memory.begin(), memory.end()}});
 }
 
-void ByteModel::Judge() {
+void ByteModel::Verify() {
   for (size_t i = 0; i < writes_.size(); ++i) {
     const Write& write = writes_[i];
     for (const auto& [to, from, value] : write.moves) {
@@ -53,7 +54,8 @@ void ByteModel::Judge() {
                     to.bytes);
       }
     }
-    for (const Sighting& sighting : write.sightings) Compare(sighting, i);
+    for (const Observation& observation : write.observations)
+      Compare(observation, i);
   }
 }
 
@@ -69,8 +71,8 @@ bool ByteModel::IsWrittenAfter(size_t write, const Range& range) const {
   return false;
 }
 
-void ByteModel::Compare(const Sighting& sighting, size_t write) {
-  const auto& [range, seen] = sighting;
+void ByteModel::Compare(const Observation& observation, size_t write) {
+  const auto& [range, seen] = observation;
   const std::byte* const expected = At(range);
   if (std::memcmp(expected, seen.data(), range.bytes) == 0)
     return world_.Count("checked: a range of bytes");

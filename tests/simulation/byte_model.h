@@ -10,9 +10,9 @@
 
 namespace berth::simulation {
 
-// What each buffer would hold if requests ran one at a time, in the order of
-// their calls. Which of them fail is known only later, so it keeps a log, and
-// judges it at the end.
+// What each buffer would hold if requests ran one at a time, in call order.
+// Which requests fail is known only later, so the model logs the writes and
+// observed bytes, and Verify replays the log at the end.
 class ByteModel {
  public:
   struct Range {
@@ -23,33 +23,33 @@ class ByteModel {
 
   struct Move {
     Range to;
-    // Without it, `to` is filled with `value`.
+    // If unset, `to` is filled with `value`.
     std::optional<Range> from = std::nullopt;
     std::byte value = {};
   };
 
   explicit ByteModel(World& world) : world_(world) {}
 
-  // Each returns the number of what it adds.
+  // Each returns the number of the buffer or write that it adds.
   size_t AddBuffer(Bytes contents);
   size_t AddWrite(std::vector<Move> moves);
 
-  // Until then its destinations are unspecified.
+  // Until a write is noted as a success, its destinations are unspecified.
   void NoteSuccess(size_t write) { writes_[write].succeeded = true; }
-  // It was refused at the door, and so must change nothing.
+  // Notes that a write was refused at the call, and so must change nothing.
   void NoteRefusal(size_t write) { writes_[write].moves.clear(); }
 
-  // Records what `memory` shows of a write that has succeeded, except where a
-  // later one may have been.
+  // Records the bytes of `memory` that a successful write wrote, except for
+  // ranges that a later write may have changed.
   void Observe(size_t write, size_t buffer, Bytes memory);
   // Records all of a buffer, once nothing more can write to it.
   void ObserveLast(size_t buffer, Bytes memory);
 
-  // Fails the run if anything recorded is wrong.
-  void Judge();
+  // Fails the run if any recorded byte differs from the model's.
+  void Verify();
 
  private:
-  struct Sighting {
+  struct Observation {
     Range range;
     std::vector<std::byte> seen;
   };
@@ -57,14 +57,14 @@ class ByteModel {
   struct Write {
     std::vector<Move> moves;
     bool succeeded = false;
-    std::vector<Sighting> sightings = {};
+    std::vector<Observation> observations = {};
   };
 
   bool IsWrittenAfter(size_t write, const Range& range) const;
   std::byte* At(const Range& range) {
     return buffers_[range.buffer].data() + range.offset;
   }
-  void Compare(const Sighting& sighting, size_t write);
+  void Compare(const Observation& observation, size_t write);
 
   World& world_;
   std::vector<std::vector<std::byte>> buffers_;

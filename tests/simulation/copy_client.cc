@@ -64,7 +64,7 @@ void CopyClient::CopyMany() {
 void CopyClient::CopyBlocks() {
   const std::optional<Pair> pair = DrawPair();
   if (!pair) return;
-  // The longest lists do not fit in a stream at once.
+  // Lists of 1800 blocks need more batches than a stream holds at once.
   SendBlocks(*pair, !world_.OneIn(8) ? 24 : world_.OneIn(2) ? 450 : 1800);
 }
 
@@ -109,7 +109,7 @@ void CopyClient::SendFill(Buffer& buffer) {
 void CopyClient::Submit() {
   Buffer* const one = PickOnDevice();
   if (one == nullptr) return;
-  Buffer* const other = scene_.buffers.Pick([&](const Buffer& next) {
+  Buffer* const other = context_.buffers.Pick([&](const Buffer& next) {
     return next.kind == Buffer::Kind::kPinned ||
            (next.kind == Buffer::Kind::kDevice && next.pools == one->pools);
   });
@@ -117,12 +117,12 @@ void CopyClient::Submit() {
   if (!pair) return;
   Job job = DrawJob("client: Submit");
   job.Add(*pair);
-  job.request.kind = Request::Kind::kLaunch;
+  job.request.kind = RequestInfo::Kind::kLaunch;
   const backend::Piece piece = {pair->to.data(), pair->from.data(),
                                 pair->to.bytes};
   const auto launch = [this, piece](const Stream& stream) {
     world_.Require(world_.role() == Role::kWorker, "a launch ran on no worker");
-    PushKernel(Pipeline::Of(stream.handle()), {.pieces = {piece}});
+    PushKernel(StreamModel::Of(stream.handle()), {.pieces = {piece}});
     if (world_.OneIn(16)) throw std::runtime_error(kInjected);
   };
   const Device device = service_.device(one->view.device());
@@ -134,20 +134,20 @@ void CopyClient::Submit() {
 }
 
 void CopyClient::RunKernel() {
-  Buffer* const buffer = scene_.buffers.Pick([](const Buffer& one) {
+  Buffer* const buffer = context_.buffers.Pick([](const Buffer& one) {
     return one.kind == Buffer::Kind::kDevice && one.users == 0;
   });
   if (buffer == nullptr) return;
-  Pipeline* const stream = StreamOf(buffer->view.device());
+  StreamModel* const stream = StreamOf(buffer->view.device());
   if (stream == nullptr) return;
   world_.Count("client: kernel", buffer->number);
   const Slice all = {buffer, 0, buffer->memory.size()};
-  const size_t write = scene_.bytes.AddWrite({{.to = all.range()}});
+  const size_t write = context_.bytes.AddWrite({{.to = all.range()}});
   buffer->under_kernel = true;
   PushKernel(*stream, {.pieces = {{all.data(), all.data(), all.bytes}},
                        .ended = [this, buffer, write](bool ran) {
                          buffer->under_kernel = false;
-                         if (ran) scene_.bytes.NoteSuccess(write);
+                         if (ran) context_.bytes.NoteSuccess(write);
                        }});
 
   Buffer& target = PickPartner();
@@ -162,9 +162,9 @@ void CopyClient::RunKernel() {
   world_.Count("client: RecordUse", buffer->number);
   const absl::Status status =
       DeviceBytes(buffer->view).RecordUse(stream->view());
-  scene_.replies.Judge({"RecordUse", Request::Kind::kQuery, buffer->pools},
-                       status);
-  if (status.ok()) scene_.buffers.Drop(*buffer);
+  context_.replies.Verify(
+      {"RecordUse", RequestInfo::Kind::kQuery, buffer->pools}, status);
+  if (status.ok()) context_.buffers.Drop(*buffer);
 }
 
 void CopyClient::QueueDeeply() {
@@ -174,18 +174,20 @@ void CopyClient::QueueDeeply() {
   const std::optional<Pair> first = DrawPair(*one, other);
   const int device = one->view.device();
   const absl::StatusOr<Stream> stream = Stream::Create(service_.device(device));
-  scene_.replies.Judge({"Stream::Create", Request::Kind::kQuery, Only(device)},
-                       stream.status());
+  context_.replies.Verify(
+      {"Stream::Create", RequestInfo::Kind::kQuery, Only(device)},
+      stream.status());
   if (!first || !stream.ok()) return;
   private_streams_.push_back(*stream);
-  Job unrelated = {
-      .request = {"client: Copy past a deep queue", Request::Kind::kCopy, {}},
-      .answered = std::make_shared<bool>(false)};
+  Job unrelated = {.request = {"client: Copy past a deep queue",
+                               RequestInfo::Kind::kCopy,
+                               {}},
+                   .answered = std::make_shared<bool>(false)};
   PushKernel(
-      Pipeline::Of(stream->handle()),
+      StreamModel::Of(stream->handle()),
       {.may_end = [answered = unrelated.answered] { return *answered; }});
   SendCopy({.request = {.name = "client: Copy at the head of a deep queue",
-                        .kind = Request::Kind::kCopy,
+                        .kind = RequestInfo::Kind::kCopy,
                         .pools = {},
                         .followed = Only(device)},
             .options = {.after = *stream}},
@@ -200,10 +202,10 @@ void CopyClient::QueueDeeply() {
     } else {
       SendCopy(DrawJob("client: Copy in a deep queue"), *pair);
     }
-    if (world_.OneIn(8)) scene_.replies.CancelAny();
+    if (world_.OneIn(8)) context_.replies.CancelAny();
   }
 
-  Buffer* const idle = scene_.buffers.Pick([&](const Buffer& next) {
+  Buffer* const idle = context_.buffers.Pick([&](const Buffer& next) {
     return next.kind == Buffer::Kind::kDevice && next.pools == one->pools &&
            next.users == 0 && !next.under_kernel;
   });
@@ -211,28 +213,28 @@ void CopyClient::QueueDeeply() {
   if (idle == nullptr) return;
   const size_t bytes = idle->memory.size();
   SendCopy(std::move(unrelated),
-           {{&scene_.buffers.AddOrdinary(bytes, world_.OneIn(2)), 0, bytes},
+           {{&context_.buffers.AddOrdinary(bytes, world_.OneIn(2)), 0, bytes},
             {idle, 0, bytes}});
 }
 
 void CopyClient::Synchronize() {
-  const int device = scene_.DrawDevice();
-  scene_.replies.Watch(
-      {"client: Synchronize", Request::Kind::kSynchronize, Only(device)},
+  const int device = context_.DrawDevice();
+  context_.replies.Watch(
+      {"client: Synchronize", RequestInfo::Kind::kSynchronize, Only(device)},
       service_.device(device).Synchronize(), [](const absl::Status&) {});
 }
 
 Buffer* CopyClient::PickOnDevice() {
-  return scene_.buffers.Pick(
+  return context_.buffers.Pick(
       [](const Buffer& one) { return one.kind == Buffer::Kind::kDevice; });
 }
 
 Buffer& CopyClient::PickPartner() {
-  Buffer* const partner = scene_.buffers.Pick([](const Buffer& other) {
+  Buffer* const partner = context_.buffers.Pick([](const Buffer& other) {
     return other.kind != Buffer::Kind::kReservation;
   });
   if (partner != nullptr && !world_.OneIn(8)) return *partner;
-  return scene_.buffers.AddOrdinary(scene_.DrawSize(), world_.OneIn(2));
+  return context_.buffers.AddOrdinary(context_.DrawSize(), world_.OneIn(2));
 }
 
 // In either direction. Unset if the two would overlap.
@@ -257,15 +259,15 @@ CopyClient::Slice CopyClient::DrawSlice(Buffer& buffer, size_t bytes) {
 }
 
 CopyClient::Job CopyClient::DrawJob(const char* name) {
-  Job job = {.request = {name, Request::Kind::kCopy, {}}};
+  Job job = {.request = {name, RequestInfo::Kind::kCopy, {}}};
   if (world_.OneIn(5)) job.options.priority = Priority::kUrgent;
   if (world_.OneIn(6)) {
-    job.request.deadline = world_.now() + scene_.DrawPatience();
+    job.request.deadline = world_.now() + context_.DrawTimeout();
     job.options.deadline = WallTimeAt(job.request.deadline);
   }
   if (!world_.OneIn(12)) return job;
-  const int device = scene_.DrawDevice();
-  if (Pipeline* stream = StreamOf(device)) {
+  const int device = context_.DrawDevice();
+  if (StreamModel* stream = StreamOf(device)) {
     PushKernel(*stream, {});
     job.options.after = stream->view();
     job.request.followed = Only(device);
@@ -273,23 +275,24 @@ CopyClient::Job CopyClient::DrawJob(const char* name) {
   return job;
 }
 
-Pipeline* CopyClient::StreamOf(int device) {
+StreamModel* CopyClient::StreamOf(int device) {
   std::optional<Stream>& stream = streams_[device];
   if (!stream) {
     const absl::StatusOr<Stream> made = Stream::Create(service_.device(device));
-    scene_.replies.Judge(
-        {"Stream::Create", Request::Kind::kQuery, Only(device)}, made.status());
+    context_.replies.Verify(
+        {"Stream::Create", RequestInfo::Kind::kQuery, Only(device)},
+        made.status());
     if (!made.ok()) return nullptr;
     stream = *made;
   }
-  return &Pipeline::Of(stream->handle());
+  return &StreamModel::Of(stream->handle());
 }
 
-void CopyClient::PushKernel(Pipeline& stream, Pipeline::Work work) {
-  scene_.room.BeginHold();
+void CopyClient::PushKernel(StreamModel& stream, StreamModel::Work work) {
+  context_.room.BeginHold();
   work.longest = world_.OneIn(8) ? 30ms : 1ms;
   work.ended = [this, then = std::move(work.ended)](bool ran) {
-    scene_.room.EndHold();
+    context_.room.EndHold();
     if (then) then(ran);
   };
   stream.Push(std::move(work));
@@ -306,28 +309,28 @@ void CopyClient::SendCopy(Job job, const Pair& pair) {
 View CopyClient::ViewOrAlias(const Slice& slice) {
   if (!slice.buffer->on_host() || !world_.OneIn(16)) return slice.view();
   world_.Count("client: borrow a buffer's memory", slice.buffer->number);
-  scene_.room.BeginHold();
+  context_.room.BeginHold();
   const Owner owner(new View(slice.view()), [this](const View* view) {
     delete view;
-    scene_.room.EndHold();
+    context_.room.EndHold();
   });
   return View::Borrow(slice.data(), slice.bytes, owner);
 }
 
 void CopyClient::Watch(Job job, Future<void> future) {
-  const size_t write = scene_.bytes.AddWrite(std::move(job.moves));
-  const Request request = job.request;
+  const size_t write = context_.bytes.AddWrite(std::move(job.moves));
+  const RequestInfo request = job.request;
   if (future.ready()) {
-    scene_.bytes.NoteRefusal(write);
+    context_.bytes.NoteRefusal(write);
     if (job.answered) *job.answered = true;
-    return scene_.replies.Watch(
+    return context_.replies.Watch(
         request, std::move(future), [this](const absl::Status& status) {
           world_.Require(!status.ok(), "a copy succeeded before it was sent");
         });
   }
   for (Buffer* const buffer : job.uses) ++buffer->users;
-  if (job.request.kind == Request::Kind::kLaunch) scene_.room.BeginHold();
-  scene_.replies.Watch(
+  if (job.request.kind == RequestInfo::Kind::kLaunch) context_.room.BeginHold();
+  context_.replies.Watch(
       request, std::move(future),
       [this, write, sent = std::move(job)](const absl::Status& status) {
         OnReply(sent, write, status);
@@ -338,31 +341,31 @@ void CopyClient::OnReply(const Job& job, size_t write,
                          const absl::Status& status) {
   if (job.answered) *job.answered = true;
   const bool early = ReasonOf(status) == Reason::kStillRunning;
-  world_.Require(!early || scene_.replies.MayBeAnsweredEarly(job.request),
+  world_.Require(!early || context_.replies.MayBeAnsweredEarly(job.request),
                  "a reply overtook its work for no cause");
   if (!early) RequireWorkEnded(job);
-  if (job.request.kind == Request::Kind::kLaunch)
-    scene_.room.EndHold(early ? 50ms : 0ms);
-  if (status.ok()) scene_.bytes.NoteSuccess(write);
+  if (job.request.kind == RequestInfo::Kind::kLaunch)
+    context_.room.EndHold(early ? 50ms : 0ms);
+  if (status.ok()) context_.bytes.NoteSuccess(write);
   for (Buffer* const buffer : job.uses) {
     if (status.ok() && buffer->held())
-      scene_.bytes.Observe(write, buffer->number, buffer->memory);
+      context_.bytes.Observe(write, buffer->number, buffer->memory);
     if (buffer->kind == Buffer::Kind::kBorrowed) {
-      if (!status.ok() && buffer->held()) scene_.buffers.Drop(*buffer);
+      if (!status.ok() && buffer->held()) context_.buffers.Drop(*buffer);
     } else if (early) {
       continue;
     }
-    scene_.buffers.EndUse(*buffer);
+    context_.buffers.EndUse(*buffer);
   }
 }
 
-// A reply lets the buffers go. Stock would see their reuse only if an
-// allocation happened to come in time.
+// After the reply a request's buffers may be reused, so no device work may
+// still touch them. BufferSet would notice only if an allocation came in time.
 void CopyClient::RequireWorkEnded(const Job& job) const {
   for (Buffer* const buffer : job.uses) {
     if (!buffer->held() || buffer->users != 1 || buffer->under_kernel) continue;
     world_.Count("checked: no work after a reply");
-    world_.Require(!scene_.machine.IsInUse(buffer->memory),
+    world_.Require(!context_.machine.IsInUse(buffer->memory),
                    "a request let its buffers go under unfinished work");
   }
 }

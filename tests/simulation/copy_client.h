@@ -8,26 +8,27 @@
 
 #include "berth/service.h"
 #include "berth/stream.h"
-#include "simulation/scene.h"
+#include "simulation/run_context.h"
 
 namespace berth::simulation {
 
-// Moves bytes, by copies and by kernels. Each call sends a random request, or
-// none if there are no buffers for it.
+// A client that sends copies and kernels. Each method sends a random request,
+// or none if there are no suitable buffers.
 class CopyClient {
  public:
-  // `scene` must outlive it, and `service` its calls.
-  CopyClient(Scene& scene, const Service& service)
-      : scene_(scene), world_(scene.world), service_(service) {}
+  // `context` must outlive the client, and `service` every call on the client.
+  CopyClient(RunContext& context, const Service& service)
+      : context_(context), world_(context.world), service_(service) {}
 
   void Copy();
   void CopyMany();
-  // More pieces than one batch takes.
+  // Sends a list of equal blocks, at times more than fit in one batch.
   void CopyBlocks();
   void Fill();
   void Submit();
-  // Writes a buffer on a stream of its own. It copies from the buffer after
-  // that stream, and may record the use and drop it.
+  // Writes a buffer with a kernel on the client's own stream, and sends a copy
+  // from the buffer that follows that stream. May then call RecordUse and drop
+  // the buffer.
   void RunKernel();
   // Queues hundreds of requests on two buffers behind a kernel, which ends only
   // when a later copy of other bytes has been answered.
@@ -52,11 +53,11 @@ class CopyClient {
 
   // A request that is being put together.
   struct Job {
-    Request request;
+    RequestInfo request;
     CopyOptions options = {};
     std::vector<ByteModel::Move> moves = {};
     std::vector<Buffer*> uses = {};
-    // If not null, it is set at the reply.
+    // If not null, set to true when the reply comes.
     std::shared_ptr<bool> answered = nullptr;
 
     void Add(const Pair& pair);
@@ -69,12 +70,13 @@ class CopyClient {
   std::optional<Pair> DrawPair();
   Slice DrawSlice(Buffer& buffer, size_t bytes);
   Job DrawJob(const char* name);
-  // Null if it cannot be made.
-  Pipeline* StreamOf(int device);
-  void PushKernel(Pipeline& stream, Pipeline::Work work);
+  // The client's stream on `device`, or null if it cannot be created.
+  StreamModel* StreamOf(int device);
+  void PushKernel(StreamModel& stream, StreamModel::Work work);
 
   void SendCopy(Job job, const Pair& pair);
-  // Now and then, host memory is reached through a second block.
+  // Returns the slice's handle or, now and then, a borrowed alias of its host
+  // memory, to test ordering between two handles on the same bytes.
   internal::View ViewOrAlias(const Slice& slice);
   void SendBlocks(const Pair& pair, size_t most_blocks);
   void SendFill(Buffer& buffer);
@@ -82,11 +84,11 @@ class CopyClient {
   void OnReply(const Job& job, size_t write, const absl::Status& status);
   void RequireWorkEnded(const Job& job) const;
 
-  Scene& scene_;
+  RunContext& context_;
   World& world_;
   const Service& service_;
   std::array<std::optional<Stream>, kPinnedPool> streams_;
-  // QueueDeeply's, which no other request may be behind.
+  // The streams that QueueDeeply blocks. No other request may follow them.
   std::vector<Stream> private_streams_;
 };
 

@@ -18,7 +18,8 @@ constexpr std::array kTroubleNames = {
     "trouble: squeeze"};
 
 Machine::Layout DrawLayout(World& world) {
-  // Only large buffers are staged in several parts, but they take long.
+  // Pages are rarely large: only large buffers are staged in several chunks,
+  // but they are slow to simulate.
   const uint64_t page_bytes = (world.OneIn(400) ? 256 : 4) * internal::kKiB;
   Machine::Layout layout = {.page_bytes = page_bytes,
                             .device_bytes = page_bytes * (16 << world.Below(2)),
@@ -35,29 +36,29 @@ Machine::Layout DrawLayout(World& world) {
 
 }  // namespace
 
-Pipeline::Pipeline(Machine& machine, int ordinal)
+StreamModel::StreamModel(Machine& machine, int ordinal)
     : machine_(machine),
       ordinal_(ordinal),
       timer_(machine.world(), Role::kApplication, [this] { TakeTurn(); }) {}
 
-void Pipeline::Push(Work work) {
-  if (idle()) timer_.RingIn(machine_.world().UpTo(work.longest));
+void StreamModel::Push(Work work) {
+  if (idle()) timer_.FireIn(machine_.world().UpTo(work.longest));
   queued_.push_back(std::move(work));
   ++pushed_;
   if (machine_.failed(ordinal_)) Discard();
 }
 
-void Pipeline::Finish() {
+void StreamModel::Finish() {
   while (!idle()) RunOldest();
 }
 
-void Pipeline::Discard() {
+void StreamModel::Discard() {
   for (const Work& work : std::exchange(queued_, {})) {
     if (work.ended) work.ended(false);
   }
 }
 
-bool Pipeline::Touches(std::span<const std::byte> range) const {
+bool StreamModel::Touches(std::span<const std::byte> range) const {
   for (const Work& work : queued_) {
     for (const auto& [to, from, bytes] : work.pieces) {
       if (Overlap(range, {to, bytes}) || Overlap(range, {from, bytes}))
@@ -67,18 +68,18 @@ bool Pipeline::Touches(std::span<const std::byte> range) const {
   return false;
 }
 
-void Pipeline::TakeTurn() {
+void StreamModel::TakeTurn() {
   World& world = machine_.world();
   const Instant resume = machine_.stalled_until(ordinal_);
   if (!idle() && world.now() >= resume &&
       (!queued_.front().may_end || queued_.front().may_end()))
     RunOldest();
   if (idle()) return;
-  timer_.RingBy(std::max(world.now(), resume) +
+  timer_.FireBy(std::max(world.now(), resume) +
                 world.UpTo(queued_.front().longest));
 }
 
-void Pipeline::RunOldest() {
+void StreamModel::RunOldest() {
   World& world = machine_.world();
   Work work = std::move(queued_.front());
   queued_.pop_front();
@@ -117,13 +118,14 @@ uint64_t Machine::FreeBytes(int ordinal) const {
 }
 
 bool Machine::IsInUse(std::span<const std::byte> range) const {
-  return std::any_of(pipelines_.begin(), pipelines_.end(),
-                     [&](const Pipeline& one) { return one.Touches(range); });
+  return std::any_of(
+      streams_.begin(), streams_.end(),
+      [&](const StreamModel& one) { return one.Touches(range); });
 }
 
 bool Machine::idle() const {
-  return std::all_of(pipelines_.begin(), pipelines_.end(),
-                     std::mem_fn(&Pipeline::idle));
+  return std::all_of(streams_.begin(), streams_.end(),
+                     std::mem_fn(&StreamModel::idle));
 }
 
 absl::Status Machine::Enter(const char* name, int ordinal, Call call) {
@@ -140,15 +142,16 @@ absl::Status Machine::Enter(const char* name, int ordinal, Call call) {
   if (odds_ != 0 && !troubles_.empty() &&
       world_.OneIn(call == Call::kPoll ? 16 * odds_ : odds_)) {
     world_.Count(name);
-    status = Inflict(troubles_[world_.Below(troubles_.size())], ordinal, call);
+    status = Inject(troubles_[world_.Below(troubles_.size())], ordinal, call);
   }
   if (ordinal < 0 || !failed(ordinal)) return status;
   return absl::DataLossError(absl::StrCat(kInjected, " fault"));
 }
 
-absl::Status Machine::Inflict(Trouble trouble, int ordinal, Call call) {
+absl::Status Machine::Inject(Trouble trouble, int ordinal, Call call) {
   if (ordinal < 0 && trouble > Trouble::kException) trouble = Trouble::kRefusal;
-  // A blocked application only sends its next request later.
+  // Blocking the application would only delay its next request, so stall
+  // instead.
   if (trouble == Trouble::kBlock && world_.role() == Role::kApplication)
     trouble = Trouble::kStall;
   world_.Count(kTroubleNames[static_cast<size_t>(trouble)], ordinal + 1);
@@ -182,8 +185,8 @@ absl::Status Machine::Inflict(Trouble trouble, int ordinal, Call call) {
 
 void Machine::Kill(int ordinal) {
   processors_[ordinal].failed = true;
-  for (Pipeline& pipeline : pipelines_) {
-    if (pipeline.ordinal() == ordinal) pipeline.Discard();
+  for (StreamModel& stream : streams_) {
+    if (stream.ordinal() == ordinal) stream.Discard();
   }
 }
 

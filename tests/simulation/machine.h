@@ -17,33 +17,35 @@
 namespace berth::simulation {
 
 inline constexpr char kBackendName[] = "simulated";
-// In the text of each failure that the simulation brings about.
+// The message of every injected failure contains this word.
 inline constexpr char kInjected[] = "injected";
 
 class Machine;
 
-// A stream of a processor. Its work runs in order and late, and the pieces of
-// each in any order.
-class Pipeline {
+// A simulated stream. Work items run in order after random delays, and the
+// pieces of one item run in random order.
+class StreamModel {
  public:
   struct Work {
-    // One that is its own source is zeroed.
+    // The ranges to copy. A piece whose `to` equals `from` is zeroed instead.
     std::vector<backend::Piece> pieces = {};
     Duration longest = 200us;
-    // Told whether it ran, or its processor failed first.
+    // Called with true once the work has run, or false if its processor failed.
     std::function<void(bool)> ended = nullptr;
-    // If set, the work goes on until this is true.
+    // If set, the work does not finish until this returns true.
     std::function<bool()> may_end = nullptr;
   };
 
-  Pipeline(Machine& machine, int ordinal);
+  StreamModel(Machine& machine, int ordinal);
 
-  static Pipeline& Of(void* handle) { return *static_cast<Pipeline*>(handle); }
+  static StreamModel& Of(void* handle) {
+    return *static_cast<StreamModel*>(handle);
+  }
   StreamView view() { return {this, kBackendName}; }
   int ordinal() const { return ordinal_; }
 
   void Push(Work work);
-  // Runs all that is queued, at once.
+  // Runs all queued work now.
   void Finish();
   void Discard();
 
@@ -63,29 +65,30 @@ class Pipeline {
   World::Timer timer_;
 };
 
-// The hardware of one seed, and all that goes wrong with it.
+// The simulated hardware of one seed, and the failures injected into it.
 class Machine {
  public:
+  // What can be injected into a driver call.
   enum class Trouble : uint8_t {
     kRefusal,
     kNoMemory,
     kException,
     // The processor fails for good.
     kFault,
-    // Its work stands still for a while.
+    // The processor's streams make no progress for a while.
     kStall,
     // The call does not return for a while.
     kBlock,
-    // Another process takes its memory for a while.
+    // Another process takes the processor's memory for a while.
     kSqueeze,
   };
 
-  // What a driver call may do, by the back-end interface.
+  // How the back-end interface allows a driver call to behave.
   enum class Call : uint8_t {
     kQuick,
-    // So no actor may make it.
+    // The call may block, so no actor may make it.
     kSlow,
-    // It asks how work is doing. A failure means that none is running.
+    // The call polls for progress. Its failure means that no work is running.
     kPoll,
   };
 
@@ -93,7 +96,7 @@ class Machine {
     uint64_t page_bytes;
     uint64_t device_bytes;
     int processors;
-    // Of each device.
+    // The processor that each device is on.
     std::vector<int> ordinals;
     bool links;
     bool virtual_memory;
@@ -110,16 +113,17 @@ class Machine {
   uint64_t physical_bytes() const { return 8 * layout_.device_bytes; }
   uint64_t FreeBytes(int ordinal) const;
 
-  Pipeline& AddPipeline(int ordinal) {
-    return pipelines_.emplace_back(*this, ordinal);
+  StreamModel& AddStream(int ordinal) {
+    return streams_.emplace_back(*this, ordinal);
   }
   bool IsInUse(std::span<const std::byte> range) const;
   bool idle() const;
 
-  // Begins each driver call, which `name` is a literal for. It can fail, throw
-  // or block. `ordinal` is negative for a call on no processor.
+  // Called at the start of each driver call, to inject a failure, an exception
+  // or a delay. `name` must be a literal. `ordinal` is negative for a call that
+  // belongs to no processor.
   absl::Status Enter(const char* name, int ordinal, Call call);
-  // One call in `odds` meets trouble from now on, or none if that is 0.
+  // From now on one driver call in `odds` has trouble injected, or none if 0.
   void set_odds(int odds) { odds_ = odds; }
 
   bool failed(int ordinal) const { return processors_[ordinal].failed; }
@@ -131,11 +135,11 @@ class Machine {
   }
   bool HasMet(Trouble trouble) const { return TimesMet(trouble) != 0; }
   bool HasMetAny() const { return !met_.empty(); }
-  // How often something has stood still.
-  int64_t stands() const {
+  // How many stalls and blocked calls have been injected.
+  int64_t stalls_and_blocks() const {
     return TimesMet(Trouble::kStall) + TimesMet(Trouble::kBlock);
   }
-  bool HasStood() const { return stands() != 0; }
+  bool HasStalledOrBlocked() const { return stalls_and_blocks() != 0; }
 
  private:
   struct Condition {
@@ -145,15 +149,15 @@ class Machine {
     uint64_t squeezed_to_bytes = 0;
   };
 
-  absl::Status Inflict(Trouble trouble, int ordinal, Call call);
+  absl::Status Inject(Trouble trouble, int ordinal, Call call);
   void Kill(int ordinal);
 
   World& world_;
   const Layout layout_;
   AddressSpace memory_{world_};
   std::vector<Condition> processors_;
-  std::deque<Pipeline> pipelines_;
-  // The kinds that this seed has.
+  std::deque<StreamModel> streams_;
+  // The kinds of trouble that this seed may inject.
   std::vector<Trouble> troubles_;
   int odds_ = 0;
   std::vector<Trouble> met_;

@@ -1,4 +1,4 @@
-// Runs the real service through seeded lives in virtual time.
+// Runs the real service on a simulated machine in virtual time, once per seed.
 
 #include <sys/time.h>
 #include <unistd.h>
@@ -27,7 +27,8 @@ Runs COUNT seeds from N on, and prints what they exercised, or with --hashes
 the hash of each trace. --seed replays one and prints its trace.
 )";
 
-// A run of this many seeds that never sees one of these proves too little.
+// A run of kSeedsToSeeAll seeds or more fails unless it has counted every event
+// in kMustSee, because it would prove too little.
 constexpr uint64_t kSeedsToSeeAll = 200;
 constexpr std::array kMustSee = {"batch: by kernel",
                                  "batch: over a link",
@@ -81,21 +82,23 @@ std::optional<Arguments> Parse(std::span<char*> words) {
   return arguments;
 }
 
-// Written beforehand, since a signal handler can format nothing.
-std::array<char, 64> last_words;
-size_t last_words_length = 0;
+// Formatted in advance, because a signal handler cannot format safely.
+std::array<char, 64> crash_message;
+size_t crash_message_length = 0;
 
 void OnFatalSignal(int signal) {
   [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, last_words.data(), last_words_length);
+      write(STDERR_FILENO, crash_message.data(), crash_message_length);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
 
-// Has a crash, or a loop that takes no virtual time, name the seed too.
-void WatchOver(uint64_t seed) {
-  last_words_length = absl::SNPrintF(last_words.data(), last_words.size(),
-                                     "seed %d crashed or hung\n", seed);
+// Makes a crash, or a loop that spins without virtual time passing, print the
+// seed.
+void ArmCrashReport(uint64_t seed) {
+  crash_message_length =
+      absl::SNPrintF(crash_message.data(), crash_message.size(),
+                     "seed %d crashed or hung\n", seed);
   const itimerval cpu_limit = {.it_interval = {}, .it_value = {30, 0}};
   setitimer(ITIMER_VIRTUAL, &cpu_limit, nullptr);
 }
@@ -109,7 +112,7 @@ int Run(const Arguments& arguments) {
   Counts counts;
   for (uint64_t i = 0; i < arguments.seeds; ++i) {
     const uint64_t seed = arguments.first + i;
-    WatchOver(seed);
+    ArmCrashReport(seed);
     const uint64_t hash = Simulate(seed, counts, arguments.trace);
     if (arguments.hashes) absl::PrintF("seed %d: %016x\n", seed, hash);
   }

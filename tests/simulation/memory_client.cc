@@ -10,7 +10,7 @@
 namespace berth::simulation {
 
 using internal::View;
-using Kind = Request::Kind;
+using Kind = RequestInfo::Kind;
 
 uint64_t MemoryClient::Order::ClaimFor(size_t member) const {
   return sizes[member] + options.min_free_bytes +
@@ -19,17 +19,17 @@ uint64_t MemoryClient::Order::ClaimFor(size_t member) const {
 
 template <typename T>
 void MemoryClient::Watch(Order order, Future<T> future) {
-  const Request request = order.request;
-  scene_.replies.Watch(
+  const RequestInfo request = order.request;
+  context_.replies.Watch(
       request, std::move(future),
       [this, sent = std::move(order)](absl::StatusOr<T> granted) {
         if (!granted.ok()) return OnRefused(sent, granted.status());
         if constexpr (std::is_same_v<T, Reservation>) {
           const int device = granted->device();
-          Buffer& booking = scene_.buffers.AddReservation(
+          Buffer& booking = context_.buffers.AddReservation(
               *std::move(granted), OnGranted(sent, 0, device));
           Charge(sent, 0, booking);
-          if (!keeps_) scene_.buffers.Drop(booking);
+          if (!keeps_) context_.buffers.Drop(booking);
         } else if constexpr (internal::AnyHandle<T>) {
           Keep(sent, 0, ViewOf(*granted));
         } else {
@@ -40,12 +40,12 @@ void MemoryClient::Watch(Order order, Future<T> future) {
 }
 
 void MemoryClient::Allocate() {
-  Order order = DrawOrder("client: Allocate", {scene_.DrawSize()});
+  Order order = DrawOrder("client: Allocate", {context_.DrawSize()});
   if (world_.OneIn(12)) {
     order.options.wait = absl::InfiniteDuration();
     order.request.deadline = internal::kNever;
   }
-  const int device = scene_.DrawDevice();
+  const int device = context_.DrawDevice();
   const bool named = order.request.pools[device] && world_.OneIn(2);
   if (named) order.request.pools = Only(device);
   Claim(order);
@@ -58,19 +58,19 @@ void MemoryClient::Allocate() {
 void MemoryClient::AllocatePinned() {
   Order order = {.request = {"client: AllocatePinned", Kind::kAllocation,
                              Only(kPinnedPool)},
-                 .sizes = {scene_.DrawSize()}};
+                 .sizes = {context_.DrawSize()}};
   DrawWait(order);
   if (world_.OneIn(4)) order.options.tenant = kTenantWithoutQuota;
   Claim(order);
   Watch(order, service_.AllocatePinned<std::byte>(
                    order.sizes[0], {.wait = order.options.wait,
-                                    .near_device = scene_.DrawDevice(),
+                                    .near_device = context_.DrawDevice(),
                                     .tenant = order.options.tenant}));
 }
 
 void MemoryClient::AllocateGroup() {
   std::vector<uint64_t> sizes(2 + world_.Below(2));
-  for (uint64_t& size : sizes) size = scene_.DrawSize();
+  for (uint64_t& size : sizes) size = context_.DrawSize();
   Order order = DrawOrder("client: AllocateGroup", std::move(sizes));
   Claim(order);
   Watch(order,
@@ -82,14 +82,14 @@ void MemoryClient::Reserve() {
   const bool whole = world_.OneIn(5);
   Order order = DrawOrder(
       "client: Reserve",
-      {whole ? scene_.machine.layout().device_bytes : scene_.DrawSize()});
+      {whole ? context_.machine.layout().device_bytes : context_.DrawSize()});
   Claim(order);
   Watch(order,
         service_.Reserve(whole ? kWholeDevice : order.sizes[0], order.options));
 }
 
 void MemoryClient::Migrate() {
-  Buffer* const source = scene_.buffers.Pick(
+  Buffer* const source = context_.buffers.Pick(
       [](const Buffer& one) { return one.kind == Buffer::Kind::kDevice; });
   if (source == nullptr) return Allocate();
   const size_t bytes = source->memory.size();
@@ -103,23 +103,23 @@ void MemoryClient::Migrate() {
   if (given.kind == AllocationKind::kPooled) order.options.kind = old.kind;
   if (given.tenant.empty()) order.options.tenant = old.tenant;
   Claim(order);
-  Request request = order.request;
+  RequestInfo request = order.request;
   request.pools |= source->pools;
 
-  const size_t target = scene_.bytes.AddBuffer(source->memory);
-  const size_t write = scene_.bytes.AddWrite(
+  const size_t target = context_.bytes.AddBuffer(source->memory);
+  const size_t write = context_.bytes.AddWrite(
       {{{target, 0, bytes}, ByteModel::Range{source->number, 0, bytes}}});
   ++source->users;
   ++unseen_migrations_[order.options.tenant];
-  scene_.room.BeginHold();
-  scene_.replies.Watch(
+  context_.room.BeginHold();
+  context_.replies.Watch(
       request, service_.Migrate(DeviceRef<std::byte>(source->view), given),
       [=, this](const absl::StatusOr<DeviceRef<std::byte>>& moved) {
-        scene_.room.EndHold();
+        context_.room.EndHold();
         if (!moved.ok()) return OnRefused(order, moved.status());
         --unseen_migrations_[order.options.tenant];
-        scene_.buffers.EndUse(*source);
-        Buffer& buffer = scene_.buffers.AddMigrated(
+        context_.buffers.EndUse(*source);
+        Buffer& buffer = context_.buffers.AddMigrated(
             ViewOf(*moved), OnGranted(order, 0, moved->device()), target);
         world_.Count("checked: a migration");
         world_.Require(reinterpret_cast<uintptr_t>(moved->data()) %
@@ -128,23 +128,23 @@ void MemoryClient::Migrate() {
                        "a migration lost its alignment");
         buffer.migrated_at = world_.now();
         Charge(order, 0, buffer);
-        scene_.bytes.NoteSuccess(write);
-        scene_.bytes.Observe(write, target, buffer.memory);
-        if (!keeps_) scene_.buffers.Drop(buffer);
+        context_.bytes.NoteSuccess(write);
+        context_.bytes.Observe(write, target, buffer.memory);
+        if (!keeps_) context_.buffers.Drop(buffer);
       });
 }
 
 void MemoryClient::Drop() {
-  Buffer* buffer = scene_.buffers.Pick([](const Buffer&) { return true; });
-  if (buffer != nullptr) scene_.buffers.Drop(*buffer);
+  Buffer* buffer = context_.buffers.Pick([](const Buffer&) { return true; });
+  if (buffer != nullptr) context_.buffers.Drop(*buffer);
 }
 
 void MemoryClient::Reclaim() {
-  const int pool = world_.OneIn(4) ? kPinnedPool : scene_.DrawDevice();
-  while (Buffer* buffer = scene_.buffers.Pick(
+  const int pool = world_.OneIn(4) ? kPinnedPool : context_.DrawDevice();
+  while (Buffer* buffer = context_.buffers.Pick(
              [pool](const Buffer& one) { return one.pools[pool]; }))
-    scene_.buffers.Drop(*buffer);
-  const uint64_t bytes = scene_.machine.layout().device_bytes;
+    context_.buffers.Drop(*buffer);
+  const uint64_t bytes = context_.machine.layout().device_bytes;
   Order order = {.request = {"client: reclaim", Kind::kAllocation, Only(pool)},
                  .sizes = {bytes},
                  .keep = false};
@@ -159,34 +159,34 @@ void MemoryClient::Reclaim() {
 }
 
 void MemoryClient::Drain() {
-  const int device = scene_.DrawDevice();
-  const Duration timeout = scene_.DrawPatience();
+  const int device = context_.DrawDevice();
+  const Duration timeout = context_.DrawTimeout();
   drained_.set(device);
-  scene_.replies.NoteDrain();
-  scene_.room.NoteDrain(device);
-  scene_.replies.Watch(
+  context_.replies.NoteDrain();
+  context_.room.NoteDrain(device);
+  context_.replies.Watch(
       {"client: Drain", Kind::kDrain, Only(device), world_.now() + timeout},
       service_.Drain(device, absl::FromChrono(timeout)),
       [](const absl::Status&) {});
 }
 
 void MemoryClient::ResumeAll() {
-  for (int device = 0; device < scene_.machine.devices(); ++device) {
+  for (int device = 0; device < context_.machine.devices(); ++device) {
     if (!drained_[device]) continue;
     world_.Count("client: Resume", device);
-    scene_.replies.NoteResume();
-    scene_.room.NoteResume(device);
-    scene_.replies.Judge({"Resume", Kind::kQuery, Only(device)},
-                         service_.Resume(device));
+    context_.replies.NoteResume();
+    context_.room.NoteResume(device);
+    context_.replies.Verify({"Resume", Kind::kQuery, Only(device)},
+                            service_.Resume(device));
   }
   drained_.reset();
 }
 
 void MemoryClient::Query() {
-  const Device device = service_.device(scene_.DrawDevice());
+  const Device device = service_.device(context_.DrawDevice());
   const auto watch = [&](const char* name, Pools pools, auto future) {
-    scene_.replies.Watch({name, Kind::kQuery, pools}, std::move(future),
-                         [](const auto& /*result*/) {});
+    context_.replies.Watch({name, Kind::kQuery, pools}, std::move(future),
+                           [](const auto& /*result*/) {});
   };
   const Pools own = Only(device.index());
   switch (world_.Below(5)) {
@@ -209,7 +209,7 @@ MemoryClient::Order MemoryClient::DrawOrder(const char* name,
   Order order = {.request = {name, Kind::kAllocation, {}},
                  .sizes = std::move(sizes)};
   AllocateOptions& options = order.options;
-  const int devices = scene_.machine.devices();
+  const int devices = context_.machine.devices();
   const int all = (1 << devices) - 1;
   order.request.pools = world_.OneIn(4) ? 1 + world_.Below(all) : all;
   for (int device = 0; device < devices; ++device) {
@@ -220,7 +220,7 @@ MemoryClient::Order MemoryClient::DrawOrder(const char* name,
   options.priority = world_.Below(3);
   if (world_.OneIn(8)) options.alignment = 2048;
   if (world_.OneIn(8)) options.kind = AllocationKind::kDedicated;
-  if (world_.OneIn(10)) options.min_free_bytes = scene_.DrawSize();
+  if (world_.OneIn(10)) options.min_free_bytes = context_.DrawSize();
   if (world_.OneIn(5)) options.tenant = kTenant;
   if (world_.OneIn(10)) options.tenant = kTenantWithoutQuota;
   if (world_.OneIn(4)) options.affinity_key = world_.Below(3);
@@ -229,28 +229,28 @@ MemoryClient::Order MemoryClient::DrawOrder(const char* name,
 
 void MemoryClient::DrawWait(Order& order) {
   if (!world_.OneIn(3)) return;
-  const Duration wait = scene_.DrawPatience();
+  const Duration wait = context_.DrawTimeout();
   order.options.wait = absl::FromChrono(wait);
   order.request.deadline = world_.now() + wait;
 }
 
 void MemoryClient::Claim(Order& order) {
-  order.mark = scene_.room.mark();
+  order.mark = context_.room.mark();
   for (size_t i = 0; i < order.sizes.size(); ++i)
-    scene_.room.Take(order.request.pools, order.ClaimFor(i));
+    context_.room.Take(order.request.pools, order.ClaimFor(i));
 }
 
-bool MemoryClient::WasOwed(const Order& order) const {
+bool MemoryClient::MustBeGranted(const Order& order) const {
   return order.sizes.size() == 1 && order.options.tenant != kTenant &&
-         scene_.room.HadRoom(order.mark, order.request.pools,
-                             order.ClaimFor(0));
+         context_.room.HadRoom(order.mark, order.request.pools,
+                               order.ClaimFor(0));
 }
 
 void MemoryClient::OnRefused(const Order& order, const absl::Status& why) {
-  if (absl::IsResourceExhausted(why) && WasOwed(order))
+  if (absl::IsResourceExhausted(why) && MustBeGranted(order))
     world_.Fail(absl::StrCat("free memory was refused: ", why.message()));
   for (size_t i = 0; i < order.sizes.size(); ++i)
-    scene_.room.Release(order.request.pools, order.ClaimFor(i));
+    context_.room.Release(order.request.pools, order.ClaimFor(i));
 }
 
 uint64_t MemoryClient::OnGranted(const Order& order, size_t member,
@@ -258,9 +258,9 @@ uint64_t MemoryClient::OnGranted(const Order& order, size_t member,
   const Pools home = Only(device < 0 ? kPinnedPool : device);
   world_.Require((order.request.pools & home).any(),
                  "memory was granted on a device that was ruled out");
-  if (WasOwed(order))
+  if (MustBeGranted(order))
     world_.Count(order.keep ? "checked: free memory" : "checked: a freed pool");
-  scene_.room.Release(order.request.pools & ~home, order.ClaimFor(member));
+  context_.room.Release(order.request.pools & ~home, order.ClaimFor(member));
   return order.ClaimFor(member);
 }
 
@@ -274,18 +274,18 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
       !options.zeroed || IsAll({view.data(), view.bytes()}, std::byte{0}),
       "a new buffer was not zeroed");
   if (unseen_migrations_[options.tenant] == 0)
-    scene_.buffers.RequireNoForeignBytes({view.data(), view.bytes()},
-                                         options.tenant);
-  Buffer& buffer =
-      scene_.buffers.AddGranted(view, OnGranted(order, member, view.device()));
+    context_.buffers.RequireNoForeignBytes({view.data(), view.bytes()},
+                                           options.tenant);
+  Buffer& buffer = context_.buffers.AddGranted(
+      view, OnGranted(order, member, view.device()));
   Charge(order, member, buffer);
-  if (!order.keep || !keeps_) scene_.buffers.Drop(buffer);
+  if (!order.keep || !keeps_) context_.buffers.Drop(buffer);
 }
 
 void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
   const AllocateOptions& options = buffer.options = order.options;
   if (options.tenant != kTenant) return;
-  const Machine::Layout& layout = scene_.machine.layout();
+  const Machine::Layout& layout = context_.machine.layout();
   const uint64_t bytes = order.sizes[member];
   if (buffer.kind == Buffer::Kind::kReservation) {
     buffer.quota_bytes = bytes;
@@ -295,11 +295,11 @@ void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {
     buffer.quota_bytes = internal::RoundUp(bytes, layout.page_bytes);
   }
   const uint64_t quota = layout.device_bytes;
-  world_.Require(scene_.buffers.QuotaBytesButForMigrationsSince(
+  world_.Require(context_.buffers.QuotaBytesExceptMigratedSince(
                      internal::kNever) <= 2 * quota,
                  "migrations gave a tenant more than twice its quota");
   world_.Require(
-      buffer.migrated_at || scene_.buffers.QuotaBytesButForMigrationsSince(
+      buffer.migrated_at || context_.buffers.QuotaBytesExceptMigratedSince(
                                 order.mark.time) <= quota,
       "a tenant was given more than its quota");
 }

@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "berth/service.h"
-#include "simulation/scene.h"
+#include "simulation/run_context.h"
 
 namespace berth::simulation {
 
-// Asks for memory and gives it back. Each call sends a random request.
+// A client that allocates and frees. Each method sends a random request.
 class MemoryClient {
  public:
-  // `scene` must outlive it, and `service` its calls.
-  MemoryClient(Scene& scene, const Service& service)
-      : scene_(scene), world_(scene.world), service_(service) {}
+  // `context` must outlive the client, and `service` every call on the client.
+  MemoryClient(RunContext& context, const Service& service)
+      : context_(context), world_(context.world), service_(service) {}
 
   void Allocate();
   void AllocatePinned();
@@ -24,26 +24,27 @@ class MemoryClient {
   void Reserve();
   void Migrate();
   void Drop();
-  // Drops all that it has in one pool, and at once asks for the whole of it.
+  // Drops all buffers in one pool, and at once allocates the whole pool.
   void Reclaim();
 
   void Drain();
   void ResumeAll();
-  // Stats, EmptyCache and the like.
+  // Sends Stats, EmptyCache or a similar request.
   void Query();
 
-  // From now on it keeps nothing that it is granted.
+  // From now on the client drops each buffer as soon as it is granted.
   void StopKeeping() { keeps_ = false; }
 
  private:
+  // An allocation request, with what is needed to check its reply.
   struct Order {
-    Request request;
+    RequestInfo request;
     AllocateOptions options = {};
     std::vector<uint64_t> sizes = {};
     bool keep = true;
-    RoomModel::Mark mark = {};
+    FreeMemoryModel::Mark mark = {};
 
-    // The most room that one of `sizes` can need.
+    // The most free memory that `sizes[member]` can need.
     uint64_t ClaimFor(size_t member) const;
   };
 
@@ -52,22 +53,22 @@ class MemoryClient {
   void Claim(Order& order);
   template <typename T>
   void Watch(Order order, Future<T> future);
-  // Whether promise 4 rules out a refusal.
-  bool WasOwed(const Order& order) const;
+  // Whether enough memory was surely free, so that a refusal would be a bug.
+  bool MustBeGranted(const Order& order) const;
   void OnRefused(const Order& order, const absl::Status& why);
-  // Returns what the buffer is to hold in the RoomModel.
+  // Returns the bytes that the new buffer holds in the FreeMemoryModel.
   uint64_t OnGranted(const Order& order, size_t member, int device);
   void Keep(const Order& order, size_t member, const internal::View& view);
-  // Notes whose it is, and holds that tenant to its quota.
+  // Records the buffer's tenant, and fails the run if it is over its quota.
   void Charge(const Order& order, size_t member, Buffer& buffer);
 
-  Scene& scene_;
+  RunContext& context_;
   World& world_;
   const Service& service_;
   Pools drained_;
   bool keeps_ = true;
-  // By tenant. A migration that fails may have left that tenant's bytes in
-  // memory that the clients never saw.
+  // Pending or failed migrations, by tenant. They may leave the tenant's bytes
+  // in memory that the clients never saw, so that cannot be checked.
   std::map<std::string_view, int> unseen_migrations_;
 };
 

@@ -10,9 +10,10 @@
 namespace berth::simulation {
 namespace {
 
-using Kind = Request::Kind;
+using Kind = RequestInfo::Kind;
 
-// The supervisor's slack and two of its ticks, and the threads' own delays.
+// How late after its deadline a reply may come: the supervisor's slack, two of
+// its ticks, and the simulated threads' delays.
 constexpr Duration kLateness = 70ms;
 
 const char* NameOf(const absl::Status& status) {
@@ -57,8 +58,8 @@ void ReplyChecker::CancelAny() {
   entry.canceller.Cancel();
 }
 
-void ReplyChecker::Judge(const Request& request,
-                         const absl::Status& status) const {
+void ReplyChecker::Verify(const RequestInfo& request,
+                          const absl::Status& status) const {
   RequireCause(Entry{request, sent_, {}, /*at_call=*/true}, status);
 }
 
@@ -68,7 +69,7 @@ void ReplyChecker::RequireAllAnswered() const {
   }
 }
 
-ReplyChecker::Entries::iterator ReplyChecker::Open(const Request& request,
+ReplyChecker::Entries::iterator ReplyChecker::Open(const RequestInfo& request,
                                                    Canceller canceller,
                                                    bool at_call) {
   world_.Count(request.name, ++sent_);
@@ -104,13 +105,15 @@ bool ReplyChecker::HasCause(const Entry& entry,
     case absl::StatusCode::kCancelled:
       if (entry.cancelled || (entry.kind == Kind::kDrain && has_resumed_))
         return true;
-      // A shutdown ends waits at once, and the rest when it runs out of time.
-      return stopping_ && (allocates || entry.kind == Kind::kDrain ||
-                           world_.now() >= stop_by_ || machine_.HasStood());
+      // Shutdown cancels waits at once, and other requests when it runs out of
+      // time.
+      return stopping_ &&
+             (allocates || entry.kind == Kind::kDrain ||
+              world_.now() >= stop_by_ || machine_.HasStalledOrBlocked());
     case absl::StatusCode::kDeadlineExceeded:
       return world_.now() >= entry.deadline;
     case absl::StatusCode::kResourceExhausted:
-      // RoomModel has more to say about allocations.
+      // MemoryClient checks refused allocations against the FreeMemoryModel.
       return allocates || injected;
     case absl::StatusCode::kUnavailable:
       return MayBeUnavailable(entry, status);
@@ -134,14 +137,14 @@ bool ReplyChecker::MayBeUnavailable(const Entry& entry,
                                     const absl::Status& status) const {
   switch (ReasonOf(status)) {
     case Reason::kQueueFull:
-      // A migration sends its copy later.
+      // A migration queues its copy after the call, so can be refused later.
       return (entry.at_call || entry.kind == Kind::kMigration) &&
              options_.max_queued_requests < Options().max_queued_requests;
     case Reason::kDraining:
       return has_drained_ && (entry.kind == Kind::kAllocation ||
                               entry.kind == Kind::kMigration);
     case Reason::kStalled:
-      return machine_.HasStood();
+      return machine_.HasStalledOrBlocked();
     default:
       return false;
   }
@@ -150,20 +153,21 @@ bool ReplyChecker::MayBeUnavailable(const Entry& entry,
 void ReplyChecker::CheckDeadline(const Entry& entry,
                                  const absl::Status& status) const {
   if (entry.deadline == internal::kNever) return;
-  // A migration's `wait` is for its memory. One that has got that goes on.
+  // A migration's `wait` limits only its allocation, not the copy after it.
   if (entry.kind == Kind::kMigration && !absl::IsDeadlineExceeded(status))
     return;
-  // No reply overtakes a launch that has begun.
+  // A launch is not answered while its function runs, and that can block.
   if (entry.kind == Kind::kLaunch && machine_.HasMet(Machine::Trouble::kBlock))
     return;
   Duration allowed = kLateness;
   if ((entry.kind == Kind::kAllocation || entry.kind == Kind::kMigration) &&
-      machine_.HasStood()) {
-    // One that has found room goes on while it is mapped and zeroed. Only
-    // devices have a watchdog to end that, and it times each stand apart.
+      machine_.HasStalledOrBlocked()) {
+    // An allocation that has found room runs on while its memory is mapped and
+    // zeroed. Only devices have a watchdog to end that, and the watchdog times
+    // each stall separately.
     if (entry.pools[kPinnedPool]) return;
-    allowed +=
-        machine_.stands() * absl::ToChronoNanoseconds(options_.stall_timeout);
+    allowed += machine_.stalls_and_blocks() *
+               absl::ToChronoNanoseconds(options_.stall_timeout);
   }
   world_.Count("checked: a deadline");
   if (world_.now() > entry.deadline + allowed) {
@@ -174,7 +178,7 @@ void ReplyChecker::CheckDeadline(const Entry& entry,
 }
 
 void ReplyChecker::CheckBarrier(const Entry& barrier) const {
-  // A callback may hear of it before Poll has heard of the rest.
+  // A callback can get the Synchronize's reply before Poll sees earlier ones.
   if (!barrier.poll) return;
   for (const Entry& entry : entries_) {
     if (entry.number < barrier.number &&

@@ -10,13 +10,13 @@
 #include "absl/status/status.h"
 #include "berth/future.h"
 #include "berth/options.h"
+#include "simulation/free_memory_model.h"
 #include "simulation/machine.h"
-#include "simulation/room_model.h"
 
 namespace berth::simulation {
 
-// What a client has asked, as far as that decides which replies are right.
-struct Request {
+// The facts about a client's request that decide which replies are valid.
+struct RequestInfo {
   enum class Kind : uint8_t {
     kAllocation,
     kMigration,
@@ -27,26 +27,27 @@ struct Request {
     kQuery,
   };
 
-  // A literal.
+  // Must be a string literal.
   const char* name;
   Kind kind;
-  // Where it may go.
+  // The pools that the request may use.
   Pools pools;
   Instant deadline = internal::kNever;
-  // The device of the stream that it comes after.
+  // The device of the stream that the request is ordered after, if any.
   Pools followed = {};
 };
 
-// Sees that each request is answered once, in time, and fails only for a cause.
+// Checks that each request is answered once, in time, and fails only for a
+// cause.
 class ReplyChecker {
  public:
-  // `options` must outlive it.
+  // `options` must outlive the checker.
   ReplyChecker(Machine& machine, const Options& options)
       : machine_(machine), world_(machine.world()), options_(options) {}
 
   // Calls `on_reply` with the result: from Poll, or as the future's callback.
   template <typename T, typename OnReply>
-  void Watch(const Request& request, Future<T> future, OnReply on_reply) {
+  void Watch(const RequestInfo& request, Future<T> future, OnReply on_reply) {
     const auto entry = Open(request, future.canceller(), future.ready());
     auto finish = [this, entry, then = std::move(on_reply)](
                       typename Future<T>::Result result) mutable {
@@ -65,7 +66,7 @@ class ReplyChecker {
     };
   }
 
-  // Takes the replies that have come. Call it after each turn.
+  // Handles the replies that have come. Call it after each timer's turn.
   void Poll();
   void CancelAny();
 
@@ -76,11 +77,12 @@ class ReplyChecker {
     stop_by_ = deadline;
   }
 
-  // For a call that returns its status. Fails the run if that has no cause.
-  void Judge(const Request& request, const absl::Status& status) const;
+  // Fails the run if `status`, from a synchronous call, is an unexplained
+  // error.
+  void Verify(const RequestInfo& request, const absl::Status& status) const;
 
-  // Whether its reply may by now have overtaken the device's work.
-  bool MayBeAnsweredEarly(const Request& request) const {
+  // Whether `request` may by now be answered before its device work has ended.
+  bool MayBeAnsweredEarly(const RequestInfo& request) const {
     return stopping_ || world_.now() >= request.deadline;
   }
 
@@ -88,7 +90,7 @@ class ReplyChecker {
   void RequireAllAnswered() const;
 
  private:
-  struct Entry : Request {
+  struct Entry : RequestInfo {
     uint64_t number = 0;
     Canceller canceller = {};
     bool at_call = false;
@@ -98,7 +100,7 @@ class ReplyChecker {
   };
   using Entries = std::list<Entry>;
 
-  Entries::iterator Open(const Request& request, Canceller canceller,
+  Entries::iterator Open(const RequestInfo& request, Canceller canceller,
                          bool at_call);
   void Close(Entries::iterator entry, const absl::Status& status);
 

@@ -21,11 +21,11 @@ void Unmap(Machine& machine, Bytes pages) {
   machine.memory().Unmap(pages);
 }
 
-class Slab final : public backend::Region {
+class SimulatedSlab final : public backend::Region {
  public:
-  Slab(Machine& machine, Bytes area)
+  SimulatedSlab(Machine& machine, Bytes area)
       : Region(area.data(), area.size()), machine_(machine) {}
-  ~Slab() override {
+  ~SimulatedSlab() override {
     Unmap(machine_, {data(), bytes()});
     machine_.memory().Release({data(), bytes()});
   }
@@ -34,14 +34,14 @@ class Slab final : public backend::Region {
   Machine& machine_;
 };
 
-class Pages final : public backend::PageRange {
+class SimulatedPages final : public backend::PageRange {
  public:
-  Pages(Machine& machine, int ordinal, Bytes area, uint64_t page_bytes)
+  SimulatedPages(Machine& machine, int ordinal, Bytes area, uint64_t page_bytes)
       : PageRange(area.data(), area.size()),
         machine_(machine),
         ordinal_(ordinal),
         page_bytes_(page_bytes) {}
-  ~Pages() override { machine_.memory().Release({data(), bytes()}); }
+  ~SimulatedPages() override { machine_.memory().Release({data(), bytes()}); }
 
   absl::Status Map(size_t first, size_t count) override {
     BERTH_RETURN_IF_ERROR(machine_.Enter("call: Map", ordinal_, Call::kSlow));
@@ -62,10 +62,10 @@ class Pages final : public backend::PageRange {
   const uint64_t page_bytes_;
 };
 
-class Memory final : public backend::MemorySource {
+class SimulatedMemory final : public backend::MemorySource {
  public:
   // `owner` is `ordinal`, or AddressSpace::kPinned.
-  Memory(Machine& machine, int ordinal, int owner)
+  SimulatedMemory(Machine& machine, int ordinal, int owner)
       : machine_(machine), ordinal_(ordinal), owner_(owner) {}
 
   uint64_t granule() const override { return machine_.layout().page_bytes; }
@@ -77,7 +77,7 @@ class Memory final : public backend::MemorySource {
   absl::StatusOr<std::unique_ptr<backend::PageRange>> Reserve(
       uint64_t page_bytes, size_t pages) override {
     BERTH_RETURN_IF_ERROR(Enter("call: Reserve"));
-    return std::make_unique<Pages>(
+    return std::make_unique<SimulatedPages>(
         machine_, ordinal_,
         machine_.memory().Reserve(owner_, page_bytes, pages, kBaseAlignment),
         page_bytes);
@@ -85,8 +85,8 @@ class Memory final : public backend::MemorySource {
   absl::StatusOr<std::unique_ptr<backend::Region>> AllocateSlab(
       uint64_t bytes) override {
     BERTH_RETURN_IF_ERROR(Enter("call: AllocateSlab"));
-    return std::make_unique<Slab>(machine_,
-                                  machine_.memory().Allocate(owner_, bytes));
+    return std::make_unique<SimulatedSlab>(
+        machine_, machine_.memory().Allocate(owner_, bytes));
   }
   absl::StatusOr<uint64_t> FreeBytes() override {
     if (owner_ != ordinal_) return kUnlimited;
@@ -104,54 +104,55 @@ class Memory final : public backend::MemorySource {
   const int owner_;
 };
 
-class Queue final : public backend::CopyQueue {
+class SimulatedQueue final : public backend::CopyQueue {
  public:
-  Queue(Machine& machine, int ordinal)
-      : machine_(machine), pipeline_(machine.AddPipeline(ordinal)) {}
-  ~Queue() override {
-    machine_.world().Require(pipeline_.idle(),
+  SimulatedQueue(Machine& machine, int ordinal)
+      : machine_(machine), stream_(machine.AddStream(ordinal)) {}
+  ~SimulatedQueue() override {
+    machine_.world().Require(stream_.idle(),
                              "a queue was destroyed with work in it");
   }
 
   absl::Status Submit(const backend::Batch& batch) override {
     World& world = machine_.world();
-    world.Require(pipeline_.pushed() - retired_ < kDepth,
+    world.Require(stream_.pushed() - retired_ < kDepth,
                   "a queue was given too many batches");
     Check(batch);
-    Pipeline::Work work = {
+    StreamModel::Work work = {
         .pieces = {batch.pieces.begin(), batch.pieces.end()}};
     if (batch.direction == Direction::kZero) {
       for (backend::Piece& piece : work.pieces) piece.from = piece.to;
     }
-    // However the call fails, it has its place, and some pieces have started.
+    // A failed Submit still takes a place in the queue, and may start some
+    // pieces.
     const auto start_some = [&] {
       work.pieces.resize(world.Below(work.pieces.size() + 1));
-      pipeline_.Push(std::move(work));
+      stream_.Push(std::move(work));
     };
     absl::Status status;
     try {
-      status =
-          machine_.Enter("call: Submit", pipeline_.ordinal(), Call::kQuick);
+      status = machine_.Enter("call: Submit", stream_.ordinal(), Call::kQuick);
     } catch (...) {
       start_some();
       throw;
     }
-    status.ok() ? pipeline_.Push(std::move(work)) : start_some();
+    status.ok() ? stream_.Push(std::move(work)) : start_some();
     return status;
   }
 
   absl::StatusOr<size_t> Retire() override {
     BERTH_RETURN_IF_ERROR(
-        machine_.Enter("call: Retire", pipeline_.ordinal(), Call::kPoll));
-    // A link's trial sleeps in real time between its polls.
-    if (machine_.world().role() != Role::kActor) pipeline_.Finish();
-    return pipeline_.finished() - std::exchange(retired_, pipeline_.finished());
+        machine_.Enter("call: Retire", stream_.ordinal(), Call::kPoll));
+    // A peer link's self-test sleeps in real time between polls, so its work
+    // has to finish at once.
+    if (machine_.world().role() != Role::kActor) stream_.Finish();
+    return stream_.finished() - std::exchange(retired_, stream_.finished());
   }
 
  private:
   void Check(const backend::Batch& batch) const {
     World& world = machine_.world();
-    const int own = pipeline_.ordinal();
+    const int own = stream_.ordinal();
     const int target =
         batch.direction == Direction::kDown ? AddressSpace::kPinned : own;
     int source =
@@ -175,40 +176,40 @@ class Queue final : public backend::CopyQueue {
   }
 
   Machine& machine_;
-  Pipeline& pipeline_;
+  StreamModel& stream_;
   uint64_t retired_ = 0;
 };
 
-class Fence final : public backend::Fence {
+class SimulatedFence final : public backend::Fence {
  public:
-  Fence(Machine& machine, const Pipeline& pipeline)
-      : machine_(machine), pipeline_(pipeline), mark_(pipeline.pushed()) {}
+  SimulatedFence(Machine& machine, const StreamModel& stream)
+      : machine_(machine), stream_(stream), mark_(stream.pushed()) {}
 
   absl::StatusOr<bool> Passed() override {
     BERTH_RETURN_IF_ERROR(
-        machine_.Enter("call: Passed", pipeline_.ordinal(), Call::kPoll));
-    return pipeline_.finished() >= mark_;
+        machine_.Enter("call: Passed", stream_.ordinal(), Call::kPoll));
+    return stream_.finished() >= mark_;
   }
-  Position position() const override { return {&pipeline_, mark_}; }
+  Position position() const override { return {&stream_, mark_}; }
 
  private:
   Machine& machine_;
-  const Pipeline& pipeline_;
+  const StreamModel& stream_;
   const uint64_t mark_;
 };
 
-// Clients put their kernels straight into its pipeline.
-class Stream final : public backend::Stream {
+// Clients push their kernels directly into the StreamModel behind handle().
+class SimulatedStream final : public backend::Stream {
  public:
-  Stream(Machine& machine, int ordinal)
-      : machine_(machine), pipeline_(machine.AddPipeline(ordinal)) {}
+  SimulatedStream(Machine& machine, int ordinal)
+      : machine_(machine), stream_(machine.AddStream(ordinal)) {}
 
-  void* handle() const override { return &pipeline_; }
-  absl::StatusOr<bool> Query() override { return pipeline_.idle(); }
+  void* handle() const override { return &stream_; }
+  absl::StatusOr<bool> Query() override { return stream_.idle(); }
   absl::Status Synchronize() override {
-    absl::Status status = machine_.Enter(
-        "call: Synchronize", pipeline_.ordinal(), Machine::Call::kPoll);
-    pipeline_.Finish();
+    absl::Status status = machine_.Enter("call: Synchronize", stream_.ordinal(),
+                                         Machine::Call::kPoll);
+    stream_.Finish();
     return status;
   }
   absl::Status Wait(After /*after*/) override { return NotSimulated(); }
@@ -222,12 +223,12 @@ class Stream final : public backend::Stream {
   }
 
   Machine& machine_;
-  Pipeline& pipeline_;
+  StreamModel& stream_;
 };
 
-class Processor final : public backend::Processor {
+class SimulatedProcessor final : public backend::Processor {
  public:
-  Processor(Machine& machine, int ordinal)
+  SimulatedProcessor(Machine& machine, int ordinal)
       : machine_(machine),
         ordinal_(ordinal),
         properties_{
@@ -249,22 +250,22 @@ class Processor final : public backend::Processor {
       backend::QueueOptions options) override {
     BERTH_RETURN_IF_ERROR(Enter("call: CreateQueue",
                                 options.kernel ? Call::kSlow : Call::kQuick));
-    return std::make_unique<Queue>(machine_, ordinal_);
+    return std::make_unique<SimulatedQueue>(machine_, ordinal_);
   }
   absl::Status Probe() override { return Enter("call: Probe", Call::kQuick); }
 
   absl::StatusOr<std::shared_ptr<backend::Stream>> CreateStream(
       bool /*high_priority*/) override {
     BERTH_RETURN_IF_ERROR(Enter("call: CreateStream", Call::kQuick));
-    return std::make_shared<Stream>(machine_, ordinal_);
+    return std::make_shared<SimulatedStream>(machine_, ordinal_);
   }
   absl::StatusOr<std::unique_ptr<backend::Fence>> Capture(
       After after) override {
-    const Pipeline& pipeline = Pipeline::Of(after.handle());
+    const StreamModel& stream = StreamModel::Of(after.handle());
     BERTH_RETURN_IF_ERROR(
-        machine_.Enter("call: Capture", pipeline.ordinal(), Call::kQuick));
-    if (pipeline.idle()) return nullptr;
-    return std::make_unique<Fence>(machine_, pipeline);
+        machine_.Enter("call: Capture", stream.ordinal(), Call::kQuick));
+    if (stream.idle()) return nullptr;
+    return std::make_unique<SimulatedFence>(machine_, stream);
   }
 
   bool Reaches(const backend::Processor& /*other*/) const override {
@@ -284,16 +285,17 @@ class Processor final : public backend::Processor {
   Machine& machine_;
   const int ordinal_;
   const DeviceProperties properties_;
-  const std::shared_ptr<Memory> device_ =
-      std::make_shared<Memory>(machine_, ordinal_, ordinal_);
-  const std::shared_ptr<Memory> pinned_ =
-      std::make_shared<Memory>(machine_, ordinal_, AddressSpace::kPinned);
+  const std::shared_ptr<SimulatedMemory> device_ =
+      std::make_shared<SimulatedMemory>(machine_, ordinal_, ordinal_);
+  const std::shared_ptr<SimulatedMemory> pinned_ =
+      std::make_shared<SimulatedMemory>(machine_, ordinal_,
+                                        AddressSpace::kPinned);
 };
 
-// A back end is registered for good, so it is the machine that changes.
-Machine* plugged_in = nullptr;
+// A back end cannot be unregistered, so each seed swaps the machine under it.
+Machine* attached_machine = nullptr;
 
-class Backend final : public backend::Backend {
+class SimulatedBackend final : public backend::Backend {
  public:
   backend::Identity identity() const override {
     return {.name = kBackendName, .rank = -1};
@@ -301,29 +303,31 @@ class Backend final : public backend::Backend {
 
   absl::StatusOr<std::vector<uint64_t>> Enumerate() override {
     BERTH_RETURN_IF_ERROR(
-        plugged_in->Enter("call: Enumerate", -1, Call::kSlow));
-    return std::vector<uint64_t>(plugged_in->layout().processors,
-                                 plugged_in->physical_bytes());
+        attached_machine->Enter("call: Enumerate", -1, Call::kSlow));
+    return std::vector<uint64_t>(attached_machine->layout().processors,
+                                 attached_machine->physical_bytes());
   }
 
   absl::StatusOr<std::vector<std::shared_ptr<backend::Processor>>> Open(
       std::span<const int> ordinals,
       const backend::OpenOptions& /*options*/) override {
-    BERTH_RETURN_IF_ERROR(plugged_in->Enter("call: Open", -1, Call::kSlow));
+    BERTH_RETURN_IF_ERROR(
+        attached_machine->Enter("call: Open", -1, Call::kSlow));
     std::vector<std::shared_ptr<backend::Processor>> processors;
     for (const int ordinal : ordinals)
-      processors.push_back(std::make_shared<Processor>(*plugged_in, ordinal));
+      processors.push_back(
+          std::make_shared<SimulatedProcessor>(*attached_machine, ordinal));
     return processors;
   }
 };
 
 }  // namespace
 
-void PlugIn(Machine& machine) {
+void AttachBackend(Machine& machine) {
   static const absl::Status registered =
-      backend::Register(std::make_unique<Backend>());
+      backend::Register(std::make_unique<SimulatedBackend>());
   machine.world().Require(registered.ok(), registered.message());
-  plugged_in = &machine;
+  attached_machine = &machine;
 }
 
 }  // namespace berth::simulation

@@ -5,9 +5,9 @@
 
 namespace berth::simulation {
 
-// Makes the back end called kBackendName drive `machine`, which must outlive
-// all that is opened on it. The back end fails the run if it is misused.
-void PlugIn(Machine& machine);
+// Points the back end named kBackendName at `machine`, which must outlive all
+// that is opened on it. The back end fails the run if the service misuses it.
+void AttachBackend(Machine& machine);
 
 }  // namespace berth::simulation
 

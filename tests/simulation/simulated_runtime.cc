@@ -14,8 +14,8 @@ namespace {
 
 using internal::Task;
 
-// A thread's delays are up to this, which is drawn once, so that one thread can
-// be far behind the others for a whole run.
+// Draws a simulated thread's longest delay. It is drawn once per thread, so
+// that one thread can be far behind the others for a whole run.
 Duration DrawLag(World& world) { return world.OneIn(6) ? 1500us : 60us; }
 
 class SimulatedWorkers final : public internal::Workers {
@@ -41,7 +41,7 @@ class SimulatedWorkers final : public internal::Workers {
   void Add(const std::deque<Task>::iterator& place, Task task) {
     if (stopped_) return task();
     tasks_.insert(place, std::move(task));
-    timer_.RingIn(world_.UpTo(lag_));
+    timer_.FireIn(world_.UpTo(lag_));
   }
 
   void RunOne() {
@@ -61,7 +61,7 @@ class SimulatedWorkers final : public internal::Workers {
     }
     task = nullptr;
     running_ = false;
-    if (!tasks_.empty()) timer_.RingIn(world_.UpTo(lag_));
+    if (!tasks_.empty()) timer_.FireIn(world_.UpTo(lag_));
   }
 
   World& world_;
@@ -74,12 +74,12 @@ class SimulatedWorkers final : public internal::Workers {
   World::Timer timer_{world_, Role::kWorker, [this] { RunOne(); }};
 };
 
-// Does for a behaviour what actors/shell.h does, a message at a turn.
-class Actor {
+// Runs an actor's behaviour as CafActor does, but one message per timer turn.
+class SimulatedActor {
  public:
   template <typename Behaviour, typename... Addresses>
-  Actor(World& world, const char* name, int number, Behaviour& behaviour,
-        Addresses&... addresses)
+  SimulatedActor(World& world, const char* name, int number,
+                 Behaviour& behaviour, Addresses&... addresses)
       : world_(world),
         name_(name),
         number_(number),
@@ -107,7 +107,7 @@ class Actor {
                 },
                 message);
           });
-      timer_.RingIn(world_.UpTo(lag_));
+      timer_.FireIn(world_.UpTo(lag_));
     });
   }
 
@@ -115,17 +115,18 @@ class Actor {
     try {
       if (has_mail()) HandleOne();
       if (has_mail() && burst_ < longest_burst_)
-        return timer_.RingIn(world_.UpTo(5us));
+        return timer_.FireIn(world_.UpTo(5us));
       burst_ = 0;
-      // The shell's last message is Quit, which no Advance follows.
+      // As in CafActor, no Advance follows the last message, which is Quit.
       const Instant next = closed_ ? internal::kNever : advance_(world_.now());
       if (has_mail() || next <= world_.now()) {
-        // A lag for every burst of a deep queue would add up past any deadline.
+        // Skips the lag for a deep mailbox, where it would add up past any
+        // deadline.
         constexpr size_t kDeepQueue = 32;
-        timer_.RingIn(mailbox_.size() > kDeepQueue ? Duration(1us)
+        timer_.FireIn(mailbox_.size() > kDeepQueue ? Duration(1us)
                                                    : 20us + world_.UpTo(lag_));
       } else if (next != internal::kNever) {
-        timer_.RingBy(next + world_.UpTo(lag_));
+        timer_.FireBy(next + world_.UpTo(lag_));
       }
     } catch (const std::exception& error) {
       world_.Fail(absl::StrCat(name_, " died of: ", error.what()));
@@ -179,22 +180,21 @@ class SimulatedRuntime final : public internal::ActorRuntime {
     actors_.emplace_back(world_, "pinned pool", 0, behaviour, inbox.pool_actor);
   }
   void Spawn(internal::PlacementActor& behaviour,
-             internal::PlacementHandle& actor_handle) override {
+             internal::PlacementHandle& handle) override {
     actors_.emplace_back(world_, "placement", placements_++, behaviour,
-                         actor_handle.address);
+                         handle.address);
   }
   void Spawn(internal::Supervisor& behaviour,
-             internal::SupervisorHandle& actor_handle) override {
-    actors_.emplace_back(world_, "supervisor", 0, behaviour,
-                         actor_handle.address);
+             internal::SupervisorHandle& handle) override {
+    actors_.emplace_back(world_, "supervisor", 0, behaviour, handle.address);
   }
 
   void Close() override {
-    for (Actor& actor : actors_) actor.Close();
+    for (SimulatedActor& actor : actors_) actor.Close();
     world_.RunUntil(
         [this] {
           return std::none_of(actors_.begin(), actors_.end(),
-                              std::mem_fn(&Actor::has_mail));
+                              std::mem_fn(&SimulatedActor::has_mail));
         },
         internal::kNever);
     actors_.clear();
@@ -202,7 +202,7 @@ class SimulatedRuntime final : public internal::ActorRuntime {
 
  private:
   World& world_;
-  std::deque<Actor> actors_;
+  std::deque<SimulatedActor> actors_;
   int devices_ = 0;
   int placements_ = 0;
 };

@@ -8,11 +8,12 @@
 
 namespace berth::simulation {
 
-// A stage whose actors and workers take turns in `world`, which must outlive
-// it. Each mailbox keeps its order; all other timing is drawn from the seed.
+// Returns an ActorRuntime whose actors and workers take turns in `world`, which
+// must outlive it. Each mailbox keeps its order; all other timing is drawn from
+// the seed.
 std::unique_ptr<internal::ActorRuntime> MakeActorRuntime(World& world);
 
-// What that stage's wall clock shows at `instant`.
+// The simulated runtime's wall-clock time at `instant`.
 inline absl::Time WallTimeAt(Instant instant) {
   return absl::UnixEpoch() + absl::FromChrono(instant.time_since_epoch());
 }

@@ -14,7 +14,7 @@
 #include "simulation/audit.h"
 #include "simulation/copy_client.h"
 #include "simulation/memory_client.h"
-#include "simulation/scene.h"
+#include "simulation/run_context.h"
 #include "simulation/simulated_backend.h"
 #include "simulation/simulated_runtime.h"
 
@@ -27,15 +27,15 @@ using internal::Runtime;
 // Far longer than all the waits and stalls of one seed.
 constexpr Duration kForever = 60s;
 
-void DrawOptions(Scene& scene) {
+void DrawOptions(RunContext& context) {
   constexpr std::array kPolicies = {
       "least-loaded", "round-robin",        "random", "two-choices", "best-fit",
       "affinity",     "least-fragmentation"};
-  World& world = scene.world;
-  Options& options = scene.options;
-  const uint64_t bytes = scene.machine.layout().device_bytes;
+  World& world = context.world;
+  Options& options = context.options;
+  const uint64_t bytes = context.machine.layout().device_bytes;
   options.devices.clear();
-  for (const int ordinal : scene.machine.layout().ordinals) {
+  for (const int ordinal : context.machine.layout().ordinals) {
     absl::StrAppend(&options.devices, options.devices.empty() ? "" : ",",
                     kBackendName, ":", ordinal, "=", bytes);
   }
@@ -54,50 +54,50 @@ void DrawOptions(Scene& scene) {
     options.prefill_pinned_bytes = bytes / 4;
   }
   if (world.OneIn(4)) {
-    options.on_pressure = [&scene](const Pressure& pressure) {
-      scene.world.Count("client: on_pressure");
-      ++scene.notifies;
-      scene.world.Require(pressure.devices != DeviceSet::None() &&
-                              !absl::StrContains(pressure.cause, "quota"),
-                          "on_pressure was called for what it cannot cure");
-      Buffer* buffer =
-          scene.buffers.Pick([](const Buffer& one) { return !one.on_host(); });
-      if (buffer != nullptr) scene.buffers.Drop(*buffer);
+    options.on_pressure = [&context](const Pressure& pressure) {
+      context.world.Count("client: on_pressure");
+      ++context.pressure_calls;
+      context.world.Require(pressure.devices != DeviceSet::None() &&
+                                !absl::StrContains(pressure.cause, "quota"),
+                            "on_pressure was called for what it cannot cure");
+      Buffer* buffer = context.buffers.Pick(
+          [](const Buffer& one) { return !one.on_host(); });
+      if (buffer != nullptr) context.buffers.Drop(*buffer);
     };
   }
 }
 
-// Null if an injected failure has stopped it.
-std::shared_ptr<Runtime> Start(Scene& scene) {
-  World& world = scene.world;
-  scene.machine.set_odds(world.OneIn(8) ? 20 : 0);
+// Starts the service. Returns null if an injected failure prevented that.
+std::shared_ptr<Runtime> Start(RunContext& context) {
+  World& world = context.world;
+  context.machine.set_odds(world.OneIn(8) ? 20 : 0);
   absl::StatusOr<std::shared_ptr<Runtime>> runtime;
   try {
-    runtime = Runtime::Start(scene.options, MakeActorRuntime(world));
+    runtime = Runtime::Start(context.options, MakeActorRuntime(world));
   } catch (const std::exception& error) {
     world.Fail(absl::StrCat("Start threw: ", error.what()));
   }
   if (runtime.ok()) return *std::move(runtime);
   world.Count("start: failed");
   if (!absl::StrContains(runtime.status().message(), kInjected) &&
-      !scene.machine.HasMet(Machine::Trouble::kSqueeze))
+      !context.machine.HasMet(Machine::Trouble::kSqueeze))
     world.Fail(absl::StrCat("Start had no cause to say ",
                             runtime.status().ToString()));
   return nullptr;
 }
 
 // One service, and the clients that use it.
-class Life {
+class ServiceRun {
  public:
-  Life(Scene& scene, std::shared_ptr<Runtime> runtime)
-      : scene_(scene),
-        world_(scene.world),
+  ServiceRun(RunContext& context, std::shared_ptr<Runtime> runtime)
+      : context_(context),
+        world_(context.world),
         runtime_(*runtime),
         service_(Access::MakeService(std::move(runtime))) {}
 
   void Run() {
     DrawMix();
-    scene_.machine.set_odds(world_.OneIn(2) ? 10 : 50);
+    context_.machine.set_odds(world_.OneIn(2) ? 10 : 50);
     for (int i = 0; i < 4; ++i) memory_.Allocate();
     memory_.AllocatePinned();
     world_.Sleep(world_.UpTo(3ms));
@@ -107,7 +107,8 @@ class Life {
   }
 
  private:
-  // Each seed leaves some actions out, so that others get to pile up.
+  // Draws the actions' weights. Each seed omits some actions, so that the
+  // effects of the others accumulate.
   void DrawMix() {
     const auto add = [this](int weight, auto& client, auto action) {
       if (weight < 4 && world_.OneIn(3)) return;
@@ -132,10 +133,11 @@ class Life {
     add(2, copies_, &CopyClient::RunKernel);
     if (world_.OneIn(12)) add(1, copies_, &CopyClient::QueueDeeply);
     add(1, copies_, &CopyClient::Synchronize);
-    add(3, scene_.replies, &ReplyChecker::CancelAny);
+    add(3, context_.replies, &ReplyChecker::CancelAny);
   }
 
-  // The clients have a timer, so that they go on while other threads block.
+  // Runs `actions` random client actions. They run from a timer, so that they
+  // go on while other simulated threads block.
   void Act(int actions) {
     const Duration longest_gap = world_.OneIn(2) ? 100us : 1ms;
     std::optional<World::Timer> timer;
@@ -144,79 +146,80 @@ class Life {
         mix_[world_.Below(mix_.size())]();
       } while (--actions != 0 && world_.OneIn(2));
       if (actions != 0)
-        timer->RingIn(world_.UpTo(world_.OneIn(24) ? 200ms : longest_gap));
+        timer->FireIn(world_.UpTo(world_.OneIn(24) ? 200ms : longest_gap));
     });
-    timer->RingIn(1us);
+    timer->FireIn(1us);
     Await([&] { return actions == 0; }, "the clients got no turn");
   }
 
-  // Gives everything back, so that all that waits can be served.
+  // Frees every buffer, so that all waiting requests can be served, and then
+  // audits the idle service.
   void WindDown() {
-    scene_.machine.set_odds(0);
+    context_.machine.set_odds(0);
     memory_.ResumeAll();
     memory_.StopKeeping();
     world_.RunUntil(
         [this] {
-          if (scene_.machine.idle()) DropUnused();
-          return scene_.replies.all_answered();
+          if (context_.machine.idle()) DropUnused();
+          return context_.replies.all_answered();
         },
         world_.now() + kForever);
-    scene_.replies.RequireAllAnswered();
+    context_.replies.RequireAllAnswered();
     Await([this] { return world_.quiet(); }, "an idle service keeps waking");
-    scene_.buffers.ObserveAndDropAll();
-    // Until any other process has given its memory back.
+    context_.buffers.ObserveAndDropAll();
+    // Waits until any simulated other process has returned its memory.
     world_.Sleep(1s);
-    AuditIdleService(scene_, service_);
-    if (world_.OneIn(4)) AuditWaiting(scene_, service_);
+    AuditIdleService(context_, service_);
+    if (world_.OneIn(4)) AuditWaiting(context_, service_);
   }
 
   void DropUnused() {
-    while (Buffer* buffer = scene_.buffers.Pick(
+    while (Buffer* buffer = context_.buffers.Pick(
                [](const Buffer& one) { return one.pools.any(); })) {
       if (buffer->users == 0 && !buffer->memory.empty())
-        scene_.bytes.ObserveLast(buffer->number, buffer->memory);
-      scene_.buffers.Drop(*buffer);
+        context_.bytes.ObserveLast(buffer->number, buffer->memory);
+      context_.buffers.Drop(*buffer);
     }
   }
 
   void ShutDown() {
-    const bool hurried = world_.OneIn(2);
+    const bool has_deadline = world_.OneIn(2);
     const Instant deadline =
-        hurried ? world_.now() + scene_.DrawPatience() : internal::kNever;
-    world_.Count(hurried ? "shutdown: by a deadline"
-                         : "shutdown: with no deadline");
-    scene_.replies.NoteShutdown(deadline);
-    runtime_.BeginShutdown(hurried ? WallTimeAt(deadline)
-                                   : absl::InfiniteFuture());
+        has_deadline ? world_.now() + context_.DrawTimeout() : internal::kNever;
+    world_.Count(has_deadline ? "shutdown: by a deadline"
+                              : "shutdown: with no deadline");
+    context_.replies.NoteShutdown(deadline);
+    runtime_.BeginShutdown(has_deadline ? WallTimeAt(deadline)
+                                        : absl::InfiniteFuture());
     Act(3);
     if (!world_.RunUntil([&] { return !runtime_.HasRequests(); },
                          world_.now() + kForever)) {
-      scene_.replies.RequireAllAnswered();
+      context_.replies.RequireAllAnswered();
       world_.Fail("a queue never emptied");
     }
 
     std::vector devices(runtime_.devices().begin(), runtime_.devices().end());
     devices.push_back(runtime_.host());
-    // The runtime stops here as it goes, where Shutdown would start a thread.
+    // Destroys the runtime on this thread, as Shutdown would start a real one.
     const_cast<std::shared_ptr<Runtime>&>(Access::RuntimeOf(service_)).reset();
-    scene_.replies.Poll();
-    scene_.replies.RequireAllAnswered();
+    context_.replies.Poll();
+    context_.replies.RequireAllAnswered();
 
     Await([this] { return world_.quiet(); }, "a kernel never ended");
-    scene_.buffers.ObserveAndDropAll();
-    AuditDevices(scene_, devices);
+    context_.buffers.ObserveAndDropAll();
+    AuditDevices(context_, devices);
   }
 
   void Await(absl::FunctionRef<bool()> done, absl::string_view otherwise) {
     world_.Require(world_.RunUntil(done, world_.now() + kForever), otherwise);
   }
 
-  Scene& scene_;
+  RunContext& context_;
   World& world_;
   Runtime& runtime_;
   Service service_;
-  MemoryClient memory_{scene_, service_};
-  CopyClient copies_{scene_, service_};
+  MemoryClient memory_{context_, service_};
+  CopyClient copies_{context_, service_};
   std::vector<std::function<void()>> mix_;
 };
 
@@ -224,18 +227,18 @@ class Life {
 
 uint64_t Simulate(uint64_t seed, Counts& counts, bool verbose) {
   World world(seed, counts, verbose);
-  Scene scene(world);
-  PlugIn(scene.machine);
-  DrawOptions(scene);
-  world.Note("devices", scene.machine.devices(), scene.options.devices);
-  world.set_observer([&scene] { scene.replies.Poll(); });
+  RunContext context(world);
+  AttachBackend(context.machine);
+  DrawOptions(context);
+  world.Note("devices", context.machine.devices(), context.options.devices);
+  world.set_observer([&context] { context.replies.Poll(); });
 
-  if (std::shared_ptr<Runtime> runtime = Start(scene))
-    Life(scene, std::move(runtime)).Run();
+  if (std::shared_ptr<Runtime> runtime = Start(context))
+    ServiceRun(context, std::move(runtime)).Run();
 
-  scene.bytes.Judge();
-  scene.buffers.RequireAllReturned();
-  world.Require(scene.machine.memory().driver_areas() == 0,
+  context.bytes.Verify();
+  context.buffers.RequireAllReturned();
+  world.Require(context.machine.memory().driver_areas() == 0,
                 "the driver never got all its memory back");
   return world.hash();
 }

@@ -7,8 +7,8 @@
 
 namespace berth::simulation {
 
-// Lives through one service, from start to shutdown, and returns the hash of
-// the trace. A broken promise ends the process.
+// Runs one service from start to shutdown, and returns the hash of the trace. A
+// failed check ends the process.
 uint64_t Simulate(uint64_t seed, Counts& counts, bool verbose);
 
 }  // namespace berth::simulation

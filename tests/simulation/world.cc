@@ -8,7 +8,7 @@
 
 namespace berth::simulation {
 
-void World::Timer::RingBy(Instant when) {
+void World::Timer::FireBy(Instant when) {
   if (when >= due_) return;
   if (due_ == internal::kNever) world_.armed_.push_back(this);
   due_ = std::max(when, world_.now());
@@ -70,7 +70,7 @@ void World::Fail(absl::string_view what) const {
 }
 
 double World::milliseconds() const {
-  return std::chrono::duration<double, std::milli>(now_ - kDawn).count();
+  return std::chrono::duration<double, std::milli>(now_ - kStartTime).count();
 }
 
 }  // namespace berth::simulation

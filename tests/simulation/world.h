@@ -21,16 +21,17 @@ using std::chrono_literals::operator""us;
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 
-// How often each thing happened, by a literal that names it.
+// How often each event happened. The keys are string literals.
 using Counts = std::map<absl::string_view, uint64_t>;
 
 // The kind of thread that the running code would be on.
 enum class Role : uint8_t { kApplication, kActor, kWorker };
 
-// One seed's time, chance and trace. All that happens is some timer's turn.
+// One seed's virtual clock, random generator and trace. All simulated threads
+// are timers, which the world runs one turn at a time.
 class World {
  public:
-  // Something that takes turns. Its world must outlive it.
+  // Calls `turn` at a virtual time. The world must outlive the timer.
   class Timer {
    public:
     Timer(World& world, Role role, std::function<void()> turn)
@@ -39,9 +40,9 @@ class World {
     Timer& operator=(const Timer&) = delete;
     ~Timer() { std::erase(world_.armed_, this); }
 
-    // Has the next turn come by then. None begins inside the one before it.
-    void RingBy(Instant when);
-    void RingIn(Duration delay) { RingBy(world_.now() + delay); }
+    // Schedules a turn no later than `when`. A timer's turns never nest.
+    void FireBy(Instant when);
+    void FireIn(Duration delay) { FireBy(world_.now() + delay); }
 
    private:
     friend class World;
@@ -53,24 +54,24 @@ class World {
     bool in_turn_ = false;
   };
 
-  // `counts` must outlive it. If `verbose`, the trace is printed.
+  // `counts` must outlive the world. If `verbose`, the trace is printed.
   World(uint64_t seed, Counts& counts, bool verbose)
       : seed_(seed), counts_(counts), verbose_(verbose) {}
 
   Instant now() const { return now_; }
   Role role() const { return role_; }
 
-  // Gives turns until `done`, or until none is due by `limit`, and returns
-  // done(). Calling it inside a turn is how that thread blocks.
+  // Runs timers until `done`, or until none is due by `limit`, and returns
+  // done(). A simulated thread blocks by calling this inside its turn.
   bool RunUntil(absl::FunctionRef<bool()> done, Instant limit);
   void Sleep(Duration time);
-  // For a moment in the driver. While an actor is there workers get no turn:
-  // one that waited for that actor would be above it on the stack, and never
-  // end.
+  // Sleep, for a short driver call. Workers get no turn while an actor pauses:
+  // a worker that waited for the actor would be above it on the real stack, and
+  // deadlock.
   void Pause(Duration time);
   bool quiet() const { return armed_.empty(); }
 
-  // Called after each turn.
+  // `observer` is called after each turn.
   void set_observer(std::function<void()> observer) {
     observer_ = std::move(observer);
   }
@@ -81,7 +82,7 @@ class World {
     return static_cast<T>(Bits() % static_cast<uint64_t>(bound));
   }
   bool OneIn(int odds) { return Below(odds) == 0; }
-  // From 1 to `most`, with small values as common as large ones.
+  // Draws from 1 to `most`, skewed towards small values.
   uint64_t Skewed(uint64_t most) {
     return 1 + Below(((most - 1) >> Below(6)) + 1);
   }
@@ -90,22 +91,22 @@ class World {
   // Adds a line to the trace. `remark` is printed but is not in the hash.
   void Note(absl::string_view what, uint64_t number,
             absl::string_view remark = "");
-  // The same, for a literal whose occurrences are worth counting.
+  // Like Note, and also counts the event. `what` must be a string literal.
   void Count(absl::string_view what, uint64_t number = 0) {
     ++counts_[what];
     Note(what, number);
   }
   uint64_t hash() const { return hash_; }
 
-  // Names the seed and ends the process: a service that has broken a promise
-  // cannot be trusted to stop.
+  // Prints the seed and ends the process, because a service that has failed a
+  // check cannot be trusted to shut down.
   [[noreturn]] void Fail(absl::string_view what) const;
   void Require(bool holds, absl::string_view otherwise) const {
     if (!holds) Fail(otherwise);
   }
 
  private:
-  static constexpr Instant kDawn = Instant(1000s);
+  static constexpr Instant kStartTime = Instant(1000s);
 
   void Pass(Duration time, bool hold_workers);
   double milliseconds() const;
@@ -115,7 +116,7 @@ class World {
   Counts& counts_;
   const bool verbose_;
   uint64_t hash_ = 0;
-  Instant now_ = kDawn;
+  Instant now_ = kStartTime;
   Role role_ = Role::kApplication;
   bool workers_held_ = false;
   std::vector<Timer*> armed_;

@@ -1,4 +1,4 @@
-#include "simulation/room_model.h"
+#include "simulation/free_memory_model.h"
 
 #include <algorithm>
 
@@ -6,24 +6,25 @@
 
 namespace berth::simulation {
 
-void RoomModel::Take(Pools pools, uint64_t bytes) {
+void FreeMemoryModel::Take(Pools pools, uint64_t bytes) {
   for (int pool = 0; pool <= kPinnedPool; ++pool) {
     if (pools[pool]) taken_[pool] += Cost(pool, bytes);
   }
 }
 
-void RoomModel::Release(Pools pools, uint64_t bytes) {
+void FreeMemoryModel::Release(Pools pools, uint64_t bytes) {
   for (int pool = 0; pool <= kPinnedPool; ++pool) {
     if (pools[pool]) released_[pool] += Cost(pool, bytes);
   }
 }
 
-void RoomModel::EndHold(Duration lingering) {
+void FreeMemoryModel::EndHold(Duration lingering) {
   --holds_;
   held_until_ = std::max(held_until_, machine_.world().now() + lingering);
 }
 
-bool RoomModel::HadRoom(const Mark& mark, Pools pools, uint64_t bytes) const {
+bool FreeMemoryModel::HadRoom(const Mark& mark, Pools pools,
+                              uint64_t bytes) const {
   if (holds_ != 0 || held_until_ >= mark.time || machine_.HasMetAny())
     return false;
   for (int pool = 0; pool <= kPinnedPool; ++pool) {
@@ -35,11 +36,12 @@ bool RoomModel::HadRoom(const Mark& mark, Pools pools, uint64_t bytes) const {
   return false;
 }
 
-uint64_t RoomModel::Cost(int pool, uint64_t bytes) const {
+uint64_t FreeMemoryModel::Cost(int pool, uint64_t bytes) const {
   const Machine::Layout& layout = machine_.layout();
   const bool paged = pool == kPinnedPool ? layout.pinned_virtual_memory
                                          : layout.virtual_memory;
-  // A buffer can straddle one more page, or keep a slab of any size.
+  // With paging a buffer can straddle one extra page. Without, it can keep a
+  // slab of any size alive.
   return paged ? internal::RoundUp(bytes, layout.page_bytes) + layout.page_bytes
                : layout.device_bytes;
 }
