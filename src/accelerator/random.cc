@@ -37,8 +37,10 @@ Future<void> FillUniform(const Device& device, const DeviceRef<T>& to,
     return Generator(device).Reserve(to.size_bytes() / sizeof(uint32_t));
   };
   const absl::StatusOr<RandomState> start = reserve();
+  if (!device.ok()) return Future<void>(internal::Ready<void>(device.status()));
   if (!start.ok() || to.empty())
-    return Future<void>(internal::Ready<void>(start.status()));
+    return Future<void>(
+        Access::RuntimeOf(device).admission().Answer<void>(start.status()));
   const backend::UniformFill fill{type, to.data(), to.size(), start->seed,
                                   start->offset};
   Future<void> filled = device.Submit(
@@ -47,9 +49,8 @@ Future<void> FillUniform(const Device& device, const DeviceRef<T>& to,
       },
       {}, {to});
   if (!filled.ready()) return filled;
-  const absl::Status outcome = filled.Get();
   if (const auto handle = Access::HandleOf(device);
-      !outcome.ok() && handle.ok()) {
+      handle.ok() && !Access::StateOf(filled)->Peek().ok()) {
     // Rewind, unless others have drawn since, so a retry gives the same bits.
     const std::lock_guard lock((*handle)->random_mutex);
     const RandomState end{
@@ -58,7 +59,7 @@ Future<void> FillUniform(const Device& device, const DeviceRef<T>& to,
                                           internal::kPhiloxBlockWords)};
     if ((*handle)->random == end) (*handle)->random = *start;
   }
-  return Future<void>(internal::Ready<void>(outcome));
+  return filled;
 }
 
 }  // namespace

@@ -64,13 +64,10 @@ bool TryAdmit(const Runtime& runtime, DevicePart& part) {
   HostAccessIndex& index = *runtime.host_accesses();
   const std::lock_guard lock(index.mutex());
   const std::vector<HostWait> waits = index.FindWaits(*transfer);
-  transfer->AddPartsFor(waits);
   for (DevicePart& part : transfer->parts) {
     if (TryAdmit(runtime, part)) continue;
-    const int full = part.device;
     for (DevicePart& other : transfer->parts) other.permit.Release();
-    transfer->RemovePartsThatOnlyWait();
-    return full;
+    return part.device;
   }
   index.Add(*transfer);
   transfer->AddWaits(waits);
@@ -138,16 +135,13 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
   std::optional<Instant> give_up;
   while (const std::optional<int> refused = TrySend(runtime, transfer)) {
     DeviceHandle& device = runtime.device(*refused);
-    // The transfer has no part on a device whose copies it would only wait for.
-    const auto* const part =
-        std::ranges::find(transfer->parts, *refused, &DevicePart::device);
-    const uint64_t bytes = part == transfer->parts.end() ? 0 : part->bytes;
     if (!give_up)
       give_up =
           std::min(transfer->deadline,
                    runtime.admission().DeadlineAfter(options.wait_for_room));
     if (options.wait_for_room > absl::ZeroDuration() &&
-        device.inbox.copies.AwaitRoom(bytes, *give_up))
+        device.inbox.copies.AwaitRoom(transfer->PartOf(*refused).bytes,
+                                      *give_up))
       continue;
     absl::Status full = RefusalAt(device.inbox.copies,
                                   absl::StrCat("copies on ", device.info.name));

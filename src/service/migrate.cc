@@ -71,7 +71,9 @@ class Migration::SourceBarrier final : public OrderingBarrier {
   void Answer(absl::Status status) override {
     std::exchange(owner_, {})->Finish(status);
   }
-  void AnswerEarly(const absl::Status& why) override { owner_->Reply(why); }
+  void AnswerEarly(const absl::Status& why) override {
+    owner_->Reply(StillRunning(why));
+  }
 
   RefPtr<Migration> owner_;
 };
@@ -97,6 +99,8 @@ absl::Status Migration::Start(const View& source) {
     return sent;
   }
   allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
+    // The supervisor's list can keep this request long after the reply.
+    self->allocation_->overdraft = nullptr;
     self->OnAllocated(std::move(target));
   };
   if (const Instant deadline = allocation_->deadline.value_or(kNever);

@@ -59,7 +59,7 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   if (deadline != kNever) SetAlarm(part, deadline);
   // The fence may have passed while the transfer was in the mailbox, and an
   // allocation may be waiting for the buffers. Poll handles any error.
-  if (transfer->after != nullptr &&
+  if (transfer->after != nullptr && !part.only_waits &&
       !HasPassed(*transfer->after).value_or(false)) {
     part.waits_for_application = true;
     fence_waits_.Add(transfer, transfer->after->position());
@@ -287,10 +287,24 @@ void CopyEngine::ExpireDeadlines(Instant now) {
     if (!std::exchange(part.overdue, true)) {
       SetAlarm(part, now + kGrace);
       Stop(part, why);
+    } else if (transfer->ReplyEarly(why)) {
+      SetAlarm(part, kNever);
+      ForgetStagedHostMemory(*transfer);
     } else {
-      SetAlarm(part,
-               transfer->ReplyEarly(why) ? kNever : now + kHostAccessRetry);
+      SetAlarm(part, now + kHostAccessRetry);
     }
+  }
+}
+
+// The caller may use that memory again, with a device that is not stalled.
+void CopyEngine::ForgetStagedHostMemory(Transfer& transfer) {
+  for (CopyOp& op : transfer.ops) {
+    if (op.device != setup_.device || op.node == nullptr ||
+        op.node->dependencies != 0) {
+      continue;
+    }
+    if (op.work == OpKind::kStagedUp) graph_.RemoveAccess(op.node->read);
+    if (op.work == OpKind::kStagedDown) graph_.RemoveAccess(op.node->write);
   }
 }
 

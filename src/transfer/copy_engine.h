@@ -127,6 +127,7 @@ class CopyEngine {
   void Stop(DevicePart& part, const absl::Status& why);
   void Drop(OpNode& node, const absl::Status& why);
   void ExpireDeadlines(Instant now);
+  void ForgetStagedHostMemory(Transfer& transfer);
   void SetAlarm(DevicePart& part, Instant when);
 
   // Completion.

@@ -96,6 +96,15 @@ void DependencyGraph::Remove(OpNode& node) {
   nodes_.pop_back();
 }
 
+void DependencyGraph::RemoveAccess(OpNode::Access& access) {
+  index_.Remove(access);
+  access.Set(Side::kRead, Extent(), {}, /*serial=*/0);
+  // Those that conflict with the node's other access become successors again.
+  IntrusiveList<OpNode::Access> waiting;
+  waiting.swap(access.node->successors);
+  while (!waiting.empty()) ReplacePredecessor(waiting.front());
+}
+
 // Propagates only the net change in being blocked. Otherwise cancelling each
 // node of a long chain would walk the rest of the chain.
 void DependencyGraph::ReplacePredecessor(OpNode::Access& access) {

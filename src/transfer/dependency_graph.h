@@ -51,6 +51,9 @@ class DependencyGraph {
   }
   // `node` has finished, or will never start. It is recycled.
   void Remove(OpNode& node);
+  // A running node will make no more of that access, so nothing need wait for
+  // it.
+  void RemoveAccess(OpNode::Access& access);
 
   // The next node that became ready, or null.
   OpNode* TakeReady() {

@@ -16,15 +16,6 @@ constexpr uint64_t kCopiesBeforeBinding = 4;
 constexpr uint64_t kUnboundStamp = std::numeric_limits<uint64_t>::max();
 constexpr Extent kAllMemory = {0, uintptr_t{1} << 62};
 
-inline ConflictIndex::Access* FindConflict(
-    ConflictIndex& index, const ConflictIndex::Access& access) {
-  if (index.empty()) return nullptr;
-  size_t next_piece = 0;
-  return index.FindEarlier(
-      access, next_piece,
-      [](const ConflictIndex::Access& /*earlier*/) { return false; });
-}
-
 Extent RangeOf(const Block& block) {
   return Extent::Of(block.origin().memory.data(), block.origin().memory.size());
 }
@@ -33,8 +24,7 @@ Extent RangeOf(const Block& block) {
 
 class HostAccessIndex::TransferEntry final : public Registration {
  public:
-  struct Indexed {
-    ConflictIndex::Access access;
+  struct Indexed : Entry {
     int device = 0;
   };
 
@@ -56,16 +46,17 @@ class HostAccessIndex::TransferEntry final : public Registration {
     VisitHostAccesses(transfer, [&](size_t number, Side side, Block&) {
       const CopyOp& op = transfer.ops[number];
       next->device = op.device;
-      next->access.Set(side, op.footprint.On(side), op.pieces,
-                       ++index_.last_serial_);
-      index_.devices_[op.device].accessed.Add(next++->access);
+      if (!IsDirect(op.work) && !CopiesNothing(op.work))
+        next->staged_by = &transfer;
+      next->Set(side, op.footprint.On(side), op.pieces, ++index_.last_serial_);
+      index_.devices_[op.device].accessed.Add(*next++);
     });
   }
 
   ~TransferEntry() override {
     const std::lock_guard lock(index_.mutex_);
     for (Indexed& indexed : accesses_)
-      index_.devices_[indexed.device].accessed.Remove(indexed.access);
+      index_.devices_[indexed.device].accessed.Remove(indexed);
     for (const int device : queued_on_)
       --index_.devices_[device].indexed_requests;
   }
@@ -129,6 +120,17 @@ HostAccessIndex::HostAccessIndex(
   }
 }
 
+inline HostAccessIndex::Entry* HostAccessIndex::FindConflict(
+    ConflictIndex& index, const ConflictIndex::Access& access) {
+  if (index.empty()) return nullptr;
+  size_t next_piece = 0;
+  return static_cast<Entry*>(index.FindEarlier(
+      access, next_piece, [](const ConflictIndex::Access& earlier) {
+        const Transfer* staged = static_cast<const Entry&>(earlier).staged_by;
+        return staged != nullptr && staged->staging_stopped();
+      }));
+}
+
 std::vector<HostWait> HostAccessIndex::FindWaits(const Transfer& transfer) {
   std::vector<HostWait> waits;
   VisitHostAccesses(transfer, [&](size_t number, Side side, Block& block) {
@@ -170,29 +172,30 @@ void HostAccessIndex::UnbindFromOthers(Block& block,
   if (block.kind() == Block::Kind::kBorrowed && !pool_is_borrowed_ &&
       in_pinned_pool_(block.origin().memory.data())) {
     pool_is_borrowed_ = true;
-    for (Device& each : devices_) Unbind(each, each.all_memory);
+    for (Device& each : devices_) Unbind(each, each.all_memory, kWritten);
   }
-  if (BindsAtFirstCopy(block) && !IsBound(block, device)) {
+  if (BindsAtFirstCopy(block) && !IsBound(block, device, /*writes=*/false)) {
     const uint64_t stamp = block.host_binding.device.exchange(kUnboundStamp);
     if (stamp != kUnboundStamp) {
-      Device& old = devices_[stamp - PoolStamp(0)];
-      Unbind(old, BlockEntry::Attach(*this, block, old));
+      Device& old = devices_[(stamp - PoolStamp(0)) / 2];
+      Unbind(old, BlockEntry::Attach(*this, block, old), stamp);
     }
   }
   for (Device& other : devices_) {
     if (&other == &devices_[device]) continue;
-    while (ConflictIndex::Access* const overlap =
-               FindConflict(other.bound, access))
-      Unbind(other, static_cast<Binding&>(*overlap));
+    while (auto* bound =
+               static_cast<Binding*>(FindConflict(other.bound, access))) {
+      other.bound.Remove(*bound);
+      Block& its_block = *std::exchange(bound->bound_block, nullptr);
+      Unbind(other, *bound,
+             its_block.host_binding.device.exchange(kUnboundStamp));
+    }
   }
 }
 
-void HostAccessIndex::Unbind(Device& device, Binding& binding) {
-  if (Block* const block = std::exchange(binding.bound_block, nullptr)) {
-    block->host_binding.device = kUnboundStamp;
-    device.bound.Remove(binding);
-  }
-  Enter(device.accessed, binding);
+void HostAccessIndex::Unbind(Device& device, Binding& binding, uint64_t stamp) {
+  Enter(device.accessed, binding,
+        (stamp & kWritten) != 0 ? Side::kWritten : Side::kRead);
   device.unbound.push_back(binding);
 }
 
@@ -208,12 +211,12 @@ void HostAccessIndex::TryBind(Block& block, int device) {
   if (std::any_of(devices_.begin(), devices_.end(), shares_it)) return;
   Binding& binding = BlockEntry::Attach(*this, block, own);
   binding.bound_block = &block;
-  Enter(own.bound, binding);
+  Enter(own.bound, binding, Side::kWritten);
   block.host_binding.device = Stamp(device);
 }
 
-void HostAccessIndex::Enter(ConflictIndex& index, Binding& binding) {
-  binding.Set(Side::kWritten, binding.range, {}, ++last_serial_);
+void HostAccessIndex::Enter(ConflictIndex& index, Binding& binding, Side side) {
+  binding.Set(side, binding.range, {}, ++last_serial_);
   index.Add(binding);
 }
 

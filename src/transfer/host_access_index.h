@@ -30,8 +30,8 @@ namespace berth::internal {
 // bound only after a few copies, by entering its whole range here.
 //
 // Another device's access *unbinds* the buffer for good. Its whole range then
-// counts as written by the old device, until that device has finished all
-// requests that skipped the index.
+// counts as in use by the old device, until that device has finished all
+// requests that skipped the index: as written if any wrote to it, else as read.
 class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
  public:
   // `queues` admit each device's copies, and must outlive every request.
@@ -46,9 +46,10 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   bool MaySkip(const Transfer& transfer) const {
     for (const CopyOp& op : transfer.ops) {
       // At most one side of an op is host memory.
-      Block* const block =
-          (IsHostMemory(op.to.block()) ? op.to : op.from).block();
-      if (IsHostMemory(block) && !IsBound(*block, op.device)) return false;
+      const bool writes = IsHostMemory(op.to.block());
+      Block* const block = writes ? op.to.block() : op.from.block();
+      if (IsHostMemory(block) && !IsBound(*block, op.device, writes))
+        return false;
     }
     return true;
   }
@@ -66,8 +67,12 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   class TransferEntry;
   class BlockEntry;
 
+  struct Entry : ConflictIndex::Access {
+    // Set for a staged copy, whose use of host memory can end before it does.
+    const Transfer* staged_by = nullptr;
+  };
   // A buffer's whole range, which stands in for its copies that skip the index.
-  struct Binding : ConflictIndex::Access, ListHook {
+  struct Binding : Entry, ListHook {
     Extent range;
     // Null once unbound. It is then in Device::unbound until those copies end.
     Block* bound_block = nullptr;
@@ -95,27 +100,37 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
 
   // The values of Block::HostBinding::device. Several services can use a block
   // from outside the pool, so its stamp also has the service's number.
-  static uint64_t PoolStamp(int device) { return device + 1; }
-  uint64_t Stamp(int device) const { return service_ << 16 | device; }
+  // kWritten is added once a copy that skips the index has written the block.
+  static constexpr uint64_t kWritten = 1;
+  static uint64_t PoolStamp(int device) { return 2 * (uint64_t{1} + device); }
+  uint64_t Stamp(int device) const { return service_ << 16 | 2 * device; }
 
   bool BindsAtFirstCopy(const Block& block) const {
     return block.origin().owner == Block::Ownership::kPool &&
            !pool_is_borrowed_.load();
   }
-  bool IsBound(Block& block, int device) const {
+  // Also binds a pool's block at its first copy, and records a write.
+  bool IsBound(Block& block, int device, bool writes) const {
+    const bool binds = BindsAtFirstCopy(block);
+    const uint64_t own = binds ? PoolStamp(device) : Stamp(device);
     std::atomic<uint64_t>& stamp = block.host_binding.device;
-    uint64_t seen = stamp.load();
-    if (!BindsAtFirstCopy(block)) return seen == Stamp(device);
-    if (seen == 0 && stamp.compare_exchange_strong(seen, PoolStamp(device)))
-      return true;
-    return seen == PoolStamp(device);
+    for (uint64_t seen = stamp.load();
+         (seen & ~kWritten) == own || (seen == 0 && binds);) {
+      const uint64_t wanted = seen | own | (writes ? kWritten : 0);
+      if (seen == wanted || stamp.compare_exchange_weak(seen, wanted))
+        return true;
+    }
+    return false;
   }
 
+  static Entry* FindConflict(ConflictIndex& index,
+                             const ConflictIndex::Access& access);
   void UnbindFromOthers(Block& block, const ConflictIndex::Access& access,
                         int device);
-  void Unbind(Device& device, Binding& binding);
+  // `stamp` is the one that the binding had.
+  void Unbind(Device& device, Binding& binding, uint64_t stamp);
   void TryBind(Block& block, int device);
-  void Enter(ConflictIndex& index, Binding& binding);
+  void Enter(ConflictIndex& index, Binding& binding, Side side);
   static void DropUnboundIfDone(Device& device);
 
   const ForkDetector fork_;

@@ -33,22 +33,6 @@ void Transfer::SealMany() {
   SortSignals();
 }
 
-void Transfer::AddPartsFor(std::span<const HostWait> waits) {
-  for (const HostWait& wait : waits) {
-    if (std::ranges::find(parts, wait.device, &DevicePart::device) !=
-        parts.end())
-      continue;
-    DevicePart& part =
-        parts.emplace_back(CopyOp(OpKind::kWaitForEarlier, wait.device));
-    part.only_waits = true;
-    part.open_ops = 0;
-  }
-}
-
-void Transfer::RemovePartsThatOnlyWait() {
-  while (parts.back().only_waits) parts.pop_back();
-}
-
 // The waiting ops go first. An engine orders conflicting ops by position, so a
 // waiting op placed last could depend on the very op that waits for it.
 void Transfer::AddWaits(std::span<const HostWait> waits) {
@@ -61,7 +45,13 @@ void Transfer::AddWaits(std::span<const HostWait> waits) {
     (side == Side::kRead ? host.read : host.written) =
         ops[op].footprint.On(side);
     all.emplace_back(OpKind::kWaitForEarlier, device, ops[op].pieces, host);
-    ++PartOf(device).open_ops;
+    DevicePart* const part =
+        std::ranges::find(parts, device, &DevicePart::device);
+    if (part != parts.end()) {
+      ++part->open_ops;
+    } else {
+      parts.emplace_back(all.back()).only_waits = true;
+    }
   }
   std::ranges::move(ops, std::back_inserter(all));
   ops = std::move(all);
@@ -109,17 +99,22 @@ bool Transfer::ReplyEarly(const absl::Status& why) {
   // success.
   Fail(why);
   if (!host_access_.Close()) return false;
+  staging_stopped_ = true;
   if (!uses_callers_memory) AnswerEarly(why);
   return true;
 }
 
 void Transfer::AnswerEarly(const absl::Status& why) {
+  Reply(StillRunning(why));
+}
+
+absl::Status StillRunning(const absl::Status& why) {
   const absl::Status status(
       why.code(),
       absl::StrCat(why.message(),
                    ", and may still be running: Device::Synchronize, or else "
                    "Shutdown, waits for its end"));
-  Reply(WithReason(status, Reason::kStillRunning));
+  return WithReason(status, Reason::kStillRunning);
 }
 
 }  // namespace berth::internal

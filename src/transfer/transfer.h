@@ -117,7 +117,8 @@ struct DevicePart : ListHook {
   bool waits_for_application = false;
   // Whether the transfer's deadline has passed.
   bool overdue = false;
-  // All its ops are for HostWaits, so it survives the device's failure.
+  // All its ops are for HostWaits, so it ignores `after` and survives the
+  // device's failure.
   bool only_waits = false;
   uint32_t open_ops = 1;
   // The total for all its ops.
@@ -164,11 +165,9 @@ class Transfer : public FutureState<void> {
     parts.emplace_back(ops.front());
     ops_left_.store(1, std::memory_order_relaxed);
   }
-  // After Seal, AddPartsFor gives each device in `waits` a part if it has none.
-  // Then either AddWaits adds the ops, or RemovePartsThatOnlyWait undoes that.
-  void AddPartsFor(std::span<const HostWait> waits);
+  // Adds an op for each of `waits`, after admission. A device that has no part
+  // yet gets one without a permit, so that its full queue refuses nothing.
   void AddWaits(std::span<const HostWait> waits);
-  void RemovePartsThatOnlyWait();
   // `device` must have a part.
   DevicePart& PartOf(int device) {
     DevicePart* part = parts.data();
@@ -188,6 +187,8 @@ class Transfer : public FutureState<void> {
   // Call around each memcpy of pageable memory. Begin fails after ReplyEarly.
   bool BeginHostAccess() { return host_access_.TryBegin(); }
   void EndHostAccess() { host_access_.End(); }
+  // Whether ReplyEarly has stopped those memcpys for good.
+  bool staging_stopped() const { return staging_stopped_; }
 
   // Fails the transfer, and replies though ops are unfinished, unless
   // `uses_callers_memory`. Returns false, and must be called again, while a
@@ -208,8 +209,12 @@ class Transfer : public FutureState<void> {
   std::atomic<uint32_t> ops_left_ = 0;
   AccessCount host_access_;
   std::atomic<Outcome> outcome_ = Outcome::kOk;
+  std::atomic<bool> staging_stopped_ = false;
   absl::Status failure_;
 };
+
+// `why`, for a reply that comes while the device may still have the work.
+absl::Status StillRunning(const absl::Status& why);
 
 inline absl::Status PastDeadline() {
   return absl::DeadlineExceededError("the copy did not finish by its deadline");

@@ -1,5 +1,8 @@
 // No tenant sees what another left in memory.
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <memory_resource>
@@ -100,6 +103,20 @@ TEST_F(TenantBytesTest, APinnedResourceKeepsItsTenantsName) {
   PinnedResource resource(service(), {.tenant = std::string(name)});
   const std::pmr::vector<int> values(10, &resource);
   EXPECT_EQ(Must(service().HostSnapshot()).at(0).tenant, name);
+}
+
+TEST_F(TenantBytesTest, LockedPagesThatWereGivenBackShowNothing) {
+  if (BackendName() != "cpu") GTEST_SKIP() << "only host memory can be locked";
+  Start(1, kPoolBytes);
+  {
+    const DeviceRef<uint8_t> buffer = Take("a", 4096);
+    Write(buffer);
+    // The system call, since the sanitizers make mlock do nothing.
+    if (syscall(SYS_mlock, buffer.data(), buffer.size()) != 0)
+      GTEST_SKIP() << "this process may not lock memory";
+  }
+  ASSERT_OK(device().EmptyCache().Get());
+  EXPECT_TRUE(IsAll(Take("b", 4096), 0));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Copies on different GPUs that use the same host memory.
 
-#include <optional>
+#include <latch>
 
 #include "absl/time/clock.h"
 #include "cuda/fake_test.h"
@@ -119,6 +119,21 @@ TEST_P(SharedHostMemoryTest, TheOtherGpusFaultFailsOnlyItsOwnCopy) {
   EXPECT_TRUE(SameBytes(host0_, Pattern(kBytes, 2)));
 }
 
+TEST_P(SharedHostMemoryTest, WaitingForAGpuDoesNotMakeItWaitForAStream) {
+  const Stream stream = Must(Stream::Create(device(1)));
+  std::latch go_on(1);
+  ASSERT_OK(stream.Call([&] { go_on.wait(); }));
+  fake_cuda::PausedGpu paused(0);
+  Future<void> download = service().Copy(host0_, on0_);
+  Future<void> upload = service().Copy(on1_, host1_, {.after = stream});
+  paused.Resume();
+  EXPECT_TRUE(device(0).Synchronize().WaitFor(absl::Seconds(30)));
+  go_on.count_down();
+  EXPECT_OK(download.Get());
+  EXPECT_OK(upload.Get());
+  EXPECT_TRUE(HasPattern(on1_, 1));
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Kinds, SharedHostMemoryTest,
     testing::Combine(testing::Values(Host::kPinned, Host::kOwned,
@@ -164,6 +179,58 @@ TEST_F(SharedPinnedMemoryTest, OnceItIsSharedABlockedGpuHoldsUpOnlyItsSlices) {
   EXPECT_OK(service().Copy(host.Slice(64, 64), on1).Get());
   held.Release();
   EXPECT_OK(blocked.Get());
+}
+
+TEST_F(SharedPinnedMemoryTest, ASharedSourceNeedsNothingOfABlockedGpu) {
+  Start({.devices = "cuda:0=16MiB,cuda:1=16MiB"});
+  const DeviceRef<uint8_t> on0 = OnDevice(64, 0);
+  const DeviceRef<uint8_t> on1 = OnDevice(64, 1);
+  const PinnedBuf<uint8_t> weights = Pinned(64);
+  ASSERT_OK(service().Copy(on0, weights).Get());
+  fake_cuda::HeldCalls held("cuMemsetD8Async");
+  Future<void> blocked = service().Fill(on0, 0);
+  held.WaitForArrivals(1);
+  EXPECT_TRUE(service().Copy(on1, weights).WaitFor(absl::Seconds(30)));
+  held.Release();
+  EXPECT_OK(blocked.Get());
+}
+
+TEST_F(SharedPinnedMemoryTest,
+       AnotherGpusFullQueueRefusesNoCopyThatWaitsForIt) {
+  Start({.devices = "cuda:0=16MiB,cuda:1=16MiB", .max_queued_requests = 1});
+  const DeviceRef<uint8_t> on0 = DevicePattern(64, 1, 0);
+  const DeviceRef<uint8_t> on1 = OnDevice(64, 1);
+  const PinnedBuf<uint8_t> host = Pinned(64);
+  fake_cuda::PausedGpu paused(0);
+  Future<void> download = service().Copy(host, on0);
+  Future<void> upload = service().Copy(on1, host);
+  paused.Resume();
+  EXPECT_OK(download.Get());
+  EXPECT_OK(upload.Get());
+  EXPECT_TRUE(HasPattern(on1, 1));
+}
+
+TEST_F(SharedPinnedMemoryTest, ADownloadThatTimedOutCanBeRetriedOnAnotherGpu) {
+  Start({.devices = "cuda:0=16MiB,cuda:1=16MiB"});
+  const DeviceRef<uint8_t> on0 = DevicePattern(64, 1, 0);
+  const DeviceRef<uint8_t> replica = DevicePattern(64, 2, 1);
+  // After a few copies the memory is bound to GPU 0.
+  for (const int earlier_copies : {0, 8}) {
+    Bytes bytes(64);
+    const auto host = HostBuf<uint8_t>::Borrow(bytes);
+    for (int i = 0; i < earlier_copies; ++i)
+      ASSERT_OK(service().Copy(host, on0).Get());
+    fake_cuda::PausedGpu paused(0);
+    const absl::Time soon = absl::Now() + absl::Milliseconds(50);
+    EXPECT_THAT(service().Copy(host, on0, {.deadline = soon}).Get(),
+                StatusIs(Code::kDeadlineExceeded));
+    Future<void> retry = service().Copy(host, replica);
+    EXPECT_TRUE(retry.WaitFor(absl::Seconds(30)));
+    paused.Resume();
+    EXPECT_OK(retry.Get());
+    ASSERT_OK(device(0).Synchronize().Get());
+    EXPECT_TRUE(SameBytes(bytes, Pattern(64, 2)));
+  }
 }
 
 }  // namespace

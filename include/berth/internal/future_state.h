@@ -120,6 +120,8 @@ class FutureState : public FutureCore {
     if (!replied()) return ForkedError();
     return *std::move(result_);
   }
+  // The reply, which must have come, and is left for Take.
+  const Result<T>& Peek() const { return *result_; }
 
  private:
   absl::Status DropResult() final {

@@ -100,7 +100,10 @@ class CpuPages final : public PageRange {
 
   // The protection stays, or the holes would use up the kernel's map entries.
   void Unmap(size_t first, size_t count) override {
-    madvise(data() + first * page_bytes_, count * page_bytes_, MADV_DONTNEED);
+    std::byte* const start = data() + first * page_bytes_;
+    // Locked pages cannot be dropped, and must be zero when next mapped.
+    if (madvise(start, count * page_bytes_, MADV_DONTNEED) != 0)
+      std::fill_n(start, count * page_bytes_, std::byte{0});
   }
 
  private:
