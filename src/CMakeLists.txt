@@ -35,6 +35,7 @@ add_library(berth STATIC
   core/copy_check.cc
   core/copy_list.cc
   core/descriptors.cc
+  core/error_counters.cc
   core/errors.cc
   core/fork.cc
   core/future_state.cc
@@ -42,7 +43,6 @@ add_library(berth STATIC
   core/host_limits.cc
   core/log.cc
   core/profile_range.cc
-  core/refusals.cc
   core/size.cc
   core/thread.cc
   core/view.cc

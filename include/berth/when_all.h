@@ -31,7 +31,7 @@ class [[nodiscard]] JoinedFuture {
   explicit JoinedFuture(Members members) : members_(std::move(members)) {}
   // What is moved from is used up.
   JoinedFuture(JoinedFuture&& other) noexcept
-      : members_(std::exchange(other.members_, Members::UsedUp())) {}
+      : members_(std::exchange(other.members_, Members::Consumed())) {}
   JoinedFuture& operator=(JoinedFuture other) noexcept {
     std::swap(members_, other.members_);
     return *this;
@@ -52,7 +52,7 @@ class [[nodiscard]] JoinedFuture {
   }
 
   Result Get() {
-    Members members = std::exchange(members_, Members::UsedUp());
+    Members members = std::exchange(members_, Members::Consumed());
     members.Collect([](auto& future, auto& reply) { reply = future.Get(); });
     return members.Take();
   }
@@ -62,7 +62,7 @@ class [[nodiscard]] JoinedFuture {
     const Executor directly = executor ? internal::RunDirectly : Executor();
 
     const auto join = std::make_shared<Join<Callback>>(
-        std::exchange(members_, Members::UsedUp()), std::move(callback),
+        std::exchange(members_, Members::Consumed()), std::move(callback),
         std::move(executor));
     join->members.Collect([&]<typename Reply>(auto& future, Reply& place) {
       ++join->missing;

@@ -74,7 +74,7 @@ absl::Status Graph::Replay(const Stream& stream) const {
   BERTH_RETURN_IF_ERROR(
       device.CallDriver([&] { return parts_->graph->Launch(stream); }));
 
-  if (device.KeepFor(stream, parts_->buffers).ok()) return absl::OkStatus();
+  if (device.RecordUse(stream, parts_->buffers).ok()) return absl::OkStatus();
   absl::Status ended = stream.Synchronize();
   device.AwaitStreamFunctionsAfter(ended);
   return ended;

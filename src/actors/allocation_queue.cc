@@ -49,9 +49,9 @@ void AllocationQueue::Handle(message::Allocate message, Instant now) {
   SynchronizedPool& pool = device_->pool;
   const uint64_t room_version = pool.room_version();
   const absl::Status closed = device_->health.WhyClosed();
-  std::optional<Lease> lease =
-      pool.Arrive(request->spec, message.booked_bytes,
-                  !cancelled && !abandoned_ && closed.ok() && queries_.empty());
+  std::optional<Lease> lease = pool.AllocateOrEnqueue(
+      request->spec, message.booked_bytes,
+      !cancelled && !abandoned_ && closed.ok() && queries_.empty());
   if (lease) return Serve(*request, *std::move(lease));
   if (cancelled) return Fail(*request, AllocationCancelled());
   if (abandoned_) return Fail(*request, AbandonedError());
@@ -243,7 +243,7 @@ void AllocationQueue::StartJob(RunningJob running, bool ask_reclaimables) {
   mapper_.Post([this, ask_reclaimables] {
     if (ask_reclaimables) {
       for (const auto& reclaimable : device_->reclaimables.WithSpare())
-        reclaimable->GiveBack();
+        reclaimable->ReleaseUnused();
     }
     running_->job.Run();
     job_done_.store(true, std::memory_order_release);
@@ -283,14 +283,14 @@ void AllocationQueue::FinishJob() {
 
 void AllocationQueue::Refuse(RefPtr<AllocateRequest> request, absl::Status why,
                              uint64_t room_version) {
-  device_->pool.Leave(request->spec);
+  device_->pool.RemoveQueued(request->spec);
   request->charge = {};
-  device_->placement->address.Send(message::Refused{
+  device_->placement->actor.Send(message::Refused{
       std::move(request), device_->info.slot(), std::move(why), room_version});
 }
 
 void AllocationQueue::Fail(AllocateRequest& request, absl::Status why) {
-  device_->pool.Leave(request.spec);
+  device_->pool.RemoveQueued(request.spec);
   request.charge = {};
   request.Answer(std::move(why));
   device_->placement->NoteRoom();

@@ -15,16 +15,16 @@ namespace berth::internal {
 // Reclaims the memory of copies that are blocked by the application's streams.
 // That memory counts as in use until the device next polls the stream, which
 // can be milliseconds after the application has seen the stream finish.
-// GiveBack makes the devices poll now.
+// ReleaseUnused makes the devices poll now.
 class BlockedCopyReclaimer final : public Reclaimable {
  public:
-  // `environment` must outlive the workers that call GiveBack.
+  // `environment` must outlive the workers that call ReleaseUnused.
   BlockedCopyReclaimer(std::vector<std::shared_ptr<DeviceHandle>> devices,
                        Environment& environment)
       : devices_(std::move(devices)), environment_(environment) {}
 
-  // A token to send with an OpSignal that unblocks an op. GiveBack waits for
-  // such signals, which can cross several devices before a buffer is freed.
+  // A token to send with an OpSignal that unblocks an op. ReleaseUnused waits
+  // for such signals, which can cross several devices before a buffer is freed.
   std::shared_ptr<const AdmissionLimiter::Permit> TrackSignal() {
     return std::make_shared<AdmissionLimiter::Permit>(signals_.Enter());
   }
@@ -37,7 +37,7 @@ class BlockedCopyReclaimer final : public Reclaimable {
            signals_.depth() != 0;
   }
 
-  void GiveBack() override {
+  void ReleaseUnused() override {
     for (const std::shared_ptr<DeviceHandle>& device : devices_) {
       if (device->telemetry.waits_for_application) PollStreams(device->inbox);
     }

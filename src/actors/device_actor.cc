@@ -150,15 +150,15 @@ void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
 }
 
 void DeviceActor::Synchronize(Request<void>& request) {
-  engine_->AfterTicket(request.ticket(), [this, waiting = RefPtr(&request)](
-                                             const absl::Status& outcome) {
+  engine_->AddSyncPoint(request.ticket(), [this, waiting = RefPtr(&request)](
+                                              const absl::Status& outcome) {
     waiting->Answer(outcome.ok() ? device_->health.failure() : outcome);
   });
 }
 
 void DeviceActor::ReleaseWhatIsDone() {
   uses_.PollAll([this](const Use& use) { return EndUseIfDone(use); });
-  engine_->CheckApplication();
+  engine_->PollApplicationStreams();
 }
 
 void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }

@@ -31,7 +31,7 @@ class DeviceBlock : public Block {
 
   absl::Status RecordUse(const View& view, StreamView stream) final {
     if (device_->info.is_host()) return Block::RecordUse(view, stream);
-    return device_->KeepFor(stream, {&view, 1});
+    return device_->RecordUse(stream, {&view, 1});
   }
 
  protected:

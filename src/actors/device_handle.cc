@@ -41,14 +41,14 @@ void DeviceHandle::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
   inbox.Send(message::Allocate{std::move(request), booked_bytes});
 }
 
-absl::Status DeviceHandle::KeepFor(StreamView stream,
-                                   std::span<const View> buffers) {
+absl::Status DeviceHandle::RecordUse(StreamView stream,
+                                     std::span<const View> buffers) {
   if (info.forked()) return ForkedError();
   BERTH_RETURN_IF_ERROR(CheckFollows(*info.processor, stream));
   AdmissionLimiter::Permit permit = inbox.recorded_uses.Enter();
   if (!permit) {
-    return RefusalAt(inbox.recorded_uses,
-                     absl::StrCat("recorded uses on ", info.name));
+    return AdmissionError(inbox.recorded_uses,
+                          absl::StrCat("recorded uses on ", info.name));
   }
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Fence> fence, CallDriver([&] {
                            return info.processor->Capture(stream);

@@ -61,7 +61,7 @@ class DeviceHandle {
   void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
              const BackfillCounters& counters = {});
   // Keeps `buffers` in use until the work now on `stream` has finished.
-  absl::Status KeepFor(StreamView stream, std::span<const View> buffers);
+  absl::Status RecordUse(StreamView stream, std::span<const View> buffers);
 
   // These two read published values, and never wait for the pool's lock or the
   // actor. Placement counts dropped buffers as free, and State does not.

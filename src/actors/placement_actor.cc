@@ -278,7 +278,7 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->tenant = request->tenant;
     member->redirect = [handle = handle_,
                         self = member.get()](Result<View> buffer) {
-      handle->address.Send(
+      handle->actor.Send(
           message::MemberAnswered{RefPtr(self), std::move(buffer)});
     };
     group.members.push_back(member);

@@ -18,7 +18,7 @@ class PlacementHandle {
   PlacementHandle(uint64_t max_queued, uint64_t max_waiting)
       : immediate(max_queued), waiting(max_waiting) {}
 
-  ActorRef<PlacementMessage> address;
+  ActorRef<PlacementMessage> actor;
   // Limits for allocations that never wait for memory, and for those that may.
   AdmissionLimiter immediate;
   AdmissionLimiter waiting;
@@ -28,7 +28,7 @@ class PlacementHandle {
   // Sends a caller's request, and counts it until the actor calls NoteRouted.
   void Route(PlacementMessage message) {
     ++unrouted_;
-    address.Send(std::move(message));
+    actor.Send(std::move(message));
   }
   void NoteRouted() { --unrouted_; }
 
@@ -44,8 +44,7 @@ class PlacementHandle {
   }
   // Wakes the actor if requests wait for room. Repeated calls send one message.
   void NoteRoom() {
-    if (wants_wake_ && wants_wake_.exchange(false))
-      address.Send(message::Wake{});
+    if (wants_wake_ && wants_wake_.exchange(false)) actor.Send(message::Wake{});
   }
 
  private:

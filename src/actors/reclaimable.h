@@ -13,10 +13,10 @@ namespace berth::internal {
 class Reclaimable {
  public:
   virtual ~Reclaimable() = default;
-  // Whether GiveBack could help. It must be quick.
+  // Whether ReleaseUnused could help. It must be quick.
   virtual bool MayHaveSpare() const { return true; }
   // Drops the memory that it is not using. Called on a worker.
-  virtual void GiveBack() = 0;
+  virtual void ReleaseUnused() = 0;
 };
 
 // The reclaimables of one pool. Thread-safe.

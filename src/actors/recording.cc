@@ -52,7 +52,7 @@ uint64_t Recording::Close() {
 }
 
 void Recording::Add(Row row) {
-  if (rows_.size() >= kMostRows && !closed_) {
+  if (rows_.size() >= kMaxRows && !closed_) {
     ++lost_;
     return;
   }

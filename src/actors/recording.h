@@ -48,7 +48,7 @@ class Recording : public std::enable_shared_from_this<Recording> {
   };
 
   // The most rows that are buffered. Later ones are lost, and counted.
-  static constexpr size_t kMostRows = size_t{1} << 20;
+  static constexpr size_t kMaxRows = size_t{1} << 20;
 
   // `wake` is called, under a lock, when a row is added to an empty buffer.
   explicit Recording(std::function<void()> wake) : wake_(std::move(wake)) {}

@@ -17,14 +17,14 @@ namespace berth::internal {
 // How devices and callers reach the supervisor. Thread-safe.
 class SupervisorHandle {
  public:
-  ActorRef<SupervisorMessage> address;
+  ActorRef<SupervisorMessage> actor;
   Deadlines deadlines;
 
   // Reports that a device is active. The supervisor sleeps while none is.
   void NoteActivity() {
     if (active_.load()) return;
     active_ = true;
-    if (asleep_.exchange(false)) address.Send(message::Wake{});
+    if (asleep_.exchange(false)) actor.Send(message::Wake{});
   }
   // For the supervisor: whether any device was active since the last call.
   bool TakeActivity() { return active_.exchange(false); }
@@ -36,7 +36,7 @@ class SupervisorHandle {
 
   // Has all devices probed for failure. Repeated calls send one message.
   void RequestProbe() {
-    if (!probe_requested_.exchange(true)) address.Send(message::Probe{});
+    if (!probe_requested_.exchange(true)) actor.Send(message::Probe{});
   }
   void NoteProbed() { probe_requested_ = false; }
 

@@ -147,7 +147,7 @@ class Arena::State final : public internal::Reclaimable {
   void AwaitEarlierFrees();
 
   absl::Status Forget(StreamView stream);
-  void GiveBack() override;
+  void ReleaseUnused() override;
   // Lets go of every slab.
   void Close();
 
@@ -309,7 +309,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
         return pointer;
     }
     // A full device asks for idle slabs back, but a full quota does not.
-    if (!tenant_.empty()) GiveBack();
+    if (!tenant_.empty()) ReleaseUnused();
     if (bytes < slab_bytes_ || !tenant_.empty()) slab = lease(bytes);
   }
   if (absl::IsResourceExhausted(slab.status()) && AwaitOwnSlabs(stream)) {
@@ -405,7 +405,7 @@ absl::Status Arena::State::Forget(StreamView stream) {
   return absl::OkStatus();
 }
 
-void Arena::State::GiveBack() {
+void Arena::State::ReleaseUnused() {
   for (StreamCache* cache : Caches()) {
     const std::lock_guard lock(cache->mutex);
     if (cache->slab_cache.empty()) continue;
@@ -427,7 +427,7 @@ void Arena::State::Close() {
   const internal::Instant start = internal::Clock::now();
   for (StreamCache* cache : Caches()) {
     std::unique_lock lock(cache->mutex);
-    while (Collect(*cache) && !internal::ExitCannotWaitLonger(start)) {
+    while (Collect(*cache) && !internal::ExitWaitTimedOut(start)) {
       lock.unlock();
       Nap();
       lock.lock();
@@ -562,7 +562,7 @@ void Arena::State::DropIdleSlabs(StreamCache& cache) {
 absl::Status Arena::State::KeepForStream(std::optional<StreamView> stream,
                                          const std::vector<View>& slabs) {
   if (!stream || !CanFollow(*stream) || slabs.empty()) return absl::OkStatus();
-  return handle_->KeepFor(OnThisDevice(*stream), slabs);
+  return handle_->RecordUse(OnThisDevice(*stream), slabs);
 }
 
 Arena::Arena(const Device& device, ArenaOptions options) {
@@ -605,7 +605,7 @@ absl::Status Arena::Forget(StreamView stream) {
 }
 
 void Arena::Trim() {
-  if (State::Usable(state_.get())) state_->GiveBack();
+  if (State::Usable(state_.get())) state_->ReleaseUnused();
 }
 
 uint64_t Arena::allocated_bytes() const {

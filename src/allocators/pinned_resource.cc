@@ -19,7 +19,7 @@ void* PinnedResource::do_allocate(size_t bytes, size_t alignment) {
   // Even an empty allocation needs an address of its own.
   absl::StatusOr<View> buffer =
       Future<View>(
-          runtime_->admission().OrRefusal<View>(internal::AllocatePinned(
+          runtime_->admission().FutureOrError<View>(internal::AllocatePinned(
               *runtime_, {std::max<size_t>(bytes, 1), 1, alignment}, options_)))
           .Get();
   if (!buffer.ok()) throw std::bad_alloc();

@@ -18,7 +18,7 @@ namespace {
 using internal::FormatSize;
 
 uint64_t UsedBytes(const DeviceLoad& load) {
-  return internal::Excess(load.total_bytes, load.free_bytes);
+  return internal::SaturatingSub(load.total_bytes, load.free_bytes);
 }
 
 std::string UsageBar(const DeviceLoad& load) {

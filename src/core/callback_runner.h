@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "berth/internal/future_state.h"
 #include "core/environment.h"
+#include "core/error_counters.h"
 #include "core/errors.h"
-#include "core/refusals.h"
 #include "core/worker_pool.h"
 
 namespace berth::internal {
@@ -57,7 +57,7 @@ class CallbackRunner {
   }
 
   // Error counts. They are here because every future can reach its runner.
-  const RefPtr<Refusals> refusals = MakeRef<Refusals>();
+  const RefPtr<ErrorCounters> refusals = MakeRef<ErrorCounters>();
 
  private:
   [[gnu::cold, gnu::noinline]] static absl::Status QueueFull(size_t limit) {

@@ -47,8 +47,8 @@ absl::Status ShutDownError() {
   return absl::FailedPreconditionError("the service has shut down");
 }
 
-absl::Status RefusalAt(const AdmissionLimiter& limiter,
-                       absl::string_view queue) {
+absl::Status AdmissionError(const AdmissionLimiter& limiter,
+                            absl::string_view queue) {
   if (limiter.closed()) return ShutDownError();
   std::string text = absl::StrFormat("the queue of %s is at its limit of %d",
                                      queue, limiter.limit());

@@ -18,8 +18,8 @@ absl::Status NoThread(absl::string_view purpose);
 absl::Status ShutDownError();
 
 // The error for a refusal by `limiter`, whose queue the message calls `queue`.
-absl::Status RefusalAt(const AdmissionLimiter& limiter,
-                       absl::string_view queue);
+absl::Status AdmissionError(const AdmissionLimiter& limiter,
+                            absl::string_view queue);
 
 // The same status, with "`context`: " before its message.
 absl::Status Annotate(const absl::Status& status, absl::string_view context);

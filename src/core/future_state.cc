@@ -69,7 +69,7 @@ void FutureCore::DropUnread(bool on_consumers_thread) {
   if (status.ok() || fork_.forked()) return;
   // A cancellation that the consumer asked for is not worth a warning.
   if (cancelled() && absl::IsCancelled(status)) return;
-  if (refusals_ && !static_cast<Refusals&>(*refusals_).AddUnread()) return;
+  if (refusals_ && !static_cast<ErrorCounters&>(*refusals_).AddUnread()) return;
   auto log = std::make_unique<Continuation>();
   log->callback = [why = std::move(status)] {
     Log(LogLevel::kWarning,

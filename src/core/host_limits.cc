@@ -122,7 +122,8 @@ std::optional<AddressLimit> ReadAddressLimit() {
   if (!bytes) return std::nullopt;
   uint64_t used_pages = 0;
   std::ifstream("/proc/self/statm") >> used_pages;
-  return AddressLimit{*bytes, Excess(*bytes, used_pages * HostPageBytes())};
+  return AddressLimit{*bytes,
+                      SaturatingSub(*bytes, used_pages * HostPageBytes())};
 }
 
 int UsableCores(const fs::path& root, int allowed_cores) {

@@ -33,7 +33,9 @@ constexpr uint64_t RoundDown(uint64_t value, uint64_t unit) {
 }
 
 // a - b, or 0 if b is larger.
-constexpr uint64_t Excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+constexpr uint64_t SaturatingSub(uint64_t a, uint64_t b) {
+  return a > b ? a - b : 0;
+}
 
 }  // namespace berth::internal
 

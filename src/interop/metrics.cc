@@ -143,8 +143,8 @@ void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
   page.Add({}, callbacks.backlog());
   page.Begin("refusals_total", "counter",
              "Requests that were answered with an error.");
-  for (size_t i = 0; i < internal::Refusals::kReasons.size(); ++i) {
-    page.Add({{"reason", internal::Refusals::kReasons[i]}},
+  for (size_t i = 0; i < internal::ErrorCounters::kReasons.size(); ++i) {
+    page.Add({{"reason", internal::ErrorCounters::kReasons[i]}},
              callbacks.refusals->count(i));
   }
   page.Begin("unread_failures_total", "counter",

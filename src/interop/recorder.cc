@@ -128,7 +128,7 @@ class Recorder::Writer {
       Append(row, text);
     }
     // Nobody knows how long they would have lasted, so they get the mean.
-    if (at_end || granted_ != 0 || refused_.size() >= Recording::kMostRows) {
+    if (at_end || granted_ != 0 || refused_.size() >= Recording::kMaxRows) {
       for (Recording::Row& row : std::exchange(refused_, {})) {
         row.duration =
             std::chrono::duration_cast<Clock::duration>(mean_duration_);

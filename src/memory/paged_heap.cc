@@ -29,7 +29,7 @@ absl::StatusOr<uint64_t> AddressesPerByte(const MemorySource& source,
   const std::optional<AddressLimit> limit = ReadAddressLimit();
   if (!limit || dynamic_cast<const ModelSource*>(&source) != nullptr)
     return kAddressesPerByte;
-  const uint64_t spare = Excess(limit->left_bytes, limit->bytes / 4);
+  const uint64_t spare = SaturatingSub(limit->left_bytes, limit->bytes / 4);
   if (bytes > spare) return absl::ResourceExhaustedError(limit->ToString());
   return std::clamp<uint64_t>(std::bit_floor(spare / 4 / bytes), 1,
                               kAddressesPerByte);
@@ -191,7 +191,7 @@ Task PagedHeap::Evict(uint64_t bytes) {
     page.mapped = false;
     --mapped_;
     --idle_;
-    bytes = Excess(bytes, unit_bytes());
+    bytes = SaturatingSub(bytes, unit_bytes());
     if (runs.empty() || runs.back().first != index + 1) runs.emplace_back();
     runs.back() = {index, runs.back().count + 1};
   }

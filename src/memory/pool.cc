@@ -18,8 +18,9 @@ namespace {
 uint64_t OwnRegionBytes(const AllocationSpec& spec, uint64_t granule) {
   if (spec.kind == AllocationKind::kShareable)
     return RoundUp(spec.bytes, granule);
-  return RoundUp(spec.bytes + Excess(spec.alignment, RangeAllocator::kQuantum),
-                 granule);
+  return RoundUp(
+      spec.bytes + SaturatingSub(spec.alignment, RangeAllocator::kQuantum),
+      granule);
 }
 
 }  // namespace
@@ -58,7 +59,7 @@ absl::Status Pool::Job::Acquire() {
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
   if (free_bytes < new_bytes_ + headroom_bytes_) {
     return absl::ResourceExhaustedError(absl::StrFormat(
-        "it has %d to spare", Excess(free_bytes, headroom_bytes_)));
+        "it has %d to spare", SaturatingSub(free_bytes, headroom_bytes_)));
   }
   if (growth_ != nullptr) return growth_->Run();
   BERTH_ASSIGN_OR_RETURN(own_region_, spec_->kind == AllocationKind::kShareable
@@ -94,7 +95,7 @@ absl::StatusOr<Pool> Pool::Create(
                          pool.sources_.front()->FreeBytes());
   pool.shared_ = pool.ceiling_bytes_ != MemorySource::kUnlimited;
   pool.headroom_bytes_ = headroom;
-  pool.ceiling_bytes_ = Excess(pool.ceiling_bytes_, headroom);
+  pool.ceiling_bytes_ = SaturatingSub(pool.ceiling_bytes_, headroom);
   return pool;
 }
 
@@ -114,7 +115,7 @@ absl::Status Pool::Prefill(uint64_t bytes) {
           std::min(kStepBytes, bytes / heaps_.size() - heap->reserved_bytes());
       const std::unique_ptr<Heap::Growth> growth =
           heap->Grow(step, RangeAllocator::kQuantum,
-                     Excess(limit_bytes(), ReservedBytes()));
+                     SaturatingSub(limit_bytes(), ReservedBytes()));
       if (growth == nullptr) break;
       if ((status = growth->Run()).ok()) {
         ranges.push_back(growth->Commit());
@@ -161,7 +162,8 @@ void Pool::Free(Lease lease) {
 
 std::optional<Pool::Job> Pool::PlanAllocation(const AllocationSpec& spec) {
   if (!CouldEverFit(spec)) return std::nullopt;
-  const uint64_t room = Excess(limit_bytes(), ReservedBytes() - IdleBytes());
+  const uint64_t room =
+      SaturatingSub(limit_bytes(), ReservedBytes() - IdleBytes());
   if (spec.booking) return PlanBooking(spec, room);
   std::unique_ptr<Heap::Growth> growth;
   uint64_t new_bytes = 0;
@@ -179,7 +181,7 @@ std::optional<Pool::Job> Pool::PlanAllocation(const AllocationSpec& spec) {
   job.new_bytes_ = new_bytes;
   job.headroom_bytes_ = headroom_bytes_;
   job.growth_ = std::move(growth);
-  Evict(Excess(ReservedBytes() + new_bytes, limit_bytes()), job);
+  Evict(SaturatingSub(ReservedBytes() + new_bytes, limit_bytes()), job);
   return job;
 }
 
@@ -236,7 +238,7 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
   if (shared_ && job.driver_free_bytes_.ok()) {
     ceiling_bytes_ = *job.driver_free_bytes_ + ReservedBytes();
     for (const auto& region : retired_) ceiling_bytes_ += region->bytes();
-    ceiling_bytes_ = Excess(ceiling_bytes_, headroom_bytes_);
+    ceiling_bytes_ = SaturatingSub(ceiling_bytes_, headroom_bytes_);
   }
   BERTH_RETURN_IF_ERROR(job.status_);
   // Report a failed FreeBytes (a lost context) only if no lease would be lost.
@@ -246,7 +248,8 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
 
 absl::Status Pool::Refuse(const AllocationSpec& spec) {
   ++stats_.refusals;
-  const uint64_t free = Excess(limit_bytes(), stats_.allocated_bytes.current);
+  const uint64_t free =
+      SaturatingSub(limit_bytes(), stats_.allocated_bytes.current);
   std::string why =
       absl::StrFormat("%d of %d bytes are free", free, capacity_bytes());
   if (limit_bytes() < capacity_bytes()) {
@@ -254,11 +257,12 @@ absl::Status Pool::Refuse(const AllocationSpec& spec) {
         &why, ", with %d %s", capacity_bytes() - limit_bytes(),
         limited_by_driver() ? "in use outside this service" : "reserved");
   }
-  if (spec.spare_bytes != 0) {
-    absl::StrAppendFormat(&why, ", and %d must stay so", spec.spare_bytes);
+  if (spec.min_free_bytes != 0) {
+    absl::StrAppendFormat(&why, ", and %d must stay so", spec.min_free_bytes);
   } else if (free >= spec.bytes) {
-    absl::StrAppendFormat(&why, ", but only %d in whole pages",
-                          Excess(limit_bytes(), ReservedBytes() - IdleBytes()));
+    absl::StrAppendFormat(
+        &why, ", but only %d in whole pages",
+        SaturatingSub(limit_bytes(), ReservedBytes() - IdleBytes()));
   }
   return absl::ResourceExhaustedError(why);
 }
@@ -325,7 +329,7 @@ void Pool::Evict(uint64_t bytes, Job& job) {
     if (bytes == 0 || heap->idle_bytes() == 0) continue;
     const uint64_t before = heap->reserved_bytes();
     job.releases_.push_back(heap->Evict(bytes));
-    bytes = Excess(bytes, before - heap->reserved_bytes());
+    bytes = SaturatingSub(bytes, before - heap->reserved_bytes());
   }
   CountReserved();
 }

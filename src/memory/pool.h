@@ -31,7 +31,7 @@ struct AllocationSpec {
   // Only book `bytes` (which may be kWholeDevice) of capacity, for Reserve.
   bool booking = false;
   // The bytes that must stay free afterwards. SynchronizedPool enforces this.
-  uint64_t spare_bytes = 0;
+  uint64_t min_free_bytes = 0;
 
   bool is_whole() const { return booking && bytes == kWholeDevice; }
 };

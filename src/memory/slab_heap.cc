@@ -95,7 +95,7 @@ std::optional<Heap::Range> SlabHeap::TryAllocate(uint64_t bytes,
 std::unique_ptr<Heap::Growth> SlabHeap::Grow(uint64_t bytes, uint64_t alignment,
                                              uint64_t room) {
   const uint64_t needed = RoundUp(bytes, RangeAllocator::kQuantum) +
-                          Excess(alignment, RangeAllocator::kQuantum);
+                          SaturatingSub(alignment, RangeAllocator::kQuantum);
   // Sizes tend to repeat, so make the slab a multiple of this request's size.
   const uint64_t copies = std::max<uint64_t>(slab_bytes_ / needed, 1);
   const uint64_t slab_bytes = std::min(RoundUp(copies * needed, unit_bytes()),
@@ -122,7 +122,7 @@ Task SlabHeap::Evict(uint64_t bytes) {
     ranges_.RemoveRegion(slab.id);
     reserved_bytes_ -= slab.region->bytes();
     idle_bytes_ -= slab.region->bytes();
-    bytes = Excess(bytes, slab.region->bytes());
+    bytes = SaturatingSub(bytes, slab.region->bytes());
     regions.push_back(std::move(slab.region));
     it = slabs_.erase(it);
   }

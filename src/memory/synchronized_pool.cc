@@ -21,13 +21,14 @@ SynchronizedPool::Load SynchronizedPool::ReadLoad(
   }
   const uint64_t limit =
       pool_.LimitFor(counts.booked_bytes, counts.ceiling_bytes);
-  return {
-      .free_bytes = Excess(limit, counts.allocated_bytes + counts.queued_bytes),
-      .outside_bytes = Excess(capacity_bytes(), limit + counts.booked_bytes),
-      .queued_requests = counts.queued_requests,
-      .arrived_bytes = counts.arrived_bytes,
-      .room_version = counts.room_version,
-      .vacant = counts.leases_in_use == 0 && counts.queued_requests == 0};
+  return {.free_bytes = SaturatingSub(
+              limit, counts.allocated_bytes + counts.queued_bytes),
+          .outside_bytes =
+              SaturatingSub(capacity_bytes(), limit + counts.booked_bytes),
+          .queued_requests = counts.queued_requests,
+          .arrived_bytes = counts.arrived_bytes,
+          .room_version = counts.room_version,
+          .vacant = counts.leases_in_use == 0 && counts.queued_requests == 0};
 }
 
 std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
@@ -36,12 +37,12 @@ std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
 }
 
 // A function that grants a lease skips Publish, since the caller's Add does it.
-std::optional<Lease> SynchronizedPool::Arrive(const AllocationSpec& spec,
-                                              uint64_t booked_bytes,
-                                              bool may_pass) {
+std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
+    const AllocationSpec& spec, uint64_t booked_bytes, bool may_bypass_queue) {
   const std::lock_guard lock(mutex_);
   counts_.arrived_bytes += booked_bytes;
-  std::optional<Lease> lease = may_pass ? TryBypassQueue(spec) : std::nullopt;
+  std::optional<Lease> lease =
+      may_bypass_queue ? TryBypassQueue(spec) : std::nullopt;
   if (lease) return lease;
   ++counts_.queued_requests;
   counts_.queued_bytes += QueuedBytesOf(spec);
@@ -77,7 +78,7 @@ absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
   return lease;
 }
 
-void SynchronizedPool::Leave(const AllocationSpec& queued) {
+void SynchronizedPool::RemoveQueued(const AllocationSpec& queued) {
   const std::lock_guard lock(mutex_);
   Dequeue(queued);
   Publish();
@@ -112,7 +113,8 @@ MemoryStats SynchronizedPool::stats() const {
   const std::lock_guard lock(mutex_);
   MemoryStats stats = pool_.stats();
   stats.largest_free_range_bytes = pool_.LargestFreeRange();
-  stats.free_bytes = Excess(pool_.limit_bytes(), stats.allocated_bytes.current);
+  stats.free_bytes =
+      SaturatingSub(pool_.limit_bytes(), stats.allocated_bytes.current);
   return stats;
 }
 
@@ -281,9 +283,9 @@ std::optional<Lease> SynchronizedPool::TryBypassQueue(
 }
 
 bool SynchronizedPool::LeavesMinFree(const AllocationSpec& spec) const {
-  if (spec.spare_bytes == 0) return true;
+  if (spec.min_free_bytes == 0) return true;
   const uint64_t taken = spec.is_whole() ? 0 : BytesInUse() + spec.bytes;
-  return spec.spare_bytes <= Excess(pool_.limit_bytes(), taken);
+  return spec.min_free_bytes <= SaturatingSub(pool_.limit_bytes(), taken);
 }
 
 void SynchronizedPool::Dequeue(const AllocationSpec& queued) {

@@ -83,13 +83,15 @@ class SynchronizedPool {
   // Every lease that this class returns must be passed to Add.
   std::optional<Lease> TryAllocate(const AllocationSpec& spec);
   // Registers a request that has reached the pool's actor, for which placement
-  // booked `booked_bytes`. If `may_pass`, tries TryAllocate. A request with no
-  // lease is queued until TryServe or Finish serves it, or Leave removes it.
-  std::optional<Lease> Arrive(const AllocationSpec& spec, uint64_t booked_bytes,
-                              bool may_pass);
+  // booked `booked_bytes`. If `may_bypass_queue`, tries TryAllocate. A request
+  // with no lease is queued until TryServe or Finish serves it, or Leave
+  // removes it.
+  std::optional<Lease> AllocateOrEnqueue(const AllocationSpec& spec,
+                                         uint64_t booked_bytes,
+                                         bool may_bypass_queue);
   std::optional<Lease> TryServe(const AllocationSpec& queued);
   absl::StatusOr<Lease> Finish(Pool::Job job, const AllocationSpec* queued);
-  void Leave(const AllocationSpec& queued);
+  void RemoveQueued(const AllocationSpec& queued);
 
   // These call Pool's functions of the same names under the lock.
   std::optional<Pool::Job> PlanAllocation(const AllocationSpec& spec);

@@ -9,15 +9,15 @@ namespace berth::internal {
 namespace {
 
 uint64_t UnusedQuota(const PlacementClaim& claim) {
-  return Excess(claim.quota_bytes(), claim.tenant->used_bytes());
+  return SaturatingSub(claim.quota_bytes(), claim.tenant->used_bytes());
 }
 
 }  // namespace
 
-uint64_t Backfill::Room::Surplus() const { return Excess(free, needed); }
+uint64_t Backfill::Room::Surplus() const { return SaturatingSub(free, needed); }
 
 uint64_t Backfill::Room::Beside() const {
-  return std::min(free, Excess(total, later + needed));
+  return std::min(free, SaturatingSub(total, later + needed));
 }
 
 void Backfill::Keep(const PlacementClaim& waiter,

@@ -9,7 +9,8 @@ namespace berth::internal {
 bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
   Account& account = accounts_[device];
   const uint64_t on_the_way = account.booked_bytes - snapshot.arrived_bytes;
-  const uint64_t free_bytes = Excess(snapshot.load.free_bytes, on_the_way);
+  const uint64_t free_bytes =
+      SaturatingSub(snapshot.load.free_bytes, on_the_way);
   const bool vacant = snapshot.vacant && on_the_way == 0;
   const bool is_newer = snapshot.room_version > account.room_version;
   const bool has_more = is_newer || free_bytes > account.load.free_bytes ||
@@ -30,7 +31,7 @@ bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
 void Ledger::Book(int device, uint64_t bytes) {
   Account& account = accounts_[device];
   account.booked_bytes += bytes;
-  account.load.free_bytes = Excess(account.load.free_bytes, bytes);
+  account.load.free_bytes = SaturatingSub(account.load.free_bytes, bytes);
   if (bytes != 0) account.vacant = false;
 }
 

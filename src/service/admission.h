@@ -57,7 +57,7 @@ class Admission {
   }
   // The future in `sent`, or a ready future that holds its error.
   template <typename T>
-  StatePtr<T> OrRefusal(absl::StatusOr<StatePtr<T>> sent) const {
+  StatePtr<T> FutureOrError(absl::StatusOr<StatePtr<T>> sent) const {
     return sent.ok() ? *std::move(sent) : Answer<T>(std::move(sent).status());
   }
 

@@ -41,7 +41,7 @@ class CancellableAllocation final : public AllocateRequest {
  private:
   void OnCancel() override {
     const message::Withdraw withdraw{RefPtr<AllocateRequest>(this)};
-    devices_.front()->placement->address.Send(withdraw);
+    devices_.front()->placement->actor.Send(withdraw);
     if (const int slot = offered_to; slot >= 0) {
       devices_[slot]->inbox.Send(withdraw);
     }
@@ -208,8 +208,8 @@ absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
     permit = limiter.EnterBy(
         runtime.admission().DeadlineAfter(options.wait_for_room));
   if (!permit)
-    return RefusalAt(limiter,
-                     waits ? "allocations that may wait" : "allocations");
+    return AdmissionError(limiter,
+                          waits ? "allocations that may wait" : "allocations");
 
   RefPtr<AllocateRequest> request = MakeRef<CancellableAllocation>(
       runtime.admission().callbacks(), std::move(permit), all);
@@ -218,7 +218,7 @@ absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
   if (request->has_quota())
     request->padding_bytes = MaxPadding(all, options.devices, spec);
   request->spec = spec;
-  request->spec.spare_bytes = options.min_free_bytes;
+  request->spec.min_free_bytes = options.min_free_bytes;
   request->zeroed = options.zeroed && !spec.booking;
   request->label = options.label;
   request->may_notify = runtime.pressure().MayNotifyForThisThread();
@@ -289,7 +289,7 @@ absl::StatusOr<StatePtr<T>> AskPlacement(const Runtime& runtime,
   BERTH_RETURN_IF_ERROR(runtime.admission().Check());
   PlacementHandle& placement = *runtime.devices().front()->placement;
   AdmissionLimiter::Permit permit = placement.immediate.Enter();
-  if (!permit) return RefusalAt(placement.immediate, "allocations");
+  if (!permit) return AdmissionError(placement.immediate, "allocations");
   auto query = MakeRef<PlacementQuery<T>>(runtime.admission().callbacks(),
                                           std::move(permit));
   BERTH_RETURN_IF_ERROR(SetHints(runtime, *query, {&spec.bytes, 1}, options));

@@ -23,7 +23,7 @@ inline bool AwaitFence(Fence& fence) {
   while (true) {
     const absl::StatusOr<bool> passed = HasPassed(fence);
     if (HasStopped(passed)) return true;
-    if (!passed.ok() || ExitCannotWaitLonger(start)) return false;
+    if (!passed.ok() || ExitWaitTimedOut(start)) return false;
     Nap();
   }
 }

@@ -143,8 +143,8 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
         device.inbox.copies.AwaitRoom(transfer->PartOf(*refused).bytes,
                                       *give_up))
       continue;
-    absl::Status full = RefusalAt(device.inbox.copies,
-                                  absl::StrCat("copies on ", device.info.name));
+    absl::Status full = AdmissionError(
+        device.inbox.copies, absl::StrCat("copies on ", device.info.name));
     if (!device.health.stalled() || device.inbox.copies.closed()) return full;
     return Unavailable(
         Reason::kStalled,

@@ -41,7 +41,7 @@ class OrderingBarrier : public Transfer {
  protected:
   // The ops that hold back later requests, one for each buffer.
   std::span<const CopyOp> holding_ops() const {
-    return std::span(ops).last(buffers_);
+    return std::span(ops).last(buffer_count_);
   }
 
  private:

@@ -83,7 +83,7 @@ absl::StatusOr<StatePtr<View>> SendPin(const Runtime& runtime,
   }
   AdmissionLimiter& limiter = runtime.host()->inbox.queries;
   AdmissionLimiter::Permit permit = limiter.Enter();
-  if (!permit) return RefusalAt(limiter, "queries on pinned memory");
+  if (!permit) return AdmissionError(limiter, "queries on pinned memory");
   auto request = MakeRef<Request<View>>(runtime.admission().callbacks(),
                                         std::move(permit));
   runtime.pinning_worker().Post([&runtime, request, range, flags,

@@ -131,7 +131,7 @@ void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
   ExitList::Get().Add(runtime, backend);
 }
 
-bool ExitCannotWaitLonger(Instant start) {
+bool ExitWaitTimedOut(Instant start) {
   constexpr std::chrono::seconds kLongestWait(5);
   return process_is_exiting && Clock::now() - start > kLongestWait;
 }

@@ -20,7 +20,7 @@ void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
 
 // Whether to give up a wait for one of the application's streams that began at
 // `start`: the exit handler has run, and the wait has lasted 5 s.
-bool ExitCannotWaitLonger(Instant start);
+bool ExitWaitTimedOut(Instant start);
 
 }  // namespace berth::internal
 

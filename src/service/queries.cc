@@ -41,8 +41,9 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
         kIsCopy ? pool.inbox.copies : pool.inbox.queries;
     internal::AdmissionLimiter::Permit permit = limiter.Enter();
     if (!permit) {
-      return RefusalAt(limiter, absl::StrCat(kIsCopy ? "copies" : "queries",
-                                             " on ", pool.info.name));
+      return AdmissionError(
+          limiter,
+          absl::StrCat(kIsCopy ? "copies" : "queries", " on ", pool.info.name));
     }
     auto request = internal::MakeRef<internal::Request<T>>(
         runtime.admission().callbacks(), std::move(permit));

@@ -171,7 +171,7 @@ inline absl::Status MovedFromError() {
 template <typename T, typename Send>
 StatePtr<T> SendOrRefuse(const std::shared_ptr<Runtime>& runtime, Send send) {
   if (runtime == nullptr) return Ready<T>(MovedFromError());
-  return runtime->admission().OrRefusal<T>(send(*runtime));
+  return runtime->admission().FutureOrError<T>(send(*runtime));
 }
 
 }  // namespace berth::internal

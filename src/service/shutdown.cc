@@ -34,8 +34,8 @@ std::vector<AdmissionLimiter*> Runtime::Limiters() const {
 void Runtime::CloseAdmission() {
   if (!admission_.Close()) return;
   for (AdmissionLimiter* limiter : Limiters()) limiter->Close();
-  devices_.front()->placement->address.Send(message::EndWaits{});
-  host_->placement->address.Send(message::EndWaits{});
+  devices_.front()->placement->actor.Send(message::EndWaits{});
+  host_->placement->actor.Send(message::EndWaits{});
   for (const auto& device : devices_) device->inbox.Send(message::EndWaits{});
 }
 
@@ -54,7 +54,7 @@ bool Runtime::OwnsThisThread() const {
 
 void Runtime::BeginShutdown(absl::Time deadline) {
   CloseAdmission();
-  supervisor_handle_->address.Send(
+  supervisor_handle_->actor.Send(
       message::StopBy{actor_runtime_->InstantOf(deadline)});
 }
 

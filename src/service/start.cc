@@ -220,8 +220,7 @@ void Runtime::OnDeviceFailed(int device, const absl::Status& cause) const {
       other->health.Fail(DeviceFailed(other->info.index, cause));
   }
   devices_[device]->placement->NoteRoom();
-  if (is_first)
-    supervisor_handle_->address.Send(message::Failed{device, cause});
+  if (is_first) supervisor_handle_->actor.Send(message::Failed{device, cause});
 }
 
 absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {

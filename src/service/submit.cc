@@ -185,7 +185,7 @@ Future<void> Device::SubmitFunction(internal::LaunchFunction launch,
   for (const AnyBuffer& buffer : writes)
     buffers.push_back({&internal::Access::BytesOf(buffer), /*written=*/true});
   return Future<void>(
-      runtime_->admission().OrRefusal<void>(internal::SendLaunch(
+      runtime_->admission().FutureOrError<void>(internal::SendLaunch(
           *runtime_, index_, std::move(launch), buffers, options)));
 }
 

@@ -97,7 +97,7 @@ void CopyEngine::Cancel(Transfer& transfer) {
        absl::CancelledError("the copy was cancelled"));
 }
 
-void CopyEngine::AfterTicket(uint64_t ticket, SyncDone done) {
+void CopyEngine::AddSyncPoint(uint64_t ticket, SyncDone done) {
   sync_points_.push_back({ticket, std::move(done)});
 }
 
@@ -135,7 +135,7 @@ bool CopyEngine::Poll(Instant now) {
   return progress_.moved;
 }
 
-void CopyEngine::CheckApplication() {
+void CopyEngine::PollApplicationStreams() {
   fence_waits_.PollAll([this](const RefPtr<Transfer>& transfer) {
     return CheckFence(*transfer);
   });
@@ -145,7 +145,7 @@ std::optional<std::vector<StreamView>> CopyEngine::StreamsOf(
     const Transfer& transfer) const {
   std::vector<StreamView> streams;
   for (const CopyOp& op : transfer.ops) {
-    if (op.device != setup_.device || op.ended || CopiesNothing(op.work))
+    if (op.device != setup_.device || op.ended || CopiesNothing(op.kind))
       continue;
     if (op.node == nullptr || !op.node->submitted) return std::nullopt;
     const std::optional<StreamView> stream = op.node->batcher->stream();
@@ -161,8 +161,8 @@ inline void CopyEngine::AddNode(DevicePart& part, CopyOp& op) {
   op.node = &node;
   node.op = &op;
   node.part = &part;
-  if (!CopiesNothing(op.work)) node.pieces = op.pieces;
-  if (IsDirect(op.work) && op.pieces.size() > 1)
+  if (!CopiesNothing(op.kind)) node.pieces = op.pieces;
+  if (IsDirect(op.kind) && op.pieces.size() > 1)
     node.unchecked = op.pieces.size();
   node.to = op.to.block();
   node.from = op.from.block();
@@ -180,7 +180,7 @@ void CopyEngine::ChooseBatcher(OpNode& node) {
   const auto local = [&](Direction direction) {
     node.batcher = &streams_.For(direction, node.urgent, op.footprint.bytes);
   };
-  switch (op.work) {
+  switch (op.kind) {
     case OpKind::kUp:
       return local(Direction::kUp);
     case OpKind::kDown:
@@ -270,8 +270,8 @@ void CopyEngine::Stop(DevicePart& part, const absl::Status& why) {
 // Cancels the pieces of the node that have not been submitted to a stream.
 void CopyEngine::Drop(OpNode& node, const absl::Status& why) {
   const CopyOp& op = *node.op;
-  if (!CopiesNothing(op.work) && node.pieces.empty()) return;
-  if (op.work != OpKind::kHoldBackLater) node.part->transfer->Fail(why);
+  if (!CopiesNothing(op.kind) && node.pieces.empty()) return;
+  if (op.kind != OpKind::kHoldBackLater) node.part->transfer->Fail(why);
   // Another device may be using the memory, and will signal when it is not.
   if (op.pending_signals != 0) return;
   node.pieces = {};
@@ -303,8 +303,8 @@ void CopyEngine::ForgetStagedHostMemory(Transfer& transfer) {
         op.node->dependencies != 0) {
       continue;
     }
-    if (op.work == OpKind::kStagedUp) graph_.RemoveAccess(op.node->read);
-    if (op.work == OpKind::kStagedDown) graph_.RemoveAccess(op.node->write);
+    if (op.kind == OpKind::kStagedUp) graph_.RemoveAccess(op.node->read);
+    if (op.kind == OpKind::kStagedDown) graph_.RemoveAccess(op.node->write);
   }
 }
 
@@ -393,7 +393,7 @@ bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
 
 // Runs on the actor or the releaser thread, once the op's holds are dropped.
 void CopyEngine::FinishOp(Transfer& transfer, CopyOp& op) const {
-  if (op.work != OpKind::kHoldBackLater) transfer.OpDone(op);
+  if (op.kind != OpKind::kHoldBackLater) transfer.OpDone(op);
   if (op.signals) SendSignals(transfer, op, OpState::kDone);
 }
 

@@ -73,7 +73,7 @@ class CopyEngine {
   void OnSignal(Transfer& transfer, uint32_t op, OpState state);
   void Cancel(Transfer& transfer);
   // Calls `done` after the replies to all transfers with an earlier ticket.
-  void AfterTicket(uint64_t ticket, SyncDone done);
+  void AddSyncPoint(uint64_t ticket, SyncDone done);
   // Marks the device as failed: fails all unsubmitted work and all later work.
   void Fail(const absl::Status& why);
   // Fails the same work, for a shutdown. Submitted work gets an early reply, as
@@ -83,7 +83,7 @@ class CopyEngine {
   // Retires finished batches and submits new ones. True if there was progress.
   bool Poll(Instant now);
   // Polls every application stream that a copy waits for.
-  void CheckApplication();
+  void PollApplicationStreams();
 
   // The streams that hold this device's unfinished ops of `transfer`. Returns
   // nullopt unless every such op is fully submitted to a stream.

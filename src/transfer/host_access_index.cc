@@ -46,7 +46,7 @@ class HostAccessIndex::TransferEntry final : public Registration {
     VisitHostAccesses(transfer, [&](size_t number, Side side, Block&) {
       const CopyOp& op = transfer.ops[number];
       next->device = op.device;
-      if (!IsDirect(op.work) && !CopiesNothing(op.work))
+      if (!IsDirect(op.kind) && !CopiesNothing(op.kind))
         next->staged_by = &transfer;
       next->Set(side, op.footprint.On(side), op.pieces, ++index_.last_serial_);
       index_.devices_[op.device].accessed.Add(*next++);

@@ -9,9 +9,9 @@
 namespace berth::internal {
 namespace {
 
-std::optional<Side> HostSideOf(OpKind work) {
-  if (work == OpKind::kUp || work == OpKind::kStagedUp) return Side::kRead;
-  if (work == OpKind::kDown || work == OpKind::kStagedDown)
+std::optional<Side> HostSideOf(OpKind kind) {
+  if (kind == OpKind::kUp || kind == OpKind::kStagedUp) return Side::kRead;
+  if (kind == OpKind::kDown || kind == OpKind::kStagedDown)
     return Side::kWritten;
   return std::nullopt;
 }
@@ -34,7 +34,7 @@ void OrderThroughHostMemory(Transfer& transfer) {
   std::optional<size_t> join;
   for (size_t i = 0; i < accesses.size(); ++i) {
     const CopyOp& op = transfer.ops[i];
-    const std::optional<Side> side = HostSideOf(op.work);
+    const std::optional<Side> side = HostSideOf(op.kind);
     if (!side) continue;
     accesses[i].Set(*side, op.footprint.On(*side), op.pieces, i + 1);
     size_t next_piece = 0;

@@ -60,7 +60,7 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     const Assignment assignment = Assign(*to, *from);
     const Footprint footprint{
         {run.to_begin, run.to_end}, {run.from_begin, run.from_end}, run.bytes};
-    if (IsDirect(assignment.work) || AreIndependent(pieces, footprint)) {
+    if (IsDirect(assignment.kind) || AreIndependent(pieces, footprint)) {
       AddOps(assignment, to, from, pieces, footprint, transfer);
       continue;
     }
@@ -120,7 +120,7 @@ void Planner::PlanBehindBarrier(const View& to, Block& from,
                                 Transfer& transfer) const {
   transfer.piece = {to.data(), data, to.bytes()};
   const Assignment assignment = Assign(*to.block(), from);
-  AddOps({assignment.work, assignment.device}, to.block(), &from,
+  AddOps({assignment.kind, assignment.device}, to.block(), &from,
          {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
   transfer.ops.front().source_device =
       static_cast<int16_t>(from.origin().device);
@@ -182,7 +182,7 @@ void Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,
   const size_t open = ops.size();
   ops.emplace_back(OpKind::kWaitForEarlier, assignment.passive_device, pieces,
                    passive_footprint, to, from);
-  ops.emplace_back(assignment.work, assignment.device, pieces, footprint, to,
+  ops.emplace_back(assignment.kind, assignment.device, pieces, footprint, to,
                    from)
       .source_device = static_cast<int16_t>(from->origin().device);
   ops.emplace_back(OpKind::kHoldBackLater, assignment.passive_device, pieces,

@@ -59,7 +59,7 @@ class Planner {
   };
   // How a copy is done, by which device, and the other device involved, if any.
   struct Assignment {
-    OpKind work;
+    OpKind kind;
     int device;
     int passive_device = -1;
   };
@@ -82,7 +82,7 @@ class Planner {
       return AddOpsForTwoDevices(assignment, to, from, pieces, footprint,
                                  transfer);
     }
-    transfer.ops.emplace_back(assignment.work, assignment.device, pieces,
+    transfer.ops.emplace_back(assignment.kind, assignment.device, pieces,
                               footprint, to, from);
   }
   static void AddOpsForTwoDevices(const Assignment& assignment, Block* to,

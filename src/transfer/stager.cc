@@ -44,7 +44,7 @@ Stager::Stager(StagingBuffers buffers, StreamSet& streams, TaskRunner& workers,
 }
 
 void Stager::Push(OpNode& node) {
-  const Traffic traffic(node.op->work, node.source_batcher);
+  const Traffic traffic(node.op->kind, node.source_batcher);
   for (auto& [kind, queue] : queues_) {
     if (kind == traffic) return queue.Push(node);
   }
@@ -79,7 +79,7 @@ bool Stager::StartChunk(Traffic traffic, JobQueue& queue, Progress& progress) {
   if (queue.empty() || buffers_.free_chunks() <= kept) return false;
   StagingChunk& chunk = *spare_.back();
   spare_.pop_back();
-  chunk.work = traffic.first;
+  chunk.kind = traffic.first;
   chunk.source = traffic.second;
   chunk.memory = buffers_.Take();
   chunk.draining = false;
@@ -105,7 +105,7 @@ void Stager::Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk) {
     auto& node = static_cast<OpNode&>(jobs.front());
     const Piece& next = node.pieces.front();
     const uintptr_t on_device =
-        AddressOf(chunk.work == OpKind::kStagedUp ? next.to : next.from) +
+        AddressOf(chunk.kind == OpKind::kStagedUp ? next.to : next.from) +
         node.cut_bytes;
     used += (on_device - used) % kWordBytes;
     const Piece piece = node.Cut(limit - used);
@@ -121,12 +121,12 @@ void Stager::Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk) {
 }
 
 void Stager::RunStage(StagingChunk& chunk, Progress& progress) {
-  const OpKind host_work =
+  const OpKind host_kind =
       chunk.draining ? OpKind::kStagedDown : OpKind::kStagedUp;
-  if (chunk.work != host_work) {
+  if (chunk.kind != host_kind) {
     chunk.pieces = chunk.draining ? chunk.outbound : chunk.inbound;
     chunk.cut_bytes = 0;
-    if (chunk.work == OpKind::kBounce && !chunk.draining) {
+    if (chunk.kind == OpKind::kBounce && !chunk.draining) {
       return chunk.source->Push(chunk);
     }
     const Direction way = chunk.draining ? Direction::kUp : Direction::kDown;

@@ -36,7 +36,7 @@ class Stager {
 
  private:
   struct StagingChunk : Job {
-    OpKind work = OpKind::kStagedUp;
+    OpKind kind = OpKind::kStagedUp;
     StreamBatcher* source = nullptr;
     std::byte* memory = nullptr;
     uint64_t bytes = 0;

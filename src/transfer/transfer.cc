@@ -27,7 +27,7 @@ void Transfer::SealMany() {
       ++part->open_ops;
       part->bytes += op.footprint.bytes;
     }
-    if (op.work != OpKind::kHoldBackLater) ++counted;
+    if (op.kind != OpKind::kHoldBackLater) ++counted;
   }
   ops_left_.store(counted, std::memory_order_relaxed);
   SortSignals();

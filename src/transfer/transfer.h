@@ -49,27 +49,27 @@ enum class OpKind : uint8_t {
 };
 
 // Whether an op's pieces go straight to one stream, which keeps their order.
-inline bool IsDirect(OpKind work) { return work <= OpKind::kZero; }
-inline bool CopiesNothing(OpKind work) {
-  return work >= OpKind::kWaitForEarlier;
+inline bool IsDirect(OpKind kind) { return kind <= OpKind::kZero; }
+inline bool CopiesNothing(OpKind kind) {
+  return kind >= OpKind::kWaitForEarlier;
 }
 
 // The pieces that one device copies between two allocations. Once the transfer
 // is sent, only that device's engine touches the op.
 struct CopyOp {
   // Takes a hold on each block that is not null.
-  CopyOp(OpKind its_work, int its_device,
+  CopyOp(OpKind its_kind, int its_device,
          std::span<const Piece> its_pieces = {},
          const Footprint& its_footprint = {}, Block* to_block = nullptr,
          Block* from_block = nullptr)
-      : work(its_work),
+      : kind(its_kind),
         device(static_cast<int16_t>(its_device)),
         pieces(its_pieces),
         footprint(its_footprint),
         to(to_block),
         from(from_block) {}
 
-  OpKind work;
+  OpKind kind;
   // Whether any op is linked to wait for this one.
   bool signals = false;
   bool ended = false;

@@ -13,7 +13,7 @@
 #include "berth/completion_queue.h"
 #include "berth/resume_on.h"
 #include "berth/when_all.h"
-#include "interop/crowded_test.h"
+#include "interop/full_device_test.h"
 
 namespace berth::test {
 namespace {
@@ -34,7 +34,7 @@ struct Spawned {
   using promise_type = Promise;
 };
 
-class EventLoopTest : public CrowdedTest {
+class EventLoopTest : public FullDeviceTest {
  protected:
   bool Readable(int timeout_ms = 0) {
     pollfd watch = {.fd = queue_.fd(), .events = POLLIN, .revents = 0};

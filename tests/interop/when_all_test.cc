@@ -5,12 +5,12 @@
 #include <utility>
 #include <vector>
 
-#include "interop/crowded_test.h"
+#include "interop/full_device_test.h"
 
 namespace berth::test {
 namespace {
 
-using WhenAllTest = CrowdedTest;
+using WhenAllTest = FullDeviceTest;
 
 template <typename T, typename... Rest>
 std::vector<Future<T>> ListOf(Future<T> first, Rest... rest) {

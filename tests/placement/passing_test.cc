@@ -161,9 +161,10 @@ void CheckPassingFromSeed(uint64_t seed, bool for_quota) {
       continue;
     }
     const uint64_t bytes = 1 + random() % 150;
-    const bool may_pass = older + needed > kTotal &&
-                          later + bytes + std::max(older, needed) <= kTotal;
-    ASSERT_EQ(take(bytes, later), may_pass);
+    const bool may_bypass_queue =
+        older + needed > kTotal &&
+        later + bytes + std::max(older, needed) <= kTotal;
+    ASSERT_EQ(take(bytes, later), may_bypass_queue);
   }
   EXPECT_EQ(fleet.placer().TakeServable(), &waiter);
 }

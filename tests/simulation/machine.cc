@@ -111,10 +111,10 @@ Machine::Machine(World& world)
 
 uint64_t Machine::FreeBytes(int ordinal) const {
   const Condition& condition = processors_[ordinal];
-  return internal::Excess(world_.now() < condition.squeezed_until
-                              ? condition.squeezed_to_bytes
-                              : physical_bytes(),
-                          memory_.mapped_bytes(ordinal));
+  return internal::SaturatingSub(world_.now() < condition.squeezed_until
+                                     ? condition.squeezed_to_bytes
+                                     : physical_bytes(),
+                                 memory_.mapped_bytes(ordinal));
 }
 
 bool Machine::IsInUse(std::span<const std::byte> range) const {

@@ -182,11 +182,11 @@ class SimulatedRuntime final : public internal::ActorRuntime {
   void Spawn(internal::PlacementActor& behaviour,
              internal::PlacementHandle& handle) override {
     actors_.emplace_back(world_, "placement", placements_++, behaviour,
-                         handle.address);
+                         handle.actor);
   }
   void Spawn(internal::Supervisor& behaviour,
              internal::SupervisorHandle& handle) override {
-    actors_.emplace_back(world_, "supervisor", 0, behaviour, handle.address);
+    actors_.emplace_back(world_, "supervisor", 0, behaviour, handle.actor);
   }
 
   void Close() override {

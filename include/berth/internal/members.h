@@ -55,7 +55,7 @@ class MemberList {
   }
 
   // The state after Take: a list of one empty future.
-  static MemberList UsedUp() { return MemberList(std::vector<Future<T>>(1)); }
+  static MemberList Consumed() { return MemberList(std::vector<Future<T>>(1)); }
 
  private:
   std::vector<Future<T>> futures_;
@@ -85,7 +85,7 @@ class MemberTuple {
 
   Result Take() { return std::move(replies_); }
 
-  static MemberTuple UsedUp() { return MemberTuple(Future<T>()...); }
+  static MemberTuple Consumed() { return MemberTuple(Future<T>()...); }
 
  private:
   std::tuple<Future<T>...> futures_;

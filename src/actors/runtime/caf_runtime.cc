@@ -56,11 +56,11 @@ class CafRuntime final : public ActorRuntime {
   }
   void Spawn(PlacementActor& behaviour, PlacementHandle& handle) override {
     Start(behaviour, nullptr, "berth-placement", Of<PlacementMessage>(),
-          Of<std::variant<>>(), handle.address);
+          Of<std::variant<>>(), handle.actor);
   }
   void Spawn(Supervisor& behaviour, SupervisorHandle& handle) override {
     Start(behaviour, nullptr, "berth-watchdog", Of<SupervisorMessage>(),
-          Of<std::variant<>>(), handle.address);
+          Of<std::variant<>>(), handle.actor);
   }
 
   void Close() override {

@@ -74,7 +74,7 @@ void ClusterLedger::Recount(int device) {
   load = last.load;
   load.free_bytes =
       std::min(load.total_bytes,
-               internal::Excess(
+               internal::SaturatingSub(
                    load.free_bytes + (account.freed_bytes - last.freed_bytes),
                    account.booked_bytes - last.booked_bytes));
 }

@@ -46,7 +46,7 @@ ClusterFrontend::State<T> ClusterFrontend::Admit(Function start, bool may_wait,
       permit = limiter.Enter();
   }
   if (!permit) {
-    return internal::Ready<T>(internal::RefusalAt(
+    return internal::Ready<T>(internal::AdmissionError(
         limiter, may_wait ? "allocations that may wait" : "requests"));
   }
   const auto request = internal::MakeRef<Request<T>>(*this);

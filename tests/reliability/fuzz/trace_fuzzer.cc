@@ -13,8 +13,8 @@ namespace {
 
 using workload::Nanos;
 using workload::ReadText;
-using workload::Request;
 using workload::Trace;
+using workload::TraceRequest;
 
 // Checks that the message reads "t:LINE: cause", with LINE from 1 to `lines`.
 void CheckNamesALine(const absl::Status& status, uint64_t lines) {
@@ -30,14 +30,14 @@ void CheckInvariants(const Trace& trace, uint64_t lines) {
   BERTH_CHECK(!trace.requests.empty());
   BERTH_CHECK(trace.requests.front().arrival == Nanos::zero());
   BERTH_CHECK(std::is_sorted(trace.requests.begin(), trace.requests.end(),
-                             [](const Request& a, const Request& b) {
+                             [](const TraceRequest& a, const TraceRequest& b) {
                                return std::tie(a.arrival, a.line) <
                                       std::tie(b.arrival, b.line);
                              }));
   BERTH_CHECK(trace.requests.size() + trace.title_lines + trace.left_out <=
               lines);
   absl::uint128 total_bytes = 0;
-  for (const Request& request : trace.requests) {
+  for (const TraceRequest& request : trace.requests) {
     BERTH_CHECK(request.duration >= Nanos::zero());
     BERTH_CHECK(request.duration <= Nanos::max() - request.arrival);
     BERTH_CHECK(request.tenant < trace.tenants.size());

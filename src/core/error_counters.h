@@ -1,5 +1,5 @@
-#ifndef BERTH_CORE_REFUSALS_H_
-#define BERTH_CORE_REFUSALS_H_
+#ifndef BERTH_CORE_ERROR_COUNTERS_H_
+#define BERTH_CORE_ERROR_COUNTERS_H_
 
 #include <array>
 #include <atomic>
@@ -12,7 +12,7 @@
 namespace berth::internal {
 
 // Counts the requests that were answered with an error, by reason. Thread-safe.
-class Refusals final : public RefCounted {
+class ErrorCounters final : public RefCounted {
  public:
   static constexpr auto kReasons = std::to_array<const char*>(
       {"no_memory", "queue_full", "draining", "stalled", "deadline",
@@ -38,4 +38,4 @@ class Refusals final : public RefCounted {
 
 }  // namespace berth::internal
 
-#endif  // BERTH_CORE_REFUSALS_H_
+#endif  // BERTH_CORE_ERROR_COUNTERS_H_

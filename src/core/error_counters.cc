@@ -1,4 +1,4 @@
-#include "core/refusals.h"
+#include "core/error_counters.h"
 
 #include <algorithm>
 #include <chrono>
@@ -45,13 +45,13 @@ std::string_view NameOf(const absl::Status& why) {
 
 }  // namespace
 
-void Refusals::Add(const absl::Status& why) {
+void ErrorCounters::Add(const absl::Status& why) {
   ++counts_[std::find(kReasons.begin(), kReasons.end(), NameOf(why)) -
             kReasons.begin()];
 }
 
 // A stalled device can fail millions of requests, which would flood the log.
-bool Refusals::AddUnread() {
+bool ErrorCounters::AddUnread() {
   constexpr uint64_t kMostLoggedPerSecond = 32;
   ++unread_;
   const int64_t second =

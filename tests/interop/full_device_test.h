@@ -1,5 +1,5 @@
-#ifndef BERTH_TESTS_INTEROP_CROWDED_TEST_H_
-#define BERTH_TESTS_INTEROP_CROWDED_TEST_H_
+#ifndef BERTH_TESTS_INTEROP_FULL_DEVICE_TEST_H_
+#define BERTH_TESTS_INTEROP_FULL_DEVICE_TEST_H_
 
 #include <cstdint>
 
@@ -8,7 +8,7 @@
 namespace berth::test {
 
 // A service whose one device is full, so that a test decides when replies come.
-class CrowdedTest : public ServiceTest {
+class FullDeviceTest : public ServiceTest {
  protected:
   void SetUp() override {
     StartWith({.devices = "cpu=16MiB"});
@@ -27,4 +27,4 @@ class CrowdedTest : public ServiceTest {
 
 }  // namespace berth::test
 
-#endif  // BERTH_TESTS_INTEROP_CROWDED_TEST_H_
+#endif  // BERTH_TESTS_INTEROP_FULL_DEVICE_TEST_H_
