@@ -6,9 +6,10 @@
 
 namespace berth {
 
-// A handle of any kind and element type, for lists of buffers. It shares the
-// memory as a copy of the handle would, and may be copied and dropped on any
-// thread. An invalid handle fails the call that takes it.
+// A type-erased buffer handle, for lists that mix buffer kinds and element
+// types. It shares ownership of the memory, as a copy of the original handle
+// would, and may be copied and destroyed on any thread. If the original is
+// invalid, the call that receives the AnyBuffer fails.
 class AnyBuffer {
  public:
   template <internal::AnyHandle Handle>
@@ -21,7 +22,7 @@ class AnyBuffer {
   internal::View view_;
 };
 
-// The same, for elements that are not const.
+// An AnyBuffer that accepts only handles whose elements are not const.
 class WritableBuffer : public AnyBuffer {
  public:
   template <internal::WritableHandle Handle>

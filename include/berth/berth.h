@@ -1,11 +1,10 @@
-// Berth: use GPUs by message. This header brings in the whole everyday
-// interface, and neither CAF nor CUDA.
+// Berth: asynchronous GPU allocation, placement and copies. This header
+// includes the commonly used interface, and neither CAF's nor CUDA's headers.
 //
 // In every header, structs and enums are plain values that any thread may copy
-// and read. Structs grow at the end and enums gain values, so give a switch a
-// default. The namespaces `internal` and `cluster` are not interface, and nor
-// is what takes or gives their types: such constructors, ViewOf, Wire and
-// kName.
+// and read. Later releases may append struct members and enum values, so give
+// each switch a default. The namespaces `internal` and `cluster` are not public
+// API. Nor are ViewOf, Wire, kName, or constructors that take internal types.
 
 #ifndef BERTH_BERTH_H_
 #define BERTH_BERTH_H_

@@ -1,13 +1,14 @@
-// Berth for an application's own CAF actors. Link to berth::caf. It is written
-// for, and tested with, CAF 0.17.
+// Lets an application's own CAF actors use Berth through a gateway actor. Link
+// to berth::caf. Written for, and tested with, CAF 0.17.
 //
 //   self->request(gateway, caf::infinite, gateway::Allocate(bytes))
 //       .then([](gateway::Allocated& reply) { ... reply.result ... });
 //
-// Each message becomes the Service call of its name, in the order of the
-// mailbox, with that call's checks, limits and statuses. A failure is a status
-// in the reply, never a caf::error. No message can leave the process. A gateway
-// never blocks, so it takes `wait_for_room` as zero.
+// The gateway turns each message, in mailbox order, into the Service call of
+// the same name, with that call's checks, limits and statuses. A failure is a
+// status in the reply, never a caf::error. The messages cannot be sent to
+// another process. A gateway never blocks, so it treats `wait_for_room` as
+// zero.
 
 #ifndef BERTH_CAF_H_
 #define BERTH_CAF_H_
@@ -29,8 +30,8 @@
 namespace berth {
 namespace gateway {
 
-// Bytes on `device`, or else on the one that the policy prefers. As<T>() gives
-// the buffer its type.
+// Allocates bytes on `device` or, if that is unset, on the device that the
+// placement policy chooses. Call As<T>() on the buffer to give it a type.
 struct Allocate {
   explicit Allocate(size_t size, AllocateOptions how = {},
                     std::optional<int> where = std::nullopt)
@@ -45,7 +46,8 @@ struct Allocate {
   size_t bytes;
   AllocateOptions options;
   std::optional<int> device;
-  // Used in place of those in `options`, which own no text.
+  // These replace `options.tenant` and `options.label`, which are views and
+  // could dangle while the message is queued.
   std::string tenant;
   std::string label;
 };
@@ -63,10 +65,10 @@ struct AllocatePinned {
   std::string tenant;
 };
 
-// One copy or a list, which keeps its buffers alive. The gateway captures
-// `options.after` when it takes the message, on a thread of CAF's, so keep
-// the stream or event until the reply. A default stream that would mean another
-// stream on that thread is InvalidArgument; Stream::Wrap names a device's.
+// Requests one copy or a list of copies, and keeps their buffers alive. The
+// gateway reads `options.after` later, on a CAF thread, so keep that stream or
+// event alive until the reply. A default stream whose meaning depends on the
+// calling thread gives InvalidArgument; name a device's with Stream::Wrap.
 struct Copy {
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Copy(const To& to, const From& from, CopyOptions how = {})
@@ -82,10 +84,11 @@ struct Stats {
   int device = 0;
 };
 
-// Has its sender sent a HealthChanged for each device now, and another whenever
-// a device's health changes, until the sender or the gateway ends. A change
-// that is undone within 20 ms may be missed. It keeps neither actor alive, so
-// keep a handle on both. InvalidArgument if it has no sender.
+// Subscribes the sender to HealthChanged messages: one for each device now, and
+// one whenever a device's health changes, until the sender or the gateway
+// exits. A change that is undone within 20 ms may be missed. The subscription
+// keeps neither actor alive, so keep a handle on both. InvalidArgument if the
+// message has no sender.
 struct Watch {};
 
 struct HealthChanged {
@@ -93,7 +96,7 @@ struct HealthChanged {
   DeviceState state = {};
 };
 
-// What Future<T>::Get() would give.
+// The gateway's reply. `result` is what Future<T>::Get() would return.
 template <typename T>
 struct Reply {
   typename Future<T>::Result result;
@@ -108,9 +111,9 @@ struct Watching {
 
 }  // namespace gateway
 
-// A handle that any actor or thread may copy and use. The system's destructor
-// waits for the last one. The mailbox has no limit: the service's limits apply
-// as each message is taken.
+// A handle on a gateway actor, which any actor or thread may copy and use. The
+// actor system's destructor waits until the last handle is gone. The mailbox is
+// unbounded: the service's limits apply as each message is processed.
 using Gateway = caf::typed_actor<
     caf::replies_to<gateway::Copy>::with<gateway::Copied>,
     caf::replies_to<gateway::Allocate>::with<gateway::Allocated>,
@@ -118,19 +121,20 @@ using Gateway = caf::typed_actor<
     caf::replies_to<gateway::Stats>::with<gateway::Load>,
     caf::replies_to<gateway::Watch>::with<gateway::Watching>>;
 
-// Blocks and fails as Service::Start does, but the service's actors run in
-// `system`. They are detached, so they take none of its workers. The system's
-// destructor waits for them: shut the service down first.
+// Like Service::Start, but the service's actors run in `system`. They are
+// detached, so they occupy none of its worker threads. The actor system's
+// destructor waits for them, so shut the service down first.
 absl::StatusOr<Service> StartService(caf::actor_system& system,
                                      const Options& options = {});
 
-// Spawns a gateway in `system`, from any thread. It never blocks a worker, and
-// ends when the last handle is dropped and the last request answered. It shares
-// `service`, which may be used directly as well; InvalidArgument if it is null.
+// Spawns a gateway in `system`. Thread-safe. The gateway never blocks a CAF
+// worker, and exits once its last handle is dropped and its last request is
+// answered. `service` may still be used directly; InvalidArgument if it is
+// null.
 //
-// Shut the service down before `system` is destroyed, so that no reply comes
-// after that, and no worker has to wait for the shutdown. Requests then give
-// FailedPrecondition.
+// Shut the service down before destroying `system`, so that no reply reaches a
+// destroyed system and no CAF worker has to wait for the shutdown. Requests
+// sent after the shutdown give FailedPrecondition.
 absl::StatusOr<Gateway> SpawnGateway(caf::actor_system& system,
                                      std::shared_ptr<const Service> service);
 

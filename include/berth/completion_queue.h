@@ -10,19 +10,19 @@
 
 namespace berth {
 
-// Brings replies into an event loop that watches file descriptors:
+// Runs Future callbacks in an event loop that polls file descriptors:
 //
 //   service.Copy(to, from).Then(callback, queue.executor());
 //   ...
 //   queue.RunReady();  // When queue.fd() is readable.
 //
-// Thread-safe. It never refuses a reply, so it holds one task for each request
-// that has been answered since the last RunReady. No limit counts those: a
-// loop that stops calling RunReady must stop sending. A moved-from queue acts
-// as a destroyed one, with -1 for a descriptor.
+// Thread-safe. The queue is unbounded: it holds one task for each request
+// answered since the last RunReady, and the service's limits do not count those
+// tasks. So a loop that stops calling RunReady must also stop sending requests.
+// A moved-from queue drops tasks as a destroyed one does, and its fd() is -1.
 class CompletionQueue {
  public:
-  // Fails, with the system's reason, if it cannot have a file descriptor.
+  // Fails with the operating system's error if no file descriptor is available.
   static absl::StatusOr<CompletionQueue> Create();
 
   CompletionQueue(CompletionQueue&&) noexcept = default;
@@ -31,15 +31,17 @@ class CompletionQueue {
   // shut the service down and call RunReady first.
   ~CompletionQueue();
 
-  // Readable while tasks wait; level- and edge-triggered polling both work. The
-  // queue owns it: do not read or close it, and give Asio a dup().
+  // A descriptor that is readable while tasks are queued; level- and
+  // edge-triggered polling both work. The queue owns it: do not read or close
+  // it, and give Asio a dup().
   int fd() const;
 
-  // Adds tasks to this queue, from any thread. It may outlive the queue.
+  // Returns a thread-safe executor that adds tasks to this queue. The executor
+  // may outlive the queue.
   Executor executor() const;
 
-  // Runs the tasks that wait now, in order and on this thread, and returns how
-  // many. It does not block. If one throws, the rest stay queued.
+  // Runs the queued tasks in order on this thread, and returns how many ran.
+  // Does not wait for more. If a task throws, the rest stay queued.
   size_t RunReady();
 
  private:

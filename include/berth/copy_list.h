@@ -18,14 +18,16 @@ namespace internal {
 class Planner;
 }  // namespace internal
 
-// One block of CopyList::AddBlocks, by its index in each buffer.
+// One block for CopyList::AddBlocks to copy: its block index in the destination
+// buffer and in the source buffer.
 struct BlockMove {
   size_t to = 0;
   size_t from = 0;
 };
 
-// Copies for Service::CopyMany, of any types and directions, which act in list
-// order. The list keeps its buffers alive. Not thread-safe.
+// A list of copies for Service::CopyMany. They may mix element types and
+// directions, and take effect in list order. The list keeps its buffers alive.
+// Not thread-safe.
 class CopyList {
  public:
   template <internal::AnyHandle To, internal::SourceFor<To> From>
@@ -35,7 +37,7 @@ class CopyList {
   }
 
   // Treats both buffers as arrays of blocks of `block_size` elements, and adds
-  // an entry for each move. It holds two handles however many moves there are.
+  // an entry for each move. The list stores only two handles for all the moves.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   CopyList& AddBlocks(const To& to, const From& from, size_t block_size,
                       std::span<const BlockMove> moves) & {
@@ -44,7 +46,8 @@ class CopyList {
     return *this;
   }
 
-  // So that CopyMany(CopyList().Add(to, from)) moves the list.
+  // Rvalue overloads, so that CopyMany(CopyList().Add(to, from)) moves the
+  // list.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   CopyList Add(const To& to, const From& from) && {
     return std::move(Add(to, from));
@@ -55,11 +58,12 @@ class CopyList {
     return std::move(AddBlocks(to, from, block_size, moves));
   }
 
-  // Entries added so far.
+  // The number of entries added so far.
   size_t size() const { return entries_; }
   bool empty() const { return entries_ == 0; }
 
-  // Names the first bad entry. CopyMany returns it, and copies nothing.
+  // OK, or an error that names the first invalid entry. CopyMany then returns
+  // this error and copies nothing.
   const absl::Status& status() const { return status_; }
 
  private:
@@ -71,8 +75,8 @@ class CopyList {
     internal::View from;
     size_t first_entry = 0;
     size_t first_piece = 0;
-    // From the lowest address to the highest on each side, and the bytes in
-    // all. They are kept as entries come, so CopyMany reads no entry.
+    // The address range that the run covers on each side, and its total bytes.
+    // Updated as entries are added, so that CopyMany need not scan them.
     uintptr_t to_begin = UINTPTR_MAX;
     uintptr_t to_end = 0;
     uintptr_t from_begin = UINTPTR_MAX;

@@ -1,7 +1,8 @@
 // The calling thread's current device and stream, for code that launches its
-// own kernels. Devices go by the driver's ordinals here, as in cudaSetDevice,
-// and not by a service's indices. Any thread may call these, and each affects
-// only that thread. They fail with the back end's or the device's status.
+// own kernels. Devices are named by the driver's ordinals here, as in
+// cudaSetDevice, and not by a service's indices. Any thread may call these
+// functions, which affect only that thread. They return the back end's or the
+// device's error.
 
 #ifndef BERTH_CURRENT_H_
 #define BERTH_CURRENT_H_
@@ -17,33 +18,35 @@
 
 namespace berth {
 
-// The ordinal that the thread's launches go to; at first 0. On CUDA it follows
-// cudaSetDevice, and creates no context.
+// The ordinal of the device that this thread's kernel launches go to; initially
+// 0. On CUDA it reflects cudaSetDevice calls, and creates no context.
 absl::StatusOr<int> CurrentDevice(const Accelerator& backend);
 
-// A negative ordinal does nothing, and one that the back end does not have is
-// InvalidArgument. On CUDA it binds the GPU's primary context, creating it if
-// need be, and keeps that until the process ends, as cudaSetDevice does.
+// Makes a device current on this thread. A negative ordinal does nothing, and
+// one that the back end does not have is InvalidArgument. Like cudaSetDevice,
+// on CUDA it binds the GPU's primary context, creating it if necessary, and
+// retains it until the process ends.
 absl::Status SetDevice(const Accelerator& backend, int ordinal);
-// The same, and returns the ordinal that was current.
+// Like SetDevice, and returns the previously current ordinal.
 absl::StatusOr<int> ExchangeDevice(const Accelerator& backend, int ordinal);
-// The same, but creates no context. Where the GPU has none, the ordinal counts
-// as current and the thread is left with no context until SetDevice.
+// Like ExchangeDevice, but creates no context. If the GPU has no context yet,
+// CurrentDevice reports `ordinal`, but none is bound until SetDevice.
 absl::StatusOr<int> MaybeExchangeDevice(const Accelerator& backend,
                                         int ordinal);
 
-// The stream last set on this thread for the device's hardware, or else the
-// default one. Berth's requests take no notice of it.
+// The stream that this thread last set for the device's physical GPU, or else
+// the default stream. Berth's own requests ignore the current stream.
 absl::StatusOr<Stream> CurrentStream(const Device& device);
-// The thread keeps a handle until another is set, or it ends. The current
-// device does not change.
+// Makes `stream` this thread's current stream for its GPU. The thread keeps the
+// stream alive until it sets another or exits. The current device is unchanged.
 void SetStream(const Stream& stream);
-// The same, and returns the stream that was current.
+// Like SetStream, and returns the previously current stream.
 absl::StatusOr<Stream> ExchangeStream(const Stream& stream);
 
-// Sets the current device for a scope, on one thread. Afterwards the thread is
-// exactly as it was. Given a Device or a Stream, it borrows the service's
-// context, and keeps none for good.
+// Sets the calling thread's current device for a scope, and then restores the
+// previous device and context. Given a Device or a Stream, it uses the
+// service's context and, unlike SetDevice, does not retain it until the process
+// ends.
 class [[nodiscard]] DeviceGuard {
  public:
   DeviceGuard(const Accelerator& backend, int ordinal);
@@ -53,7 +56,7 @@ class [[nodiscard]] DeviceGuard {
   DeviceGuard& operator=(const DeviceGuard&) = delete;
   ~DeviceGuard();
 
-  // If it is an error, nothing was changed.
+  // If this is an error, the guard changed nothing.
   const absl::Status& status() const { return status_; }
 
  private:
@@ -68,7 +71,7 @@ class [[nodiscard]] DeviceGuard {
   void* previous_binding_ = nullptr;
 };
 
-// Sets the current stream, and its device, for a scope, on one thread.
+// Makes a stream and its device current on the calling thread for a scope.
 class [[nodiscard]] StreamGuard {
  public:
   explicit StreamGuard(const Stream& stream);
@@ -76,7 +79,7 @@ class [[nodiscard]] StreamGuard {
   StreamGuard& operator=(const StreamGuard&) = delete;
   ~StreamGuard();
 
-  // If it is an error, nothing was changed.
+  // If this is an error, the guard changed nothing.
   const absl::Status& status() const { return device_.status(); }
 
  private:

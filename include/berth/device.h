@@ -28,7 +28,7 @@ class Runtime;
 
 using LaunchFunction = absl::AnyInvocable<absl::Status(const Stream&)>;
 
-// `count` elements of some type.
+// The count, size and alignment of the elements of a type-erased array.
 struct Elements {
   size_t count;
   size_t element_bytes;
@@ -41,9 +41,9 @@ struct Elements {
 };
 }  // namespace internal
 
-// A cheap, copyable, thread-safe handle on one device's actor. It may outlive
-// the service; its requests then give FailedPrecondition. Requests on an
-// invalid handle give its status(), and otherwise they fail as Service's do.
+// A cheap, copyable, thread-safe handle on one device of a service. It may
+// outlive the service; its requests then give FailedPrecondition. Requests on
+// an invalid handle give its status(). Other errors are as listed for Service.
 class Device {
  public:
   // An invalid handle.
@@ -52,14 +52,15 @@ class Device {
   bool ok() const { return status().ok(); }
   absl::Status status() const;
 
-  // The index in its service.
+  // The index for Service::device().
   int index() const { return index_; }
 
-  // Good for as long as the service or any of its Device handles. An invalid
-  // handle has default values.
+  // The reference is valid while the service or any of its Device handles
+  // exists. An invalid handle returns default values.
   const DeviceProperties& properties() const;
 
-  // Whether the driver offers a direct link to that device of this service.
+  // Whether `other` is on the same GPU, or the driver offers direct peer access
+  // to it. False for an invalid handle or another service's device.
   bool Reaches(const Device& other) const;
 
   // As Service::Allocate, on this device.
@@ -70,28 +71,31 @@ class Device {
         AllocateBytes(internal::Elements::Of<T>(count), options));
   }
 
-  // A handle on memory of this device that another library allocated. `owner`
-  // is kept until no handle or request needs the memory; with none, the memory
-  // must last until each request on it is answered, and no reply comes before
-  // the device has finished, even at a deadline. It asks the driver, on this
-  // thread. The handle is invalid if the driver does not know the range as this
-  // device's.
+  // Returns a handle on memory that another library allocated on this device.
+  // `owner` is kept until no handle or request needs the memory. Without an
+  // owner, the memory must stay valid until every request on it is answered,
+  // and no reply comes before the device has finished, even at a deadline.
+  // Queries the driver on the calling thread, and returns an invalid handle if
+  // the range is not this device's memory.
   template <typename T>
   DeviceRef<T> Wrap(T* pointer, size_t count, Owner owner = nullptr) const {
     return DeviceRef<T>(
         WrapBytes(pointer, internal::Elements::Of<T>(count), std::move(owner)));
   }
 
-  // Calls `launch(const Stream&)`, which returns void or an absl::Status, once
-  // the earlier requests that write `reads` or touch `writes` have finished.
-  // Later ones wait in turn until what it queued on the stream has, and then
-  // the reply comes. The buffers are this device's or pinned, and are kept till
-  // then. An error or exception is the reply, and stops no later request.
+  // Runs the application's kernels in order with Berth's copies. Calls
+  // `launch(const Stream&)`, which returns void or an absl::Status, once the
+  // earlier requests that write `reads` or access `writes` have finished. The
+  // reply, and later requests that conflict, wait for the work that `launch`
+  // queued on the stream. The buffers must be on this device or pinned, and are
+  // kept alive until that work finishes. An error or exception from `launch`
+  // becomes the reply, and later requests still run.
   //
-  // Launches run one at a time on a worker, with the device and the stream
-  // current, so one must not wait for another copy or launch. What it captures
-  // is kept until its work has finished. A cancel or a deadline does not stop
-  // one that has begun, and no reply comes while the function runs.
+  // Launch functions run one at a time on a worker thread, with the device and
+  // the stream current, so they must not wait for another copy or launch. The
+  // function's captures are kept until its queued work has finished. Neither a
+  // cancel nor a deadline stops a function that has started, and no reply comes
+  // while it runs.
   template <std::invocable<const Stream&> Launch>
   Future<void> Submit(Launch launch, const std::vector<AnyBuffer>& reads,
                       const std::vector<WritableBuffer>& writes,
@@ -109,27 +113,30 @@ class Device {
         reads, writes, options);
   }
 
-  // Makes no driver call, and waits for no copy or mapping. It is answered even
-  // while the driver blocks the device's actor.
+  // The device's current load. Makes no driver call and waits for no copy or
+  // mapping, so it is answered even while the device's actor is blocked in the
+  // driver.
   Future<DeviceLoad> Stats() const;
-  // As last published. It sends no request, so it cannot be refused or held up.
-  // An invalid handle, or a forked child, gives kFailed with the cause.
+  // The device's most recently published load and health. Sends no request, so
+  // it cannot be refused or delayed. On an invalid handle, or in a forked
+  // child, it returns kFailed with the cause.
   DeviceState Health() const;
 
-  // The accounts as they stand after the allocations sent before it.
+  // The heap's statistics, including the allocations requested before this
+  // call.
   Future<berth::MemoryStats> MemoryStats() const;
   // Sets each peak to the current value.
   Future<void> ResetPeakStats() const;
-  // Sets the accumulated and freed sums, and the refusals, to 0.
+  // Sets each gauge's `accumulated` and `freed`, and `refusals`, to 0.
   Future<void> ResetAccumulatedStats() const;
-  // What is live, in order of address, for finding a leak.
+  // The live buffers and reservations in address order, for finding leaks.
   Future<std::vector<LiveBuffer>> Snapshot() const;
 
-  // Gives the pages that no buffer uses back to the driver.
+  // Returns cached pages that no buffer uses to the driver.
   Future<void> EmptyCache() const;
 
-  // Replies when the copies and launches sent to this device before it have
-  // finished. It does not cover the application's own streams.
+  // Replies when all copies and launches sent to this device before this call
+  // have finished. Does not wait for the application's own streams.
   Future<void> Synchronize() const;
 
  private:

@@ -7,9 +7,9 @@
 
 namespace berth {
 
-// A counted handle on device memory; dropping the last one frees it. data() is
-// a device address, good in the application's own kernels. internal::Handle has
-// the members that all handles share.
+// A reference-counted handle on device memory; dropping the last handle frees
+// the memory. data() is a device address that the application's own kernels can
+// use. See internal::Handle for the members that all buffer handles share.
 template <typename T>
 class DeviceRef : public internal::Handle<DeviceRef, T> {
  public:
@@ -20,11 +20,11 @@ class DeviceRef : public internal::Handle<DeviceRef, T> {
   // The index for Service::device(), or -1 if the handle is invalid.
   int device() const { return ViewOf(*this).device(); }
 
-  // Keeps the memory from reuse until the work that is on `stream` now has
+  // Prevents reuse of the memory until the work now queued on `stream` has
   // finished. Call it after launching a kernel that uses data(); the handle can
-  // then be dropped at once. If it fails, keep the handle instead. It does
-  // for another back end's stream or one that is capturing, if too many uses
-  // are pending, and after Shutdown.
+  // then be dropped at once. If the call fails, keep the handle until the
+  // kernel has finished. It fails for another back end's stream or a capturing
+  // stream, if too many recorded uses are pending, and after Shutdown.
   absl::Status RecordUse(StreamView stream) const {
     return ViewOf(*this).RecordUse(stream);
   }

@@ -8,8 +8,8 @@
 
 namespace berth {
 
-// Some of a service's devices, by index. The default is all of them. Indices
-// that the service does not have count for nothing.
+// A set of a service's devices, by index. A default-constructed set contains
+// every device. Indices that the service does not have are ignored.
 class DeviceSet {
  public:
   // The most devices that a service can have.

@@ -16,38 +16,41 @@ class Event;
 }  // namespace backend
 
 struct EventOptions {
-  // Needed for Since. It makes recording slower.
+  // Required by Event::Since. Makes recording the event slower.
   bool timing = false;
 };
 
-// A counted handle on a point in a stream. One that was never recorded counts
-// as reached. It is shared, and fails, as a Stream does.
+// A reference-counted handle on an event, which marks a point in a stream. An
+// event that was never recorded counts as complete. Thread safety, lifetime and
+// errors are as for Stream.
 class Event {
  public:
   static absl::StatusOr<Event> Create(const Device& device,
                                       EventOptions options = {});
 
-  // There is no move, so that no handle is ever empty.
+  // Has no move operations, so that a handle is never empty.
   Event(const Event&) = default;
   Event& operator=(const Event&) = default;
 
-  // The driver's own handle: a cudaEvent_t for a GPU's. Once it has been taken,
-  // `after` treats the event as one that the application created.
+  // The driver's handle: a cudaEvent_t on a GPU. Berth cannot see records made
+  // through it, so after this call `after` treats the event as a raw driver
+  // event, with the limits described at After.
   void* handle() const;
   // NOLINTNEXTLINE(google-explicit-constructor): `{.after = event}` reads best.
   operator After() const { return mark_; }
 
-  // Moves it to the end of the work now on a stream of its own hardware.
+  // Records the event after the work now queued on `stream`, which must belong
+  // to the same physical device.
   absl::Status Record(StreamView stream = {}) const;
 
-  // Whether it has been reached.
+  // Whether the work before the latest Record has finished.
   absl::StatusOr<bool> Query() const;
-  // Blocks until it has.
+  // Blocks until the work before the latest Record has finished.
   absl::Status Synchronize() const;
 
-  // The time on the device from `start` to this. InvalidArgument unless both
-  // have `timing` and are of the same hardware; FailedPrecondition unless both
-  // were recorded and have been reached.
+  // The device time from `start` to this event. InvalidArgument unless both
+  // have `timing` and belong to the same physical device; FailedPrecondition
+  // unless both were recorded and have completed.
   absl::StatusOr<absl::Duration> Since(const Event& start) const;
 
  private:

@@ -15,10 +15,11 @@
 
 namespace berth {
 
-// Runs a task somewhere, for example by posting it to an event loop. It is
-// called on a thread of Berth's, or on the caller's if the reply has come,
-// perhaps on several at once, and should return quickly. If it drops the task
-// or throws, the callback never runs.
+// Runs a Future's callback somewhere, for example by posting the task to an
+// event loop. An executor is called on one of Berth's threads, or on the
+// caller's if the reply has already arrived. It may be called on several
+// threads at once, and should return quickly. If it drops the task or throws,
+// the callback never runs.
 using Executor = std::function<void(std::function<void()>)>;
 
 // Cancels one request, from any thread and at any time. It keeps no buffer
@@ -38,11 +39,11 @@ class Canceller {
   internal::RefPtr<internal::FutureCore> core_;
 };
 
-// The one reply to a request. Get(), Then(), co_await and Detach() each use the
-// future up; its result is FailedPrecondition from then on.
+// The eventual reply to a request. Get(), Then(), co_await and Detach() each
+// consume the future; a consumed future's result is FailedPrecondition.
 //
-// Dropping a future cancels nothing. One thread uses a future at a time; to
-// cancel from another, take a canceller().
+// Destroying a future does not cancel the request. Only one thread may use a
+// future at a time; to cancel from another thread, take a canceller().
 template <typename T>
 class [[nodiscard]] Future {
  public:
@@ -67,7 +68,7 @@ class [[nodiscard]] Future {
     return ready() || state_->WaitFor(timeout);
   }
 
-  // Blocks until the reply, and moves it out.
+  // Blocks until the reply arrives, and moves the result out.
   Result Get() {
     WaitFor(absl::InfiniteDuration());
     const internal::StatePtr<T> state = std::move(state_);
@@ -78,10 +79,11 @@ class [[nodiscard]] Future {
     return Typed(state->Take());
   }
 
-  // Calls `callback(Result)` once, through `executor`. With no executor it runs
-  // here if the reply has come, and otherwise on the service's callback thread,
-  // where a slow callback delays later ones but never a device or a Get().
-  // What it throws is logged, or else comes out of the task in the executor.
+  // Calls `callback(Result)` once, through `executor`. With no executor, the
+  // callback runs inside this call if the reply has arrived, and otherwise on
+  // the service's callback thread, where a slow callback delays later callbacks
+  // but never a device or a Get(). An exception from the callback is logged or,
+  // with an executor, propagates out of the executor's task.
   template <std::invocable<Result> Callback>
   void Then(Callback callback, Executor executor = nullptr) {
     const internal::StatePtr<T> state = state_;
@@ -95,20 +97,21 @@ class [[nodiscard]] Future {
     if (next) internal::Continuation::Run(std::move(next));
   }
 
-  // Lets the request run on, and drops its result, as the destructor does. If
-  // it fails, other than by your Cancel(), that is only logged and counted.
-  // Later requests go ahead without it, so read the reply if they depend on it.
+  // Lets the request continue and discards its result, as the destructor does.
+  // A failure, unless your own Cancel() caused it, is only logged and counted.
+  // Later requests run regardless, so check the reply if they depend on this
+  // one.
   void Detach() {
     if (const internal::StatePtr<T> state = std::move(state_)) state->Abandon();
   }
 
-  // Best effort: the reply says whether the request took effect. It does
-  // nothing once the future is used up.
+  // Asks to cancel the request. Best effort: the reply says whether the request
+  // took effect. Does nothing once the future is consumed.
   void Cancel() const { canceller().Cancel(); }
   Canceller canceller() const { return Canceller(state_); }
 
-  // `co_await future` gives the Result. If it had to wait, the coroutine goes
-  // on in the service's callback thread, and must not be destroyed meanwhile.
+  // `co_await future` gives the Result. A coroutine that has to suspend resumes
+  // on the service's callback thread, and must not be destroyed meanwhile.
   bool await_ready() const { return ready(); }
   bool await_suspend(std::coroutine_handle<> coroutine) {
     // The coroutine may finish, and destroy *this, before Attach returns.

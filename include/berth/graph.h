@@ -13,15 +13,16 @@
 
 namespace berth {
 
-// A counted handle on work that was captured once and can be replayed.
-// Thread-safe. It keeps its buffers alive, and so does each replay until it has
-// finished, so the graph may be dropped at any time.
+// A reference-counted handle on stream work that was captured once and can be
+// replayed, as a CUDA graph is. Thread-safe. The graph keeps its buffers alive,
+// and so does each unfinished replay, so it may be dropped at any time.
 class Graph {
  public:
-  // Calls `record` on this thread, with `stream` and its device current. What
-  // that queues on the stream does not run, and makes the graph. `buffers` are
-  // all that the work touches. No other thread may use the stream meanwhile,
-  // and it cannot be a default one.
+  // Calls `record` on this thread, with `stream` and its device current. The
+  // work that `record` queues on the stream does not run, but becomes the
+  // graph. `buffers` must list every buffer that the work accesses. `stream`
+  // cannot be a default stream, and no other thread may use it during the
+  // capture.
   //
   // An error or exception from `record` ends the capture and is returned.
   // Unimplemented without Capabilities::graphs.
@@ -29,13 +30,14 @@ class Graph {
       const Stream& stream, const std::vector<AnyBuffer>& buffers,
       absl::FunctionRef<absl::Status(const Stream&)> record);
 
-  // There is no move, so that no handle is ever empty.
+  // Has no move operations, so that a handle is never empty.
   Graph(const Graph&) = default;
   Graph& operator=(const Graph&) = default;
 
-  // Queues the work on a stream of the same device, and else is
-  // InvalidArgument. To order it with copies, call it in Device::Submit. It
-  // waits for the work only where RecordUse would fail, as after Shutdown.
+  // Queues the captured work on `stream`. InvalidArgument if the stream is
+  // another device's. To order the replay with copies, call this inside
+  // Device::Submit. If DeviceRef::RecordUse would fail, as after Shutdown, this
+  // blocks until the work finishes, to keep the buffers alive.
   absl::Status Replay(const Stream& stream) const;
 
  private:

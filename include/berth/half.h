@@ -11,7 +11,7 @@
 
 namespace berth {
 
-// IEEE 754 binary16, with the bits of CUDA's __half.
+// IEEE 754 binary16, with the same bit layout as CUDA's __half.
 class Half {
  public:
   constexpr Half() = default;
@@ -29,7 +29,7 @@ class Half {
   uint16_t bits_ = 0;
 };
 
-// The upper half of a float, with the bits of CUDA's __nv_bfloat16.
+// The upper 16 bits of a float, with the same layout as CUDA's __nv_bfloat16.
 class BFloat16 {
  public:
   constexpr BFloat16() = default;

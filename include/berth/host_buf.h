@@ -20,8 +20,9 @@ template <typename Range>
 concept Temporary = !std::ranges::borrowed_range<Range>;
 }  // namespace internal
 
-// A counted handle on any host memory: its own, pinned, or borrowed. It is a
-// contiguous range. internal::Handle has the members that all handles share.
+// A reference-counted handle on host memory, which may be owned, pinned or
+// borrowed. It is a contiguous range. See internal::Handle for the members that
+// all buffer handles share.
 template <typename T>
 class HostBuf : public internal::HostHandle<HostBuf, T> {
   using Base = internal::HostHandle<berth::HostBuf, T>;
@@ -33,7 +34,7 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
   using Base::Base;
   HostBuf() = default;
 
-  // `count` zeroed elements, or an invalid handle if there is no memory.
+  // Allocates `count` zeroed elements. The handle is invalid if that fails.
   explicit HostBuf(size_t count)
       : Base(internal::View::Allocate(count, sizeof(T), alignof(T))) {}
 
@@ -41,14 +42,14 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
   explicit HostBuf(std::vector<Value>&& values)
       : Base(Adopt(std::make_shared<std::vector<Value>>(std::move(values)))) {}
 
-  // Shares a pinned buffer, which stays as fast to copy as it was.
+  // Shares ownership of a pinned buffer. Copies still run at pinned speed.
   template <internal::ElementFor<T> U>
   HostBuf(const PinnedBuf<U>& pinned)  // NOLINT(google-explicit-constructor)
       : Base(ViewOf(pinned)) {}
 
-  // Refers to the caller's memory, which must last until each request on it is
-  // answered; Berth never touches it after the reply. `owner`, if given, is
-  // kept for as long as a handle or a request needs the memory.
+  // Refers to the caller's memory, which must stay valid until every request on
+  // it is answered; Berth never touches it after the reply. `owner`, if given,
+  // is kept for as long as a handle or a request needs the memory.
   static HostBuf Borrow(std::span<T> range, Owner owner = nullptr) {
     return HostBuf(internal::View::Borrow(range.data(), range.size_bytes(),
                                           std::move(owner)));

@@ -1,5 +1,6 @@
-// What Berth has nobody to return to: a device that fails or stalls, a callback
-// that throws, or a failed request whose future was dropped.
+// Berth logs the errors that it cannot return to a caller: a device that fails
+// or stalls, a callback that throws, or a failed request whose future was
+// dropped.
 
 #ifndef BERTH_LOG_H_
 #define BERTH_LOG_H_
@@ -10,18 +11,18 @@
 
 namespace berth {
 
-// It can gain values, so give a switch on it a default.
+// Later releases may add values, so give a switch on this enum a default.
 enum class LogLevel : uint8_t { kInfo, kWarning, kError };
 
-// The message is one line, good for the length of the call.
+// Receives one log line. `message` is valid only during the call.
 using LogSink = std::function<void(LogLevel level, std::string_view message)>;
 
-// Sends the log of every service in the process to `sink`. A null one restores
+// Sends the log of every service in the process to `sink`. A null sink restores
 // the default, which writes warnings and errors to standard error. Thread-safe.
-// A call to the old sink that has begun may end after this returns.
+// A call to the old sink may still be running after this returns.
 //
-// The sink is called on any thread but an actor's, on several at once. It must
-// not wait for a service, and what it throws is dropped.
+// The sink may be called on several threads at once, but never on an actor's.
+// It must not wait for a service. Exceptions from it are ignored.
 void SetLogSink(LogSink sink);
 
 }  // namespace berth

@@ -7,13 +7,13 @@
 
 namespace berth {
 
-// The Content-Type to serve them with.
+// The HTTP Content-Type for the output of PrometheusMetrics.
 inline constexpr char kPrometheusContentType[] =
     "text/plain; version=0.0.4; charset=utf-8";
 
-// The service's metrics, in Prometheus's text format. Thread-safe. It sends no
-// request, so it works on an overloaded, stalled or stopped service too. Empty
-// for one that was moved from, and in a forked child.
+// The service's metrics, in Prometheus's text format. Thread-safe. Sends no
+// request, so it also works on an overloaded, stalled or stopped service. Empty
+// for a moved-from service, and in a forked child.
 std::string PrometheusMetrics(const Service& service);
 
 }  // namespace berth

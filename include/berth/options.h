@@ -24,13 +24,14 @@ namespace berth {
 
 class Policy;
 
-// A request that has found no room. It is good for the call that is given it.
+// Describes an allocation for which no device has room. Options::on_pressure
+// receives it by a reference that is valid only during the call.
 struct Pressure {
   uint64_t bytes = 0;
-  // Where freeing memory could help it.
+  // The devices on which freeing memory could help the allocation.
   DeviceSet devices = {};
   std::string tenant = {};
-  // Why each device cannot take it, as a refusal would say.
+  // Why each device cannot serve the allocation, as its error would say.
   std::string cause = {};
 };
 
@@ -43,74 +44,75 @@ struct Options {
   // `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
   std::string policy = "least-loaded";
 
-  // The cap on the pinned pool. Pinned pages cannot be swapped out, so 0 means
-  // a quarter of what the host, or the process's cgroup, allows.
+  // The size limit of the pinned host memory pool. 0 means a quarter of the
+  // host's memory, or of the cgroup's limit, as pinned pages cannot be swapped.
   uint64_t max_pinned_bytes = 0;
 
-  // Unanswered requests past which more are refused. Each device counts its own
-  // copies; allocations and queries are counted apart from them.
+  // The most unanswered requests; further ones fail with Unavailable. Copies
+  // are counted per device, and allocations and queries are counted separately.
   size_t max_queued_requests = 65536;
 
-  // The same, for allocations that may wait for memory.
+  // Like `max_queued_requests`, for allocations that may wait for memory.
   size_t max_waiting_requests = 65536;
 
-  // Whether many small copies may be merged into a kernel launch. It is many
-  // times faster than DMA for those, but borrows up to 16 multiprocessors.
+  // Whether many small copies may be merged into one kernel launch. That is
+  // many times faster than DMA for them, but occupies up to 16 multiprocessors.
   bool copy_kernel = true;
 
-  // Threads that move pageable memory through pinned chunks. 0 means three
-  // quarters of the usable cores, from 2 to 12.
+  // The number of threads that copy pageable memory through pinned staging
+  // buffers. 0 means three quarters of the usable cores, from 2 to 12.
   int staging_threads = 0;
 
-  // Memory to map on each device, and to pin, before Start returns, so that the
-  // first requests are as fast as the rest.
+  // Bytes to map on each device, and host bytes to pin, before Start returns,
+  // so that the first requests are as fast as later ones.
   uint64_t prefill_device_bytes = 0;
   uint64_t prefill_pinned_bytes = 0;
 
-  // If set, it is used instead of `policy`. See <berth/policy.h>. It must not
-  // be shared with another running service.
+  // A policy to use instead of `policy`; see <berth/policy.h>. It must not be
+  // shared with another running service.
   std::shared_ptr<Policy> custom_policy = nullptr;
 
-  // For the built-in policies that draw random numbers.
+  // The seed for the built-in policies that draw random numbers.
   uint64_t policy_seed = 1;
 
-  // The most device memory that each named tenant may have, over all devices,
-  // padding and reservations included. Other tenants have no limit. The empty
-  // name stands for the requests that name none.
+  // The most device memory that each named tenant may hold, over all devices,
+  // padding and reservations included. Unlisted tenants have no limit. The
+  // empty name sets the quota for requests that name no tenant.
   std::map<std::string, uint64_t> tenant_quotas = {};
 
-  // Memory to leave to other processes. It comes off each device's size, and
-  // Berth never takes the driver's last this many bytes.
+  // Device memory to leave for other processes. It is subtracted from each
+  // device's size, and Berth never takes the driver's free memory below it.
   uint64_t headroom_bytes = 0;
 
-  // Called when a request finds no room on any device, so that the application
-  // can drop buffers that it only caches. The request is tried again
-  // afterwards. While it waits, the call is repeated, at most every 100 ms. A
-  // request that is over its quota causes none. Calls come one at a time, on a
-  // thread of their own, and may use the service.
+  // Called when an allocation finds no room on any device, so that the
+  // application can drop buffers that it only caches. The allocation is retried
+  // afterwards. While it waits, the call is repeated, at most every 100 ms. An
+  // allocation that is over its tenant's quota causes no call. Calls come one
+  // at a time, on a dedicated thread, and may use the service.
   std::function<void(const Pressure&)> on_pressure = nullptr;
 
-  // The bytes of one device's unanswered copies past which more are refused. A
-  // larger copy is taken when there is no other. Small copies, of up to 64 KiB
-  // with the default limits, count only toward `max_queued_requests`.
+  // The most bytes of unanswered copies per device; further copies are refused.
+  // A copy above this limit is accepted if it is the only one. Small copies (up
+  // to 64 KiB with the default limits) count only toward `max_queued_requests`.
   uint64_t max_queued_bytes = uint64_t{256} << 30;
 
-  // How long a device's work may stand still before it counts as stalled. Make
-  // it longer than the application's longest kernel, which a copy may wait for.
+  // How long a device may make no progress before it counts as stalled. Set it
+  // above the application's longest kernel, since a copy may wait for a kernel.
   absl::Duration stall_timeout = absl::Seconds(5);
 };
 
 enum class AllocationKind : uint8_t {
-  // Carved from the device's heap.
+  // Suballocated from the device's heap.
   kPooled,
   // On pages of its own, which <berth/sharing.h> can export.
   kShareable,
-  // A plain driver allocation, for RDMA and storage libraries. CUDA frees one
-  // only after every running kernel, and holds up all copies until then.
+  // A separate driver allocation, for RDMA and storage libraries. Freeing one
+  // on CUDA waits for every running kernel, and blocks all copies meanwhile.
   kDedicated,
 };
 
-// Where a buffer is. It does not keep the buffer alive.
+// A placement hint that names a buffer's device, without keeping the buffer
+// alive.
 class Near {
  public:
   constexpr Near() = default;
@@ -118,7 +120,7 @@ class Near {
   Near(const DeviceRef<T>& buffer)  // NOLINT(google-explicit-constructor)
       : device_(buffer.device()) {}
 
-  // -1 for nowhere.
+  // The device's index, or -1 if there is no hint.
   constexpr int device() const { return device_; }
 
  private:
@@ -133,22 +135,23 @@ struct AllocateOptions {
   bool zeroed = false;
   AllocationKind kind = AllocationKind::kPooled;
 
-  // The placement hints. These three rule devices out.
+  // The placement hints start here. The first three exclude devices.
   DeviceSet devices = {};
   ComputeCapability min_compute_capability = {};
-  // What must still be free on the device afterwards.
+  // Bytes that must still be free on the device after the allocation.
   uint64_t min_free_bytes = 0;
-  // Prefer that buffer's device, and then those that are linked to it.
+  // Prefer the given buffer's device, then devices with peer access to it.
   Near near = {};
-  // The `affinity` policy sends requests with one key to one device.
+  // The `affinity` policy sends requests with equal keys to the same device.
   std::optional<uint64_t> affinity_key = std::nullopt;
-  // Among requests that wait, the highest goes first.
+  // Among allocations that wait for memory, the highest priority goes first.
   int priority = 0;
-  // Whose quota it counts against. Read during the call. Memory is zeroed when
-  // it changes tenant, and the requests that name none count as one tenant.
+  // The tenant whose quota is charged. Read only during the call. Memory is
+  // zeroed when it passes to another tenant; all requests that name no tenant
+  // count as one tenant.
   std::string_view tenant = {};
 
-  // What Device::Snapshot calls it: up to 256 bytes, read during the call.
+  // The buffer's name in Device::Snapshot. Up to 256 bytes, copied by the call.
   std::string_view label = {};
 
   // As CopyOptions::wait_for_room.
@@ -170,21 +173,22 @@ struct PinnedOptions {
 
 enum class Priority : uint8_t {
   kNormal,
-  // Passes queued copies, and takes along those that it must follow.
+  // Overtakes queued copies. The earlier copies that it depends on do so too.
   kUrgent,
 };
 
 struct CopyOptions {
   Priority priority = Priority::kNormal;
-  // A copy that is unfinished by then fails with DeadlineExceeded. If the
-  // device has not let go of it, the status has Reason::kStillRunning. On
-  // memory that was wrapped or pinned with no owner, the reply waits for the
-  // device instead.
+  // A copy that is unfinished at this time fails with DeadlineExceeded. If the
+  // device may still be accessing the buffers, the status has
+  // Reason::kStillRunning. For memory that was wrapped or pinned without an
+  // owner, the reply instead waits until the device has finished.
   absl::Time deadline = absl::InfiniteFuture();
-  // The copy starts after this. Copies of other bytes do not wait for it.
+  // A stream or event that the copy must wait for. Copies of unrelated memory
+  // are not delayed.
   After after = {};
-  // How long the call itself may block for a place in a full queue, before it
-  // is refused. Callers that wait are not served in order.
+  // How long the call may block when the request queue is full, before it fails
+  // with Unavailable. Blocked callers are admitted in no particular order.
   absl::Duration wait_for_room = absl::ZeroDuration();
 };
 

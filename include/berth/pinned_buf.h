@@ -5,9 +5,9 @@
 
 namespace berth {
 
-// A counted handle on pinned host memory, which every device of its service
-// reaches without staging. It is a contiguous range. internal::Handle has the
-// members that all handles share.
+// A reference-counted handle on pinned host memory, which every device of its
+// service can copy to and from without staging. It is a contiguous range. See
+// internal::Handle for the members that all buffer handles share.
 template <typename T>
 class PinnedBuf : public internal::HostHandle<PinnedBuf, T> {
  public:

@@ -1,4 +1,4 @@
-// What a scheduler asks of placement, beyond one buffer.
+// Types for group allocations, reservations and Service::Explain.
 
 #ifndef BERTH_PLACEMENT_H_
 #define BERTH_PLACEMENT_H_
@@ -13,21 +13,23 @@
 
 namespace berth {
 
-// Where the members of a group go. A cpu device counts as a GPU of its own,
-// linked to the other cpu devices.
+// How the members of a group are spread over devices. A cpu device counts as a
+// GPU of its own, linked to the other cpu devices.
 enum class Spread : uint8_t {
   kOneDevice,
   kDistinctGpus,
-  // Distinct GPUs, each of which the driver says can reach every other.
+  // Distinct GPUs that all have peer access to each other.
   kLinkedGpus,
 };
 
-// As the size of a reservation: a device on which nothing else is live.
+// Pass as the size of a reservation to book an entire device, which must have
+// no other buffer or reservation.
 inline constexpr uint64_t kWholeDevice = ~uint64_t{0};
 
-// A counted handle on memory that is booked and not mapped, for a job that
-// allocates its own. Dropping the last handle ends the booking. It may be
-// copied and dropped on any thread, and outlive the service.
+// A reference-counted handle on device memory that is booked but not allocated,
+// for a job that allocates its own. Dropping the last handle ends the booking.
+// A handle may be copied and dropped on any thread, and may outlive the
+// service.
 class Reservation {
  public:
   using Wire = internal::View;
@@ -44,17 +46,17 @@ class Reservation {
   internal::View view_;
 };
 
-// What placement makes of one device for a request.
+// How placement rates one device for a request. See Service::Explain.
 struct Verdict {
   int device = 0;
   // The policy's score, where lower is better. Unset if the device is ruled
   // out.
   std::optional<double> score = std::nullopt;
-  // Why it is.
+  // Why the device is ruled out. Empty if it is not.
   std::string why_not = {};
 };
 
-// One for each device, in order.
+// One verdict for each device, in index order.
 using Explanation = std::vector<Verdict>;
 
 }  // namespace berth

@@ -1,4 +1,5 @@
-// Memory that comes to Berth as an address.
+// Types for the calls that take raw addresses: Service::Locate and
+// Service::Pin.
 
 #ifndef BERTH_POINTERS_H_
 #define BERTH_POINTERS_H_
@@ -13,11 +14,12 @@ enum class MemoryKind : uint8_t { kOrdinary, kPinned, kDevice };
 // What Service::Locate knows of an address.
 struct PointerInfo {
   MemoryKind kind = MemoryKind::kOrdinary;
-  // Whether it is in this service's pools, or pinned by its Pin. It need not be
-  // in a live buffer.
+  // Whether the address is in one of this service's pools, or was pinned by
+  // Service::Pin. The address need not be in a live buffer.
   bool ours = false;
-  // The rest is for kDevice. The index for Service::device(). For another
-  // library's memory it is the first device on that hardware, or -1 if none is.
+  // The remaining members are set only for kDevice. This one is the index for
+  // Service::device(). For another library's memory it is the service's first
+  // device on the same GPU, or -1 if there is none.
   int device = -1;
   // As in DeviceProperties.
   std::string backend = {};

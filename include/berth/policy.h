@@ -1,4 +1,5 @@
-// How a device is chosen. Include this to write a policy of your own.
+// Placement policies, which choose the device for an allocation. Include this
+// header to write your own.
 
 #ifndef BERTH_POLICY_H_
 #define BERTH_POLICY_H_
@@ -19,44 +20,47 @@ struct PlacementRequest {
   uint64_t bytes = 0;
   std::optional<uint64_t> affinity_key = std::nullopt;
   int priority = 0;
-  // Good for the length of the call.
+  // Valid only during the call to the policy.
   std::string_view tenant = {};
 };
 
 // A device that meets the request's hints and seems to have room.
 struct Candidate {
   int device = 0;
-  // Never null, and good for the length of the call. What has been placed on
-  // the device is no longer in `free_bytes`, even if it has yet to arrive
-  // there.
+  // Never null, and valid only during the call to the policy. `free_bytes`
+  // already excludes allocations that were placed on the device but have not
+  // reached it yet.
   const DeviceLoad* load = nullptr;
 };
 
-// All calls come from one thread, the placement actor's, so they must be quick
-// and must not wait for the service. An exception, or a choice that was not
-// offered, fails that one request. The service shares ownership of it, and may
-// destroy it on any thread.
+// Chooses a device for each allocation. All calls come from the placement
+// actor's thread, so they must be quick and must not wait for the service. An
+// exception, or choosing a device that was not offered, fails only that
+// request. The service shares ownership of the policy, and may destroy it on
+// any thread.
 class Policy {
  public:
   virtual ~Policy() = default;
 
-  // Called once for each buffer asked for, before any choice for it.
+  // Called once for each requested buffer, before Choose is called for it.
   virtual void Observe(const PlacementRequest& /*request*/) {}
 
-  // Lower is better. Service::Explain shows these, so it must change nothing.
+  // Rates a device for a request; lower is better. Service::Explain calls this
+  // too, so it must have no side effects.
   virtual double Score(const PlacementRequest& request,
                        const Candidate& candidate) const = 0;
 
-  // The device to try. `candidates` is not empty, and in order of index. It is
-  // called again, without that device, if the device refuses. By default it is
-  // the first of those with the lowest score.
+  // Returns the device to try. `candidates` is not empty, and is in index
+  // order. If that device refuses, Choose is called again without it. The
+  // default returns the first candidate with the lowest score.
   virtual int Choose(const PlacementRequest& request,
                      std::span<const Candidate> candidates);
 };
 
-// A built-in policy: `least-loaded`, `round-robin`, `random`, `two-choices`,
-// `best-fit`, `least-fragmentation` or `affinity`. InvalidArgument for another
-// name. A given seed gives the same choices on every platform. Thread-safe.
+// Creates a built-in policy: `least-loaded`, `round-robin`, `random`,
+// `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
+// InvalidArgument for another name. A given seed gives the same choices on
+// every platform. Thread-safe.
 absl::StatusOr<std::unique_ptr<Policy>> MakePolicy(std::string_view name,
                                                    uint64_t seed = 1);
 

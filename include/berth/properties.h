@@ -1,4 +1,4 @@
-// What never changes about a device.
+// The fixed properties and capabilities of a device.
 
 #ifndef BERTH_PROPERTIES_H_
 #define BERTH_PROPERTIES_H_
@@ -19,7 +19,7 @@ struct ComputeCapability {
   friend auto operator<=>(ComputeCapability, ComputeCapability) = default;
 };
 
-// It can gain values, so give a switch on it a default.
+// Later releases may add values, so give a switch on this enum a default.
 enum class DType : uint8_t {
   kBool,
   kInt8,
@@ -41,51 +41,52 @@ enum class DType : uint8_t {
 // How a device computes with a type. Any type can be stored and copied.
 enum class Support : uint8_t {
   kNone,
-  // By way of a wider type.
+  // Computed by converting to a wider type.
   kEmulated,
   kNative,
 };
 
 // What a device and its driver can do, as found when the service started.
 struct Capabilities {
-  // The heap maps pages on demand. Without this it is made of slabs.
+  // The device heap maps pages on demand. Otherwise it allocates slabs.
   bool virtual_memory = false;
-  // The same, for the pinned pool.
+  // The pinned pool maps pages on demand. Otherwise it allocates slabs.
   bool pinned_virtual_memory = false;
   // The driver takes many copies in one call.
   bool batch_copy = false;
-  // The copy kernel is allowed, and passed its trial.
+  // Options::copy_kernel is set, and the kernel passed its self-test.
   bool copy_kernel = false;
-  // AllocationKind::kShareable, and sharing it between processes.
+  // AllocationKind::kShareable and <berth/sharing.h> are supported.
   bool shareable_memory = false;
-  // Stream, Event, Device::Submit, `after` and RecordUse.
+  // Stream, Event, Device::Submit, `after` and RecordUse are supported.
   bool streams = false;
   // The CPU can read and write this device's memory.
   bool host_addressable = false;
-  // Graph::Capture.
+  // Graph::Capture is supported.
   bool graphs = false;
-  // Generator::Uniform.
+  // Generator::Uniform is supported.
   bool uniform_fill = false;
-  // Service::Pin, and the same with `read_only`.
+  // Service::Pin is supported, without and with PinFlags::read_only.
   bool pinning = false;
   bool read_only_pinning = false;
-  // It has a direct link to some other device of the machine.
+  // The device has peer access to at least one other device in the machine.
   bool peer_access = false;
-  // A network card can reach its memory.
+  // A network card can access the device's memory directly.
   bool gpudirect_rdma = false;
-  // That, and the kernel has the module through which storage can.
+  // `gpudirect_rdma` is true, and the nvidia-fs kernel module is loaded.
   bool gpudirect_storage = false;
-  // The kinds of allocation that a network library can register.
+  // For each AllocationKind, whether a network library can register it for
+  // RDMA.
   bool registrable_pooled = false;
   bool registrable_shareable = false;
   bool registrable_dedicated = false;
-  // Those that are absent are kNone.
+  // How the device computes with each type. Absent types are Support::kNone.
   std::map<DType, Support> dtypes = {};
-  // It reads and writes pageable host memory directly, so a HostBuf that owns
+  // The device accesses pageable host memory directly, so a HostBuf that owns
   // its memory is copied without staging.
   bool coherent_host_memory = false;
-  // Why features are off, by the name of their member above. The text is for
-  // people. A back end need not give a reason for each.
+  // Why features are off, keyed by the name of the member above. The text is
+  // for people to read. A back end need not give a reason for every feature.
   std::map<std::string, std::string> off_reasons = {};
 
   Support SupportFor(DType dtype) const {
@@ -95,20 +96,21 @@ struct Capabilities {
 };
 
 struct DeviceProperties {
-  // "cuda", "cpu", or the name of a back end of the application's.
+  // "cuda", "cpu", or the name of a back end that the application registered.
   std::string backend = {};
-  // The driver's own number, for cudaSetDevice. Devices cut from one GPU share
-  // it, and all that follows.
+  // The driver's device number, for cudaSetDevice. When one GPU is split into
+  // several devices, they share this and all the members below.
   int ordinal = 0;
   std::string name = {};
-  // Empty where there is none.
+  // These two are empty if the device has no such identifier.
   std::string uuid = {};
   std::string pci_address = {};
-  // -1 where it is not known.
+  // -1 if unknown.
   int numa_node = -1;
   int multiprocessors = 0;
   ComputeCapability compute_capability = {};
-  // The hardware's memory. DeviceLoad::total_bytes is this device's share.
+  // The whole GPU's memory. DeviceLoad::total_bytes is this device's part of
+  // it.
   uint64_t physical_bytes = 0;
   Capabilities capabilities = {};
 };

@@ -1,4 +1,4 @@
-// Random state for each device.
+// Per-device random number state.
 
 #ifndef BERTH_RANDOM_H_
 #define BERTH_RANDOM_H_
@@ -16,14 +16,15 @@
 
 namespace berth {
 
-// A place in a Philox4x32-10 sequence, as cuRAND names it: pass both to
-// curand_init, with any subsequence.
+// A position in a Philox4x32-10 sequence, in cuRAND's terms: pass `seed` and
+// `offset` to curand_init, with any subsequence.
 struct RandomState {
   uint64_t seed = 0;
   // In 32-bit words. A multiple of 4.
   uint64_t offset = 0;
 
-  // One line of text to store, which every later release reads.
+  // Serialises the state as one line of text, which all later releases can
+  // load.
   std::string Save() const;
   // InvalidArgument for anything that Save did not write.
   static absl::StatusOr<RandomState> Load(std::string_view text);
@@ -31,17 +32,17 @@ struct RandomState {
   friend bool operator==(RandomState, RandomState) = default;
 };
 
-// A cheap, thread-safe handle on a device's one random state, which starts with
-// the device's index as its seed. With an invalid device, calls give its
-// status().
+// A cheap, thread-safe handle on a device's random state, which all generators
+// for that device share. The initial seed is the device's index. With an
+// invalid device, calls give the device's status().
 class Generator {
  public:
   explicit Generator(Device device) : device_(std::move(device)) {}
 
   // Starts the sequence for `seed`.
   absl::Status Seed(uint64_t seed) const { return SetState({seed, 0}); }
-  // The same with a seed from the system, which it returns. Internal if the
-  // system has none to give.
+  // Seeds from the operating system's entropy, and returns the seed. Internal
+  // if no entropy is available.
   absl::StatusOr<uint64_t> Seed() const;
   absl::StatusOr<uint64_t> InitialSeed() const;
 
@@ -49,21 +50,23 @@ class Generator {
   // InvalidArgument if the offset is not a multiple of 4.
   absl::Status SetState(RandomState state) const;
 
-  // Sets aside `words` of each subsequence, rounded up to a multiple of 4, for
-  // the application's own kernel, and returns where they start. OutOfRange if
-  // the offset would overflow.
+  // Reserves `words` of each subsequence, rounded up to a multiple of 4, for
+  // the application's own kernel, and returns the state at which they start.
+  // OutOfRange if the offset would overflow.
   absl::StatusOr<RandomState> Reserve(uint64_t words) const;
 
-  // Fills a buffer of this device, in order with the copies, from words of
-  // subsequence 0 that are reserved by the call. Every back end gives the same
-  // bits. Unimplemented without Capabilities::uniform_fill. It is a
-  // Device::Submit, so the buffer counts as in use until the reply.
+  // Fills a buffer on this device with random values, in order with copies. The
+  // call reserves the 32-bit words that it uses, from subsequence 0. Every back
+  // end gives the same bits. Unimplemented without Capabilities::uniform_fill.
+  // The fill runs through Device::Submit, so the buffer is in use until the
+  // reply.
   //
-  // The words themselves.
+  // This overload stores the words unchanged.
   Future<void> Uniform(const DeviceRef<uint32_t>& to) const;
-  // In [0, 1), from the top 24 bits of a word.
+  // Fills with floats in [0, 1), each from the top 24 bits of one word.
   Future<void> Uniform(const DeviceRef<float>& to) const;
-  // In [0, 1), from the top 53 bits of two words, the first the higher.
+  // Fills with doubles in [0, 1), each from the top 53 bits of two words. The
+  // first word gives the high bits.
   Future<void> Uniform(const DeviceRef<double>& to) const;
 
  private:

@@ -7,28 +7,28 @@
 
 namespace berth {
 
-// What a failed request's status code does not say. It can gain values, so give
-// a switch on it a default.
+// Why a request failed, in more detail than its status code. Later releases may
+// add values, so give a switch on this enum a default.
 enum class Reason : uint8_t {
-  // The status is none of these.
+  // None of the reasons below applies.
   kNone,
   // A queue is at its limit. There is room once earlier requests are answered.
   kQueueFull,
-  // The device takes no new allocations.
+  // The device is being drained, so it accepts no new allocations.
   kDraining,
-  // The device's work has stopped moving.
+  // The device has made no progress for Options::stall_timeout.
   kStalled,
-  // It is too large for the devices that it allows, or for its quota, or no
-  // device meets its hints. Neither a wait nor a free would help.
+  // The allocation is larger than every allowed device or than its tenant's
+  // quota, or no device meets its hints. Waiting or freeing memory cannot help.
   kNeverFits,
-  // The reply came at a deadline or a shutdown, before the device had finished.
-  // The device may still read and write the request's buffers. Later requests
-  // stay in order behind it; before you touch them yourself, wait for
-  // Device::Synchronize.
+  // The reply came at a deadline or a shutdown, before the device had finished,
+  // so the device may still read and write the request's buffers. Later
+  // requests stay ordered after that work; before you access the buffers
+  // yourself, wait for Device::Synchronize.
   kStillRunning,
 };
 
-// Thread-safe.
+// Returns the reason that Berth attached to `status`, or kNone. Thread-safe.
 Reason ReasonOf(const absl::Status& status);
 
 }  // namespace berth

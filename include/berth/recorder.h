@@ -12,17 +12,17 @@
 namespace berth {
 
 // Writes a service's device allocations and reservations to a file, as a trace
-// that `berth simulate` and `berth replay` read. Each is a row, written when it
-// is freed or refused, by a thread of the recorder's own. One thread uses a
-// recorder at a time. It may outlive the service. What was allocated before
-// Start is not recorded. Until Stop succeeds the file lacks the live buffers,
-// and its readers say that it is incomplete.
+// that `berth simulate` and `berth replay` read. A background thread writes one
+// row for each, when it is freed or refused. Allocations made before Start are
+// not recorded. Until Stop succeeds the file lacks the live buffers, and is
+// reported as incomplete when read. Only one thread may use a recorder at a
+// time. A recorder may outlive the service.
 class Recorder {
  public:
-  // AlreadyExists if the file does, or the service has a recorder;
-  // InvalidArgument if the file cannot be made; FailedPrecondition after
-  // Shutdown; ResourceExhausted at the process's limit on threads or
-  // descriptors.
+  // Starts recording to a new file. AlreadyExists if the file exists or the
+  // service already has a recorder; InvalidArgument if the file cannot be
+  // created; FailedPrecondition after Shutdown; ResourceExhausted at the
+  // process's limit on threads or descriptors.
   static absl::StatusOr<Recorder> Start(const Service& service,
                                         const std::string& path);
 
@@ -34,9 +34,10 @@ class Recorder {
   // Calls Stop(), and logs its error.
   ~Recorder();
 
-  // Writes what is live as if it ended now, closes the file, and returns the
-  // number of rows. DataLoss if any are missing, because the disk failed or
-  // fell a million rows behind. FailedPrecondition the second time. It blocks.
+  // Writes the live buffers as if they were freed now, closes the file, and
+  // returns the number of rows. Blocks. DataLoss if rows are missing, because a
+  // write failed or the writer fell a million rows behind. FailedPrecondition
+  // if called again.
   absl::StatusOr<uint64_t> Stop();
 
  private:

@@ -1,5 +1,5 @@
-// The back ends that a process has, before any service is started. To add one,
-// see <berth/backend.h>.
+// Lists and queries the process's back ends, without starting a service. To add
+// a back end, see <berth/backend.h>.
 
 #ifndef BERTH_REGISTRY_H_
 #define BERTH_REGISTRY_H_
@@ -18,33 +18,34 @@ namespace internal {
 struct Registered;
 }  // namespace internal
 
-// A cheap, thread-safe handle on a back end, good until the process ends. None
+// A cheap, thread-safe handle on a back end, valid until the process ends. None
 // of these calls creates a context on any device.
 class Accelerator {
  public:
-  // The built-in ones, those that this build left out, and the application's,
-  // the most preferred first.
+  // Every back end, the most preferred first: the built-in ones, even if this
+  // build left them out, and those that the application registered.
   static std::vector<Accelerator> All();
-  // By a name such as "cuda" or "cuda:1". InvalidArgument for an unknown back
-  // end, or an ordinal that an available one does not have.
+  // Looks up a name such as "cuda" or "cuda:1". InvalidArgument if the back end
+  // is unknown, or is available but has no device with that ordinal.
   static absl::StatusOr<Accelerator> Find(std::string_view name);
-  // The one that `auto` takes: the most preferred that is available, and cpu at
-  // worst. A driver that is there but broken is an error.
+  // The back end that Options::devices = "auto" selects: the most preferred
+  // available one, or else cpu. A driver that is installed but broken is an
+  // error.
   static absl::StatusOr<Accelerator> Detect();
 
   const std::string& name() const;
-  // As torch.device spells it.
+  // The back end's device type, as torch.device spells it.
   const std::string& torch_device_type() const;
-  // As NIXL spells it: "VRAM" or "DRAM".
+  // The back end's memory type, as NIXL spells it: "VRAM" or "DRAM".
   const std::string& nixl_memory_type() const;
-  // The ordinal in the name that it was found by, if that had one.
+  // The ordinal in the name given to Find, such as 1 for "cuda:1", if any.
   std::optional<int> ordinal() const { return ordinal_; }
 
   bool is_available() const { return availability().ok(); }
-  // Why not: NotFound if the driver or the hardware is absent, and another
-  // error if it is broken.
+  // OK if the back end is available, NotFound if its driver or hardware is
+  // absent, and another error if the driver is broken.
   absl::Status availability() const;
-  // As the driver counts them; 0 if it is not available.
+  // The number of devices that the driver reports; 0 if it is unavailable.
   int device_count() const;
 
  private:

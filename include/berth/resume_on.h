@@ -9,15 +9,17 @@
 
 namespace berth {
 
-// Awaits a Future, or the result of WhenAll, and goes on through `executor`:
+// Awaits a Future, or the result of WhenAll, and resumes the coroutine through
+// `executor`:
 //
 //   absl::Status status = co_await ResumeOn(service.Copy(to, from), executor);
 //
-// It does so even if the reply has come already, so the code after it always
-// runs where the executor says. An empty executor gives a plain co_await.
+// The executor is used even if the reply has already arrived, so the code after
+// the co_await always runs on it. An empty executor gives a plain co_await.
 //
-// It takes the future over, and is awaited once. The coroutine must not be
-// destroyed while it waits, and stays suspended if the executor drops its task.
+// ResumeOn takes ownership of the future, and may be awaited once. The
+// coroutine must not be destroyed while it waits, and stays suspended if the
+// executor drops its task.
 template <typename Pending>
 class [[nodiscard]] ResumeOn {
  public:

@@ -29,21 +29,25 @@
 
 namespace berth {
 
-// Owns an actor for each device, and the pinned pool. Thread-safe. A process
-// may run several services, but their buffers do not mix.
+// Berth's entry point: allocates, places and copies memory on a set of devices.
+// It owns an actor for each device, and the pinned host memory pool.
+// Thread-safe. A process may run several services, but a buffer works only with
+// the service that made it.
 //
 // Requests return at once, unless `wait_for_room` is set, and each is answered
-// exactly once. One that is refused at the door is ready() when the call
-// returns. Options and spans are read during the call. Any request can give
-//   - InvalidArgument or OutOfRange, if it is wrong;
+// exactly once. If the checks made on the caller's thread refuse a request, its
+// future is already ready(). Options and spans are read only during the call.
+// Any request can give
+//   - InvalidArgument or OutOfRange, for bad arguments;
 //   - Unavailable, if its queue is full;
 //   - DataLoss, if its device has failed;
 //   - FailedPrecondition, after Shutdown, in a forked child, or if the service
 //     was moved from.
 class Service {
  public:
-  // InvalidArgument for bad options, and NotFound where the devices are absent.
-  // Loading the copy kernel waits for kernels that are already running.
+  // Opens the devices and starts the service. InvalidArgument for bad options,
+  // and NotFound if the devices are absent. Blocks until kernels that are
+  // already running finish, if it has to load the copy kernel.
   static absl::StatusOr<Service> Start(const Options& options = {});
 
   Service(Service&&) noexcept = default;
@@ -54,16 +58,17 @@ class Service {
   int device_count() const;
   // An invalid handle if there is no such device.
   Device device(int index) const;
-  // The first device on the hardware that a name such as "cuda:1" or "cpu"
-  // stands for. InvalidArgument for a bad name, and NotFound if there is none.
+  // The service's first device on the hardware with a name such as "cuda:1" or
+  // "cpu". InvalidArgument for a bad name; NotFound if there is no such device.
   absl::StatusOr<Device> FindDevice(std::string_view name) const;
 
-  // Why `auto` took the CPU. Empty if it did not.
+  // Why Options::devices = "auto" fell back to the CPU. Empty if it did not.
   std::string fallback_reason() const;
 
   // Allocates `count` elements on the device that the policy prefers among
-  // those with room. ResourceExhausted says why not, device by device, as does
-  // DeadlineExceeded if `wait` runs out. What can never fit fails at once.
+  // those with room. If none has room, the error gives each device's reason: it
+  // is ResourceExhausted, or DeadlineExceeded once `wait` runs out. A request
+  // that can never fit fails at once.
   template <typename T>
   Future<DeviceRef<T>> Allocate(size_t count,
                                 AllocateOptions options = {}) const {
@@ -71,9 +76,9 @@ class Service {
         AllocateBytes(internal::Elements::Of<T>(count), options));
   }
 
-  // A buffer for each of `counts`, in that order: all of them or none. A group
-  // holds nothing while it waits, so groups cannot deadlock. It has from 1 to
-  // 4096 members.
+  // Allocates a buffer for each of `counts`, in that order: all of them or
+  // none. A group holds no memory while it waits, so groups cannot deadlock. A
+  // group has from 1 to 4096 members.
   template <typename T>
   Future<std::vector<DeviceRef<T>>> AllocateGroup(
       std::span<const size_t> counts, Spread spread,
@@ -82,10 +87,11 @@ class Service {
         counts, internal::Elements::Of<T>(1), spread, options));
   }
 
-  // Books `bytes`, or kWholeDevice, and maps nothing. The device's cached pages
-  // go back to the driver before the reply. From then on, use outside the
-  // service counts as the larger of what is booked and what is measured. The
-  // options that shape a buffer are ignored.
+  // Books `bytes`, or kWholeDevice, for a job that allocates the memory itself.
+  // The device's cached pages go back to the driver before the reply. Since the
+  // job's memory is also measured as use outside the service, Berth counts the
+  // larger of the booked and the measured bytes, not their sum. Options that
+  // apply only to buffers, such as `alignment`, are ignored.
   Future<Reservation> Reserve(uint64_t bytes,
                               AllocateOptions options = {}) const;
   // As AllocateGroup, for reservations.
@@ -94,23 +100,25 @@ class Service {
       AllocateOptions options = {}) const;
 
   // The index of the device that the policy prefers among those that meet the
-  // hints. It books nothing, and does not wait.
+  // hints. Books nothing, and does not wait for memory.
   Future<int> Choose(AllocateOptions hints = {}) const;
 
-  // What Allocate would make of each device now. It changes nothing.
+  // Reports, for each device, the score that Allocate would give it now, or why
+  // Allocate would rule it out. Allocates nothing.
   template <typename T>
   Future<Explanation> Explain(size_t count,
                               AllocateOptions options = {}) const {
     return ExplainBytes(internal::Elements::Of<T>(count), options);
   }
 
-  // A new buffer on another device, with the bytes that `buffer` has after the
-  // copies sent before this. Later copies into `buffer` wait for it, and old
-  // handles stay valid. It fails as Allocate and Copy do.
+  // Copies `buffer` to a new buffer on another device. The copy includes the
+  // writes requested before this call, and later copies into `buffer` wait for
+  // it. Handles on the old buffer stay valid. Fails as Allocate and Copy do.
   //
-  // Where `options` leave them at their defaults, it has the old one's tenant,
-  // label, kind, alignment, priority, affinity key and least compute
-  // capability. Migrations may take a tenant over its quota, to twice it.
+  // The new buffer inherits the old one's tenant, label, kind, alignment,
+  // priority, affinity key and minimum compute capability, unless `options`
+  // sets them to other than the default. Both buffers count against the
+  // tenant's quota, so migrations may take a tenant up to twice its quota.
   template <typename T>
   Future<DeviceRef<T>> Migrate(const DeviceRef<T>& buffer,
                                AllocateOptions options = {}) const {
@@ -118,17 +126,18 @@ class Service {
         MigrateBytes(ViewOf(buffer), alignof(T), options));
   }
 
-  // Refuses new allocations on a device, while copies go on, and replies once
-  // no buffer or reservation is live there. DeadlineExceeded names the holders.
-  // Whatever the reply, the device stays out of use until Resume, which cancels
-  // a Drain that is still waiting.
+  // Refuses new allocations on a device, while copies continue, and replies
+  // once no buffer or reservation is live there. After `timeout` the reply is
+  // DeadlineExceeded, and names what still holds memory. Whatever the reply,
+  // the device takes no allocations until Resume.
   Future<void> Drain(int device,
                      absl::Duration timeout = absl::InfiniteDuration()) const;
-  // Takes effect at once. It fails as a request on that device would.
+  // Lets a drained device take allocations again at once, and cancels a Drain
+  // that is still waiting. Fails as a request on that device would.
   absl::Status Resume(int device) const;
 
-  // Allocates `count` uninitialised elements from the pinned pool. It is
-  // ResourceExhausted at max_pinned_bytes.
+  // Allocates `count` uninitialised elements from the pinned pool.
+  // ResourceExhausted if the pool would exceed Options::max_pinned_bytes.
   template <typename T>
   Future<PinnedBuf<T>> AllocatePinned(size_t count,
                                       PinnedOptions options = {}) const {
@@ -137,13 +146,15 @@ class Service {
   }
 
   // Pins the caller's own memory, which does not count against the pinned pool.
-  // It is unpinned when the last handle and request let go, and `keep_alive`,
-  // which may be null, is released after that, or before a failure is reported.
-  // A range within one that is pinned here shares that pin and prolongs it; any
-  // other overlap is InvalidArgument. The driver's refusal keeps its reason.
+  // The memory is unpinned once no handle or request refers to it.
+  // `keep_alive`, which may be null, is released after that, or before a
+  // failure is reported. A range inside one that this service has pinned shares
+  // that pin and extends its life; any other overlap is InvalidArgument. Driver
+  // errors are passed on.
   //
-  // CUDA holds up every thread's copies while it pins. To unpin, which happens
-  // on the thread that lets go, it also waits for running kernels.
+  // CUDA blocks every thread's copies while it pins or unpins. Unpinning runs
+  // on the thread that drops the last reference, and also waits for running
+  // kernels.
   template <typename T, size_t Extent>
   Future<PinnedBuf<T>> Pin(std::span<T, Extent> range,
                            Owner keep_alive = nullptr,
@@ -153,16 +164,16 @@ class Service {
                                          std::move(keep_alive), flags));
   }
 
-  // What kind of memory is at an address, and whose. It asks the driver about
-  // those that are not the service's, on this thread.
+  // Reports what kind of memory is at an address, and which device has it. For
+  // memory that is not the service's, queries the driver on the calling thread.
   absl::StatusOr<PointerInfo> Locate(const void* pointer) const;
 
-  // Copies between handles of one element type and length, at least one of them
-  // a DeviceRef. The request keeps both alive. Copies act in the order of the
-  // calls, on any devices, with no wait between them. A copy that fails leaves
-  // its destination unspecified, and later ones still run, so check each reply.
-  // InvalidArgument if the lengths differ, the ranges overlap, or a handle is
-  // another service's.
+  // Copies between handles with the same element type and length, at least one
+  // of them a DeviceRef. The request keeps both alive. Copies take effect in
+  // call order, even across devices, so the caller need not wait between them.
+  // A copy that fails leaves its destination unspecified, and later copies
+  // still run, so check each reply. InvalidArgument if the lengths differ, the
+  // ranges overlap, or a handle is another service's.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Future<void> Copy(const To& to, const From& from,
                     CopyOptions options = {}) const {
@@ -170,10 +181,10 @@ class Service {
                      options);
   }
 
-  // All of a list as one request.
+  // Runs all the copies in `list` as one request, with one reply.
   Future<void> CopyMany(CopyList list, CopyOptions options = {}) const;
 
-  // Sets every element to `value`, in order with the copies.
+  // Sets every element to `value`. Ordered with other requests as a Copy is.
   template <typename T>
   Future<void> Fill(const DeviceRef<T>& to,
                     const std::type_identity_t<T>& value,
@@ -183,36 +194,37 @@ class Service {
     return FillBytes(ViewOf(to), std::as_bytes(std::span(&value, 1)), options);
   }
 
-  // As Device's, for the pinned pool.
+  // Like Device::MemoryStats and the calls after it, for the pinned pool.
   Future<MemoryStats> HostMemoryStats() const;
   Future<void> ResetHostPeakStats() const;
   Future<void> ResetHostAccumulatedStats() const;
   Future<std::vector<LiveBuffer>> HostSnapshot() const;
 
-  // Gives the pinned pages that no buffer uses back to the system.
+  // Returns cached pinned pages that no buffer uses to the operating system.
   Future<void> EmptyHostCache() const;
 
-  // Device::Health of each device.
+  // Device::Health of each device, in index order.
   std::vector<DeviceState> Health() const;
-  // Calls `callback` with that, on a thread of its own: now, and within 20 ms
-  // or so of each change of load or health. Changes that come during a call are
-  // merged into the next, so a slow one holds nobody up. What it throws is
-  // logged, and the span is good for the call. FailedPrecondition after
-  // Shutdown.
+  // Calls `callback` with the result of Health(), on a dedicated thread: now,
+  // and within about 20 ms of each change of load or health. Changes during a
+  // call are merged into the next call, so a slow callback delays nothing else.
+  // Exceptions from it are logged, and the span is valid only during the call.
+  // FailedPrecondition after Shutdown.
   absl::StatusOr<Subscription> Subscribe(
       std::function<void(std::span<const DeviceState>)> callback) const;
 
   // Refuses new requests, cancels those that wait for memory, finishes the rest
   // and their callbacks, and joins the service's threads. Buffers stay valid.
-  // It may be called again, or never; from a callback it starts all that and
-  // returns.
+  // Calling Shutdown is optional, and may be repeated. Called from a callback,
+  // it starts the shutdown and returns without waiting.
   //
-  // What is unfinished at the deadline is cancelled. Work that has reached a
-  // device cannot be, nor can a callback: if any is left 250 ms later, this
-  // returns DeadlineExceeded, and the stop goes on in the background.
+  // Requests still unfinished at the deadline are cancelled. Work already on a
+  // device, and callbacks, cannot be cancelled: if any remain 250 ms later,
+  // this returns DeadlineExceeded, and the shutdown continues in the
+  // background.
   absl::Status Shutdown(absl::Time deadline);
-  // The same, where the deadline comes once a device is stalled and the others
-  // are idle, or have finished nothing for `stall_timeout`.
+  // Like Shutdown(deadline), but gives up only once a device is stalled and the
+  // other devices are idle, or have finished nothing for `stall_timeout`.
   void Shutdown();
 
  private:

@@ -14,7 +14,7 @@
 
 namespace berth {
 
-// Owns a file descriptor, and closes it. Any one thread may use it at a time.
+// Owns a file descriptor, and closes it. One thread may use it at a time.
 class FileDescriptor {
  public:
   explicit FileDescriptor(int descriptor = -1) : descriptor_(descriptor) {}
@@ -27,7 +27,7 @@ class FileDescriptor {
   ~FileDescriptor();
 
   int get() const { return descriptor_; }
-  // The caller must close it.
+  // Gives up ownership: the caller must close the returned descriptor.
   [[nodiscard]] int release() { return std::exchange(descriptor_, -1); }
 
  private:
@@ -42,21 +42,23 @@ absl::StatusOr<View> ImportBytes(const Device& device, int descriptor,
 
 }  // namespace internal
 
-// A new descriptor, closed on exec, to send to another process with the
-// buffer's size. It gives access to that buffer alone, for reading and writing,
-// and keeps the memory whatever becomes of this process. InvalidArgument unless
-// the handle is the whole of a kShareable buffer that is not empty. It blocks
-// until the earlier requests on the buffer are over, so the importer sees them.
+// Returns a new close-on-exec descriptor, to send to another process along with
+// the buffer's size. The descriptor gives read and write access to that buffer
+// alone, and keeps the memory alive even if this process exits. InvalidArgument
+// unless the handle covers the whole of a non-empty kShareable buffer. Blocks
+// until earlier requests on the buffer finish, so the importer sees their
+// writes.
 template <typename T>
 absl::StatusOr<FileDescriptor> ExportBuffer(const DeviceRef<T>& buffer) {
   return internal::ExportBytes(ViewOf(buffer));
 }
 
-// Maps an exported buffer of `count` elements, on a device of the hardware that
-// has it, or of one linked to that. The descriptor stays the caller's, and may
-// be closed at once. As with Device::Wrap, the memory is outside the device's
-// cap and accounts. It fails for another descriptor, or a size that differs by
-// a page or more, and is Unimplemented without Capabilities::shareable_memory.
+// Maps an exported buffer of `count` elements. `device` must be on the GPU that
+// has the memory, or have peer access to that GPU. The caller still owns the
+// descriptor, and may close it at once. As with Device::Wrap, the memory does
+// not count toward the device's capacity or statistics. Fails if the descriptor
+// is not from ExportBuffer, or the size is wrong by a page or more.
+// Unimplemented without Capabilities::shareable_memory.
 template <typename T>
 absl::StatusOr<DeviceRef<T>> ImportBuffer(const Device& device, int descriptor,
                                           size_t count) {

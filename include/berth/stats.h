@@ -13,23 +13,23 @@
 
 namespace berth {
 
-// It can gain values, so give a switch on it a default.
+// Later releases may add values, so give a switch on this enum a default.
 enum class Health : uint8_t {
   kHealthy,
   // The driver reported a fatal error. Requests give DataLoss.
   kFailed,
-  // It takes no new allocations, from Service::Drain until Resume.
+  // The device takes no new allocations, from Service::Drain until Resume.
   kDraining,
-  // Its work has not moved for Options::stall_timeout. It takes no new
-  // allocations until that does.
+  // The device has made no progress for Options::stall_timeout. It takes no new
+  // allocations until its work moves again.
   kStalled,
 };
 
 struct DeviceLoad {
-  // What can be allocated now, cached pages included. Other processes' use is
-  // as last sampled.
+  // Bytes that can be allocated now, cached pages included. Memory used by
+  // other processes is sampled, so that part may be out of date.
   uint64_t free_bytes = 0;
-  // The device's cap, or all of its memory.
+  // The device's configured size, or all of its memory if none was set.
   uint64_t total_bytes = 0;
   // Berth's streams that have work in flight.
   uint32_t active_streams = 0;
@@ -45,9 +45,9 @@ struct DeviceLoad {
 // A device's load, with the reason for its health.
 struct DeviceState {
   DeviceLoad load = {};
-  // OK if it is healthy, and otherwise what an allocation there is told.
+  // OK if the device is healthy, and otherwise the error that allocations get.
   absl::Status cause = {};
-  // It has failed, which is final: only a new process can use it again.
+  // The device has failed for good: only a new process can use it again.
   bool restart_needed = false;
 };
 
@@ -60,11 +60,11 @@ struct Gauge {
   uint64_t freed = 0;
 };
 
-// The accounts of one device's heap, or of the pinned pool.
+// Statistics of one device's heap, or of the pinned pool.
 struct MemoryStats {
-  // Live buffers, as asked for.
+  // The bytes of live buffers, at their requested sizes.
   Gauge requested_bytes = {};
-  // Live buffers, rounded up as they are stored.
+  // The bytes of live buffers, after the allocator's rounding.
   Gauge allocated_bytes = {};
   // Memory taken from the driver: live buffers and the cache.
   Gauge reserved_bytes = {};
@@ -77,27 +77,28 @@ struct MemoryStats {
   uint64_t booked_bytes = 0;
   // How many pages, slabs and plain allocations make up `reserved_bytes`.
   Gauge segments = {};
-  // The largest buffer that the cache could serve without the driver.
+  // The largest buffer that cached memory could serve without a driver call.
   uint64_t largest_free_range_bytes = 0;
   // As DeviceLoad::free_bytes.
   uint64_t free_bytes = 0;
 };
 
-// Every figure by name. Those that torch.accelerator.memory_stats() also has
-// have its names, such as "allocated_bytes.all.peak".
+// Returns every statistic by name. Those that PyTorch's
+// torch.accelerator.memory_stats() also reports use PyTorch's names, such as
+// "allocated_bytes.all.peak".
 std::map<std::string, uint64_t> Flatten(const MemoryStats& stats);
 
-// A buffer or reservation that a pool has not had back.
+// A buffer or reservation that has not yet been freed.
 struct LiveBuffer {
   // Null for a reservation.
   const void* data = nullptr;
-  // As asked for, and as stored.
+  // The requested size, and the size after the allocator's rounding.
   uint64_t bytes = 0;
   uint64_t allocated_bytes = 0;
-  // From the options of its request.
+  // From the options that the buffer was allocated with.
   std::string label = {};
   std::string tenant = {};
-  // Its handles are gone, and only unfinished copies hold it.
+  // The buffer's handles are all gone, and only unfinished copies hold it.
   bool dropped = false;
 };
 

@@ -20,33 +20,34 @@ class DeviceHandle;
 }  // namespace internal
 
 struct StreamOptions {
-  // Its kernels go ahead of other streams' when there is a choice.
+  // The GPU schedules this stream's kernels first when it has a choice.
   bool high_priority = false;
 };
 
-// A counted handle on a stream, for the application's own work. Thread-safe,
-// and it may outlive the service. No call changes the current device. Dropping
-// the last handle cancels nothing; on a cpu device it waits for the work.
+// A reference-counted handle on a stream, for the application's own work.
+// Thread-safe, and may outlive the service. No call changes the current device.
+// Dropping the last handle cancels nothing; on a cpu device it blocks until the
+// queued work has finished.
 //
 // Without Capabilities::streams, Create and Wrap are Unimplemented. Other calls
-// fail with the driver's reason, as DataLoss if the device has failed.
+// return the driver's error, which is DataLoss if the device has failed.
 class Stream {
  public:
-  // A new stream, which does not synchronise with the default one.
+  // Creates a stream that does not synchronise with the default stream.
   static absl::StatusOr<Stream> Create(const Device& device,
                                        StreamOptions options = {});
-  // One of the device's hardware that the caller owns and keeps alive, or its
-  // default stream. InvalidArgument if it is another's.
+  // Wraps a stream that the caller owns and keeps alive, or by default the
+  // device's default stream. InvalidArgument if the stream is another GPU's.
   static absl::StatusOr<Stream> Wrap(const Device& device,
                                      StreamView stream = {});
 
-  // There is no move, so that no handle is ever empty.
+  // Has no move operations, so that a handle is never empty.
   Stream(const Stream&) = default;
   Stream& operator=(const Stream&) = default;
 
   // The index for Service::device().
   int device() const;
-  // The driver's own handle, and the same as a cudaStream_t for a GPU's.
+  // The driver's handle. On a GPU, cuda() returns it as a cudaStream_t.
   void* handle() const { return view_.handle(); }
   CUstream_st* cuda() const { return static_cast<CUstream_st*>(handle()); }
 
@@ -55,27 +56,30 @@ class Stream {
   operator After() const { return view_; }
   // NOLINTEND(google-explicit-constructor)
 
-  // Whether all its work has finished.
+  // Whether all work queued on the stream has finished.
   absl::StatusOr<bool> Query() const;
-  // Blocks until it has.
+  // Blocks until all work queued on the stream has finished.
   absl::Status Synchronize() const;
 
-  // Makes later work wait for an event or another stream of this back end.
+  // Makes later work on this stream wait for an event or another stream of the
+  // same back end.
   absl::Status Wait(After after) const;
-  // Makes later work wait for a copy to end; its future says how it did. A GPU
-  // can safely wait only for what is queued on it, so there this blocks until
-  // the copy's last part is, or for any other kind of request until the reply.
+  // Makes later work on this stream wait for a copy to end; check the future
+  // for the copy's status. A GPU can safely wait only for work that is already
+  // queued on it, so on a GPU this call blocks until the copy's last part is
+  // queued, or, for any other kind of request, until the reply.
   // FailedPrecondition inside Device::Submit.
   absl::Status Wait(const Future<void>& copy) const;
 
-  // Queues a function that runs on the host. On a cpu device that is how a
-  // kernel is launched. On a GPU neither it nor what it captures may call CUDA.
-  // It is skipped if the device has failed, and what it throws is logged.
+  // Queues a function to run on the host, in stream order. On a cpu device this
+  // is how a kernel is launched. On a GPU, neither the function nor the
+  // destructors of its captures may call CUDA. The function is skipped if the
+  // device has failed, and exceptions from it are logged.
   //
-  // A thread of the stream's or the driver's runs it and, outside a graph,
-  // destroys it. A fault does not stop one that has begun, so a launch or a
-  // graph on this device keeps its buffers, and the launch its reply, until the
-  // function returns.
+  // The stream's or the driver's thread runs the function and, outside a graph,
+  // destroys it. A device fault does not stop a running function, so until it
+  // returns, launches and graphs on this device keep their buffers alive, and
+  // launches do not reply.
   absl::Status Call(absl::AnyInvocable<void()> function) const;
 
   friend bool operator==(const Stream& a, const Stream& b) {

@@ -1,4 +1,4 @@
-// Names for the application's own streams and events.
+// Non-owning references to the application's own streams and events.
 
 #ifndef BERTH_STREAM_VIEW_H_
 #define BERTH_STREAM_VIEW_H_
@@ -11,23 +11,24 @@ struct CUevent_st;   // NOLINT(readability-identifier-naming)
 
 namespace berth {
 
-// Names a stream, and does not own it. A CUDA stream and a berth::Stream both
-// convert to it. The default is the back end's default stream: for CUDA the
-// legacy one, as the calling thread's current device sees it.
+// A non-owning reference to a stream. A CUDA stream and a berth::Stream both
+// convert to it. A default-constructed view means the back end's default
+// stream: on CUDA, the legacy default stream of the calling thread's current
+// device.
 class StreamView {
  public:
   constexpr StreamView() = default;
   // NOLINTNEXTLINE(google-explicit-constructor): pass streams as they are.
   constexpr StreamView(CUstream_st* stream) : StreamView(stream, "cuda") {}
-  // For any back end's stream. Its name must last for good.
+  // For any back end's stream. The string `backend` must never be freed.
   constexpr StreamView(void* handle, const char* backend, int ordinal = -1)
       : handle_(handle), backend_(backend), ordinal_(ordinal) {}
 
   constexpr void* handle() const { return handle_; }
-  // Empty for the default, which suits any.
+  // The back end's name. Empty for a default view, which suits any back end.
   constexpr const char* backend() const { return backend_; }
-  // Whose it is, which a default stream's handle does not say. -1 for the
-  // calling thread's current device.
+  // The ordinal of the stream's device, which a default stream's handle does
+  // not identify. -1 means the calling thread's current device.
   constexpr int ordinal() const { return ordinal_; }
 
   // Compares handles, as with cudaStream_t, so all default streams are equal.
@@ -41,12 +42,14 @@ class StreamView {
   int ordinal_ = -1;
 };
 
-// Work of the application's that a request must follow: all that is queued on a
-// stream, or the latest record of an event. It is captured by the call that
-// takes it, so the stream or event may be reused or destroyed afterwards.
-// Prefer a stream or a berth::Event to a cudaEvent_t: when more than four of
-// those are pending at once, or one is recorded again on another stream, a
-// request may also wait for a record that an earlier request follows.
+// Application work that a request must wait for: everything now queued on a
+// stream, or the latest record of an event. The call that takes an After
+// captures that point, so the stream or event may be reused or destroyed
+// afterwards.
+//
+// Prefer a stream or a berth::Event to a raw cudaEvent_t. When more than four
+// raw events are pending at once, or one is recorded again on another stream, a
+// request may also wait needlessly for an earlier request's event.
 class After {
  public:
   enum class Kind : uint8_t { kNothing, kStream, kEvent };
@@ -57,7 +60,7 @@ class After {
   constexpr After(CUstream_st* stream) : After(StreamView(stream)) {}
   constexpr After(CUevent_st* event) : After(Event(event, "cuda")) {}
   // NOLINTEND(google-explicit-constructor)
-  // For any back end's event. Its name must last for good.
+  // For any back end's event. The string `backend` must never be freed.
   static constexpr After Event(void* handle, const char* backend) {
     After event(StreamView(handle, backend));
     event.kind_ = Kind::kEvent;
@@ -65,8 +68,8 @@ class After {
   }
 
   constexpr Kind kind() const { return kind_; }
-  // As StreamView's. For back ends: to record a berth::Event through the
-  // driver, take Event::handle().
+  // These three are as in StreamView, and are meant for back ends. To record a
+  // berth::Event through the driver, use Event::handle() instead.
   constexpr void* handle() const { return target_.handle(); }
   constexpr const char* backend() const { return target_.backend(); }
   constexpr int ordinal() const { return target_.ordinal(); }

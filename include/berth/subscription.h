@@ -8,9 +8,10 @@ namespace internal {
 class Subscriber;
 }  // namespace internal
 
-// Ends the calls of a Service::Subscribe when it is destroyed. That waits for a
-// call that is under way, unless it happens in the call. It may be moved to
-// and destroyed on any thread, and outlive the service.
+// Stops the callbacks of a Service::Subscribe when destroyed. The destructor
+// waits for a running callback, unless it is called from that callback. A
+// subscription may be moved to and destroyed on any thread, and may outlive the
+// service.
 class [[nodiscard]] Subscription {
  public:
   Subscription() = default;

@@ -17,9 +17,9 @@
 
 namespace berth {
 
-// Several futures as one, made by WhenAll. It owns them, and its members act as
-// Future's do: one thread uses it at a time, Get(), Then() and co_await each
-// use it up, and dropping it cancels nothing.
+// Several futures combined by WhenAll. It owns the futures, and behaves as a
+// Future does: one thread uses it at a time, Get(), Then() and co_await each
+// consume it, and destroying it cancels nothing.
 //
 // It is ready when every request has been answered. A failure does not end the
 // wait early, so no request still uses borrowed memory afterwards.
@@ -29,7 +29,7 @@ class [[nodiscard]] JoinedFuture {
   using Result = typename Members::Result;
 
   explicit JoinedFuture(Members members) : members_(std::move(members)) {}
-  // What is moved from is used up.
+  // Leaves `other` consumed.
   JoinedFuture(JoinedFuture&& other) noexcept
       : members_(std::exchange(other.members_, Members::Consumed())) {}
   JoinedFuture& operator=(JoinedFuture other) noexcept {
@@ -95,7 +95,7 @@ class [[nodiscard]] JoinedFuture {
     Members members;
     Callback callback;
     Executor executor;
-    // Then() counts as one until it has asked for every reply.
+    // Outstanding replies, plus one until Then() has attached every callback.
     std::atomic<size_t> missing = 1;
   };
 
@@ -113,21 +113,21 @@ class [[nodiscard]] JoinedFuture {
   Members members_;
 };
 
-// The two kinds, by names that an application can use.
+// Public names for the return types of the two WhenAll overloads.
 template <typename T>
 using JoinedList = JoinedFuture<internal::MemberList<T>>;
 template <typename... T>
 using JoinedTuple = JoinedFuture<internal::MemberTuple<T...>>;
 
-// The result is an absl::Status for void, and otherwise an absl::StatusOr of
-// the values in order. If any request fails it is the first failure in that
-// order, and the other values are dropped.
+// Combines futures of one type. The result is an absl::Status for void, and
+// otherwise an absl::StatusOr of the values in order. If requests fail, the
+// result is the first failure in `futures`, and the other values are dropped.
 template <typename T>
 JoinedList<T> WhenAll(std::vector<Future<T>> futures) {
   return JoinedFuture(internal::MemberList<T>(std::move(futures)));
 }
 
-// The result is a std::tuple with each request's own result:
+// Combines futures of any types, into a std::tuple of each one's own result:
 //
 //   auto [data, load] = WhenAll(gpu.Allocate<int>(n), gpu.Stats()).Get();
 template <typename... T>
