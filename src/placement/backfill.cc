@@ -16,7 +16,7 @@ uint64_t UnusedQuota(const PlacementClaim& claim) {
 
 uint64_t Backfill::Room::Surplus() const { return SaturatingSub(free, needed); }
 
-uint64_t Backfill::Room::Beside() const {
+uint64_t Backfill::Room::BackfillRoom() const {
   return std::min(free, SaturatingSub(total, later + needed));
 }
 
@@ -37,9 +37,8 @@ void Backfill::Keep(const PlacementClaim& waiter,
 }
 
 void Backfill::Watch(const PlacementClaim& waiter, int device) {
-  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
-    if (backfill_limit->owner == &waiter || backfill_limit->Precedes(waiter))
-      return;
+  for (const Limit* limit : {&kept_[device], &watched_[device]}) {
+    if (limit->owner == &waiter || limit->Precedes(waiter)) return;
   }
   watched_[device] = {waiter, waiter.largest_part()};
 }
@@ -53,14 +52,14 @@ bool Backfill::KeepMore() {
 
 bool Backfill::KeepMore(int device) {
   const PlacementClaim* const waiter = watched_[device].owner;
-  if (waiter == nullptr || RoomOn(device, watched_[device]).OlderKeepItOut())
+  if (waiter == nullptr || RoomOn(device, watched_[device]).BlockedByOlder())
     return false;
-  // No other device would help it while it is over its quota.
+  // Another device cannot help a waiter that is over its quota.
   if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
     return false;
-  // What has passed it so far now counts as older. Here, that lets those jobs
-  // have the memory that they need to finish. Elsewhere, it gives this device
-  // time to empty before yet another is kept.
+  // Reset the counters, so claims that overtook the waiter count as older. On
+  // this device their jobs can then get the memory that they need to finish. On
+  // the others, the reset lets this device empty before yet another is kept.
   for (Limit& watched : watched_) {
     if (watched.owner == waiter) watched = {*waiter, watched.part};
   }
@@ -69,15 +68,14 @@ bool Backfill::KeepMore(int device) {
 }
 
 void Backfill::KeepQuota(const PlacementClaim& waiter) {
-  Limit& backfill_limit = quotas_[waiter.tenant.get()];
-  if (backfill_limit.owner != &waiter)
-    backfill_limit = {waiter, QuotaNeededBy(waiter)};
+  Limit& limit = quotas_[waiter.tenant.get()];
+  if (limit.owner != &waiter) limit = {waiter, QuotaNeededBy(waiter)};
 }
 
 void Backfill::Release(const PlacementClaim& waiter) {
-  for (std::vector<Limit>* backfill : {&kept_, &watched_}) {
-    for (Limit& backfill_limit : *backfill) {
-      if (backfill_limit.owner == &waiter) backfill_limit = {};
+  for (std::vector<Limit>* limits : {&kept_, &watched_}) {
+    for (Limit& limit : *limits) {
+      if (limit.owner == &waiter) limit = {};
     }
   }
   const auto quota = quotas_.find(waiter.tenant.get());
@@ -86,12 +84,11 @@ void Backfill::Release(const PlacementClaim& waiter) {
 }
 
 void Backfill::ReleaseUnusable(const Tenant& tenant) {
-  for (std::vector<Limit>* backfill : {&kept_, &watched_}) {
-    for (Limit& backfill_limit : *backfill) {
-      if (backfill_limit.owner != nullptr &&
-          backfill_limit.owner->tenant.get() == &tenant &&
-          WaitsForQuota(*backfill_limit.owner)) {
-        backfill_limit = {};
+  for (std::vector<Limit>* limits : {&kept_, &watched_}) {
+    for (Limit& limit : *limits) {
+      if (limit.owner != nullptr && limit.owner->tenant.get() == &tenant &&
+          WaitsForQuota(*limit.owner)) {
+        limit = {};
       }
     }
   }
@@ -108,88 +105,85 @@ uint64_t Backfill::KeptBytes(int device) const {
 }
 
 uint64_t Backfill::LaterBytes(const PlacementClaim& waiter, int device) const {
-  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
-    if (backfill_limit->owner == &waiter) return *backfill_limit->later;
+  for (const Limit* limit : {&kept_[device], &watched_[device]}) {
+    if (limit->owner == &waiter) return *limit->later;
   }
   return 0;
 }
 
 uint64_t Backfill::QuotaNeededBy(const PlacementClaim& claim) const {
   const uint64_t bytes = claim.total_bytes() + claim.padding_bytes;
-  const uint64_t wholes =
+  const uint64_t whole_devices =
       std::count(claim.parts.begin(), claim.parts.end(), kWholeDevice);
-  if (wholes == 0) return bytes;
+  if (whole_devices == 0) return bytes;
   uint64_t smallest = kWholeDevice;
   for (int device = 0; device < ledger_.size(); ++device) {
     if (claim.devices.contains(device))
       smallest = std::min(smallest, ledger_.load(device).total_bytes);
   }
-  return bytes + wholes * smallest;
+  return bytes + whole_devices * smallest;
 }
 
 uint64_t Backfill::QuotaLeftFor(const PlacementClaim& claim) const {
-  const Limit* const backfill_limit = QuotaLimitBefore(claim);
-  if (backfill_limit == nullptr) return UnusedQuota(claim);
-  const Room room = RoomInQuota(*backfill_limit);
-  return room.OlderKeepItOut() || LacksDevices(*backfill_limit->owner)
-             ? room.Beside()
+  const Limit* const limit = QuotaLimitBefore(claim);
+  if (limit == nullptr) return UnusedQuota(claim);
+  const Room room = RoomInQuota(*limit);
+  return room.BlockedByOlder() || LacksDevices(*limit->owner)
+             ? room.BackfillRoom()
              : room.Surplus();
 }
 
 uint64_t Backfill::QuotaKeptFrom(const PlacementClaim& claim) const {
-  const Limit* const backfill_limit = QuotaLimitBefore(claim);
-  return backfill_limit == nullptr ? 0 : backfill_limit->part;
+  const Limit* const limit = QuotaLimitBefore(claim);
+  return limit == nullptr ? 0 : limit->part;
 }
 
 bool Backfill::WaitsForQuota(const PlacementClaim& waiter) const {
   if (!waiter.has_quota()) return false;
   if (const auto own = quotas_.find(waiter.tenant.get());
       own != quotas_.end() && own->second.owner == &waiter) {
-    return RoomInQuota(own->second).OlderKeepItOut();
+    return RoomInQuota(own->second).BlockedByOlder();
   }
-  const Limit* const backfill_limit = QuotaLimitBefore(waiter);
-  return QuotaNeededBy(waiter) > (backfill_limit == nullptr
+  const Limit* const limit = QuotaLimitBefore(waiter);
+  return QuotaNeededBy(waiter) > (limit == nullptr
                                       ? UnusedQuota(waiter)
-                                      : RoomInQuota(*backfill_limit).Beside());
+                                      : RoomInQuota(*limit).BackfillRoom());
 }
 
 BackfillCounters Backfill::CountersFor(const PlacementClaim& claim, int device,
                                        bool booked) const {
   BackfillCounters counters;
-  for (const Limit* backfill_limit : {&kept_[device], &watched_[device]}) {
-    if (booked && backfill_limit->Precedes(claim))
-      counters.push_back(backfill_limit->later);
+  for (const Limit* limit : {&kept_[device], &watched_[device]}) {
+    if (booked && limit->Precedes(claim)) counters.push_back(limit->later);
   }
-  if (const Limit* const backfill_limit = QuotaLimitBefore(claim))
-    counters.push_back(backfill_limit->later);
+  if (const Limit* const limit = QuotaLimitBefore(claim))
+    counters.push_back(limit->later);
   return counters;
 }
 
-Backfill::Room Backfill::RoomOn(int device, const Limit& backfill_limit) const {
+Backfill::Room Backfill::RoomOn(int device, const Limit& limit) const {
   const DeviceLoad& load = ledger_.load(device);
   const uint64_t usable = load.total_bytes - ledger_.outside_bytes(device);
-  const uint64_t spare = backfill_limit.owner->min_free_bytes;
-  if (backfill_limit.part == kWholeDevice)
-    return {usable, load.free_bytes, *backfill_limit.later,
-            std::max(usable, spare)};
-  // Other processes are taken to keep what they have, unless the waiter's only
-  // hope is that they do not.
-  const uint64_t needed = backfill_limit.part + spare;
+  const uint64_t spare = limit.owner->min_free_bytes;
+  if (limit.part == kWholeDevice)
+    return {usable, load.free_bytes, *limit.later, std::max(usable, spare)};
+  // Assume that other processes keep their memory, unless the waiter can fit
+  // only if they free it.
+  const uint64_t needed = limit.part + spare;
   return {needed <= usable ? usable : load.total_bytes, load.free_bytes,
-          *backfill_limit.later, needed};
+          *limit.later, needed};
 }
 
-Backfill::Room Backfill::RoomInQuota(const Limit& backfill_limit) const {
-  return {backfill_limit.owner->quota_bytes(),
-          UnusedQuota(*backfill_limit.owner), *backfill_limit.later,
-          backfill_limit.part};
+Backfill::Room Backfill::RoomInQuota(const Limit& limit) const {
+  return {limit.owner->quota_bytes(), UnusedQuota(*limit.owner), *limit.later,
+          limit.part};
 }
 
-uint64_t Backfill::RoomToPass(int device) const {
-  const Limit& backfill_limit = kept_[device];
-  const Room room = RoomOn(device, backfill_limit);
-  return room.OlderKeepItOut() || LacksDevices(*backfill_limit.owner)
-             ? room.Beside()
+uint64_t Backfill::RoomToOvertake(int device) const {
+  const Limit& limit = kept_[device];
+  const Room room = RoomOn(device, limit);
+  return room.BlockedByOlder() || LacksDevices(*limit.owner)
+             ? room.BackfillRoom()
              : room.Surplus();
 }
 
@@ -197,13 +191,13 @@ bool Backfill::LacksDevices(const PlacementClaim& waiter) const {
   size_t ready = 0;
   for (int device = 0; device < ledger_.size(); ++device) {
     const Limit& kept = kept_[device];
-    if (kept.owner == &waiter && !RoomOn(device, kept).OlderKeepItOut())
+    if (kept.owner == &waiter && !RoomOn(device, kept).BlockedByOlder())
       ++ready;
   }
   return ready < waiter.parts.size();
 }
 
-// A migration takes the place of a buffer, so it costs a waiter nothing.
+// A migration only replaces a buffer, so it need not yield to a waiter.
 const Backfill::Limit* Backfill::QuotaLimitBefore(
     const PlacementClaim& claim) const {
   if (!claim.has_quota() || claim.overdraft != nullptr) return nullptr;

@@ -14,31 +14,30 @@
 
 namespace berth::internal {
 
-// What is kept for waiting claims, on devices and of quotas. Claims that rank
-// after a waiter may take what it cannot use yet: they pass it while older
-// buffers keep it out anyway, and they together leave room for it. Buffers are
-// older if they were there when the keeping began. Not thread-safe.
+// Prevents starvation by keeping devices and quota for waiting claims
+// (waiters). Buffers that existed when the keeping began are "older". Claims
+// that rank after a waiter may overtake (backfill) while older buffers block
+// the waiter anyway, if together they leave it enough room. Not thread-safe.
 class Backfill {
  public:
-  // `ledger` must outlive it, and each waiter its Release.
+  // `ledger` must outlive this object. Release a waiter before destroying it.
   explicit Backfill(const Ledger& ledger)
       : ledger_(ledger), kept_(ledger.size()), watched_(ledger.size()) {}
 
-  // Keeps a device for each part, in place of those that it had. None may be
-  // kept for an earlier claim.
+  // Keeps `devices[i]` for the waiter's part i, replacing its previous devices.
+  // None of them may already be kept for an earlier claim.
   void Keep(const PlacementClaim& waiter, std::span<const int> devices);
-  // Older buffers may stay for ever, so the devices that are kept may be the
-  // wrong ones. This marks another for KeepMore, unless an earlier claim has.
+  // Marks `device` as a fallback for KeepMore, unless an earlier claim has.
+  // Needed because the older buffers on a kept device may never be freed.
   void Watch(const PlacementClaim& waiter, int device);
-  // Keeps a watched device as well, if only later claims keep its waiter out.
-  // Returns whether there was one.
+  // Starts keeping one watched device, where only later claims now block its
+  // waiter. Returns whether there was such a device.
   bool KeepMore();
-  // The same for one device.
   bool KeepMore(int device);
-  // For the first of a tenant's waiters that has no overdraft.
+  // Keeps quota for `waiter`, its tenant's first waiter that has no overdraft.
   void KeepQuota(const PlacementClaim& waiter);
   void Release(const PlacementClaim& waiter);
-  // Gives up the devices of this tenant's waiters that wait for its quota.
+  // Stops keeping devices for the tenant's waiters that its quota blocks.
   void ReleaseUnusable(const Tenant& tenant);
 
   size_t DevicesKeptFor(const PlacementClaim& waiter) const;
@@ -46,33 +45,33 @@ class Backfill {
     return kept_[device].Precedes(claim);
   }
   bool Admits(const PlacementClaim& claim, uint64_t part, int device) const {
-    return !IsKeptForEarlier(claim, device) || part <= RoomToPass(device);
+    return !IsKeptForEarlier(claim, device) || part <= RoomToOvertake(device);
   }
-  // The device must be kept.
+  // The bytes that the waiter needs on `device`, which must be kept for one.
   uint64_t KeptBytes(int device) const;
-  // What later claims hold on a device that is kept or watched for it, or 0.
+  // Bytes that overtook `waiter` on a device kept or watched for it, or 0.
   uint64_t LaterBytes(const PlacementClaim& waiter, int device) const;
 
-  // For these the claim must have a quota.
+  // These three require claim.has_quota().
   uint64_t QuotaNeededBy(const PlacementClaim& claim) const;
   uint64_t QuotaLeftFor(const PlacementClaim& claim) const;
   uint64_t QuotaKeptFrom(const PlacementClaim& claim) const;
 
-  // Whether no room on devices could help it, until its tenant's accounts or
-  // waiters change.
+  // Whether its tenant's quota blocks `waiter`, so no free device could help.
   bool WaitsForQuota(const PlacementClaim& waiter) const;
 
-  // Where a part must be counted while it lives. `booked` is whether the ledger
-  // counts it already.
+  // The counters of the waiters that `claim` overtakes on `device` or in its
+  // quota. `booked` is whether the ledger already counts the claim's part.
   BackfillCounters CountersFor(const PlacementClaim& claim, int device,
                                bool booked) const;
 
  private:
+  // Room kept for `owner`. `later` counts the live bytes that overtook it.
   struct Limit {
     Limit() = default;
-    Limit(const PlacementClaim& waiter, uint64_t its_part)
+    Limit(const PlacementClaim& waiter, uint64_t bytes)
         : owner(&waiter),
-          part(its_part),
+          part(bytes),
           later(std::make_shared<BackfillCounter>(0)) {}
 
     bool Precedes(const PlacementClaim& claim) const {
@@ -83,31 +82,31 @@ class Backfill {
     uint64_t part = 0;
     std::shared_ptr<BackfillCounter> later;
   };
-  // A device or a quota, as one waiter finds it. All in bytes.
+  // The bytes of a device or of a quota, from one waiter's point of view.
   struct Room {
     uint64_t total;
     uint64_t free;
     uint64_t later;
     uint64_t needed;
 
-    bool OlderKeepItOut() const { return free + later < needed; }
+    bool BlockedByOlder() const { return free + later < needed; }
     uint64_t Surplus() const;
-    // The most that one more later claim can take, and leave room with the
-    // rest.
-    uint64_t Beside() const;
+    // The most that a later claim can take, if the waiter is to fit once the
+    // older buffers are freed.
+    uint64_t BackfillRoom() const;
   };
 
-  Room RoomOn(int device, const Limit& backfill_limit) const;
-  Room RoomInQuota(const Limit& backfill_limit) const;
-  uint64_t RoomToPass(int device) const;
-  // Whether older buffers leave it fewer of its devices than it has parts.
+  Room RoomOn(int device, const Limit& limit) const;
+  Room RoomInQuota(const Limit& limit) const;
+  uint64_t RoomToOvertake(int device) const;
+  // Whether older buffers leave `waiter` fewer kept devices than it has parts.
   bool LacksDevices(const PlacementClaim& waiter) const;
-  // Null if there is none, or it does not bind `claim`.
+  // The quota kept for a waiter that `claim` must yield to, or null.
   const Limit* QuotaLimitBefore(const PlacementClaim& claim) const;
 
   const Ledger& ledger_;
   std::vector<Limit> kept_;
-  // Each for a claim that ranks before the one for which the device is kept.
+  // By device. Each owner ranks before the owner of the same entry in `kept_`.
   std::vector<Limit> watched_;
   absl::flat_hash_map<const Tenant*, Limit> quotas_;
 };

@@ -19,30 +19,29 @@
 
 namespace berth::internal {
 
-// A request for memory, as placement sees it.
+// An allocation or reservation as placement sees it, with one part per device.
 struct PlacementClaim {
   struct Refusal {
     int device;
-    // The part that it refused.
+    // The size of the refused part.
     uint64_t bytes;
     absl::Status why;
   };
-  // A node of a cluster that could never take more of the parts than this.
+  // A cluster node that can never take more than `most_parts` of the parts.
   struct ShareLimit {
     int node;
     size_t most_parts;
     absl::Status why;
   };
-  // Lower goes first: by priority, then arrival.
+  // Queue order, lowest first: by priority, then by arrival.
   using Rank = std::pair<int64_t, uint64_t>;
 
-  // The bytes for each device that it needs, or kWholeDevice. Several go to
-  // distinct GPUs. Unless a part is too large for any device, no sum of these
-  // and `min_free_bytes` overflows.
+  // The size of each part, or kWholeDevice. Parts go to distinct GPUs. Adding
+  // these and `min_free_bytes` overflows only if some part fits no device.
   absl::InlinedVector<uint64_t, 1> parts = {};
-  // Whether those GPUs must reach each other.
+  // Whether the parts' GPUs must have peer access to each other.
   bool linked = false;
-  // In a cluster: whether they must be in one machine.
+  // In a cluster: whether all parts must be on one machine.
   bool on_one_node = false;
 
   // As in AllocateOptions.
@@ -53,36 +52,36 @@ struct PlacementClaim {
   std::optional<uint64_t> affinity_key = std::nullopt;
   int priority = 0;
   std::shared_ptr<Tenant> tenant = nullptr;
-  // Set if it may wait for memory.
+  // Set if the claim may wait for memory.
   std::optional<Instant> deadline = std::nullopt;
-  // What its buffers can take beyond `parts`. Only a quota counts that.
+  // The most that padding adds to `parts`. Counted only against a quota.
   uint64_t padding_bytes = 0;
-  // Set for a migration within one quota.
+  // Set for a migration within one tenant, which may exceed the quota.
   std::shared_ptr<Overdraft> overdraft = nullptr;
 
-  // The rest is the Placer's.
-  // The order of arrival, from 1.
+  // The placer sets the remaining members. `number` counts arrivals from 1.
   uint64_t number = 0;
   bool has_waited = false;
+  // The claim is not woken before the placer's retry round reaches this value.
   uint64_t backs_off_until = 0;
-  // Since it arrived, or was last woken.
+  // Refusals by devices since the claim arrived or was last woken.
   std::vector<Refusal> refusals = {};
   std::vector<ShareLimit> share_limits = {};
 
   Rank rank() const { return {-int64_t{priority}, number}; }
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }
-  // There must be one.
+  // Requires has_quota().
   uint64_t quota_bytes() const {
     return overdraft ? tenant->QuotaWithOverdraft() : *tenant->quota_bytes;
   }
   uint64_t largest_part() const {
     return *std::max_element(parts.begin(), parts.end());
   }
-  // What must be free for a part.
+  // The bytes that must be free on a device to place `part` there.
   uint64_t NeedFor(uint64_t part) const {
     return part == kWholeDevice ? part : part + min_free_bytes;
   }
-  // Leaves out whole devices.
+  // The sum of the parts, not counting those that are kWholeDevice.
   uint64_t total_bytes() const {
     uint64_t total = 0;
     for (const uint64_t part : parts) total += part == kWholeDevice ? 0 : part;

@@ -8,10 +8,10 @@ namespace berth::internal {
 
 bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
   Account& account = accounts_[device];
-  const uint64_t on_the_way = account.booked_bytes - snapshot.arrived_bytes;
+  const uint64_t in_transit = account.booked_bytes - snapshot.arrived_bytes;
   const uint64_t free_bytes =
-      SaturatingSub(snapshot.load.free_bytes, on_the_way);
-  const bool vacant = snapshot.vacant && on_the_way == 0;
+      SaturatingSub(snapshot.load.free_bytes, in_transit);
+  const bool vacant = snapshot.vacant && in_transit == 0;
   const bool is_newer = snapshot.room_version > account.room_version;
   const bool has_more = is_newer || free_bytes > account.load.free_bytes ||
                         vacant != account.vacant ||

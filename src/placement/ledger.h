@@ -11,37 +11,37 @@
 
 namespace berth::internal {
 
-// What a device tells placement.
+// The state that a device publishes for placement.
 struct LoadSnapshot {
   // Here `free_bytes` includes dropped buffers that copies still hold.
   DeviceLoad load = {};
-  // Of all the bytes ever booked on this device, those that have reached it.
+  // The running total of booked bytes whose requests have reached the device.
   uint64_t arrived_bytes = 0;
   // Rises whenever the device may have more room than before.
   uint64_t room_version = 0;
-  // The cause, unless `load.health` is kHealthy.
+  // Why the device is unhealthy, or OK.
   absl::Status failure = {};
-  // No buffer or reservation is live or queued there.
+  // Whether the device has no live or queued buffer or reservation.
   bool vacant = false;
   // The part of `load.total_bytes` that other processes have.
   uint64_t outside_bytes = 0;
 };
 
-// Placement's picture of the devices: each one's last report, less what has
-// been booked on it since. So a stale report causes no stampede, and nothing
-// counts twice. Not thread-safe.
+// Placement's view of each device: its last snapshot, minus the bytes booked on
+// it that the snapshot does not include yet. So a stale snapshot does not send
+// every request to one device, and nothing is counted twice. Not thread-safe.
 class Ledger {
  public:
   explicit Ledger(int devices) : accounts_(devices) {}
 
   int size() const { return static_cast<int>(accounts_.size()); }
 
-  // Returns whether the device may take more than before.
+  // Returns whether the device may now accept a claim that it did not before.
   bool Update(int device, const LoadSnapshot& snapshot);
   void Book(int device, uint64_t bytes);
 
-  // The device had no room for `bytes`, whatever its count says. That is
-  // believed until its room version changes, or ForgetRefusals.
+  // Records that the device refused `bytes`. Fits rejects that size or more
+  // until the device's room version rises, or ForgetRefusals is called.
   void NoteRefusal(int device, uint64_t bytes, uint64_t room_version);
   void ForgetRefusals();
 
@@ -52,7 +52,7 @@ class Ledger {
   uint64_t outside_bytes(int device) const {
     return accounts_[device].outside_bytes;
   }
-  // Whether it looks as if there is room for `bytes`, or for kWholeDevice.
+  // Whether the device appears to have room for `bytes`, or for kWholeDevice.
   bool Fits(int device, uint64_t bytes) const {
     const Account& account = accounts_[device];
     return (bytes == kWholeDevice ? account.vacant

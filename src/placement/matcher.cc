@@ -15,11 +15,12 @@
 namespace berth::internal {
 namespace {
 
-// Finding linked GPUs is finding a clique. On real machines, whose links form
-// islands or a mesh, that takes a few dozen steps.
-constexpr int kMostSteps = 4096;
+// Bounds the search for linked GPUs, which is a clique search. Real machines,
+// whose links form islands or a mesh, need a few dozen steps.
+constexpr int kMaxSearchSteps = 4096;
 
-// No room for one part says nothing about a smaller one.
+// The refusal by `device` that applies to `part`, or null. Lack of room for a
+// larger part does not apply.
 const absl::Status* RefusalBy(const PlacementClaim& claim, uint64_t part,
                               int device) {
   for (const PlacementClaim::Refusal& refusal : claim.refusals) {
@@ -37,13 +38,13 @@ bool HasRoom(uint64_t room, const PlacementClaim& claim, uint64_t part) {
 }
 
 std::string Describe(const PlacementClaim& claim) {
-  const auto one = [](std::string* out, uint64_t part) {
+  const auto append_part = [](std::string* out, uint64_t part) {
     absl::StrAppend(
         out, part == kWholeDevice
                  ? "a whole device"
                  : absl::StrFormat("%d bytes (%s)", part, FormatSize(part)));
   };
-  std::string text = absl::StrJoin(claim.parts, " + ", one);
+  std::string text = absl::StrJoin(claim.parts, " + ", append_part);
   if (claim.parts.size() > 1) {
     absl::StrAppend(&text,
                     claim.linked ? " on linked GPUs" : " on distinct GPUs");
@@ -151,7 +152,8 @@ absl::StatusOr<Matcher::Devices> Matcher::Match(const PlacementClaim& claim,
     quota -= claim.padding_bytes;
   }
   if (candidates_.size() < parts) candidates_.resize(parts);
-  Search search{claim, test, policy, {}, Devices(parts), kMostSteps, quota};
+  Search search{claim,           test, policy, {}, Devices(parts),
+                kMaxSearchSteps, quota};
   search.order.resize(parts);
   if (parts > 1) {
     std::iota(search.order.begin(), search.order.end(), 0);
@@ -161,7 +163,7 @@ absl::StatusOr<Matcher::Devices> Matcher::Match(const PlacementClaim& claim,
   }
   BERTH_ASSIGN_OR_RETURN(const bool found, Extend(search, 0, 0));
   if (found) return std::move(search.devices);
-  // The policy may have led the search astray.
+  // The policy's choices used up the step limit, so retry without the policy.
   if (policy != nullptr && search.steps_left <= 0)
     return Match(claim, test, nullptr);
   return Devices();
@@ -176,7 +178,7 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
   candidates.clear();
   for (int device = 0; device < ledger_.size(); ++device) {
     if (Passes(claim, part, device, search.test) &&
-        GoesWith(search, depth, device) &&
+        FitsWithChosen(search, depth, device) &&
         bytes + SizeOn(part, device) <= search.quota_bytes) {
       candidates.push_back({device, &ledger_.load(device)});
     }
@@ -187,8 +189,8 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
     BERTH_ASSIGN_OR_RETURN(
         const bool found,
         Extend(search, depth + 1, bytes + SizeOn(part, device)));
-    // With the largest part first, another choice can be better only for its
-    // links, or because a whole device may as well be a small one.
+    // Parts are placed largest first, so backtracking helps only to find linked
+    // GPUs, or to give a kWholeDevice part a smaller device.
     if (found || !(claim.linked || part == kWholeDevice)) return found;
     std::erase_if(candidates,
                   [&](const Candidate& next) { return next.device == device; });
@@ -196,7 +198,8 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
   return false;
 }
 
-bool Matcher::GoesWith(const Search& search, size_t depth, int device) const {
+bool Matcher::FitsWithChosen(const Search& search, size_t depth,
+                             int device) const {
   for (size_t i = 0; i < depth; ++i) {
     const DeviceTopology& taken = topologies_[search.devices[search.order[i]]];
     if (taken.gpu == topologies_[device].gpu ||

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <span>
 #include <string>
 #include <utility>
@@ -20,54 +19,53 @@
 
 namespace berth::internal {
 
-// What never changes about a device, as far as placement cares.
+// The fixed properties of a device that placement needs.
 struct DeviceTopology {
-  // For messages.
+  // For error messages.
   std::string name = {};
-  // Devices cut from one GPU have one number.
+  // Identifies the physical GPU, which several devices may share.
   int gpu = 0;
-  // The devices that it can reach, and be reached by, directly.
+  // The devices that have peer access with this device in both directions.
   DeviceSet links = {};
 };
 
-// Finds devices for a claim's parts, and says why a device will not do. Not
-// thread-safe.
+// Finds devices for a claim's parts, or explains why none fit. Not thread-safe.
 class Matcher {
  public:
-  // One for each part.
+  // The device index for each part of a claim.
   using Devices = std::vector<int>;
 
-  // How much is asked of a device. Each includes those before it.
+  // How strictly devices are filtered. Each level includes the ones before it.
   enum class Test : uint8_t {
-    // It meets the hints, and is large enough.
+    // The device meets the claim's hints, and its total size is large enough.
     kSuits,
-    // It is healthy, and has refused for no other reason than room.
+    // The device is healthy, and has refused only for lack of room, if at all.
     kCouldServe,
-    // It has not refused at all, and is not kept for another claim.
+    // The device has not refused, and is not kept for an earlier claim.
     kWorthAsking,
-    // It seems to have room.
+    // The ledger shows enough free memory on the device.
     kFits,
   };
 
-  // `ledger` and `backfill` must outlive it.
+  // `ledger` and `backfill` must outlive the matcher.
   Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
           const Backfill& backfill);
 
   bool Passes(const PlacementClaim& claim, uint64_t part, int device,
               Test test) const;
-  // Empty if it passes kFits.
+  // Why `device` cannot take `part` now, or empty if it can.
   std::string WhyNot(const PlacementClaim& claim, uint64_t part,
                      int device) const;
-  // All devices' reasons, as one text.
+  // An error message that gives WhyNot for every device.
   std::string Explain(const PlacementClaim& claim) const;
 
-  // What a part takes of a device, and of a quota.
+  // The bytes that `part` takes on `device`, resolving kWholeDevice.
   uint64_t SizeOn(uint64_t part, int device) const {
     return part == kWholeDevice ? ledger_.load(device).total_bytes : part;
   }
 
-  // Devices that pass `test`: the ones that `policy` prefers, or with no policy
-  // the emptiest. Empty if there are none; an error only if the policy fails.
+  // Picks a device that passes `test` for each part: by `policy`, or if that is
+  // null the emptiest. Empty if there is no match; fails only if `policy` does.
   absl::StatusOr<Devices> Match(const PlacementClaim& claim, Test test,
                                 Policy* policy);
   bool CanMatch(const PlacementClaim& claim, Test test) {
@@ -79,32 +77,32 @@ class Matcher {
     const PlacementClaim& claim;
     Test test;
     Policy* policy;
-    // The parts' positions, largest first.
+    // Indices into `claim.parts`, largest part first.
     absl::InlinedVector<size_t, 1> order;
     Devices devices;
     int steps_left;
-    // The most that the parts may come to.
+    // The limit that the tenant's quota puts on the sum of the parts.
     uint64_t quota_bytes;
   };
 
-  // Places the parts from `order[depth]` on, which `bytes` of others precede.
+  // Places the parts from `order[depth]` on. The earlier parts total `bytes`.
   absl::StatusOr<bool> Extend(Search& search, size_t depth, uint64_t bytes);
-  bool GoesWith(const Search& search, size_t depth, int device) const;
+  bool FitsWithChosen(const Search& search, size_t depth, int device) const;
   absl::StatusOr<int> Pick(const Search& search, uint64_t part,
                            std::span<const Candidate> candidates);
 
   const std::vector<DeviceTopology> topologies_;
   const Ledger& ledger_;
   const Backfill& backfill_;
-  // For each depth of a search. Kept for their capacity.
+  // Scratch space for each search depth, reused to avoid allocations.
   std::vector<std::vector<Candidate>> candidates_;
   std::vector<Candidate> nearest_;
 };
 
-// How a policy sees one part of a claim.
+// Describes one part of a claim, of size `bytes`, for a policy.
 PlacementRequest RequestFor(const PlacementClaim& claim, uint64_t bytes);
 
-// Calls `function`, which runs a policy's code and returns a status.
+// Calls `function`, which runs policy code, and returns exceptions as errors.
 template <typename Function>
 auto CallPolicy(Function function) -> decltype(function()) {
   return CatchAsStatus("the placement policy", std::move(function));

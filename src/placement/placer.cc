@@ -32,7 +32,7 @@ void Placer::Update(int device, const LoadSnapshot& snapshot) {
 
 void Placer::ForgetRefusals() {
   ledger_.ForgetRefusals();
-  ++forgettings_;
+  ++retry_round_;
   may_serve_ = true;
 }
 
@@ -46,12 +46,12 @@ Placer::Decision Placer::Place(PlacementClaim& claim, Instant now) {
     });
     if (!observed.ok()) return Refuse(std::move(observed));
   }
-  if (has_waiters()) Review();
+  if (has_waiters()) UpdateBackfill();
   absl::StatusOr<Matcher::Devices> devices =
       matcher_.Match(claim, Test::kFits, policy_.get());
   if (!devices.ok()) return Refuse(devices.status());
   if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/true);
-  // Before the first no, even the devices that look full are asked.
+  // The ledger may be stale, so first ask even the devices that look full.
   if (!claim.has_waited) {
     devices = matcher_.Match(claim, Test::kWorthAsking, nullptr);
     if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/false);
@@ -61,7 +61,7 @@ Placer::Decision Placer::Place(PlacementClaim& claim, Instant now) {
   }
   if (*claim.deadline <= now) return Refuse(TimedOut(claim));
   claim.has_waited = true;
-  // A device that has refused may have had more room since.
+  // A device that refused may have gained room since, so rescan the waiters.
   may_serve_ = may_serve_ || !claim.refusals.empty();
   claim.refusals.clear();
   waiting_.Add(claim);
@@ -77,13 +77,13 @@ void Placer::NoteRefusal(PlacementClaim& claim, size_t part, int device,
 
 PlacementClaim* Placer::TakeServable() {
   if (!has_waiters()) return nullptr;
-  Review();
+  UpdateBackfill();
   if (!may_serve_) return nullptr;
   const uint64_t most_free = ledger_.MostFreeBytes();
   const auto is_servable = [&](const PlacementClaim& claim) {
     const uint64_t part = claim.parts.front();
     return (part <= most_free || part == kWholeDevice) &&
-           claim.backs_off_until <= forgettings_ &&
+           claim.backs_off_until <= retry_round_ &&
            matcher_.CanMatch(claim, Test::kFits);
   };
   for (const auto& [rank, bucket] : waiting_.buckets()) {
@@ -141,7 +141,7 @@ absl::Status Placer::TimedOut(const PlacementClaim& claim) const {
 
 absl::StatusOr<int> Placer::Choose(PlacementClaim& claim) {
   claim.number = last_number_ + 1;
-  if (has_waiters()) Review();
+  if (has_waiters()) UpdateBackfill();
   BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices,
                          matcher_.Match(claim, Test::kFits, policy_.get()));
   if (devices.empty()) return Refusal(claim);
@@ -150,7 +150,7 @@ absl::StatusOr<int> Placer::Choose(PlacementClaim& claim) {
 
 absl::StatusOr<Explanation> Placer::Explain(PlacementClaim& claim) {
   claim.number = last_number_ + 1;
-  if (has_waiters()) Review();
+  if (has_waiters()) UpdateBackfill();
   return CallPolicy([&]() -> absl::StatusOr<Explanation> {
     const uint64_t bytes = claim.parts.front();
     Explanation verdicts;
@@ -185,23 +185,24 @@ Placer::Decision Placer::MakeOffers(const PlacementClaim& claim,
   return decision;
 }
 
-void Placer::Review() {
+void Placer::UpdateBackfill() {
   if (!tenant_changes_->empty()) {
-    for (const std::string& name : tenant_changes_->Take()) ReviewTenant(name);
+    for (const std::string& name : tenant_changes_->Take())
+      UpdateTenantBackfill(name);
   }
   do {
     if (std::exchange(may_assign_, false)) AssignDevices();
-    // That may take a device from a later waiter.
+    // KeepMore may take a device from a later waiter, which then needs another.
     may_assign_ = backfill_.KeepMore();
     may_serve_ = may_serve_ || may_assign_;
   } while (may_assign_);
 }
 
-void Placer::ReviewTenant(const std::string& name) {
+void Placer::UpdateTenantBackfill(const std::string& name) {
   const std::vector<WaitQueue::Bucket*> buckets = waiting_.BucketsOf(name);
   if (buckets.empty()) return;
   Tenant& tenant = *buckets.front()->first().tenant;
-  // Before its accounts are read, so that no change is missed.
+  // Subscribe before reading the tenant's usage, so that no change is missed.
   tenant.ReportNextChange(tenant_changes_);
   const PlacementClaim* first = nullptr;
   for (const WaitQueue::Bucket* bucket : buckets) {
@@ -221,7 +222,8 @@ void Placer::ReviewTenant(const std::string& name) {
   may_serve_ = true;
 }
 
-// The first of each line gets the emptiest devices that no earlier one has.
+// For each bucket's first claim, keeps the emptiest devices that are not kept
+// for an earlier claim.
 void Placer::AssignDevices() {
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     const PlacementClaim& waiter = bucket->first();
@@ -253,10 +255,10 @@ void Placer::AssignDevices() {
 
 void Placer::NoteQueueChange(const PlacementClaim& claim) {
   may_assign_ = true;
-  if (claim.has_quota()) ReviewTenant(claim.tenant->name);
+  if (claim.has_quota()) UpdateTenantBackfill(claim.tenant->name);
 }
 
-// Want of room, unless no device got as far as that.
+// ResourceExhausted, unless the suitable devices failed for another reason.
 absl::Status Placer::Refusal(const PlacementClaim& claim) {
   const bool suits = matcher_.CanMatch(claim, Test::kSuits);
   if (suits && !CouldServe(claim)) {
@@ -276,7 +278,7 @@ absl::Status Placer::Refusal(const PlacementClaim& claim) {
   return suits ? absl::ResourceExhaustedError(why) : NeverFits(why);
 }
 
-// Whoever stood behind it, or was kept out for it, may now fit.
+// Claims that were queued behind `claim`, or yielded to it, may now fit.
 PlacementClaim* Placer::Take(PlacementClaim* claim) {
   waiting_.Remove(*claim);
   backfill_.Release(*claim);

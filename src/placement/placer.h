@@ -20,17 +20,17 @@
 
 namespace berth::internal {
 
-// Decides where each claim goes, and which wait. The device has the last word:
-// a claim is offered to one after another, and is refused only when each has
-// said no itself. No clock, thread or driver; not thread-safe.
+// Decides which device gets each claim, and which claims wait. The ledger may
+// be stale, so a claim is offered to one device after another, and fails only
+// once all have refused. Uses no clock, thread or driver. Not thread-safe.
 class Placer {
  public:
   struct Setup {
     std::vector<DeviceTopology> topologies = {};
     std::shared_ptr<Policy> policy = nullptr;
-    // Off only to show what becomes of placement without it.
+    // Whether offers are booked in the ledger. Off only for comparison runs.
     bool count_own_placements = true;
-    // Whether a refusal's text says why, device by device. That takes time.
+    // Whether errors give each device's reason, which is slow to format.
     bool explain_refusals = true;
   };
 
@@ -39,8 +39,8 @@ class Placer {
     // The device adds this to LoadSnapshot::arrived_bytes when the offer
     // reaches it, whatever it answers.
     uint64_t booked_bytes = 0;
-    // For the Charge that the caller must make before its next call, and keep
-    // with the memory.
+    // The caller must add the part to these with a Charge before it calls the
+    // placer again, and keep the Charge as long as the memory.
     BackfillCounters counters = {};
   };
 
@@ -57,25 +57,24 @@ class Placer {
   Placer(const Placer&) = delete;
   Placer& operator=(const Placer&) = delete;
 
-  // Every device must have reported before the first claim.
+  // Call this for every device before placing the first claim.
   void Update(int device, const LoadSnapshot& snapshot);
   void ForgetRefusals();
-  // If the claim goes on to wait, it is not served before the next
-  // ForgetRefusals.
+  // If `claim` goes on to wait, it is not woken before the next ForgetRefusals.
   void BackOff(PlacementClaim& claim) const {
-    claim.backs_off_until = forgettings_ + 1;
+    claim.backs_off_until = retry_round_ + 1;
   }
 
-  // For a new claim; again after its offers have come back with a NoteRefusal;
-  // and for a claim from TakeServable. After kWait the claim must stay where it
-  // is until it is taken back by one of the calls below.
+  // Call for a new claim, again after NoteRefusal, and for a claim from
+  // TakeServable. After kWait the placer points to the claim, which must not
+  // move until a Take call returns it or it is withdrawn.
   Decision Place(PlacementClaim& claim, Instant now);
-  // `room_version` is the device's as it refused.
+  // Records that `device` refused a part while its room version was as given.
   void NoteRefusal(PlacementClaim& claim, size_t part, int device,
                    absl::Status why, uint64_t room_version);
 
-  // The first waiting claim that now looks as if it fits, or null. Call it
-  // until it is null after each Update, and before placing a new claim.
+  // Dequeues the first waiter that now seems to fit, or returns null. Call it
+  // until it returns null after each Update, and before placing a new claim.
   PlacementClaim* TakeServable();
   PlacementClaim* TakeExpired(Instant now);
   PlacementClaim* TakeFirst();
@@ -84,16 +83,16 @@ class Placer {
   bool has_waiters() const { return !waiting_.empty(); }
   Instant next_deadline() const;
 
-  // Leaves out those that wait for a quota.
+  // The waiting claims, except for buckets that a quota blocks.
   const WaitQueue::Buckets& buckets() const { return waiting_.buckets(); }
 
-  // Whether it lacks only room on devices, which anyone could free.
+  // Whether freeing device memory could be enough to serve `claim`.
   bool LacksOnlyRoom(const PlacementClaim& claim);
   Pressure PressureOf(const PlacementClaim& claim) const;
-  // For a claim whose wait has ended.
+  // The error for a claim whose deadline has passed.
   absl::Status TimedOut(const PlacementClaim& claim) const;
 
-  // For claims of one part. Neither books anything.
+  // These two take claims of one part, and book nothing.
   absl::StatusOr<int> Choose(PlacementClaim& claim);
   absl::StatusOr<Explanation> Explain(PlacementClaim& claim);
 
@@ -103,9 +102,9 @@ class Placer {
   }
   Decision MakeOffers(const PlacementClaim& claim,
                       const Matcher::Devices& devices, bool fits);
-  // Brings up to date what is kept for the waiters, of which there must be one.
-  void Review();
-  void ReviewTenant(const std::string& name);
+  // Updates the devices and quota kept for waiters. Requires has_waiters().
+  void UpdateBackfill();
+  void UpdateTenantBackfill(const std::string& name);
   void AssignDevices();
   void NoteQueueChange(const PlacementClaim& claim);
   absl::Status Refusal(const PlacementClaim& claim);
@@ -121,10 +120,10 @@ class Placer {
   const std::shared_ptr<TenantChanges> tenant_changes_ =
       std::make_shared<TenantChanges>();
   uint64_t last_number_ = 0;
-  uint64_t forgettings_ = 0;
-  // False while no waiter can have become servable.
+  uint64_t retry_round_ = 0;
+  // Whether a waiter may have become servable since the last scan.
   bool may_serve_ = false;
-  // False while no waiter can have a device to gain.
+  // Whether AssignDevices needs to run again.
   bool may_assign_ = false;
 };
 

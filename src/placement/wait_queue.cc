@@ -10,8 +10,8 @@ uint64_t NeedOf(const PlacementClaim& claim) {
   return claim.NeedFor(claim.largest_part());
 }
 
-// The three leading bits, so the sizes in a line differ by less than a quarter.
-uint64_t Roughly(uint64_t bytes) {
+// Keeps the three leading bits, so sizes in a bucket differ by less than 25%.
+uint64_t SizeClassOf(uint64_t bytes) {
   const int dropped = std::max(static_cast<int>(std::bit_width(bytes)) - 3, 0);
   return bytes >> dropped << dropped;
 }
@@ -19,7 +19,7 @@ uint64_t Roughly(uint64_t bytes) {
 }  // namespace
 
 void WaitQueue::Add(PlacementClaim& claim) {
-  Bucket& bucket = by_kind_[KindOf(claim)];
+  Bucket& bucket = by_key_[KeyOf(claim)];
   if (!bucket.by_rank_.empty()) ListOf(bucket).erase(bucket.first().rank());
   bucket.by_rank_.emplace(claim.rank(), &claim);
   bucket.by_need_[{NeedOf(claim), claim.rank()}] = &claim;
@@ -28,13 +28,13 @@ void WaitQueue::Add(PlacementClaim& claim) {
 }
 
 void WaitQueue::Remove(const PlacementClaim& claim) {
-  const auto entry = by_kind_.find(KindOf(claim));
+  const auto entry = by_key_.find(KeyOf(claim));
   Bucket& bucket = entry->second;
   ListOf(bucket).erase(bucket.first().rank());
   bucket.by_rank_.erase(claim.rank());
   bucket.by_need_.erase({NeedOf(claim), claim.rank()});
   if (bucket.by_rank_.empty()) {
-    by_kind_.erase(entry);
+    by_key_.erase(entry);
   } else {
     ListOf(bucket).emplace(bucket.first().rank(), &bucket);
   }
@@ -43,13 +43,12 @@ void WaitQueue::Remove(const PlacementClaim& claim) {
 
 std::vector<WaitQueue::Bucket*> WaitQueue::BucketsOf(
     const std::string& tenant) {
-  // Every real kind has at least one part, so it sorts after this.
-  Kind least;
+  // Every real key has at least one part, so it sorts after `least`.
+  BucketKey least;
   std::get<0>(least) = tenant;
   std::vector<Bucket*> buckets;
-  for (auto entry = by_kind_.lower_bound(least);
-       entry != by_kind_.end() && std::get<0>(entry->first) == tenant;
-       ++entry) {
+  for (auto entry = by_key_.lower_bound(least);
+       entry != by_key_.end() && std::get<0>(entry->first) == tenant; ++entry) {
     buckets.push_back(&entry->second);
   }
   return buckets;
@@ -69,10 +68,10 @@ PlacementClaim& WaitQueue::first() const {
   return (is_aside ? aside_ : buckets_).begin()->second->first();
 }
 
-WaitQueue::Kind WaitQueue::KindOf(const PlacementClaim& claim) {
+WaitQueue::BucketKey WaitQueue::KeyOf(const PlacementClaim& claim) {
   return {claim.has_quota() ? std::optional(claim.tenant->name) : std::nullopt,
-          Roughly(NeedOf(claim) + claim.padding_bytes),
-          claim.parts.size() > 1 ? Roughly(claim.total_bytes()) : 0,
+          SizeClassOf(NeedOf(claim) + claim.padding_bytes),
+          claim.parts.size() > 1 ? SizeClassOf(claim.total_bytes()) : 0,
           claim.parts.size(),
           claim.linked,
           claim.on_one_node,

@@ -16,10 +16,9 @@
 
 namespace berth::internal {
 
-// Claims that wait for memory. Those with the same hints and nearly the same
-// size stand in one line, and only the first and the smallest of each line are
-// ever considered. So the cost of a look depends on how varied the waiters are,
-// and not on how many. It does not own them. Not thread-safe.
+// Claims that wait for memory, in buckets of equal hints and similar size. Only
+// the first and the smallest claim of a bucket are considered, so a scan costs
+// per bucket and not per claim. Does not own the claims. Not thread-safe.
 class WaitQueue {
  public:
   // Never empty.
@@ -36,36 +35,36 @@ class WaitQueue {
         by_need_;
     bool is_aside_ = false;
   };
-  // By the rank of their first claims.
+  // Buckets, ordered by the rank of their first claims.
   using Buckets = absl::btree_map<PlacementClaim::Rank, const Bucket*>;
 
   void Add(PlacementClaim& claim);
   void Remove(const PlacementClaim& claim);
 
-  // Those of a tenant that has a quota, whether set aside or not.
+  // All buckets of a tenant that has a quota, including those set aside.
   std::vector<Bucket*> BucketsOf(const std::string& tenant);
-  // A line that is set aside is not among lines(), and so costs nothing.
+  // A bucket that is set aside is left out of buckets(), so scans skip it.
   void SetAside(Bucket& bucket, bool aside);
 
   bool empty() const { return by_deadline_.empty(); }
   const Buckets& buckets() const { return buckets_; }
-  // For these there must be a claim.
+  // These two require !empty().
   PlacementClaim& first() const;
   PlacementClaim& soonest_deadline() const {
     return *by_deadline_.begin()->second;
   }
 
  private:
-  using Kind =
+  using BucketKey =
       std::tuple<std::optional<std::string>, uint64_t, uint64_t, size_t, bool,
                  bool, bool, ComputeCapability, DeviceSet>;
 
-  static Kind KindOf(const PlacementClaim& claim);
+  static BucketKey KeyOf(const PlacementClaim& claim);
   Buckets& ListOf(const Bucket& bucket) {
     return bucket.is_aside_ ? aside_ : buckets_;
   }
 
-  std::map<Kind, Bucket> by_kind_;
+  std::map<BucketKey, Bucket> by_key_;
   Buckets buckets_;
   Buckets aside_;
   absl::btree_map<std::pair<Instant, uint64_t>, PlacementClaim*> by_deadline_;

@@ -6,8 +6,8 @@
 namespace berth::internal {
 namespace {
 
-// High, because a move loses what the key has on the device. Below 1, so that a
-// busy key leaves some room for requests that can go nowhere else.
+// The LoadScore above which keys avoid a device. High, because a key that moves
+// loses its locality. Below 1, to leave room for requests tied to the device.
 constexpr double kOverloadedScore = 0.9;
 
 }  // namespace

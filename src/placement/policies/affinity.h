@@ -14,8 +14,8 @@ namespace berth::internal {
 // If all are, or the request has no key, the least loaded is taken.
 class Affinity final : public Policy {
  public:
-  // With a key: its rank in [0, 1), or 1 + LoadScore if overloaded.
-  // Without: LoadScore.
+  // With a key: the hash of key and device in [0, 1), or 1 + LoadScore if the
+  // device is overloaded. Without a key: LoadScore.
   double Score(const PlacementRequest& request,
                const Candidate& candidate) const override;
 };

@@ -8,14 +8,14 @@
 
 namespace berth::internal {
 
-// How much of each resource, left over, costs one point. 0 leaves it out.
+// The leftover amount of each resource that costs one point. 0 ignores it.
 struct PointSizes {
   double share = 1;
   std::array<double, kExtraKinds> extras = {};
 };
 
-// Takes the node that is left with least, in whole points, and there the
-// tightest GPUs. For the service a point is a byte.
+// Chooses the node with the least left over, in whole points, and on it the
+// fullest GPUs that fit. In the service, a point is one byte.
 class BestFit final : public Packer {
  public:
   explicit BestFit(PointSizes points = {}) : points_(points) {}

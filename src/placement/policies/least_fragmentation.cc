@@ -10,27 +10,27 @@ bool DifferOnlyInShare(Shape a, const Shape& b) {
   return a == b;
 }
 
-// How many of `rising` are at most `limit`. std::upper_bound branches at each
-// step, and with sixteen searches a decision that is most of its time.
-size_t CountUpTo(const std::vector<uint64_t>& rising, uint64_t limit) {
+// Counts the elements of `sorted` that are at most `limit`. Branch-free, since
+// std::upper_bound's branches would dominate a decision's sixteen searches.
+size_t CountUpTo(const std::vector<uint64_t>& sorted, uint64_t limit) {
   size_t first = 0;
-  for (size_t left = rising.size(); left > 1; left -= left / 2) {
-    first += rising[first + left / 2 - 1] <= limit ? left / 2 : 0;
+  for (size_t left = sorted.size(); left > 1; left -= left / 2) {
+    first += sorted[first + left / 2 - 1] <= limit ? left / 2 : 0;
   }
-  return first + (rising[first] <= limit ? 1 : 0);
+  return first + (sorted[first] <= limit ? 1 : 0);
 }
 
 }  // namespace
 
 bool LeastFragmentation::Learn(const Shape& shape) {
   histogram_.Add(shape);
-  if (++tallied_ < renew_at_) return false;
-  RenewMix();
-  if (renew_at_ < kWindowRequests) {
-    renew_at_ *= 2;
+  if (++window_count_ < rebuild_at_) return false;
+  RebuildMix();
+  if (rebuild_at_ < kWindowRequests) {
+    rebuild_at_ *= 2;
   } else {
     histogram_ = ShapeHistogram();
-    tallied_ = 0;
+    window_count_ = 0;
   }
   return true;
 }
@@ -62,8 +62,7 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   return best;
 }
 
-// Building and copying nodes would take twice as long as the rest of a
-// decision.
+// Avoids building and copying Nodes, which would triple the time of a decision.
 Bid LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
   if (families_.size() != 1 ||
       families_.front().shape !=
@@ -81,7 +80,7 @@ Bid LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
           .tie_break = free};
 }
 
-void LeastFragmentation::RenewMix() {
+void LeastFragmentation::RebuildMix() {
   families_.clear();
   requests_ = 0;
   double total_share = 0;

@@ -11,15 +11,15 @@
 
 namespace berth::internal {
 
-// Takes the place where waste rises least, and of those the fullest node. After
-// fragmentation gradient descent (Weng et al., USENIX ATC 2023). A node wastes
-//  - the free GPU share that a request drawn from those seen could not use, and
-//  - the free GPU share that its extras are too few to go with, at the rate at
-//    which requests have used them.
+// Chooses the node and GPUs where waste rises least; ties go to the fullest
+// node. Based on fragmentation gradient descent (Weng et al., USENIX ATC 2023).
+// A node's waste is the free GPU capacity that
+//  - a request drawn from the recent ones (the mix) could not use, or
+//  - is stranded, as the node lacks the extras that requests use along with it.
 class LeastFragmentation final : public Packer {
  public:
-  // The mix is renewed when the number of requests seen doubles, up to this
-  // many. After that it is the last full window, so old habits are forgotten.
+  // The mix is rebuilt whenever the request count doubles, up to this many, and
+  // then from each full window of this size, so old workloads are forgotten.
   static constexpr uint64_t kWindowRequests = 16384;
 
   bool Learn(const Shape& shape) override;
@@ -28,28 +28,28 @@ class LeastFragmentation final : public Packer {
   Bid RateDevice(uint64_t share, uint64_t free) const override;
 
  private:
-  // Requests that differ only in share. The service's are all of one family,
-  // so a bid there is two binary searches.
+  // Requests whose shapes differ only in `share`. All the service's requests
+  // form one family, so rating a device takes two binary searches.
   struct Family {
     Shape shape = {};
-    std::vector<uint64_t> shares = {};  // Rising.
+    std::vector<uint64_t> shares = {};  // Ascending.
     // Element i is the number of requests with one of the first i shares.
     std::vector<uint64_t> counts = {0};
   };
 
-  void RenewMix();
-  // The free share that each request of the mix could use, summed.
+  void RebuildMix();
+  // The sum, over the mix's requests, of the free GPU capacity each could use.
   double Usable(const Node& node) const;
   double Stranded(const Node& node) const;
 
   ShapeHistogram histogram_;
-  uint64_t tallied_ = 0;
-  uint64_t renew_at_ = 1;
+  uint64_t window_count_ = 0;
+  uint64_t rebuild_at_ = 1;
 
-  // The mix. Requests for no GPU can use none, so they are in no family.
+  // The mix of recent requests. Those that need no GPU are in no family.
   std::vector<Family> families_;
   uint64_t requests_ = 0;
-  // 0 for an extra that nobody uses.
+  // How much of each extra the mix uses per unit of GPU capacity.
   std::array<double, kExtraKinds> extra_per_share_ = {};
 };
 

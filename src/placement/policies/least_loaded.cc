@@ -7,12 +7,12 @@
 namespace berth::internal {
 namespace {
 
-// A queued request counts as this much copying, which is what a link moves in
-// the time that a request takes to handle.
+// A queued request counts as this many bytes of backlog: what a link transfers
+// in the time that one request takes to handle.
 constexpr double kBytesPerRequest = 16 * kKiB;
-// A backlog of this size, some 5 ms of work, gets half of the weight below.
+// A backlog of this size, about 5 ms of copying, scores half of kWorkWeight.
 constexpr double kHalfBusyBytes = 256 * kMiB;
-// A queue drains in moments and an allocation stays, so work weighs less.
+// Queued work drains quickly but allocations stay, so work weighs less.
 constexpr double kWorkWeight = 0.5;
 
 }  // namespace
@@ -33,7 +33,7 @@ double LeastLoaded::Score(const PlacementRequest& request,
   return LoadScore(*candidate.load, request.bytes);
 }
 
-// What Policy::Choose does, less a virtual call for each device.
+// Same result as Policy::Choose, without a virtual call for each device.
 int LeastLoaded::Choose(const PlacementRequest& request,
                         std::span<const Candidate> candidates) {
   int best = candidates.front().device;

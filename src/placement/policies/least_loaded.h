@@ -8,8 +8,8 @@
 
 namespace berth::internal {
 
-// The share of the device's memory that would be in use with `bytes` more, plus
-// up to a half for its queued work. Shares make unequal devices comparable.
+// The fraction of the device's memory in use with `bytes` more, plus up to 0.5
+// for its queued work. Fractions make devices of unequal size comparable.
 double LoadScore(const DeviceLoad& load, uint64_t bytes);
 
 // Takes the device with the lowest LoadScore.

@@ -21,9 +21,9 @@ using Extras = std::array<uint64_t, kExtraKinds>;
 struct Shape {
   size_t gpus = 1;
   Extras extras = {};
-  // A bit for each model that will do.
+  // A bit for each acceptable GPU model.
   uint64_t models = kAnyModel;
-  // Of each of the GPUs. Last, so that shapes alike in the rest sort together.
+  // Capacity needed on each GPU. Last, so that similar shapes sort together.
   uint64_t share = 0;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the default.
@@ -34,10 +34,10 @@ struct Shape {
 // service is a node with one GPU, counted in bytes, and no extras.
 struct Node {
   size_t gpus = 1;
-  // The first `gpus` count. They are interchangeable, so kept in rising order.
+  // Free capacity of each of the `gpus` interchangeable GPUs, sorted ascending.
   std::array<uint64_t, kMaxNodeGpus> free = {};
   Extras extras = {};
-  // One bit.
+  // The node's GPU model, as one bit of Shape::models.
   uint64_t model = 1;
 
   uint64_t TotalFree() const {
@@ -57,13 +57,13 @@ struct Node {
            (shape.gpus == 0 || free[gpus - shape.gpus] >= shape.share);
   }
 
-  // The fullest GPU with room for `shape`, which fits.
+  // The index of the fullest GPU with room for `shape`. Requires Fits(shape).
   size_t Tightest(const Shape& shape) const {
     return std::lower_bound(free.begin(), free.begin() + gpus, shape.share) -
            free.begin();
   }
 
-  // Puts `shape`, which fits there, on the GPUs from `first_gpu` on.
+  // Places `shape` on the GPUs from `first_gpu` on, which must have room.
   void Take(const Shape& shape, size_t first_gpu) {
     for (size_t i = 0; i < shape.gpus; ++i) free[first_gpu + i] -= shape.share;
     if (gpus > 1) std::sort(free.begin(), free.begin() + gpus);

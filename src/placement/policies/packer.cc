@@ -29,7 +29,7 @@ int Packer::Choose(const PlacementRequest& request,
 }
 
 Bid Packer::BidOf(const Candidate& candidate, uint64_t bytes) const {
-  // A candidate that is short of room counts as filled exactly.
+  // Rate a candidate with too little room as if the request filled it exactly.
   const uint64_t free = candidate.load->free_bytes;
   return RateDevice(std::min(bytes, free), free);
 }

@@ -11,7 +11,7 @@
 
 namespace berth::internal {
 
-// The best way to put a shape on one node. By default, there is none.
+// The cheapest way to place a shape on one node. The default means no fit.
 struct Bid {
   double cost = std::numeric_limits<double>::infinity();
   uint64_t tie_break = 0;
@@ -22,8 +22,8 @@ struct Bid {
   }
 };
 
-// A policy written for nodes and shapes. It serves the service's devices as the
-// simplest case of those, and takes the first whose bid is not beaten.
+// Base class for bin-packing policies, which rate a Shape on a Node. Treats
+// each device of the service as a one-GPU node, and takes the first best bid.
 class Packer : public Policy {
  public:
   void Observe(const PlacementRequest& request) final;
@@ -33,12 +33,12 @@ class Packer : public Policy {
   int Choose(const PlacementRequest& request,
              std::span<const Candidate> candidates) final;
 
-  // Notes a request. Returns whether earlier bids are now out of date.
+  // Records a request. Returns whether earlier bids are now out of date.
   virtual bool Learn(const Shape& /*shape*/) { return false; }
-  // `shape` fits `node`.
+  // Returns the best bid for `shape` on `node`. Requires node.Fits(shape).
   virtual Bid Rate(const Shape& shape, const Node& node) const = 0;
-  // The same for a node of one GPU and no extras, where `share` fits. An
-  // override gives the same bid, only faster.
+  // Rate for a node with one GPU and no extras; requires `share` <= `free`. An
+  // override must return the same bid, only faster.
   virtual Bid RateDevice(uint64_t share, uint64_t free) const {
     return Rate({.share = share}, {.free = {free}});
   }

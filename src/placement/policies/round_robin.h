@@ -13,7 +13,7 @@ namespace berth::internal {
 // even when requests with different hints alternate.
 class RoundRobin final : public Policy {
  public:
-  // The number of the choice that last fell on the device, or 0 if none has.
+  // The turn on which the device was last chosen, or 0 if it never was.
   double Score(const PlacementRequest& request,
                const Candidate& candidate) const override;
   int Choose(const PlacementRequest& request,

@@ -18,8 +18,7 @@ class Sampler final : public Policy {
   // `samples` is at least 1.
   Sampler(size_t samples, uint64_t seed) : samples_(samples), rng_(seed) {}
 
-  // What the sampled devices are compared by. With one sample nothing is
-  // compared and all are equally likely, so it is 0.
+  // LoadScore, or 0 with one sample, where every device is equally likely.
   double Score(const PlacementRequest& request,
                const Candidate& candidate) const override;
   int Choose(const PlacementRequest& request,
@@ -28,7 +27,7 @@ class Sampler final : public Policy {
  private:
   size_t samples_;
   SeededRng rng_;
-  std::vector<Candidate> drawn_;  // Kept for its capacity.
+  std::vector<Candidate> drawn_;  // Reused to avoid allocations.
 };
 
 }  // namespace berth::internal

@@ -5,8 +5,7 @@
 
 namespace berth::internal {
 
-// A hash in which each bit of the result depends on every bit of both words.
-// The mixing step is MurmurHash3's last.
+// Hashes two words with full avalanche, using MurmurHash3's finaliser.
 constexpr uint64_t HashPair(uint64_t first, uint64_t second) {
   const auto mix = [](uint64_t word) {
     word = (word ^ (word >> 33)) * 0xFF51AFD7ED558CCD;
@@ -21,13 +20,13 @@ constexpr double ToFraction(uint64_t bits) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-// Seeded draws. The standard distributions differ between platforms.
+// Gives the same draws on every platform, unlike the standard distributions.
 class SeededRng {
  public:
   explicit SeededRng(uint64_t seed) : seed_(seed) {}
 
   uint64_t Bits() { return HashPair(seed_, draws_++); }
-  // `bound` is positive, and far too small for the bias to show.
+  // A draw in [0, bound). `bound` must be positive and small, for low bias.
   uint64_t Below(uint64_t bound) { return Bits() % bound; }
   double Fraction() { return ToFraction(Bits()); }
 

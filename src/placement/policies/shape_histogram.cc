@@ -21,7 +21,7 @@ void ShapeHistogram::Add(const Shape& shape) {
     --leading_bits_;
     for (const auto& [key, entry] : std::exchange(entries_, {})) Merge(entry);
   }
-  // Only that many distinct sets of models can keep it full.
+  // The table can still be full only if shapes differ in GPU count or models.
   if (entries_.size() < kMaxEntries) Merge({shape, 1});
 }
 

@@ -10,27 +10,27 @@
 
 namespace berth::internal {
 
-// Counts shapes in bounded memory. Those whose amounts agree in their leading
-// bits count as one, and fewer bits are compared whenever the table fills.
+// Counts shapes in bounded memory. Shapes whose amounts agree in their leading
+// bits share an entry, and fewer bits are compared whenever the table fills.
 class ShapeHistogram {
  public:
   static constexpr size_t kMaxEntries = 1024;
 
   struct Entry {
-    // The largest amounts among the shapes counted, so where it fits all do.
+    // The largest amounts among the merged shapes, so all fit where this does.
     Shape shape = {};
     uint64_t count = 0;
   };
 
   void Add(const Shape& shape);
 
-  // In order of shape.
+  // Sorted by shape.
   std::vector<Entry> Entries() const;
 
  private:
   void Merge(const Entry& entry);
 
-  // At first, amounts within a part in a thousand or so are alike.
+  // Initially, amounts within about 0.1% of each other share an entry.
   int leading_bits_ = 10;
   std::map<Shape, Entry> entries_;
 };
