@@ -25,8 +25,8 @@ LoadSnapshot Room(uint64_t free_gib, uint64_t total_gib = 16,
 
 class PlacerTest : public testing::Test {
  protected:
-  PlacementClaim& Ask(uint64_t gib,
-                      std::optional<Instant> deadline = std::nullopt) {
+  PlacementClaim& AddClaim(uint64_t gib,
+                           std::optional<Instant> deadline = std::nullopt) {
     return claims_.emplace_back(
         PlacementClaim{.parts = {gib * kGiB}, .deadline = deadline});
   }
@@ -34,7 +34,7 @@ class PlacerTest : public testing::Test {
     const Placer::Decision decision = placer.Place(claim, kStart);
     return decision.kind == Kind::kOffer ? decision.offers.front().device : -1;
   }
-  // Has every device that is asked say no.
+  // Places `claim`, refusing every offer, and returns the final decision.
   Placer::Decision RefuseAll(PlacementClaim& claim) {
     while (true) {
       Placer::Decision decision = placer.Place(claim, kStart);
@@ -53,29 +53,29 @@ class PlacerTest : public testing::Test {
 TEST_F(PlacerTest, CountsItsOwnPlacementsExactlyOnce) {
   placer.Update(0, Room(16));
   placer.Update(1, Room(13));
-  EXPECT_EQ(OfferFor(Ask(2)), 0);
-  placer.Update(0, Room(16));  // It has not arrived yet.
-  EXPECT_EQ(OfferFor(Ask(2)), 0);
-  EXPECT_EQ(OfferFor(Ask(2)), 1);
+  EXPECT_EQ(OfferFor(AddClaim(2)), 0);
+  placer.Update(0, Room(16));  // The first claim has not arrived yet.
+  EXPECT_EQ(OfferFor(AddClaim(2)), 0);
+  EXPECT_EQ(OfferFor(AddClaim(2)), 1);
 
   LoadSnapshot arrived = Room(12);
   arrived.arrived_bytes = 4 * kGiB;
   placer.Update(0, arrived);
-  EXPECT_EQ(OfferFor(Ask(1)), 0);  // 12 against 11.
+  EXPECT_EQ(OfferFor(AddClaim(1)), 0);  // 12 GiB are free, against 11.
 }
 
 TEST_F(PlacerTest, FillsUnequalDevicesInProportion) {
   placer.Update(0, Room(8, 8));
   placer.Update(1, Room(24, 24));
   int on_small = 0;
-  for (int i = 0; i < 16; ++i) on_small += OfferFor(Ask(1)) == 0 ? 1 : 0;
+  for (int i = 0; i < 16; ++i) on_small += OfferFor(AddClaim(1)) == 0 ? 1 : 0;
   EXPECT_EQ(on_small, 4);
 }
 
-TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
+TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeRefusing) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(8));
-  PlacementClaim& claim = Ask(4);
+  PlacementClaim& claim = AddClaim(4);
   EXPECT_EQ(OfferFor(claim), 1);
   placer.NoteRefusal(claim, 0, 1, absl::ResourceExhaustedError("taken"), 0);
   EXPECT_EQ(OfferFor(claim), 0);
@@ -85,33 +85,33 @@ TEST_F(PlacerTest, AsksEvenDevicesThatLookFullBeforeSayingNo) {
                        HasSubstr("first: full; second: taken")));
 }
 
-TEST_F(PlacerTest, AWaiterThatOnlySeemsToFitSleepsUntilSomethingChanges) {
+TEST_F(PlacerTest, ARefusedWaiterSleepsUntilTheDeviceHasMoreRoom) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(8));
-  PlacementClaim& claim = Ask(4, kStart + seconds(5));
+  PlacementClaim& claim = AddClaim(4, kStart + seconds(5));
   EXPECT_EQ(RefuseAll(claim).kind, Kind::kWait);
   EXPECT_EQ(placer.TakeServable(), nullptr);
   placer.Update(1, Room(12, 16, /*version=*/1));
   EXPECT_EQ(placer.TakeServable(), &claim);
 }
 
-TEST_F(PlacerTest, WaitsEndByDeadline) {
+TEST_F(PlacerTest, TheWaiterWithTheSoonestDeadlineExpiresFirst) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  RefuseAll(Ask(1, kStart + seconds(9)));
-  PlacementClaim& sooner = Ask(1, kStart + seconds(2));
+  ASSERT_EQ(RefuseAll(AddClaim(1, kStart + seconds(9))).kind, Kind::kWait);
+  PlacementClaim& sooner = AddClaim(1, kStart + seconds(2));
   RefuseAll(sooner);
   EXPECT_EQ(placer.next_deadline(), kStart + seconds(2));
   EXPECT_EQ(placer.TakeExpired(kStart + seconds(1)), nullptr);
   EXPECT_EQ(placer.TakeExpired(kStart + seconds(2)), &sooner);
 }
 
-TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
+TEST_F(PlacerTest, ASmallWaiterOvertakesALargeOne) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  PlacementClaim& large = Ask(10, kNever);
-  PlacementClaim& small = Ask(1, kNever);
-  RefuseAll(large);
+  PlacementClaim& large = AddClaim(10, kNever);
+  PlacementClaim& small = AddClaim(1, kNever);
+  ASSERT_EQ(RefuseAll(large).kind, Kind::kWait);
   RefuseAll(small);
   placer.Update(1, Room(2, 16, 1));
   EXPECT_EQ(placer.TakeServable(), &small);
@@ -121,16 +121,16 @@ TEST_F(PlacerTest, SmallWaitersPassALargeOne) {
 TEST_F(PlacerTest, AWaiterIsNotStuckBehindOnesWithOtherHints) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  PlacementClaim& stuck = Ask(1, kNever);
+  PlacementClaim& stuck = AddClaim(1, kNever);
   stuck.devices = {0};
-  PlacementClaim& free_to_go = Ask(1, kNever);
-  RefuseAll(stuck);
+  PlacementClaim& free_to_go = AddClaim(1, kNever);
+  ASSERT_EQ(RefuseAll(stuck).kind, Kind::kWait);
   RefuseAll(free_to_go);
   placer.Update(1, Room(1, 16, 1));
   EXPECT_EQ(placer.TakeServable(), &free_to_go);
 }
 
-TEST(LinkedGroupTest, BacksOutOfAnIslandThatIsTooSmall) {
+TEST(LinkedGroupTest, BacktracksFromTooFewLinkedGpus) {
   Placer placer({{{"a", 0, {1}},
                   {"b", 1, {0}},
                   {"c", 2, {3, 4}},
@@ -151,14 +151,14 @@ TEST(LinkedGroupTest, BacksOutOfAnIslandThatIsTooSmall) {
 TEST_F(PlacerTest, AWaiterThatFitsIsServedThoughASlightlyLargerOneIsAhead) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
-  RefuseAll(Ask(9, kNever));
-  PlacementClaim& fits = Ask(8, kNever);
+  ASSERT_EQ(RefuseAll(AddClaim(9, kNever)).kind, Kind::kWait);
+  PlacementClaim& fits = AddClaim(8, kNever);
   RefuseAll(fits);
   placer.Update(1, Room(8, 16, 1));
   EXPECT_EQ(placer.TakeServable(), &fits);
 }
 
-TEST_F(PlacerTest, AGroupPassesOneThatSharesOnlyItsLargestPart) {
+TEST_F(PlacerTest, AGroupOvertakesOneWithTheSameLargestPartButMoreBytes) {
   placer.Update(0, Room(0));
   placer.Update(1, Room(0));
   PlacementClaim even{.parts = {4 * kGiB, 4 * kGiB}, .deadline = kNever};
@@ -170,7 +170,7 @@ TEST_F(PlacerTest, AGroupPassesOneThatSharesOnlyItsLargestPart) {
   EXPECT_EQ(placer.TakeServable(), &uneven);
 }
 
-TEST_F(PlacerTest, AGroupTriesItsPartsTheOtherWayRound) {
+TEST_F(PlacerTest, AGroupSwapsItsDevicesIfTheFirstAssignmentFails) {
   LoadSnapshot small = Room(4, 4);
   small.vacant = true;
   placer.Update(1, small);
@@ -183,23 +183,23 @@ TEST_F(PlacerTest, AGroupTriesItsPartsTheOtherWayRound) {
   Placer fresh({{{"first", 0}, {"second", 1}}, *MakePolicy("least-loaded")});
   for (const int device : {0, 1}) fresh.Update(device, Room(16));
   PlacementClaim uneven{.parts = {4 * kGiB, kGiB}};
-  EXPECT_EQ(fresh.Place(uneven, kStart).offers[0].device, 0);
+  EXPECT_EQ(fresh.Place(uneven, kStart).offers.at(0).device, 0);
   fresh.NoteRefusal(uneven, 0, 0, absl::ResourceExhaustedError("pages"), 0);
   EXPECT_EQ(fresh.Place(uneven, kStart).offers.at(1).device, 0);
 }
 
-TEST_F(PlacerTest, NobodyWaitsForADeviceThatHasFailed) {
+TEST_F(PlacerTest, AClaimForAFailedDeviceIsRefusedWithoutWaiting) {
   LoadSnapshot failed = Room(0);
   failed.load.health = Health::kFailed;
   failed.failure = absl::DataLossError("it fell off the bus");
   placer.Update(0, failed);
   placer.Update(1, Room(1));
-  EXPECT_EQ(OfferFor(Ask(1)), 1);
-  PlacementClaim& named = Ask(1, kNever);
+  EXPECT_EQ(OfferFor(AddClaim(1)), 1);
+  PlacementClaim& named = AddClaim(1, kNever);
   named.devices = {0};
   EXPECT_EQ(placer.Place(named, kStart).refusal, failed.failure);
-  // What no device could ever do is not that device's fault.
-  PlacementClaim& hopeless = Ask(1, kNever);
+  // A claim that no device could ever serve does not get the device's error.
+  PlacementClaim& hopeless = AddClaim(1, kNever);
   hopeless.min_compute_capability = {9, 0};
   EXPECT_THAT(placer.Place(hopeless, kStart).refusal,
               StatusIs(absl::StatusCode::kResourceExhausted));

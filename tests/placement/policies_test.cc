@@ -55,7 +55,7 @@ class PolicyRig {
     }
     return policy_->Choose(request, candidates);
   }
-  // Request i has key i.
+  // Returns the device chosen for each request. Request i has affinity key i.
   std::vector<int> Choices(uint64_t requests) {
     std::vector<int> choices(requests);
     for (uint64_t i = 0; i < requests; ++i) choices[i] = Choose({kGiB, i});
@@ -72,23 +72,23 @@ class PolicyRig {
   std::vector<DeviceLoad> loads_;
 };
 
-// Over five standard deviations, for 3000 draws.
+// The tolerance is more than five standard deviations for 3000 draws.
 auto IsAbout(int count) { return AllOf(Gt(count - 150), Lt(count + 150)); }
 
-TEST(PoliciesTest, UnknownNameListsEveryName) {
+TEST(PoliciesTest, TheErrorForAnUnknownNameListsEveryPolicy) {
   for (const char* name : kPolicyNames) {
     EXPECT_THAT(MakePolicy("fastest"),
                 StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(name)));
   }
 }
 
-TEST(PoliciesTest, EachTakesTheOnlyDeviceOffered) {
+TEST(PoliciesTest, EveryPolicyChoosesTheOnlyCandidate) {
   for (const char* name : kPolicyNames) {
     EXPECT_THAT(PolicyRig(name, {0, 0, 1, 0}).Choices(5), Each(2)) << name;
   }
 }
 
-TEST(PoliciesTest, UnseededOnesChooseTheLowestScore) {
+TEST(PoliciesTest, DeterministicPoliciesChooseTheLowestScore) {
   for (const char* name : {"least-loaded", "round-robin", "best-fit",
                            "least-fragmentation", "affinity"}) {
     PolicyRig rig(name, {9, 9, 9, 9});
@@ -118,7 +118,7 @@ TEST(PoliciesTest, LeastLoadedWeighsShareOfMemoryAndQueuedWork) {
   EXPECT_EQ(rig.Choose(), 0);
 }
 
-TEST(PoliciesTest, RoundRobinTakesTurnsAmongThoseWithRoom) {
+TEST(PoliciesTest, RoundRobinCyclesThroughDevicesWithRoom) {
   EXPECT_THAT(PolicyRig("round-robin", {5, 0, 90, 20}).Choices(6),
               ElementsAre(0, 2, 3, 0, 2, 3));
 }
@@ -159,7 +159,7 @@ TEST(PoliciesTest, BestFitCountsExtrasAndTakesTheTightestGpu) {
   EXPECT_EQ(bid.first_gpu, 1U);
 }
 
-TEST(PoliciesTest, LeastFragmentationKeepsHolesThatTheMixCanUse) {
+TEST(PoliciesTest, LeastFragmentationKeepsRoomThatRecentRequestsFit) {
   PolicyRig rig("least-fragmentation", {55, 45});
   EXPECT_EQ(rig.Choose({10 * kGiB}), 1);  // As best fit, knowing nothing.
   rig.Observe(40, 8);
@@ -181,7 +181,7 @@ TEST(PoliciesTest, LeastFragmentationRatesADeviceAsItRatesANodeOfOneGpu) {
   }
 }
 
-TEST(PoliciesTest, LeastFragmentationForgetsAnOldMix) {
+TEST(PoliciesTest, LeastFragmentationForgetsOldRequests) {
   PolicyRig rig("least-fragmentation", {55, 45});
   rig.Observe(40, LeastFragmentation::kWindowRequests);
   EXPECT_EQ(rig.Choose({10 * kGiB}), 0);
@@ -199,17 +199,17 @@ TEST(PoliciesTest, LeastFragmentationDoesNotStrandAGpuWithoutCpu) {
   EXPECT_DOUBLE_EQ(policy.Rate(cpu_only, scarce).cost, 100);
 }
 
-TEST(PoliciesTest, TallyStaysBoundedAndLosesNoRequest) {
-  ShapeHistogram tally;
+TEST(PoliciesTest, ShapeHistogramStaysBoundedAndLosesNoRequest) {
+  ShapeHistogram histogram;
   SeededRng rng(1);
   for (int i = 0; i < 5000; ++i) {
-    tally.Add({.share = rng.Bits() >> rng.Below(64)});
+    histogram.Add({.share = rng.Bits() >> rng.Below(64)});
   }
   uint64_t counted = 0;
-  for (const ShapeHistogram::Entry& entry : tally.Entries())
+  for (const ShapeHistogram::Entry& entry : histogram.Entries())
     counted += entry.count;
   EXPECT_EQ(counted, 5000U);
-  EXPECT_LE(tally.Entries().size(), ShapeHistogram::kMaxEntries);
+  EXPECT_LE(histogram.Entries().size(), ShapeHistogram::kMaxEntries);
 }
 
 TEST(PoliciesTest, AffinitySpreadsKeysAndHoldsThemAsLoadsChange) {
@@ -219,7 +219,7 @@ TEST(PoliciesTest, AffinitySpreadsKeysAndHoldsThemAsLoadsChange) {
             PolicyRig("affinity", {11, 100, 70}, 2).Choices(100));
 }
 
-TEST(PoliciesTest, AffinityMovesOnlyTheKeysOfAGoneOrOverloadedDevice) {
+TEST(PoliciesTest, AffinityMovesOnlyTheKeysOfAFullOrOverloadedDevice) {
   const std::vector<int> before =
       PolicyRig("affinity", {50, 50, 50, 50}).Choices(200);
   for (const uint64_t free_gib : {0, 9}) {
