@@ -1,10 +1,10 @@
 // The interface between Berth and a kind of hardware. Include it to write a
-// back end; examples/backend has a whole one.
+// back end; examples/backend has a complete example.
 //
-// Only the pure virtual functions are needed. The rest, and any that are added
-// later, default to "cannot", which Capabilities must then say too. Errors are
-// statuses: ResourceExhausted for want of memory, and DataLoss if the hardware
-// can do nothing more.
+// Only the pure virtual functions are required. The others, and any added
+// later, default to "unsupported", and Capabilities must agree. Errors are
+// statuses: ResourceExhausted when out of memory, and DataLoss if the hardware
+// has failed for good.
 
 #ifndef BERTH_BACKEND_H_
 #define BERTH_BACKEND_H_
@@ -29,20 +29,21 @@
 namespace berth::backend {
 
 struct QueueOptions {
-  // Prepare for Route::kKernel. That pins memory, so it is not for actors.
+  // Whether the queue should support Route::kKernel. Creating such a queue pins
+  // memory, which can block, so Berth never does it on an actor's thread.
   bool kernel = false;
 };
 
-// What the driver says of an address.
+// Which kind of memory an address is in, according to the driver.
 struct Location {
   MemoryKind kind = MemoryKind::kOrdinary;
-  // For kDevice.
+  // The processor that owns the memory, if `kind` is kDevice.
   int ordinal = -1;
 };
 
-// One piece of hardware, opened: a GPU, or the host. Several devices may be cut
-// from it. Thread-safe, and no call changes the caller's current device.
-// Berth shares ownership of it, and may destroy it on any thread, also after
+// An opened GPU, or the host. Its memory may be split among several of Berth's
+// devices. Thread-safe, and no call changes the caller's current device. Berth
+// shares ownership of a Processor, and may destroy it on any thread, even after
 // the service is gone.
 class Processor {
  public:
@@ -50,21 +51,23 @@ class Processor {
 
   virtual const DeviceProperties& properties() const = 0;
 
-  // Makes later calls on this thread cheaper. Only for Berth's own threads.
+  // Makes this processor current on the calling thread for good, so that later
+  // calls are cheaper. Berth calls this only on threads that it owns.
   virtual void BindThisThread() {}
 
   virtual std::shared_ptr<MemorySource> device_memory() = 0;
-  // Pinned memory near this processor, usable by all that were opened with it.
+  // Pinned host memory near this processor. Every processor from the same
+  // Backend::Open call can use it.
   virtual std::shared_ptr<MemorySource> pinned_memory() = 0;
 
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
       QueueOptions options) = 0;
 
-  // DataLoss if the hardware has failed. It is asked when other hardware has,
-  // or a call has said so, and must not wait.
+  // Returns DataLoss if the hardware has failed. Berth probes when any
+  // processor has failed or a call has returned DataLoss. Must not block.
   virtual absl::Status Probe() { return absl::OkStatus(); }
 
-  // For Capabilities::streams, these four.
+  // Capabilities::streams requires the next four functions.
   virtual absl::StatusOr<std::shared_ptr<Stream>> CreateStream(
       bool /*high_priority*/) {
     return Lacks("streams");
@@ -76,51 +79,51 @@ class Processor {
   virtual absl::StatusOr<std::shared_ptr<Event>> CreateEvent(bool /*timing*/) {
     return Lacks("streams");
   }
-  // Marks where the application's stream or event stands now. Null if there is
-  // nothing to wait for.
+  // Returns a fence that passes when the work now before `after`, a stream or
+  // an event of the application, has finished. Null if none is pending.
   virtual absl::StatusOr<std::unique_ptr<Fence>> Capture(After /*after*/) {
     return Lacks("streams");
   }
-  // Marks all the work that is queued now, on any stream that can reach this
-  // processor's memory. Null if there is nothing to wait for. A back end that
-  // cannot mark that work may wait for it instead.
+  // Returns a fence behind all work now queued on any stream that can access
+  // this processor's memory. Null if none is pending. A back end that cannot
+  // make such a fence may block until the work is done instead.
   virtual absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() {
     return Lacks("fence for all streams");
   }
-  // For Capabilities::graphs: InvalidArgument if the stream is capturing one.
-  // An arena asks at each allocation and free, so it must be quick.
+  // For Capabilities::graphs: InvalidArgument if the stream is capturing a
+  // graph. An Arena calls this at each allocation and free, so it must be fast.
   virtual absl::Status CheckNotCapturing(StreamView /*stream*/) {
     return absl::OkStatus();
   }
 
-  // Pins host memory for all that were opened with this one, until the region
-  // is destroyed. Berth passes no range that overlaps another.
+  // Pins host memory, for every processor from the same Backend::Open call,
+  // until the region is destroyed. Berth never pins overlapping ranges.
   virtual absl::StatusOr<std::unique_ptr<Region>> Pin(
       std::span<const std::byte> /*range*/, bool /*read_only*/) {
     return Lacks("pinning");
   }
 
-  // For an address outside the service's pools, on any of the back end's
-  // processors.
+  // Classifies an address outside the service's pools, which may belong to any
+  // of the back end's processors.
   virtual absl::StatusOr<Location> Locate(const void* /*pointer*/) {
     return Location();
   }
-  // That another library's allocation is memory of this processor. By default
-  // the caller is trusted.
+  // Checks that a range that another library allocated is this processor's
+  // memory. By default the caller is trusted.
   virtual absl::Status CheckRange(const void* /*data*/, uint64_t /*bytes*/) {
     return absl::OkStatus();
   }
 
-  // Whether the driver offers a direct link to `other`, which was opened with
-  // this one and is not this one.
+  // Whether this processor has direct peer access to `other`, a different
+  // processor from the same Backend::Open call.
   virtual bool Reaches(const Processor& /*other*/) const { return false; }
 
-  // Lets every processor with a direct link use the device memory that is
-  // mapped from now on, and not only those that were opened with this one.
+  // Gives every peer with a direct link access to device memory mapped from now
+  // on. By default only peers from the same Backend::Open call have access.
   virtual void GrantAccessToAllPeers() {}
 
-  // Prepares for Direction::kPeer from `source`, which was opened with this
-  // one. An error means that there is no direct link. It may block.
+  // Enables Direction::kPeer copies from `source`, a processor from the same
+  // Backend::Open call. An error means that there is no direct link. May block.
   virtual absl::Status OpenLinkFrom(Processor& /*source*/) {
     return Lacks("peer links");
   }
@@ -136,63 +139,63 @@ struct OpenOptions {
   bool copy_kernel = true;
 };
 
-// See Accelerator.
+// A back end's names and priority. Accelerator reports the same names.
 struct Identity {
   // Lower-case letters, digits and underscores.
   std::string name = {};
   std::string torch_device_type = "privateuseone";
   std::string nixl_memory_type = "VRAM";
-  // Detection prefers the highest that is available. cuda has 100 and cpu 0, so
-  // a negative one is used only by name.
+  // Automatic detection picks the available back end of highest rank. cuda has
+  // 100 and cpu 0, so a back end of negative rank is used only when named.
   int rank = 1;
 };
 
-// What Backend::Bind does about the processor's context.
+// How Backend::Bind treats the processor's driver context.
 enum class Binding : uint8_t {
-  // Creates it if need be, and keeps it for good.
+  // Creates the context if needed, and retains it until the process ends.
   kCreate,
-  // Keeps it for good if there is one, and else leaves the thread with none.
+  // Retains an existing context likewise; otherwise binds no context.
   kIfActive,
-  // An open Processor keeps it for as long as it is bound.
+  // Does not retain the context: an open Processor keeps it alive while bound.
   kBorrow,
 };
 
-// Thread-safe.
+// Lists and opens the processors of one kind of hardware. Thread-safe.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   virtual Identity identity() const = 0;
 
-  // The memory of each processor, by ordinal. It creates no context. NotFound
-  // means that there are none; any other error, that something is broken.
+  // Each processor's memory size in bytes, by ordinal. Creates no context.
+  // NotFound means no processors; any other error means a broken driver.
   virtual absl::StatusOr<std::vector<uint64_t>> Enumerate() = 0;
 
-  // Whether devices may add up to more than that, because memory is committed
-  // only when touched.
+  // Whether the devices on a processor may total more than its enumerated size,
+  // because memory is committed only when touched.
   virtual bool overcommits() const { return false; }
 
-  // Opens distinct processors, and touches no other.
+  // Opens the processors in `ordinals`, which are distinct, and no others.
   virtual absl::StatusOr<std::vector<std::shared_ptr<Processor>>> Open(
       std::span<const int> ordinals, const OpenOptions& options) = 0;
 
-  // For a driver that has a current device of its own: the calling thread's, if
-  // it has one. It creates no context.
+  // The calling thread's current device, if the driver has that notion (as CUDA
+  // does) and a device is set. Creates no context.
   virtual absl::StatusOr<std::optional<int>> BoundOrdinal() {
     return std::nullopt;
   }
-  // Sets that.
+  // Sets the calling thread's current device in the driver.
   virtual absl::Status Bind(int /*ordinal*/, Binding /*binding*/) {
     return absl::OkStatus();
   }
-  // Exactly what the thread has bound, and the way back to it.
+  // Save and restore the calling thread's exact driver context.
   virtual void* SaveBinding() { return nullptr; }
   virtual void RestoreBinding(void* /*saved*/) {}
 };
 
-// Makes a back end known, until the process ends, to Options::devices and to
-// Accelerator. Thread-safe. InvalidArgument for a null one or a bad name, and
-// AlreadyExists for a name that is taken.
+// Makes a back end available to Options::devices and Accelerator until the
+// process ends. Thread-safe. InvalidArgument for a null pointer or a bad name,
+// and AlreadyExists for a name that is taken.
 absl::Status Register(std::unique_ptr<Backend> backend);
 
 }  // namespace berth::backend

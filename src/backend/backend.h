@@ -1,4 +1,4 @@
-// The back-end interface, as the library itself uses it.
+// Short names and helpers for calling the back-end interface.
 
 #ifndef BERTH_BACKEND_BACKEND_H_
 #define BERTH_BACKEND_BACKEND_H_
@@ -28,14 +28,14 @@ using backend::QueueOptions;
 using backend::Region;
 using backend::Route;
 
-// Whether `after` is of the processor's back end, which has streams.
+// Whether `processor` can wait for `after`: same back end, and it has streams.
 inline bool CanFollow(const Processor& processor, After after) {
   const DeviceProperties& own = processor.properties();
   return own.capabilities.streams &&
          (*after.backend() == '\0' || own.backend == after.backend());
 }
 
-// The same, as Unimplemented.
+// Returns Unimplemented unless CanFollow(processor, after).
 inline absl::Status CheckFollows(const Processor& processor, After after) {
   if (CanFollow(processor, after)) return absl::OkStatus();
   const std::string& own = processor.properties().backend;
@@ -46,7 +46,7 @@ inline absl::Status CheckFollows(const Processor& processor, After after) {
           : absl::StrCat("the ", own, " back end has no streams"));
 }
 
-// That, and that the stream is not known to be another processor's.
+// As CheckFollows, and also rejects a stream known to be another processor's.
 inline absl::Status CheckOwns(const Processor& processor, StreamView stream) {
   BERTH_RETURN_IF_ERROR(CheckFollows(processor, stream));
   const DeviceProperties& own = processor.properties();
@@ -57,7 +57,7 @@ inline absl::Status CheckOwns(const Processor& processor, StreamView stream) {
                    ", not ", own.backend, ":", own.ordinal));
 }
 
-// A back end can be the application's code, and must not take an actor down.
+// Turns exceptions into statuses: a user's back end must not kill an actor.
 template <typename Call>
 auto CallBackend(Call call) -> decltype(call()) {
   return CatchAsStatus("the back end", std::move(call));
@@ -67,8 +67,8 @@ inline absl::StatusOr<bool> HasPassed(Fence& fence) {
   return CallBackend([&] { return fence.Passed(); });
 }
 
-// Whether the work before a fence is sure to be over, given what Passed said.
-// After an error that is not fatal it may still be running.
+// Whether the work before a fence has surely ended, given Fence::Passed's
+// result. After a non-fatal error the work may still be running.
 inline bool HasStopped(const absl::StatusOr<bool>& passed) {
   return passed.ok() ? *passed : absl::IsDataLoss(passed.status());
 }

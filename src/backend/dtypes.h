@@ -7,7 +7,7 @@
 
 namespace berth::internal {
 
-// Processors differ only in the 16-bit floats.
+// Marks every type native but the 16-bit floats, where processors differ.
 inline std::map<DType, Support> DTypesWith(bool native_float16,
                                            bool native_bfloat16) {
   std::map<DType, Support> dtypes;

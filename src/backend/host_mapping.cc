@@ -13,7 +13,7 @@
 namespace berth::internal {
 namespace {
 
-// Loaded on first use, and kept: handles may be dropped at any time.
+// The hwloc topology, or null. Never freed, as it may be used during exit.
 hwloc_topology_t Topology() {
   static hwloc_topology* const topology = []() -> hwloc_topology_t {
     hwloc_topology_t loaded = nullptr;

@@ -22,8 +22,8 @@ using HostMapping = std::unique_ptr<std::byte, Unmapper>;
 absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
                                          int protection);
 
-// Asks that untouched pages come from a NUMA node. Where that is denied, or
-// there is no such node, it returns false and the memory works all the same.
+// Asks that pages not yet touched come from a NUMA node. Returns false if that
+// is denied or there is no such node; the memory is still usable.
 bool PreferNumaNode(std::byte* data, uint64_t bytes, int node);
 
 }  // namespace berth::internal

@@ -11,14 +11,14 @@
 
 namespace berth::internal {
 
-// Passes when all of its parts have. Copies share the parts.
+// A fence that passes when all added fences have. Copies share those fences.
 class JointFence final : public backend::Fence {
  public:
-  // A null `part` has nothing to wait for.
+  // Ignores a null `part`, which means that there is nothing to wait for.
   void Add(std::shared_ptr<Fence> part) {
     if (part != nullptr) parts_.push_back(std::move(part));
   }
-  // Null if it has no parts.
+  // Returns null if no fence has been added.
   std::unique_ptr<Fence> Copy() const {
     return parts_.empty() ? nullptr : std::make_unique<JointFence>(*this);
   }
@@ -26,7 +26,7 @@ class JointFence final : public backend::Fence {
   absl::StatusOr<bool> Passed() override {
     for (const std::shared_ptr<Fence>& part : parts_) {
       absl::StatusOr<bool> passed = part->Passed();
-      // That GPU's work has stopped, but another's may not have.
+      // A fault ended this part's work, but other GPUs' work may still run.
       if (absl::IsDataLoss(passed.status())) continue;
       if (!passed.value_or(false)) return passed;
     }

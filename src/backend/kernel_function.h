@@ -1,4 +1,4 @@
-// Marks for code that compiles both for the host and as part of a kernel.
+// Macros for code that compiles both for the host and as part of a kernel.
 
 #ifndef BERTH_BACKEND_KERNEL_FUNCTION_H_
 #define BERTH_BACKEND_KERNEL_FUNCTION_H_

@@ -17,8 +17,8 @@
 
 namespace berth::internal {
 
-// Written by the build from the folders beside this file. A list, unlike
-// self-registration, survives being linked from a static library.
+// CMake generates BERTH_BUILT_BACKENDS from the subfolders here. Unlike
+// self-registration, an explicit list survives linking from a static library.
 #define BERTH_DECLARE(name)               \
   namespace name {                        \
   std::unique_ptr<Backend> MakeBackend(); \
@@ -28,10 +28,10 @@ BERTH_BUILT_BACKENDS(BERTH_DECLARE)
 
 namespace {
 
-// Stands in for a back end that the build left out, to say why.
-class LeftOut final : public Backend {
+// A placeholder for a back end that was not built. Its errors give the reason.
+class UnbuiltBackend final : public Backend {
  public:
-  LeftOut(const char* name, const char* why)
+  UnbuiltBackend(const char* name, const char* why)
       : name_(name),
         why_(absl::NotFoundError(
             absl::StrCat("this build has no ", name, " back end: ", why))) {}
@@ -100,10 +100,10 @@ class Registry {
     BERTH_BUILT_BACKENDS(BERTH_ADD)
 #undef BERTH_ADD
 #define BERTH_ADD(name, why) \
-  BERTH_CHECK(Add(std::make_unique<LeftOut>(#name, why)).ok());
+  BERTH_CHECK(Add(std::make_unique<UnbuiltBackend>(#name, why)).ok());
     BERTH_LEFT_OUT_BACKENDS(BERTH_ADD)
 #undef BERTH_ADD
-    // So that a forked child never finds the lock taken.
+    // Hold the lock across fork, so that a child never finds it taken.
     const auto unlock = [] { Get().mutex_.unlock(); };
     pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
   }
@@ -151,8 +151,7 @@ absl::StatusOr<Detection> DetectBackend() {
   for (const Registered* entry : AllBackends()) {
     const absl::Status available = entry->Enumerate().status();
     if (available.ok()) return Detection{entry, absl::StrJoin(reasons, "; ")};
-    // A driver that is there but broken must not pass for a machine with no
-    // GPU.
+    // Report a broken driver, rather than fall back as if there were no GPU.
     if (!absl::IsNotFound(available)) return available;
     reasons.emplace_back(available.message());
   }

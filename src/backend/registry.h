@@ -16,20 +16,20 @@
 
 namespace berth::internal {
 
-// Lasts until the process ends.
+// A registered back end. It lives until the process ends.
 struct Registered {
   backend::Identity identity;
   std::unique_ptr<Backend> backend;
-  // As last enumerated.
+  // The number of processors that the last Enumerate found.
   mutable std::atomic<int> known_count = 0;
 
-  // Backend::Enumerate, with none as NotFound.
+  // Calls Backend::Enumerate, and turns an empty list into NotFound.
   absl::StatusOr<std::vector<uint64_t>> Enumerate() const;
-  // InvalidArgument if there is no such processor. It enumerates only then.
+  // InvalidArgument for a bad ordinal. Enumerates only if past `known_count`.
   absl::Status CheckOrdinal(int ordinal) const;
 };
 
-// The most preferred first.
+// All registered back ends, highest rank first.
 std::vector<const Registered*> AllBackends();
 
 // InvalidArgument for an unknown name.
@@ -37,7 +37,7 @@ absl::StatusOr<const Registered*> FindBackend(absl::string_view name);
 
 struct Detection {
   const Registered* best = nullptr;
-  // Why each that is preferred to it is absent.
+  // Why each back end of higher rank than `best` is unavailable.
   std::string passed_over = {};
 };
 absl::StatusOr<Detection> DetectBackend();

@@ -17,16 +17,17 @@
 namespace berth::internal {
 namespace {
 
-absl::Status RunToEnd(CopyQueue& queue, const Batch& batch) {
+absl::Status SubmitAndWait(CopyQueue& queue, const Batch& batch) {
   absl::Status status = CallBackend([&] { return queue.Submit(batch); });
   BERTH_RETURN_IF_ERROR(AwaitBatches(queue, 1));
   return status;
 }
 
-absl::Status RunOne(CopyQueue& queue, Direction direction, std::byte* to,
-                    const std::byte* from, const Processor* peer = nullptr) {
+absl::Status CopyAndWait(CopyQueue& queue, Direction direction, std::byte* to,
+                         const std::byte* from,
+                         const Processor* peer = nullptr) {
   const Piece piece{to, from, kSelfTestBytes};
-  return RunToEnd(queue, {direction, Route::kLoop, {&piece, 1}, peer});
+  return SubmitAndWait(queue, {direction, Route::kLoop, {&piece, 1}, peer});
 }
 
 absl::StatusOr<std::unique_ptr<PageRange>> ReserveOnePage(MemorySource& source,
@@ -35,7 +36,7 @@ absl::StatusOr<std::unique_ptr<PageRange>> ReserveOnePage(MemorySource& source,
 }
 
 // Fills the first half of `host` with a pattern, and clears the second.
-void Prepare(std::byte* host) {
+void PrepareRoundTrip(std::byte* host) {
   FillSelfTestPattern({host, kSelfTestBytes});
   std::memset(host + kSelfTestBytes, 0, kSelfTestBytes);
 }
@@ -84,7 +85,7 @@ absl::Status CheckSelfTestBytes(const void* actual, const void* expected,
                                 size_t bytes) {
   return std::memcmp(actual, expected, bytes) == 0
              ? absl::OkStatus()
-             : absl::InternalError("a trial gave the wrong bytes");
+             : absl::InternalError("a self-test gave the wrong bytes");
 }
 
 absl::Status AwaitBatches(CopyQueue& queue, size_t count) {
@@ -98,9 +99,9 @@ absl::Status AwaitBatches(CopyQueue& queue, size_t count) {
 
 absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
                       std::byte* device) {
-  Prepare(pinned);
+  PrepareRoundTrip(pinned);
   std::byte* const back = pinned + kSelfTestBytes;
-  // The offsets differ by multiples of 16, of 4, and of 1.
+  // The three pieces make the copy kernel use 16-, 4- and 1-byte words.
   const std::array<Piece, 3> up = {{{device, pinned, 5001},
                                     {device + 6001, pinned + 5, 4200},
                                     {device + 11000, pinned + 1, 99}}};
@@ -108,9 +109,9 @@ absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
   std::transform(up.begin(), up.end(), down.begin(), [&](const Piece& piece) {
     return Piece{back + (piece.to - device), piece.to, piece.bytes};
   });
-  BERTH_RETURN_IF_ERROR(
-      RunToEnd(queue, {Direction::kUp, route, up, nullptr, /*insist=*/true}));
-  BERTH_RETURN_IF_ERROR(RunToEnd(
+  BERTH_RETURN_IF_ERROR(SubmitAndWait(
+      queue, {Direction::kUp, route, up, nullptr, /*insist=*/true}));
+  BERTH_RETURN_IF_ERROR(SubmitAndWait(
       queue, {Direction::kDown, route, down, nullptr, /*insist=*/true}));
   for (size_t i = 0; i < up.size(); ++i)
     BERTH_RETURN_IF_ERROR(
@@ -128,20 +129,21 @@ absl::Status TryLink(Processor& to, Processor& from) {
                          Scratch::Open(*from.device_memory(), kSelfTestBytes));
   BERTH_ASSIGN_OR_RETURN(const auto target,
                          Scratch::Open(*to.device_memory(), kSelfTestBytes));
-  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> there,
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> source_queue,
                          from.CreateQueue({}));
-  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> here,
+  BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> target_queue,
                          to.CreateQueue({}));
-  Prepare(host->data());
+  PrepareRoundTrip(host->data());
   std::byte* const back = host->data() + kSelfTestBytes;
   BERTH_RETURN_IF_ERROR(
-      RunOne(*there, Direction::kUp, source->data(), host->data()));
+      CopyAndWait(*source_queue, Direction::kUp, source->data(), host->data()));
   // The target could still hold the pattern from another link's self-test.
   BERTH_RETURN_IF_ERROR(
-      RunOne(*here, Direction::kZero, target->data(), nullptr));
+      CopyAndWait(*target_queue, Direction::kZero, target->data(), nullptr));
+  BERTH_RETURN_IF_ERROR(CopyAndWait(*target_queue, Direction::kPeer,
+                                    target->data(), source->data(), &from));
   BERTH_RETURN_IF_ERROR(
-      RunOne(*here, Direction::kPeer, target->data(), source->data(), &from));
-  BERTH_RETURN_IF_ERROR(RunOne(*here, Direction::kDown, back, target->data()));
+      CopyAndWait(*target_queue, Direction::kDown, back, target->data()));
   return CheckSelfTestBytes(back, host->data(), kSelfTestBytes);
 }
 

@@ -1,4 +1,4 @@
-// Trials of routes that can report success and still not work. They block.
+// Blocking self-tests of copy paths that can report success yet lose data.
 
 #ifndef BERTH_BACKEND_SELF_TEST_H_
 #define BERTH_BACKEND_SELF_TEST_H_
@@ -19,11 +19,10 @@ inline constexpr size_t kSelfTestBytes = 16384;
 // Memory for a self-test, of at least the size asked for.
 class Scratch {
  public:
-  // A page where it can be, because freeing a slab waits for the application's
-  // kernels.
+  // Prefers a mapped page to a slab, since freeing a slab waits for kernels.
   static absl::StatusOr<std::unique_ptr<Scratch>> Open(MemorySource& source,
                                                        uint64_t bytes);
-  // Only a page. The source has virtual memory.
+  // As Open, but never a slab. `source` must have virtual memory.
   static absl::StatusOr<std::unique_ptr<Scratch>> Page(MemorySource& source,
                                                        uint64_t bytes);
 
@@ -42,21 +41,21 @@ class Scratch {
   PageRange* mapped_ = nullptr;
 };
 
-// No byte is 0, and each call's pattern differs from the last one's, so that
-// what an earlier self-test left in memory cannot pass.
+// Writes nonzero bytes that differ from the previous call's, so that data left
+// by an earlier self-test cannot pass.
 void FillSelfTestPattern(std::span<std::byte> bytes);
 absl::Status CheckSelfTestBytes(const void* actual, const void* expected,
                                 size_t bytes);
 
-// Waits until that many more batches have finished.
+// Blocks until `count` more batches have finished.
 absl::Status AwaitBatches(CopyQueue& queue, size_t count);
 
-// Copies by `route` at each kind of alignment, and checks the bytes. `device`
-// has kSelfTestBytes, and `pinned` twice that.
+// Copies up and down by `route` at each alignment, and checks the bytes.
+// `device` holds kSelfTestBytes, and `pinned` twice that.
 absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
                       std::byte* device);
 
-// Opens the direct link, copies over it, and checks the bytes. Some PCIe
+// Enables peer access, copies over the link, and checks the bytes. Some PCIe
 // switches and IOMMU settings drop peer traffic without an error.
 absl::Status TryLink(Processor& to, Processor& from);
 

@@ -1,4 +1,4 @@
-// The uniform fill, compiled both for the host and as a kernel.
+// Uniform random number generation, compiled for the host and as a kernel.
 
 #ifndef BERTH_BACKEND_UNIFORM_H_
 #define BERTH_BACKEND_UNIFORM_H_
@@ -12,7 +12,7 @@ namespace berth::internal {
 // Writes `count` values at address `to`, from the sequence for `seed`, starting
 // at word number `offset`, a multiple of 4.
 struct UniformJob {
-  // As backend::UniformFill::Type.
+  // The values of `type`. They match backend::UniformFill::Type.
   static constexpr uint32_t kBits = 0;
   static constexpr uint32_t kFloat = 1;
   static constexpr uint32_t kDouble = 2;
@@ -53,8 +53,8 @@ BERTH_KERNEL_FUNCTION uint64_t UniformBytes(const UniformJob& job) {
   return job.count * (job.type == UniformJob::kDouble ? 8 : 4);
 }
 
-// The work of thread number `thread` of `threads`. Each conversion is exact, so
-// every processor gives the same bits.
+// The kernel's body for global thread index `thread`, of `threads` in all. Each
+// conversion is exact, so every processor gives the same bits.
 BERTH_KERNEL_FUNCTION void FillUniform(const UniformJob& job, uint64_t thread,
                                        uint64_t threads) {
   const uint64_t words = UniformBytes(job) / 4;

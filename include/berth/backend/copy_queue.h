@@ -1,4 +1,4 @@
-// Asynchronous work, as a back end offers it.
+// The back-end interface for asynchronous copies and for fences.
 
 #ifndef BERTH_BACKEND_COPY_QUEUE_H_
 #define BERTH_BACKEND_COPY_QUEUE_H_
@@ -21,9 +21,9 @@ class Processor;
 // Host and device addresses share one address space.
 using Piece = internal::Piece;
 
-// Berth passes a back end no value that is added here later, unless it asks.
+// A value added in a later release is passed only to back ends that opt in.
 enum class Direction : uint8_t {
-  // From and to pinned memory.
+  // Pinned host memory to device (up), device to pinned host memory (down).
   kUp,
   kDown,
   kWithin,
@@ -33,11 +33,12 @@ enum class Direction : uint8_t {
   kZero,
 };
 
-// How the pieces reach the hardware. A back end without the route loops.
+// How a batch is submitted: one driver call per piece, one batched-copy call,
+// or Berth's copy kernel. A back end that lacks the route uses kLoop.
 enum class Route : uint8_t { kLoop, kBatchCall, kKernel };
 
-// Pieces that may be copied in any order. None is empty, or crosses from one
-// allocation into the next. They are good only during Submit.
+// Copies that may run in any order. No piece is empty or spans two allocations.
+// The `pieces` array is valid only during CopyQueue::Submit.
 struct Batch {
   // The limits of Route::kKernel. Another release may have other values.
   static constexpr size_t kMaxKernelPieces = 2048;
@@ -47,13 +48,12 @@ struct Batch {
   Route route = Route::kLoop;
   std::span<const Piece> pieces = {};
   const Processor* peer = nullptr;
-  // For trials: if the driver refuses the route, fail instead of taking
-  // another.
+  // For self-tests: if the driver refuses `route`, fail and do not fall back.
   bool insist = false;
 };
 
-// Runs batches one after another. No call waits for the device. Not
-// thread-safe. Destroy it only when it is empty or has failed.
+// Runs batches in order. No call waits for the device. Not thread-safe. Destroy
+// a queue only when it is empty or has failed.
 class CopyQueue {
  public:
   // The most batches in flight. Another release may have another value.
@@ -61,28 +61,29 @@ class CopyQueue {
 
   virtual ~CopyQueue() = default;
 
-  // Takes a place in the queue even if it fails, since some pieces may have
-  // started. An empty batch just marks that place.
+  // The batch occupies a slot, and must be retired, even if Submit fails, since
+  // some pieces may have started. An empty batch serves as a marker.
   virtual absl::Status Submit(const Batch& batch) = 0;
 
-  // How many more of the oldest batches have finished. An error is fatal to
-  // the device, and means that nothing is running any more.
+  // Returns how many batches have finished since the last call, oldest first.
+  // An error is fatal to the device, and means that no batch is still running.
   virtual absl::StatusOr<size_t> Retire() = 0;
 
-  // The stream that the batches are in, if the application's can wait for it.
+  // The stream that runs the batches, if application streams can wait for it.
   virtual std::optional<StreamView> stream() const { return std::nullopt; }
 };
 
-// A point in the application's own work. Thread-safe.
+// A point in the application's own GPU work that Berth can poll. Thread-safe.
 class Fence {
  public:
   virtual ~Fence() = default;
-  // Never waits. DataLoss means that the work has stopped. Any other error
-  // means that its state cannot be known: Berth then fails the device, and does
-  // not reuse the memory that it was keeping for that work.
+  // Whether the work before the fence has finished. Never blocks. DataLoss
+  // means that a fault stopped the work. After any other error the work may
+  // still run, so Berth fails the device and never reuses the work's memory.
   virtual absl::StatusOr<bool> Passed() = 0;
 
-  // Fences of one stream pass in order, so Berth polls mainly the first.
+  // A fence's place in its stream. Fences of one stream pass in order, so Berth
+  // mainly polls the one with the lowest index.
   struct Position {
     // Any value that identifies the stream, or null if it is not known.
     const void* stream = nullptr;

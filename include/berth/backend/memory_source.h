@@ -1,5 +1,5 @@
-// Memory, as a back end offers it. Every call here may block, so none is made
-// by an actor, and all are thread-safe.
+// The back-end interface for memory. Every call here is thread-safe and may
+// block, so Berth makes none on an actor's thread.
 
 #ifndef BERTH_BACKEND_MEMORY_SOURCE_H_
 #define BERTH_BACKEND_MEMORY_SOURCE_H_
@@ -14,8 +14,8 @@
 
 namespace berth::backend {
 
-// Addresses, given back on destruction. A region keeps alive whatever its
-// memory needs, such as a context.
+// An address range that is freed on destruction. A region keeps alive whatever
+// its memory needs, such as a context.
 class Region {
  public:
   Region(const Region&) = delete;
@@ -25,8 +25,8 @@ class Region {
   std::byte* data() const { return data_; }
   uint64_t bytes() const { return bytes_; }
 
-  // For a region from AllocateShareable: a new file descriptor, closed on exec,
-  // that the caller closes.
+  // Exports a region from AllocateShareable as a new close-on-exec file
+  // descriptor, which the caller must close.
   virtual absl::StatusOr<int> Export() {
     return absl::InvalidArgumentError(
         "only a buffer that was allocated as kShareable can be exported");
@@ -40,13 +40,13 @@ class Region {
   const uint64_t bytes_;
 };
 
-// A region with memory only where it is asked for, in equal pages. Its owner
-// unmaps them all before destroying it.
+// Reserved virtual addresses, backed on demand by equal-sized pages. The owner
+// unmaps all pages before destroying the range.
 class PageRange : public Region {
  public:
-  // Maps `count` pages from page number `first` on, or none of them.
+  // Maps `count` pages starting at page `first`. On failure, maps none.
   virtual absl::Status Map(size_t first, size_t count) = 0;
-  // Gives mapped pages back. No work may still be using them.
+  // Unmaps and frees mapped pages. No work may still be using them.
   virtual void Unmap(size_t first, size_t count) = 0;
 
  protected:
@@ -62,12 +62,12 @@ class MemorySource {
 
   virtual ~MemorySource() = default;
 
-  // A power of two that pages and slabs are multiples of.
+  // Allocation granularity: a power of two that divides page and slab sizes.
   virtual uint64_t granule() const = 0;
 
-  // Without it the heap is made of slabs, and Reserve is not called.
+  // Whether Reserve works. If not, Berth uses only AllocateSlab.
   virtual bool has_virtual_memory() const { return false; }
-  // Addresses for `pages` pages, aligned to their size and to kBaseAlignment.
+  // Reserves `pages` pages, aligned to both `page_bytes` and kBaseAlignment.
   virtual absl::StatusOr<std::unique_ptr<PageRange>> Reserve(
       uint64_t /*page_bytes*/, size_t /*pages*/) {
     return absl::UnimplementedError("this memory is not virtual");
@@ -77,13 +77,13 @@ class MemorySource {
   virtual absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) = 0;
 
-  // Pages that can be exported to another process.
+  // Allocates memory that Region::Export can share with another process.
   virtual absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(
       uint64_t /*bytes*/, uint64_t /*alignment*/) {
     return absl::UnimplementedError("this memory cannot be shared");
   }
-  // Maps all of such pages, which must come to `bytes`. The descriptor stays
-  // the caller's.
+  // Maps a whole exported region, whose size must be `bytes`. The caller still
+  // owns the descriptor.
   virtual absl::StatusOr<std::unique_ptr<Region>> Import(int /*descriptor*/,
                                                          uint64_t /*bytes*/) {
     return absl::UnimplementedError("this memory cannot be shared");
@@ -93,7 +93,7 @@ class MemorySource {
   // another tenant gave back, and a service that has tenants zeroes them.
   virtual bool new_memory_is_zero() const { return false; }
 
-  // What the driver has left, after everyone's use.
+  // Free memory as the driver reports it, counting use by all processes.
   virtual absl::StatusOr<uint64_t> FreeBytes() { return kUnlimited; }
 };
 

@@ -1,6 +1,6 @@
-// Streams, events and graphs, as a back end offers them. The public classes of
-// the same names say what each call means. All are thread-safe, keep alive what
-// they need, and are given only streams and events of their own back end.
+// The back-end interface for streams, events and graphs. The public classes of
+// the same names document each call. All objects are thread-safe, keep alive
+// what they need, and are given only streams and events of their own back end.
 
 #ifndef BERTH_BACKEND_STREAM_H_
 #define BERTH_BACKEND_STREAM_H_
@@ -16,19 +16,19 @@
 
 namespace berth::backend {
 
-// See Generator::Uniform.
+// A request to fill memory with random numbers. See Generator::Uniform.
 struct UniformFill {
   enum class Type : uint8_t { kBits, kFloat, kDouble };
 
   Type type = Type::kBits;
   void* to = nullptr;
-  // Not 0.
+  // The number of values. Never 0.
   uint64_t count = 0;
   uint64_t seed = 0;
   uint64_t offset = 0;
 };
 
-// Destroyed only once its launches have finished.
+// A captured graph. Berth destroys it only after its launches have finished.
 class Graph {
  public:
   virtual ~Graph() = default;
@@ -39,20 +39,20 @@ class Stream {
  public:
   virtual ~Stream() = default;
 
-  // What names it in a StreamView. Null for the default stream.
+  // The value of StreamView::handle(). Null for the default stream.
   virtual void* handle() const = 0;
 
   virtual absl::StatusOr<bool> Query() = 0;
   virtual absl::Status Synchronize() = 0;
   virtual absl::Status Wait(After after) = 0;
-  // `function` does not throw. In a graph it is called at each launch.
+  // Queues `function`, which does not throw. A graph runs it at each launch.
   virtual absl::Status Call(absl::AnyInvocable<void()> function) = 0;
 
   virtual absl::Status FillUniform(const UniformFill& /*fill*/) {
     return absl::UnimplementedError("this back end has no uniform fill");
   }
 
-  // Both are called on one thread.
+  // BeginCapture and EndCapture are called on the same thread.
   virtual absl::Status BeginCapture() {
     return absl::UnimplementedError("this back end has no graphs");
   }
@@ -65,13 +65,13 @@ class Event {
  public:
   virtual ~Event() = default;
 
-  // What names it in an After.
+  // The value of After::handle() for this event.
   virtual void* handle() const = 0;
 
   virtual absl::Status Record(StreamView stream) = 0;
   virtual absl::StatusOr<bool> Query() = 0;
   virtual absl::Status Synchronize() = 0;
-  // Both are of one processor, and were made for timing.
+  // Time elapsed since `start`. Both are timing events of the same processor.
   virtual absl::StatusOr<absl::Duration> Since(Event& start) = 0;
 
   // Called when the application takes the handle. From then on it may record

@@ -1,8 +1,7 @@
-// The cpu back end: real bytes and real queues, in host memory.
+// The cpu back end: devices in host memory, with threads as copy engines.
 
 #include <sys/mman.h>
 
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -32,7 +31,7 @@
 namespace berth::internal::cpu {
 namespace {
 
-// What a plain `cpu` device gets. The rest is left for the application.
+// The size of a `cpu` device with no size given: half is left for other uses.
 uint64_t DefaultDeviceBytes() {
   return RoundDown(ReadMemoryLimit().bytes / 2, kMiB);
 }
@@ -53,17 +52,17 @@ std::map<DType, Support> HostDTypes() {
 
 class CpuFence final : public Fence {
  public:
-  explicit CpuFence(Mark mark) : mark_(std::move(mark)) {}
+  explicit CpuFence(StreamMark mark) : mark_(std::move(mark)) {}
   absl::StatusOr<bool> Passed() override { return mark_.reached(); }
   Position position() const override {
     return {mark_.progress.get(), mark_.count};
   }
 
  private:
-  const Mark mark_;
+  const StreamMark mark_;
 };
 
-// There is no DMA to pin for, so this only stands for the range.
+// Only records the range: without DMA, nothing needs pinning.
 class PinnedRange final : public Region {
  public:
   explicit PinnedRange(std::span<const std::byte> range)
@@ -75,7 +74,7 @@ class CpuProcessor final : public Processor {
   const DeviceProperties& properties() const override { return properties_; }
 
   std::shared_ptr<MemorySource> device_memory() override { return memory_; }
-  // There is no DMA to pin for, so these are ordinary pages.
+  // Ordinary pages: without DMA, nothing needs pinning.
   std::shared_ptr<MemorySource> pinned_memory() override { return memory_; }
 
   absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
@@ -96,7 +95,7 @@ class CpuProcessor final : public Processor {
     return std::make_shared<CpuEvent>(default_stream_);
   }
   absl::StatusOr<std::unique_ptr<Fence>> Capture(After after) override {
-    BERTH_ASSIGN_OR_RETURN(Mark mark, default_stream_->MarkOf(after));
+    BERTH_ASSIGN_OR_RETURN(StreamMark mark, default_stream_->MarkOf(after));
     if (mark.reached()) return nullptr;
     return std::make_unique<CpuFence>(std::move(mark));
   }
@@ -113,7 +112,7 @@ class CpuProcessor final : public Processor {
   absl::Status CheckRange(const void* data, uint64_t bytes) override {
     const auto start = reinterpret_cast<uintptr_t>(data);
     const uintptr_t page = RoundDown(start, HostPageBytes());
-    // This does nothing, but fails on addresses that are not mapped.
+    // msync with MS_ASYNC has no effect, but fails on unmapped addresses.
     if (msync(reinterpret_cast<void*>(page), start - page + bytes, MS_ASYNC) ==
         0) {
       return absl::OkStatus();

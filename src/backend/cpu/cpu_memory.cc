@@ -49,7 +49,7 @@ FileDescriptor MakeMemoryFile() {
   return FileDescriptor(memfd_create("berth", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 }
 
-// A whole memory file, mapped.
+// A mapping of a whole memfd, which another process can import.
 class SharedSlab final : public Region {
  public:
   static absl::StatusOr<HostMapping> Map(int file, uint64_t bytes,
@@ -98,10 +98,10 @@ class CpuPages final : public PageRange {
                         std::generic_category().message(errno)));
   }
 
-  // The protection stays, or the holes would use up the kernel's map entries.
+  // Leaves the pages writable: PROT_NONE holes would exhaust vm.max_map_count.
   void Unmap(size_t first, size_t count) override {
     std::byte* const start = data() + first * page_bytes_;
-    // Locked pages cannot be dropped, and must be zero when next mapped.
+    // madvise cannot drop mlocked pages, which must be zero when next mapped.
     if (madvise(start, count * page_bytes_, MADV_DONTNEED) != 0)
       std::fill_n(start, count * page_bytes_, std::byte{0});
   }
@@ -137,7 +137,7 @@ class CpuMemory final : public MemorySource {
   absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(
       uint64_t bytes, uint64_t alignment) override {
     FileDescriptor file = MakeMemoryFile();
-    // Sealed, or one process could shrink it and so crash the other.
+    // Seal the size, or one process could shrink the file and crash the other.
     if (file.get() < 0 ||
         ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
         fcntl(file.get(), F_ADD_SEALS,

@@ -11,7 +11,7 @@ namespace berth::internal::cpu {
 // devices can be far larger than the machine.
 std::shared_ptr<MemorySource> MakeMemorySource();
 
-// Whether the system lets this process make the files behind shareable memory.
+// Whether this process may call memfd_create, which shareable memory needs.
 bool HasMemoryFiles();
 
 }  // namespace berth::internal::cpu

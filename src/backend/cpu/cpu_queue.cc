@@ -11,7 +11,7 @@
 namespace berth::internal::cpu {
 namespace {
 
-// Copying this much takes about as long as waking a thread to do it.
+// Batches up to this size run inline: waking a thread would take as long.
 constexpr uint64_t kInlineBytes = 512 * kKiB;
 
 void Run(Direction direction, std::span<const Piece> pieces) {

@@ -10,13 +10,13 @@ namespace {
 
 class CpuGraph final : public backend::Graph {
  public:
-  CpuGraph(std::shared_ptr<CpuStream> streams, std::vector<Task> functions)
-      : streams_(std::move(streams)), work_(std::make_shared<Work>()) {
+  CpuGraph(std::shared_ptr<CpuStream> any_stream, std::vector<Task> functions)
+      : any_stream_(std::move(any_stream)), work_(std::make_shared<Work>()) {
     work_->functions = std::move(functions);
   }
 
   absl::Status Launch(StreamView stream) override {
-    return streams_->Resolve(stream.handle()).Call([work = work_] {
+    return any_stream_->Resolve(stream.handle()).Call([work = work_] {
       // As on a GPU, launches of one graph never overlap.
       const std::lock_guard lock(work->mutex);
       for (Task& function : work->functions) function();
@@ -29,7 +29,7 @@ class CpuGraph final : public backend::Graph {
     std::vector<Task> functions;
   };
 
-  const std::shared_ptr<CpuStream> streams_;
+  const std::shared_ptr<CpuStream> any_stream_;
   const std::shared_ptr<Work> work_;
 };
 
@@ -46,7 +46,7 @@ void StreamProgress::Await(uint64_t count) {
   advanced_.wait(lock, [&] { return HasReached(count); });
 }
 
-// One of its own functions can hold the last handle, and cannot join itself.
+// A queued function may drop the last handle, and a thread cannot join itself.
 CpuStream::~CpuStream() {
   if (thread_->OwnsThisThread())
     StopOnAnotherThread([last = std::move(thread_)] {});
@@ -57,22 +57,22 @@ CpuStream& CpuStream::Resolve(void* handle) {
   return default_stream_ == nullptr ? *this : *default_stream_;
 }
 
-absl::StatusOr<Mark> CpuStream::MarkOf(After after) {
+absl::StatusOr<StreamMark> CpuStream::MarkOf(After after) {
   if (after.kind() == After::Kind::kStream)
     return Resolve(after.handle()).End();
-  if (after.kind() == After::Kind::kNothing) return Mark();
+  if (after.kind() == After::Kind::kNothing) return StreamMark();
   return static_cast<CpuEvent*>(after.handle())->mark();
 }
 
-absl::StatusOr<Mark> CpuStream::End() {
+absl::StatusOr<StreamMark> CpuStream::End() {
   const std::lock_guard lock(mutex_);
-  if (!captured_) return Mark{progress_, queued_};
+  if (!captured_) return StreamMark{progress_, queued_};
   return absl::InvalidArgumentError(
       "the stream is capturing a graph, so its work is not running");
 }
 
 absl::StatusOr<bool> CpuStream::Query() {
-  BERTH_ASSIGN_OR_RETURN(const Mark end, End());
+  BERTH_ASSIGN_OR_RETURN(const StreamMark end, End());
   return end.reached();
 }
 
@@ -81,13 +81,13 @@ absl::Status CpuStream::Synchronize() {
     return absl::FailedPreconditionError(
         "a function on a stream cannot wait for that stream");
   }
-  BERTH_ASSIGN_OR_RETURN(const Mark end, End());
+  BERTH_ASSIGN_OR_RETURN(const StreamMark end, End());
   end.Await();
   return absl::OkStatus();
 }
 
 absl::Status CpuStream::Wait(After after) {
-  BERTH_ASSIGN_OR_RETURN(Mark mark, MarkOf(after));
+  BERTH_ASSIGN_OR_RETURN(StreamMark mark, MarkOf(after));
   if (mark.reached()) return absl::OkStatus();
   return Call([mark = std::move(mark)] { mark.Await(); });
 }
@@ -98,7 +98,7 @@ absl::Status CpuStream::Call(Task function) {
     captured_->push_back(std::move(function));
     return absl::OkStatus();
   }
-  // The function may wait, or use this stream, so the caller cannot run it.
+  // Never run the function inline: it may block, or use this stream.
   if (!thread_->Prepare()) return NoThread("a stream");
   ++queued_;
   thread_->Post(
@@ -133,11 +133,11 @@ absl::StatusOr<std::unique_ptr<backend::Graph>> CpuStream::EndCapture() {
 }
 
 absl::Status CpuEvent::Record(StreamView stream) {
-  CpuStream& target = streams_->Resolve(stream.handle());
+  CpuStream& target = any_stream_->Resolve(stream.handle());
   BERTH_RETURN_IF_ERROR(target.End().status());
   const auto time = std::make_shared<Instant>();
   BERTH_RETURN_IF_ERROR(target.Call([time] { *time = Clock::now(); }));
-  BERTH_ASSIGN_OR_RETURN(Mark end, target.End());
+  BERTH_ASSIGN_OR_RETURN(StreamMark end, target.End());
   const std::lock_guard lock(mutex_);
   latest_ = {std::move(end), time};
   return absl::OkStatus();

@@ -34,8 +34,8 @@ class StreamProgress {
   std::atomic<uint64_t> finished_ = 0;
 };
 
-// A point in a stream, which may outlive it. The default one has been reached.
-struct Mark {
+// A point in a stream, valid even after the stream. Reached if `count` is 0.
+struct StreamMark {
   std::shared_ptr<StreamProgress> progress = nullptr;
   uint64_t count = 0;
 
@@ -45,20 +45,20 @@ struct Mark {
   }
 };
 
-// Runs functions in order, on a thread of its own.
+// A stream that runs host functions in order, on its own thread.
 class CpuStream final : public backend::Stream,
                         public std::enable_shared_from_this<CpuStream> {
  public:
-  // `default_stream` is what a null handle names; null if this is that one.
+  // `default_stream` is the processor's default stream, or null to create that.
   explicit CpuStream(std::shared_ptr<CpuStream> default_stream)
       : default_stream_(std::move(default_stream)) {}
   ~CpuStream() override;
 
   CpuStream& Resolve(void* handle);
-  // Where a stream or an event stands now.
-  absl::StatusOr<Mark> MarkOf(After after);
-  // The end of the work so far.
-  absl::StatusOr<Mark> End();
+  // The current end of the stream, or latest record of the event, in `after`.
+  absl::StatusOr<StreamMark> MarkOf(After after);
+  // The point after all work queued so far. Fails during graph capture.
+  absl::StatusOr<StreamMark> End();
 
   void* handle() const override {
     return default_stream_ == nullptr ? nullptr : const_cast<CpuStream*>(this);
@@ -77,7 +77,7 @@ class CpuStream final : public backend::Stream,
       std::make_shared<StreamProgress>();
   std::mutex mutex_;
   uint64_t queued_ = 0;
-  // Set while it captures a graph.
+  // The functions captured so far. Set only during graph capture.
   std::optional<std::vector<Task>> captured_;
   std::unique_ptr<WorkerPool> thread_ =
       std::make_unique<WorkerPool>("berth-stream", 1);
@@ -85,11 +85,11 @@ class CpuStream final : public backend::Stream,
 
 class CpuEvent final : public backend::Event {
  public:
-  // `streams` is any stream of the processor.
-  explicit CpuEvent(std::shared_ptr<CpuStream> streams)
-      : streams_(std::move(streams)) {}
+  // `any_stream` is used only to resolve the processor's stream handles.
+  explicit CpuEvent(std::shared_ptr<CpuStream> any_stream)
+      : any_stream_(std::move(any_stream)) {}
 
-  Mark mark() const { return latest().mark; }
+  StreamMark mark() const { return latest().mark; }
 
   void* handle() const override { return const_cast<CpuEvent*>(this); }
   absl::Status Record(StreamView stream) override;
@@ -99,14 +99,14 @@ class CpuEvent final : public backend::Event {
 
  private:
   struct Stamp {
-    Mark mark;
-    // Written before the mark is reached.
+    StreamMark mark;
+    // When the stream reached `mark`. Valid only once it has.
     std::shared_ptr<const Instant> time;
   };
 
   Stamp latest() const;
 
-  const std::shared_ptr<CpuStream> streams_;
+  const std::shared_ptr<CpuStream> any_stream_;
   mutable std::mutex mutex_;
   Stamp latest_;
 };

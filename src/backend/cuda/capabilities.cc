@@ -28,8 +28,7 @@ constexpr char kNotOffered[] = "the driver does not offer it for this GPU";
 constexpr char kNeedsHostAddresses[] =
     "the GPU cannot use registered memory by its host address";
 
-// Unimplemented is how a feature's test says that the feature is absent, as
-// opposed to broken.
+// Returns Unimplemented, which marks a feature as absent rather than broken.
 absl::Status Require(bool condition, absl::string_view otherwise) {
   return condition ? absl::OkStatus() : absl::UnimplementedError(otherwise);
 }
@@ -43,9 +42,9 @@ class FeatureChooser {
         request_(request),
         tests_(tests),
         properties_(properties),
-        can_(properties.capabilities) {}
+        capabilities_(properties.capabilities) {}
 
-  // Each step needs those before it.
+  // The order matters: each Choose function uses the earlier ones' results.
   absl::StatusOr<ChosenFeatures> Choose() {
     ChoosePeers();
     ChooseDeviceMemory();
@@ -67,13 +66,14 @@ class FeatureChooser {
 
   // Turns the feature on if `test` passes, and returns whether it did. The test
   // of a disabled feature is not run.
-  bool Decide(const Feature& feature, absl::FunctionRef<absl::Status()> test) {
+  bool EnableIf(const Feature& feature,
+                absl::FunctionRef<absl::Status()> test) {
     if (!fault_.ok()) return false;
     const absl::Status outcome =
         IsDisabled(feature)
             ? absl::UnimplementedError("BERTH_CUDA_DISABLE lists it")
             : test();
-    can_.*feature.flag = outcome.ok();
+    capabilities_.*feature.flag = outcome.ok();
     if (outcome.ok()) return true;
     if (absl::IsDataLoss(outcome)) {
       fault_ = absl::DataLossError(absl::StrFormat(
@@ -82,7 +82,7 @@ class FeatureChooser {
       return false;
     }
     const bool absent = absl::IsUnimplemented(outcome);
-    std::string& reason = can_.off_reasons[std::string{feature.name}];
+    std::string& reason = capabilities_.off_reasons[std::string{feature.name}];
     reason =
         absl::StrCat(absent ? "" : "its self-test failed: ", outcome.message());
     Log(absent ? LogLevel::kInfo : LogLevel::kWarning,
@@ -91,11 +91,11 @@ class FeatureChooser {
     return false;
   }
 
-  // A link's bytes are checked when a copy first needs it: see TryLink.
+  // Only asks the driver. TryLink self-tests a link when a copy first needs it.
   void ChoosePeers() {
     const DriverApi& api = context_->api();
     std::vector<int> peers;
-    Decide(kPeerAccess, [&] {
+    EnableIf(kPeerAccess, [&] {
       for (const std::shared_ptr<const Context>& other : request_.gpus) {
         if (CanAccessPeer(api, other->device(), context_->device()))
           peers.push_back(other->ordinal());
@@ -129,10 +129,10 @@ class FeatureChooser {
     return absl::OkStatus();
   }
 
-  // RDMA-capable pages, then plain pages, then slabs.
+  // Prefers RDMA-capable VMM pages, then plain VMM pages, then cuMemAlloc.
   void ChooseDeviceMemory() {
     absl::Status rdma_pages;
-    const bool paged = Decide(kVirtualMemory, [&] {
+    const bool paged = EnableIf(kVirtualMemory, [&] {
       BERTH_RETURN_IF_ERROR(
           Require(Has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
                   kNotOffered));
@@ -146,13 +146,13 @@ class FeatureChooser {
     if (!paged) chosen_.device_memory = MakeSlabDeviceMemory(context_);
     tests_.UseDeviceMemory(chosen_.device_memory);
 
-    Decide(kGpudirectRdma, [&] {
+    EnableIf(kGpudirectRdma, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED), kNotOffered));
       // If plain pages failed too, RDMA was not the cause.
       return paged ? rdma_pages : absl::OkStatus();
     });
-    Decide(kShareableMemory, [&] {
+    EnableIf(kShareableMemory, [&] {
       BERTH_RETURN_IF_ERROR(Require(paged, "it needs virtual_memory"));
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
@@ -161,7 +161,7 @@ class FeatureChooser {
     });
   }
 
-  // Host pages, then registered slabs, then slabs from cuMemHostAlloc.
+  // Prefers VMM host pages, then cuMemHostRegister, then cuMemHostAlloc.
   void ChoosePinnedMemory() {
     PinnedMemorySetup setup{.numa_node = properties_.numa_node};
     bool offered = true;
@@ -170,7 +170,7 @@ class FeatureChooser {
       offered = offered && gpu->Attribute(kHostPagesSupported) != 0;
     }
     // A container can forbid the NUMA binding that host pages need.
-    Decide(kPinnedVirtualMemory, [&]() -> absl::Status {
+    EnableIf(kPinnedVirtualMemory, [&]() -> absl::Status {
       BERTH_RETURN_IF_ERROR(Require(
           !IsDisabled(kVirtualMemory),
           "BERTH_CUDA_DISABLE lists virtual_memory, whose calls it uses"));
@@ -179,27 +179,28 @@ class FeatureChooser {
                              HostPageGranule(*context_, setup.numa_node));
       return tests_.TestPinnedMemory(*MakePinnedMemory(context_, setup));
     });
-    if (!can_.pinned_virtual_memory) setup.page_bytes = 0;
+    if (!capabilities_.pinned_virtual_memory) setup.page_bytes = 0;
 
-    setup.register_slabs = Decide(kPinning, [&] {
+    setup.register_slabs = EnableIf(kPinning, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED), kNotOffered));
-      // Copies do not ask how memory was pinned, so every route must take both.
+      // Routes treat all pinned memory alike, so registered memory must be
+      // usable by its host address, as VMM host pages are.
       BERTH_RETURN_IF_ERROR(Require(
-          !can_.pinned_virtual_memory ||
+          !capabilities_.pinned_virtual_memory ||
               Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
           kNeedsHostAddresses));
       return tests_.TestPinnedMemory(*MakePinnedMemory(
           context_, {.numa_node = setup.numa_node, .register_slabs = true}));
     });
-    Decide({"read_only_pinning", &Capabilities::read_only_pinning}, [&] {
-      BERTH_RETURN_IF_ERROR(Require(can_.pinning, "it needs pinning"));
+    EnableIf({"read_only_pinning", &Capabilities::read_only_pinning}, [&] {
+      BERTH_RETURN_IF_ERROR(Require(capabilities_.pinning, "it needs pinning"));
       return Require(Has(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED),
                      kNotOffered);
     });
     chosen_.pinned_memory = MakePinnedMemory(context_, setup);
     host_addresses_work_ =
-        can_.pinned_virtual_memory || !can_.pinning ||
+        capabilities_.pinned_virtual_memory || !capabilities_.pinning ||
         Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     if (host_addresses_work_) tests_.UsePinnedMemory(chosen_.pinned_memory);
   }
@@ -220,7 +221,7 @@ class FeatureChooser {
   }
 
   void ChooseRoutes() {
-    Decide(kBatchCopy, [&] {
+    EnableIf(kBatchCopy, [&] {
       const DriverApi& api = context_->api();
       BERTH_RETURN_IF_ERROR(
           Require(api.batch_13000 != nullptr || api.batch_12080 != nullptr,
@@ -232,7 +233,7 @@ class FeatureChooser {
       return TestRoute(Route::kBatchCall);
     });
 
-    Decide(kCopyKernel, [&]() -> absl::Status {
+    EnableIf(kCopyKernel, [&]() -> absl::Status {
       BERTH_RETURN_IF_ERROR(Require(request_.options.copy_kernel,
                                     "Options::copy_kernel is false"));
       BERTH_RETURN_IF_ERROR(Require(host_addresses_work_, kNeedsHostAddresses));
@@ -240,51 +241,52 @@ class FeatureChooser {
       chosen_.copy_kernel = std::make_shared<CopyKernel>(context_, function);
       return TestRoute(Route::kKernel);
     });
-    if (!can_.copy_kernel) chosen_.copy_kernel = nullptr;
+    if (!capabilities_.copy_kernel) chosen_.copy_kernel = nullptr;
 
     // Without the host's page tables, pageable access works by page faults,
     // which is slower than staging.
-    Decide(kCoherentHostMemory, [&] {
+    EnableIf(kCoherentHostMemory, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) &&
               Has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES),
           "the GPU does not use the host's page tables"));
       BERTH_RETURN_IF_ERROR(TestPageableCopies(Route::kLoop));
-      if (can_.batch_copy)
+      if (capabilities_.batch_copy)
         BERTH_RETURN_IF_ERROR(TestPageableCopies(Route::kBatchCall));
-      return can_.copy_kernel ? TestPageableCopies(Route::kKernel)
-                              : absl::OkStatus();
+      return capabilities_.copy_kernel ? TestPageableCopies(Route::kKernel)
+                                       : absl::OkStatus();
     });
   }
 
   void ChooseStreamFeatures() {
-    Decide(kUniformFill, [&]() -> absl::Status {
+    EnableIf(kUniformFill, [&]() -> absl::Status {
       BERTH_ASSIGN_OR_RETURN(CUfunction kernel, LoadUniformKernel(*context_));
       BERTH_RETURN_IF_ERROR(tests_.TestUniformFill(kernel));
       chosen_.streams.uniform_kernel = kernel;
       return absl::OkStatus();
     });
     chosen_.streams.graphs =
-        Decide(kGraphs, [&] { return tests_.TestGraphs(); });
+        EnableIf(kGraphs, [&] { return tests_.TestGraphs(); });
   }
 
   void AddDerivedCapabilities() {
-    can_.streams = true;
-    can_.gpudirect_storage =
-        can_.gpudirect_rdma && access("/proc/driver/nvidia-fs", F_OK) == 0;
-    const bool pages_too =
-        can_.gpudirect_rdma &&
+    capabilities_.streams = true;
+    capabilities_.gpudirect_storage =
+        capabilities_.gpudirect_rdma &&
+        access("/proc/driver/nvidia-fs", F_OK) == 0;
+    const bool rdma_with_vmm =
+        capabilities_.gpudirect_rdma &&
         Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    can_.registrable_dedicated = can_.gpudirect_rdma;
-    can_.registrable_shareable = can_.shareable_memory && pages_too;
-    // A pooled buffer can span several pages, which only a dma-buf can
-    // describe.
-    can_.registrable_pooled =
-        can_.virtual_memory
-            ? pages_too && Has(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
-            : can_.gpudirect_rdma;
+    capabilities_.registrable_dedicated = capabilities_.gpudirect_rdma;
+    capabilities_.registrable_shareable =
+        capabilities_.shareable_memory && rdma_with_vmm;
+    // A NIC needs a dma-buf to register a pooled buffer that spans VMM pages.
+    capabilities_.registrable_pooled =
+        capabilities_.virtual_memory
+            ? rdma_with_vmm && Has(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+            : capabilities_.gpudirect_rdma;
     const ComputeCapability compute = properties_.compute_capability;
-    can_.dtypes =
+    capabilities_.dtypes =
         DTypesWith(compute >= ComputeCapability{5, 3}, compute.major >= 8);
   }
 
@@ -292,12 +294,12 @@ class FeatureChooser {
   const OpenRequest& request_;
   SelfTests& tests_;
   const DeviceProperties& properties_;
-  Capabilities& can_;
+  Capabilities& capabilities_;
   ChosenFeatures chosen_;
-  // Set once a test has found the context lost. No more are run then.
+  // Set when a self-test finds the context lost. Later self-tests are skipped.
   absl::Status fault_;
-  // Whether the kernel and the batch call can take the pinned pool's memory by
-  // its host address. Only registered memory may have another.
+  // Whether the copy kernel and cuMemcpyBatchAsync can use pooled pinned memory
+  // by its host address. Only registered memory may need another address.
   bool host_addresses_work_ = false;
 };
 

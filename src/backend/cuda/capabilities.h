@@ -18,26 +18,26 @@
 
 namespace berth::internal::cuda {
 
-// What is the same for all the GPUs that are opened together.
+// The settings shared by all GPUs of one Backend::Open call.
 struct OpenRequest {
   std::span<const std::shared_ptr<const Context>> gpus;
   OpenOptions options;
   FeatureNames disabled;
 };
 
-// What the features that were chosen are made of.
+// The objects that implement a GPU's enabled features.
 struct ChosenFeatures {
   std::shared_ptr<MemorySource> device_memory;
   std::shared_ptr<MemorySource> pinned_memory;
   std::shared_ptr<PeerGrants> peers;
-  // Null unless it may be used.
+  // Null if the copy kernel is off.
   std::shared_ptr<const CopyKernel> copy_kernel;
   StreamFeatures streams;
 };
 
 // Turns on each feature that is not disabled, that the driver offers and that
-// passes its self-test. Sets `properties.capabilities`, and logs why any is
-// off. It fails only if the context is lost.
+// passes its self-test. Sets `properties.capabilities`, and logs why a feature
+// is off. Fails only if the context is lost.
 absl::StatusOr<ChosenFeatures> ChooseFeatures(
     const std::shared_ptr<const Context>& context, const OpenRequest& request,
     SelfTests& tests, DeviceProperties& properties);

@@ -10,7 +10,7 @@ namespace berth::internal::cuda {
 namespace {
 
 // The context that Berth itself has made current on this thread, if any.
-thread_local CUcontext entered = nullptr;
+thread_local CUcontext scope_context = nullptr;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ absl::StatusOr<std::shared_ptr<const Context>> Context::Retain(
   BERTH_RETURN_IF_ERROR(
       api.Check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet"));
   CUcontext handle = nullptr;
-  // The driver starts threads for a new context.
+  // The driver starts threads here, which must not take the process's signals.
   const SignalsBlocked blocked;
   BERTH_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&handle, device),
                                   "cuDevicePrimaryCtxRetain"));
@@ -35,7 +35,7 @@ int Context::Attribute(CUdevice_attribute attribute, int fallback) const {
 }
 
 absl::StatusOr<CUstream> Context::CreateStream(bool high_priority) const {
-  const Scope scope(*this);
+  const ContextScope scope(*this);
   int least = 0;
   int greatest = 0;
   if (high_priority) {
@@ -52,7 +52,7 @@ absl::StatusOr<CUstream> Context::CreateStream(bool high_priority) const {
 }
 
 absl::Status Context::CheckOwns(CUstream stream) const {
-  const Scope scope(*this);
+  const ContextScope scope(*this);
   CUcontext owner = nullptr;
   BERTH_RETURN_IF_ERROR(
       api_.Check(api_.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx"));
@@ -65,15 +65,15 @@ void Context::BindThisThread() const {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   if (api_.cuCtxSetCurrent(handle_) == CUDA_SUCCESS &&
       api_.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS) {
-    entered = handle_;
+    scope_context = handle_;
   }
 }
 
-Scope::Scope(const DriverApi& api, CUcontext context)
-    : api_(api), outer_(std::exchange(entered, context)) {
+ContextScope::ContextScope(const DriverApi& api, CUcontext context)
+    : api_(api), outer_(std::exchange(scope_context, context)) {
   if (outer_ == context) return;
   pushed_ = api_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
-  // Otherwise the calls inside would act on whichever GPU is current.
+  // If the push failed, set the context, or calls would go to another GPU.
   if (CUcontext current = nullptr;
       !pushed_ && api_.cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
       api_.cuCtxSetCurrent(context) == CUDA_SUCCESS) {
@@ -83,11 +83,11 @@ Scope::Scope(const DriverApi& api, CUcontext context)
                api_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
 }
 
-Scope::~Scope() {
-  entered = outer_;
+ContextScope::~ContextScope() {
+  scope_context = outer_;
   if (exchanged_) api_.cuThreadExchangeStreamCaptureMode(&mode_);
   if (replaced_) api_.cuCtxSetCurrent(*replaced_);
-  // Scopes on `outer_` take it to be current, so it must be even if this fails.
+  // Enclosing scopes assume `outer_` is current, so set it if the pop fails.
   if (CUcontext popped = nullptr;
       pushed_ && api_.cuCtxPopCurrent(&popped) != CUDA_SUCCESS &&
       outer_ != nullptr) {

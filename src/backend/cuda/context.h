@@ -19,8 +19,8 @@ inline std::byte* Pointer(CUdeviceptr address) {
   return reinterpret_cast<std::byte*>(address);
 }
 
-// A GPU's primary context, which the application's own CUDA code shares.
-// Everything made in it holds it.
+// A reference to a GPU's primary context, which the application shares. Every
+// object created in the context holds a shared_ptr to this.
 class Context {
  public:
   static absl::StatusOr<std::shared_ptr<const Context>> Retain(
@@ -37,16 +37,15 @@ class Context {
   CUdevice device() const { return device_; }
   CUcontext handle() const { return handle_; }
 
-  // `fallback` if the driver is too old to know the attribute.
+  // Returns `fallback` if the driver is too old to know the attribute.
   int Attribute(CUdevice_attribute attribute, int fallback = 0) const;
 
-  // One that does not synchronise with the default stream. The caller destroys
-  // it.
+  // Creates a CU_STREAM_NON_BLOCKING stream, which the caller destroys.
   absl::StatusOr<CUstream> CreateStream(bool high_priority) const;
-  // That `stream` is this context's. The default ones are.
+  // Checks that `stream` belongs to this context. Default streams always do.
   absl::Status CheckOwns(CUstream stream) const;
 
-  // Makes this context current for good, so that a Scope on it costs nothing.
+  // Makes this context current for good, so that a ContextScope costs nothing.
   void BindThisThread() const;
 
  private:
@@ -56,24 +55,24 @@ class Context {
   CUctx_st* const handle_;
 };
 
-// Surrounds driver calls, on any thread. Inside it a context is current, and
-// calls cannot spoil a graph that the application is capturing. Afterwards the
-// thread is as it was. If the context is lost, the calls inside say so.
-class Scope {
+// Makes a context current and sets relaxed capture mode, so that Berth's driver
+// calls cannot invalidate an application's graph capture. Restores both on
+// destruction. If the context is lost, the calls in the scope report that.
+class ContextScope {
  public:
-  explicit Scope(const Context& context)
-      : Scope(context.api(), context.handle()) {}
-  Scope(const DriverApi& api, CUcontext context);
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
-  ~Scope();
+  explicit ContextScope(const Context& context)
+      : ContextScope(context.api(), context.handle()) {}
+  ContextScope(const DriverApi& api, CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
 
  private:
   const DriverApi& api_;
-  // Known to be current, in relaxed capture mode, before this scope.
+  // The context that Berth had already made current on this thread, or null.
   CUctx_st* const outer_;
   bool pushed_ = false;
-  // What was current, if the context had to be set in its place.
+  // The context to restore, if cuCtxSetCurrent stood in for a failed push.
   std::optional<CUcontext> replaced_;
   bool exchanged_ = false;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -13,7 +13,7 @@ CUresult CopyKernel::Launch(std::span<const Piece> pieces, Tile* table,
     uint64_t to = DeviceAddress(piece.to);
     uint64_t from = DeviceAddress(piece.from);
     for (uint64_t left = piece.bytes; left != 0;) {
-      // After a short first tile, the rest start on whole words.
+      // Shorten the first tile so that later ones have an aligned destination.
       const auto bytes = static_cast<uint32_t>(
           std::min<uint64_t>(left, kTileBytes - to % sizeof(Word128)));
       table[count++] = {to, from, bytes};

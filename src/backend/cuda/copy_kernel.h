@@ -14,19 +14,18 @@
 
 namespace berth::internal::cuda {
 
-// Launches the kernel in one context. Thread-safe.
+// Launches Berth's many-small-copies kernel in one context. Thread-safe.
 class CopyKernel {
  public:
-  // The most tiles that a batch makes: each piece can add a short one at each
-  // end.
+  // The most tiles in a batch: each piece can add a short tile at each end.
   static constexpr size_t kMaxTiles =
       Batch::kMaxKernelBytes / kTileBytes + 2 * Batch::kMaxKernelPieces;
 
   CopyKernel(std::shared_ptr<const Context> context, CUfunction function)
       : context_(std::move(context)), function_(function) {}
 
-  // Call it inside a Scope. `table` is pinned memory for kMaxTiles, and stays
-  // in use until the launch has finished.
+  // Needs a ContextScope. `table` is pinned memory for kMaxTiles tiles, which
+  // the kernel reads until it finishes.
   CUresult Launch(std::span<const Piece> pieces, Tile* table,
                   CUstream stream) const;
 

@@ -18,11 +18,11 @@ namespace berth::internal::cuda {
 inline constexpr char kKernelName[] = "berth_copy_tiles";
 inline constexpr uint32_t kWarpThreads = 32;
 inline constexpr uint32_t kKernelThreads = 512;
-// Enough to fill a PCIe 5 link, and few enough to leave the GPU to its owner.
+// Enough blocks to saturate PCIe 5, yet leave most SMs to the application.
 inline constexpr uint32_t kMaxKernelBlocks = 16;
 inline constexpr uint32_t kTileBytes = 4096;
 
-// At most kTileBytes, at any two addresses.
+// One warp's unit of work: a copy of up to kTileBytes, at any alignment.
 struct alignas(32) Tile {
   uint64_t to;
   uint64_t from;
@@ -34,8 +34,8 @@ struct alignas(16) Word128 {
   uint64_t high;
 };
 
-// One lane's share of `count` aligned words. A round's loads are all issued
-// before its stores, because a load across the link takes a microsecond.
+// Copies one warp lane's part of `count` aligned words. Each round issues all
+// loads before any store, because a load over PCIe takes a microsecond.
 template <typename Word>
 BERTH_KERNEL_FUNCTION void CopyWords(uint64_t to, uint64_t from, uint32_t count,
                                      uint32_t lane) {
@@ -57,7 +57,7 @@ BERTH_KERNEL_FUNCTION void CopyWords(uint64_t to, uint64_t from, uint32_t count,
   }
 }
 
-// Bytes up to the first whole word, then words, then the bytes left over.
+// Copies the unaligned head and tail as bytes, and the middle as words.
 template <typename Word>
 BERTH_KERNEL_FUNCTION void CopyTileAs(const Tile& tile, uint32_t lane) {
   constexpr uint32_t kSize = sizeof(Word);
@@ -84,14 +84,14 @@ BERTH_KERNEL_FUNCTION void CopyTile(const Tile& tile, uint32_t lane) {
   }
 }
 
-// The work of thread number `thread` of the grid's `threads`.
+// The kernel's body for global thread index `thread`, of `threads` in all.
 BERTH_KERNEL_FUNCTION void CopyTiles(const Tile* tiles, uint32_t count,
                                      uint32_t thread, uint32_t threads) {
   const uint32_t warps = threads / kWarpThreads;
   uint32_t index = thread / kWarpThreads;
   if (index >= count) return;
   Tile tile = tiles[index];
-  // The table is host memory too, so the next entry is fetched a tile ahead.
+  // The table is in host memory, so prefetch the next entry to hide latency.
   for (index += warps; index < count; index += warps) {
     const Tile next = tiles[index];
     CopyTile(tile, thread % kWarpThreads);

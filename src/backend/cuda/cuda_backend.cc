@@ -62,8 +62,8 @@ class CudaBackend final : public Backend {
       contexts.push_back(*std::move(context));
     }
     const OpenRequest request{contexts, options, std::move(disabled)};
-    // Each keeps a page open to its GPU's peers until all are done, so that the
-    // driver's limit on peers is met now, and not by a later allocation.
+    // Each SelfTests keeps a page mapped for its GPU's peers until all GPUs are
+    // open, so the driver's peer limit is hit now, not by a later allocation.
     std::deque<SelfTests> tests;
     std::vector<std::shared_ptr<Processor>> gpus;
     for (const std::shared_ptr<const Context>& context : contexts) {
@@ -81,10 +81,10 @@ class CudaBackend final : public Backend {
     BERTH_RETURN_IF_ERROR(
         api->Check(api->cuCtxGetCurrent(&context), "cuCtxGetCurrent"));
     CUdevice device = 0;
-    // A context that has been destroyed stays bound, and is as good as none.
+    // A destroyed context stays bound to the thread. Treat it as no context.
     if (context == nullptr || api->cuCtxGetDevice(&device) != CUDA_SUCCESS)
       return std::nullopt;
-    // The driver's handle on a device is its ordinal.
+    // A CUdevice is the device's ordinal.
     return std::optional<int>(device);
   }
 
@@ -100,18 +100,18 @@ class CudaBackend final : public Backend {
                    "cuDevicePrimaryCtxGetState"));
     CUcontext context = nullptr;
     if (active != 0 || binding == backend::Binding::kCreate) {
-      // The driver starts threads for a new context.
+      // The driver's new threads must not take the process's signals.
       std::optional<SignalsBlocked> blocked;
       if (active == 0) blocked.emplace();
       BERTH_RETURN_IF_ERROR(
           api->Check(api->cuDevicePrimaryCtxRetain(&context, device),
                      "cuDevicePrimaryCtxRetain"));
-      // One count is kept for good: the last release would take with it all
-      // that the application has made in the context.
+      // Keep one reference for good: releasing the last would destroy all that
+      // the application has created in the context.
       const std::lock_guard lock(mutex_);
-      if (active == 0) kept_.insert(ordinal);
+      if (active == 0) retained_ordinals_.insert(ordinal);
       if (active != 0 && (binding == backend::Binding::kBorrow ||
-                          !kept_.insert(ordinal).second))
+                          !retained_ordinals_.insert(ordinal).second))
         api->cuDevicePrimaryCtxRelease(device);
     }
     return api->Check(api->cuCtxSetCurrent(context), "cuCtxSetCurrent");
@@ -130,7 +130,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  // Guards are used in hot loops, and loading takes a look-up for each call.
+  // Caches the API: DeviceGuard runs in hot loops, and loading is slow.
   absl::StatusOr<const DriverApi*> LoadOnce() {
     const std::lock_guard lock(mutex_);
     if (!api_) {
@@ -145,7 +145,7 @@ class CudaBackend final : public Backend {
 
   std::mutex mutex_;
   std::optional<DriverApi> api_;
-  std::set<int> kept_;
+  std::set<int> retained_ordinals_;
 };
 
 }  // namespace

@@ -8,8 +8,8 @@
 namespace berth::internal::cuda {
 namespace {
 
-// Finds a berth::Event from its driver handle, which is all that an After
-// carries. There is one table, since an After can be given to any service.
+// Maps driver handles, which are all that an After carries, to CudaEvents. The
+// table is global because an After can be passed to any service.
 struct LiveEvents {
   // Never destroyed, since a static Event can outlive any other static.
   static LiveEvents& Get() {
@@ -25,7 +25,7 @@ struct LiveEvents {
 
 absl::StatusOr<std::shared_ptr<backend::Event>> CudaEvent::Create(
     std::shared_ptr<const Context> context, bool timing) {
-  const Scope scope(*context);
+  const ContextScope scope(*context);
   const DriverApi& api = context->api();
   CUevent event = nullptr;
   BERTH_RETURN_IF_ERROR(
@@ -40,7 +40,7 @@ std::unique_ptr<Fence> CudaEvent::FenceOf(CUevent event) {
   std::unique_lock live_lock(live.mutex);
   const auto found = live.by_handle.find(event);
   if (found == live.by_handle.end()) return nullptr;
-  // The caller keeps it alive during the call that names it.
+  // The application keeps the event alive during the call that is passed it.
   CudaEvent& own = *found->second;
   live_lock.unlock();
   const std::lock_guard lock(own.mutex_);
@@ -61,26 +61,26 @@ CudaEvent::~CudaEvent() {
     const std::lock_guard lock(live.mutex);
     live.by_handle.erase(event_);
   }
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   api().cuEventDestroy(event_);
 }
 
 absl::Status CudaEvent::Record(StreamView stream) {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   auto* const target = static_cast<CUstream>(stream.handle());
   const std::lock_guard lock(mutex_);
-  // The event for fences is recorded first, so that it is reached no later than
-  // the one that the application sees.
-  const bool has_own = !handle_taken_ && RecordForFences(target).ok();
+  // Record `for_fences_` first, so that it completes no later than `event_`.
+  const bool recorded_for_fences =
+      !handle_taken_ && RecordForFences(target).ok();
   const CUresult result = api().cuEventRecord(event_, target);
-  if (!has_own || result != CUDA_SUCCESS) for_fences_ = nullptr;
+  if (!recorded_for_fences || result != CUDA_SUCCESS) for_fences_ = nullptr;
   if (result == CUDA_ERROR_INVALID_HANDLE)
     BERTH_RETURN_IF_ERROR(context_->CheckOwns(target));
   return api().Check(result, "cuEventRecord");
 }
 
 absl::Status CudaEvent::RecordForFences(CUstream stream) {
-  // A fence that holds the previous record keeps it.
+  // If a fence still uses the previous record, create a new event.
   if (for_fences_.use_count() != 1) {
     BERTH_ASSIGN_OR_RETURN(for_fences_, FenceEvent::Create(context_));
   }
@@ -88,19 +88,19 @@ absl::Status CudaEvent::RecordForFences(CUstream stream) {
 }
 
 absl::StatusOr<bool> CudaEvent::Query() {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   return api().IsDone(api().cuEventQuery(event_), "cuEventQuery");
 }
 
 absl::Status CudaEvent::Synchronize() {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   return api().Check(api().cuEventSynchronize(event_), "cuEventSynchronize");
 }
 
 absl::StatusOr<absl::Duration> CudaEvent::Since(backend::Event& start) {
   // The timing call can miss an error that a query reports.
   BERTH_RETURN_IF_ERROR(Query().status());
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   float milliseconds = 0;
   const CUresult result = api().cuEventElapsedTime(
       &milliseconds, static_cast<CUevent>(start.handle()), event_);

@@ -19,8 +19,8 @@ class CudaEvent final : public backend::Event {
   static absl::StatusOr<std::shared_ptr<backend::Event>> Create(
       std::shared_ptr<const Context> context, bool timing);
 
-  // A fence for the latest record of `event`, which blocks no stream. Null
-  // unless that is a CudaEvent's handle, and Berth has made every record of it.
+  // Returns a fence for the latest record of `event`, without a relay stream.
+  // Null unless `event` belongs to a CudaEvent that only Berth has recorded.
   static std::unique_ptr<Fence> FenceOf(CUevent event);
 
   CudaEvent(std::shared_ptr<const Context> context, CUevent event);
@@ -35,14 +35,14 @@ class CudaEvent final : public backend::Event {
 
  private:
   const DriverApi& api() const { return context_->api(); }
-  // Needs the lock, and a Scope.
+  // Needs `mutex_` and a ContextScope.
   absl::Status RecordForFences(CUstream stream);
 
   const std::shared_ptr<const Context> context_;
   CUevent_st* const event_;
   std::atomic<bool> handle_taken_ = false;
   std::mutex mutex_;
-  // Recorded together with `event_`, or else null.
+  // A private event recorded with `event_`, for fences to poll. May be null.
   std::shared_ptr<FenceEvent> for_fences_;
 };
 

@@ -21,7 +21,7 @@ class CudaFence final : public Fence {
   absl::StatusOr<bool> Passed() override {
     if (passed_.load(std::memory_order_acquire)) return true;
     const Context& context = event_->context();
-    const Scope scope(context);
+    const ContextScope scope(context);
     const CUresult result = context.api().cuEventQuery(event());
     if (result == CUDA_SUCCESS) {
       passed_.store(true, std::memory_order_release);
@@ -38,29 +38,29 @@ class CudaFence final : public Fence {
   }
 
  private:
-  // Counts a failed query. An error that is not sticky fails the device once it
-  // is reported, so it is reported only if it does not go away. The count is
-  // for callers that poll seldom, and the time for those that poll often.
+  // Counts a failed query, and returns whether to report the error. Reporting a
+  // non-sticky error fails the device, so it must first persist both for a
+  // number of queries (for slow pollers) and for a time (for fast pollers).
   bool KeepsFailing() {
-    constexpr uint64_t kFewestFailures = 3;
-    constexpr std::chrono::seconds kShortestTime(1);
+    constexpr uint64_t kMinFailures = 3;
+    constexpr std::chrono::seconds kMinDuration(1);
     const Instant now = Clock::now();
     const uint64_t failures = ++failures_;
     if (failures == 1) failing_since_ = now;
-    return failures >= kFewestFailures &&
-           now - failing_since_.load() >= kShortestTime;
+    return failures >= kMinFailures &&
+           now - failing_since_.load() >= kMinDuration;
   }
 
   const std::shared_ptr<const FenceEvent> event_;
   std::atomic<bool> passed_ = false;
-  // Queries in a row that have failed, and when the first of them did.
+  // The number of consecutive failed queries, and the time of the first.
   std::atomic<uint64_t> failures_ = 0;
   std::atomic<Instant> failing_since_ = kNever;
 };
 
-// The handle of a default stream means another stream in each context, and that
-// of the per-thread stream another in each thread too.
-const void* IdOf(const DriverApi& api, CUstream stream) {
+// A value that identifies `stream`, or null. The default stream's handle is
+// shared by all contexts, and the per-thread stream's by all threads too.
+const void* StreamIdOf(const DriverApi& api, CUstream stream) {
   if (stream == CU_STREAM_PER_THREAD) return nullptr;
   if (stream != nullptr && stream != CU_STREAM_LEGACY) return stream;
   CUcontext current = nullptr;
@@ -80,14 +80,14 @@ absl::StatusOr<std::shared_ptr<FenceEvent>> FenceEvent::Create(
 }
 
 FenceEvent::~FenceEvent() {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   context_->api().cuEventDestroy(handle_);
 }
 
 absl::Status FenceEvent::Record(CUstream stream) {
   const DriverApi& api = context_->api();
   static constinit std::atomic<uint64_t> records = 0;
-  position_ = {IdOf(api, stream), ++records};
+  position_ = {StreamIdOf(api, stream), ++records};
   return api.Check(api.cuEventRecord(handle_, stream), "cuEventRecord");
 }
 
@@ -112,15 +112,14 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
     BERTH_ASSIGN_OR_RETURN(context, Context::Retain(context->api(), ordinal));
   }
   const DriverApi& api = context->api();
-  // With no ordinal, the default streams mean those of the caller's device, if
-  // it has one.
+  // With no ordinal, a default stream belongs to the caller's context, if any.
   CUcontext owner = nullptr;
   if (ordinal < 0) api.cuCtxGetCurrent(&owner);
-  const Scope caller(api, owner != nullptr ? owner : context->handle());
+  const ContextScope caller(api, owner != nullptr ? owner : context->handle());
   BERTH_RETURN_IF_ERROR(
       api.Check(api.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx"));
 
-  const Scope scope(api, owner);
+  const ContextScope scope(api, owner);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api, stream));
   if (api.cuStreamQuery(stream) == CUDA_SUCCESS) return nullptr;
   return RecordFence(context, stream);
@@ -129,7 +128,7 @@ absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
 absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
     const std::shared_ptr<const Context>& context) {
   const DriverApi& api = context->api();
-  const Scope scope(*context);
+  const ContextScope scope(*context);
   if (api.cuCtxRecordEvent == nullptr) {
     BERTH_RETURN_IF_ERROR(
         api.Check(api.cuCtxSynchronize(), "cuCtxSynchronize"));

@@ -12,11 +12,10 @@
 
 namespace berth::internal::cuda {
 
-// An event that only Berth records. It is not recorded again while a fence
-// holds it.
+// The private CUDA event behind a Fence. Not re-recorded while a fence uses it.
 class FenceEvent {
  public:
-  // Call it inside a Scope on the context of the stream that will record it.
+  // Needs a ContextScope on the context of the stream that will record it.
   static absl::StatusOr<std::shared_ptr<FenceEvent>> Create(
       std::shared_ptr<const Context> context);
 
@@ -28,10 +27,10 @@ class FenceEvent {
 
   const Context& context() const { return *context_; }
   CUevent handle() const { return handle_; }
-  // Of its latest record.
+  // The stream and order of the latest Record call.
   Fence::Position position() const { return position_; }
 
-  // Call it inside such a Scope too.
+  // Needs a ContextScope on the context of `stream`.
   absl::Status Record(CUstream stream);
 
  private:
@@ -46,23 +45,22 @@ std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded);
 absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
     std::shared_ptr<const Context> context, CUstream stream);
 
-// As Processor::Capture, for an `after` that is no event. The application's
-// stream is not needed afterwards.
+// Implements Processor::Capture unless `after` is an event. The application may
+// destroy its stream afterwards.
 absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
     std::shared_ptr<const Context> context, After after);
 
-// A fence behind all the work in `context`, on whichever stream. A driver from
-// before CUDA 12.5 cannot record one, so there it waits for that work and gives
-// null. If a stream of the context is capturing, it fails, and so does that
-// capture.
+// A fence behind the work on every stream of `context`. Drivers before CUDA
+// 12.5 lack cuCtxRecordEvent, so there this blocks and returns null. If one of
+// the streams is capturing a graph, this call and that capture both fail.
 absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
     const std::shared_ptr<const Context>& context);
 
 // The event of a fence from MakeFence, RecordFence or CaptureStream.
 CUevent EventOf(const Fence& fence);
 
-// Asking such a stream about its work would spoil the capture. For a default
-// stream, call it inside a Scope.
+// InvalidArgument if `stream` is capturing a graph, which a query would
+// invalidate. A default stream needs a ContextScope.
 absl::Status CheckNotCapturing(const DriverApi& api, CUstream stream);
 
 }  // namespace berth::internal::cuda

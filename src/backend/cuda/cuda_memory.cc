@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <fstream>
 #include <limits>
 #include <string>
@@ -14,7 +13,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "backend/host_mapping.h"
-#include "core/errors.h"
 #include "core/host_limits.h"
 #include "core/log.h"
 #include "core/size.h"
@@ -29,17 +27,17 @@ constexpr uint64_t kDeviceSlabGranule = 2 * kMiB;
 constexpr uint64_t kHostSlabGranule = 64 * kKiB;
 constexpr uint64_t kHugePageBytes = 2 * kMiB;
 
-// Where pages are created, and who may use them.
+// The arguments for cuMemCreate and cuMemSetAccess.
 struct PageKind {
   CUmemAllocationProp properties = {};
   std::vector<CUmemAccessDesc> access;
-  // Given access too, as far as the driver allows. Null for host pages.
+  // Peer GPUs that also get access, if the driver allows. Null for host pages.
   std::shared_ptr<PeerGrants> peers;
   // Null unless the pages are RdmaPages::kUntested.
   std::shared_ptr<std::atomic<bool>> rdma_has_failed;
 };
 
-CUmemLocation Location(CUmemLocationType type, int id) {
+CUmemLocation MakeLocation(CUmemLocationType type, int id) {
   CUmemLocation location = {};
   location.type = type;
   location.id = id;
@@ -47,7 +45,7 @@ CUmemLocation Location(CUmemLocationType type, int id) {
 }
 
 CUmemAccessDesc AccessFor(int gpu) {
-  return {Location(CU_MEM_LOCATION_TYPE_DEVICE, gpu),
+  return {MakeLocation(CU_MEM_LOCATION_TYPE_DEVICE, gpu),
           CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
 }
 
@@ -63,19 +61,20 @@ PageKind PagesAt(CUmemLocation location, const std::vector<int>& users) {
 }
 
 PageKind DevicePages(const Context& context) {
-  return PagesAt(Location(CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()),
+  return PagesAt(MakeLocation(CU_MEM_LOCATION_TYPE_DEVICE, context.ordinal()),
                  {context.ordinal()});
 }
 
 // A host without NUMA is node 0 to the driver.
 PageKind HostPages(int numa_node, const std::vector<int>& users) {
   return PagesAt(
-      Location(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)), users);
+      MakeLocation(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)),
+      users);
 }
 
 absl::StatusOr<uint64_t> GranuleOf(const Context& context,
                                    const PageKind& kind) {
-  const Scope scope(context);
+  const ContextScope scope(context);
   const DriverApi& api = context.api();
   size_t granule = 0;
   BERTH_RETURN_IF_ERROR(api.Check(
@@ -86,8 +85,7 @@ absl::StatusOr<uint64_t> GranuleOf(const Context& context,
   return absl::InternalError("cuMemGetAllocationGranularity gave 0");
 }
 
-// Whether the driver turned down the call's arguments, so that asking for less
-// may work.
+// Whether the driver rejected the arguments, so a simpler request may work.
 bool IsRefusal(const absl::Status& status) {
   return !status.ok() && !absl::IsDataLoss(status) &&
          !absl::IsResourceExhausted(status);
@@ -105,14 +103,14 @@ uint64_t AvailableHostBytes() {
   return 0;
 }
 
-// Destructors here ignore errors: those mean that the context is lost or the
-// process is ending, and the memory goes with either.
+// Pages from the driver's virtual memory API. Destructors in this file ignore
+// errors: a lost context or an exiting process frees the memory anyway.
 class CudaPages final : public PageRange {
  public:
   static absl::StatusOr<std::unique_ptr<CudaPages>> Reserve(
       std::shared_ptr<const Context> context, const PageKind& kind,
       uint64_t page_bytes, size_t pages, uint64_t alignment) {
-    const Scope scope(*context);
+    const ContextScope scope(*context);
     const DriverApi& api = context->api();
     CUdeviceptr base = 0;
     BERTH_RETURN_IF_ERROR(api.Check(
@@ -130,12 +128,12 @@ class CudaPages final : public PageRange {
         page_bytes_(page_bytes) {}
 
   ~CudaPages() override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     context_->api().cuMemAddressFree(Address(0), bytes());
   }
 
   absl::Status Map(size_t first, size_t count) override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     if (kind_.rdma_has_failed == nullptr)
       return MapAs(kind_.properties, first, count);
     absl::Status with_rdma;
@@ -156,7 +154,7 @@ class CudaPages final : public PageRange {
 
   // Maps another process's allocation as the first page.
   absl::Status MapImported(int descriptor) {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     const DriverApi& api = context_->api();
     CUmemGenericAllocationHandle handle = 0;
     BERTH_RETURN_IF_ERROR(api.Check(
@@ -166,16 +164,16 @@ class CudaPages final : public PageRange {
             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
         "cuMemImportFromShareableHandle"));
     BERTH_RETURN_IF_ERROR(MapPage(0, handle));
-    absl::Status status = Open(0, 1);
+    absl::Status status = GrantAccess(0, 1);
     if (!status.ok()) Unmap(0, 1);
     return status;
   }
 
-  // Of the first page.
+  // Exports only the first page, since a shareable region has just one.
   absl::StatusOr<int> Export() override {
     if (kind_.properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE)
       return Region::Export();
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     const DriverApi& api = context_->api();
     CUmemGenericAllocationHandle handle = 0;
     BERTH_RETURN_IF_ERROR(
@@ -191,7 +189,7 @@ class CudaPages final : public PageRange {
   }
 
   void Unmap(size_t first, size_t count) override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     for (size_t page = first; page < first + count; ++page) {
       context_->api().cuMemUnmap(Address(page), page_bytes_);
     }
@@ -210,7 +208,7 @@ class CudaPages final : public PageRange {
            (status = MapNewPage(properties, first + mapped)).ok()) {
       ++mapped;
     }
-    if (status.ok()) status = Open(first, count);
+    if (status.ok()) status = GrantAccess(first, count);
     if (!status.ok()) Unmap(first, mapped);
     return status;
   }
@@ -227,12 +225,12 @@ class CudaPages final : public PageRange {
     const DriverApi& api = context_->api();
     const CUresult result =
         api.cuMemMap(Address(page), page_bytes_, 0, handle, 0);
-    // The mapping alone keeps the page from here on.
+    // The mapping keeps the physical page alive from here on.
     api.cuMemRelease(handle);
     return api.Check(result, "cuMemMap");
   }
 
-  absl::Status Open(size_t first, size_t count) {
+  absl::Status GrantAccess(size_t first, size_t count) {
     const DriverApi& api = context_->api();
     const auto grant = [&](const std::vector<CUmemAccessDesc>& access) {
       return api.Check(api.cuMemSetAccess(Address(first), count * page_bytes_,
@@ -263,7 +261,7 @@ class CudaPages final : public PageRange {
   const uint64_t page_bytes_;
 };
 
-// A reservation of one page, mapped for as long as it lives.
+// A PageRange of one page, which stays mapped until destruction.
 class SinglePage final : public Region {
  public:
   explicit SinglePage(std::unique_ptr<PageRange> mapped)
@@ -288,7 +286,7 @@ class DeviceSlab final : public Region {
              uint64_t bytes)
       : Region(Pointer(address), bytes), context_(std::move(context)) {}
   ~DeviceSlab() override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     context_->api().cuMemFree(DeviceAddress(data()));
   }
 
@@ -302,7 +300,7 @@ class HostSlab final : public Region {
       : Region(static_cast<std::byte*>(data), bytes),
         context_(std::move(context)) {}
   ~HostSlab() override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     context_->api().cuMemFreeHost(data());
   }
 
@@ -310,14 +308,14 @@ class HostSlab final : public Region {
   const std::shared_ptr<const Context> context_;
 };
 
-// Unlike cuMemHostAlloc memory, this stays readable after a fault.
+// cuMemHostRegister memory. Unlike cuMemHostAlloc's, it survives a GPU fault.
 class RegisteredRange final : public Region {
  public:
   // `mapping`, which may be null, is unmapped after the range is unregistered.
   static absl::StatusOr<std::unique_ptr<Region>> Create(
       std::shared_ptr<const Context> context, std::span<const std::byte> range,
       unsigned flags, HostMapping mapping) {
-    const Scope scope(*context);
+    const ContextScope scope(*context);
     const DriverApi& api = context->api();
     auto* const data = const_cast<std::byte*>(range.data());
     BERTH_RETURN_IF_ERROR(api.Check(
@@ -335,13 +333,13 @@ class RegisteredRange final : public Region {
         context_(std::move(context)),
         mapping_(std::move(mapping)) {}
   ~RegisteredRange() override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     if (context_->api().cuMemHostUnregister(data()) == CUDA_SUCCESS ||
         mapping_ == nullptr) {
       return;
     }
-    // The driver still knows these addresses, and would take the next mapping
-    // there for this one. So the pages go, and the addresses stay taken.
+    // Unregistering failed, so the driver would mistake a new mapping at these
+    // addresses for this one. Free the pages, but keep the addresses reserved.
     madvise(mapping_.release(), bytes(), MADV_DONTNEED);
   }
 
@@ -350,7 +348,7 @@ class RegisteredRange final : public Region {
   HostMapping mapping_;
 };
 
-// What device and pinned memory share: pages.
+// The virtual memory support shared by device and pinned host memory.
 class PagedSource : public MemorySource {
  public:
   // A `page_granule` of 0 means no virtual memory.
@@ -396,7 +394,7 @@ class DeviceMemory final : public PagedSource {
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) override {
-    const Scope scope(*context());
+    const ContextScope scope(*context());
     const DriverApi& api = context()->api();
     CUdeviceptr address = 0;
     BERTH_RETURN_IF_ERROR(
@@ -423,15 +421,15 @@ class DeviceMemory final : public PagedSource {
   }
 
   absl::StatusOr<uint64_t> FreeBytes() override {
-    const Scope scope(*context());
+    const ContextScope scope(*context());
     const DriverApi& api = context()->api();
     size_t free = 0;
     size_t total = 0;
     BERTH_RETURN_IF_ERROR(
         api.Check(api.cuMemGetInfo(&free, &total), "cuMemGetInfo"));
     if (!integrated_) return free;
-    // The GPU's memory is the host's, and the driver counts the page cache as
-    // in use, although an allocation reclaims it.
+    // An integrated GPU uses host memory, and the driver counts the page cache
+    // as in use, although an allocation reclaims it.
     return std::max<uint64_t>(free,
                               std::min<uint64_t>(AvailableHostBytes(), total));
   }
@@ -461,7 +459,7 @@ class PinnedMemory final : public PagedSource {
 
  private:
   absl::StatusOr<std::unique_ptr<Region>> HostAllocSlab(uint64_t bytes) const {
-    const Scope scope(*context());
+    const ContextScope scope(*context());
     const DriverApi& api = context()->api();
     void* data = nullptr;
     BERTH_RETURN_IF_ERROR(api.Check(
@@ -476,8 +474,8 @@ class PinnedMemory final : public PagedSource {
         HostMapping mapping,
         MapAnonymous(bytes, kHugePageBytes, PROT_READ | PROT_WRITE));
     PreferNumaNode(mapping.get(), bytes, kind().properties.location.id);
-    // Registering holds up every copy for as long as it runs. It is quickest on
-    // huge pages that are there already.
+    // cuMemHostRegister blocks all copies while it runs. It is fastest on huge
+    // pages that are already faulted in.
     madvise(mapping.get(), bytes, MADV_HUGEPAGE);
     const uint64_t page_bytes = HostPageBytes();
     for (uint64_t offset = 0; offset < bytes; offset += page_bytes) {

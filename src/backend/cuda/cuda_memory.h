@@ -18,16 +18,16 @@ namespace berth::internal::cuda {
 enum class RdmaPages : uint8_t {
   kNo,
   kYes,
-  // Yes, until such a page fails where a plain one works.
+  // The GPU was too full to self-test: kYes until only a plain page works.
   kUntested,
 };
 
-// The memory of the GPU of `context`. Its pages are opened to `peers`, and one
-// that the driver refuses is removed from them.
+// Device memory from the virtual memory API. `peers` get access to each page,
+// and a peer that the driver refuses is removed from `peers`.
 absl::StatusOr<std::shared_ptr<MemorySource>> MakePagedDeviceMemory(
     std::shared_ptr<const Context> context, std::shared_ptr<PeerGrants> peers,
     RdmaPages rdma);
-// The same without any virtual memory call.
+// Device memory from cuMemAlloc, for when the virtual memory API is off.
 std::shared_ptr<MemorySource> MakeSlabDeviceMemory(
     std::shared_ptr<const Context> context);
 
@@ -36,19 +36,19 @@ absl::StatusOr<uint64_t> HostPageGranule(const Context& context, int numa_node);
 
 struct PinnedMemorySetup {
   int numa_node = -1;
-  // The ordinals of the GPUs that pages are opened to.
+  // The ordinals of the GPUs that get access to the pages.
   std::vector<int> users = {};
-  // From HostPageGranule, or 0 for slabs, which hold up every thread's copies
-  // while they are pinned or released.
+  // From HostPageGranule, or 0 to use slabs. Pinning or freeing a slab blocks
+  // every thread's copies.
   uint64_t page_bytes = 0;
-  // Otherwise slabs come from cuMemHostAlloc, which takes no NUMA node.
+  // Use cuMemHostRegister, not cuMemHostAlloc, which cannot pick a NUMA node.
   bool register_slabs = false;
 };
 
 std::shared_ptr<MemorySource> MakePinnedMemory(
     std::shared_ptr<const Context> context, const PinnedMemorySetup& setup);
 
-// As Processor::Pin.
+// Implements Processor::Pin.
 absl::StatusOr<std::unique_ptr<Region>> RegisterHostRange(
     std::shared_ptr<const Context> context, std::span<const std::byte> range,
     bool read_only);

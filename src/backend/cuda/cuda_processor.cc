@@ -17,7 +17,7 @@
 namespace berth::internal::cuda {
 namespace {
 
-// As nvidia-smi prints it.
+// Formats a UUID as nvidia-smi does.
 std::string FormatUuid(const CUuuid& uuid) {
   const std::string hex =
       absl::BytesToHexString(absl::string_view(uuid.bytes, sizeof(uuid.bytes)));
@@ -26,30 +26,29 @@ std::string FormatUuid(const CUuuid& uuid) {
                          hex.substr(20));
 }
 
-// As they are for an address that the driver does not know.
-struct PointerFacts {
+// Pointer attributes. The defaults describe an address unknown to the driver.
+struct AddressInfo {
   unsigned type = 0;
   int ordinal = -1;
   CUdeviceptr allocation = 0;
 };
 
-absl::StatusOr<PointerFacts> AskAbout(const Context& context,
-                                      CUdeviceptr address) {
-  const Scope scope(context);
+absl::StatusOr<AddressInfo> QueryAddress(const Context& context,
+                                         CUdeviceptr address) {
+  const ContextScope scope(context);
   std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR};
-  PointerFacts facts;
-  std::array<void*, 3> values = {&facts.type, &facts.ordinal,
-                                 &facts.allocation};
+  AddressInfo info;
+  std::array<void*, 3> values = {&info.type, &info.ordinal, &info.allocation};
   BERTH_RETURN_IF_ERROR(context.api().Check(
       context.api().cuPointerGetAttributes(attributes.size(), attributes.data(),
                                            values.data(), address),
       "cuPointerGetAttributes"));
-  return facts;
+  return info;
 }
 
-// Null if that GPU has no primary context, and so no work.
+// A fence behind all of a peer GPU's work. Null if it has no primary context.
 absl::StatusOr<std::unique_ptr<Fence>> CapturePeer(const DriverApi& api,
                                                    int ordinal) {
   CUdevice device = 0;
@@ -72,7 +71,7 @@ absl::StatusOr<std::shared_ptr<Processor>> CudaProcessor::Open(
     SelfTests& tests) {
   auto gpu = std::make_shared<CudaProcessor>(std::move(context));
   BERTH_RETURN_IF_ERROR(gpu->ReadProperties());
-  BERTH_ASSIGN_OR_RETURN(gpu->probe_,
+  BERTH_ASSIGN_OR_RETURN(gpu->probe_stream_,
                          gpu->CreateStream(/*high_priority=*/false));
   BERTH_ASSIGN_OR_RETURN(
       gpu->features_,
@@ -94,7 +93,7 @@ absl::Status CudaProcessor::ReadProperties() {
       api.Check(api.cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid"));
   BERTH_RETURN_IF_ERROR(api.Check(api.cuDeviceTotalMem(&total_bytes, device),
                                   "cuDeviceTotalMem"));
-  // An integrated GPU has none.
+  // The error is ignored, because an integrated GPU has no PCI address.
   api.cuDeviceGetPCIBusId(pci_address.data(), kTextBytes, device);
 
   properties_ = {
@@ -121,8 +120,8 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> CudaProcessor::CreateQueue(
                            *features_.pinned_memory);
 }
 
-// After a fault even an idle stream reports it, and no query can be blocked.
-absl::Status CudaProcessor::Probe() { return probe_->Query().status(); }
+// Even an idle stream reports a sticky error, and querying it never blocks.
+absl::Status CudaProcessor::Probe() { return probe_stream_->Query().status(); }
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaProcessor::CreateStream(
     bool high_priority) {
@@ -145,8 +144,8 @@ absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
   return CaptureStream(context_, after);
 }
 
-// A peer's kernels can use this GPU's memory too. A GPU whose context is lost
-// has no work left.
+// Includes the peers, whose kernels can use this GPU's memory too. A GPU whose
+// context is lost has no work left.
 absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::CaptureAll() {
   JointFence all;
   const auto add = [&all](absl::StatusOr<std::unique_ptr<Fence>> fence) {
@@ -164,17 +163,17 @@ absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::CaptureAll() {
 absl::Status CudaProcessor::CheckNotCapturing(StreamView stream) {
   auto* const handle = static_cast<CUstream>(stream.handle());
   if (handle == nullptr || handle == CU_STREAM_LEGACY) return absl::OkStatus();
-  // A Scope costs four more driver calls, and only a thread with no current
-  // context can need one.
+  // Try without a ContextScope first: it costs four more driver calls, and only
+  // a thread with no current context needs it.
   const DriverApi& api = context_->api();
   absl::Status status = cuda::CheckNotCapturing(api, handle);
   if (!absl::IsInternal(status)) return status;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   return cuda::CheckNotCapturing(api, handle);
 }
 
-// cuCtxEnablePeerAccess does not cover pages from cuMemCreate. A grant needs no
-// context on the peer.
+// cuCtxEnablePeerAccess does not cover pages from cuMemCreate, so they need
+// cuMemSetAccess, which creates no context on the peer.
 void CudaProcessor::GrantAccessToAllPeers() {
   if (!properties_.capabilities.peer_access) return;
   const DriverApi& api = context_->api();
@@ -195,21 +194,22 @@ absl::StatusOr<std::unique_ptr<Region>> CudaProcessor::Pin(
 }
 
 absl::StatusOr<backend::Location> CudaProcessor::Locate(const void* pointer) {
-  BERTH_ASSIGN_OR_RETURN(const PointerFacts facts,
-                         AskAbout(*context_, DeviceAddress(pointer)));
-  if (facts.type == CU_MEMORYTYPE_DEVICE)
-    return backend::Location{MemoryKind::kDevice, facts.ordinal};
-  return backend::Location{facts.type == CU_MEMORYTYPE_HOST
+  BERTH_ASSIGN_OR_RETURN(const AddressInfo info,
+                         QueryAddress(*context_, DeviceAddress(pointer)));
+  if (info.type == CU_MEMORYTYPE_DEVICE)
+    return backend::Location{MemoryKind::kDevice, info.ordinal};
+  return backend::Location{info.type == CU_MEMORYTYPE_HOST
                                ? MemoryKind::kPinned
                                : MemoryKind::kOrdinary};
 }
 
 absl::Status CudaProcessor::CheckRange(const void* data, uint64_t bytes) {
-  BERTH_ASSIGN_OR_RETURN(const PointerFacts first,
-                         AskAbout(*context_, DeviceAddress(data)));
-  BERTH_ASSIGN_OR_RETURN(const PointerFacts last,
-                         AskAbout(*context_, DeviceAddress(data) + bytes - 1));
-  for (const PointerFacts& end : {first, last}) {
+  BERTH_ASSIGN_OR_RETURN(const AddressInfo first,
+                         QueryAddress(*context_, DeviceAddress(data)));
+  BERTH_ASSIGN_OR_RETURN(
+      const AddressInfo last,
+      QueryAddress(*context_, DeviceAddress(data) + bytes - 1));
+  for (const AddressInfo& end : {first, last}) {
     if (end.type != CU_MEMORYTYPE_DEVICE ||
         end.ordinal != context_->ordinal()) {
       return absl::InvalidArgumentError(
@@ -235,9 +235,8 @@ absl::Status CudaProcessor::OpenLinkFrom(Processor& source) {
     return absl::UnimplementedError(absl::StrFormat(
         "GPU %d cannot reach GPU %d", context_->ordinal(), other.ordinal()));
   }
-  // Pages are opened to peers as they are mapped. This is for plain
-  // allocations.
-  const Scope scope(*context_);
+  // Only cuMemAlloc memory needs this. Pages get peer access when mapped.
+  const ContextScope scope(*context_);
   const CUresult result =
       context_->api().cuCtxEnablePeerAccess(other.handle(), 0);
   if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return absl::OkStatus();

@@ -17,7 +17,6 @@
 
 namespace berth::internal::cuda {
 
-// One GPU.
 class CudaProcessor final : public Processor {
  public:
   static absl::StatusOr<std::shared_ptr<Processor>> Open(
@@ -64,8 +63,8 @@ class CudaProcessor final : public Processor {
   DeviceProperties properties_;
   ChosenFeatures features_;
   EventRelays relays_;
-  // Always idle.
-  std::shared_ptr<backend::Stream> probe_;
+  // A stream that never has work, which Probe queries for a sticky error.
+  std::shared_ptr<backend::Stream> probe_stream_;
 };
 
 }  // namespace berth::internal::cuda

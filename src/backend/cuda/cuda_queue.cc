@@ -24,9 +24,9 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> CudaQueue::Create(
 }
 
 absl::Status CudaQueue::Open() {
-  const Scope scope(*parts_.context);
-  // Priority means nothing to DMA. It spares the copy kernel a wait for all the
-  // remaining blocks of the application's.
+  const ContextScope scope(*parts_.context);
+  // Priority does not affect DMA, but lets the copy kernel start before the
+  // remaining blocks of the application's kernels.
   BERTH_ASSIGN_OR_RETURN(stream_,
                          parts_.context->CreateStream(/*high_priority=*/true));
   for (Slot& slot : slots_) {
@@ -38,7 +38,7 @@ absl::Status CudaQueue::Open() {
 }
 
 CudaQueue::~CudaQueue() {
-  const Scope scope(*parts_.context);
+  const ContextScope scope(*parts_.context);
   for (const Slot& slot : slots_) {
     if (slot.event != nullptr) api().cuEventDestroy(slot.event);
   }
@@ -47,7 +47,7 @@ CudaQueue::~CudaQueue() {
 
 absl::Status CudaQueue::Submit(const Batch& batch) {
   BERTH_CHECK(submitted_ - retired_ < kDepth);
-  const Scope scope(*parts_.context);
+  const ContextScope scope(*parts_.context);
   const size_t index = submitted_++ % kDepth;
   absl::Status status = Issue(batch, index);
   Slot& slot = slots_[index];
@@ -56,7 +56,7 @@ absl::Status CudaQueue::Submit(const Batch& batch) {
 }
 
 absl::StatusOr<size_t> CudaQueue::Retire() {
-  const Scope scope(*parts_.context);
+  const ContextScope scope(*parts_.context);
   const size_t before = retired_;
   while (retired_ != submitted_ && failure_.ok()) {
     const Slot& slot = slots_[retired_ % kDepth];
@@ -66,8 +66,8 @@ absl::StatusOr<size_t> CudaQueue::Retire() {
     failure_ = api().Check(result, "a copy");
     if (failure_.ok()) ++retired_;
   }
-  // What did finish is reported first. An error is held back while the stream
-  // still runs, as it may after one that is not sticky, such as an ECC error.
+  // Report finished batches before an error. Also delay an error while the
+  // stream still runs, as it may after a non-sticky error such as ECC.
   if (failure_.ok() || retired_ != before ||
       api().cuStreamQuery(stream_) == CUDA_ERROR_NOT_READY)
     return retired_ - before;
@@ -76,8 +76,8 @@ absl::StatusOr<size_t> CudaQueue::Retire() {
 
 absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
   if (batch.pieces.empty()) return absl::OkStatus();
-  // After a refusal the next route writes the same bytes, or meets the same
-  // fatal error.
+  // Falling back is safe: the next route rewrites the same bytes, or meets the
+  // same fatal error.
   if (batch.route == Route::kKernel && parts_.kernel != nullptr) {
     Tile* table = reinterpret_cast<Tile*>(parts_.tables->data()) +
                   slot * CopyKernel::kMaxTiles;

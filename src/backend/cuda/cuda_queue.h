@@ -18,18 +18,18 @@
 
 namespace berth::internal::cuda {
 
-// A stream, with an event after each batch.
+// A CopyQueue on one CUDA stream, which records an event after each batch.
 class CudaQueue final : public CopyQueue {
  public:
   struct Parts {
     std::shared_ptr<const Context> context;
     bool batch_call = false;
-    // Both null, or the kernel and pinned memory for its tables.
+    // The copy kernel and pinned memory for its tile tables, or both null.
     std::shared_ptr<const CopyKernel> kernel;
     std::unique_ptr<Region> tables;
   };
 
-  // `kernel` may be null. Otherwise its tables come from `pinned`.
+  // If `kernel` is not null, its tile tables are allocated from `pinned`.
   static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(
       std::shared_ptr<const Context> context, bool batch_call,
       std::shared_ptr<const CopyKernel> kernel, MemorySource& pinned);
@@ -61,7 +61,7 @@ class CudaQueue final : public CopyQueue {
   size_t retired_ = 0;
   absl::Status failure_;
 
-  // The batch call's arguments, kept for their capacity.
+  // cuMemcpyBatchAsync's arguments, kept to avoid allocating for each batch.
   std::vector<CUdeviceptr> destinations_;
   std::vector<CUdeviceptr> sources_;
   std::vector<size_t> sizes_;

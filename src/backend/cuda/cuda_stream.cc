@@ -17,14 +17,14 @@ class CudaGraph final : public backend::Graph {
         graph_(graph),
         functions_(std::move(functions)) {}
   ~CudaGraph() override {
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     context_->api().cuGraphExecDestroy(graph_);
   }
 
   absl::Status Launch(StreamView stream) override {
     // The driver does not make a graph thread-safe.
     const std::lock_guard lock(mutex_);
-    const Scope scope(*context_);
+    const ContextScope scope(*context_);
     const DriverApi& api = context_->api();
     return api.Check(
         api.cuGraphLaunch(graph_, static_cast<CUstream>(stream.handle())),
@@ -34,7 +34,7 @@ class CudaGraph final : public backend::Graph {
  private:
   const std::shared_ptr<const Context> context_;
   CUgraphExec_st* const graph_;
-  // The graph points to these.
+  // Host functions that the graph's nodes call, so they must outlive it.
   const std::deque<HostFunction> functions_;
   std::mutex mutex_;
 };
@@ -65,18 +65,18 @@ absl::StatusOr<std::shared_ptr<backend::Stream>> CudaStream::Wrap(
 
 CudaStream::~CudaStream() {
   if (!owned_) return;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   api().cuStreamDestroy(stream_);
 }
 
 absl::StatusOr<bool> CudaStream::Query() {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api(), stream_));
   return api().IsDone(api().cuStreamQuery(stream_), "cuStreamQuery");
 }
 
 absl::Status CudaStream::Synchronize() {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api(), stream_));
   return api().Check(api().cuStreamSynchronize(stream_), "cuStreamSynchronize");
 }
@@ -90,15 +90,16 @@ absl::Status CudaStream::Wait(After after) {
     event = EventOf(*fence);
   }
   if (event == nullptr) return absl::InvalidArgumentError("the event is null");
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   return api().Check(api().cuStreamWaitEvent(stream_, event, 0),
                      "cuStreamWaitEvent");
 }
 
-// A host function can be captured, but after a fault it is never called, and
-// would leak. A callback is the other way round.
+// Uses cuLaunchHostFunc only in a capture: after a fault it never runs, which
+// would leak `function`. cuStreamAddCallback always runs, but is not
+// capturable.
 absl::Status CudaStream::Call(Task function) {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   if (const std::lock_guard lock(mutex_); captured_) {
     const HostFunction& kept = captured_->emplace_back(std::move(function));
     return api().Check(
@@ -119,12 +120,12 @@ absl::Status CudaStream::FillUniform(const backend::UniformFill& fill) {
   UniformJob job{DeviceAddress(fill.to), fill.count, fill.seed, fill.offset,
                  static_cast<uint32_t>(fill.type)};
   constexpr uint32_t kThreads = 256;
-  // Enough to fill any GPU. Past that, threads take several turns.
-  constexpr uint64_t kMostBlocks = 2048;
+  // Enough blocks to fill any GPU. Larger fills use a grid-stride loop.
+  constexpr uint64_t kMaxBlocks = 2048;
   const auto blocks = static_cast<uint32_t>(std::min(
-      kMostBlocks, UniformBytes(job) / (kThreads * sizeof(PhiloxBlock)) + 1));
+      kMaxBlocks, UniformBytes(job) / (kThreads * sizeof(PhiloxBlock)) + 1));
   void* argument = &job;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   return api().Check(
       api().cuLaunchKernel(features_.uniform_kernel, blocks, 1, 1, kThreads, 1,
                            1, 0, stream_, &argument, nullptr),
@@ -134,9 +135,9 @@ absl::Status CudaStream::FillUniform(const backend::UniformFill& fill) {
 absl::Status CudaStream::BeginCapture() {
   if (!features_.graphs) return backend::Stream::BeginCapture();
   const std::lock_guard lock(mutex_);
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   BERTH_RETURN_IF_ERROR(CheckNotCapturing(api(), stream_));
-  // So that the application's other threads can go on as they were.
+  // Thread-local mode leaves other threads free to make any driver call.
   BERTH_RETURN_IF_ERROR(api().Check(
       api().cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
       "cuStreamBeginCapture"));
@@ -147,7 +148,7 @@ absl::Status CudaStream::BeginCapture() {
 absl::StatusOr<std::unique_ptr<backend::Graph>> CudaStream::EndCapture() {
   const std::lock_guard lock(mutex_);
   std::deque<HostFunction> functions = *std::exchange(captured_, std::nullopt);
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   CUgraph graph = nullptr;
   BERTH_RETURN_IF_ERROR(api().Check(api().cuStreamEndCapture(stream_, &graph),
                                     "cuStreamEndCapture"));

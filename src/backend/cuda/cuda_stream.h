@@ -16,9 +16,9 @@
 
 namespace berth::internal::cuda {
 
-// What a GPU's streams can do beyond the plain calls.
+// The optional features that a GPU's streams may use.
 struct StreamFeatures {
-  // Null unless it may be used.
+  // Null if the uniform fill is off.
   CUfunction uniform_kernel = nullptr;
   bool graphs = false;
 };

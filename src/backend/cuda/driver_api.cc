@@ -11,10 +11,10 @@ namespace berth::internal::cuda {
 namespace {
 
 constexpr char kLibrary[] = "libcuda.so.1";
-// The newest entry point that Berth cannot do without dates from this.
+// CUDA 11.4, which added the newest entry point that Berth requires.
 constexpr int kOldestDriver = 11040;
 
-// The errors after which the context can do nothing more.
+// Whether the error is sticky, so that the context is unusable.
 bool IsFatal(CUresult result) {
   switch (static_cast<int>(result)) {
     case 226:  // CUDA_ERROR_CONTAINED, which older toolkits do not name.
@@ -49,10 +49,10 @@ absl::StatusCode CodeOf(CUresult result) {
   return absl::StatusCode::kInternal;
 }
 
-// Finds entry points by name and version.
-class Symbols {
+// Finds driver entry points by name and ABI version.
+class SymbolLoader {
  public:
-  explicit Symbols(void* library)
+  explicit SymbolLoader(void* library)
       : library_(library),
         find_12000_(
             Exported<PFN_cuGetProcAddress_v12000>("cuGetProcAddress_v2")),
@@ -87,7 +87,7 @@ class Symbols {
   const PFN_cuGetProcAddress_v11030 find_11030_;
 };
 
-absl::Status Initialise(const Symbols& symbols, DriverApi& api) {
+absl::Status Initialise(const SymbolLoader& symbols, DriverApi& api) {
   const auto init = symbols.Exported<PFN_cuInit_v2000>("cuInit");
   const auto get_version =
       symbols.Exported<PFN_cuDriverGetVersion_v2020>("cuDriverGetVersion");
@@ -97,7 +97,7 @@ absl::Status Initialise(const Symbols& symbols, DriverApi& api) {
   }
   api.cuGetErrorName =
       symbols.Exported<PFN_cuGetErrorName_v6000>("cuGetErrorName");
-  // The driver starts a thread of its own here.
+  // cuInit starts a thread, which must not take the process's signals.
   const SignalsBlocked blocked;
   const CUresult result = init(0);
   if (result == CUDA_ERROR_STUB_LIBRARY) {
@@ -127,7 +127,7 @@ absl::StatusOr<DriverApi> LoadDriverApi() {
   if (library == nullptr) {
     return absl::NotFoundError(absl::StrCat("no CUDA driver: ", dlerror()));
   }
-  const Symbols symbols(library);
+  const SymbolLoader symbols(library);
   DriverApi api;
   BERTH_RETURN_IF_ERROR(Initialise(symbols, api));
   if (api.version < kOldestDriver) {

@@ -13,8 +13,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-// X(name, version) for each call. The version picks the ABI, so it appears once
-// and gives both the pointer's type and the look-up.
+// X(name, version) for each driver call. The version selects the ABI, and is
+// used for both the pointer's type and the lookup, so that they cannot differ.
 #define BERTH_CUDA_REQUIRED_CALLS(X)          \
   X(cuGetErrorName, 6000)                     \
   X(cuDeviceGet, 2000)                        \
@@ -89,15 +89,15 @@
 
 namespace berth::internal::cuda {
 
-// Read-only once loaded, so any thread may use it.
+// Pointers to the driver's entry points. Read-only once loaded, so thread-safe.
 struct DriverApi {
 #define BERTH_DECLARE_CALL(name, version) \
   PFN_##name##_v##version name = nullptr;
   BERTH_CUDA_REQUIRED_CALLS(BERTH_DECLARE_CALL)
 #undef BERTH_DECLARE_CALL
 
-  // The batch call lost an argument in CUDA 13. At most one of these is set.
-  // They are spelled out because a 12.8 toolkit knows only the first.
+  // cuMemcpyBatchAsync lost an argument in CUDA 13, so at most one of these is
+  // set. They are written out because a 12.8 toolkit declares only the first.
   CUresult (*batch_12080)(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes,
                           size_t count, CUmemcpyAttributes* attributes,
                           size_t* attribute_starts, size_t attribute_count,
@@ -110,16 +110,16 @@ struct DriverApi {
   // Null before CUDA 12.5.
   PFN_cuCtxRecordEvent_v12050 cuCtxRecordEvent = nullptr;
 
-  // As 13000 for CUDA 13.0.
+  // The driver's version, such as 13000 for CUDA 13.0.
   int version = 0;
 
-  // OK for success. Otherwise names `call` and the driver's error, as
-  // ResourceExhausted for want of memory and DataLoss if the context is lost.
+  // Converts `result` to a status that names `call`: ResourceExhausted when out
+  // of memory, and DataLoss if the context is lost.
   absl::Status Check(CUresult result, absl::string_view call) const {
     return result == CUDA_SUCCESS ? absl::OkStatus() : Error(result, call);
   }
   absl::Status Error(CUresult result, absl::string_view call) const;
-  // For a query, to which "not ready" is an answer.
+  // Converts a stream or event query's result. NOT_READY becomes false.
   absl::StatusOr<bool> IsDone(CUresult result, absl::string_view call) const {
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY)
       return result == CUDA_SUCCESS;
@@ -127,8 +127,8 @@ struct DriverApi {
   }
 };
 
-// Loads and initialises the driver, which creates no context. NotFound means
-// that there is no driver or no GPU; any other error, that one is broken.
+// Loads and initialises the driver, without creating a context. NotFound means
+// no driver or no GPU; any other error means a broken driver.
 absl::StatusOr<DriverApi> LoadDriverApi();
 
 }  // namespace berth::internal::cuda

@@ -13,7 +13,7 @@ namespace berth::internal::cuda {
 // Destroying a busy stream neither waits for its work nor cancels it.
 EventRelays::~EventRelays() {
   if (relays_.empty()) return;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   for (const Relay& relay : relays_)
     context_->api().cuStreamDestroy(relay.stream);
 }
@@ -21,7 +21,7 @@ EventRelays::~EventRelays() {
 absl::StatusOr<std::unique_ptr<Fence>> EventRelays::Capture(CUevent event) {
   if (event == nullptr) return absl::InvalidArgumentError("the event is null");
   const DriverApi& api = context_->api();
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   BERTH_ASSIGN_OR_RETURN(const bool done,
                          api.IsDone(api.cuEventQuery(event), "cuEventQuery"));
   if (done) return nullptr;
@@ -38,9 +38,9 @@ absl::StatusOr<std::unique_ptr<Fence>> EventRelays::Capture(CUevent event) {
   return RecordFence(context_, relay.stream);
 }
 
-// On a busy relay the fence also waits for that relay's earlier events. Taking
-// the most recently used lets the others become idle, and adds nothing to one
-// that has been waiting for long.
+// Returns an index into `relays_`. On a busy relay a fence also waits for
+// earlier events. If all are busy, reusing the most recent lets the others
+// drain, and avoids a relay that has long been stuck.
 absl::StatusOr<size_t> EventRelays::ChooseRelay(CUevent event) {
   std::optional<size_t> idle;
   size_t waiting_for_event = 0;

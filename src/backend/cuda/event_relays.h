@@ -13,10 +13,10 @@
 
 namespace berth::internal::cuda {
 
-// Makes fences from the application's events. It may record an event again, or
-// destroy it, so the fence needs an event of its own. CUDA can copy a record
-// only through a stream, the relay, which waits for the one event and then
-// records the other. Thread-safe.
+// Makes fences from the application's events. The application may re-record or
+// destroy an event, so a fence needs its own. CUDA can copy a record only
+// through a stream, here called a relay, which waits for the application's
+// event and then records the fence's. Thread-safe.
 class EventRelays {
  public:
   explicit EventRelays(std::shared_ptr<const Context> context)
@@ -25,16 +25,16 @@ class EventRelays {
   EventRelays& operator=(const EventRelays&) = delete;
   ~EventRelays();
 
-  // As Processor::Capture.
+  // Implements Processor::Capture for an event.
   absl::StatusOr<std::unique_ptr<Fence>> Capture(CUevent event);
 
  private:
-  // A waiting stream holds up a hardware queue, of which a GPU has 8 by
-  // default, and with it any other stream's work that lands there.
+  // A waiting stream blocks one of the GPU's hardware queues (8 by default),
+  // including other streams' work in that queue.
   static constexpr size_t kMaxRelays = 4;
-  // Copies after one handle mostly follow one record, and can share a relay.
-  // The driver does not say when the handle has been recorded again, so a
-  // second relay lets a new record be reached before the old one.
+  // Copies that wait for one event mostly wait for the same record, and can
+  // share a relay. The driver does not report re-recording, so a second relay
+  // lets a new record complete before the old one.
   static constexpr size_t kMaxRelaysPerEvent = 2;
 
   struct Relay {
@@ -43,12 +43,12 @@ class EventRelays {
     CUevent event;
   };
 
-  // Needs the lock, and a Scope.
+  // Needs `mutex_` and a ContextScope.
   absl::StatusOr<size_t> ChooseRelay(CUevent event);
 
   const std::shared_ptr<const Context> context_;
   std::mutex mutex_;
-  // The most recently used is last.
+  // Ordered by last use, most recent last.
   std::vector<Relay> relays_;
 };
 

@@ -12,7 +12,7 @@
 namespace berth::internal::cuda {
 
 struct Feature {
-  // Its name in Capabilities, and in BERTH_CUDA_DISABLE.
+  // The feature's name in Capabilities and in BERTH_CUDA_DISABLE.
   absl::string_view name;
   bool Capabilities::*flag;
 };
@@ -37,10 +37,9 @@ inline constexpr Feature kPinning = {"pinning", &Capabilities::pinning};
 inline constexpr Feature kCoherentHostMemory = {
     "coherent_host_memory", &Capabilities::coherent_host_memory};
 
-// Names of the features above.
 using FeatureNames = std::set<absl::string_view>;
 
-// Those that BERTH_CUDA_DISABLE lists. InvalidArgument for an unknown name.
+// The features listed in BERTH_CUDA_DISABLE. InvalidArgument if one is unknown.
 absl::StatusOr<FeatureNames> ReadDisabledFeatures();
 
 }  // namespace berth::internal::cuda

@@ -7,9 +7,9 @@
 
 namespace berth::internal::cuda {
 
-// A function that the driver may call any number of times, as in a graph. After
-// a fault nothing says when its last call has ended, so this may be destroyed
-// at any time: a call that has begun keeps the function, and a later one does
+// A host function that a graph may call any number of times. After a GPU fault
+// there is no way to tell when the last call has ended, so destruction is safe
+// at any time: a running call keeps the function alive, and later calls do
 // nothing.
 class HostFunction {
  public:
@@ -18,7 +18,7 @@ class HostFunction {
   HostFunction& operator=(const HostFunction&) = delete;
   ~HostFunction();
 
-  // These two are for cuLaunchHostFunc.
+  // The function and the user data to pass to cuLaunchHostFunc.
   static void Call(void* key);
   void* key() const { return reinterpret_cast<void*>(key_); }
 

@@ -11,7 +11,7 @@ namespace {
 
 absl::StatusOr<CUfunction> LoadKernel(const Context& context, const void* image,
                                       const char* name) {
-  const Scope scope(context);
+  const ContextScope scope(context);
   const DriverApi& api = context.api();
   CUmodule module = nullptr;
   BERTH_RETURN_IF_ERROR(

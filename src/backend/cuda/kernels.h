@@ -1,5 +1,6 @@
-// Berth's kernels, each in a module of its own. Loading one waits for every
-// running kernel, and unloading may too, so they stay until the context goes.
+// Loads Berth's kernels, one module each. Loading waits for all running
+// kernels, and unloading may too, so a module stays loaded as long as its
+// context.
 
 #ifndef BERTH_BACKEND_CUDA_KERNELS_H_
 #define BERTH_BACKEND_CUDA_KERNELS_H_

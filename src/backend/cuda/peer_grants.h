@@ -10,12 +10,12 @@
 
 namespace berth::internal::cuda {
 
-// Whether `user` is another GPU than `owner`, and has a link to it.
+// Whether `user` is a different GPU that can directly access `owner`'s memory.
 bool CanAccessPeer(const DriverApi& api, CUdevice user, CUdevice owner);
 
-// The other GPUs that are given access to one GPU's memory, by ordinal. The
-// driver limits a GPU's peers, to 8 over PCIe, and shows that only by refusing
-// one. Thread-safe.
+// The ordinals of the peer GPUs that get access to one GPU's pages. The driver
+// limits a GPU's peers (to 8 over PCIe), and reveals the limit only by refusing
+// a peer. Thread-safe.
 class PeerGrants {
  public:
   PeerGrants(int owner, std::vector<int> peers)
@@ -24,7 +24,7 @@ class PeerGrants {
   std::vector<int> peers() const;
   bool Includes(int peer) const;
 
-  // Grants to `peer` too, in the pages that are mapped from now on.
+  // Gives `peer` access to pages that are mapped from now on.
   void Add(int peer);
   // Stops granting to a peer that the driver has refused, and logs that.
   void Remove(int peer, const absl::Status& refusal);

@@ -21,7 +21,7 @@
 namespace berth::internal::cuda {
 namespace {
 
-// Drivers treat small and large pageable copies differently.
+// Big enough to test a large pageable copy, which drivers treat differently.
 constexpr uint64_t kDeviceScratchBytes = 2 * kMiB;
 constexpr uint64_t kPinnedScratchBytes = 3 * kSelfTestBytes;
 
@@ -29,20 +29,20 @@ constexpr uint64_t kPinnedScratchBytes = 3 * kSelfTestBytes;
 
 SelfTests::~SelfTests() {
   if (stream_ == nullptr) return;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   context_->api().cuStreamDestroy(stream_);
 }
 
-// Drivers also report a feature that does not work as out of memory.
+// Checks free memory, since drivers also report broken features as OOM.
 bool SelfTests::IsGpuFull(const absl::Status& failure) const {
-  // What cuMemGetInfo calls free cannot all be allocated.
-  constexpr uint64_t kNearlyNothing = 64 * kMiB;
+  // Not 0, since some of what cuMemGetInfo calls free cannot be allocated.
+  constexpr uint64_t kMinFreeBytes = 64 * kMiB;
   if (!absl::IsResourceExhausted(failure)) return false;
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   size_t free = 0;
   size_t total = 0;
   return context_->api().cuMemGetInfo(&free, &total) == CUDA_SUCCESS &&
-         free < kNearlyNothing;
+         free < kMinFreeBytes;
 }
 
 absl::Status SelfTests::TestDevicePages(MemorySource& device) {
@@ -71,7 +71,7 @@ absl::Status SelfTests::TestSharing() {
   if (!own.ok())
     return IsGpuFull(own.status()) ? absl::OkStatus() : own.status();
   BERTH_ASSIGN_OR_RETURN(const int descriptor, (*own)->Export());
-  const absl::Cleanup close_it = [descriptor] { close(descriptor); };
+  const absl::Cleanup close_descriptor = [descriptor] { close(descriptor); };
   BERTH_ASSIGN_OR_RETURN(const std::unique_ptr<Region> imported,
                          device_->Import(descriptor, bytes));
   std::vector<std::byte> host(2 * kSelfTestBytes);
@@ -88,7 +88,7 @@ absl::Status SelfTests::TestUniformFill(CUfunction kernel) {
   BERTH_ASSIGN_OR_RETURN(std::byte* const target, KernelScratch());
   if (target == nullptr) return absl::OkStatus();
   constexpr uint64_t kWords = kSelfTestBytes / sizeof(uint32_t);
-  // A new one each time, so that what an earlier test left cannot pass.
+  // A new seed each time, so that an earlier test's output cannot pass.
   static std::atomic<uint64_t> last_seed = 0;
   const uint64_t seed = ++last_seed;
   std::vector<uint32_t> expected(kWords);
@@ -107,7 +107,7 @@ absl::Status SelfTests::TestUniformFill(CUfunction kernel) {
 }
 
 absl::Status SelfTests::TestGraphs() {
-  // Its own stream, which a failure can leave capturing.
+  // A separate stream, because a failure can leave it in capture mode.
   BERTH_ASSIGN_OR_RETURN(
       const std::shared_ptr<backend::Stream> stream,
       CudaStream::Create(context_, {.graphs = true}, /*high_priority=*/false));
@@ -121,12 +121,12 @@ absl::Status SelfTests::TestGraphs() {
   BERTH_RETURN_IF_ERROR(graph->Launch(handle));
   BERTH_RETURN_IF_ERROR(Finish(handle));
   return *calls == 1 ? absl::OkStatus()
-                     : absl::InternalError("a trial graph did not run once");
+                     : absl::InternalError("the test graph did not run once");
 }
 
 absl::Status SelfTests::TestPageableCopies(CopyQueue& queue, Route route) {
-  // The driver's calls take far less, unless they wait for the stream.
-  static constexpr std::chrono::milliseconds kLongestHold(250);
+  // A copy call returns far sooner than this, unless it waits for the stream.
+  static constexpr std::chrono::milliseconds kMaxBlockTime(250);
   BERTH_ASSIGN_OR_RETURN(std::byte* const device, DeviceScratch());
   if (device == nullptr)
     return absl::ResourceExhaustedError("the GPU has no memory for it");
@@ -141,14 +141,14 @@ absl::Status SelfTests::TestPageableCopies(CopyQueue& queue, Route route) {
   const auto up = small_and_large(device, source.data());
   const auto down = small_and_large(back.data(), device);
 
-  // Holds the stream until both calls have returned.
+  // Block the stream until both Submit calls return, to see whether they wait.
   std::promise<void> returned;
   const auto blocked = std::make_shared<std::atomic<bool>>(false);
   CudaStream stream(context_, {},
                     static_cast<CUstream>(queue.stream()->handle()),
                     /*owned=*/false);
   BERTH_RETURN_IF_ERROR(stream.Call([blocked, done = returned.get_future()] {
-    *blocked = done.wait_for(kLongestHold) == std::future_status::timeout;
+    *blocked = done.wait_for(kMaxBlockTime) == std::future_status::timeout;
   }));
   absl::Status submitted =
       queue.Submit({Direction::kUp, route, up, nullptr, /*insist=*/true});
@@ -190,7 +190,7 @@ absl::StatusOr<std::byte*> SelfTests::KernelScratch() {
 
 absl::Status SelfTests::Copy(void* to, const void* from) {
   BERTH_ASSIGN_OR_RETURN(CUstream stream, Stream());
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   const DriverApi& api = context_->api();
   absl::Status status =
       api.Check(api.cuMemcpyAsync(DeviceAddress(to), DeviceAddress(from),
@@ -201,10 +201,10 @@ absl::Status SelfTests::Copy(void* to, const void* from) {
 }
 
 absl::Status SelfTests::Finish(CUstream stream) const {
-  const Scope scope(*context_);
+  const ContextScope scope(*context_);
   const DriverApi& api = context_->api();
   const CUresult result = api.cuStreamSynchronize(stream);
-  // After an error that is not sticky, the work may still be using its memory.
+  // After a non-sticky error, the work may still be using its memory.
   while (result != CUDA_SUCCESS &&
          api.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));

@@ -13,9 +13,9 @@
 
 namespace berth::internal::cuda {
 
-// Tries one GPU's optional features at start, and checks the bytes that they
-// move. Each test blocks, and leaves no work running. On a GPU that is full, a
-// test does what it can without device memory. Not thread-safe.
+// Tests one GPU's optional features at startup, and checks the bytes that they
+// move. Each test blocks, and leaves no work running. On a full GPU, a test
+// does what it can without device memory. Not thread-safe.
 class SelfTests {
  public:
   explicit SelfTests(std::shared_ptr<const Context> context)
@@ -24,13 +24,13 @@ class SelfTests {
   SelfTests& operator=(const SelfTests&) = delete;
   ~SelfTests();
 
-  // Whether a failure says only that the GPU is full.
+  // Whether `failure` is due to a full GPU rather than a broken feature.
   bool IsGpuFull(const absl::Status& failure) const;
 
-  // A page that passes stays mapped for as long as this object lives.
+  // Maps a page and copies through it. If that works, the page stays mapped.
   absl::Status TestDevicePages(MemorySource& device);
-  // The tests below take their memory from these. `pinned` is null unless
-  // kernels can use it.
+  // Set the sources of scratch memory for the tests below. UsePinnedMemory is
+  // called only if kernels can access that memory.
   void UseDeviceMemory(std::shared_ptr<MemorySource> device) {
     device_ = std::move(device);
   }
@@ -48,11 +48,11 @@ class SelfTests {
   absl::Status TestPageableCopies(CopyQueue& queue, Route route);
 
  private:
-  // Null if the GPU is full.
+  // Scratch memory, made on first use. DeviceScratch is null on a full GPU.
   absl::StatusOr<std::byte*> DeviceScratch();
   absl::StatusOr<std::byte*> PinnedScratch();
-  // Device memory, or else pinned memory that PinnedScratch does not overlap.
-  // Null if there is neither.
+  // Memory for a kernel to write: on the device, or else pinned memory apart
+  // from what other tests use of PinnedScratch. Null if there is neither.
   absl::StatusOr<std::byte*> KernelScratch();
 
   // Copies kSelfTestBytes, and waits.
