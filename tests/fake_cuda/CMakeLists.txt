@@ -11,11 +11,11 @@ add_library(fake_cuda SHARED
   graphs.cc
   host_functions.cc
   memory.cc
+  memory_accessor.cc
   modules.cc
   sharing.cc
   state.cc
   streams.cc
-  transfer.cc
   uniform_kernel.cc
   virtual_memory.cc
   work_queue.cc)
@@ -30,7 +30,7 @@ target_include_directories(fake_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(fake_cuda PRIVATE Threads::Threads)
 # The streams' threads may outlive a dlclose, so the code has to stay loaded.
 target_link_options(fake_cuda PRIVATE LINKER:-z,nodelete)
-# One CPU thread plays a whole grid, which is too slow unoptimised.
+# One CPU thread runs a whole grid, which is too slow unoptimised.
 set_source_files_properties(copy_kernel.cc uniform_kernel.cc
   PROPERTIES COMPILE_OPTIONS -O2)
 

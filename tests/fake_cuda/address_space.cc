@@ -13,8 +13,8 @@
 namespace fake_cuda::internal {
 namespace {
 
-// More than a process can address, and small enough for sums not to wrap.
-constexpr uint64_t kAbsurdBytes = uint64_t{1} << 56;
+// More than a process can address, yet small enough that sums do not wrap.
+constexpr uint64_t kMaxBytes = uint64_t{1} << 56;
 constexpr uint64_t kMaxPoisonBytes = uint64_t{64} << 20;
 
 uint64_t RoundUp(uint64_t value, uint64_t multiple) {
@@ -24,7 +24,7 @@ uint64_t RoundUp(uint64_t value, uint64_t multiple) {
 }  // namespace
 
 std::unique_ptr<Mmap> Mmap::Reserve(uint64_t bytes, uint64_t alignment) {
-  if (bytes >= kAbsurdBytes || alignment >= kAbsurdBytes) return nullptr;
+  if (bytes >= kMaxBytes || alignment >= kMaxBytes) return nullptr;
   const uint64_t kept = RoundUp(bytes, kPageBytes);
   void* memory = mmap(nullptr, kept + alignment, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -83,7 +83,7 @@ Pages::~Pages() {
   if (file_ >= 0) close(file_);
 }
 
-CUmemAccess_flags Region::GrantTo(int gpu) const {
+CUmemAccess_flags MemoryRegion::GrantTo(int gpu) const {
   const auto found = grants.find(gpu);
   return found == grants.end() ? CU_MEM_ACCESS_FLAGS_PROT_NONE : found->second;
 }
@@ -104,15 +104,15 @@ CUmemGenericAllocationHandle AddAllocation(State& state,
   return handle;
 }
 
-void AddRegion(State& state, Region region) {
+void AddRegion(State& state, MemoryRegion region) {
   const uint64_t address = region.address;
-  state.regions[address] = std::make_shared<Region>(std::move(region));
+  state.regions[address] = std::make_shared<MemoryRegion>(std::move(region));
 }
 
-std::shared_ptr<Region> FindRegion(const State& state, uint64_t address) {
+std::shared_ptr<MemoryRegion> FindRegion(const State& state, uint64_t address) {
   const auto next = state.regions.upper_bound(address);
   if (next == state.regions.begin()) return nullptr;
-  const std::shared_ptr<Region>& region = std::prev(next)->second;
+  const std::shared_ptr<MemoryRegion>& region = std::prev(next)->second;
   return address < region->end() ? region : nullptr;
 }
 
@@ -123,8 +123,8 @@ const Mmap* FindReservation(const State& state, uint64_t address) {
   return address - range->address() < range->bytes() ? range : nullptr;
 }
 
-const Region* FindOverlap(const State& state, uint64_t address,
-                          uint64_t bytes) {
+const MemoryRegion* FindOverlap(const State& state, uint64_t address,
+                                uint64_t bytes) {
   if (const auto region = FindRegion(state, address)) return region.get();
   const auto next = state.regions.upper_bound(address);
   if (next == state.regions.end()) return nullptr;
@@ -132,7 +132,7 @@ const Region* FindOverlap(const State& state, uint64_t address,
 }
 
 void RemoveRegions(State& state,
-                   const std::vector<std::shared_ptr<Region>>& regions) {
+                   const std::vector<std::shared_ptr<MemoryRegion>>& regions) {
   for (const auto& region : regions) {
     region->removed = true;
     state.regions.erase(region->address);

@@ -1,4 +1,4 @@
-// The memory behind the fake GPUs, and the address ranges that lead to it.
+// The memory behind the fake GPUs, and the address ranges that map to it.
 
 #ifndef BERTH_TESTS_FAKE_CUDA_ADDRESS_SPACE_H_
 #define BERTH_TESTS_FAKE_CUDA_ADDRESS_SPACE_H_
@@ -31,9 +31,9 @@ inline std::byte* PointerTo(uint64_t address) {
 // return null if the system refuses.
 class Mmap {
  public:
-  // Addresses on which the CPU faults.
+  // Reserves PROT_NONE addresses, so that CPU access faults.
   static std::unique_ptr<Mmap> Reserve(uint64_t bytes, uint64_t alignment);
-  // Only `shared` memory can be given a second address.
+  // Allocates read-write memory. Only `shared` memory can be mapped twice.
   static std::unique_ptr<Mmap> Allocate(uint64_t bytes, bool shared);
 
   Mmap(uint64_t address, uint64_t bytes) : address_(address), bytes_(bytes) {}
@@ -52,10 +52,10 @@ class Mmap {
 // Physical memory, charged to a GPU or the host for as long as it lives.
 class Pages {
  public:
-  // Null if there is no room. `gpu` may be kHost.
+  // Returns null if the GPU is out of memory. `gpu` may be kHost.
   static std::shared_ptr<Pages> Create(State& state, int gpu, uint64_t bytes,
                                        int numa_node = -1);
-  // Charges for memory that exists already, so it needs no room.
+  // Wraps existing memory, such as an import, without checking for free space.
   static std::shared_ptr<Pages> Adopt(State& state, int gpu,
                                       std::unique_ptr<Mmap> memory,
                                       int numa_node);
@@ -66,12 +66,12 @@ class Pages {
   Pages& operator=(const Pages&) = delete;
   ~Pages();
 
-  // Where the fake itself reads and writes them.
+  // The host address where the fake keeps the bytes (the "shadow" address).
   uint64_t shadow() const { return memory_->address(); }
   uint64_t bytes() const { return memory_->bytes(); }
   int gpu() const { return gpu_; }
   int numa_node() const { return numa_node_; }
-  // The file behind pages that are ready for export, or -1. They close it.
+  // The memfd behind exported pages, or -1. The destructor closes it.
   int file() const { return file_; }
   void set_file(int file) { file_ = file; }
 
@@ -88,14 +88,14 @@ struct Allocation {
   CUmemGenericAllocationHandle handle;
   std::shared_ptr<Pages> pages;
   bool exportable;
-  // Releases that are owed. At 0 only a mapping can lead back to it.
+  // The number of cuMemRelease calls due. At 0, only mappings keep this alive.
   int references = 1;
   bool rdma_capable = false;
   bool imported = false;
 };
 
 // One allocation, registration or mapping. Regions never overlap.
-struct Region {
+struct MemoryRegion {
   enum class Kind {
     kDeviceAllocation,
     kHostAllocation,
@@ -106,24 +106,24 @@ struct Region {
   uint64_t end() const { return address + bytes; }
   // The GPU that the bytes are on, or kHost.
   int location() const { return pages == nullptr ? kHost : pages->gpu(); }
-  // A mapping's grant to a GPU or to kHost.
+  // The access that cuMemSetAccess gave a GPU, or kHost, to this mapping.
   CUmemAccess_flags GrantTo(int gpu) const;
 
   Kind kind;
   uint64_t address;
   uint64_t bytes;
-  // The GPU whose context it dies with. Mappings have none.
+  // The GPU whose context's destruction frees this region. Unset for mappings.
   std::optional<int> context = std::nullopt;
   // Null for a registration.
   std::shared_ptr<Pages> pages = nullptr;
-  // What a mapping was made from.
+  // For a mapping, the allocation passed to cuMemMap.
   std::shared_ptr<Allocation> allocation = nullptr;
-  // Keeps a device allocation's addresses from other use.
+  // Reserves a device allocation's addresses, so that mmap cannot reuse them.
   std::unique_ptr<Mmap> addresses = nullptr;
   unsigned int register_flags = 0;
   std::map<int, CUmemAccess_flags> grants = {};
   bool free_is_queued = false;
-  // Operations that are touching the bytes at this moment.
+  // The number of running operations that use the bytes.
   int users = 0;
   bool removed = false;
 };
@@ -134,18 +134,19 @@ CUmemGenericAllocationHandle AddAllocation(State& state,
                                            std::shared_ptr<Pages> pages,
                                            bool exportable);
 
-void AddRegion(State& state, Region region);
+void AddRegion(State& state, MemoryRegion region);
 
-// Null if nothing holds `address`.
-std::shared_ptr<Region> FindRegion(const State& state, uint64_t address);
+// These two return null if no range contains `address`.
+std::shared_ptr<MemoryRegion> FindRegion(const State& state, uint64_t address);
 const Mmap* FindReservation(const State& state, uint64_t address);
 
 // The lowest region that shares a byte with the range, or null.
-const Region* FindOverlap(const State& state, uint64_t address, uint64_t bytes);
+const MemoryRegion* FindOverlap(const State& state, uint64_t address,
+                                uint64_t bytes);
 
-// Work that is touching the regions will fault. Returns once it has let go.
+// Removes the regions, and waits for the operations using them, which fault.
 void RemoveRegions(State& state,
-                   const std::vector<std::shared_ptr<Region>>& regions);
+                   const std::vector<std::shared_ptr<MemoryRegion>>& regions);
 
 }  // namespace fake_cuda::internal
 

@@ -29,9 +29,9 @@ CUresult CheckUnsafeCall(State& state) {
   return result;
 }
 
-CUresult CheckNotCapturing(Stream& stream) {
+CUresult CheckNotCapturing(FakeStream& stream) {
   if (!stream.capture.has_value()) return CUDA_SUCCESS;
-  stream.capture->spoiled = true;
+  stream.capture->invalidated = true;
   return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
@@ -47,9 +47,9 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
   return Call("cuStreamBeginCapture", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
-    if (found->kind == Stream::Kind::kLegacy) {
+    if (found->kind == FakeStream::Kind::kLegacy) {
       return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     }
     if (found->capture.has_value()) return CUDA_ERROR_ILLEGAL_STATE;
@@ -60,7 +60,7 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return Call("cuStreamEndCapture", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     FAKE_CUDA_TRY(Output(graph, nullptr));
     if (!found->capture.has_value()) return CUDA_ERROR_ILLEGAL_STATE;
@@ -70,9 +70,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
       return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
     }
     found->capture.reset();
-    if (capture.spoiled) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (capture.invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     *graph = NewHandle<CUgraph>();
-    state.graphs[*graph] = {found->gpu, found->context_life,
+    state.graphs[*graph] = {found->gpu, found->context_generation,
                             std::move(capture.operations)};
     return CUDA_SUCCESS;
   });
@@ -80,12 +80,12 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return Call("cuStreamIsCapturing", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     if (!found->capture.has_value()) {
       return Output(status, CU_STREAM_CAPTURE_STATUS_NONE);
     }
-    return Output(status, found->capture->spoiled
+    return Output(status, found->capture->invalidated
                               ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                               : CU_STREAM_CAPTURE_STATUS_ACTIVE);
   });

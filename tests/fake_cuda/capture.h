@@ -9,13 +9,13 @@
 
 namespace fake_cuda::internal {
 
-// For a call that is unsafe during capture: spoils the captures that this
-// thread's mode does not excuse it from, and fails if there are any.
+// For a call that is unsafe during capture: invalidates every capture that
+// forbids it under this thread's capture mode, and fails if there is any.
 CUresult CheckUnsafeCall(State& state);
 
-// For a call that waits for, or asks about, this stream's work. No mode
-// excuses that.
-CUresult CheckNotCapturing(Stream& stream);
+// For a call that waits for or queries `stream`: if the stream is capturing,
+// invalidates the capture and fails, in every capture mode.
+CUresult CheckNotCapturing(FakeStream& stream);
 
 }  // namespace fake_cuda::internal
 

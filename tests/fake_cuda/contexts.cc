@@ -9,12 +9,13 @@
 namespace fake_cuda::internal {
 namespace {
 
-// Far from every other handle.
+// Context handles start here, far from the values that NewId returns.
 constexpr uint64_t kFirstContext = uint64_t{0xC0} << 32;
 constexpr uint64_t kContextSpacing = 16;
 
-std::vector<std::shared_ptr<Stream>> StreamsOn(const State& state, int gpu) {
-  std::vector<std::shared_ptr<Stream>> streams;
+std::vector<std::shared_ptr<FakeStream>> StreamsOn(const State& state,
+                                                   int gpu) {
+  std::vector<std::shared_ptr<FakeStream>> streams;
   for (const auto& [handle, stream] : state.streams) {
     if (stream->gpu == gpu) streams.push_back(stream);
   }
@@ -42,7 +43,7 @@ void DestroyContext(State& state, int gpu) {
   for (Gpu& other : state.gpus) other.enabled_peers.erase(gpu);
   state.changed.notify_all();
 
-  std::vector<std::shared_ptr<Region>> regions;
+  std::vector<std::shared_ptr<MemoryRegion>> regions;
   for (const auto& [address, region] : state.regions) {
     if (region->context == gpu) regions.push_back(region);
   }
@@ -68,7 +69,8 @@ CUcontext ContextOf(int gpu) {
 
 std::optional<int> GpuOf(const State& state, CUcontext context) {
   for (int gpu = 0; state.HasGpu(gpu); ++gpu) {
-    if (ContextOf(gpu) == context && state.gpus[gpu].lives > 0) return gpu;
+    if (ContextOf(gpu) == context && state.gpus[gpu].context_generation > 0)
+      return gpu;
   }
   return std::nullopt;
 }
@@ -124,7 +126,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* ctx, CUdevice device) {
     Gpu& gpu = state.gpus[device];
     if (gpu.retains == 0) {
       FAKE_CUDA_TRY(gpu.sticky_error);
-      ++gpu.lives;
+      ++gpu.context_generation;
     }
     ++gpu.retains;
     return Output(ctx, ContextOf(device));
@@ -198,12 +200,12 @@ CUresult cuCtxSynchronize() {
   return Call("cuCtxSynchronize", [&](State& state) {
     int gpu = 0;
     FAKE_CUDA_TRY(CurrentGpu(state, gpu));
-    std::vector<Position> ends;
+    std::vector<StreamPosition> ends;
     for (const auto& stream : StreamsOn(state, gpu)) {
       FAKE_CUDA_TRY(CheckNotCapturing(*stream));
       ends.push_back(EndOf(stream));
     }
-    for (const Position& end : ends) FAKE_CUDA_TRY(WaitFor(state, end));
+    for (const StreamPosition& end : ends) FAKE_CUDA_TRY(WaitFor(state, end));
     return CUDA_SUCCESS;
   });
 }

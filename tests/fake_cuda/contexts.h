@@ -18,10 +18,10 @@ std::optional<int> GpuOf(const State& state, CUcontext context);
 // Fails if the GPU's context is destroyed or has a sticky error.
 CUresult CheckContext(const State& state, int gpu);
 
-// The top of this thread's stack, whatever its condition.
+// The GPU of this thread's current context, even a destroyed or failed one.
 std::optional<int> BoundGpu(const State& state);
 
-// Fails unless this thread has a context that can be used.
+// Sets `gpu` from this thread's current context. Fails unless that is usable.
 CUresult CurrentGpu(const State& state, int& gpu);
 
 // TOO_MANY_PEERS if connecting `gpu` to `others` would take any of them past

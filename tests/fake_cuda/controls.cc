@@ -13,11 +13,11 @@ namespace fake_cuda {
 namespace {
 
 using internal::Die;
-using internal::Region;
+using internal::MemoryRegion;
 using internal::State;
 
-// Long enough for a loaded machine, and a hang then says what it waited for.
-constexpr std::chrono::minutes kPatience(1);
+// Generous for a loaded machine. A longer wait aborts, naming what it awaited.
+constexpr std::chrono::minutes kWaitTimeout(1);
 
 // The state, locked for as long as this lives.
 class LockedState {
@@ -34,7 +34,7 @@ class LockedState {
 
   template <typename Predicate>
   void Await(const std::string& what, Predicate done) {
-    if (!state_.changed.wait_for(lock_, kPatience, done)) {
+    if (!state_.changed.wait_for(lock_, kWaitTimeout, done)) {
       Die("gave up waiting for " + what);
     }
   }
@@ -57,12 +57,12 @@ internal::CallRecord RecordOf(std::string_view base_name) {
   return found == state->calls.end() ? internal::CallRecord() : found->second;
 }
 
-void SetTrap(uint64_t n, std::string_view base_name, CUresult error,
-             bool sticky) {
+void SetNthCallFailure(uint64_t n, std::string_view base_name, CUresult error,
+                       bool sticky) {
   const LockedState state;
-  state->trap = {base_name.empty() ? "" : CheckedName(base_name), n, error,
-                 sticky};
-  state->trapped_call = {};
+  state->nth_call_failure = {base_name.empty() ? "" : CheckedName(base_name), n,
+                             error, sticky};
+  state->last_failed_call = {};
 }
 
 }  // namespace
@@ -91,12 +91,15 @@ Usage FreedWithContexts() { return LockedState()->freed_with_contexts; }
 
 uint64_t DeviceBytes(int gpu) { return LockedState().gpu(gpu).used_bytes; }
 
-bool ContextWasCreated(int gpu) { return LockedState().gpu(gpu).lives > 0; }
+bool ContextWasCreated(int gpu) {
+  return LockedState().gpu(gpu).context_generation > 0;
+}
 
 int NumaNodeOf(const void* host_vmm_address) {
   const LockedState state;
   const auto region = FindRegion(*state, internal::AddressOf(host_vmm_address));
-  if (region == nullptr || region->kind != Region::Kind::kMapping) return -1;
+  if (region == nullptr || region->kind != MemoryRegion::Kind::kMapping)
+    return -1;
   return region->pages->numa_node();
 }
 
@@ -133,21 +136,21 @@ void FailCalls(std::string_view base_name, CUresult error, int skip,
 }
 
 void FailNthCall(uint64_t n, CUresult error, std::string_view base_name) {
-  SetTrap(n, base_name, error, /*sticky=*/false);
+  SetNthCallFailure(n, base_name, error, /*sticky=*/false);
 }
 
 void FaultAtNthCall(uint64_t n, std::string_view base_name) {
-  SetTrap(n, base_name, CUDA_ERROR_ILLEGAL_ADDRESS, /*sticky=*/true);
+  SetNthCallFailure(n, base_name, CUDA_ERROR_ILLEGAL_ADDRESS, /*sticky=*/true);
 }
 
 std::string LastFailedCall() {
-  return std::string(LockedState()->trapped_call);
+  return std::string(LockedState()->last_failed_call);
 }
 
 void ClearFailures() {
   const LockedState state;
   state->failures.clear();
-  state->trap.reset();
+  state->nth_call_failure.reset();
 }
 
 void SetOutsideUse(int gpu, uint64_t bytes) {

@@ -15,8 +15,8 @@
 #include "fake_cuda/capture.h"
 #include "fake_cuda/contexts.h"
 #include "fake_cuda/entry_points.h"
+#include "fake_cuda/memory_accessor.h"
 #include "fake_cuda/state.h"
-#include "fake_cuda/transfer.h"
 
 namespace fake_cuda::internal {
 namespace {
@@ -30,7 +30,7 @@ enum class Side { kAnywhere, kOnHost, kOnDevice };
 struct Operand {
   uint64_t address;
   Side side;
-  // Set by a peer copy. Otherwise the stream's GPU needs the access.
+  // The GPU that needs access, for a peer copy. Otherwise the stream's GPU.
   std::optional<int> gpu = std::nullopt;
 };
 
@@ -40,9 +40,9 @@ Operand OnHost(const void* pointer) {
 Operand OnDevice(uint64_t address) { return {address, Side::kOnDevice}; }
 Operand Anywhere(uint64_t address) { return {address, Side::kAnywhere}; }
 
-struct Copy {
-  Endpoint to;
-  Endpoint from;
+struct CheckedCopy {
+  GpuAddress to;
+  GpuAddress from;
   uint64_t bytes;
 };
 
@@ -54,9 +54,10 @@ bool IsMappedInProcess(uint64_t address, uint64_t bytes) {
 }
 
 bool IsPageable(const State& state, int gpu, uint64_t address, uint64_t bytes) {
-  if (const Region* region = FindOverlap(state, address, bytes)) {
+  if (const MemoryRegion* region = FindOverlap(state, address, bytes)) {
     // Other contexts do not know of a registration that is not portable.
-    if (region->kind != Region::Kind::kRegistration || region->context == gpu ||
+    if (region->kind != MemoryRegion::Kind::kRegistration ||
+        region->context == gpu ||
         (region->register_flags & CU_MEMHOSTREGISTER_PORTABLE) != 0) {
       return false;
     }
@@ -65,14 +66,14 @@ bool IsPageable(const State& state, int gpu, uint64_t address, uint64_t bytes) {
          IsMappedInProcess(address, bytes);
 }
 
-bool IsOnHost(const State& state, const Endpoint& endpoint) {
+bool IsOnHost(const State& state, const GpuAddress& endpoint) {
   return endpoint.pageable ||
          FindRegion(state, endpoint.address)->location() == kHost;
 }
 
-CUresult CheckOperand(const State& state, const Stream& stream,
-                      const Operand& operand, uint64_t bytes, Access access,
-                      Endpoint& endpoint) {
+CUresult CheckOperand(const State& state, const FakeStream& stream,
+                      const Operand& operand, uint64_t bytes, AccessMode access,
+                      GpuAddress& endpoint) {
   const int gpu = operand.gpu.value_or(stream.gpu);
   endpoint = {operand.address, gpu,
               IsPageable(state, gpu, operand.address, bytes)};
@@ -85,47 +86,48 @@ CUresult CheckOperand(const State& state, const Stream& stream,
              : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult CheckCopy(const State& state, const Stream& stream, const Operand& to,
-                   const Operand& from, uint64_t bytes, Copy& copy) {
+CUresult CheckCopy(const State& state, const FakeStream& stream,
+                   const Operand& to, const Operand& from, uint64_t bytes,
+                   CheckedCopy& copy) {
   copy.bytes = bytes;
   FAKE_CUDA_TRY(
-      CheckOperand(state, stream, to, bytes, Access::kWrite, copy.to));
-  return CheckOperand(state, stream, from, bytes, Access::kRead, copy.from);
+      CheckOperand(state, stream, to, bytes, AccessMode::kWrite, copy.to));
+  return CheckOperand(state, stream, from, bytes, AccessMode::kRead, copy.from);
 }
 
-// No current context is fine. Another than the stream's works only sometimes
-// on a real driver, so here it never does.
+// Finds the stream, and fails if another context is current. That works only
+// sometimes on a real driver. Having no current context is fine.
 CUresult FindCopyStream(State& state, CUstream handle,
-                        std::shared_ptr<Stream>& stream) {
+                        std::shared_ptr<FakeStream>& stream) {
   FAKE_CUDA_TRY(FindStream(state, handle, stream));
   return BoundGpu(state).value_or(stream->gpu) == stream->gpu
              ? CUDA_SUCCESS
              : CUDA_ERROR_INVALID_HANDLE;
 }
 
-CUresult RunCopies(State& state, Stream& stream, Engine engine,
-                   const std::vector<Copy>& copies) {
-  Transfer transfer(state, stream.gpu, engine);
-  std::vector<Transfer::Move> moves;
-  for (const Copy& copy : copies) {
-    FAKE_CUDA_TRY(transfer.Plan(copy.to, copy.from, copy.bytes, moves));
+CUresult RunCopies(State& state, FakeStream& stream, Engine engine,
+                   const std::vector<CheckedCopy>& copies) {
+  MemoryAccessor accessor(state, stream.gpu, engine);
+  std::vector<MemoryAccessor::Move> moves;
+  for (const CheckedCopy& copy : copies) {
+    FAKE_CUDA_TRY(accessor.Plan(copy.to, copy.from, copy.bytes, moves));
   }
   std::shuffle(moves.begin(), moves.end(), stream.random);
   {
     const Unlocked unlocked;
-    for (const Transfer::Move& move : moves) {
+    for (const MemoryAccessor::Move& move : moves) {
       std::memmove(PointerTo(move.to), PointerTo(move.from), move.bytes);
     }
   }
-  return transfer.Outcome();
+  return accessor.Outcome();
 }
 
 // `buffer` is whatever must live until the copies have run.
-CUresult SubmitCopies(State& state, const std::shared_ptr<Stream>& stream,
-                      Engine engine, std::vector<Copy> copies, bool wait,
+CUresult SubmitCopies(State& state, const std::shared_ptr<FakeStream>& stream,
+                      Engine engine, std::vector<CheckedCopy> copies, bool wait,
                       std::shared_ptr<void> buffer = nullptr) {
   auto run = [engine, copies = std::move(copies), buffer = std::move(buffer)](
-                 State& later, Stream& runner) {
+                 State& later, FakeStream& runner) {
     return RunCopies(later, runner, engine, copies);
   };
   FAKE_CUDA_TRY(
@@ -136,10 +138,10 @@ CUresult SubmitCopies(State& state, const std::shared_ptr<Stream>& stream,
 
 CUresult CopyAsync(State& state, const Operand& to, const Operand& from,
                    uint64_t bytes, CUstream handle) {
-  std::shared_ptr<Stream> stream;
+  std::shared_ptr<FakeStream> stream;
   FAKE_CUDA_TRY(FindCopyStream(state, handle, stream));
   if (bytes == 0) return CUDA_SUCCESS;
-  Copy copy = {};
+  CheckedCopy copy = {};
   FAKE_CUDA_TRY(CheckCopy(state, *stream, to, from, bytes, copy));
   const bool host_to_host =
       IsOnHost(state, copy.to) && IsOnHost(state, copy.from);
@@ -161,14 +163,14 @@ CUresult CopyAsync(State& state, const Operand& to, const Operand& from,
 
 CUresult CopyAndWait(State& state, const Operand& to, const Operand& from,
                      uint64_t bytes) {
-  std::shared_ptr<Stream> stream;
+  std::shared_ptr<FakeStream> stream;
   FAKE_CUDA_TRY(FindStream(state, CU_STREAM_LEGACY, stream));
   FAKE_CUDA_TRY(CheckUnsafeCall(state));
   FAKE_CUDA_TRY(CopyAsync(state, to, from, bytes, CU_STREAM_LEGACY));
   return WaitFor(state, EndOf(stream));
 }
 
-struct Batch {
+struct BatchCallArguments {
   const CUdeviceptr* to;
   const CUdeviceptr* from;
   const size_t* sizes;
@@ -178,7 +180,7 @@ struct Batch {
   size_t attribute_count;
 };
 
-bool IsWellFormed(const Batch& batch) {
+bool IsWellFormed(const BatchCallArguments& batch) {
   if (batch.to == nullptr || batch.from == nullptr || batch.sizes == nullptr ||
       batch.attributes == nullptr || batch.attribute_starts == nullptr ||
       batch.attribute_count == 0 || batch.attribute_count > batch.count) {
@@ -198,18 +200,18 @@ bool IsWellFormed(const Batch& batch) {
   return true;
 }
 
-CUresult CopyBatch(State& state, const Batch& batch, CUstream handle,
-                   size_t* failed_index) {
+CUresult CopyBatch(State& state, const BatchCallArguments& batch,
+                   CUstream handle, size_t* failed_index) {
   if (failed_index != nullptr) {
     *failed_index = std::numeric_limits<size_t>::max();
   }
-  std::shared_ptr<Stream> stream;
+  std::shared_ptr<FakeStream> stream;
   FAKE_CUDA_TRY(FindCopyStream(state, handle, stream));
-  if (stream->kind == Stream::Kind::kLegacy || !IsWellFormed(batch)) {
+  if (stream->kind == FakeStream::Kind::kLegacy || !IsWellFormed(batch)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (stream->capture.has_value()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  std::vector<Copy> copies(batch.count);
+  std::vector<CheckedCopy> copies(batch.count);
   bool wait = false;
   for (size_t i = 0; i < batch.count; ++i) {
     if (batch.sizes[i] == 0 ||
@@ -225,16 +227,16 @@ CUresult CopyBatch(State& state, const Batch& batch, CUstream handle,
                       wait && state.config.pageable_copies_block);
 }
 
-Operation Fill(const Endpoint& to, unsigned char value, uint64_t bytes) {
-  return {Operation::Kind::kCopy, [=](State& state, Stream& stream) {
-            Transfer transfer(state, stream.gpu, Engine::kCopy);
-            const auto spans = transfer.Use(to, bytes, Access::kWrite);
+Operation Fill(const GpuAddress& to, unsigned char value, uint64_t bytes) {
+  return {Operation::Kind::kCopy, [=](State& state, FakeStream& stream) {
+            MemoryAccessor accessor(state, stream.gpu, Engine::kCopy);
+            const auto spans = accessor.Use(to, bytes, AccessMode::kWrite);
             if (!spans.has_value()) return CUDA_ERROR_ILLEGAL_ADDRESS;
             for (const Span& span : *spans) {
               const Unlocked unlocked;
               std::memset(PointerTo(span.shadow), value, span.bytes);
             }
-            return transfer.Outcome();
+            return accessor.Outcome();
           }};
 }
 
@@ -319,12 +321,12 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* dsts, CUdeviceptr* srcs,
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char uc, size_t n,
                          CUstream stream) {
   return Call("cuMemsetD8Async", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindCopyStream(state, stream, found));
     if (n == 0) return CUDA_SUCCESS;
-    Endpoint to = {};
+    GpuAddress to = {};
     FAKE_CUDA_TRY(
-        CheckOperand(state, *found, Anywhere(dst), n, Access::kWrite, to));
+        CheckOperand(state, *found, Anywhere(dst), n, AccessMode::kWrite, to));
     if (to.pageable) return CUDA_ERROR_INVALID_VALUE;
     return Submit(state, found, Fill(to, uc, n));
   });

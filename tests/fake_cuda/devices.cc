@@ -143,7 +143,7 @@ CUresult DeviceCall(std::string_view base_name, CUdevice device, Body body) {
   });
 }
 
-// Queued work is dropped, and every later call fails.
+// The exit handler: drops queued work, and makes every later call fail.
 void Deinitialize() {
   if (IsInherited()) return;
   const std::lock_guard lock(Mutex());

@@ -12,7 +12,7 @@ namespace fake_cuda::internal {
 namespace {
 
 // One ABI of one call, and the versions that select it.
-struct Entry {
+struct EntryPoint {
   std::string_view base_name;
   void* function;
   int first_version;
@@ -30,8 +30,8 @@ void* Erase(Pointer function) {
 #define FAKE_CUDA_ENTRY_UNTIL(name, version, end) \
   { #name, Erase < PFN_##name##_v##version>(name), version, end }
 
-std::span<const Entry> Entries() {
-  static const Entry kEntries[] = {
+std::span<const EntryPoint> Entries() {
+  static const EntryPoint kEntries[] = {
       FAKE_CUDA_ENTRY(cuCtxEnablePeerAccess, 4000),
       FAKE_CUDA_ENTRY(cuCtxGetCurrent, 4000),
       FAKE_CUDA_ENTRY_UNTIL(cuCtxGetDevice, 2000, 13000),
@@ -110,7 +110,8 @@ std::span<const Entry> Entries() {
       FAKE_CUDA_ENTRY(cuStreamSynchronize, 2000),
       FAKE_CUDA_ENTRY(cuStreamWaitEvent, 3020),
       FAKE_CUDA_ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
-      // How cuda.h spells these depends on the toolkit.
+      // Listed by hand, because cuda.h's macros for these vary with the
+      // toolkit.
       {"cuDeviceGetUuid", Erase(cuDeviceGetUuid_v2), 11040},
       {"cuEventElapsedTime", Erase(cuEventElapsedTime_v2), 12080},
       {"cuGetProcAddress", Erase(cuGetProcAddress), 11030, 12000},
@@ -124,12 +125,12 @@ std::span<const Entry> Entries() {
 #undef FAKE_CUDA_ENTRY
 #undef FAKE_CUDA_ENTRY_UNTIL
 
-// An ABI that the fake lacks gives null, never a neighbour.
+// Sets `function` to null, never to another version, if the fake lacks the ABI.
 CUdriverProcAddressQueryResult Find(std::string_view base_name, int version,
                                     void*& function) {
   function = nullptr;
   auto result = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
-  for (const Entry& entry : Entries()) {
+  for (const EntryPoint& entry : Entries()) {
     if (entry.base_name != base_name || version >= entry.end_version) continue;
     if (version >= entry.first_version) {
       function = entry.function;
@@ -143,7 +144,7 @@ CUdriverProcAddressQueryResult Find(std::string_view base_name, int version,
 }  // namespace
 
 bool IsImplemented(std::string_view base_name) {
-  return std::ranges::count(Entries(), base_name, &Entry::base_name) > 0;
+  return std::ranges::count(Entries(), base_name, &EntryPoint::base_name) > 0;
 }
 
 extern "C" {

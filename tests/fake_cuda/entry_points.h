@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <string_view>
 
-// Each bare name is the older ABI, which these macros would hide.
+// The fake exports the older ABI under each name, which cuda.h's macros hide.
 #undef cuEventElapsedTime
 #undef cuGetProcAddress
 #undef cuMemcpyBatchAsync

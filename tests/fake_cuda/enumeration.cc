@@ -14,7 +14,7 @@
 namespace fake_cuda::internal {
 namespace {
 
-// As nvidia-smi prints it after "GPU-".
+// The UUID as nvidia-smi prints it after "GPU-".
 std::string UuidText(int physical) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
@@ -53,7 +53,7 @@ std::optional<int> FindByEntry(std::string_view entry, int gpus) {
 CUuuid UuidOf(int physical) {
   CUuuid uuid;
   std::memset(uuid.bytes, 0xFA, sizeof(uuid.bytes));
-  // Early too, so that the first group of digits is a unique prefix.
+  // Byte 3 differs too, so that the first group of digits is a unique prefix.
   uuid.bytes[3] = uuid.bytes[15] = static_cast<char>(physical);
   return uuid;
 }

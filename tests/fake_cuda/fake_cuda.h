@@ -1,8 +1,8 @@
 // Controls for the fake CUDA driver. Any thread may use them.
 //
-// A `base_name` is a call's name without a version suffix, as "cuMemAlloc". A
-// name or a GPU that the fake does not have aborts, so that a typo cannot make
-// a test pass. So does a wait that lasts for a minute.
+// A `base_name` is a call's name without a version suffix, such as
+// "cuMemAlloc". An unknown name or GPU aborts, so that a typo cannot make a
+// test pass. A wait that lasts a minute also aborts.
 //
 // A Config describes the physical GPUs. The controls number them as the driver
 // does, which from cuInit on depends on CUDA_VISIBLE_DEVICES.
@@ -48,15 +48,15 @@ struct Config {
   bool peer_access = true;
   // Copies over an enabled or granted peer link succeed and write nothing.
   bool peer_drops_writes = false;
-  // For each GPU. Those past the end are on node 0.
+  // Each GPU's NUMA node. GPUs past the end are on node 0.
   std::vector<int> numa_nodes = {};
   // Fills, and so commits, up to 64 MiB of each allocation with kPoison.
   bool poison_new_memory = false;
-  // Decides the delays and the order within batches and grids.
+  // Seeds the random delays, and the order within batches and kernel grids.
   uint64_t seed = 1;
   std::chrono::microseconds max_delay{50};
   CUresult init_result = CUDA_SUCCESS;
-  // Each of these sets an attribute, and the calls that need it obey.
+  // Each of these sets a device attribute, which the related calls enforce.
   bool host_register = true;
   bool read_only_host_register = true;
   bool gpudirect_rdma = true;  // With and without virtual memory.
@@ -64,7 +64,7 @@ struct Config {
   bool posix_fd_export = true;
   int compute_major = 9;
   int compute_minor = 0;
-  // For each GPU. Those past the end have `gpu_bytes`.
+  // Each GPU's memory size. GPUs past the end have `gpu_bytes`.
   std::vector<uint64_t> gpu_sizes = {};
   // If false, cuMemSetAccess gives 999 on RDMA-capable pages, as under WSL2.
   bool rdma_pages_work = true;
@@ -72,12 +72,12 @@ struct Config {
   CUresult host_pages_result = CUDA_SUCCESS;
   // Any call that names a HOST_NUMA location aborts the process.
   bool host_pages_crash = false;
-  // A larger cuMemAddressReserve is out of memory.
+  // A larger cuMemAddressReserve fails with CUDA_ERROR_OUT_OF_MEMORY.
   uint64_t max_reservation_bytes = UINT64_MAX;
   // How many other GPUs each can be connected to, in either direction, by
   // cuCtxEnablePeerAccess or by a live mapping's grant.
   int max_peers = 8;
-  // For each GPU. See README.md.
+  // How many hardware queues each GPU's streams share. See README.md.
   int hardware_queues = 8;
   bool integrated = false;
   // cuMemGetInfo counts this as in use, yet it can be allocated.
@@ -111,25 +111,24 @@ struct Usage {
 };
 std::ostream& operator<<(std::ostream& out, const Usage& usage);
 
-// What is held now.
+// The objects and memory that exist in the driver now.
 Usage CurrentUsage();
-// A context's last release frees what belongs to it, which hides a leak from
-// CurrentUsage. This is all that went that way since the last Reset, but for
-// failed GPUs, where nothing else can free it.
+// What destroying contexts has freed since the last Reset, which would hide
+// leaks from CurrentUsage. Excludes failed GPUs, where no other call can free.
 Usage FreedWithContexts();
-// Leaves out the outside use.
+// The bytes allocated on the GPU, not counting SetOutsideUse.
 uint64_t DeviceBytes(int gpu);
-// At any time since the last Reset.
+// Whether the GPU's primary context has existed since the last Reset.
 bool ContextWasCreated(int gpu);
-// -1 unless the address is in mapped host pages from cuMemCreate.
+// The NUMA node of mapped host pages from cuMemCreate, or else -1.
 int NumaNodeOf(const void* host_vmm_address);
 
 // Calls begun so far, failed and held ones included.
 uint64_t Calls(std::string_view base_name);
 std::set<std::thread::id> ThreadsThatCalled(std::string_view base_name);
-// Of any name but cuGetProcAddress and cuGetErrorName.
+// The number of all calls, except cuGetProcAddress and cuGetErrorName.
 uint64_t TotalCalls();
-// The same calls, by base name.
+// The calls that TotalCalls counts, by base name.
 std::map<std::string, uint64_t> CallsByName();
 
 // Copies, batches, memsets and kernel launches that have been queued, a graph's
@@ -142,16 +141,16 @@ void WaitForSubmissions(uint64_t total);
 void FailCalls(std::string_view base_name, CUresult error, int skip = 0,
                int count = 1);
 
-// For sweeping a failure across a scenario. `n` counts as TotalCalls does, or
-// only the calls of `base_name` if there is one, and 0 is the next. Each fires
-// once, and replaces an earlier one of either.
+// These two inject one failure at the n-th call from now (0 is the next), to
+// sweep a failure across a scenario. They count as TotalCalls does, or only
+// calls of `base_name` if given. Setting either replaces a pending one.
 //
-// That call does nothing and returns `error`.
+// FailNthCall makes the call do nothing and return `error`.
 void FailNthCall(uint64_t n, CUresult error, std::string_view base_name = {});
-// Just before that call, an illegal address fails the GPU of the caller's
-// context, or GPU 0 if it has none.
+// Just before the n-th call, fails the GPU of the caller's context, or GPU 0 if
+// there is none, with an illegal address.
 void FaultAtNthCall(uint64_t n, std::string_view base_name = {});
-// The base name of the call at which the latest of those fired, or empty.
+// The call at which FailNthCall or FaultAtNthCall last fired, or empty.
 std::string LastFailedCall();
 
 // Cancels FailCalls, FailNthCall and FaultAtNthCall. A failed GPU stays failed.
@@ -189,8 +188,8 @@ class PausedGpu {
   PausedGpu& operator=(const PausedGpu&) = delete;
   ~PausedGpu() { Resume(); }
 
-  // Lets each stream run this many more, now or when they are queued. A batch
-  // is one operation. Does not wait for them.
+  // Lets each stream run this many more operations, now or when they are
+  // queued. A batch is one operation. Does not wait for them.
   void Step(int operations);
   void Resume();
 
@@ -201,7 +200,7 @@ class PausedGpu {
   uint64_t id_;
 };
 
-// The same for kernels alone, as if every multiprocessor were taken.
+// As PausedGpu, but pauses only kernels, as if every SM were busy.
 class PausedKernels : private PausedGpu {
  public:
   explicit PausedKernels(int gpu) : PausedGpu(gpu, /*kernels_only=*/true) {}

@@ -11,8 +11,9 @@
 namespace fake_cuda::internal {
 namespace {
 
-bool BelongsTo(const State& state, const Graph& graph, int gpu) {
-  return graph.gpu == gpu && graph.context_life == state.gpus[gpu].lives;
+bool BelongsTo(const State& state, const FakeGraph& graph, int gpu) {
+  return graph.gpu == gpu &&
+         graph.context_generation == state.gpus[gpu].context_generation;
 }
 
 }  // namespace
@@ -22,7 +23,8 @@ extern "C" {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph,
                                      Flags flags) {
   return Call("cuGraphInstantiateWithFlags", [&](State& state) {
-    // Neither changes anything without allocations or priorities.
+    // Both flags are ignored: the fake's graphs have no allocations or
+    // priorities.
     constexpr Flags kKnownFlags =
         CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
         CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
@@ -41,7 +43,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph graph,
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
   return Call("cuGraphLaunch", [&](State& state) {
-    std::shared_ptr<Stream> runner;
+    std::shared_ptr<FakeStream> runner;
     FAKE_CUDA_TRY(FindStream(state, stream, runner));
     FAKE_CUDA_TRY(CheckNotCapturing(*runner));
     FAKE_CUDA_TRY(WaitForRoom(state, *runner, Operation::Kind::kKernel));
@@ -51,9 +53,10 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     Executable& executable = found->second;
-    // Its launches never overlap, even on different streams.
+    // Launches of one graph never overlap, even on different streams.
     Enqueue(state, runner, {.after = {executable.last_launch}});
-    // Copies, so that destroying the graph leaves this launch whole.
+    // Copy the operations, so that destroying the graph leaves this launch
+    // whole.
     for (const Operation& operation : executable.graph.operations) {
       Enqueue(state, runner, operation);
     }

@@ -12,7 +12,7 @@ namespace {
 
 template <typename Function>
 CUresult RunUserCode(const State& state, Function function) {
-  // Left set, since this thread runs no other code of the user's.
+  // Never cleared, since a stream's thread runs no other user code.
   ThisThread(state).in_host_function = true;
   const Unlocked unlocked;
   function();
@@ -25,10 +25,10 @@ extern "C" {
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void* data) {
   return Call("cuLaunchHostFunc", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     if (fn == nullptr) return CUDA_ERROR_INVALID_VALUE;
-    const auto run = [fn, data](State& later, Stream&) {
+    const auto run = [fn, data](State& later, FakeStream&) {
       return RunUserCode(later, [&] { fn(data); });
     };
     return Submit(state, found, {Operation::Kind::kHostFunction, run});
@@ -38,7 +38,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn fn, void* data) {
 CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback callback,
                              void* data, unsigned int flags) {
   return Call("cuStreamAddCallback", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     if (callback == nullptr || flags != 0) return CUDA_ERROR_INVALID_VALUE;
     FAKE_CUDA_TRY(CheckNotCapturing(*found));
@@ -46,7 +46,7 @@ CUresult cuStreamAddCallback(CUstream stream, CUstreamCallback callback,
                                                  CUresult status) {
       return RunUserCode(later, [&] { callback(stream, status, data); });
     };
-    const auto run = [report](State& later, Stream&) {
+    const auto run = [report](State& later, FakeStream&) {
       return report(later, CUDA_SUCCESS);
     };
     return Submit(state, found,

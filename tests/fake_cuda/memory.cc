@@ -25,7 +25,7 @@ CUresult AllocateOnDevice(State& state, int gpu, uint64_t bytes,
   std::unique_ptr<Mmap> addresses = Mmap::Reserve(bytes, kPageBytes);
   if (addresses == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = addresses->address();
-  AddRegion(state, {.kind = Region::Kind::kDeviceAllocation,
+  AddRegion(state, {.kind = MemoryRegion::Kind::kDeviceAllocation,
                     .address = *address,
                     .bytes = bytes,
                     .context = gpu,
@@ -34,9 +34,10 @@ CUresult AllocateOnDevice(State& state, int gpu, uint64_t bytes,
   return CUDA_SUCCESS;
 }
 
-// Finds what a free names, which must be the very start of a region.
-CUresult FindFreeable(const State& state, uint64_t address, Region::Kind kind,
-                      std::shared_ptr<Region>& region) {
+// Finds the region to free. `address` must be its first byte.
+CUresult FindFreeable(const State& state, uint64_t address,
+                      MemoryRegion::Kind kind,
+                      std::shared_ptr<MemoryRegion>& region) {
   region = FindRegion(state, address);
   if (region == nullptr || region->kind != kind || region->address != address ||
       region->free_is_queued) {
@@ -45,21 +46,22 @@ CUresult FindFreeable(const State& state, uint64_t address, Region::Kind kind,
   return CheckContext(state, *region->context);
 }
 
-CUresult Free(State& state, uint64_t address, Region::Kind kind) {
-  std::shared_ptr<Region> region;
+CUresult Free(State& state, uint64_t address, MemoryRegion::Kind kind) {
+  std::shared_ptr<MemoryRegion> region;
   FAKE_CUDA_TRY(FindFreeable(state, address, kind, region));
   FAKE_CUDA_TRY(CheckUnsafeCall(state));
   // Any GPU's kernels may be using host memory.
   DrainKernels(state,
                region->location() == kHost ? std::nullopt : region->context);
-  // The wait gave other threads, and faults, their chance.
+  // Check again: during the wait, another thread or a fault may have
+  // intervened.
   FAKE_CUDA_TRY(FindFreeable(state, address, kind, region));
   RemoveRegions(state, {region});
   return CUDA_SUCCESS;
 }
 
 Operation FreeInOrder(uint64_t address) {
-  return {.run = [address](State& state, Stream&) {
+  return {.run = [address](State& state, FakeStream&) {
     if (auto region = FindRegion(state, address)) {
       RemoveRegions(state, {std::move(region)});
     }
@@ -67,7 +69,7 @@ Operation FreeInOrder(uint64_t address) {
   }};
 }
 
-// Asks the kernel's list of mappings, since touching the pages commits them.
+// Reads /proc/self/maps, since touching the pages would commit them.
 bool ProcessMayAccess(uint64_t address, uint64_t end, bool write) {
   std::ifstream maps("/proc/self/maps");
   uint64_t low = 0;
@@ -83,8 +85,8 @@ bool ProcessMayAccess(uint64_t address, uint64_t end, bool write) {
   return address >= end;
 }
 
-// What cuPointerGetAttributes tells. The defaults are for a foreign pointer.
-struct PointerFacts {
+// cuPointerGetAttributes' results. The defaults are for an unknown pointer.
+struct PointerAttributes {
   CUcontext context = nullptr;
   unsigned int memory_type = 0;
   int ordinal = CU_DEVICE_INVALID;
@@ -94,11 +96,11 @@ struct PointerFacts {
   uint64_t range_bytes = 0;
 };
 
-PointerFacts FactsAbout(const State& state, uint64_t address) {
-  const std::shared_ptr<Region> region = FindRegion(state, address);
+PointerAttributes AttributesOf(const State& state, uint64_t address) {
+  const std::shared_ptr<MemoryRegion> region = FindRegion(state, address);
   if (region == nullptr) return {};
   const bool on_host = region->location() == kHost;
-  const bool host_only = region->kind == Region::Kind::kRegistration &&
+  const bool host_only = region->kind == MemoryRegion::Kind::kRegistration &&
                          !state.config.host_pointer_for_registered;
   const Mmap* reservation = FindReservation(state, address);
   return {
@@ -112,30 +114,30 @@ PointerFacts FactsAbout(const State& state, uint64_t address) {
   };
 }
 
-CUresult WriteFact(const PointerFacts& facts, CUpointer_attribute attribute,
-                   void* out) {
+CUresult WriteAttribute(const PointerAttributes& info,
+                        CUpointer_attribute attribute, void* out) {
   const auto write = [out](auto value) {
     return Output(static_cast<decltype(value)*>(out), value);
   };
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-      return write(facts.context);
+      return write(info.context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return write(facts.memory_type);
+      return write(info.memory_type);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return write(facts.ordinal);
+      return write(info.ordinal);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-      return write(CUdeviceptr{facts.device_pointer});
+      return write(CUdeviceptr{info.device_pointer});
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-      return write(static_cast<void*>(PointerTo(facts.host_pointer)));
+      return write(static_cast<void*>(PointerTo(info.host_pointer)));
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-      return write(CUdeviceptr{facts.range_start});
+      return write(CUdeviceptr{info.range_start});
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-      return write(facts.range_bytes);
+      return write(info.range_bytes);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return write(0U);
     case CU_POINTER_ATTRIBUTE_MAPPED:
-      return write(facts.memory_type == 0 ? 0U : 1U);
+      return write(info.memory_type == 0 ? 0U : 1U);
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
@@ -169,13 +171,13 @@ CUresult cuMemAlloc_v2(CUdeviceptr* ptr, size_t bytes) {
 CUresult cuMemFree_v2(CUdeviceptr ptr) {
   return Call("cuMemFree", [&](State& state) {
     if (ptr == 0) return CUDA_SUCCESS;
-    return Free(state, ptr, Region::Kind::kDeviceAllocation);
+    return Free(state, ptr, MemoryRegion::Kind::kDeviceAllocation);
   });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* ptr, size_t bytes, CUstream stream) {
   return Call("cuMemAllocAsync", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     FAKE_CUDA_TRY(CheckNotCapturing(*found));
     if (bytes == 0) return Output(ptr, CUdeviceptr{0});
@@ -185,13 +187,13 @@ CUresult cuMemAllocAsync(CUdeviceptr* ptr, size_t bytes, CUstream stream) {
 
 CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream stream) {
   return Call("cuMemFreeAsync", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     FAKE_CUDA_TRY(CheckNotCapturing(*found));
     if (ptr == 0) return CUDA_SUCCESS;
-    std::shared_ptr<Region> region;
-    FAKE_CUDA_TRY(
-        FindFreeable(state, ptr, Region::Kind::kDeviceAllocation, region));
+    std::shared_ptr<MemoryRegion> region;
+    FAKE_CUDA_TRY(FindFreeable(state, ptr,
+                               MemoryRegion::Kind::kDeviceAllocation, region));
     region->free_is_queued = true;
     return Submit(state, found, FreeInOrder(ptr));
   });
@@ -207,7 +209,7 @@ CUresult cuMemHostAlloc(void** pp, size_t bytes, unsigned int /*flags*/) {
     std::shared_ptr<Pages> pages = Pages::Create(state, kHost, bytes);
     if (pages == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
     *pp = PointerTo(pages->shadow());
-    AddRegion(state, {.kind = Region::Kind::kHostAllocation,
+    AddRegion(state, {.kind = MemoryRegion::Kind::kHostAllocation,
                       .address = AddressOf(*pp),
                       .bytes = bytes,
                       .context = gpu,
@@ -219,7 +221,7 @@ CUresult cuMemHostAlloc(void** pp, size_t bytes, unsigned int /*flags*/) {
 CUresult cuMemFreeHost(void* pointer) {
   return Call("cuMemFreeHost", [&](State& state) {
     if (pointer == nullptr) return CUDA_SUCCESS;
-    return Free(state, AddressOf(pointer), Region::Kind::kHostAllocation);
+    return Free(state, AddressOf(pointer), MemoryRegion::Kind::kHostAllocation);
   });
 }
 
@@ -240,15 +242,15 @@ CUresult cuMemHostRegister_v2(void* pointer, size_t bytes, unsigned int flags) {
     if (address + bytes <= address || (flags & ~kKnownFlags) != 0) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    if (const Region* other = FindOverlap(state, address, bytes)) {
-      return other->kind == Region::Kind::kRegistration
+    if (const MemoryRegion* other = FindOverlap(state, address, bytes)) {
+      return other->kind == MemoryRegion::Kind::kRegistration
                  ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
                  : CUDA_ERROR_INVALID_VALUE;
     }
     if (!ProcessMayAccess(address, address + bytes, write)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    AddRegion(state, {.kind = Region::Kind::kRegistration,
+    AddRegion(state, {.kind = MemoryRegion::Kind::kRegistration,
                       .address = address,
                       .bytes = bytes,
                       .context = gpu,
@@ -262,7 +264,7 @@ CUresult cuMemHostUnregister(void* pointer) {
     if (FindRegion(state, AddressOf(pointer)) == nullptr) {
       return CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
     }
-    return Free(state, AddressOf(pointer), Region::Kind::kRegistration);
+    return Free(state, AddressOf(pointer), MemoryRegion::Kind::kRegistration);
   });
 }
 
@@ -273,9 +275,9 @@ CUresult cuPointerGetAttributes(unsigned int num,
     if (num == 0 || attributes == nullptr || data == nullptr) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    const PointerFacts facts = FactsAbout(state, ptr);
+    const PointerAttributes info = AttributesOf(state, ptr);
     for (unsigned int i = 0; i < num; ++i) {
-      FAKE_CUDA_TRY(WriteFact(facts, attributes[i], data[i]));
+      FAKE_CUDA_TRY(WriteAttribute(info, attributes[i], data[i]));
     }
     return CUDA_SUCCESS;
   });

@@ -28,7 +28,7 @@ struct Kernel {
   CUresult (*prepare)(const Grid& grid, void** arguments, Operation& operation);
 };
 
-// A function's handle is its module's, plus one, plus its place here.
+// A CUfunction is its module's handle, plus one, plus its index here.
 constexpr Kernel kKernels[] = {
     {kernel::kKernelName, PrepareCopyKernel},
     {kernel::kUniformKernelName, PrepareUniformKernel},
@@ -110,7 +110,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int gridDimX,
         reinterpret_cast<CUmodule>(AddressOf(function) - 1 - index);
     int gpu = 0;
     FAKE_CUDA_TRY(CheckModule(state, module, gpu));
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     if (found->gpu != gpu) return CUDA_ERROR_INVALID_HANDLE;
     const Grid grid = {gridDimX, blockDimX};

@@ -14,13 +14,14 @@
 namespace fake_cuda::internal {
 namespace {
 
-constexpr uint64_t kLabelMagic = 0xFA4EC0DA'BE47B17E;
+constexpr uint64_t kTrailerMagic = 0xFA4EC0DA'BE47B17E;
 constexpr int kSeals = F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL;
 
-struct Label {
+struct FileTrailer {
   uint64_t magic;
   uint64_t bytes;
-  // Or kHost. Processes may number their GPUs differently.
+  // The GPU's physical index, since ordinals differ between processes, or
+  // kHost.
   int physical_gpu;
   int numa_node;
 };
@@ -43,21 +44,22 @@ bool WritePages(int file, const Pages& pages) {
   return true;
 }
 
-// Nothing for a descriptor that no export made.
-std::optional<Label> ReadLabel(int file) {
+// Returns nullopt for a descriptor that did not come from an export.
+std::optional<FileTrailer> ReadTrailer(int file) {
   struct stat status = {};
   if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode))
     return std::nullopt;
-  Label label = {};
-  const off_t offset = status.st_size - off_t{sizeof(label)};
-  if (pread(file, &label, sizeof(label), offset) != sizeof(label) ||
-      label.magic != kLabelMagic || std::cmp_not_equal(label.bytes, offset)) {
+  FileTrailer trailer = {};
+  const off_t offset = status.st_size - off_t{sizeof(trailer)};
+  if (pread(file, &trailer, sizeof(trailer), offset) != sizeof(trailer) ||
+      trailer.magic != kTrailerMagic ||
+      std::cmp_not_equal(trailer.bytes, offset)) {
     return std::nullopt;
   }
-  return label;
+  return trailer;
 }
 
-// Where this process remembers the pages in a file.
+// The entry of `state.shared_pages` for the file, created if missing.
 std::weak_ptr<Pages>& PagesIn(State& state, int file) {
   struct stat status = {};
   if (fstat(file, &status) != 0) Die("a descriptor was closed during a call");
@@ -66,27 +68,27 @@ std::weak_ptr<Pages>& PagesIn(State& state, int file) {
   return state.shared_pages[status.st_ino];
 }
 
-bool IsBeingTouched(const State& state, const std::shared_ptr<Pages>& pages) {
+bool IsInUse(const State& state, const std::shared_ptr<Pages>& pages) {
   return std::ranges::any_of(state.regions, [&](const auto& entry) {
     return entry.second->pages == pages && entry.second->users > 0;
   });
 }
 
-CUresult MapFile(State& state, int file, const Label& label,
+CUresult MapFile(State& state, int file, const FileTrailer& trailer,
                  std::shared_ptr<Pages>& pages) {
   int gpu = kHost;
-  if (label.physical_gpu != kHost) {
+  if (trailer.physical_gpu != kHost) {
     const auto found =
-        std::ranges::find(state.gpus, label.physical_gpu, &Gpu::physical);
+        std::ranges::find(state.gpus, trailer.physical_gpu, &Gpu::physical);
     if (found == state.gpus.end()) return CUDA_ERROR_INVALID_DEVICE;
     gpu = static_cast<int>(found - state.gpus.begin());
   }
   void* memory =
-      mmap(nullptr, label.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+      mmap(nullptr, trailer.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   pages = Pages::Adopt(state, gpu,
-                       std::make_unique<Mmap>(AddressOf(memory), label.bytes),
-                       label.numa_node);
+                       std::make_unique<Mmap>(AddressOf(memory), trailer.bytes),
+                       trailer.numa_node);
   return CUDA_SUCCESS;
 }
 
@@ -107,15 +109,15 @@ CUresult MoveToFile(State& state, const std::shared_ptr<Pages>& pages) {
   const int file = memfd_create("fake_cuda", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (file < 0) return CUDA_ERROR_OPERATING_SYSTEM;
   const int gpu = pages->gpu();
-  const Label label = {kLabelMagic, pages->bytes(),
-                       gpu == kHost ? kHost : state.gpus[gpu].physical,
-                       pages->numa_node()};
-  if (!WriteAt(file, &label, sizeof(label), label.bytes) ||
+  const FileTrailer trailer = {kTrailerMagic, pages->bytes(),
+                               gpu == kHost ? kHost : state.gpus[gpu].physical,
+                               pages->numa_node()};
+  if (!WriteAt(file, &trailer, sizeof(trailer), trailer.bytes) ||
       !WritePages(file, *pages) || fcntl(file, F_ADD_SEALS, kSeals) != 0) {
     close(file);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  if (mmap(PointerTo(pages->shadow()), label.bytes, PROT_READ | PROT_WRITE,
+  if (mmap(PointerTo(pages->shadow()), trailer.bytes, PROT_READ | PROT_WRITE,
            MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
     Die("cannot move pages to a file");
   }
@@ -139,9 +141,9 @@ CUresult cuMemExportToShareableHandle(void* shareable,
     }
     const std::shared_ptr<Pages> pages = found->second->pages;
     FAKE_CUDA_TRY(CheckHealth(state, *pages));
-    // Moved only now, or a GPU's worth of pages would use up the descriptors.
+    // Pages get a file only at export, or a full GPU would exhaust descriptors.
     Await(state.changed,
-          [&] { return pages->file() >= 0 || !IsBeingTouched(state, pages); });
+          [&] { return pages->file() >= 0 || !IsInUse(state, pages); });
     if (pages->file() < 0) FAKE_CUDA_TRY(MoveToFile(state, pages));
     const int file = fcntl(pages->file(), F_DUPFD_CLOEXEC, 0);
     if (file < 0) return CUDA_ERROR_OPERATING_SYSTEM;
@@ -157,11 +159,11 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle,
     if (handle == nullptr) return CUDA_ERROR_INVALID_VALUE;
     if (AddressOf(osHandle) > INT_MAX) return CUDA_ERROR_INVALID_HANDLE;
     const int file = static_cast<int>(AddressOf(osHandle));
-    const std::optional<Label> label = ReadLabel(file);
-    if (!label.has_value()) return CUDA_ERROR_INVALID_HANDLE;
+    const std::optional<FileTrailer> trailer = ReadTrailer(file);
+    if (!trailer.has_value()) return CUDA_ERROR_INVALID_HANDLE;
     std::weak_ptr<Pages>& known = PagesIn(state, file);
     std::shared_ptr<Pages> pages = known.lock();
-    if (pages == nullptr) FAKE_CUDA_TRY(MapFile(state, file, *label, pages));
+    if (pages == nullptr) FAKE_CUDA_TRY(MapFile(state, file, *trailer, pages));
     known = pages;
     FAKE_CUDA_TRY(CheckHealth(state, *pages));
     *handle = AddAllocation(state, std::move(pages), /*exportable=*/false);

@@ -1,5 +1,5 @@
-// Export and import of pages. The descriptor is a memory file that holds the
-// bytes and then a label, so it works in any process that loads the fake.
+// Export and import of pages. The descriptor is a memfd that holds the bytes
+// and then a trailer, so it works in any process that loads the fake.
 
 #ifndef BERTH_TESTS_FAKE_CUDA_SHARING_H_
 #define BERTH_TESTS_FAKE_CUDA_SHARING_H_
@@ -14,8 +14,8 @@ namespace fake_cuda::internal {
 
 CUresult CheckHandleType(const Config& config, CUmemAllocationHandleType type);
 
-// Puts a file behind the pages, keeping their bytes and their shadow address.
-// Nothing may be touching them.
+// Backs the pages with a memfd, keeping their bytes and their shadow address.
+// No operation may be using them.
 CUresult MoveToFile(State& state, const std::shared_ptr<Pages>& pages);
 
 }  // namespace fake_cuda::internal

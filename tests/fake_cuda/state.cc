@@ -74,18 +74,19 @@ CUresult InjectedFailure(State& state, std::string_view base_name) {
   return failure.error;
 }
 
-CUresult CountTowardsTrap(State& state, std::string_view base_name) {
+CUresult CountAndMaybeFail(State& state, std::string_view base_name) {
   if (!CountsInTotal(base_name)) return CUDA_SUCCESS;
   ++state.total_calls;
-  if (!state.trap.has_value()) return CUDA_SUCCESS;
-  const std::string& counted = state.trap->base_name;
+  if (!state.nth_call_failure.has_value()) return CUDA_SUCCESS;
+  const std::string& counted = state.nth_call_failure->base_name;
   if (!counted.empty() && counted != base_name) return CUDA_SUCCESS;
-  if (state.trap->skip-- > 0) return CUDA_SUCCESS;
-  const Trap trap = *std::exchange(state.trap, std::nullopt);
-  state.trapped_call = base_name;
-  if (!trap.sticky) return trap.error;
+  if (state.nth_call_failure->skip-- > 0) return CUDA_SUCCESS;
+  const NthCallFailure nth_call_failure =
+      *std::exchange(state.nth_call_failure, std::nullopt);
+  state.last_failed_call = base_name;
+  if (!nth_call_failure.sticky) return nth_call_failure.error;
   const int gpu = BoundGpu(state).value_or(0);
-  if (state.HasGpu(gpu)) FailGpu(state, gpu, trap.error);
+  if (state.HasGpu(gpu)) FailGpu(state, gpu, nth_call_failure.error);
   return CUDA_SUCCESS;
 }
 
@@ -120,7 +121,8 @@ void ReplaceState(const Config& config) {
   if (current_state == nullptr) {
     WatchForks();
   } else if (inherited.exchange(false)) {
-    // Destroying it would wait for threads that the child does not have.
+    // Leak the parent's state: destroying it would wait for the parent's
+    // threads.
     static auto* const abandoned = new std::vector<State*>;
     abandoned->push_back(current_state);
   } else {
@@ -148,13 +150,14 @@ Usage UsageOf(const State& state) {
     usage.device_bytes += gpu.used_bytes;
   }
   for (const auto& [handle, stream] : state.streams) {
-    if (stream->kind == Stream::Kind::kBlocking ||
-        stream->kind == Stream::Kind::kNonBlocking) {
+    if (stream->kind == FakeStream::Kind::kBlocking ||
+        stream->kind == FakeStream::Kind::kNonBlocking) {
       ++usage.streams;
     }
   }
   for (const auto& [address, region] : state.regions) {
-    if (region->kind == Region::Kind::kRegistration) ++usage.registrations;
+    if (region->kind == MemoryRegion::Kind::kRegistration)
+      ++usage.registrations;
   }
   return usage;
 }
@@ -167,9 +170,9 @@ CUresult Intercept(State& state, std::string_view base_name) {
   CallRecord& record = state.calls[base_name];
   ++record.count;
   record.threads.insert(std::this_thread::get_id());
-  const CUresult trapped = CountTowardsTrap(state, base_name);
+  const CUresult injected = CountAndMaybeFail(state, base_name);
   WaitWhileHeld(state, base_name);
-  FAKE_CUDA_TRY(trapped);
+  FAKE_CUDA_TRY(injected);
   FAKE_CUDA_TRY(InjectedFailure(state, base_name));
   if (state.config.init_result == CUDA_ERROR_STUB_LIBRARY) {
     return CUDA_ERROR_STUB_LIBRARY;

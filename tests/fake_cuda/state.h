@@ -36,43 +36,43 @@ using Flags = unsigned long long;  // NOLINT(google-runtime-int): as in cuda.h.
 
 // A GPU and its primary context, which is the only kind that the fake has.
 struct Gpu {
-  // Its place in the Config, whatever CUDA_VISIBLE_DEVICES says.
+  // The GPU's index in the Config, whatever CUDA_VISIBLE_DEVICES says.
   int physical = 0;
   uint64_t total_bytes = 0;
   int retains = 0;
   // How many times the context has been created.
-  int lives = 0;
+  int context_generation = 0;
   CUresult sticky_error = CUDA_SUCCESS;
   std::set<int> enabled_peers;
   uint64_t used_bytes = 0;
   uint64_t outside_bytes = 0;
   // Kernels and host functions that are queued or running.
   int unfinished_kernels = 0;
-  // Calls that wait for those kernels, and hold up submissions meanwhile.
+  // Calls such as cuMemFree that wait for the kernels, and block submissions.
   int draining_calls = 0;
   std::vector<HardwareQueue> queues;
-  // The one to share next, when all are busy.
+  // The index of the hardware queue to share next, when all are busy.
   size_t next_shared_queue = 0;
 };
 
-struct Event {
+struct FakeEvent {
   int gpu = 0;
   bool timed = false;
-  Position last_record = {};
+  StreamPosition last_record = {};
   bool recorded_in_capture = false;
   // Written when a timed event's last record is reached.
   std::shared_ptr<std::chrono::steady_clock::time_point> time = nullptr;
 };
 
-struct Graph {
+struct FakeGraph {
   int gpu;
-  int context_life;
+  int context_generation;
   std::vector<Operation> operations;
 };
 
 struct Executable {
-  Graph graph;
-  Position last_launch = {};
+  FakeGraph graph;
+  StreamPosition last_launch = {};
 };
 
 struct CallRecord {
@@ -86,17 +86,17 @@ struct Failure {
   int count;
 };
 
-// A failure that lets `skip` calls pass, and meets the next.
-struct Trap {
-  // Which calls it counts. Empty for all.
+// Set by FailNthCall or FaultAtNthCall: fires after `skip` more calls.
+struct NthCallFailure {
+  // The name of the calls to count, or empty for all calls.
   std::string base_name;
   uint64_t skip;
   CUresult error;
-  // Whether it fails the GPU, rather than the call.
+  // Whether to fail the whole GPU, rather than the one call.
   bool sticky;
 };
 
-struct Hold {
+struct CallHold {
   std::string base_name;
   int arrivals = 0;
 };
@@ -114,9 +114,9 @@ struct State {
   bool HasGpu(int gpu) const { return gpu >= 0 && gpu < std::ssize(gpus); }
 
   const Config config;
-  // Tells this state from those before a Reset.
+  // Distinguishes this state from the states before a Reset.
   const uint64_t id;
-  // What the first cuInit made of CUDA_VISIBLE_DEVICES.
+  // The first cuInit's result from applying CUDA_VISIBLE_DEVICES.
   std::optional<CUresult> enumeration;
   bool initialized = false;
   // The exit handler that cuInit registered has run.
@@ -124,20 +124,20 @@ struct State {
   // Signalled whenever something that a thread may wait for has happened.
   std::condition_variable changed;
 
-  // These two come first because pages refund them when destroyed.
+  // Declared before the maps, because ~Pages updates these two byte counts.
   std::vector<Gpu> gpus;
   uint64_t host_bytes = 0;
 
   std::map<uint64_t, std::unique_ptr<Mmap>> reservations;
   std::map<CUmemGenericAllocationHandle, std::shared_ptr<Allocation>> handles;
-  std::map<uint64_t, std::shared_ptr<Region>> regions;
-  // By the inode of their file, so that an import does not charge them twice.
+  std::map<uint64_t, std::shared_ptr<MemoryRegion>> regions;
+  // Shared pages by their file's inode, so an import does not count them twice.
   std::map<uint64_t, std::weak_ptr<Pages>> shared_pages;
 
-  std::map<CUstream, std::shared_ptr<Stream>> streams;
-  std::map<CUevent, Event> events;
+  std::map<CUstream, std::shared_ptr<FakeStream>> streams;
+  std::map<CUevent, FakeEvent> events;
   std::map<CUmodule, int> module_gpus;
-  std::map<CUgraph, Graph> graphs;
+  std::map<CUgraph, FakeGraph> graphs;
   std::map<CUgraphExec, Executable> executables;
   uint64_t streams_made = 0;
   int stream_threads = 0;
@@ -148,9 +148,9 @@ struct State {
   std::map<std::string_view, CallRecord> calls;
   std::map<std::string, Failure, std::less<>> failures;
   uint64_t total_calls = 0;
-  std::optional<Trap> trap;
-  std::string_view trapped_call;
-  std::map<uint64_t, Hold> holds;
+  std::optional<NthCallFailure> nth_call_failure;
+  std::string_view last_failed_call;
+  std::map<uint64_t, CallHold> holds;
   std::map<uint64_t, Pause> pauses;
 };
 
@@ -170,14 +170,14 @@ std::mutex& Mutex();
 // True in a child forked after cuInit, until a Reset. Needs no lock.
 bool IsInherited();
 
-// These need the lock too. The state is never destroyed at exit, when streams
+// These two need the lock. The state is never destroyed at exit, when streams
 // may still be running.
 State& CurrentState();
 void ReplaceState(const Config& config);
 
 inline constexpr uint64_t kIdSpacing = 16;
 
-// Never repeats, even after a Reset, so a stale handle is always noticed.
+// Returns a handle value that is unique even across Reset, to catch stale ones.
 uint64_t NewId();
 
 template <typename Handle>
@@ -185,7 +185,7 @@ Handle NewHandle() {
   return reinterpret_cast<Handle>(NewId());
 }
 
-// Gives up the lock until `done()`.
+// Releases the driver's lock until `done()` is true.
 template <typename Predicate>
 void Await(std::condition_variable& signal, Predicate done) {
   std::unique_lock lock(Mutex(), std::adopt_lock);
@@ -193,7 +193,7 @@ void Await(std::condition_variable& signal, Predicate done) {
   lock.release();
 }
 
-// Gives up the lock for a scope.
+// Releases the driver's lock for a scope.
 class Unlocked {
  public:
   Unlocked() { Mutex().unlock(); }
@@ -229,7 +229,7 @@ CUresult Call(std::string_view base_name, Body body) {
   });
 }
 
-// Stores a call's result, unless the caller gave nowhere to put it.
+// Writes an output parameter, or returns INVALID_VALUE if `out` is null.
 template <typename T, typename Value>
 CUresult Output(T* out, Value value) {
   if (out == nullptr) return CUDA_ERROR_INVALID_VALUE;

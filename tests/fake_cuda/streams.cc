@@ -20,31 +20,31 @@ CUresult NewStream(State& state, CUstream* handle, unsigned int flags) {
   if (handle == nullptr || flags > CU_STREAM_NON_BLOCKING) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  const Stream::Kind kind = flags == CU_STREAM_NON_BLOCKING
-                                ? Stream::Kind::kNonBlocking
-                                : Stream::Kind::kBlocking;
+  const FakeStream::Kind kind = flags == CU_STREAM_NON_BLOCKING
+                                    ? FakeStream::Kind::kNonBlocking
+                                    : FakeStream::Kind::kBlocking;
   return Output(handle, CreateStream(state, gpu, kind)->handle);
 }
 
-// Gives a copy, because another thread may destroy the event during a wait.
-CUresult FindEvent(const State& state, CUevent handle, Event& event) {
+// Copies the event, because another thread may destroy it during a wait.
+CUresult FindEvent(const State& state, CUevent handle, FakeEvent& event) {
   const auto found = state.events.find(handle);
   if (found == state.events.end()) return CUDA_ERROR_INVALID_HANDLE;
   event = found->second;
   return CheckContext(state, event.gpu);
 }
 
-// What a query or a synchronize looks at.
-CUresult PositionOf(State& state, CUstream handle, Position& position) {
-  std::shared_ptr<Stream> stream;
+// Finds the stream position that a query or a synchronize call waits for.
+CUresult PositionOf(State& state, CUstream handle, StreamPosition& position) {
+  std::shared_ptr<FakeStream> stream;
   FAKE_CUDA_TRY(FindStream(state, handle, stream));
   FAKE_CUDA_TRY(CheckNotCapturing(*stream));
   position = EndOf(stream);
   return CheckUnsafeCall(state);
 }
 
-CUresult PositionOf(State& state, CUevent handle, Position& position) {
-  Event event;
+CUresult PositionOf(State& state, CUevent handle, StreamPosition& position) {
+  FakeEvent event;
   FAKE_CUDA_TRY(FindEvent(state, handle, event));
   if (event.recorded_in_capture) {
     CheckNotCapturing(*event.last_record.stream);
@@ -56,29 +56,29 @@ CUresult PositionOf(State& state, CUevent handle, Position& position) {
 
 template <typename Handle>
 CUresult Query(State& state, Handle handle) {
-  Position position;
+  StreamPosition position;
   FAKE_CUDA_TRY(PositionOf(state, handle, position));
   return position.Reached() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 template <typename Handle>
 CUresult Synchronize(State& state, Handle handle) {
-  Position position;
+  StreamPosition position;
   FAKE_CUDA_TRY(PositionOf(state, handle, position));
   return WaitFor(state, position);
 }
 
-// Makes the marker that notes when a timed event is reached.
-Operation Stamp(Event& event) {
+// Makes the operation that notes the time when a timing event is reached.
+Operation Stamp(FakeEvent& event) {
   if (!event.timed) return {};
   event.time = std::make_shared<std::chrono::steady_clock::time_point>();
-  return {.run = [time = event.time](State&, Stream&) {
+  return {.run = [time = event.time](State&, FakeStream&) {
     *time = std::chrono::steady_clock::now();
     return CUDA_SUCCESS;
   }};
 }
 
-CUresult FindTimedEvent(const State& state, CUevent handle, Event& event) {
+CUresult FindTimedEvent(const State& state, CUevent handle, FakeEvent& event) {
   FAKE_CUDA_TRY(FindEvent(state, handle, event));
   if (event.time == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   if (!event.recorded_in_capture) return CUDA_SUCCESS;
@@ -104,7 +104,7 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned int flags,
 CUresult cuStreamDestroy_v2(CUstream stream) {
   return Call("cuStreamDestroy", [&](State& state) {
     if (!state.streams.contains(stream)) return CUDA_ERROR_INVALID_HANDLE;
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     DestroyStream(state, *found);
     return CUDA_SUCCESS;
@@ -113,7 +113,7 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* ctx) {
   return Call("cuStreamGetCtx", [&](State& state) {
-    std::shared_ptr<Stream> found;
+    std::shared_ptr<FakeStream> found;
     FAKE_CUDA_TRY(FindStream(state, stream, found));
     return Output(ctx, ContextOf(found->gpu));
   });
@@ -131,9 +131,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags) {
   return Call("cuStreamWaitEvent", [&](State& state) {
-    std::shared_ptr<Stream> waiter;
+    std::shared_ptr<FakeStream> waiter;
     FAKE_CUDA_TRY(FindStream(state, stream, waiter));
-    Event awaited;
+    FakeEvent awaited;
     FAKE_CUDA_TRY(FindEvent(state, event, awaited));
     if (flags > CU_EVENT_WAIT_EXTERNAL) return CUDA_ERROR_INVALID_VALUE;
     // The real driver would draw the waiter into the capture.
@@ -170,7 +170,7 @@ CUresult cuEventCreate(CUevent* event, unsigned int flags) {
 
 CUresult cuEventDestroy_v2(CUevent event) {
   return Call("cuEventDestroy", [&](State& state) {
-    Event found;
+    FakeEvent found;
     FAKE_CUDA_TRY(FindEvent(state, event, found));
     state.events.erase(event);
     return CUDA_SUCCESS;
@@ -179,9 +179,9 @@ CUresult cuEventDestroy_v2(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return Call("cuEventRecord", [&](State& state) {
-    std::shared_ptr<Stream> recorder;
+    std::shared_ptr<FakeStream> recorder;
     FAKE_CUDA_TRY(FindStream(state, stream, recorder));
-    Event found;
+    FakeEvent found;
     FAKE_CUDA_TRY(FindEvent(state, event, found));
     if (found.gpu != recorder->gpu) return CUDA_ERROR_INVALID_HANDLE;
     FAKE_CUDA_TRY(Submit(state, recorder, Stamp(found)));
@@ -198,10 +198,10 @@ CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event) {
     if (state.config.version < 12050) Die("cuCtxRecordEvent needs CUDA 12.5");
     const std::optional<int> gpu = GpuOf(state, ctx);
     if (!gpu.has_value()) return CUDA_ERROR_INVALID_CONTEXT;
-    Event found;
+    FakeEvent found;
     FAKE_CUDA_TRY(FindEvent(state, event, found));
     if (found.gpu != *gpu) return CUDA_ERROR_INVALID_HANDLE;
-    // Every capture in the context is spoiled, not only the first.
+    // Every capture in the context is invalidated, not only the first.
     CUresult result = CUDA_SUCCESS;
     for (const auto& [handle, stream] : state.streams) {
       if (stream->gpu == *gpu && stream->capture.has_value())
@@ -228,8 +228,8 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start,
                                CUevent end) {
   return Call("cuEventElapsedTime", [&](State& state) {
-    Event first;
-    Event last;
+    FakeEvent first;
+    FakeEvent last;
     FAKE_CUDA_TRY(FindTimedEvent(state, start, first));
     FAKE_CUDA_TRY(FindTimedEvent(state, end, last));
     if (first.gpu != last.gpu) return CUDA_ERROR_INVALID_HANDLE;

@@ -8,16 +8,16 @@
 
 #include "backend/cuda/uniform_kernel_body.h"
 #include "fake_cuda/kernels.h"
+#include "fake_cuda/memory_accessor.h"
 #include "fake_cuda/state.h"
-#include "fake_cuda/transfer.h"
 
 namespace fake_cuda::internal {
 namespace {
 
 using berth::internal::cuda::UniformJob;
 
-// A stride that shares no factor with the count visits each thread once, and
-// needs no list of what may be billions.
+// Runs the threads in a random order. A stride coprime to the count visits each
+// once, without a list of what may be billions.
 void RunShuffled(const UniformJob& job, uint64_t threads,
                  std::mt19937_64& random) {
   uint64_t stride = random() % threads;
@@ -29,7 +29,7 @@ void RunShuffled(const UniformJob& job, uint64_t threads,
   }
 }
 
-// The body needs one range, but the shadows of several mappings are apart.
+// The kernel needs one contiguous range, so several spans go through a buffer.
 void FillSpans(UniformJob job, const std::vector<Span>& spans, uint64_t threads,
                std::mt19937_64& random) {
   if (spans.size() == 1) {
@@ -47,13 +47,14 @@ void FillSpans(UniformJob job, const std::vector<Span>& spans, uint64_t threads,
   }
 }
 
-CUresult RunUniform(State& state, Stream& stream, const UniformJob& job,
+CUresult RunUniform(State& state, FakeStream& stream, const UniformJob& job,
                     uint64_t threads) {
   const uint64_t bytes = UniformBytes(job);
   if (bytes == 0 || state.config.broken == Broken::kKernels)
     return CUDA_SUCCESS;
-  Transfer transfer(state, stream.gpu, Engine::kKernel);
-  const auto spans = transfer.Use({job.to, stream.gpu}, bytes, Access::kWrite);
+  MemoryAccessor accessor(state, stream.gpu, Engine::kKernel);
+  const auto spans =
+      accessor.Use({job.to, stream.gpu}, bytes, AccessMode::kWrite);
   if (!spans.has_value()) return CUDA_ERROR_ILLEGAL_ADDRESS;
   UniformJob one_value = job;
   one_value.count = 1;
@@ -63,7 +64,7 @@ CUresult RunUniform(State& state, Stream& stream, const UniformJob& job,
     const Unlocked unlocked;
     FillSpans(job, *spans, threads, stream.random);
   }
-  return transfer.Outcome();
+  return accessor.Outcome();
 }
 
 }  // namespace
@@ -73,7 +74,7 @@ CUresult PrepareUniformKernel(const Grid& grid, void** arguments,
   UniformJob job = {};
   std::memcpy(&job, arguments[0], sizeof(job));
   operation = {Operation::Kind::kKernel,
-               [job, grid](State& state, Stream& stream) {
+               [job, grid](State& state, FakeStream& stream) {
                  return RunUniform(state, stream, job, grid.threads());
                }};
   return CUDA_SUCCESS;

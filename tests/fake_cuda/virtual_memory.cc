@@ -67,11 +67,11 @@ CUresult CheckFeatures(const Config& config, const CUmemAllocationProp& prop,
 
 // Fails unless whole mappings make up the range exactly.
 CUresult FindMappings(const State& state, uint64_t address, uint64_t bytes,
-                      std::vector<std::shared_ptr<Region>>& mappings) {
+                      std::vector<std::shared_ptr<MemoryRegion>>& mappings) {
   if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
   while (bytes > 0) {
-    std::shared_ptr<Region> region = FindRegion(state, address);
-    if (region == nullptr || region->kind != Region::Kind::kMapping ||
+    std::shared_ptr<MemoryRegion> region = FindRegion(state, address);
+    if (region == nullptr || region->kind != MemoryRegion::Kind::kMapping ||
         region->address != address || region->bytes > bytes) {
       return CUDA_ERROR_INVALID_VALUE;
     }
@@ -83,7 +83,7 @@ CUresult FindMappings(const State& state, uint64_t address, uint64_t bytes,
 }
 
 // Sets the CPU's rights to a mapping of host pages.
-void Protect(const Region& mapping, CUmemAccess_flags flags) {
+void Protect(const MemoryRegion& mapping, CUmemAccess_flags flags) {
   int rights = PROT_NONE;
   if (flags == CU_MEM_ACCESS_FLAGS_PROT_READ) rights = PROT_READ;
   if (flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
@@ -94,8 +94,8 @@ void Protect(const Region& mapping, CUmemAccess_flags flags) {
   }
 }
 
-// Makes host pages appear at the mapping's address, closed to the CPU so far.
-CUresult ShowHostPages(const Region& mapping) {
+// Maps host pages at the mapping's address, with no CPU access yet.
+CUresult MapHostPages(const MemoryRegion& mapping) {
   // An old size of 0 duplicates a shared mapping, and needs no descriptor.
   if (mremap(PointerTo(mapping.pages->shadow()), 0, mapping.bytes,
              MREMAP_MAYMOVE | MREMAP_FIXED,
@@ -106,7 +106,7 @@ CUresult ShowHostPages(const Region& mapping) {
   return CUDA_SUCCESS;
 }
 
-void HideHostPages(const Region& mapping) {
+void UnmapHostPages(const MemoryRegion& mapping) {
   if (mmap(PointerTo(mapping.address), mapping.bytes, PROT_NONE,
            MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
            0) == MAP_FAILED) {
@@ -114,7 +114,7 @@ void HideHostPages(const Region& mapping) {
   }
 }
 
-CUresult CheckGrant(const State& state, const Region& mapping,
+CUresult CheckGrant(const State& state, const MemoryRegion& mapping,
                     const CUmemAccessDesc& grant) {
   int gpu = 0;
   FAKE_CUDA_TRY(Locate(state, grant.location, gpu));
@@ -128,7 +128,7 @@ CUresult CheckGrant(const State& state, const Region& mapping,
   return state.config.peer_access ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
-void Grant(Region& mapping, const CUmemAccessDesc& grant) {
+void Grant(MemoryRegion& mapping, const CUmemAccessDesc& grant) {
   const bool to_host = grant.location.type != CU_MEM_LOCATION_TYPE_DEVICE;
   mapping.grants[to_host ? kHost : grant.location.id] = grant.flags;
   if (to_host) Protect(mapping, grant.flags);
@@ -195,7 +195,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     if (pages == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
     const bool exportable =
         prop->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE;
-    // Later the CPU may be writing to them, and they could not be moved.
+    // Move host pages to a file now: at export the CPU may be writing to them.
     if (exportable && gpu == kHost) FAKE_CUDA_TRY(MoveToFile(state, pages));
     *handle = AddAllocation(state, std::move(pages), exportable);
     state.handles[*handle]->rdma_capable =
@@ -216,7 +216,8 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle,
                                      void* addr) {
   return Call("cuMemRetainAllocationHandle", [&](State& state) {
-    const std::shared_ptr<Region> region = FindRegion(state, AddressOf(addr));
+    const std::shared_ptr<MemoryRegion> region =
+        FindRegion(state, AddressOf(addr));
     if (region == nullptr || region->allocation == nullptr) {
       return CUDA_ERROR_INVALID_VALUE;
     }
@@ -238,12 +239,12 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
         FindOverlap(state, ptr, size) != nullptr) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    Region mapping = {.kind = Region::Kind::kMapping,
-                      .address = ptr,
-                      .bytes = size,
-                      .pages = found->second->pages,
-                      .allocation = found->second};
-    if (mapping.location() == kHost) FAKE_CUDA_TRY(ShowHostPages(mapping));
+    MemoryRegion mapping = {.kind = MemoryRegion::Kind::kMapping,
+                            .address = ptr,
+                            .bytes = size,
+                            .pages = found->second->pages,
+                            .allocation = found->second};
+    if (mapping.location() == kHost) FAKE_CUDA_TRY(MapHostPages(mapping));
     AddRegion(state, std::move(mapping));
     return CUDA_SUCCESS;
   });
@@ -251,11 +252,11 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
   return Call("cuMemUnmap", [&](State& state) {
-    std::vector<std::shared_ptr<Region>> mappings;
+    std::vector<std::shared_ptr<MemoryRegion>> mappings;
     FAKE_CUDA_TRY(FindMappings(state, ptr, size, mappings));
     RemoveRegions(state, mappings);
     for (const auto& mapping : mappings) {
-      if (mapping->location() == kHost) HideHostPages(*mapping);
+      if (mapping->location() == kHost) UnmapHostPages(*mapping);
     }
     return CUDA_SUCCESS;
   });
@@ -266,7 +267,7 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size,
   return Call("cuMemSetAccess", [&](State& state) {
     if (desc == nullptr || count == 0) return CUDA_ERROR_INVALID_VALUE;
     const std::span grants(desc, count);
-    std::vector<std::shared_ptr<Region>> mappings;
+    std::vector<std::shared_ptr<MemoryRegion>> mappings;
     FAKE_CUDA_TRY(FindMappings(state, ptr, size, mappings));
     for (const auto& mapping : mappings) {
       for (const CUmemAccessDesc& grant : grants) {

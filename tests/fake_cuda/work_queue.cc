@@ -13,7 +13,7 @@ namespace {
 
 // A real stream takes about this many operations before its calls block.
 constexpr int kMaxBacklog = 1024;
-// A sleep costs more than it asks for, so a busy stream seldom takes one.
+// Sleeps overshoot, so a busy stream is delayed only once in this many.
 constexpr uint64_t kOperationsPerDelay = 8;
 
 bool CountsAsKernel(Operation::Kind kind) {
@@ -25,23 +25,25 @@ bool IsSubmission(Operation::Kind kind) {
   return kind == Operation::Kind::kCopy || kind == Operation::Kind::kKernel;
 }
 
-bool Covers(const Pause& pause, const Stream& stream, Operation::Kind kind) {
+bool Covers(const Pause& pause, const FakeStream& stream,
+            Operation::Kind kind) {
   return pause.gpu == stream.gpu &&
          (pause.kernels_only ? kind == Operation::Kind::kKernel
                              : IsSubmission(kind));
 }
 
-bool MayStart(State& state, const Stream& stream, const Operation& operation) {
+bool MayStart(State& state, const FakeStream& stream,
+              const Operation& operation) {
   for (auto& [id, pause] : state.pauses) {
     if (Covers(pause, stream, operation.kind) &&
         pause.steps_taken[stream.handle] >= pause.steps) {
       return false;
     }
   }
-  return std::ranges::all_of(operation.after, &Position::Reached);
+  return std::ranges::all_of(operation.after, &StreamPosition::Reached);
 }
 
-void Delay(const State& state, Stream& stream) {
+void Delay(const State& state, FakeStream& stream) {
   const int64_t longest = state.config.max_delay.count();
   if (longest <= 0) return;
   const std::chrono::microseconds delay(stream.random() % (longest + 1));
@@ -49,9 +51,10 @@ void Delay(const State& state, Stream& stream) {
   std::this_thread::sleep_for(delay);
 }
 
-void Run(State& state, Stream& stream, const Operation& operation) {
+void Run(State& state, FakeStream& stream, const Operation& operation) {
   const auto status = [&] {
-    return state.gpus[stream.gpu].lives == stream.context_life
+    return state.gpus[stream.gpu].context_generation ==
+                   stream.context_generation
                ? CheckContext(state, stream.gpu)
                : CUDA_ERROR_CONTEXT_IS_DESTROYED;
   };
@@ -73,7 +76,7 @@ void Run(State& state, Stream& stream, const Operation& operation) {
   if (result != CUDA_SUCCESS) FailGpu(state, stream.gpu, result);
 }
 
-void RunNext(State& state, Stream& stream) {
+void RunNext(State& state, FakeStream& stream) {
   const Operation operation = std::move(stream.queue.front());
   stream.queue.pop_front();
   Run(state, stream, operation);
@@ -85,7 +88,7 @@ void RunNext(State& state, Stream& stream) {
   state.changed.notify_all();
 }
 
-void Serve(State& state, Stream& stream) {
+void Serve(State& state, FakeStream& stream) {
   const std::lock_guard lock(Mutex());
   for (bool was_idle = true;; was_idle = stream.queue.empty()) {
     Await(stream.wake,
@@ -101,7 +104,7 @@ void Serve(State& state, Stream& stream) {
   state.changed.notify_all();
 }
 
-void Wake(State& state, const std::shared_ptr<Stream>& stream) {
+void Wake(State& state, const std::shared_ptr<FakeStream>& stream) {
   stream->wake.notify_one();
   if (std::exchange(stream->has_thread, true)) return;
   ++state.stream_threads;
@@ -110,25 +113,26 @@ void Wake(State& state, const std::shared_ptr<Stream>& stream) {
 }
 
 // The legacy stream and its context's blocking streams wait for each other.
-void AddImplicitWaits(const State& state, const Stream& stream,
+void AddImplicitWaits(const State& state, const FakeStream& stream,
                       Operation& operation) {
-  if (stream.kind == Stream::Kind::kNonBlocking) return;
-  const bool legacy = stream.kind == Stream::Kind::kLegacy;
+  if (stream.kind == FakeStream::Kind::kNonBlocking) return;
+  const bool legacy = stream.kind == FakeStream::Kind::kLegacy;
   for (const auto& [handle, other] : state.streams) {
-    if (other->gpu == stream.gpu && other->kind != Stream::Kind::kNonBlocking &&
-        (other->kind == Stream::Kind::kLegacy) != legacy) {
+    if (other->gpu == stream.gpu &&
+        other->kind != FakeStream::Kind::kNonBlocking &&
+        (other->kind == FakeStream::Kind::kLegacy) != legacy) {
       operation.after.push_back(EndOf(other));
     }
   }
 }
 
-// A stream stays in its queue while it has work. Otherwise it takes an idle
-// one, and shares only if there is none.
-HardwareQueue& QueueFor(Gpu& gpu, const std::shared_ptr<Stream>& stream) {
+// A stream keeps its hardware queue while it has work. Otherwise it takes an
+// idle queue, and shares one only if none is idle.
+HardwareQueue& QueueFor(Gpu& gpu, const std::shared_ptr<FakeStream>& stream) {
   HardwareQueue* idle = nullptr;
   for (HardwareQueue& queue : gpu.queues) {
-    std::erase_if(queue.ends, std::mem_fn(&Position::Reached));
-    if (std::erase_if(queue.ends, [&](const Position& end) {
+    std::erase_if(queue.ends, std::mem_fn(&StreamPosition::Reached));
+    if (std::erase_if(queue.ends, [&](const StreamPosition& end) {
           return end.stream == stream;
         }) != 0) {
       return queue;
@@ -139,8 +143,8 @@ HardwareQueue& QueueFor(Gpu& gpu, const std::shared_ptr<Stream>& stream) {
   return gpu.queues[gpu.next_shared_queue++ % gpu.queues.size()];
 }
 
-// `operation` is the last that `stream` has counted as queued.
-void PutInHardwareQueue(State& state, const std::shared_ptr<Stream>& stream,
+// `stream->queued` must already count `operation`.
+void PutInHardwareQueue(State& state, const std::shared_ptr<FakeStream>& stream,
                         Operation& operation) {
   HardwareQueue& queue = QueueFor(state.gpus[stream->gpu], stream);
   queue.ends.push_back(EndOf(stream));
@@ -148,11 +152,11 @@ void PutInHardwareQueue(State& state, const std::shared_ptr<Stream>& stream,
   if (operation.waits_for_event) queue.last_wait = EndOf(stream);
 }
 
-std::shared_ptr<Stream> ImplicitStream(State& state, int gpu,
-                                       Stream::Kind kind) {
+std::shared_ptr<FakeStream> ImplicitStream(State& state, int gpu,
+                                           FakeStream::Kind kind) {
   for (const auto& [handle, stream] : state.streams) {
     if (stream->gpu == gpu && stream->kind == kind &&
-        (kind == Stream::Kind::kLegacy ||
+        (kind == FakeStream::Kind::kLegacy ||
          stream->creator == std::this_thread::get_id())) {
       return stream;
     }
@@ -162,15 +166,16 @@ std::shared_ptr<Stream> ImplicitStream(State& state, int gpu,
 
 }  // namespace
 
-bool Position::Reached() const {
+bool StreamPosition::Reached() const {
   return stream == nullptr || stream->finished >= operations;
 }
 
-std::shared_ptr<Stream> CreateStream(State& state, int gpu, Stream::Kind kind) {
-  auto stream = std::make_shared<Stream>();
+std::shared_ptr<FakeStream> CreateStream(State& state, int gpu,
+                                         FakeStream::Kind kind) {
+  auto stream = std::make_shared<FakeStream>();
   stream->handle = NewHandle<CUstream>();
   stream->gpu = gpu;
-  stream->context_life = state.gpus[gpu].lives;
+  stream->context_generation = state.gpus[gpu].context_generation;
   stream->kind = kind;
   stream->creator = std::this_thread::get_id();
   stream->random.seed(state.config.seed * 1'000'003 + state.streams_made++);
@@ -178,7 +183,7 @@ std::shared_ptr<Stream> CreateStream(State& state, int gpu, Stream::Kind kind) {
   return stream;
 }
 
-void DestroyStream(State& state, Stream& stream) {
+void DestroyStream(State& state, FakeStream& stream) {
   stream.destroyed = true;
   stream.wake.notify_one();
   state.streams.erase(CUstream{stream.handle});
@@ -194,13 +199,14 @@ void StopAllStreams(State& state) {
 }
 
 CUresult FindStream(State& state, CUstream handle,
-                    std::shared_ptr<Stream>& stream) {
+                    std::shared_ptr<FakeStream>& stream) {
   const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
   if (legacy || handle == CU_STREAM_PER_THREAD) {
     int gpu = 0;
     FAKE_CUDA_TRY(CurrentGpu(state, gpu));
     stream = ImplicitStream(
-        state, gpu, legacy ? Stream::Kind::kLegacy : Stream::Kind::kPerThread);
+        state, gpu,
+        legacy ? FakeStream::Kind::kLegacy : FakeStream::Kind::kPerThread);
     return CUDA_SUCCESS;
   }
   const auto found = state.streams.find(handle);
@@ -209,10 +215,11 @@ CUresult FindStream(State& state, CUstream handle,
   return CheckContext(state, stream->gpu);
 }
 
-CUresult Submit(State& state, const std::shared_ptr<Stream>& stream,
+CUresult Submit(State& state, const std::shared_ptr<FakeStream>& stream,
                 Operation operation) {
   if (stream->capture.has_value()) {
-    if (stream->capture->spoiled) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (stream->capture->invalidated)
+      return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     stream->capture->operations.push_back(std::move(operation));
     return CUDA_SUCCESS;
   }
@@ -221,7 +228,8 @@ CUresult Submit(State& state, const std::shared_ptr<Stream>& stream,
   return CUDA_SUCCESS;
 }
 
-CUresult WaitForRoom(State& state, const Stream& stream, Operation::Kind kind) {
+CUresult WaitForRoom(State& state, const FakeStream& stream,
+                     Operation::Kind kind) {
   Await(state.changed, [&] {
     return state.gpus[stream.gpu].draining_calls == 0 &&
            (kind == Operation::Kind::kMarker || stream.backlog < kMaxBacklog);
@@ -229,7 +237,7 @@ CUresult WaitForRoom(State& state, const Stream& stream, Operation::Kind kind) {
   return CheckContext(state, stream.gpu);
 }
 
-void Enqueue(State& state, const std::shared_ptr<Stream>& stream,
+void Enqueue(State& state, const std::shared_ptr<FakeStream>& stream,
              Operation operation) {
   AddImplicitWaits(state, *stream, operation);
   ++stream->queued;
@@ -246,19 +254,19 @@ void Enqueue(State& state, const std::shared_ptr<Stream>& stream,
   Wake(state, stream);
 }
 
-Position EndOf(const std::shared_ptr<Stream>& stream) {
+StreamPosition EndOf(const std::shared_ptr<FakeStream>& stream) {
   return {stream, stream->queued};
 }
 
-Position EndOfContext(State& state, int gpu, Operation marker) {
+StreamPosition EndOfContext(State& state, int gpu, Operation marker) {
   for (const HardwareQueue& queue : state.gpus[gpu].queues) {
-    for (const Position& end : queue.ends) {
+    for (const StreamPosition& end : queue.ends) {
       if (!end.Reached()) marker.after.push_back(end);
     }
   }
   if (marker.after.empty() && marker.run == nullptr) return {};
-  const std::shared_ptr<Stream> stream =
-      CreateStream(state, gpu, Stream::Kind::kNonBlocking);
+  const std::shared_ptr<FakeStream> stream =
+      CreateStream(state, gpu, FakeStream::Kind::kNonBlocking);
   ++stream->queued;
   stream->queue.push_back(std::move(marker));
   Wake(state, stream);
@@ -266,9 +274,9 @@ Position EndOfContext(State& state, int gpu, Operation marker) {
   return EndOf(stream);
 }
 
-CUresult WaitFor(State& state, const Position& position) {
+CUresult WaitFor(State& state, const StreamPosition& position) {
   if (position.stream == nullptr) return CUDA_SUCCESS;
-  // Not cut short by a failure: the caller's memory may still be in use.
+  // Wait even if the GPU fails: the caller's memory may still be in use.
   Await(state.changed, [&] { return position.Reached(); });
   return CheckContext(state, position.stream->gpu);
 }

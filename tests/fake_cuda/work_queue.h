@@ -18,32 +18,33 @@
 namespace fake_cuda::internal {
 
 struct State;
-struct Stream;
+struct FakeStream;
 
 // The point in a stream just after its first `operations`.
-struct Position {
+struct StreamPosition {
   bool Reached() const;
 
   // Null for a position that is reached from the start.
-  std::shared_ptr<Stream> stream = nullptr;
+  std::shared_ptr<FakeStream> stream = nullptr;
   uint64_t operations = 0;
 };
 
-// Streams share these. One stops at a wait for an event, and with it all that
-// any stream puts there afterwards.
+// A queue that streams share. A wait for an event blocks all later work in the
+// queue, from any stream.
 struct HardwareQueue {
   // The latest operation of each stream that has work in it.
-  std::vector<Position> ends;
-  Position last_wait = {};
+  std::vector<StreamPosition> ends;
+  StreamPosition last_wait = {};
 };
 
 struct Operation {
   enum class Kind { kMarker, kCopy, kKernel, kHostFunction };
 
   Kind kind = Kind::kMarker;
-  // Called with the lock held, unless the GPU has failed. An error sticks.
-  std::function<CUresult(State&, Stream&)> run = nullptr;
-  std::vector<Position> after = {};
+  // Runs with the lock held, and is skipped on a failed GPU. An error is
+  // sticky.
+  std::function<CUresult(State&, FakeStream&)> run = nullptr;
+  std::vector<StreamPosition> after = {};
   // Called instead of `run`, with the reason, if the context has failed or
   // gone.
   std::function<void(State&, CUresult)> on_error = nullptr;
@@ -53,17 +54,17 @@ struct Operation {
 struct Capture {
   CUstreamCaptureMode mode;
   std::thread::id thread;
-  bool spoiled = false;
+  bool invalidated = false;
   std::vector<Operation> operations = {};
 };
 
-struct Stream {
+struct FakeStream {
   enum class Kind { kBlocking, kNonBlocking, kLegacy, kPerThread };
 
   CUstream handle = nullptr;
   int gpu = 0;
-  // Its work must not run in a later life of the context.
-  int context_life = 0;
+  // Gpu::context_generation at creation. Work is dropped once that changes.
+  int context_generation = 0;
   Kind kind = Kind::kBlocking;
   std::thread::id creator;
   std::mt19937_64 random;
@@ -80,35 +81,38 @@ struct Stream {
   std::condition_variable wake;
 };
 
-std::shared_ptr<Stream> CreateStream(State& state, int gpu, Stream::Kind kind);
+std::shared_ptr<FakeStream> CreateStream(State& state, int gpu,
+                                         FakeStream::Kind kind);
 // Does not wait: the work that is queued still runs.
-void DestroyStream(State& state, Stream& stream);
+void DestroyStream(State& state, FakeStream& stream);
 // Drops all queued work and waits for the threads to end.
 void StopAllStreams(State& state);
 
-// Resolves special handles too. Gives the GPU's sticky error, if it has one.
+// Looks up a handle, or a default stream. Returns the GPU's sticky error if
+// any.
 CUresult FindStream(State& state, CUstream handle,
-                    std::shared_ptr<Stream>& stream);
+                    std::shared_ptr<FakeStream>& stream);
 
 // Queues an operation, blocking where the real driver would. A capturing
 // stream records it instead.
-CUresult Submit(State& state, const std::shared_ptr<Stream>& stream,
+CUresult Submit(State& state, const std::shared_ptr<FakeStream>& stream,
                 Operation operation);
 
 // The two halves of Submit, for queueing several operations with nothing
 // between.
-CUresult WaitForRoom(State& state, const Stream& stream, Operation::Kind kind);
-void Enqueue(State& state, const std::shared_ptr<Stream>& stream,
+CUresult WaitForRoom(State& state, const FakeStream& stream,
+                     Operation::Kind kind);
+void Enqueue(State& state, const std::shared_ptr<FakeStream>& stream,
              Operation operation);
 
-Position EndOf(const std::shared_ptr<Stream>& stream);
+StreamPosition EndOf(const std::shared_ptr<FakeStream>& stream);
 
-// A position that is reached when `marker` has run, after all the work that is
-// now on the GPU's streams, destroyed ones included. It holds up no other work.
-Position EndOfContext(State& state, int gpu, Operation marker);
+// Returns a position that is reached when `marker` has run, after all work now
+// on the GPU's streams, destroyed ones included. It blocks no other work.
+StreamPosition EndOfContext(State& state, int gpu, Operation marker);
 
-// Gives the sticky error, if the GPU fails first.
-CUresult WaitFor(State& state, const Position& position);
+// Blocks until `position` is reached. Returns the GPU's sticky error, if any.
+CUresult WaitFor(State& state, const StreamPosition& position);
 
 // Waits for the kernels on one GPU, or on all, and keeps other threads from
 // submitting there meanwhile. Copies are not waited for.

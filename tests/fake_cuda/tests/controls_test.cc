@@ -57,7 +57,7 @@ TEST_F(FakeCudaTest, FailsTheNthCallOfOneName) {
   EXPECT_EQ(CallsByName().at("cuMemAlloc"), 2);
 }
 
-TEST_F(FakeCudaTest, CountsWhatAHealthyContextTakesWithIt) {
+TEST_F(FakeCudaTest, CountsWhatDestroyingAHealthyContextFrees) {
   for (const int gpu : {1, 2}) {
     EXPECT_CU(cuCtxSetCurrent(Retain(gpu)));
     NewStream();
@@ -97,9 +97,9 @@ TEST_F(FakeCudaTest, PausedGpuRunsStepByStep) {
   const CUdeviceptr address = Allocate(1);
   PausedGpu pause(0);
   EXPECT_CU(cuMemsetD8Async(address, 1, 1, stream_));
-  CUevent first = Mark(stream_);
+  CUevent first = RecordNewEvent(stream_);
   EXPECT_CU(cuMemsetD8Async(address, 2, 1, stream_));
-  CUevent second = Mark(stream_);
+  CUevent second = RecordNewEvent(stream_);
   EXPECT_EQ(cuEventQuery(first), CUDA_ERROR_NOT_READY);
   pause.Step(1);
   EXPECT_CU(cuEventSynchronize(first));

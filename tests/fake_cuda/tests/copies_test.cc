@@ -26,11 +26,11 @@ TEST_F(FakeCudaTest, PinnedSourceIsReadLateAndPageableAtOnce) {
 TEST_F(FakeCudaTest, RefusesBadBatches) {
   const CUdeviceptr to = Allocate(1);
   const CUdeviceptr from = Allocate(1);
-  EXPECT_EQ(Batch({}, {}, {}, stream_), kInvalid);
-  EXPECT_EQ(Batch({to}, {from}, {0}, stream_), kInvalid);
-  EXPECT_EQ(Batch({to}, {0}, {1}, stream_), kInvalid);
-  EXPECT_EQ(Batch({to}, {from}, {1}, nullptr), kInvalid);
-  EXPECT_EQ(Batch({to}, {from}, {1}, stream_, {}), kInvalid);
+  EXPECT_EQ(CopyBatch({}, {}, {}, stream_), kInvalid);
+  EXPECT_EQ(CopyBatch({to}, {from}, {0}, stream_), kInvalid);
+  EXPECT_EQ(CopyBatch({to}, {0}, {1}, stream_), kInvalid);
+  EXPECT_EQ(CopyBatch({to}, {from}, {1}, nullptr), kInvalid);
+  EXPECT_EQ(CopyBatch({to}, {from}, {1}, stream_, {}), kInvalid);
   EXPECT_EQ(Submissions(), 0);
 }
 
@@ -41,8 +41,8 @@ TEST_F(FakeCudaTest, SeedDecidesTheOrderWithinABatch) {
     std::iota(values.begin(), values.end(), 0);
     const CUdeviceptr from = Address(values.data());
     const CUdeviceptr to = Allocate(1);
-    EXPECT_CU(
-        Batch({to, to, to}, {from, from + 1, from + 2}, {1, 1, 1}, stream_));
+    EXPECT_CU(CopyBatch({to, to, to}, {from, from + 1, from + 2}, {1, 1, 1},
+                        stream_));
     EXPECT_CU(cuStreamSynchronize(stream_));
     return Read(to, 1)[0];
   };

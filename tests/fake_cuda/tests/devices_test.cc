@@ -11,7 +11,8 @@ namespace {
 
 using ::testing::ElementsAre;
 
-CUresult InitSeeing(const char* variable, const Config& config = {}) {
+CUresult InitWithVisibleDevices(const char* variable,
+                                const Config& config = {}) {
   Reset(config);
   setenv("CUDA_VISIBLE_DEVICES", variable, /*replace=*/1);
   const CUresult result = cuInit(0);
@@ -22,7 +23,7 @@ CUresult InitSeeing(const char* variable, const Config& config = {}) {
 // The physical GPUs, told apart by their UUIDs.
 std::vector<int> Visible(const char* variable) {
   int count = 0;
-  EXPECT_CU(InitSeeing(variable));
+  EXPECT_CU(InitWithVisibleDevices(variable));
   EXPECT_CU(cuDeviceGetCount(&count));
   std::vector<int> gpus;
   for (int device = 0; device < count; ++device) {
@@ -41,17 +42,18 @@ TEST_F(FakeCudaTest, VisibleDevicesPicksAndOrdersTheGpus) {
               ElementsAre(2, 1));
   EXPECT_THAT(Visible("MIG-fafafa03,GPU-fafa,GPU-fafafa00"), ElementsAre(3));
   for (const char* none : {"", "-1", "4", "all", "GPU-", "GPU-0"}) {
-    EXPECT_EQ(InitSeeing(none), CUDA_ERROR_NO_DEVICE) << none;
+    EXPECT_EQ(InitWithVisibleDevices(none), CUDA_ERROR_NO_DEVICE) << none;
     EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE) << none;
   }
-  EXPECT_EQ(InitSeeing("1,1"), CUDA_ERROR_INVALID_DEVICE);
+  EXPECT_EQ(InitWithVisibleDevices("1,1"), CUDA_ERROR_INVALID_DEVICE);
 }
 
-TEST_F(FakeCudaTest, FactsFollowThePhysicalGpu) {
+TEST_F(FakeCudaTest, PropertiesFollowThePhysicalGpuNotTheOrdinal) {
   constexpr uint64_t kGiB = uint64_t{1} << 30;
-  EXPECT_CU(InitSeeing("1,2", {.gpu_bytes = 80 * kGiB,
-                               .numa_nodes = {0, 1},
-                               .gpu_sizes = {40 * kGiB, 20 * kGiB}}));
+  EXPECT_CU(
+      InitWithVisibleDevices("1,2", {.gpu_bytes = 80 * kGiB,
+                                     .numa_nodes = {0, 1},
+                                     .gpu_sizes = {40 * kGiB, 20 * kGiB}}));
   char address[16] = {};
   EXPECT_CU(cuDeviceGetPCIBusId(address, sizeof(address), 0));
   EXPECT_STREQ(address, "0000:E1:00.0");
@@ -86,7 +88,7 @@ TEST_F(FakeCudaTest, ConfigSwitchesAttributes) {
   EXPECT_EQ(Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR), 6);
 }
 
-TEST_F(FakeCudaTest, PeerAccessIsEnabledOnceAndOnlyWithARoute) {
+TEST_F(FakeCudaTest, PeerAccessIsEnabledOnceAndOnlyWithALink) {
   EXPECT_EQ(cuCtxEnablePeerAccess(context_, 0),
             CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
   EXPECT_CU(cuCtxEnablePeerAccess(Retain(1), 0));

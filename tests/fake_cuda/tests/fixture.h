@@ -59,7 +59,7 @@ inline CUevent NewEvent(unsigned int flags = CU_EVENT_DISABLE_TIMING) {
   return event;
 }
 
-inline CUevent Mark(CUstream stream) {
+inline CUevent RecordNewEvent(CUstream stream) {
   CUevent event = NewEvent();
   EXPECT_CU(cuEventRecord(event, stream));
   return event;
@@ -121,7 +121,7 @@ inline CUdeviceptr MapPages(size_t pages, CUmemLocation location) {
 }
 
 // Uses the 12.8 signature, which every supported toolkit declares.
-inline CUresult Batch(
+inline CUresult CopyBatch(
     std::vector<CUdeviceptr> to, std::vector<CUdeviceptr> from,
     std::vector<size_t> sizes, CUstream stream,
     CUmemcpySrcAccessOrder order = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM) {
@@ -174,8 +174,8 @@ auto OnNewThread(Function function) {
   return std::async(std::launch::async, function);
 }
 
-// The count rises before the call lets go of the driver's lock, so afterwards
-// the call has either returned or is blocked.
+// Waits for the call count. It rises under the driver's lock, so afterwards the
+// call has either returned or is blocked.
 inline void WaitForCalls(const char* name, uint64_t count) {
   while (Calls(name) < count) std::this_thread::yield();
 }

@@ -21,7 +21,7 @@ CUgraphExec Instantiate(CUstream stream, Work work) {
 
 void Increment(void* byte) { ++*static_cast<uint8_t*>(byte); }
 
-TEST_F(FakeCudaTest, UnsafeCallSpoilsAGlobalCaptureUnlessRelaxed) {
+TEST_F(FakeCudaTest, UnsafeCallInvalidatesAGlobalCaptureUnlessRelaxed) {
   const CUdeviceptr address = Allocate(1);
   CUevent event = NewEvent();
   const auto capture_beside_query = [&](CUstreamCaptureMode mode) {
@@ -89,8 +89,8 @@ TEST_F(FakeCudaTest, GraphNeedsItsContextAndItsMemoryAtLaunch) {
   EXPECT_EQ(cuStreamSynchronize(stream_), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
-TEST_F(FakeCudaTest, WhatAGraphCannotHoldSpoilsTheCapture) {
-  const auto spoil = [&](auto call) {
+TEST_F(FakeCudaTest, UncapturableCallsInvalidateTheCapture) {
+  const auto invalidate = [&](auto call) {
     EXPECT_CU(cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED));
     const CUresult result = call();
     CUgraph graph = nullptr;
@@ -99,14 +99,15 @@ TEST_F(FakeCudaTest, WhatAGraphCannotHoldSpoilsTheCapture) {
     return result;
   };
   const auto ignore = [](CUstream, CUresult, void*) {};
-  EXPECT_EQ(
-      spoil([&] { return cuStreamAddCallback(stream_, ignore, nullptr, 0); }),
-      CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  CUgraphExec empty = Instantiate(stream_, [] {});
-  EXPECT_EQ(spoil([&] { return cuGraphLaunch(empty, stream_); }),
+  EXPECT_EQ(invalidate([&] {
+              return cuStreamAddCallback(stream_, ignore, nullptr, 0);
+            }),
             CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  CUevent outside = Mark(NewStream());
-  EXPECT_EQ(spoil([&] { return cuStreamWaitEvent(stream_, outside, 0); }),
+  CUgraphExec empty = Instantiate(stream_, [] {});
+  EXPECT_EQ(invalidate([&] { return cuGraphLaunch(empty, stream_); }),
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  CUevent outside = RecordNewEvent(NewStream());
+  EXPECT_EQ(invalidate([&] { return cuStreamWaitEvent(stream_, outside, 0); }),
             CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
 }
 

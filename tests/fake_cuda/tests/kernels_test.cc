@@ -112,7 +112,7 @@ TEST_F(FakeCudaTest, KernelReadsItsTableWhenItRuns) {
   EXPECT_THAT(Read(to, from.size()), ElementsAreArray(from));
 }
 
-TEST_F(FakeCudaTest, KernelFaultsOnMemoryOutOfItsReach) {
+TEST_F(FakeCudaTest, KernelFaultsOnInaccessibleMemory) {
   constexpr CUresult kFault = CUDA_ERROR_ILLEGAL_ADDRESS;
   uint8_t byte = 0;
   EXPECT_EQ(CopyByKernel({Allocate(1), Address(&byte), 1}, stream_), kFault);

@@ -34,7 +34,7 @@ TEST_F(FakeCudaTest, RefusesBadAllocationsAndFrees) {
   EXPECT_EQ(cuMemFree(address), kInvalid);
 }
 
-TEST_F(FakeCudaTest, OutsideUseTakesMemoryAway) {
+TEST_F(FakeCudaTest, UseByAnotherProcessReducesFreeMemory) {
   Start({.gpu_bytes = 8 * kMiB});
   Allocate(kMiB);
   SetOutsideUse(0, 6 * kMiB);
@@ -139,7 +139,7 @@ TEST_F(FakeCudaTest, EnforcesTheRulesOfRegistration) {
   EXPECT_EQ(cuMemcpyHtoDAsync(device, host, 101, stream_), kInvalid);
   EXPECT_CU(cuMemHostRegister(host + 100, 100, 0));
   EXPECT_EQ(cuMemcpyHtoDAsync(device, host, 101, stream_), kInvalid);
-  EXPECT_EQ(Batch({device}, {Address(host)}, {101}, stream_), kInvalid);
+  EXPECT_EQ(CopyBatch({device}, {Address(host)}, {101}, stream_), kInvalid);
   EXPECT_CU(cuMemcpyHtoD(device, host, 100));
   EXPECT_EQ(cuMemHostUnregister(host + 1), kInvalid);
   EXPECT_EQ(cuMemHostUnregister(host + 200),
@@ -148,7 +148,7 @@ TEST_F(FakeCudaTest, EnforcesTheRulesOfRegistration) {
   EXPECT_EQ(CurrentUsage().registrations, 1);
 }
 
-TEST_F(FakeCudaTest, ReadOnlyPagesNeedTheirFlag) {
+TEST_F(FakeCudaTest, RegisteringReadOnlyPagesNeedsTheReadOnlyFlag) {
   void* page = mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   EXPECT_EQ(cuMemHostRegister(page, 1, 0), kInvalid);
   EXPECT_CU(cuMemHostRegister(page, 1, CU_MEMHOSTREGISTER_READ_ONLY));
@@ -169,7 +169,7 @@ TEST_F(FakeCudaTest, DescribesPointers) {
   EXPECT_EQ(type, 0);
 }
 
-TEST_F(FakeCudaTest, FreeWaitsForKernelsAndHoldsUpOtherThreads) {
+TEST_F(FakeCudaTest, FreeWaitsForKernelsAndBlocksOtherThreadsSubmissions) {
   const CUdeviceptr freed = Allocate(1);
   const CUdeviceptr kept = Allocate(1);
   LongKernel long_kernel(NewStream());
@@ -186,12 +186,13 @@ TEST_F(FakeCudaTest, FreeWaitsForKernelsAndHoldsUpOtherThreads) {
   EXPECT_CU(fill.get());
 }
 
-TEST_F(FakeCudaTest, FreeAsyncKeepsItsPlaceInTheStream) {
+TEST_F(FakeCudaTest, FreeAsyncFreesInStreamOrder) {
   CUdeviceptr address = 0;
   LongKernel long_kernel(stream_);
   EXPECT_CU(cuMemAllocAsync(&address, 5, stream_));
   EXPECT_CU(cuMemsetD8Async(address, 1, 5, stream_));
   EXPECT_CU(cuMemFreeAsync(address, stream_));
+  EXPECT_EQ(DeviceBytes(0), 5);
   long_kernel.Finish();
   EXPECT_EQ(DeviceBytes(0), 0);
 }

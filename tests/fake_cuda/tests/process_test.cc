@@ -12,7 +12,7 @@
 namespace fake_cuda {
 namespace {
 
-TEST_F(FakeCudaTest, IsWhatTheLoaderFinds) {
+TEST_F(FakeCudaTest, DlopenOfLibcudaFindsTheFake) {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   ASSERT_NE(library, nullptr);
   EXPECT_EQ(dlsym(library, "cuInit"), Lookup("cuInit", 2000));
@@ -23,7 +23,7 @@ TEST_F(FakeCudaTest, IsWhatTheLoaderFinds) {
   dlclose(library);
 }
 
-TEST_F(FakeCudaTest, HasEveryCallThatTheProductNeeds) {
+TEST_F(FakeCudaTest, ExportsEveryCallThatBerthNeeds) {
 #define EXPECT_CALL_EXISTS(name, version) \
   EXPECT_NE(Lookup(#name, version), nullptr) << #name;
   BERTH_CUDA_REQUIRED_CALLS(EXPECT_CALL_EXISTS)
@@ -46,13 +46,15 @@ TEST_F(FakeCudaTest, VersionPicksTheAbi) {
 }
 
 TEST_F(FakeCudaTest, BothTimingCallsAreExported) {
+  for (const int version : {2000, 12080})
+    EXPECT_NE(Lookup("cuEventElapsedTime", version), nullptr) << version;
   EXPECT_EQ(Lookup("cuEventElapsedTime", 2000),
             dlsym(RTLD_DEFAULT, "cuEventElapsedTime"));
   EXPECT_EQ(Lookup("cuEventElapsedTime", 12080),
             dlsym(RTLD_DEFAULT, "cuEventElapsedTime_v2"));
 }
 
-TEST_F(FakeCudaTest, InitComesFirstAndCanFail) {
+TEST_F(FakeCudaTest, CallsNeedCuInitWhichCanFail) {
   int count = 0;
   Reset();
   EXPECT_EQ(cuDeviceGetCount(&count), CUDA_ERROR_NOT_INITIALIZED);
@@ -114,7 +116,7 @@ TEST_F(FakeCudaTest, ForkedChildHasHostPagesButNoDriver) {
         cuInit(0) == CUDA_ERROR_NOT_INITIALIZED &&
         cuStreamSynchronize(stream_) == CUDA_ERROR_NOT_INITIALIZED &&
         cuMemFree(device) == CUDA_ERROR_NOT_INITIALIZED;
-    // Not exit: the leak checker would miss the other threads' stacks.
+    // _exit skips the leak checker, which would miss other threads' stacks.
     _exit(refused ? *host : 0);
   }
   EXPECT_EQ(ExitCodeOf(child), 7);
@@ -123,7 +125,7 @@ TEST_F(FakeCudaTest, ForkedChildHasHostPagesButNoDriver) {
 }
 
 TEST_F(FakeCudaTest, ForkedChildMayRunItsExitHandlers) {
-  EXPECT_CU(cuEventSynchronize(Mark(stream_)));
+  EXPECT_CU(cuEventSynchronize(RecordNewEvent(stream_)));
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) std::exit(cuInit(0));

@@ -32,7 +32,7 @@ CUdeviceptr Map(Handle handle, CUmemLocation location) {
   return address;
 }
 
-// See exporter.cc.
+// Starts the program in exporter.cc, with `socket` as its standard input.
 pid_t StartExporter(int socket) {
   char program[] = FAKE_CUDA_EXPORTER;
   char variable[] = "CUDA_VISIBLE_DEVICES=1";
@@ -111,7 +111,7 @@ TEST_F(FakeCudaTest, ImportInTheSameProcessIsASecondViewOfThePages) {
   }
 }
 
-TEST_F(FakeCudaTest, RetainGivesTheMappedHandleAndOwesARelease) {
+TEST_F(FakeCudaTest, RetainReturnsTheMappedHandleAndNeedsARelease) {
   Handle created = 0;
   Handle retained = 0;
   const auto retain = [&](CUdeviceptr address) {

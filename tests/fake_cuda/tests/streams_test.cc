@@ -11,11 +11,11 @@ namespace {
 
 using ::testing::ElementsAre;
 
-TEST_F(FakeCudaTest, EventsCrossContextsOnlyToBeWaitedFor) {
+TEST_F(FakeCudaTest, AnotherContextCanWaitForAnEventButNotRecordIt) {
   PausedGpu pause(0);
   const CUdeviceptr memory = Allocate(1);
   EXPECT_CU(cuMemsetD8Async(memory, 1, 1, stream_));
-  CUevent event = Mark(stream_);
+  CUevent event = RecordNewEvent(stream_);
 
   EXPECT_CU(cuCtxSetCurrent(Retain(1)));
   CUstream other = NewStream();
@@ -42,9 +42,9 @@ TEST_F(FakeCudaTest, ContextEventCoversEarlierWorkOnEveryStream) {
 
 TEST_F(FakeCudaTest, NullStreamWaitsForBlockingStreamsOnly) {
   LongKernel apart(stream_);
-  EXPECT_CU(cuEventSynchronize(Mark(nullptr)));
+  EXPECT_CU(cuEventSynchronize(RecordNewEvent(nullptr)));
   LongKernel blocking(NewStream(CU_STREAM_DEFAULT));
-  CUevent event = Mark(nullptr);
+  CUevent event = RecordNewEvent(nullptr);
   EXPECT_EQ(cuEventQuery(event), CUDA_ERROR_NOT_READY);
   blocking.Finish();
   EXPECT_CU(cuEventSynchronize(event));
@@ -70,7 +70,7 @@ TEST_F(FakeCudaTest, EventsAreTimedWhenTheyAreReached) {
   EXPECT_CU(cuEventRecord(start, stream_));
   EXPECT_EQ(cuEventElapsedTime(&elapsed, start, end),
             CUDA_ERROR_INVALID_HANDLE);
-  EXPECT_EQ(cuEventElapsedTime(&elapsed, start, Mark(stream_)),
+  EXPECT_EQ(cuEventElapsedTime(&elapsed, start, RecordNewEvent(stream_)),
             CUDA_ERROR_INVALID_HANDLE);
   EXPECT_CU(cuEventSynchronize(start));
   LongKernel long_kernel(stream_);
@@ -104,23 +104,19 @@ TEST_F(FakeCudaTest, CallbackRunsOnceEvenAfterAFaultUnlikeAHostFunction) {
   EXPECT_THAT(results, ElementsAre(CUDA_SUCCESS, CUDA_ERROR_ILLEGAL_ADDRESS));
 }
 
-TEST_F(FakeCudaTest, WorkLandsBehindAWaitOnceAllQueuesAreBusy) {
+TEST_F(FakeCudaTest,
+       AnEventWaitBlocksOtherStreamsOnceAllHardwareQueuesAreBusy) {
   const CUdeviceptr address = Allocate(1);
   PausedGpu pause(0);
   EXPECT_CU(cuMemsetD8Async(address, 1, 1, stream_));
-  CUevent pending = Mark(stream_);
-  const auto new_stream = [] {
-    CUstream stream = nullptr;
-    EXPECT_CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    return stream;
-  };
+  CUevent pending = RecordNewEvent(stream_);
   for (int i = 0; i < 6; ++i)
-    EXPECT_CU(cuStreamWaitEvent(new_stream(), pending, 0));
-  EXPECT_CU(cuEventSynchronize(Mark(new_stream())));
+    EXPECT_CU(cuStreamWaitEvent(NewStream(), pending, 0));
+  EXPECT_CU(cuEventSynchronize(RecordNewEvent(NewStream())));
 
   for (int i = 0; i < 9; ++i)
-    EXPECT_CU(cuStreamWaitEvent(new_stream(), pending, 0));
-  CUevent unrelated = Mark(new_stream());
+    EXPECT_CU(cuStreamWaitEvent(NewStream(), pending, 0));
+  CUevent unrelated = RecordNewEvent(NewStream());
   std::this_thread::sleep_for(std::chrono::milliseconds(5));
   EXPECT_EQ(cuEventQuery(unrelated), CUDA_ERROR_NOT_READY);
   pause.Resume();

@@ -1,4 +1,4 @@
-#include "fake_cuda/transfer.h"
+#include "fake_cuda/memory_accessor.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,13 +8,13 @@
 namespace fake_cuda::internal {
 namespace {
 
-bool MayTouchRegistration(const State& state, const Region& region, int gpu,
-                          Engine engine, Access access) {
+bool MayAccessRegistration(const State& state, const MemoryRegion& region,
+                           int gpu, Engine engine, AccessMode access) {
   const auto has = [&](unsigned int flag) {
     return (region.register_flags & flag) != 0;
   };
   if (region.context != gpu && !has(CU_MEMHOSTREGISTER_PORTABLE)) return false;
-  if (access == Access::kWrite && has(CU_MEMHOSTREGISTER_READ_ONLY)) {
+  if (access == AccessMode::kWrite && has(CU_MEMHOSTREGISTER_READ_ONLY)) {
     return false;
   }
   if (engine == Engine::kCopy) return true;
@@ -22,46 +22,48 @@ bool MayTouchRegistration(const State& state, const Region& region, int gpu,
          (engine == Engine::kBatch || has(CU_MEMHOSTREGISTER_DEVICEMAP));
 }
 
-bool MayTouch(const State& state, const Region& region, int gpu, Engine engine,
-              Access access) {
+bool MayAccess(const State& state, const MemoryRegion& region, int gpu,
+               Engine engine, AccessMode access) {
   switch (region.kind) {
-    case Region::Kind::kDeviceAllocation:
-      // Between strangers the driver takes a copy through the host.
+    case MemoryRegion::Kind::kDeviceAllocation:
+      // Without peer access, the driver routes a copy through the host.
       return engine != Engine::kKernel || region.location() == gpu ||
              state.gpus[gpu].enabled_peers.contains(region.location());
-    case Region::Kind::kHostAllocation:
+    case MemoryRegion::Kind::kHostAllocation:
       return true;
-    case Region::Kind::kRegistration:
-      return MayTouchRegistration(state, region, gpu, engine, access);
-    case Region::Kind::kMapping:
-      return region.GrantTo(gpu) >= (access == Access::kWrite
+    case MemoryRegion::Kind::kRegistration:
+      return MayAccessRegistration(state, region, gpu, engine, access);
+    case MemoryRegion::Kind::kMapping:
+      return region.GrantTo(gpu) >= (access == AccessMode::kWrite
                                          ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
                                          : CU_MEM_ACCESS_FLAGS_PROT_READ);
   }
   return false;
 }
 
-// The user's own address where that works, so that ThreadSanitizer sees races
-// between the user and the GPU.
-uint64_t ShadowOf(const Region& region) {
+// Where the fake accesses a region. It is the user's own address if possible,
+// so that ThreadSanitizer sees races between the user and the GPU.
+uint64_t ShadowOf(const MemoryRegion& region) {
   const bool direct =
       region.pages == nullptr ||
       region.GrantTo(kHost) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   return direct ? region.address : region.pages->shadow();
 }
 
-// A kernel knows nothing of seams; a copy may cross only those of mappings.
-bool MayCross(Engine engine, const Region& left, const Region& right) {
-  return engine == Engine::kKernel || (left.kind == Region::Kind::kMapping &&
-                                       right.kind == Region::Kind::kMapping);
+// Whether one access may span two regions: a copy may span only mappings.
+bool MayCross(Engine engine, const MemoryRegion& left,
+              const MemoryRegion& right) {
+  return engine == Engine::kKernel ||
+         (left.kind == MemoryRegion::Kind::kMapping &&
+          right.kind == MemoryRegion::Kind::kMapping);
 }
 
 bool IsIn(Broken memory, const Span& span) {
-  const Region* region = span.region.get();
+  const MemoryRegion* region = span.region.get();
   if (region == nullptr) return false;
-  if (region->kind == Region::Kind::kRegistration)
+  if (region->kind == MemoryRegion::Kind::kRegistration)
     return memory == Broken::kRegisteredMemory;
-  if (region->kind != Region::Kind::kMapping) return false;
+  if (region->kind != MemoryRegion::Kind::kMapping) return false;
   if (region->allocation->imported) return memory == Broken::kImportedPages;
   return memory == (region->location() == kHost ? Broken::kHostPages
                                                 : Broken::kDevicePages);
@@ -76,14 +78,14 @@ void Advance(std::vector<Span>::iterator& span, uint64_t bytes) {
 }  // namespace
 
 std::optional<std::vector<Span>> Translate(const State& state, Engine engine,
-                                           const Endpoint& start,
-                                           uint64_t bytes, Access access) {
+                                           const GpuAddress& start,
+                                           uint64_t bytes, AccessMode access) {
   if (start.pageable) return std::vector<Span>{{start.address, bytes, nullptr}};
   std::vector<Span> spans;
   for (uint64_t address = start.address; bytes > 0;) {
-    std::shared_ptr<Region> region = FindRegion(state, address);
+    std::shared_ptr<MemoryRegion> region = FindRegion(state, address);
     if (region == nullptr ||
-        !MayTouch(state, *region, start.gpu, engine, access) ||
+        !MayAccess(state, *region, start.gpu, engine, access) ||
         (!spans.empty() && !MayCross(engine, *spans.back().region, *region))) {
       return std::nullopt;
     }
@@ -96,13 +98,14 @@ std::optional<std::vector<Span>> Translate(const State& state, Engine engine,
   return spans;
 }
 
-Transfer::~Transfer() {
+MemoryAccessor::~MemoryAccessor() {
   for (const auto& region : regions_) --region->users;
   state_.changed.notify_all();
 }
 
-std::optional<std::vector<Span>> Transfer::Use(const Endpoint& start,
-                                               uint64_t bytes, Access access) {
+std::optional<std::vector<Span>> MemoryAccessor::Use(const GpuAddress& start,
+                                                     uint64_t bytes,
+                                                     AccessMode access) {
   auto spans = Translate(state_, engine_, start, bytes, access);
   if (!spans.has_value()) return std::nullopt;
   for (const Span& span : *spans) {
@@ -113,10 +116,10 @@ std::optional<std::vector<Span>> Transfer::Use(const Endpoint& start,
   return spans;
 }
 
-CUresult Transfer::Plan(const Endpoint& to, const Endpoint& from,
-                        uint64_t bytes, std::vector<Move>& moves) {
-  auto targets = Use(to, bytes, Access::kWrite);
-  auto sources = Use(from, bytes, Access::kRead);
+CUresult MemoryAccessor::Plan(const GpuAddress& to, const GpuAddress& from,
+                              uint64_t bytes, std::vector<Move>& moves) {
+  auto targets = Use(to, bytes, AccessMode::kWrite);
+  auto sources = Use(from, bytes, AccessMode::kRead);
   if (!targets.has_value() || !sources.has_value()) {
     return CUDA_ERROR_ILLEGAL_ADDRESS;
   }
@@ -132,13 +135,13 @@ CUresult Transfer::Plan(const Endpoint& to, const Endpoint& from,
   return CUDA_SUCCESS;
 }
 
-CUresult Transfer::Outcome() const {
+CUresult MemoryAccessor::Outcome() const {
   const bool lost = std::ranges::any_of(
       regions_, [](const auto& region) { return region->removed; });
   return lost ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
-bool Transfer::IsOverPeerLink(const Span& span) const {
+bool MemoryAccessor::IsOverPeerLink(const Span& span) const {
   if (span.region == nullptr) return false;
   const int location = span.region->location();
   if (location == kHost || location == gpu_) return false;
@@ -146,7 +149,7 @@ bool Transfer::IsOverPeerLink(const Span& span) const {
          span.region->GrantTo(gpu_) != CU_MEM_ACCESS_FLAGS_PROT_NONE;
 }
 
-bool Transfer::IsDropped(const Span& to, const Span& from) const {
+bool MemoryAccessor::IsDropped(const Span& to, const Span& from) const {
   const Broken broken = state_.config.broken;
   if (IsIn(broken, to) || IsIn(broken, from) ||
       (broken == Broken::kBatchCall && engine_ == Engine::kBatch) ||
