@@ -43,7 +43,11 @@ set_tests_properties(example.Readme PROPERTIES
 
 # The scheduler is left out, because the fake driver runs no kernel but Berth's.
 if(TARGET fake_cuda)
-  add_test(NAME fake.example.Readme COMMAND readme)
+  # The program would pass on the CPU too. So a second run sets a bad value that
+  # only the cuda back end reads, and must report it.
+  add_test(NAME fake.example.Readme COMMAND sh -c
+    [["$0" && BERTH_CUDA_DISABLE=bad "$0" 2>&1 | grep -q BERTH_CUDA_DISABLE]]
+    $<TARGET_FILE:readme>)
   add_test(NAME fake.example.KvOffload COMMAND kv_offload cuda)
   add_test(NAME fake.example.TensorServer
            COMMAND ${check_server} cuda:0=16MiB,cuda:1=16MiB)

@@ -10,7 +10,7 @@ berth_add_test_program(fake_driver_test
   event_test.cc
   fault_test.cc
   features_test.cc
-  guest_test.cc
+  host_process_test.cc
   memory_test.cc
   query_error_test.cc
   shared_host_memory_test.cc)
@@ -38,10 +38,13 @@ add_fake_run(fake.ConformanceOnCuda12 conformance_test FAKE_CUDA_VERSION=12020)
 add_fake_run(fake.Application cuda_app_test)
 set(fault_test $<TARGET_FILE:cuda_app_test> --gtest_filter=*.AnIllegalAddress*)
 add_fake_run(fake.IllegalAddress "${fault_test}")
+# GoogleTest exits with 0 if the filter matches nothing or the test is skipped.
+set_tests_properties(fake.IllegalAddress PROPERTIES
+  FAIL_REGULAR_EXPRESSION "SKIPPED| 0 tests")
 add_fake_run(fake.ExitWithCopiesInFlight
              "${repeat};100;${exit_in_flight};cuda:0=64MiB,cuda:1=64MiB")
 set(scenarios leaked several from_callback late_use)
-# A child leaves its parent's objects alone, which a leak checker objects to.
+# A forked child never frees its parent's objects, which a leak checker reports.
 if(NOT BERTH_SANITIZE)
   list(APPEND scenarios fork)
 endif()
@@ -49,7 +52,7 @@ foreach(scenario ${scenarios})
   add_fake_run(fake.Exit.${scenario}
                "${repeat};5;${exit_in_flight};cuda:0=64MiB;${scenario}")
 endforeach()
-# Each of these outlasts its stall timeout.
+# These scenarios are slow, since each runs past its stall timeout.
 foreach(scenario endless_stream slow_callback)
   add_fake_run(fake.Exit.${scenario} "${exit_in_flight};cuda:0=64MiB;${scenario}")
   set_tests_properties(fake.Exit.${scenario} PROPERTIES TIMEOUT 60)

@@ -1,5 +1,4 @@
-// The accelerator interface, where it takes a driver that can be watched and
-// changed.
+// Tests of the Accelerator API that need to observe or configure the driver.
 
 #include <array>
 #include <latch>
@@ -45,7 +44,7 @@ TEST_F(AcceleratorTest, AskingAboutTheBackEndCreatesNoContext) {
   EXPECT_THAT(Accelerator::Detect(), StatusIs(Code::kInternal));
 }
 
-TEST_F(AcceleratorTest, AGuardBindsTheDriverAndGoesBackWithoutAContext) {
+TEST_F(AcceleratorTest, ADeviceGuardBindsAContextAndRestoresHavingNone) {
   Start({.devices = "cuda:2=64MiB"});
   OnThreads(1, [this](int) {
     CUdevice bound = -1;
@@ -73,7 +72,7 @@ TEST_F(AcceleratorTest, ALaunchKeepsNoContextOnceTheServiceIsGone) {
   cuDevicePrimaryCtxRelease(0);
 }
 
-TEST_F(AcceleratorTest, ADefaultStreamIsItsOwnDevicesWhicheverIsCurrent) {
+TEST_F(AcceleratorTest, ADefaultStreamKeepsItsDeviceWhenAnotherIsCurrent) {
   Start({.devices = "cuda:0=64MiB,cuda:1=64MiB"});
   const DeviceGuard elsewhere(device(0));
   const Stream stream = Must(CurrentStream(device(1)));
@@ -107,7 +106,7 @@ TEST_F(AcceleratorTest, AnArenaTellsAnotherDevicesDefaultStreamFromItsOwn) {
   EXPECT_TRUE(Eventually([&] { return arena.Allocate(kMiB).ok(); }));
 }
 
-TEST_F(AcceleratorTest, PropertiesSayWhereTheGpuSits) {
+TEST_F(AcceleratorTest, PropertiesGiveThePciAddressAndNumaNode) {
   Start({.devices = "cuda:0=4MiB,cuda:2=4MiB"}, {.numa_nodes = {0, 0, 1}});
   EXPECT_EQ(device(0).properties().pci_address, "0000:E0:00.0");
   EXPECT_EQ(device(0).properties().numa_node, 0);
@@ -115,7 +114,7 @@ TEST_F(AcceleratorTest, PropertiesSayWhereTheGpuSits) {
   EXPECT_EQ(device(1).properties().numa_node, 1);
 }
 
-TEST_F(AcceleratorTest, TheOldestDriverIsForCuda114) {
+TEST_F(AcceleratorTest, DriversBeforeCuda114AreRefused) {
   fake_cuda::Config config = OldDriver();
   config.version = 11030;
   fake_cuda::Reset(config);
@@ -126,7 +125,7 @@ TEST_F(AcceleratorTest, TheOldestDriverIsForCuda114) {
   EXPECT_TRUE(HasPattern(DevicePattern(kMiB, 1), 1));
 }
 
-TEST_F(AcceleratorTest, CapabilitiesAreTheDriversAnswers) {
+TEST_F(AcceleratorTest, CapabilitiesFollowTheDriversAttributes) {
   Start({.devices = "cuda:0=64MiB"});
   EXPECT_TRUE(can().gpudirect_rdma && can().registrable_pooled &&
               can().registrable_shareable && can().registrable_dedicated);
@@ -243,7 +242,7 @@ TEST_F(AcceleratorTest, AStreamsWaitEndsWithTheCopysDeadline) {
   EXPECT_THAT(down.Get(), StatusIs(Code::kDeadlineExceeded));
 }
 
-TEST_F(AcceleratorTest, ShareablePagesShowNothingOfTheirPast) {
+TEST_F(AcceleratorTest, TheUnusedPartOfAShareablePageIsZeroed) {
   Start({.devices = "cuda:0=64MiB"}, {.poison_new_memory = true});
   const auto buffer = Must(
       service().Allocate<uint8_t>(1, {.kind = AllocationKind::kShareable}));

@@ -42,7 +42,8 @@ class ApplicationTest : public ServiceTest {
                           stream.get()));
   }
 
-  // A round trip that shows the device's actor to be working.
+  // Checks with an upload and a download that the device's actor is not
+  // blocked.
   void ExpectCopiesFinish() {
     EXPECT_TRUE(HasPattern(DevicePattern(4096, 9), 9));
   }
@@ -128,7 +129,7 @@ TEST_F(ApplicationTest, AnEventMayBeRecordedAgainAfterTheCall) {
   }
 }
 
-TEST_F(ApplicationTest, AHundredCopiesAfterAnEventHoldUpNoOtherCopy) {
+TEST_F(ApplicationTest, AHundredCopiesAfterAnEventBlockNoOtherCopy) {
   StartWith({.devices = "cuda:0=64MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(100);
   const PinnedBuf<uint8_t> host = Pinned(100);
@@ -145,8 +146,10 @@ TEST_F(ApplicationTest, AHundredCopiesAfterAnEventHoldUpNoOtherCopy) {
     copies[i] =
         service().Copy(host.Slice(i, 1), buffer.Slice(i, 1), {.after = event});
   }
-  EXPECT_TRUE(service().Copy(unrelated, source).WaitFor(absl::Seconds(5)));
+  Future<void> other = service().Copy(unrelated, source);
+  EXPECT_TRUE(other.WaitFor(absl::Seconds(5)));
   stream.Unblock();
+  EXPECT_OK(other.Get());
   EXPECT_OK(GetAll(copies));
   EXPECT_TRUE(SameBytes(host, Bytes(100, 7)));
   cuEventDestroy(event);
@@ -160,7 +163,7 @@ TEST_F(ApplicationTest, NoFeatureThatTheDriverOffersFailsItsSelfTest) {
   }
 }
 
-TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
+TEST_F(ApplicationTest, ACopyThatWaitsForAStreamBlocksOnlyOverlappingCopies) {
   StartWith({.devices = "cuda:0=8MiB", .max_pinned_bytes = 4 * kMiB});
   BusyStream stream;
   stream.Block();
@@ -172,7 +175,7 @@ TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
   buffer = {};
   ExpectCopiesFinish();
 
-  // Their memory is in use, so nobody waits for it.
+  // Memory held by the blocked copies counts as in use, so these fail at once.
   EXPECT_THAT(device().Allocate<char>(4 * kMiB).Get(),
               StatusIs(Code::kResourceExhausted));
   EXPECT_THAT(service().AllocatePinned<char>(kMiB).Get(),
@@ -190,7 +193,7 @@ TEST_F(ApplicationTest, ACopyThatWaitsForAStreamHoldsUpOnlyItsOwnBytes) {
               StatusIs(Code::kDeadlineExceeded));
 }
 
-TEST_F(ApplicationTest, AHoldUpReachesTheMemoryOfOtherDevices) {
+TEST_F(ApplicationTest, MemoryBlockedThroughAnotherDevicesCopyCountsAsInUse) {
   StartWith({.devices = "cuda:0=2x8MiB"});
   BusyStream stream;
   stream.Block();
@@ -220,7 +223,7 @@ TEST_F(ApplicationTest, PinnedMemoryIsFreeAsSoonAsTheStreamHasFinished) {
   }
 }
 
-TEST_F(ApplicationTest, ACancelledCopyLeavesNoShadowOnItsBytes) {
+TEST_F(ApplicationTest, ACancelledCopyAddsNoDependencyAndRemovesNone) {
   StartWith({.devices = "cuda:0=8MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(64);
   const PinnedBuf<uint8_t> head = Pinned(16);
@@ -243,13 +246,15 @@ TEST_F(ApplicationTest, ACancelledCopyLeavesNoShadowOnItsBytes) {
   EXPECT_TRUE(SameBytes(head, Pattern(16, 1)));
 }
 
-TEST_F(ApplicationTest, CopiesQueuedOutsideAFullGraphCanBeCancelled) {
+TEST_F(ApplicationTest,
+       CopiesWaitingToEnterAFullDependencyGraphCanBeCancelled) {
   StartWith({.devices = "cuda:0=8MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(4096);
   const PinnedBuf<uint8_t> source = Pinned(2048);
   BusyStream stream;
   stream.Block();
-  // Each overlaps all the others, and covers none.
+  // Each copy overlaps all the others but contains none, so the dependency
+  // graph fills up.
   std::vector<Future<void>> copies(1600);
   for (size_t i = 0; i < copies.size(); ++i) {
     copies[i] = service().Copy(buffer.Slice(i, 2048), source,
@@ -299,12 +304,12 @@ TEST_F(ApplicationTest, PoolsGrowAndShrinkBesideARunningKernel) {
   EXPECT_EQ(cuStreamQuery(stream.get()), CUDA_ERROR_NOT_READY);
 }
 
-TEST_F(ApplicationTest, AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
+TEST_F(ApplicationTest, AnUrgentCopyFinishesBeforeQueuedBulkCopies) {
   StartWith({.devices = "cuda:0=1GiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(64 * kMiB);
   const PinnedBuf<uint8_t> pinned = Pinned(64 * kMiB);
   const DeviceRef<uint8_t> small = OnDevice(4096);
-  const PinnedBuf<uint8_t> note = Pinned(4096);
+  const PinnedBuf<uint8_t> small_host = Pinned(4096);
   const CopyOptions urgent{.priority = Priority::kUrgent};
   for (const bool up : {true, false}) {
     std::vector<Future<void>> bulk(64);
@@ -313,8 +318,8 @@ TEST_F(ApplicationTest, AnUrgentCopyIsAnsweredBeforeTheBulkEnds) {
           up ? service().Copy(buffer, pinned) : service().Copy(pinned, buffer);
     }
     auto growth = service().AllocatePinned<char>(64 * kMiB);
-    EXPECT_OK((up ? service().Copy(small, note, urgent)
-                  : service().Copy(note, small, urgent))
+    EXPECT_OK((up ? service().Copy(small, small_host, urgent)
+                  : service().Copy(small_host, small, urgent))
                   .Get());
     EXPECT_GT(Must(device().Stats()).bytes_in_flight, 0);
     std::for_each(bulk.rbegin(), bulk.rend(),
@@ -340,7 +345,7 @@ TEST_F(ApplicationTest, TheApplicationsFreeBlocksNoCallerAndNoDeadline) {
     cuMemFree(theirs);
   });
 
-  // Copies finish until the free has begun.
+  // Copies meet their deadline until the other thread is inside cuMemFree.
   const auto is_late = [&] {
     return absl::IsDeadlineExceeded(
         service()
@@ -360,7 +365,7 @@ TEST_F(ApplicationTest, TheApplicationsFreeBlocksNoCallerAndNoDeadline) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(ApplicationTest, WrapsTheApplicationsAllocationAndNoMore) {
+TEST_F(ApplicationTest, WrapAcceptsOnlyRangesWithinADeviceAllocation) {
   StartWith({.devices = "cuda:0=64MiB"});
   CUdeviceptr address = 0;
   Check(cuMemAlloc(&address, 2 * kMiB));
@@ -389,14 +394,15 @@ TEST_F(ApplicationTest, AnArenaReusesMemoryOnlyInStreamOrder) {
   EXPECT_OK(arena.Free(pointer, first));
   EXPECT_EQ(Must(arena.Allocate(4 * kMiB, first)), pointer);
 
-  // Freed on another stream, it is nobody's until that one gets there.
+  // Memory freed on another stream is unusable until that stream reaches the
+  // free.
   streams[1].Block();
   EXPECT_OK(arena.Free(pointer, second));
   EXPECT_THAT(arena.Allocate(kMiB, first), no_room);
   streams[1].Unblock();
   EXPECT_OK(arena.Free(Must(arena.Allocate(kMiB, first)), first));
 
-  // The idle slab cannot change streams while its own is busy.
+  // An idle slab cannot move to another stream while its own stream is busy.
   EXPECT_THAT(arena.Allocate(kMiB, second), no_room);
   streams[0].Unblock();
   void* const moved = Must(arena.Allocate(kMiB, second));
@@ -406,7 +412,7 @@ TEST_F(ApplicationTest, AnArenaReusesMemoryOnlyInStreamOrder) {
               StatusIs(Code::kInvalidArgument));
 }
 
-TEST_F(ApplicationTest, AnArenaIsNotRefusedItsOwnIdleSlabs) {
+TEST_F(ApplicationTest, AnArenaWaitsToReclaimItsIdleSlabsForALargerAllocation) {
   StartWith({.devices = "cuda:0=128MiB"});
   BusyStream stream;
   Arena arena(device());
@@ -552,7 +558,8 @@ TEST_F(ApplicationTest, DeviceWorkIsCapturedAndReplayedAmongTheCopies) {
   }
 }
 
-// It ruins the GPU for its process, so it runs only when it is asked for alone.
+// The fault makes the GPU unusable for the process, so this test must run
+// alone.
 TEST_F(ApplicationTest, AnIllegalAddressFailsAllThatIsQueued) {
   if (testing::UnitTest::GetInstance()->test_to_run_count() != 1)
     GTEST_SKIP() << "it needs a process of its own";
@@ -561,7 +568,7 @@ TEST_F(ApplicationTest, AnIllegalAddressFailsAllThatIsQueued) {
   const PinnedBuf<uint8_t> host = PinnedPattern(4096, 1);
   BusyStream stream;
   stream.Block();
-  // The application's bug: it lets go of a buffer that its stream will write.
+  // Simulates an application bug: dropping a buffer that a stream will write.
   Write(Must(device().Allocate<uint8_t>(32 * kMiB)).Slice(16 * kMiB, 16 * kMiB),
         1, stream);
   ASSERT_OK(device().EmptyCache().Get());

@@ -8,9 +8,9 @@ namespace berth::test {
 // Throws, which ends the test, unless a driver call succeeded.
 void Check(CUresult result);
 
-// A stream of the application's, on the current context, that can be kept busy
-// for as long as a test likes: by a kernel on a GPU, and by a host function on
-// the fake driver, which runs no kernel but Berth's.
+// An application stream on the current context that a test can keep busy: by a
+// kernel on a GPU, or by a host function on the fake driver, which runs only
+// Berth's kernels.
 class BusyStream {
  public:
   BusyStream();
@@ -20,7 +20,8 @@ class BusyStream {
 
   CUstream get() const { return stream_; }
 
-  // Work queued after Block waits for Unblock, which waits for that work.
+  // Work queued after Block waits for Unblock, which then synchronizes the
+  // stream.
   void Block();
   void Unblock();
 

@@ -1,4 +1,4 @@
-// What may still touch memory when a deadline or a fault brings a reply.
+// Whether work may still use memory after a deadline or fault ends its request.
 
 #include <latch>
 #include <memory>
@@ -13,7 +13,7 @@ class EarlyReplyTest : public FakeTest {
  protected:
   static constexpr absl::Duration kWait = absl::Milliseconds(100);
 
-  // Returns once the copy, which has a deadline, is with the GPU.
+  // Starts a copy with a deadline, and waits until the driver has received it.
   template <typename To, typename From>
   Future<void> BeginCopy(const To& to, const From& from) {
     const uint64_t before = fake_cuda::Submissions();
@@ -24,7 +24,7 @@ class EarlyReplyTest : public FakeTest {
   }
 };
 
-TEST_F(EarlyReplyTest, AHandlesStatusSaysThatItsCopyIsStillRunning) {
+TEST_F(EarlyReplyTest, ATimedOutCopysStatusSaysWhetherItIsStillRunning) {
   Start({.devices = "cuda:0=16MiB"});
   const DeviceRef<uint8_t> buffer = DevicePattern(64, 1);
   const PinnedBuf<uint8_t> host = Pinned(64);
@@ -58,7 +58,8 @@ TEST_F(EarlyReplyTest, MemoryWithNoOwnerIsNotTouchedAfterTheReply) {
   std::vector<Future<void>> copies;
   copies.push_back(BeginCopy(device().Wrap(theirs.data(), 64), host));
   copies.push_back(BeginCopy(pinned, buffer));
-  // With an owner the reply can come, and it is due after the others.
+  // Owned memory allows an early reply. This deadline is the last, so the other
+  // two have passed once it has.
   const auto owner = std::make_shared<DeviceRef<uint8_t>>(OnDevice(64));
   EXPECT_EQ(
       ReasonOf(
@@ -73,20 +74,20 @@ TEST_F(EarlyReplyTest, MemoryWithNoOwnerIsNotTouchedAfterTheReply) {
   }
 }
 
-TEST_F(EarlyReplyTest, TheSupervisorIsNotLeftToDestroyAFence) {
+TEST_F(EarlyReplyTest, DeadlinesFireWhileDestroyingAnEventWouldBlock) {
   Start({.devices = "cuda:0=16MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(64);
   const PinnedBuf<uint8_t> host = Pinned(64);
   const Stream stream = Must(Stream::Create(device()));
   std::latch go_on(1);
   ASSERT_OK(stream.Call([&] { go_on.wait(); }));
-  Future<void> follower = service().Copy(
+  Future<void> after_stream = service().Copy(
       buffer, host, {.deadline = absl::Now() + kLongWait, .after = stream});
   go_on.count_down();
-  ASSERT_OK(follower.Get());
+  ASSERT_OK(after_stream.Get());
   Flush();
 
-  // The supervisor's list is all that is left of that request.
+  // Only the supervisor's deadline list still refers to that copy.
   const fake_cuda::HeldCalls destroys("cuEventDestroy");
   const fake_cuda::HeldCalls uploads("cuMemcpyHtoDAsync");
   for (int i = 0; i < 2; ++i) {
@@ -114,11 +115,12 @@ TEST_F(EarlyReplyTest, AMigrationsWaitEndsWhileItsDestinationIsBlocked) {
   EXPECT_TRUE(Eventually([&] { return DeviceStats(1).buffers.current == 1; }));
 }
 
-// The fault comes after the launch's function has returned, or during it.
+// The parameter is whether the GPU faults while the function given to Submit
+// runs, rather than after it returns.
 class RunningFunctionTest : public FakeTest,
                             public testing::WithParamInterface<bool> {};
 
-TEST_P(RunningFunctionTest, KeepsItsLaunchsBuffersAfterAFault) {
+TEST_P(RunningFunctionTest, ARunningHostFunctionKeepsItsBuffersAfterAFault) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB", .max_pinned_bytes = 4 * kMiB});
   std::latch began(1);
   std::latch go_on(1);

@@ -17,7 +17,7 @@ using fake_cuda::Submissions;
 
 class EngineTest : public FakeTest {
  protected:
-  // Reverses the order of `blocks` blocks on their way up, and checks them.
+  // Uploads `blocks` blocks in reverse order, and checks the result.
   void ScatterAndCheck(size_t blocks, size_t block_bytes) {
     const PinnedBuf<uint8_t> source = PinnedPattern(blocks * block_bytes, 1);
     const DeviceRef<uint8_t> buffer = OnDevice(source.size());
@@ -64,7 +64,7 @@ TEST_F(EngineTest, ABurstOf4096SmallCopiesTakesAtMost64Submissions) {
       const uint64_t before = Submissions();
       std::vector<Future<void>> copies;
       copies.reserve(kCopies);
-      // The pause makes it a burst however slowly this thread gets to run.
+      // Pausing the GPU makes the copies queue up, however slow this thread is.
       PausedGpu paused(0);
       for (const size_t block : order) {
         copies.push_back(service().Copy(buffer.Slice(block * kBytes, kBytes),
@@ -95,7 +95,7 @@ TEST_F(EngineTest, ALoneCopyAndMergedNeighboursAreOneDmaEach) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(EngineTest, SixtyThousandPiecesOnEveryKindOfDriver) {
+TEST_F(EngineTest, SixtyThousandPiecesAreCopiedByEachDriversBestRoute) {
   struct Case {
     fake_cuda::Config driver;
     bool kernel;
@@ -163,11 +163,12 @@ TEST_F(EngineTest, NothingIsReusedWhileACopyHoldsIt) {
   EXPECT_OK(service().EmptyHostCache().Get());
   paused.Resume();
   EXPECT_OK(up.Get());
+  EXPECT_OK(keep.Get());
   EXPECT_OK(overwrite.Get());
   EXPECT_TRUE(HasPattern(kept, 1));
 }
 
-TEST_F(EngineTest, StatsAndUrgentCopiesGetPastBulk) {
+TEST_F(EngineTest, StatsAndUrgentCopiesDoNotWaitForBulkCopies) {
   for (const bool kernel : {true, false}) {
     for (const bool up : {true, false}) {
       SCOPED_TRACE(testing::Message() << "kernel " << kernel << " up " << up);
@@ -175,7 +176,7 @@ TEST_F(EngineTest, StatsAndUrgentCopiesGetPastBulk) {
       const DeviceRef<uint8_t> buffer = OnDevice(64 * kMiB);
       const PinnedBuf<uint8_t> pinned = Pinned(64 * kMiB);
       const DeviceRef<uint8_t> small = DevicePattern(4096, 1);
-      const PinnedBuf<uint8_t> note = PinnedPattern(4096, 2);
+      const PinnedBuf<uint8_t> small_host = PinnedPattern(4096, 2);
       const auto copy = [&](auto on_device, auto on_host, CopyOptions options) {
         return up ? service().Copy(on_device, on_host, options)
                   : service().Copy(on_host, on_device, options);
@@ -193,20 +194,21 @@ TEST_F(EngineTest, StatsAndUrgentCopiesGetPastBulk) {
       EXPECT_EQ(load.bytes_in_flight, 4 * kGiB);
       EXPECT_EQ(load.active_streams, 1);
 
-      Future<void> urgent = copy(small, note, {.priority = Priority::kUrgent});
+      Future<void> urgent =
+          copy(small, small_host, {.priority = Priority::kUrgent});
       StepUntilReady(paused, urgent);
       EXPECT_OK(urgent.Get());
       EXPECT_FALSE(bulk.back().ready());
       std::for_each(bulk.rbegin(), bulk.rend(),
                     std::mem_fn(&Future<void>::Cancel));
       paused.Resume();
-      EXPECT_TRUE(SameBytes(note, Pattern(4096, up ? 2 : 1)));
+      EXPECT_TRUE(SameBytes(small_host, Pattern(4096, up ? 2 : 1)));
       EXPECT_TRUE(HasPattern(small, up ? 2 : 1));
     }
   }
 }
 
-TEST_F(EngineTest, AnUrgentCopyTakesAlongWhatItMustFollow) {
+TEST_F(EngineTest, AnUrgentCopyRaisesThePriorityOfItsPredecessors) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> small = OnDevice(4096);
   const PinnedBuf<uint8_t> result = Pinned(4096);
@@ -223,7 +225,7 @@ TEST_F(EngineTest, AnUrgentCopyTakesAlongWhatItMustFollow) {
   EXPECT_THAT(bulk.Get(), StatusIs(Code::kCancelled));
 }
 
-TEST_F(EngineTest, APeerLinkIsUsedOnlyOnceItHasPassedItsTrial) {
+TEST_F(EngineTest, APeerLinkIsUsedOnlyAfterPassingItsSelfTest) {
   for (const bool broken : {false, true}) {
     SCOPED_TRACE(broken);
     Start({.devices = "cuda:0,cuda:1"}, {.peer_drops_writes = broken});
@@ -235,7 +237,8 @@ TEST_F(EngineTest, APeerLinkIsUsedOnlyOnceItHasPassedItsTrial) {
     };
     const int streams = fake_cuda::CurrentUsage().streams;
     copy();
-    // The trial's own two streams go when it ends; the bounce's one stays.
+    // The link's self-test destroys its two streams when it ends. The stream
+    // for copying through host memory stays.
     ASSERT_TRUE(Eventually([&] {
       return Calls("cuMemcpyPeerAsync") == 1 &&
              fake_cuda::CurrentUsage().streams == streams + 1;
@@ -245,7 +248,7 @@ TEST_F(EngineTest, APeerLinkIsUsedOnlyOnceItHasPassedItsTrial) {
   }
 }
 
-TEST_F(EngineTest, OnAStalledDeviceDeadlinesHoldAndMemoryStaysHeld) {
+TEST_F(EngineTest, OnAStalledDeviceDeadlinesFireAndMemoryStaysAllocated) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> source = DevicePattern(kMiB, 1);
   Bytes borrowed(kMiB);
@@ -308,16 +311,16 @@ TEST_F(EngineTest, ACancelledCopyStillOrdersThoseAroundIt) {
   EXPECT_TRUE(SameBytes(result, Pattern(4096, 1)));
 }
 
-TEST_F(EngineTest, AFullQueueRefusesCopiesButNotQuestionsOrFrees) {
+TEST_F(EngineTest, AFullQueueRefusesCopiesButNotQueriesOrFrees) {
   Start({.devices = "cuda:0,cuda:1", .max_queued_requests = 4});
   const DeviceRef<uint8_t> buffer = OnDevice(64);
-  const DeviceRef<uint8_t> abroad = OnDevice(64, 1);
+  const DeviceRef<uint8_t> on_peer = OnDevice(64, 1);
   DeviceRef<uint8_t> spare = OnDevice(64);
   PausedGpu paused(0);
   std::vector<Future<void>> copies(4);
   for (Future<void>& copy : copies) copy = service().Copy(buffer, Pinned(64));
 
-  Future<void> refused = service().Copy(buffer, abroad);
+  Future<void> refused = service().Copy(buffer, on_peer);
   ASSERT_TRUE(refused.ready());
   const absl::Status why = refused.Get();
   EXPECT_THAT(why, StatusIs(Code::kUnavailable, HasSubstr("limit of 4")));
@@ -327,7 +330,7 @@ TEST_F(EngineTest, AFullQueueRefusesCopiesButNotQuestionsOrFrees) {
   EXPECT_EQ(DeviceStats().buffers.current, 1);
   paused.Resume();
   EXPECT_OK(GetAll(copies));
-  EXPECT_OK(service().Copy(buffer, abroad).Get());
+  EXPECT_OK(service().Copy(buffer, on_peer).Get());
 }
 
 TEST_F(EngineTest, ARefusedSubmissionFailsThatCopyAndNoLaterOne) {
@@ -343,10 +346,10 @@ TEST_F(EngineTest, ARefusedSubmissionFailsThatCopyAndNoLaterOne) {
   EXPECT_TRUE(HasPattern(buffer, 2));
 }
 
-TEST_F(EngineTest, AFatalErrorAnswersEverythingWithItsCause) {
+TEST_F(EngineTest, AFatalErrorFailsEveryRequestWithItsCause) {
   Start({.devices = "cuda:0=8MiB,cuda:1=8MiB"});
   const DeviceRef<uint8_t> buffer = OnDevice(8 * kMiB);
-  const DeviceRef<uint8_t> abroad = OnDevice(4096, 1);
+  const DeviceRef<uint8_t> on_peer = OnDevice(4096, 1);
   const PinnedBuf<uint8_t> pinned = PinnedPattern(4096, 1);
   auto waiter = device().Allocate<char>(1, {.wait = kLongWait});
   PausedGpu paused(0);
@@ -355,7 +358,7 @@ TEST_F(EngineTest, AFatalErrorAnswersEverythingWithItsCause) {
     const DeviceRef<uint8_t> part = buffer.Slice(i * 4096, 4096);
     copies.push_back(service().Copy(part, pinned));
     copies.push_back(service().Copy(HostBuf<uint8_t>(4096), part));
-    copies.push_back(service().Copy(abroad, part));
+    copies.push_back(service().Copy(on_peer, part));
   }
   Flush();
   fake_cuda::RaiseStickyError(0);
@@ -366,8 +369,8 @@ TEST_F(EngineTest, AFatalErrorAnswersEverythingWithItsCause) {
   EXPECT_THAT(device().Synchronize().Get(), lost);
   EXPECT_EQ(Must(device().Stats()).health, Health::kFailed);
   EXPECT_EQ(Must(service().Allocate<char>(1)).device(), 1);
-  EXPECT_OK(service().Copy(abroad, pinned).Get());
-  EXPECT_TRUE(HasPattern(abroad, 1));
+  EXPECT_OK(service().Copy(on_peer, pinned).Get());
+  EXPECT_TRUE(HasPattern(on_peer, 1));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What `.after = event` costs in streams, on a GPU with 8 hardware queues.
+// How many streams `.after = event` blocks, on a GPU with 8 hardware queues.
 
 #include <latch>
 #include <memory>
@@ -48,9 +48,9 @@ class AfterEventTest : public FakeTest {
   Future<void> CopyAfter(After after) {
     return service().Copy(OnDevice(64), Pinned(64), {.after = after});
   }
-  // Long enough on a loaded machine. Only a failing test waits for it.
-  static bool Finishes(const Future<void>& copy) {
-    return copy.WaitFor(absl::Seconds(10));
+  // Whether the copy succeeds, within a limit generous for a loaded machine.
+  static bool Succeeds(Future<void> copy) {
+    return copy.WaitFor(absl::Seconds(10)) && copy.Get().ok();
   }
   static uint64_t StreamsCreated() {
     return fake_cuda::Calls("cuStreamCreateWithPriority");
@@ -65,7 +65,7 @@ TEST_F(AfterEventTest, BerthsOwnEventBlocksNoStream) {
     copy = CopyAfter(pending.as_berth_event());
   }
   EXPECT_EQ(fake_cuda::Calls("cuStreamWaitEvent"), 0);
-  EXPECT_TRUE(Finishes(CopyAfter({})));
+  EXPECT_TRUE(Succeeds(CopyAfter({})));
   EXPECT_FALSE(copies.front().ready() || copies.back().ready());
   pending.Release();
   EXPECT_OK(GetAll(copies));
@@ -77,12 +77,12 @@ TEST_F(AfterEventTest, CopiesAfterOneCudaEventLeaveRelaysForAnother) {
   std::vector<Future<void>> copies(100);
   for (Future<void>& copy : copies) copy = CopyAfter(pending.as_cuda_event());
   EXPECT_LE(StreamsCreated() - before, 2);
-  EXPECT_TRUE(Finishes(CopyAfter({})));
+  EXPECT_TRUE(Succeeds(CopyAfter({})));
 
   PendingEvent other(device());
-  const Future<void> after_other = CopyAfter(other.as_cuda_event());
+  Future<void> after_other = CopyAfter(other.as_cuda_event());
   other.Release();
-  EXPECT_TRUE(Finishes(after_other));
+  EXPECT_TRUE(Succeeds(std::move(after_other)));
   EXPECT_FALSE(copies.front().ready() || copies.back().ready());
   pending.Release();
   EXPECT_OK(GetAll(copies));
@@ -100,7 +100,7 @@ TEST_F(AfterEventTest, ManyCudaEventsLeaveHardwareQueuesForOtherCopies) {
   }
   events.clear();
   EXPECT_LE(StreamsCreated() - before, 4);
-  EXPECT_TRUE(Finishes(CopyAfter({})));
+  EXPECT_TRUE(Succeeds(CopyAfter({})));
   for (const Future<void>& copy : copies) EXPECT_FALSE(copy.ready());
   pending.Release();
   EXPECT_OK(GetAll(copies));
@@ -112,24 +112,25 @@ TEST_F(AfterEventTest, ANewRecordOfACudaEventDoesNotWaitForTheOldOne) {
   for (int i = 0; i < 10; ++i) {
     PendingEvent other(device());
     stuck.RecordOn(other.stream());
-    const Future<void> copy = CopyAfter(stuck.as_cuda_event());
+    Future<void> copy = CopyAfter(stuck.as_cuda_event());
     other.Release();
-    ASSERT_TRUE(Finishes(copy));
+    ASSERT_TRUE(Succeeds(std::move(copy)));
   }
   EXPECT_FALSE(held.ready());
   stuck.Release();
   EXPECT_OK(held.Get());
 }
 
-TEST_F(AfterEventTest, ACudaEventThatIsNeverReachedHoldsUpNoLaterOne) {
+TEST_F(AfterEventTest, AStuckCudaEventBlocksNoCopyAfterAnotherEvent) {
   PendingEvent stuck(device());
   Future<void> held = CopyAfter(stuck.as_cuda_event());
   for (int i = 0; i < 10; ++i) {
     PendingEvent next(device());
-    const Future<void> copy = CopyAfter(next.as_cuda_event());
+    Future<void> copy = CopyAfter(next.as_cuda_event());
     next.Release();
-    ASSERT_TRUE(Finishes(copy));
+    ASSERT_TRUE(Succeeds(std::move(copy)));
   }
+  EXPECT_FALSE(held.ready());
   stuck.Release();
   EXPECT_OK(held.Get());
 }

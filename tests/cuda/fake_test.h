@@ -23,14 +23,15 @@ class FakeTest : public ServiceTest {
     EXPECT_EQ(fake_cuda::CurrentUsage(), fake_cuda::Usage{});
   }
 
-  // Returns once the device has submitted what it can of the requests so far.
-  // Its actor does that at the end of the burst that the first reply ends.
+  // Waits until the device has submitted all the requests that it can. The
+  // actor submits after handling a burst of messages, so this takes two round
+  // trips.
   void Flush(int index = 0) {
     for (int i = 0; i < 2; ++i) DeviceStats(index);
   }
 };
 
-// A driver from before virtual memory on the host and the batch call.
+// A driver without the virtual memory API or cuMemcpyBatchAsync.
 inline fake_cuda::Config OldDriver() {
   return {
       .version = 12000, .virtual_memory = false, .host_virtual_memory = false};

@@ -38,7 +38,7 @@ class FaultTest : public FakeTest {
   }
 };
 
-TEST_F(FaultTest, AFaultTakesEveryDeviceOnItsGpuAndNoOther) {
+TEST_F(FaultTest, AFaultFailsEveryDeviceOnItsGpuAndNoOther) {
   std::promise<std::string> logged;
   SetLogSink([&](LogLevel level, std::string_view line) {
     if (level == LogLevel::kError) logged.set_value(std::string{line});
@@ -121,7 +121,7 @@ TEST_F(FaultTest, OtherGpusAreProbedAndNotAssumedHealthy) {
   fake_cuda::RaiseStickyError(0);
   fake_cuda::RaiseStickyError(1, CUDA_ERROR_LAUNCH_FAILED);
   EXPECT_THAT(stream.Synchronize(), StatusIs(Code::kDataLoss));
-  // A handle's status asks the driver nothing.
+  // ok() makes no driver call, so only a probe can have found this fault.
   EXPECT_TRUE(Eventually([&] { return !idle.ok(); }));
   EXPECT_THAT(idle.status(),
               StatusIs(Code::kDataLoss, HasSubstr("LAUNCH_FAILED")));
@@ -135,7 +135,7 @@ TEST_F(FaultTest, AskingAnIdleDevicesHealthFindsItsFault) {
   EXPECT_TRUE(Becomes(Health::kFailed));
 }
 
-TEST_F(FaultTest, SoDoesReadingItsMetrics) {
+TEST_F(FaultTest, ReadingAnIdleDevicesMetricsFindsItsFault) {
   Start({.devices = "cuda:0=16MiB"});
   fake_cuda::RaiseStickyError(0);
   EXPECT_TRUE(Eventually([&] {
@@ -144,7 +144,7 @@ TEST_F(FaultTest, SoDoesReadingItsMetrics) {
   }));
 }
 
-TEST_F(FaultTest, AnErrorThatIsNotStickyFreesNothingUnderRunningWork) {
+TEST_F(FaultTest, ANonStickyErrorFreesNoMemoryThatACopyIsUsing) {
   Start({.devices = "cuda:0=16MiB"});
   DeviceRef<uint8_t> buffer = OnDevice(4096);
   const PinnedBuf<uint8_t> host = Pinned(4096);
@@ -156,7 +156,7 @@ TEST_F(FaultTest, AnErrorThatIsNotStickyFreesNothingUnderRunningWork) {
   EXPECT_THAT(copy.Get(), StatusIs(Code::kDataLoss, HasSubstr("214")));
 }
 
-TEST_F(FaultTest, NorUnderTheApplicationsWork) {
+TEST_F(FaultTest, ANonStickyErrorFreesNoMemoryThatTheApplicationIsUsing) {
   Start({.devices = "cuda:0=16MiB"});
   const Stream stream = Must(Stream::Create(device()));
   DeviceRef<uint8_t> buffer = OnDevice(16 * kMiB);
@@ -170,7 +170,7 @@ TEST_F(FaultTest, NorUnderTheApplicationsWork) {
   EXPECT_THAT(device().Allocate<int>(1).Get(),
               StatusIs(Code::kResourceExhausted));
 
-  // One that does not pass takes the device.
+  // An error that persists fails the device.
   fake_cuda::FailCalls("cuEventQuery", CUDA_ERROR_ECC_UNCORRECTABLE, 0,
                        /*count=*/-1);
   EXPECT_THAT(device().Allocate<int>(1, {.wait = kLongWait}).Get(),
@@ -179,7 +179,7 @@ TEST_F(FaultTest, NorUnderTheApplicationsWork) {
   EXPECT_OK(stream.Synchronize());
 }
 
-TEST_F(FaultTest, TroubleInACopyBetweenGpusIsTheSourcesOwn) {
+TEST_F(FaultTest, ASourceGpusStallOrErrorLeavesTheDestinationHealthy) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB", .stall_timeout = 10 * kSoon},
         {.peer_access = false});
   const auto source =
@@ -198,8 +198,8 @@ TEST_F(FaultTest, TroubleInACopyBetweenGpusIsTheSourcesOwn) {
   EXPECT_OK(device(1).Health().cause);
 }
 
-// Device 1's actor waits for GPU 0, and the driver then blocks that actor.
-class BlockedWitnessTest : public FaultTest {
+// Device 1's actor polls a copy on GPU 0, and is then blocked in the driver.
+class BlockedPeerActorTest : public FaultTest {
  protected:
   void StartCopy(absl::Duration stall_timeout) {
     Start({.devices = "cuda:0=16MiB,cuda:1=16MiB",
@@ -227,7 +227,7 @@ class BlockedWitnessTest : public FaultTest {
   Future<void> copy_;
 };
 
-TEST_F(BlockedWitnessTest, BeginsNoStallOfTheOtherGpu) {
+TEST_F(BlockedPeerActorTest, DoesNotMarkTheSourceGpuStalled) {
   StartCopy(absl::Seconds(1));
   BlockTheActor();
   paused_->Resume();
@@ -235,7 +235,7 @@ TEST_F(BlockedWitnessTest, BeginsNoStallOfTheOtherGpu) {
   EXPECT_EQ(device(0).Health().load.health, Health::kHealthy);
 }
 
-TEST_F(BlockedWitnessTest, EndsNoStallOfTheOtherGpu) {
+TEST_F(BlockedPeerActorTest, DoesNotClearTheSourceGpusStall) {
   StartCopy(10 * kSoon);
   ASSERT_TRUE(Becomes(Health::kStalled, 0));
   BlockTheActor();
@@ -258,7 +258,7 @@ TEST_F(FaultTest, WithNoMoreThreadsTheLogStillRunsOnNoActor) {
   EXPECT_THAT(thread.get_future().get(), HasSubstr("berth-log"));
 }
 
-TEST_F(FaultTest, ACopyThatIsGivenUpHalfwayKeepsItsMemoryUntilItsPiecesEnd) {
+TEST_F(FaultTest, ACopyCancelledHalfwayKeepsItsMemoryUntilItsPiecesEnd) {
   Start({.devices = "cuda:0=256MiB"});
   DeviceRef<uint8_t> buffer = OnDevice(256 * kMiB);
   const PinnedBuf<uint8_t> host = Pinned(256 * kMiB);
@@ -275,7 +275,7 @@ TEST_F(FaultTest, ACopyThatIsGivenUpHalfwayKeepsItsMemoryUntilItsPiecesEnd) {
   EXPECT_OK(next.Get());
 }
 
-TEST_F(FaultTest, AStalledDeviceLeavesPlacementUntilItsWorkMoves) {
+TEST_F(FaultTest, PlacementSkipsAStalledDeviceUntilItMakesProgress) {
   Start({.devices = "cuda:0=64MiB,cuda:1=16MiB", .stall_timeout = kSoon});
   const auto buffer = Must(device().Allocate<uint8_t>(64, {.wait = kLongWait}));
   const PinnedBuf<uint8_t> host = PinnedPattern(64, 1);
@@ -288,7 +288,7 @@ TEST_F(FaultTest, AStalledDeviceLeavesPlacementUntilItsWorkMoves) {
   EXPECT_EQ(ReasonOf(device().Allocate<int>(1).Get().status()),
             Reason::kStalled);
   EXPECT_EQ(Must(service().Allocate<int>(1)).device(), 1);
-  // Copies that are given up are no sign of life.
+  // A copy that times out does not count as progress.
   EXPECT_THAT(
       service().Copy(host, buffer, {.deadline = absl::Now() + kSoon}).Get(),
       StatusIs(Code::kDeadlineExceeded));
@@ -300,7 +300,7 @@ TEST_F(FaultTest, AStalledDeviceLeavesPlacementUntilItsWorkMoves) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(FaultTest, TheWatchdogNeedsNothingOfABlockedActor) {
+TEST_F(FaultTest, TimeoutsAndStallDetectionWorkWhileTheActorIsBlocked) {
   Start({.devices = "cuda:0=64MiB", .stall_timeout = 10 * kSoon});
   const DeviceRef<uint8_t> buffer = OnDevice(64);
   const PinnedBuf<uint8_t> host = Pinned(64);
@@ -338,7 +338,7 @@ TEST_F(FaultTest, AMillionRequestsToAStalledDeviceAreAllAnswered) {
       ++refused;
     }
   }
-  // Nothing is kept of a request but those.
+  // Only the admitted requests take memory; the rest were refused at once.
   EXPECT_EQ(admitted.size(), 1024);
   EXPECT_EQ(refused, 1'000'000 - 1024);
   ASSERT_TRUE(Becomes(Health::kStalled));
@@ -386,7 +386,7 @@ TEST_F(FaultTest, ShutdownCancelsWhatIsLeftAtItsDeadline) {
   EXPECT_EQ(borrowed, Bytes(64, 7));
 }
 
-TEST_F(FaultTest, ShutdownAnswersAllThatIsBehindAMapping) {
+TEST_F(FaultTest, ShutdownCancelsRequestsQueuedBehindABlockedMapping) {
   Start({.devices = "cuda:0=64MiB", .stall_timeout = kLongWait});
   fake_cuda::HeldCalls held("cuMemCreate");
   auto group =
@@ -410,21 +410,21 @@ TEST_F(FaultTest, OneStalledDeviceDoesNotCutAnothersShutdownShort) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB",
          .stall_timeout = absl::Seconds(2)});
   const DeviceRef<uint8_t> stuck = OnDevice(64, 0);
-  const DeviceRef<uint8_t> sound = OnDevice(64, 1);
+  const DeviceRef<uint8_t> healthy = OnDevice(64, 1);
   fake_cuda::PausedGpu paused(0);
-  Future<void> doomed = service().Fill(stuck, 0);
+  Future<void> stuck_fill = service().Fill(stuck, 0);
   ASSERT_TRUE(Becomes(Health::kStalled));
 
   std::latch go_on(1);
   Future<void> launch =
-      device(1).Submit([&](const Stream&) { go_on.wait(); }, {}, {sound});
-  Future<void> behind = service().Fill(sound, 0);
-  const std::jthread stopper([&] { service().Shutdown(); });
+      device(1).Submit([&](const Stream&) { go_on.wait(); }, {}, {healthy});
+  Future<void> behind = service().Fill(healthy, 0);
+  const std::jthread shutdown_thread([&] { service().Shutdown(); });
   EXPECT_FALSE(behind.WaitFor(4 * kSoon));
   go_on.count_down();
   EXPECT_OK(launch.Get());
   EXPECT_OK(behind.Get());
-  EXPECT_THAT(doomed.Get(), StatusIs(Code::kCancelled));
+  EXPECT_THAT(stuck_fill.Get(), StatusIs(Code::kCancelled));
   paused.Resume();
   EXPECT_OK(service().Shutdown(absl::Now() + kLongWait));
 }
@@ -448,13 +448,13 @@ TEST_F(FaultTest, AQueueIsLimitedInBytesAndACallerMayWaitForRoom) {
   Future<void> small = service().Fill(half.Slice(0, kMiB), 0);
   EXPECT_FALSE(small.ready());
 
-  auto patient = std::async(std::launch::async, [&] {
+  auto waiting = std::async(std::launch::async, [&] {
     return service().Copy(half, other, {.wait_for_room = kLongWait}).Get();
   });
-  EXPECT_EQ(patient.wait_for(absl::ToChronoMilliseconds(kSoon)),
+  EXPECT_EQ(waiting.wait_for(absl::ToChronoMilliseconds(kSoon)),
             std::future_status::timeout);
   paused.Resume();
-  EXPECT_OK(patient.get());
+  EXPECT_OK(waiting.get());
   EXPECT_OK(first.Get());
   EXPECT_OK(small.Get());
 }

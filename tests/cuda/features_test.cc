@@ -48,7 +48,8 @@ class FeaturesTest : public FakeTest {
     return std::exchange(log_[level], "");
   }
 
-  // Pageable, pinned and scattered copies, and one to the last device.
+  // Checks pageable, pinned and scattered copies, and a copy to the last
+  // device.
   void ExpectCopiesWork() {
     constexpr size_t kBlocks = 32;
     constexpr size_t kBlockBytes = 64;
@@ -72,7 +73,7 @@ class FeaturesTest : public FakeTest {
     EXPECT_TRUE(HasPattern(target, seed_)) << from << " to " << to;
   }
 
-  // Each call may be Unimplemented.
+  // Makes each optional API call, which must succeed or be Unimplemented.
   void UseOptionalCalls() {
     const Stream stream = Must(Stream::Create(device()));
     std::array<int, 4> values = {};
@@ -105,7 +106,7 @@ constexpr char kTwoGpus[] = "cuda:0=64MiB,cuda:1=64MiB";
 struct FeatureCalls {
   const char* name;
   bool Capabilities::*flag;
-  // Made only for this feature.
+  // Driver calls that Berth makes only for this feature.
   std::vector<const char*> calls;
 };
 
@@ -133,11 +134,17 @@ std::vector<FeatureCalls> AllFeatures() {
   };
 }
 
-TEST_F(FeaturesTest, AllAreOnWhereAllWork) {
+TEST_F(FeaturesTest, EveryFeatureIsOnAndUsedWhenTheDriverSupportsIt) {
   Start({.devices = kTwoGpus}, CoherentDriver());
   EXPECT_THAT(can().off_reasons, testing::IsEmpty());
-  for (const FeatureCalls& feature : AllFeatures())
+  ExpectCopiesWork();
+  for (const FeatureCalls& feature : AllFeatures()) {
     EXPECT_TRUE(can().*feature.flag) << feature.name;
+    // The peer link is opened and self-tested in the background.
+    for (const char* call : feature.calls)
+      EXPECT_TRUE(Eventually([&] { return fake_cuda::Calls(call) > 0; }))
+          << call;
+  }
   EXPECT_EQ(TakeLog(LogLevel::kWarning), "");
 }
 
@@ -195,7 +202,7 @@ TEST_F(FeaturesTest, AKernelThatIsOffHasNoModule) {
   }
 }
 
-TEST_F(FeaturesTest, TheListForgivesSpacesAndCaseButNoUnknownName) {
+TEST_F(FeaturesTest, TheDisableListIgnoresSpacesAndCaseButRejectsUnknownNames) {
   Disable(" Graphs ,, BATCH_COPY,");
   Start({.devices = "cuda:0"});
   EXPECT_FALSE(can().graphs || can().batch_copy);
@@ -252,7 +259,7 @@ TEST_F(FeaturesTest, AFeatureWhoseCallFailsIsTurnedOffWithTheDriversError) {
     SCOPED_TRACE(call);
     DestroyService();
     fake_cuda::Reset();
-    // With memory to spare, even this error is the feature's fault.
+    // The GPU has free memory, so even out-of-memory means a broken feature.
     fake_cuda::FailCalls(call, CUDA_ERROR_OUT_OF_MEMORY, 0, -1);
     StartWith({.devices = kTwoGpus});
     EXPECT_THAT(WhyOff(feature), AllOf(HasSubstr(call), HasSubstr("(2)")));
@@ -280,7 +287,7 @@ TEST_F(FeaturesTest, AGpuThatIsFullAtStartLosesNoFeature) {
     fake_cuda::Reset(driver);
     fake_cuda::SetOutsideUse(0, driver.gpu_bytes);
     StartWith({.devices = "cuda:0=64MiB"});
-    // Which this GPU does not offer.
+    // The only feature off is one that this GPU does not offer.
     EXPECT_THAT(can().off_reasons,
                 testing::ElementsAre(testing::Key("coherent_host_memory")));
     fake_cuda::SetOutsideUse(0, 0);
@@ -299,7 +306,7 @@ TEST_F(FeaturesTest, SlabsAreUsedWhereOnlyTheLargeReservationFails) {
   EXPECT_THAT(TakeLog(LogLevel::kWarning), HasSubstr("cuMemAddressReserve"));
   ExpectCopiesWork();
   EXPECT_OK(service().Copy(OnDevice(32 * kMiB), Pinned(32 * kMiB)).Get());
-  // A slab has to be larger than the device to align this.
+  // Aligning this allocation would need a slab larger than the device.
   EXPECT_EQ(
       ReasonOf(
           device().Allocate<char>(kGiB, {.alignment = kMiB}).Get().status()),

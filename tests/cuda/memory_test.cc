@@ -12,13 +12,13 @@ using Allocation = Future<DeviceRef<uint8_t>>;
 using fake_cuda::FailCalls;
 using fake_cuda::HeldCalls;
 
-TEST_F(MemoryTest, SlowAllocationsCauseNoStampede) {
+TEST_F(MemoryTest, PendingAllocationsAreSpreadEvenlyOverDevices) {
   Start({.devices = "cuda"}, {.gpu_bytes = 16 * kGiB});
   HeldCalls slow("cuMemCreate");
   std::vector<Allocation> pending(16);
   for (Allocation& next : pending) next = service().Allocate<uint8_t>(3 * kGiB);
   slow.WaitForArrivals(4);
-  // This follows the allocations through placement, and waits for no mapping.
+  // Stats queues behind the placement decisions, but not behind the mapping.
   EXPECT_EQ(Must(device().Stats()).free_bytes, 4 * kGiB);
   slow.Release();
 
@@ -30,7 +30,7 @@ TEST_F(MemoryTest, SlowAllocationsCauseNoStampede) {
   EXPECT_THAT(placed, testing::Each(4));
 }
 
-TEST_F(MemoryTest, AnotherProcessTakesAGpuAndLetsGo) {
+TEST_F(MemoryTest, PlacementFollowsAnotherProcessTakingAndFreeingMemory) {
   Start({.devices = "cuda:0,cuda:1"}, {.gpu_bytes = 16 * kGiB});
   fake_cuda::SetOutsideUse(0, 14 * kGiB);
   const DeviceRef<uint8_t> first = Must(service().Allocate<uint8_t>(4 * kGiB));
@@ -48,7 +48,7 @@ TEST_F(MemoryTest, AnotherProcessTakesAGpuAndLetsGo) {
   EXPECT_EQ(Must(service().Allocate<uint8_t>(kGiB)).device(), 0);
 }
 
-TEST_F(MemoryTest, OutsideUseIsTheLargerOfBookedAndMeasured) {
+TEST_F(MemoryTest, OutsideUseIsTheLargerOfReservedAndMeasured) {
   Start({.devices = "cuda:0"});
   const Reservation booked = Must(service().Reserve(4 * kGiB));
   for (const auto& [measured, free] :
@@ -91,7 +91,7 @@ TEST_F(MemoryTest, AGroupThatOneDeviceRefusesGivesBackTheRestAndMovesOn) {
   EXPECT_EQ(DeviceStats(0).buffers.current, 1);
 }
 
-TEST_F(MemoryTest, AWaitingGroupThatFitsOnlyByCountDoesNotSpin) {
+TEST_F(MemoryTest, AGroupThatWaitsOnFragmentedMemoryDoesNotSpin) {
   Start({.devices = "cuda:0=16MiB"});
   std::vector<DeviceRef<uint8_t>> buffers(16);
   for (auto& buffer : buffers) buffer = OnDevice(kMiB);
@@ -102,11 +102,11 @@ TEST_F(MemoryTest, AWaitingGroupThatFitsOnlyByCountDoesNotSpin) {
                                {.wait = absl::Milliseconds(40)})
           .Get(),
       StatusIs(Code::kDeadlineExceeded));
-  // A few times on arrival, and once for each tick.
+  // The group is tried a few times on arrival, and then once per timer tick.
   EXPECT_LE(DeviceStats().refusals, 10);
 }
 
-TEST_F(MemoryTest, AStaleSampleRefusesNothingThatFits) {
+TEST_F(MemoryTest, AStaleFreeMemoryReadingRefusesNothingThatFits) {
   Start({.devices = "cuda:0"});
   fake_cuda::SetOutsideUse(0, 7 * kGiB);
   EXPECT_THAT(device().Allocate<char>(4 * kGiB).Get(),
@@ -150,7 +150,7 @@ TEST_F(MemoryTest, AnAllocationWaitsForCopiesThatHoldDroppedMemory) {
 TEST_F(MemoryTest, AnAllocationDoesNotWaitForMemoryDroppedAfterIt) {
   Start(
       {.devices = "cuda:0=16MiB,cuda:1=16MiB", .max_pinned_bytes = 16 * kMiB});
-  // Half of each page stays in use, so 4 MiB fits by count and never in fact.
+  // Half of each page stays in use, so 4 MiB is free but never contiguous.
   std::vector<PinnedBuf<uint8_t>> buffers(16);
   for (auto& buffer : buffers) buffer = Pinned(kMiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
@@ -183,7 +183,7 @@ TEST_F(MemoryTest, CopiesAndCachedAllocationsGoOnWhileAPageIsMapped) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(MemoryTest, AFailureHalfwayLeavesNothingBehind) {
+TEST_F(MemoryTest, AMappingThatFailsHalfwayLeaksNothing) {
   Start({.devices = "cuda:0=64MiB", .max_pinned_bytes = 64 * kMiB});
   const fake_cuda::Usage before = fake_cuda::CurrentUsage();
   constexpr std::array kCalls = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
@@ -230,7 +230,7 @@ TEST_F(MemoryTest, PinnedMemoryIsOnTheDevicesNode) {
   }
 }
 
-TEST_F(MemoryTest, PinnedMemoryWorksWhereBindingIsDenied) {
+TEST_F(MemoryTest, PinnedMemoryWorksWhereNumaBindingIsDenied) {
   // The driver cannot make host pages, and the host has no such node.
   Start({.devices = "cuda:0"},
         {.numa_nodes = {999}, .host_pages_result = CUDA_ERROR_NOT_PERMITTED});
@@ -240,7 +240,7 @@ TEST_F(MemoryTest, PinnedMemoryWorksWhereBindingIsDenied) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
-TEST_F(MemoryTest, HoldsOnSlabsToo) {
+TEST_F(MemoryTest, LargeAllocationsFitBesideSmallOnesWithoutVirtualMemory) {
   fake_cuda::Config driver = OldDriver();
   driver.gpu_bytes = 16 * kGiB;
   Start({.devices = "cuda:0"}, driver);
@@ -278,7 +278,7 @@ TEST_F(MemoryTest, ShutdownGivesBackAllButTheLiveBuffers) {
   OnDevice(32 * kMiB);
   service().Shutdown();
   EXPECT_EQ(fake_cuda::DeviceBytes(0), 2 * kMiB);
-  // Only the GPU's probe, which lasts as long as its context.
+  // Only the stream for Probe remains, which lives as long as the context.
   EXPECT_EQ(fake_cuda::CurrentUsage().streams, 1);
   live = {};
   EXPECT_EQ(fake_cuda::DeviceBytes(0), 0);

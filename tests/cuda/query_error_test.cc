@@ -1,5 +1,5 @@
-// Queries about the application's work that fail with an error that is not
-// sticky, while that work goes on.
+// Event queries that fail with a non-sticky error while the application's work
+// is still running.
 
 #include <latch>
 #include <memory>
@@ -42,7 +42,8 @@ class QueryErrorTest : public FakeTest {
   bool HasFailed() { return device().Health().load.health == Health::kFailed; }
 
   std::optional<Stream> busy_;
-  // Whether memory is still held when the service goes.
+  // Whether the test expects Berth to keep memory after the service is
+  // destroyed.
   bool leaks_ = false;
 
  private:

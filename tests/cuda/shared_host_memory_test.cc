@@ -17,8 +17,8 @@ enum class Host : uint8_t {
   kOwnedAndBorrowed,
 };
 
-// The number is of the copies that GPU 0 has made of the memory before, since a
-// buffer that keeps to one device is treated differently after a few.
+// The int parameter is how many earlier copies GPU 0 has made to the memory,
+// since Berth binds a buffer to a device after a few.
 class SharedHostMemoryTest
     : public FakeTest,
       public testing::WithParamInterface<std::tuple<Host, int>> {
@@ -91,7 +91,8 @@ TEST_P(SharedHostMemoryTest, SharedSourcesAndDisjointSlicesDoNotWait) {
   EXPECT_OK(GetAll(stuck));
 }
 
-TEST_P(SharedHostMemoryTest, ACopyThatWaitsForAnotherGpuCanBeGivenUp) {
+TEST_P(SharedHostMemoryTest,
+       ACopyThatWaitsForAnotherGpuCanBeCancelledOrTimeOut) {
   fake_cuda::PausedGpu paused(0);
   Future<void> download = service().Copy(host0_, on0_);
   Future<void> cancelled = service().Copy(on1_, host1_);
@@ -107,7 +108,8 @@ TEST_P(SharedHostMemoryTest, ACopyThatWaitsForAnotherGpuCanBeGivenUp) {
 
 TEST_P(SharedHostMemoryTest, TheOtherGpusFaultFailsOnlyItsOwnCopy) {
   const fake_cuda::PausedGpu paused(0);
-  // It is never staged, so the other copy has to wait for it.
+  // A fill queued first keeps the upload from reading the host memory early, so
+  // the download has to wait for GPU 0.
   Future<void> ahead = service().Fill(on0_, 0);
   Future<void> upload = service().Copy(on0_, host0_);
   Future<void> download = service().Copy(host1_, on1_);
@@ -119,7 +121,8 @@ TEST_P(SharedHostMemoryTest, TheOtherGpusFaultFailsOnlyItsOwnCopy) {
   EXPECT_TRUE(SameBytes(host0_, Pattern(kBytes, 2)));
 }
 
-TEST_P(SharedHostMemoryTest, WaitingForAGpuDoesNotMakeItWaitForAStream) {
+TEST_P(SharedHostMemoryTest,
+       AGpuDoesNotWaitForTheStreamOfADependentCopyOnAnother) {
   const Stream stream = Must(Stream::Create(device(1)));
   std::latch go_on(1);
   ASSERT_OK(stream.Call([&] { go_on.wait(); }));
@@ -127,8 +130,10 @@ TEST_P(SharedHostMemoryTest, WaitingForAGpuDoesNotMakeItWaitForAStream) {
   Future<void> download = service().Copy(host0_, on0_);
   Future<void> upload = service().Copy(on1_, host1_, {.after = stream});
   paused.Resume();
-  EXPECT_TRUE(device(0).Synchronize().WaitFor(absl::Seconds(30)));
+  Future<void> idle = device(0).Synchronize();
+  EXPECT_TRUE(idle.WaitFor(absl::Seconds(30)));
   go_on.count_down();
+  EXPECT_OK(idle.Get());
   EXPECT_OK(download.Get());
   EXPECT_OK(upload.Get());
   EXPECT_TRUE(HasPattern(on1_, 1));
@@ -166,7 +171,8 @@ TEST_F(SharedPinnedMemoryTest, ALaunchWaitsForAnotherGpusDownload) {
   EXPECT_TRUE(SameBytes(seen, Pattern(4096, 1)));
 }
 
-TEST_F(SharedPinnedMemoryTest, OnceItIsSharedABlockedGpuHoldsUpOnlyItsSlices) {
+TEST_F(SharedPinnedMemoryTest,
+       ABlockedGpuDelaysNoCopyOfOtherSlicesOfASharedBuffer) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB"});
   const DeviceRef<uint8_t> on0 = OnDevice(64, 0);
   const DeviceRef<uint8_t> on1 = OnDevice(64, 1);
@@ -181,7 +187,8 @@ TEST_F(SharedPinnedMemoryTest, OnceItIsSharedABlockedGpuHoldsUpOnlyItsSlices) {
   EXPECT_OK(blocked.Get());
 }
 
-TEST_F(SharedPinnedMemoryTest, ASharedSourceNeedsNothingOfABlockedGpu) {
+TEST_F(SharedPinnedMemoryTest,
+       UploadingASharedSourceDoesNotWaitForABlockedGpu) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB"});
   const DeviceRef<uint8_t> on0 = OnDevice(64, 0);
   const DeviceRef<uint8_t> on1 = OnDevice(64, 1);
@@ -190,8 +197,10 @@ TEST_F(SharedPinnedMemoryTest, ASharedSourceNeedsNothingOfABlockedGpu) {
   fake_cuda::HeldCalls held("cuMemsetD8Async");
   Future<void> blocked = service().Fill(on0, 0);
   held.WaitForArrivals(1);
-  EXPECT_TRUE(service().Copy(on1, weights).WaitFor(absl::Seconds(30)));
+  Future<void> upload = service().Copy(on1, weights);
+  EXPECT_TRUE(upload.WaitFor(absl::Seconds(30)));
   held.Release();
+  EXPECT_OK(upload.Get());
   EXPECT_OK(blocked.Get());
 }
 

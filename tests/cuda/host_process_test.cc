@@ -1,4 +1,4 @@
-// What Berth does, and does not do, to the process that it lives in.
+// Berth's effects on the process that uses it: contexts, threads and exit.
 
 #include <unistd.h>
 
@@ -13,7 +13,7 @@
 namespace berth::test {
 namespace {
 
-using GuestTest = FakeTest;
+using HostProcessTest = FakeTest;
 using fake_cuda::ThreadsThatCalled;
 
 CUcontext CurrentContext() {
@@ -22,7 +22,7 @@ CUcontext CurrentContext() {
   return context;
 }
 
-TEST_F(GuestTest, TouchesOnlyItsGpuAndNoCallersContext) {
+TEST_F(HostProcessTest, TouchesOnlyItsGpuAndNoCallersContext) {
   Start({.devices = "cuda:2"});
   EXPECT_EQ(CurrentContext(), nullptr);
   EXPECT_EQ(device().properties().ordinal, 2);
@@ -54,7 +54,7 @@ TEST_F(GuestTest, TouchesOnlyItsGpuAndNoCallersContext) {
   cuDevicePrimaryCtxRelease(1);
 }
 
-TEST_F(GuestTest, TheDevicesActorMakesNoCallThatCanBlock) {
+TEST_F(HostProcessTest, TheDevicesActorMakesNoCallThatCanBlock) {
   for (const bool old : {false, true}) {
     Start({.devices = "cuda:0=64MiB"}, old ? OldDriver() : fake_cuda::Config{});
     for (const auto kind :
@@ -78,7 +78,7 @@ TEST_F(GuestTest, TheDevicesActorMakesNoCallThatCanBlock) {
   }
 }
 
-TEST_F(GuestTest, AnOwnersDestructorNeverRunsOnTheActor) {
+TEST_F(HostProcessTest, AnOwnersDestructorNeverRunsOnTheActor) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> memory = OnDevice(64);
   std::thread::id destroyed_on;
@@ -97,7 +97,7 @@ TEST_F(GuestTest, AnOwnersDestructorNeverRunsOnTheActor) {
   EXPECT_FALSE(ThreadsThatCalled("cuMemcpyHtoDAsync").contains(destroyed_on));
 }
 
-TEST_F(GuestTest, ASlowOwnerHoldsUpNoOtherReply) {
+TEST_F(HostProcessTest, ASlowOwnerDestructorDelaysNoOtherReply) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> buffer = OnDevice(64);
   std::array<uint8_t, 64> bytes = {};
@@ -119,7 +119,7 @@ TEST_F(GuestTest, ASlowOwnerHoldsUpNoOtherReply) {
   EXPECT_OK(slow.Get());
 }
 
-TEST_F(GuestTest, AutoFallsBackOnlyWhereThereIsNoGpu) {
+TEST_F(HostProcessTest, AutoFallsBackOnlyWhereThereIsNoGpu) {
   Start({.devices = "auto"});
   EXPECT_EQ(service().device_count(), 4);
   EXPECT_EQ(service().fallback_reason(), "");
@@ -134,7 +134,7 @@ TEST_F(GuestTest, AutoFallsBackOnlyWhereThereIsNoGpu) {
               StatusIs(Code::kInternal, HasSubstr("(803)")));
 }
 
-TEST_F(GuestTest, ABadDeviceListOpensNoGpu) {
+TEST_F(HostProcessTest, ABadDeviceListOpensNoGpu) {
   fake_cuda::Reset();
   EXPECT_THAT(Service::Start({.devices = "cuda:0,cuda:4"}),
               StatusIs(Code::kInvalidArgument, HasSubstr("no cuda:4")));
@@ -145,7 +145,7 @@ TEST_F(GuestTest, ABadDeviceListOpensNoGpu) {
   EXPECT_FALSE(fake_cuda::ContextWasCreated(0));
 }
 
-TEST_F(GuestTest, AFailedStartLeavesNothingBehind) {
+TEST_F(HostProcessTest, AFailedStartLeavesNothingBehind) {
   for (const char* call :
        {"cuDevicePrimaryCtxRetain", "cuStreamCreateWithPriority",
         "cuEventCreate", "cuMemGetInfo"}) {
@@ -159,7 +159,7 @@ TEST_F(GuestTest, AFailedStartLeavesNothingBehind) {
   }
 }
 
-// The service is never destroyed, and its GPU never moves again.
+// Exits with a live service whose GPU stays paused.
 void ExitWithAStalledGpu() {
   static std::atomic<bool> cancelled = false;
   std::atexit([] { _exit(cancelled ? 0 : 1); });
