@@ -99,9 +99,7 @@ void DeviceActor::Handle(const message::GetLoad& message, Instant now) {
 
 void DeviceActor::Handle(message::Probe /*message*/, Instant now) {
   MarkBusy(now);
-  const absl::Status status =
-      CallBackend([this] { return device_->info.processor->Probe(); });
-  if (absl::IsDataLoss(status)) engine_->Fail(status);
+  ProbeForFault();
 }
 
 void DeviceActor::Handle(const message::Failed& message, Instant /*now*/) {
@@ -163,6 +161,13 @@ void DeviceActor::ReleaseWhatIsDone() {
 
 void DeviceActor::OnFatalError(const absl::Status& why) { engine_->Fail(why); }
 
+bool DeviceActor::ProbeForFault() {
+  const absl::Status status =
+      CallBackend([this] { return device_->info.processor->Probe(); });
+  if (absl::IsDataLoss(status)) engine_->Fail(status);
+  return absl::IsDataLoss(status);
+}
+
 bool DeviceActor::MayHoldOtherPool(const Use& use) const {
   return use->then ||
          std::any_of(use->buffers.begin(), use->buffers.end(),
@@ -178,12 +183,10 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   if (!passed.value_or(true)) return false;
   device_->ReportIfFatal(passed.status());
   if (MayHoldOtherPool(use)) {
-    if (!passed.ok() && HasStopped(passed)) {
-      // A fault has stopped a stream of this device's. A host function may
-      // still be running on it, and using host memory.
-      engine_->Fail(passed.status());
-      if (!device_->stream_functions->Close()) return false;
-    }
+    // A fault does not stop a host function that is running on one of this
+    // device's streams, and it may be using host memory.
+    if (!passed.ok() && ProbeForFault() && !device_->stream_functions->Close())
+      return false;
     --other_pool_uses_;
   }
   use->permit = {};

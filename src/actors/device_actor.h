@@ -59,6 +59,8 @@ class DeviceActor final : private AllocationQueue::Delegate {
   void ReleaseWhatIsDone() override;
   void OnFatalError(const absl::Status& why) override;
 
+  // Asks the driver whether the device has faulted, and if so fails it.
+  bool ProbeForFault();
   bool MayHoldOtherPool(const Use& use) const;
   bool EndUseIfDone(const Use& use);
   // Tells the supervisor that the actor may be in a driver call, until the end
