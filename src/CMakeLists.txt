@@ -26,6 +26,7 @@ add_library(berth STATIC
   allocators/pending_frees.cc
   allocators/pinned_resource.cc
   allocators/slab_cache.cc
+  allocators/stream_cache_set.cc
   allocators/stream_table.cc
   backend/host_mapping.cc
   backend/registry.cc

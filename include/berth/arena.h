@@ -15,65 +15,94 @@ namespace berth {
 
 namespace internal {
 struct ArenaAccess;
+// CU_STREAM_PER_THREAD: one handle for a different stream on each thread.
+inline constexpr uintptr_t kPerThreadStream = 2;
 }  // namespace internal
 
 struct ArenaOptions {
-  // How much is leased from the device at a time, for smaller requests.
+  // The size of the slabs that are leased from the device. A larger request
+  // gets a slab of its own size.
   size_t slab_bytes = size_t{32} << 20;
   // The slabs are allocated for this tenant, and count against its quota.
   std::string tenant = {};
 };
 
 // A synchronous, stream-ordered allocator for hot loops and for other
-// libraries' allocator hooks. It leases slabs from a device and carves them
-// without a message. The slabs count in the device's load, and idle ones go
-// back when another request needs them. Thread-safe.
+// libraries' allocator hooks. It leases slabs from a device, and suballocates
+// them on the caller's thread. The slabs count in the device's load, and idle
+// ones are returned when another request needs the memory. Thread-safe.
 //
-// A stream must outlive the arena, or be passed to Forget first. Allocate and
-// Free give InvalidArgument for the per-thread default stream, and for one that
-// is capturing a graph, whose replays would use the memory after its free. A
-// stream of another back end, such as CUDA's on a cpu device, is only a label.
-// A default stream that names no device is the arena's device's, whichever
-// device is current.
+// A berth::Stream may be dropped at any time. Before destroying a stream of
+// your own, such as a cudaStream_t, pass it to Forget or destroy the arena.
+//
+// Allocate and Free give InvalidArgument for a stream that is capturing a
+// graph, whose replays would use the memory after its free. They also do for
+// the per-thread default stream, which includes stream 0 and `{}` in code that
+// is compiled with --default-stream per-thread.
+//
+// A stream of another back end, such as CUDA's on a cpu device, is only a
+// label: the arena never waits for it. A default stream that names no device
+// means that of the arena's device, whichever device is current.
 class Arena {
  public:
-  // It keeps a handle on the device. With an invalid one, Allocate gives its
-  // status. An arena that was moved from gives FailedPrecondition.
+  // If `device` is invalid, Allocate gives its status. An arena that was moved
+  // from gives FailedPrecondition.
   explicit Arena(const Device& device, ArenaOptions options = {});
   Arena(Arena&&) noexcept = default;
   Arena& operator=(Arena&& other) noexcept;
-  // Frees everything, once the work now on the streams has finished. It waits
-  // only for frees on other streams than the allocation's, or after Shutdown.
+  // Frees all the memory once the work now on its streams has finished. Blocks
+  // only for a pending Free on another stream than the allocation's, or if the
+  // service has been shut down or its queue is full.
   ~Arena();
 
-  // Memory that work on `stream` may use from now on; null for 0 bytes. The
-  // arena owns it until Free. It blocks only to lease a slab, and then fails as
-  // Device::Allocate does. If it takes the stream's idle slabs to make room, it
-  // waits for the stream.
-  absl::StatusOr<void*> Allocate(size_t bytes, StreamView stream = {},
-                                 size_t alignment = 256);
+  // Returns memory that work on `stream` may use from now until Free; null for
+  // 0 bytes. Blocks only to lease a slab, and then fails as Device::Allocate
+  // does. On a full device it may wait for `stream`, to reuse its idle slabs.
+  [[gnu::always_inline]] absl::StatusOr<void*> Allocate(
+      size_t bytes, StreamView stream = {}, size_t alignment = 256) {
+    ResolveDefault(stream);
+    return AllocateOn(bytes, stream, alignment);
+  }
 
   // Frees `pointer` after the work now on `stream`, which must come after every
-  // use. On the allocation's own stream that records no event. Null is
-  // ignored, and a pointer that is not live here is InvalidArgument. After any
-  // other failure the memory is still allocated.
-  absl::Status Free(void* pointer, StreamView stream = {});
+  // use of the memory. On the allocation's own stream no event is recorded.
+  // Null is ignored, and a pointer that is not live in this arena is
+  // InvalidArgument. After any other failure the memory is still allocated.
+  [[gnu::always_inline]] absl::Status Free(void* pointer,
+                                           StreamView stream = {}) {
+    ResolveDefault(stream);
+    return FreeOn(pointer, stream);
+  }
 
-  // Lets `stream` be destroyed. What is still live can be freed on another.
-  // If this fails, as after Shutdown, the stream must outlive the arena after
-  // all.
+  // Stops using `stream`, so that you can destroy it. Its live allocations can
+  // be freed on another stream. Fails if no event can be recorded on `stream`,
+  // as during a graph capture, and the stream must then be kept.
   absl::Status Forget(StreamView stream);
 
-  // Gives the idle slabs back now.
+  // Returns the idle slabs to the device now.
   void Trim();
 
-  // In live allocations, each rounded up to 256 bytes, and in slabs.
+  // The bytes in live allocations, each rounded up to a multiple of 256.
   uint64_t allocated_bytes() const;
+  // The bytes in slabs.
   uint64_t leased_bytes() const;
 
  private:
   friend struct internal::ArenaAccess;
   class State;
+
+  // What stream 0 means depends on the caller's compiler flags. This and its
+  // callers are always inlined, so one program can have files of both kinds.
+  [[gnu::always_inline]] static void ResolveDefault(
+      [[maybe_unused]] StreamView& stream) {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    if (stream.handle() == nullptr && stream.ordinal() < 0)
+      stream = reinterpret_cast<CUstream_st*>(internal::kPerThreadStream);
+#endif
+  }
+  absl::StatusOr<void*> AllocateOn(size_t bytes, const StreamView& stream,
+                                   size_t alignment);
+  absl::Status FreeOn(void* pointer, const StreamView& stream);
 
   std::shared_ptr<State> state_;
 };

@@ -6,6 +6,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "backend/stream_observer.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
 #include "core/user_code.h"
@@ -24,7 +25,7 @@ absl::StatusOr<Stream> Stream::Create(const Device& device,
   BERTH_ASSIGN_OR_RETURN(auto stream, handle->CallDriver([&] {
     return handle->info.processor->CreateStream(options.high_priority);
   }));
-  return Stream(std::move(handle), std::move(stream));
+  return Stream(std::move(handle), internal::WithObservers(std::move(stream)));
 }
 
 absl::StatusOr<Stream> Stream::Wrap(const Device& device, StreamView stream) {

@@ -6,9 +6,10 @@
 
 namespace berth::internal {
 
-// Turns the device's part of `transfer` into a recorded use of its buffers, by
-// the work that the transfer was to follow. Call it on the device's actor,
-// before the transfer's ops there end.
+// Keeps the buffers of `transfer` on this device allocated until the work in
+// its `after` option has finished, for a transfer that fails because that
+// work's fence cannot be queried. Call it on the device's actor, before the
+// transfer's ops end.
 void KeepUntilAfter(DeviceHandle& handle, Transfer& transfer);
 
 }  // namespace berth::internal

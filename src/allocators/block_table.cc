@@ -15,8 +15,8 @@ void BlockTable::Insert(const Block& block) {
 
 void BlockTable::Erase(Block& block) {
   block = {.address = kErased};
-  // A search goes on past an erased slot. If the next slot is empty the search
-  // would end there, so the erased slots just before it can be emptied.
+  // Tombstones only keep a search going. If the next slot is empty the search
+  // ends there anyway, so the tombstones just before that slot can be cleared.
   size_t slot = &block - slots_.data();
   if (slots_[(slot + 1) & mask_].address != kEmpty) return;
   for (; slots_[slot].address == kErased; slot = (slot - 1) & mask_) {

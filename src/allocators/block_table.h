@@ -10,15 +10,15 @@
 
 namespace berth::internal {
 
-// A shelf's blocks by address, with linear probing. Unlike absl::flat_hash_map
-// it finds a block with one load, and moves blocks only when told to, so that
-// they can point at each other. Not thread-safe.
+// A SlabCache's blocks by address: a hash table with linear probing. Unlike
+// absl::flat_hash_map it finds a block with one load, and moves blocks only in
+// Rebuild, so that they can point at each other. Not thread-safe.
 class BlockTable {
  public:
-  // A range that is live or cached.
+  // A range of a slab that is either allocated (live) or on a free list.
   struct Block {
     uintptr_t address = kEmpty;
-    // What it adds to the shelf's allocated bytes. 0 unless it is live.
+    // The requested size, rounded up to 256. 0 while the block is not live.
     uint64_t live_bytes = 0;
     Block* next_cached = nullptr;
     RangeAllocator::Id range = 0;
@@ -30,7 +30,7 @@ class BlockTable {
 
   BlockTable() { Rebuild(); }
 
-  // Null unless a live block begins there.
+  // Null unless a live block begins at `address`.
   Block* FindLive(uintptr_t address) {
     for (size_t slot = SlotOf(address);; slot = (slot + 1) & mask_) {
       Block& block = slots_[slot];
@@ -46,7 +46,7 @@ class BlockTable {
   void Erase(Block& block);
 
   bool is_crowded() const { return used_slots_ * 2 >= slots_.size(); }
-  // Makes room for more, and moves every block.
+  // Resizes the table for more blocks. Invalidates all pointers to blocks.
   void Rebuild();
 
   std::span<Block> slots() { return slots_; }
@@ -64,7 +64,7 @@ class BlockTable {
   std::vector<Block> slots_;
   size_t mask_ = 0;
   uint32_t shift_ = 0;
-  // The slots that hold a block, or the mark of an erased one.
+  // The slots that hold a block, or a tombstone (kErased).
   uint32_t used_slots_ = 0;
 };
 

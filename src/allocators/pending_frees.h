@@ -15,33 +15,33 @@
 namespace berth::internal {
 
 // Ranges that become free when a stream reaches a fence. A stream passes its
-// fences in order, so only the oldest of each is polled. Not thread-safe.
+// fences in order, so only each stream's oldest is polled. Not thread-safe.
 class PendingFrees {
  public:
-  // A handle, and the device's ordinal if it is a default stream's.
+  // A stream's handle and, for a default stream, its device's ordinal.
   using StreamId = std::pair<uintptr_t, int32_t>;
 
   bool empty() const { return queues_.empty(); }
 
-  // How many have been added, and whether any of the first `count` is left.
+  // How many frees have ever been added.
   uint64_t added() const { return added_; }
+  // Whether any of the first `count` frees that were added is still pending.
   bool HasAnyOfFirst(uint64_t count) const;
-  // The first error that left it unknown whether a stream has reached a fence.
-  // Such a range stays pending.
+  // The first non-fatal error from querying a fence. Its range stays pending.
   const absl::Status& error() const { return error_; }
 
   void Add(StreamId stream, std::unique_ptr<Fence> fence,
            RangeAllocator::Id range);
 
-  // Frees the ranges whose fences have passed, stream by stream, and stops
-  // early if `is_enough` says so after a stream that freed any.
+  // Frees the ranges whose fences have passed, stream by stream. After each
+  // stream that freed a range, stops early if `is_enough` returns true.
   void Collect(RangeAllocator& ranges, absl::FunctionRef<bool()> is_enough);
 
  private:
   struct Pending {
     std::unique_ptr<Fence> fence;
     RangeAllocator::Id range;
-    // How many were added before it.
+    // The value of added() before this free.
     uint64_t number;
   };
   struct Queue {

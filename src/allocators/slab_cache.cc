@@ -49,6 +49,10 @@ void* SlabCache::AllocateUncached(size_t bytes, size_t alignment) {
 
 void SlabCache::FreeAfter(void* pointer, PendingFrees::StreamId stream,
                           std::unique_ptr<Fence> fence) {
+  if (fence == nullptr) {
+    Free(pointer);
+    return;
+  }
   Block& block = *blocks_.FindLive(AddressOf(pointer));
   allocated_bytes_ -= block.live_bytes;
   pending_.Add(stream, std::move(fence), block.range);

@@ -19,13 +19,13 @@
 
 namespace berth::internal {
 
-// The slabs that an arena carves for one stream. What is freed on that stream
-// can be handed out again at once, because the stream orders the two uses. Not
+// Suballocates an arena's slabs for one stream. Memory that is freed on that
+// stream can be reused at once, because the stream orders the two uses. Not
 // thread-safe.
 //
 // Small requests are rounded up to a size class, and their blocks are cached
-// when freed, in a list for each class. That spares the splitting and merging
-// of ranges. The cache is emptied before a request fails.
+// when freed, in a free list for each class. That avoids splitting and merging
+// ranges. The cache is emptied before a request fails.
 class SlabCache {
  public:
   void AddSlab(View slab);
@@ -34,11 +34,10 @@ class SlabCache {
   std::vector<View> slabs() const;
   bool empty() const { return slabs_.empty(); }
 
-  // Without the cache, later requests are not rounded up, and pack more
-  // tightly.
+  // With false, later requests are neither rounded up to a class nor cached.
   void UseCache(bool use) { uses_cache_ = use; }
 
-  // `bytes` is not 0. Null if there is no room.
+  // Returns null if there is no room. `bytes` must not be 0.
   void* Allocate(size_t bytes, size_t alignment);
 
   bool Owns(void* pointer) {
@@ -46,7 +45,8 @@ class SlabCache {
   }
   // False if `pointer` is not live here.
   bool Free(void* pointer);
-  // `pointer` is live here, and `fence` is the latest of `stream`.
+  // Frees a live `pointer` once `fence` has passed, or now if `fence` is null.
+  // Each stream's fences must be passed in the order of their recording.
   void FreeAfter(void* pointer, PendingFrees::StreamId stream,
                  std::unique_ptr<Fence> fence);
   void FreeAll();
@@ -85,25 +85,25 @@ class SlabCache {
   }
 
   void* AllocateUncached(size_t bytes, size_t alignment);
+  // Makes a new block of `size` from the range allocator, or returns null.
   void* Carve(size_t bytes, size_t alignment, SizeClass size);
   void Cache(Block& block) {
     block.next_cached = std::exchange(cache_[block.size_class], &block);
   }
   // Gives a block's range back to the range allocator.
   void Release(Block& block);
-  // Returns whether it held anything.
+  // Releases every cached block, and returns whether there were any.
   bool EmptyCache();
 
   uint64_t allocated_bytes_ = 0;
   BlockTable blocks_;
-  // The block of each class that was freed last.
+  // The head of each size class's free list: the block that was freed last.
   std::array<Block*, kClasses> cache_ = {};
   bool uses_cache_ = true;
   uint64_t leased_bytes_ = 0;
   std::vector<Slab> slabs_;
   PendingFrees pending_;
-  // Allocated separately because it is 9 KiB, and cached requests do not use
-  // it.
+  // On the heap, because it takes 9 KiB and cache hits never touch it.
   const std::unique_ptr<RangeAllocator> ranges_ =
       std::make_unique<RangeAllocator>();
 };

@@ -3,24 +3,24 @@
 namespace berth::internal {
 
 void StreamTable::Insert(Key key, Entry& entry) {
-  // Sparse, because each second entry in a bucket costs a mispredicted branch.
+  // Sparse, because every collision in a bucket costs a mispredicted branch.
   constexpr size_t kBucketsPerEntry = 16;
   if (++size_ * kBucketsPerEntry > arrays_.back().size()) Grow();
   entry.handle_ = key.handle;
-  entry.rest_ = RestOf(key);
+  entry.ordinal_and_group_ = OrdinalAndGroup(key);
   AddToBucket(entry);
 }
 
 void StreamTable::Erase(Entry& entry) {
-  Link* link = &BucketOf(entry.handle_, entry.rest_);
+  Link* link = &BucketOf(entry.handle_, entry.ordinal_and_group_);
   while (*link != &entry) link = &link->load()->next_;
   *link = entry.next_.load();
-  entry.rest_ = kNoKey;
+  entry.ordinal_and_group_ = kNoKey;
   --size_;
 }
 
 void StreamTable::AddToBucket(Entry& entry) {
-  Link& bucket = BucketOf(entry.handle_, entry.rest_);
+  Link& bucket = BucketOf(entry.handle_, entry.ordinal_and_group_);
   entry.next_ = bucket.load();
   bucket = &entry;
 }

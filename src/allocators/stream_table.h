@@ -17,43 +17,44 @@ class StreamTable {
  public:
   struct Key {
     uintptr_t handle = 0;
-    // Tells the devices' default streams apart, which have one handle.
+    // Distinguishes the devices' default streams, which share one handle.
     int32_t ordinal = 0;
     uint32_t group = 0;
   };
 
   class Entry {
    public:
-    // False while it is in no table.
+    // False for every key while the entry is not in a table.
     bool Has(Key key) const {
       return handle_.load(std::memory_order_relaxed) == key.handle &&
-             rest_.load(std::memory_order_relaxed) == RestOf(key);
+             ordinal_and_group_.load(std::memory_order_relaxed) ==
+                 OrdinalAndGroup(key);
     }
 
    private:
     friend class StreamTable;
 
     std::atomic<uintptr_t> handle_ = 0;
-    std::atomic<uint64_t> rest_ = kNoKey;
+    std::atomic<uint64_t> ordinal_and_group_ = kNoKey;
     std::atomic<Entry*> next_ = nullptr;
   };
 
   StreamTable() { Grow(); }
 
-  // For any thread. During an Insert or an Erase it may miss an entry, or give
-  // one that is being erased.
+  // Thread-safe. During an Insert or an Erase it may miss an entry, or return
+  // an entry that is being erased.
   Entry* Find(Key key) const {
-    Entry* entry =
-        BucketOf(key.handle, RestOf(key)).load(std::memory_order_acquire);
+    Entry* entry = BucketOf(key.handle, OrdinalAndGroup(key))
+                       .load(std::memory_order_acquire);
     while (entry != nullptr && !entry->Has(key)) {
       entry = entry->next_.load(std::memory_order_acquire);
     }
     return entry;
   }
 
-  // For one thread at a time. `key` must be absent.
+  // The caller serialises Insert and Erase. `key` must be absent.
   void Insert(Key key, Entry& entry);
-  // For one thread at a time. `entry` must be present.
+  // `entry` must be present.
   void Erase(Entry& entry);
 
  private:
@@ -61,15 +62,15 @@ class StreamTable {
 
   static constexpr uint64_t kNoKey = ~uint64_t{0};
 
-  static uint64_t RestOf(Key key) {
+  static uint64_t OrdinalAndGroup(Key key) {
     return uint64_t{static_cast<uint32_t>(key.ordinal)} << 32 | key.group;
   }
-  Link& BucketOf(uintptr_t handle, uint64_t rest) const {
+  Link& BucketOf(uintptr_t handle, uint64_t ordinal_and_group) const {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    uint64_t hash = (handle + rest) * kGoldenRatio;
-    // One multiplication leaves handles at some strides in a few buckets.
+    uint64_t hash = (handle + ordinal_and_group) * kGoldenRatio;
+    // With one multiplication, handles at some strides fill only a few buckets.
     hash = std::rotl(hash, 32) * kGoldenRatio;
-    // In this order, so that the array is at least as large as the mask says.
+    // Load the mask first, so that the array is at least as large as it says.
     const size_t mask = mask_.load(std::memory_order_acquire);
     return buckets_.load(std::memory_order_acquire)[hash >> 32 & mask];
   }
@@ -79,7 +80,7 @@ class StreamTable {
   std::atomic<size_t> mask_ = 0;
   std::atomic<Link*> buckets_ = nullptr;
   size_t size_ = 0;
-  // The last is in use. A search may still be reading an earlier one.
+  // Bucket arrays. The last is current; a Find may still be reading an old one.
   std::deque<std::vector<Link>> arrays_;
 };
 

@@ -11,20 +11,20 @@
 
 namespace berth::internal {
 
-// The pause between two polls on one of the application's threads.
-inline void Nap() {
+inline void SleepBetweenPolls() {
   std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
 
-// Blocks until the work before `fence` is over. False if it may still be
-// running: the fence cannot be queried, or the process's exit cannot wait.
+// Blocks until the work before `fence` is over. Returns false if that work may
+// still be running: the fence cannot be queried, or the process is exiting and
+// the time limit for waits at exit has passed.
 inline bool AwaitFence(Fence& fence) {
   const Instant start = Clock::now();
   while (true) {
     const absl::StatusOr<bool> passed = HasPassed(fence);
     if (HasStopped(passed)) return true;
     if (!passed.ok() || ExitWaitTimedOut(start)) return false;
-    Nap();
+    SleepBetweenPolls();
   }
 }
 

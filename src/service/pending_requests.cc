@@ -1,17 +1,12 @@
 #include "service/pending_requests.h"
 
-#include <pthread.h>
-
 #include <array>
-#include <functional>
-#include <mutex>
-#include <utility>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "berth/future.h"
 #include "core/status_macros.h"
+#include "core/weak_list.h"
 #include "service/await_fence.h"
 #include "service/ordering_barrier.h"
 #include "service/runtime.h"
@@ -19,37 +14,8 @@
 namespace berth::internal {
 namespace {
 
-class LiveServices {
- public:
-  // Never destroyed, since static destructors may export a buffer.
-  static LiveServices& Get() {
-    static auto* const services = new LiveServices();
-    return *services;
-  }
-
-  void Add(const std::shared_ptr<Runtime>& runtime) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(runtimes_, std::mem_fn(&std::weak_ptr<Runtime>::expired));
-    runtimes_.push_back(runtime);
-  }
-  std::vector<std::weak_ptr<Runtime>> All() {
-    const std::lock_guard lock(mutex_);
-    return runtimes_;
-  }
-
- private:
-  LiveServices() {
-    // So that a forked child never finds the lock taken.
-    const auto unlock = [] { Get().mutex_.unlock(); };
-    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
-  }
-
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Runtime>> runtimes_;
-};
-
-// Answered as soon as the earlier requests on the buffer are over. It counts as
-// a write, because the consumer may write to what an earlier copy reads.
+// A barrier that completes as soon as the earlier requests on the buffer have.
+// It counts as a write, since the consumer may overwrite what a copy reads.
 class WaitForEarlierRequests final : public OrderingBarrier {
  public:
   WaitForEarlierRequests(const Runtime& runtime, int device, const View& buffer)
@@ -80,7 +46,7 @@ absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
           absl::StrCat("the service was shut down with requests on ",
                        handle.info.name, " that may still use the buffer"));
     }
-    Nap();
+    SleepBetweenPolls();
   }
   return absl::OkStatus();
 }
@@ -88,13 +54,13 @@ absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
 }  // namespace
 
 void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime) {
-  LiveServices::Get().Add(runtime);
+  WeakList<Runtime>::Get().Add(runtime);
 }
 
 absl::Status AwaitRequestsOn(const View& buffer) {
   if (buffer.bytes() == 0 || in_launch) return absl::OkStatus();
   const Block::Origin& origin = buffer.block()->origin();
-  for (const std::weak_ptr<Runtime>& weak : LiveServices::Get().All()) {
+  for (const std::weak_ptr<Runtime>& weak : WeakList<Runtime>::Get().All()) {
     const std::shared_ptr<Runtime> runtime = weak.lock();
     if (runtime == nullptr || runtime->forked()) continue;
     for (const std::shared_ptr<DeviceHandle>& handle : runtime->devices()) {
@@ -103,8 +69,9 @@ absl::Status AwaitRequestsOn(const View& buffer) {
         continue;
       }
       const absl::Status status = AwaitOnDevice(*runtime, *handle, buffer);
-      // A service that was left stalled must not block all exports of ordinary
-      // host memory. Its own requests have been answered with an error.
+      // Ignore errors for ordinary host memory, or one service that was shut
+      // down while stalled would fail every such export. That service's
+      // requests have already been answered with an error.
       if (origin.service != 0) BERTH_RETURN_IF_ERROR(status);
     }
   }

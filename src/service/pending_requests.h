@@ -1,4 +1,4 @@
-// For handing memory to a consumer that cannot know of Berth's requests.
+// Waits for Berth's requests on a buffer before another library is given it.
 
 #ifndef BERTH_SERVICE_PENDING_REQUESTS_H_
 #define BERTH_SERVICE_PENDING_REQUESTS_H_
@@ -12,12 +12,13 @@ namespace berth::internal {
 
 class Runtime;
 
-// Has AwaitRequestsOn cover that service. Thread-safe.
+// Registers a service, so that AwaitRequestsOn waits for it. Thread-safe.
 void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime);
 
 // Blocks until the copies, fills and launches that were sent before the call,
-// and read or write the bytes of `buffer`, are over. The buffer is valid. Host
-// memory may be in the requests of any service, so each is asked.
+// and read or write the bytes of `buffer`, are over. `buffer` must be valid.
+// For ordinary host memory this waits for every service, since any may be using
+// it.
 //
 // Inside a launch it returns at once: the buffers that the launch lists are
 // ready, and requests on them may be waiting for the launch.

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "backend/stream_observer.h"
 #include "berth/current.h"
 #include "core/errors.h"
 #include "core/profile_range.h"
@@ -102,7 +103,7 @@ std::unique_ptr<Fence> Launch::CallFunction() {
         if (!stream) {
           BERTH_ASSIGN_OR_RETURN(
               auto made, processor.CreateStream(/*high_priority=*/false));
-          stream = Access::MakeStream(device_, std::move(made));
+          stream = Access::MakeStream(device_, WithObservers(std::move(made)));
         }
         const StreamGuard current(*stream);
         BERTH_RETURN_IF_ERROR(current.status());

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <utility>
 #include <vector>
@@ -42,7 +43,7 @@ class BlockedStream {
 
  private:
   const Stream stream_;
-  // Destroying it ends the wait.
+  // Destroying the promise unblocks the stream.
   std::unique_ptr<std::promise<void>> go_ =
       std::make_unique<std::promise<void>>();
 };
@@ -50,7 +51,7 @@ class BlockedStream {
 // The ranges that an arena must not hand out.
 class TakenRanges {
  public:
-  // False if it overlaps another.
+  // False if the range overlaps one that is taken.
   bool Add(void* pointer, size_t bytes) {
     const uintptr_t start = AddressOf(pointer);
     const auto next = ends_.lower_bound(start);
@@ -67,7 +68,7 @@ class TakenRanges {
 
 using ArenaTest = ServiceTest;
 
-// The parameter is the device's size. The smaller one runs out.
+// The parameter is the device's size. The smaller device runs out of memory.
 class ArenaModelTest : public ServiceTest,
                        public testing::WithParamInterface<const char*> {};
 
@@ -82,8 +83,9 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
   std::vector<Live> live;
   TakenRanges taken;
   uint64_t allocated = 0;
+  int granted = 0;
   auto busy = std::make_unique<BlockedStream>(device());
-  std::vector<void*> behind_busy;
+  std::vector<void*> freed_on_busy;
 
   std::mt19937_64 random(1);
   std::uniform_real_distribution<double> exponent(0, 21);
@@ -100,7 +102,7 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
     } else if (action < 8) {
       busy->Unblock();
       busy = std::make_unique<BlockedStream>(device());
-      for (void* pointer : std::exchange(behind_busy, {}))
+      for (void* pointer : std::exchange(freed_on_busy, {}))
         taken.Remove(pointer);
     } else if (random() % (2 * most_live) >= live.size()) {
       const auto bytes = static_cast<size_t>(std::exp2(exponent(random)));
@@ -110,6 +112,7 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
       ASSERT_OK(pointer);
       ASSERT_EQ(AddressOf(*pointer) % alignment, 0);
       ASSERT_TRUE(taken.Add(*pointer, bytes)) << "step " << step;
+      ++granted;
       live.push_back({*pointer, bytes, stream});
       allocated += internal::RoundUp(bytes, 256);
     } else {
@@ -121,7 +124,7 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
                   invalid);
       if (action < 100) {
         ASSERT_OK(arena.Free(pointer, busy->view()));
-        behind_busy.push_back(pointer);
+        freed_on_busy.push_back(pointer);
       } else {
         ASSERT_OK(arena.Free(pointer, action < 300 ? stream : own));
         taken.Remove(pointer);
@@ -132,6 +135,8 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
     }
     ASSERT_EQ(arena.allocated_bytes(), allocated) << "step " << step;
   }
+
+  EXPECT_GT(granted, 1000);
 
   busy->Unblock();
   for (const Live& one : live) ASSERT_OK(arena.Free(one.pointer, one.stream));
@@ -172,7 +177,7 @@ TEST_F(ArenaTest, RoundsUpByAtMostAnEighth) {
   Arena arena(device());
   for (size_t bytes = 256; bytes <= kMiB + 256; bytes += 256) {
     void* const first = Must(arena.Allocate(bytes));
-    // Too large for the cache, so it is carved right behind.
+    // Too large for the cache, so it is placed directly after `first`.
     void* const second = Must(arena.Allocate(2 * kMiB));
     const size_t taken = AddressOf(second) - AddressOf(first);
     ASSERT_GE(taken, bytes);
@@ -226,10 +231,63 @@ TEST_F(ArenaTest, GivesBackAForgottenStreamsSlabAtItsLastFree) {
   EXPECT_EQ(arena.leased_bytes(), 0);
 }
 
+TEST_F(ArenaTest, ForgetsADroppedStreamOfAnyDevice) {
+  StartWith({.devices = "cpu=2x64MiB"});
+  for (const int owner : {0, 1}) {
+    Arena arena(device());
+    std::optional<Stream> stream = Must(Stream::Create(device(owner)));
+    ASSERT_OK(arena.Free(Must(arena.Allocate(kKiB, *stream)), *stream));
+    std::optional<Stream> copy = stream;
+    stream.reset();
+    EXPECT_EQ(arena.leased_bytes(), 32 * kMiB);
+    copy.reset();
+    ASSERT_EQ(arena.leased_bytes(), 0);
+    EXPECT_OK(device().Allocate<uint8_t>(64 * kMiB).Get());
+  }
+}
+
+TEST_F(ArenaTest, AnAllocationOutlivesItsDroppedStream) {
+  StartWith({.devices = "cpu=64MiB"});
+  Arena arena(device());
+  void* const pointer =
+      Must(arena.Allocate(kKiB, Must(Stream::Create(device()))));
+  EXPECT_EQ(arena.allocated_bytes(), kKiB);
+  ASSERT_OK(arena.Free(pointer));
+  EXPECT_EQ(arena.leased_bytes(), 0);
+}
+
+TEST_F(ArenaTest, ForgetsTheLaunchStreamOfADestroyedService) {
+  StartWith({.devices = "cpu=64MiB"});
+  Arena arena(device());
+  const auto launch = [&](const Stream& stream) {
+    return arena.Free(Must(arena.Allocate(kKiB, stream)), stream);
+  };
+  {
+    const Service other = Must(Service::Start({.devices = "cpu=16MiB"}));
+    ASSERT_OK(other.device(0).Submit(launch, {}, {}).Get());
+    EXPECT_EQ(arena.leased_bytes(), 32 * kMiB);
+  }
+  EXPECT_TRUE(Eventually([&] { return arena.leased_bytes() == 0; }));
+}
+
+TEST_F(ArenaTest, AfterShutdownAForgottenStreamKeepsItsSlabUntilItIsIdle) {
+  StartWith({.devices = "cpu=64MiB"});
+  Arena arena(device());
+  BlockedStream busy(device());
+  ASSERT_OK(arena.Free(Must(arena.Allocate(kKiB, busy.view())), busy.view()));
+  service().Shutdown();
+  EXPECT_OK(arena.Forget(busy.view()));
+  arena.Trim();
+  EXPECT_EQ(arena.leased_bytes(), 32 * kMiB);
+  busy.Unblock();
+  arena.Trim();
+  EXPECT_EQ(arena.leased_bytes(), 0);
+}
+
 TEST_F(ArenaTest, ServesThreadsWhileStreamsComeAndGo) {
   StartWith({.devices = "cpu=1GiB"});
   Arena arena(device(), {.slab_bytes = 64 * kKiB});
-  // More than there are groups of threads, so some share a shelf.
+  // More than there are groups of threads, so some share a cache.
   constexpr int kThreads = 10;
   constexpr int kStreams = 80;
   OnThreads(kThreads, [&](int thread) {
@@ -258,7 +316,7 @@ TEST_F(ArenaTest, ServesThreadsWhileStreamsComeAndGo) {
   EXPECT_EQ(arena.leased_bytes(), 0);
 }
 
-TEST_F(ArenaTest, ItsSlabsCountAgainstItsTenantsQuota) {
+TEST_F(ArenaTest, SlabsCountAgainstTheTenantsQuota) {
   StartWith({.devices = "cpu=64MiB", .tenant_quotas = {{"a", 8 * kMiB}}});
   Arena arena(device(), {.slab_bytes = 4 * kMiB, .tenant = "a"});
   const auto over_quota =
@@ -268,7 +326,7 @@ TEST_F(ArenaTest, ItsSlabsCountAgainstItsTenantsQuota) {
               over_quota);
   EXPECT_THAT(arena.Allocate(5 * kMiB), over_quota);
 
-  // Its own idle slab does not stand in its way.
+  // The arena's own idle slab is released to make room in the quota.
   ASSERT_OK(arena.Free(first));
   EXPECT_OK(arena.Allocate(5 * kMiB));
 }
@@ -301,7 +359,7 @@ class CountingFence final : public internal::Fence {
   int& polls_;
 };
 
-TEST(PendingFreesTest, PollsNoMoreWhenMoreFreesAreBlocked) {
+TEST(PendingFreesTest, BlockedFreesDoNotAddPolls) {
   for (const int streams : {8, 800}) {
     internal::RangeAllocator ranges;
     ranges.AddRegion(kMiB, kGiB);

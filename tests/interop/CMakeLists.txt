@@ -1,10 +1,14 @@
 find_package(dlpack REQUIRED)
 
 berth_add_test_program(interop_test
+  ../allocators/per_thread_stream_test.cc
   dlpack_test.cc
   event_loop_test.cc
   gateway_test.cc
   when_all_test.cc)
+# This file defines a macro that changes Berth's headers.
+set_source_files_properties(../allocators/per_thread_stream_test.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(interop_test PRIVATE berth::caf dlpack::dlpack)
 gtest_discover_tests(interop_test)
 if(BERTH_BUILD_CLI)
@@ -31,13 +35,14 @@ target_compile_definitions(cuda_interop_test PRIVATE
 target_link_libraries(cuda_interop_test PRIVATE
   berth_allocator dlpack::dlpack fake_cuda)
 gtest_discover_tests(cuda_interop_test)
-# That driver has no cuCtxRecordEvent.
+# A CUDA 12.2 driver has no cuCtxRecordEvent.
 add_test(NAME fake.HooksOnCuda12 COMMAND cuda_interop_test
          --gtest_filter=*DefaultHooksTest*)
 set_tests_properties(fake.HooksOnCuda12 PROPERTIES
-  ENVIRONMENT FAKE_CUDA_VERSION=12020)
+  ENVIRONMENT FAKE_CUDA_VERSION=12020
+  FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
-# The same adapters as a user has them: under nvcc, and on a real GPU.
+# The CCCL and Thrust adapters as users build them: with nvcc, for a real GPU.
 add_executable(thrust_gpu_test)
 berth_configure_target(thrust_gpu_test)
 berth_add_cuda_source(thrust_gpu_test thrust_gpu_test.cu)

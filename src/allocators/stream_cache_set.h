@@ -1,0 +1,113 @@
+#ifndef BERTH_ALLOCATORS_STREAM_CACHE_SET_H_
+#define BERTH_ALLOCATORS_STREAM_CACHE_SET_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/inlined_vector.h"
+#include "allocators/slab_cache.h"
+#include "allocators/stream_table.h"
+#include "berth/stream_view.h"
+#include "core/spin.h"
+
+namespace berth::internal {
+
+// An arena's slabs for one stream and one group of threads. The key changes
+// only under both `mutex` and the StreamCacheSet's lock.
+struct alignas(64) StreamCache : StreamTable::Entry {
+  // Guards the other members.
+  SpinLock mutex;
+  // Whether the stream can capture a graph. Stored for the fast path.
+  bool may_capture = false;
+  SlabCache slab_cache;
+  // Unset once the arena has forgotten the stream. The cache then serves no
+  // more allocations, and is recycled when its last slab has gone.
+  std::optional<StreamView> stream;
+  // The end of a forgotten stream's work, if the device could not be asked to
+  // wait for it. No slab leaves the cache before this fence has passed.
+  std::shared_ptr<Fence> last_work;
+  // Slabs were returned to the device, and may still be waiting for the stream.
+  bool returned_slabs = false;
+};
+
+// Owns an arena's StreamCaches, and finds them by stream or by address.
+// Thread-safe. A cache lives as long as the set but may be recycled for another
+// stream, so check what a lookup returns after locking it.
+class StreamCacheSet {
+ public:
+  using Key = StreamTable::Key;
+
+  // Threads that share a stream are spread over this many caches, so that they
+  // do not contend for one lock.
+  static constexpr uint32_t kThreadGroups = 8;
+
+  static uint32_t GroupOfThisThread() {
+    static constinit std::atomic<uint32_t> threads = 0;
+    // A constant initialiser needs no guard variable.
+    thread_local uint32_t group = kThreadGroups;
+    if (group == kThreadGroups) [[unlikely]] {
+      group = threads++ % kThreadGroups;
+    }
+    return group;
+  }
+
+  // Takes no lock, and so may miss a cache while another is added or removed.
+  StreamCache* Find(Key key) {
+    std::atomic<StreamCache*>& last = last_used_[key.group].cache;
+    StreamCache* cache = last.load(std::memory_order_acquire);
+    if (cache != nullptr && cache->Has(key)) [[likely]]
+      return cache;
+    cache = FindInTable(key);
+    last.store(cache, std::memory_order_release);
+    return cache;
+  }
+  // Locks the cache for `key`, which is created if there is none.
+  std::pair<StreamCache&, std::unique_lock<SpinLock>> Lock(Key key);
+  std::vector<StreamCache*> All() const;
+  // The caches of the stream in `key`, for every group of threads.
+  absl::InlinedVector<StreamCache*, kThreadGroups> OfStream(Key key) const;
+  // The only cache in which `pointer` can be live, or null.
+  StreamCache* OfAddress(const void* pointer) const;
+
+  // The caller of the next four holds `cache.mutex`.
+  void AddSlab(StreamCache& cache, View slab);
+  std::vector<View> TakeIdleSlabs(StreamCache& cache);
+  // Afterwards the cache is no longer found by its stream.
+  void RemoveKey(StreamCache& cache);
+  // Lets another stream use a cache that has neither a key nor a slab.
+  void Recycle(StreamCache& cache);
+
+ private:
+  struct alignas(64) LastUsed {
+    std::atomic<StreamCache*> cache = nullptr;
+  };
+
+  StreamCache* FindInTable(Key key) const {
+    return static_cast<StreamCache*>(table_.Find(key));
+  }
+
+  // By group. Saves the hash lookup for threads that keep to one stream.
+  std::array<LastUsed, kThreadGroups> last_used_;
+  StreamTable table_;
+  // Guards changes to `table_`, and the members below. Taken after a cache's
+  // mutex, never before.
+  mutable std::shared_mutex mutex_;
+  // A deque never moves its elements.
+  mutable std::deque<StreamCache> caches_;
+  std::vector<StreamCache*> recycled_;
+  // Keyed by the address at which each slab ends.
+  absl::btree_map<uint64_t, StreamCache*> slab_owners_;
+};
+
+}  // namespace berth::internal
+
+#endif  // BERTH_ALLOCATORS_STREAM_CACHE_SET_H_
