@@ -5,11 +5,11 @@
 // and an Arena for it, which last as long as the process; the environment
 // variable BERTH_ALLOCATOR_LIMIT, as in `20GiB`, caps each. Any thread may call
 // these. Zero bytes give null, and freeing null does nothing. A pointer that is
-// not live is reported on standard error. Other GPUs that have a link to `gpu`
-// can use the memory in their kernels.
+// not live is reported on standard error. Kernels on GPUs that have peer access
+// to `gpu` can use the memory.
 //
 // Neither library checks for null, so an allocation that fails throws
-// std::bad_alloc. Do not call those functions from C. Allocating on a stream
+// std::bad_alloc. Do not allocate from C code. Allocating on a stream
 // that is capturing a graph fails.
 
 #ifndef BERTH_ALLOCATOR_HOOKS_H_
@@ -23,10 +23,11 @@ extern "C" {
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
-// These are safe whichever streams use the memory: it is not reused until all
-// the work that is queued at the free has finished, on its GPU and on those
-// with a link to it. Like cudaFree, a free makes a graph capture on those GPUs
-// fail, and with a driver from before CUDA 12.5 it waits for that work.
+// The default hooks, which are safe whichever streams use the memory. Memory is
+// not reused until all the work that is queued at its free has finished, on its
+// GPU and on that GPU's peers. Like cudaFree, a free makes a graph capture on
+// those GPUs fail. With a driver from before CUDA 12.5, a free waits for that
+// work.
 void* berth_torch_alloc(size_t bytes, int gpu, struct CUstream_st* stream);
 void berth_torch_free(void* pointer, size_t bytes, int gpu,
                       struct CUstream_st* stream);
@@ -34,11 +35,11 @@ void berth_torch_free(void* pointer, size_t bytes, int gpu,
 void* berth_cupy_alloc(void* stream, size_t bytes, int gpu);
 void berth_cupy_free(void* stream, void* pointer, int gpu);
 
-// The same for a caller that reports its streams: all work on the memory is on
-// `stream`, or on one that it passes to berth_torch_record_stream. Freed memory
-// is then reused on `stream` at once, with no event. That stream must last as
-// long as the process. Memory that is freed while one of those streams is
-// capturing stays allocated, for the graph's replays.
+// Cheaper hooks for a caller that reports its streams: all work on the memory
+// must be on `stream`, or on a stream passed to berth_torch_record_stream.
+// Freed memory is then reused on `stream` at once, with no event. `stream` must
+// last as long as the process. Memory that is freed while one of its streams is
+// capturing a graph stays allocated, because the graph's replays may use it.
 void* berth_torch_alloc_ordered(size_t bytes, int gpu,
                                 struct CUstream_st* stream);
 void berth_torch_free_ordered(void* pointer, size_t bytes, int gpu,

@@ -36,8 +36,8 @@ struct DLPackDeleter {
 using DLPackTensor = std::unique_ptr<DLManagedTensor, DLPackDeleter>;
 
 // An imported tensor. The producer's deleter runs once no handle or request
-// needs the memory, as an Owner's destructor does. A Python producer's takes
-// the GIL, so release that before waiting for a reply.
+// needs the memory, as an Owner's destructor does. A Python producer's deleter
+// takes the GIL, so release the GIL before waiting for a reply.
 template <typename Handle>
 struct ImportedTensor {
   Handle data;
@@ -104,11 +104,11 @@ absl::StatusOr<DenseTensor> Inspect(const DLPackTensor& managed,
 
 }  // namespace internal
 
-// A tensor that holds a handle on `buffer`. It blocks until the earlier copies,
+// Returns a tensor that keeps `buffer` alive. Blocks until the earlier copies,
 // fills and launches on the buffer are over, so the consumer sees what they
 // wrote. It fails with the status of an invalid handle, and with
 // InvalidArgument if `shape` has another number of elements or the buffer is
-// another service's. A cpu device's is a kDLCPU one.
+// another service's. A cpu device's buffer is exported as kDLCPU.
 //
 // The deleter may run on any thread, and after the service is gone. Consumers
 // call it while their kernels still run, so on a GPU it keeps the memory until
@@ -124,8 +124,8 @@ absl::StatusOr<DLPackTensor> ToDLPack(const Service& service,
                           std::move(shape));
 }
 
-// The same for host memory, as kDLCPU, which every consumer takes. What
-// was borrowed with no owner must outlive the tensor.
+// Exports host memory likewise, as kDLCPU, which every consumer accepts. Memory
+// that was borrowed with no owner must outlive the tensor.
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const HostBuf<T>& buffer,
                                       std::vector<int64_t> shape) {
@@ -137,8 +137,8 @@ absl::StatusOr<DLPackTensor> ToDLPack(const PinnedBuf<T>& buffer,
   return internal::Export(buffer, Device(), {}, std::move(shape));
 }
 
-// Takes over a tensor of T in the memory of `device`, also if it fails.
-// InvalidArgument says where the tensor's device, type or strides differ.
+// Imports a tensor of T in the memory of `device`. Takes ownership of `tensor`
+// even on failure. InvalidArgument if its device, type or strides do not match.
 template <typename T>
 absl::StatusOr<ImportedTensor<DeviceRef<T>>> FromDLPack(const Device& device,
                                                         DLPackTensor tensor) {
@@ -150,7 +150,7 @@ absl::StatusOr<ImportedTensor<DeviceRef<T>>> FromDLPack(const Device& device,
   return ImportedTensor<DeviceRef<T>>{std::move(data), std::move(dense->shape)};
 }
 
-// The same for a tensor in host memory.
+// Imports a tensor of T in host memory likewise.
 template <typename T>
 absl::StatusOr<ImportedTensor<HostBuf<T>>> FromDLPack(DLPackTensor tensor) {
   auto dense = internal::Inspect<T>(tensor, std::nullopt);

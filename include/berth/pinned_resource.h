@@ -17,8 +17,8 @@ namespace berth {
 
 // The service's pinned pool, for std::pmr containers. Thread-safe. Its memory
 // stays valid after the service is gone, and until the resource is destroyed.
-// Allocating may block, for `options.wait` or to pin more.
-// As the standard requires, a failed allocation throws std::bad_alloc.
+// Allocating may block, for up to `options.wait` or while more memory is
+// pinned. As the standard requires, a failed allocation throws std::bad_alloc.
 class PinnedResource final : public std::pmr::memory_resource {
  public:
   explicit PinnedResource(const Service& service, PinnedOptions options = {})
@@ -30,7 +30,8 @@ class PinnedResource final : public std::pmr::memory_resource {
     options_.tenant = tenant_;
   }
 
-  // A handle for Copy on part of one live allocation, or else an invalid one.
+  // Returns a handle on `range` that Copy accepts. The handle is invalid unless
+  // `range` lies within one live allocation of this resource.
   template <typename T>
   PinnedBuf<T> Share(std::span<T> range) const {
     return PinnedBuf<T>(ShareBytes(range.data(), range.size_bytes()));

@@ -19,7 +19,7 @@ if(NOT BERTH_HAS_CUDA)
   return()
 endif()
 
-# What PyTorch and CuPy load.
+# The allocator hooks, as a shared library for PyTorch and CuPy to load.
 add_library(berth_allocator SHARED allocator_hooks.cc process_arenas.cc)
 berth_configure_target(berth_allocator)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/allocator_hooks.map)

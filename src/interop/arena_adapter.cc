@@ -6,6 +6,8 @@
 #include <new>
 #include <string>
 
+#include "allocators/arena_access.h"
+#include "berth/stream.h"
 #include "core/log.h"
 #include "core/size.h"
 
@@ -40,6 +42,19 @@ void* AllocateOrThrow(Arena& arena, size_t count, size_t element_bytes,
       arena.Allocate(*bytes, stream, std::max(alignment, kCudaAlignment));
   if (!pointer.ok()) ThrowBadAlloc(pointer.status());
   return *pointer;
+}
+
+void* AllocateSyncOrThrow(Arena& arena, size_t bytes, size_t alignment) {
+  void* const pointer = AllocateOrThrow(arena, bytes, 1, alignment, {});
+  const absl::StatusOr<Stream> stream =
+      Stream::Wrap(ArenaAccess::DeviceOf(arena));
+  // The back end has no streams.
+  if (absl::IsUnimplemented(stream.status())) return pointer;
+  const absl::Status idle =
+      stream.ok() ? stream->Synchronize() : stream.status();
+  if (idle.ok()) return pointer;
+  FreeOrLog(arena, pointer, {});
+  ThrowBadAlloc(idle);
 }
 
 void FreeOrLog(Arena& arena, void* pointer, StreamView stream) noexcept {

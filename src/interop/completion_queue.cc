@@ -14,8 +14,8 @@
 
 namespace berth {
 
-// The descriptor is readable exactly while `tasks_` has any. Tasks are
-// destroyed outside the lock, because what they own may post another.
+// The descriptor is readable exactly while `tasks_` is not empty. Tasks are
+// destroyed outside the lock, because a task's destructor may post a task.
 class CompletionQueue::Inbox {
  public:
   using Tasks = std::deque<std::function<void()>>;

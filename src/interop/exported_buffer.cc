@@ -32,19 +32,19 @@ class UnfencedBuffers {
 
   void Add(const DeviceHandle& handle, const std::vector<View>& buffers) {
     const std::lock_guard lock(mutex_);
-    std::vector<View>& kept = by_station_[&handle];
+    std::vector<View>& kept = by_device_[&handle];
     kept.insert(kept.end(), buffers.begin(), buffers.end());
   }
   std::vector<View> Take(const DeviceHandle& handle) {
     const std::lock_guard lock(mutex_);
-    auto node = by_station_.extract(&handle);
+    auto node = by_device_.extract(&handle);
     return node.empty() ? std::vector<View>() : std::move(node.mapped());
   }
 
  private:
   std::mutex mutex_;
-  // The buffers keep their station alive.
-  std::map<const DeviceHandle*, std::vector<View>> by_station_;
+  // The buffers keep their DeviceHandle alive, so the keys stay valid.
+  std::map<const DeviceHandle*, std::vector<View>> by_device_;
 };
 
 void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
@@ -72,6 +72,7 @@ void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
   }
 }
 
+// Holds a buffer until the GPU work that is queued at its destruction is over.
 class ExportedBuffer {
  public:
   ExportedBuffer(std::shared_ptr<DeviceHandle> handle, View buffer)

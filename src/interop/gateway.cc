@@ -28,7 +28,7 @@ namespace berth {
 namespace {
 
 // Answers a request from any thread, and even after the gateway has been told
-// to exit. CAF's own promise can do neither: it uses its actor's worker.
+// to exit. caf::response_promise can do neither: it uses its actor's worker.
 class Requester {
  public:
   Requester(caf::strong_actor_ptr gateway, caf::mailbox_element& request)
@@ -70,11 +70,12 @@ class Watchers {
       return old.get() == actor.get() || old->strong_refs == 0;
     });
     actors_.push_back(caf::actor_cast<caf::weak_actor_ptr>(actor));
-    for (size_t i = 0; i < states_.size(); ++i) Tell(actor, i);
+    for (size_t i = 0; i < states_.size(); ++i) SendHealth(actor, i);
   }
 
   void Update(std::span<const DeviceState> states) {
-    // Outside the lock: the last count on an actor can end the gateway.
+    // Destroyed after the lock is released: dropping the last reference to a
+    // watcher can end the gateway, which waits for this callback.
     std::vector<caf::strong_actor_ptr> living;
     const std::lock_guard lock(mutex_);
     const std::vector<DeviceState> before =
@@ -83,12 +84,12 @@ class Watchers {
       if (!before.empty() && before[i].load.health == states[i].load.health)
         continue;
       for (const caf::weak_actor_ptr& actor : actors_)
-        Tell(living.emplace_back(actor.lock()), i);
+        SendHealth(living.emplace_back(actor.lock()), i);
     }
   }
 
  private:
-  void Tell(const caf::strong_actor_ptr& actor, size_t device) const {
+  void SendHealth(const caf::strong_actor_ptr& actor, size_t device) const {
     caf::anon_send(
         caf::actor_cast<caf::actor>(actor),
         gateway::HealthChanged{static_cast<int>(device), states_[device]});
@@ -99,8 +100,8 @@ class Watchers {
   std::vector<DeviceState> states_;
 };
 
-// CUDA's handles 0 and 1 stand for a stream of the thread's current device, and
-// 2 for one of the thread itself.
+// Whether `after` means a different stream on another thread. CUDA's handles 0
+// and 1 depend on the thread's current device, and 2 on the thread itself.
 bool DependsOnThread(After after) {
   const auto handle = reinterpret_cast<uintptr_t>(after.handle());
   return after.kind() == After::Kind::kStream &&
@@ -186,7 +187,7 @@ class GatewayActor final : public Gateway::base {
               caf::make_message(gateway::Reply<T>{std::move(result)});
           std::move(requester).Answer(std::move(reply));
         },
-        // With an executor, it does not wait behind the user's callbacks.
+        // Skips the callback queue, where the user's callbacks could delay it.
         internal::RunDirectly);
     return {};
   }

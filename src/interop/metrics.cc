@@ -26,7 +26,7 @@ PrometheusWriter::Labels LabelsOf(const DeviceHandle& handle) {
            handle.info.is_host() ? "pinned" : absl::StrCat(handle.info.index)}};
 }
 
-// A sample for each station.
+// Adds a metric with one sample for each of `devices`.
 void AddEach(PrometheusWriter& page, DeviceHandles devices, const char* name,
              const char* type, const char* help,
              absl::FunctionRef<uint64_t(size_t index)> value) {
@@ -95,14 +95,15 @@ void AddMemory(PrometheusWriter& page, DeviceHandles pools) {
 void AddTraffic(PrometheusWriter& page, DeviceHandles devices) {
   page.Begin("copied_bytes_total", "counter", "Bytes handed to the device.");
   for (const std::shared_ptr<DeviceHandle>& device : devices) {
-    for (size_t way = 0; way < EngineCounters::kDirections; ++way) {
+    for (size_t direction = 0; direction < EngineCounters::kDirections;
+         ++direction) {
       for (size_t route = 0; route < EngineCounters::kRoutes; ++route) {
         page.Add(
             {LabelsOf(*device).front(),
              {"direction",
-              internal::NameOf(static_cast<backend::Direction>(way))},
+              internal::NameOf(static_cast<backend::Direction>(direction))},
              {"route", internal::NameOf(static_cast<backend::Route>(route))}},
-            device->telemetry.traffic.bytes[way][route].value());
+            device->telemetry.traffic.bytes[direction][route].value());
       }
     }
   }

@@ -21,8 +21,8 @@
 namespace berth::internal {
 namespace {
 
-// To the arena this is only a label. Memory is freed under it only when no work
-// can be using it, so any stream may use what is allocated under it.
+// A dummy stream for the default hooks. They free memory only once no work can
+// be using it, so any real stream may use what is allocated on this one.
 StreamView AnyStream() {
   static int unique_address = 0;
   return {&unique_address, "any stream"};
@@ -40,7 +40,7 @@ absl::StatusOr<std::string> DeviceList(int gpu) {
 }  // namespace
 
 struct ProcessArenas::Gpu {
-  // Frees `pointers`, and those for which an earlier call failed.
+  // Frees `pointers` and `unfenced` once all the work now on the GPU is over.
   absl::Status FreeAfterAllWork(std::vector<void*> pointers);
   absl::Status FreeAfterStreams(void* pointer,
                                 const std::vector<StreamView>& streams);
@@ -50,7 +50,8 @@ struct ProcessArenas::Gpu {
   Arena arena{service.device(0)};
 
   std::mutex unfenced_mutex = {};
-  // Freed when no fence could be recorded, as during a graph capture.
+  // Pointers whose free is deferred because no fence could be recorded, as
+  // during a graph capture.
   std::vector<void*> unfenced = {};
 };
 
@@ -84,16 +85,12 @@ absl::Status ProcessArenas::Gpu::FreeAfterStreams(
   const int ordinal = handle->info.processor->properties().ordinal;
   JointFence fence;
   for (const StreamView stream : streams) {
-    // PyTorch frees with any device current, and a default stream is this
-    // one's.
-    absl::StatusOr<std::unique_ptr<Fence>> part = handle->CallDriver([&] {
-      return handle->info.processor->Capture(
-          StreamView(stream.handle(), "cuda", ordinal));
-    });
-    // The stream is capturing, and the graph's replays may use the memory.
-    if (absl::IsInvalidArgument(part.status())) return part.status();
-    if (!part.ok()) return FreeAfterAllWork({pointer});
-    fence.Add(*std::move(part));
+    // Name the GPU, because PyTorch frees with any device current.
+    const StreamView on_gpu(stream.handle(), "cuda", ordinal);
+    BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Fence> part, handle->CallDriver([&] {
+      return handle->info.processor->Capture(on_gpu);
+    }));
+    fence.Add(std::move(part));
   }
   return ArenaAccess::FreeAfter(arena, pointer, streams.front(), fence.Copy());
 }
@@ -120,7 +117,7 @@ absl::StatusOr<void*> ProcessArenas::Allocate(int gpu, size_t bytes,
   if (!absl::IsResourceExhausted(pointer.status()) ||
       ReasonOf(pointer.status()) == Reason::kNeverFits)
     return pointer;
-  // As that allocator does, before it gives up.
+  // Like PyTorch's own allocator, wait for pending frees before giving up.
   opened->FreeAfterAllWork({}).IgnoreError();
   ArenaAccess::AwaitEarlierFrees(opened->arena);
   return opened->arena.Allocate(bytes, stream, kAlignment);
@@ -147,15 +144,16 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
   const std::lock_guard lock(open_mutex_);
   if (Gpu* const opened = Opened(gpu)) return opened;
   BERTH_ASSIGN_OR_RETURN(const std::string devices, DeviceList(gpu));
-  // It copies nothing, and loading the kernel would wait for running ones.
+  // The hooks never copy, and loading the copy kernel would wait for the
+  // application's running kernels.
   BERTH_ASSIGN_OR_RETURN(
       Service service,
       Service::Start(
           {.devices = devices, .copy_kernel = false, .staging_threads = 1}));
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(service.device(0)));
-  // Both libraries call cudaDeviceEnablePeerAccess, and then expect kernels on
-  // one GPU to reach the memory of another. No page is mapped yet.
+  // PyTorch and CuPy call cudaDeviceEnablePeerAccess, which does not cover
+  // Berth's pages. This grant covers only later mappings, so it comes first.
   handle->info.processor->GrantAccessToAllPeers();
   gpus_[gpu] = new Gpu{std::move(service), std::move(handle)};
   return Opened(gpu);
@@ -184,9 +182,18 @@ absl::Status ProcessArenas::Free(int gpu, void* pointer, StreamView stream,
   }
   std::vector<StreamView> streams = TakeRecordedStreams(pointer);
   if (reuse == Reuse::kAfterAllWork) return opened->FreeAfterAllWork({pointer});
-  if (streams.empty()) return opened->arena.Free(pointer, stream);
-  streams.push_back(stream);
-  return opened->FreeAfterStreams(pointer, streams);
+  absl::Status status;
+  if (streams.empty()) {
+    status = opened->arena.Free(pointer, stream);
+  } else {
+    streams.push_back(stream);
+    status = opened->FreeAfterStreams(pointer, streams);
+  }
+  // InvalidArgument means a bad pointer, or a capturing stream, whose graph may
+  // use the memory in every replay.
+  if (status.ok() || absl::IsInvalidArgument(status)) return status;
+  // The driver failed on a stream, and the caller will not free again.
+  return opened->FreeAfterAllWork({pointer});
 }
 
 ProcessArenas::Gpu* ProcessArenas::Opened(int gpu) const {

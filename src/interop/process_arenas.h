@@ -17,22 +17,22 @@
 namespace berth::internal {
 
 // The state behind the C entry points: an arena for each GPU that is used. Each
-// has a service of its own, so no other GPU gets a context. Thread-safe.
+// arena has its own service, so that unused GPUs get no context. Thread-safe.
 class ProcessArenas {
  public:
   // When freed memory may be handed out again.
   enum class Reuse : uint8_t {
     // Once all the work that was queued at the free has finished.
     kAfterAllWork,
-    // On the allocation's stream, once the recorded streams have passed the
-    // free.
+    // Only on the allocation's stream, and once the streams that were given to
+    // RecordStream have finished the work that was queued at the free.
     kInStreamOrder,
   };
 
   // Never destroyed, because interpreters free tensors until the very end.
   static ProcessArenas& Get();
 
-  // Starts the GPU's service if need be. A failure is not remembered.
+  // Starts the GPU's service on first use. A failed start is retried next time.
   absl::StatusOr<void*> Allocate(int gpu, size_t bytes, StreamView stream,
                                  Reuse reuse);
   // Null if the GPU has not been opened.
@@ -42,7 +42,7 @@ class ProcessArenas {
   void RecordStream(void* pointer, StreamView stream);
   absl::Status Free(int gpu, void* pointer, StreamView stream, Reuse reuse);
 
-  // Gives all that is idle back to the driver.
+  // Waits for pending frees, and returns every GPU's idle memory to the driver.
   absl::Status EmptyCaches();
 
  private:
@@ -61,7 +61,7 @@ class ProcessArenas {
 
   std::mutex recorded_mutex_;
   absl::flat_hash_map<void*, std::vector<StreamView>> recorded_;
-  // Spares the usual free that lock.
+  // Lets Free skip `recorded_mutex_` while `recorded_` is empty.
   std::atomic<bool> any_recorded_ = false;
 };
 

@@ -11,8 +11,8 @@
 
 namespace berth::internal {
 
-// Builds a page in Prometheus's text format. It is not prometheus-cpp, which
-// every program that links Berth would then need for these few lines.
+// Builds a page in Prometheus's text format. Using prometheus-cpp instead
+// would add a dependency to every program that links Berth.
 class PrometheusWriter {
  public:
   using Labels = std::vector<std::pair<absl::string_view, std::string>>;
@@ -25,7 +25,7 @@ class PrometheusWriter {
   void Add(const Labels& labels, uint64_t value) {
     AddLine("", labels, absl::StrCat(value));
   }
-  // Each of its values is divided by `divisor`.
+  // The bucket bounds and the sum are divided by `divisor`, to convert units.
   void Add(Labels labels, const Histogram& histogram, double divisor);
 
   std::string Take() && { return std::move(text_); }

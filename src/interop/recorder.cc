@@ -42,8 +42,8 @@ std::string Microseconds(Clock::duration time) {
   return absl::StrFormat("%d.%03d", nanoseconds / 1000, nanoseconds % 1000);
 }
 
-// Percent-encodes whatever a reader or a spreadsheet could take for more than
-// text. Distinct names stay distinct.
+// Percent-encodes what a CSV reader or a spreadsheet could take for syntax or a
+// formula. A long name is cut and given a hash, so that names stay distinct.
 std::string TenantCell(const std::string& name) {
   std::string cell;
   for (size_t i = 0; i < name.size(); ++i) {
@@ -127,7 +127,7 @@ class Recorder::Writer {
           (row.duration - mean_duration_) / static_cast<double>(granted_);
       Append(row, text);
     }
-    // Nobody knows how long they would have lasted, so they get the mean.
+    // A refused request has no lifetime, so it gets the mean of granted ones.
     if (at_end || granted_ != 0 || refused_.size() >= Recording::kMaxRows) {
       for (Recording::Row& row : std::exchange(refused_, {})) {
         row.duration =
@@ -149,15 +149,15 @@ class Recorder::Writer {
                    "refused"}[static_cast<size_t>(row.outcome)]);
   }
 
-  // Fills in the last cell of the last row. A file that lacks this, however it
-  // came to end, is known to be incomplete.
+  // Writes "yes" in the last row's recording_complete cell. Readers treat a
+  // file without that mark as incomplete.
   void MarkComplete() {
     if (error_ == 0 && std::fseek(file_, -1, SEEK_CUR) != 0) error_ = errno;
     Write("yes\n");
   }
 
-  // Flushed, so that a crash loses little and a forked child's exit repeats
-  // nothing.
+  // Flushes, so that a crash loses little, and a forked child that exits does
+  // not write the buffered rows a second time.
   void Write(const std::string& text) {
     if (error_ == 0 &&
         (std::fputs(text.c_str(), file_) < 0 || std::fflush(file_) != 0))
@@ -170,7 +170,7 @@ class Recorder::Writer {
   const std::shared_ptr<Recording> recording_ = std::make_shared<Recording>(
       [this] { thread_.TryPost([this] { WriteRows(/*at_end=*/false); }); });
 
-  // Rows can come before the file is open.
+  // Makes WriteRows wait for Open, since rows can arrive before the file opens.
   std::mutex mutex_;
   std::FILE* file_ = nullptr;
   int error_ = 0;

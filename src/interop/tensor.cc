@@ -98,7 +98,8 @@ absl::StatusOr<Layout> RowMajor(std::span<const int64_t> shape) {
   return Layout{empty ? 0 : static_cast<size_t>(stride), std::move(strides)};
 }
 
-// A stride that is never taken can be anything, and producers differ on those.
+// Ignores strides that address nothing, which producers set differently: those
+// of an empty tensor, and of an axis of length 1.
 absl::Status CheckStrides(std::span<const int64_t> shape,
                           std::span<const int64_t> strides,
                           const Layout& layout) {

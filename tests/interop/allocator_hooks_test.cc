@@ -30,11 +30,11 @@ void UseGpu(int gpu) {
 }
 
 TEST(AllocatorHooksTest, MemoryWorksInTheCallersOwnDriverCalls) {
-  const bool had_context = fake_cuda::ContextWasCreated(3);
   UseGpu(0);
   void* const pointer = berth_torch_alloc(kMiB, 0, nullptr);
   EXPECT_EQ(berth_allocated_bytes(0), kMiB);
-  EXPECT_EQ(fake_cuda::ContextWasCreated(3), had_context);
+  // No test in this program allocates on GPU 3.
+  EXPECT_FALSE(fake_cuda::ContextWasCreated(3));
 
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   Bytes back(kMiB);
@@ -44,7 +44,9 @@ TEST(AllocatorHooksTest, MemoryWorksInTheCallersOwnDriverCalls) {
 
   berth_torch_free(pointer, kMiB, 0, nullptr);
   EXPECT_EQ(berth_allocated_bytes(0), 0);
-  berth_cupy_free(nullptr, berth_cupy_alloc(nullptr, kMiB, 0), 0);
+  void* const array = berth_cupy_alloc(nullptr, kMiB, 0);
+  EXPECT_EQ(berth_allocated_bytes(0), kMiB);
+  berth_cupy_free(nullptr, array, 0);
   EXPECT_EQ(berth_allocated_bytes(0), 0);
 }
 
@@ -75,7 +77,7 @@ constexpr Hooks kCuPyOrdered =
     CuPyHooks<berth_cupy_alloc_ordered, berth_cupy_free_ordered>("CuPyOrdered");
 
 // A stream that is never destroyed, as the ordered hooks require.
-CUstream LastingStream() {
+CUstream PermanentStream() {
   CUstream stream = nullptr;
   Check(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   return stream;
@@ -97,7 +99,7 @@ class HooksTest : public testing::TestWithParam<Hooks> {
     EXPECT_EQ(fake_cuda::DeviceBytes(1), 0);
   }
 
-  // A whole slab, so that the next allocation takes it if it can.
+  // A whole slab, so that the next allocation reuses the address if it may.
   static constexpr size_t kBytes = 32 * kMiB;
   static void* Allocate(CUstream stream = nullptr) {
     return GetParam().allocate(kBytes, 1, stream);
@@ -113,7 +115,7 @@ TEST_P(HooksTest, RunningOutOfMemoryThrows) {
 }
 
 TEST_P(HooksTest, AnAllocationOnACapturingStreamThrows) {
-  CUstream stream = LastingStream();
+  CUstream stream = PermanentStream();
   Free(Allocate(stream), stream);
   Check(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
   EXPECT_THAT([&] { Allocate(stream); },
@@ -158,9 +160,9 @@ class DefaultHooksTest : public HooksTest {
     });
     Free(pointer);
     void* const next = Allocate();
-    if (cuStreamQuery(unreported.get()) != CUDA_SUCCESS) {
-      EXPECT_NE(next, pointer);
-    }
+    // Either the free waited for the stream, or the memory is not reused.
+    EXPECT_TRUE(cuStreamQuery(unreported.get()) == CUDA_SUCCESS ||
+                next != pointer);
     Free(next);
   }
 };
@@ -176,7 +178,7 @@ TEST_P(DefaultHooksTest, MemoryIsNotReusedUnderAnotherGpusStream) {
 TEST_P(DefaultHooksTest, MemoryIsReusedOnAnyStreamOnceTheWorkIsOver) {
   void* const pointer = Allocate();
   Free(pointer);
-  CUstream other = LastingStream();
+  CUstream other = PermanentStream();
   EXPECT_EQ(Allocate(other), pointer);
   Free(pointer, other);
 }
@@ -192,7 +194,7 @@ TEST_P(DefaultHooksTest,
 
 TEST_P(DefaultHooksTest, AFreeDuringACaptureLeavesNoGraphAndNoLeak) {
   void* const pointer = Allocate();
-  CUstream unreported = LastingStream();
+  CUstream unreported = PermanentStream();
   Check(cuStreamBeginCapture(unreported, CU_STREAM_CAPTURE_MODE_GLOBAL));
   Free(pointer);
   EXPECT_EQ(EndCapture(unreported), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
@@ -232,8 +234,21 @@ TEST_P(OrderedHooksTest, ARecordedStreamDelaysReuse) {
   Free(next);
 }
 
+TEST_P(OrderedHooksTest, AFreeDoesNotLeakWhenTheDriverFailsOnAStream) {
+  CUstream stream = PermanentStream();
+  void* const own = Allocate(stream);
+  void* const recorded = Allocate();
+  berth_torch_record_stream(recorded, stream);
+  fake_cuda::FailCalls("cuStreamIsCapturing", CUDA_ERROR_INVALID_VALUE,
+                       /*skip=*/0, /*count=*/-1);
+  Free(own, stream);
+  Free(recorded);
+  fake_cuda::ClearFailures();
+  EXPECT_EQ(berth_allocated_bytes(1), 0);
+}
+
 TEST_P(OrderedHooksTest, MemoryThatIsFreedDuringACaptureIsKeptForTheGraph) {
-  CUstream stream = LastingStream();
+  CUstream stream = PermanentStream();
   void* const own = Allocate(stream);
   void* const recorded = Allocate();
   berth_torch_record_stream(recorded, stream);
@@ -249,7 +264,7 @@ TEST_P(OrderedHooksTest, MemoryThatIsFreedDuringACaptureIsKeptForTheGraph) {
 INSTANTIATE_TEST_SUITE_P(All, OrderedHooksTest,
                          testing::Values(kTorchOrdered, kCuPyOrdered));
 
-TEST(AllocatorHooksTest, AtTheLimitItWaitsForEarlierFreesAndCanGiveAllBack) {
+TEST(AllocatorHooksTest, AnAllocationAtTheLimitWaitsForEarlierFrees) {
   const auto allocate = [] { berth_torch_alloc(65 * kMiB, 2, nullptr); };
   setenv("BERTH_ALLOCATOR_LIMIT", "plenty", 1);
   EXPECT_THAT(allocate,
@@ -258,7 +273,7 @@ TEST(AllocatorHooksTest, AtTheLimitItWaitsForEarlierFreesAndCanGiveAllBack) {
   EXPECT_THAT(allocate, ThrowsMessage<std::bad_alloc>(HasSubstr("65 MiB")));
   unsetenv("BERTH_ALLOCATOR_LIMIT");
 
-  // It frees with another GPU current, while the default stream has work.
+  // Free with another GPU current, while the default stream has work.
   UseGpu(2);
   const BusyStream side;
   void* const all = berth_torch_alloc(62 * kMiB, 2, side.get());
@@ -272,7 +287,8 @@ TEST(AllocatorHooksTest, AtTheLimitItWaitsForEarlierFreesAndCanGiveAllBack) {
   });
   constexpr std::chrono::milliseconds kMoment(50);
   EXPECT_EQ(next.wait_for(kMoment), std::future_status::timeout);
-  // No free could help this one, and a later free does not end the wait.
+  // A request over the limit fails without waiting. A later free, which is
+  // pending too, does not end the other request's wait.
   EXPECT_THROW(allocate(), std::bad_alloc);
   berth_torch_free(small, 2 * kMiB, 2, side.get());
   EXPECT_EQ(next.wait_for(kMoment), std::future_status::timeout);
@@ -280,12 +296,12 @@ TEST(AllocatorHooksTest, AtTheLimitItWaitsForEarlierFreesAndCanGiveAllBack) {
   berth_torch_free(next.get(), 62 * kMiB, 2, side.get());
 
   berth_empty_cache();
-  EXPECT_LT(fake_cuda::DeviceBytes(2), 62 * kMiB);
+  EXPECT_EQ(fake_cuda::DeviceBytes(2), 0);
 }
 
 TEST(AllocatorHooksTest, ARecordedDefaultStreamIsThatOfTheMemorysGpu) {
   UseGpu(1);
-  CUstream side = LastingStream();
+  CUstream side = PermanentStream();
   void* const pointer = berth_torch_alloc_ordered(kMiB, 1, side);
   const fake_cuda::PausedGpu paused(1);
   Check(cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(pointer), 0, 1, nullptr));

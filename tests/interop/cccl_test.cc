@@ -3,8 +3,11 @@
 #include <thrust/reduce.h>
 #include <thrust/sequence.h>
 
+#include <chrono>
 #include <cstdint>
+#include <future>
 #include <new>
+#include <optional>
 
 #include "berth/cuda/memory_resource.h"
 #include "berth/cuda/thrust_allocator.h"
@@ -12,14 +15,6 @@
 #include "cuda/busy_stream.h"
 #include "fake_cuda/fake_cuda.h"
 #include "support/service_test.h"
-
-// The real runtime cannot start on the fake driver.
-extern "C" cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return static_cast<cudaError_t>(cuStreamSynchronize(stream));
-}
-extern "C" const char* cudaGetErrorString(cudaError_t /*error*/) {
-  return "the runtime's text";
-}
 
 namespace berth::test {
 namespace {
@@ -34,8 +29,12 @@ class FakeGpuTest : public ServiceTest {
  protected:
   void SetUp() override {
     StartWith({.devices = "cuda:1=64MiB,cuda:0=64MiB"});
+    MakeCurrent(1);
+  }
+
+  static void MakeCurrent(int gpu) {
     CUcontext context = nullptr;
-    Check(cuDevicePrimaryCtxRetain(&context, 1));
+    Check(cuDevicePrimaryCtxRetain(&context, gpu));
     Check(cuCtxSetCurrent(context));
   }
 };
@@ -54,13 +53,47 @@ TEST_F(FakeGpuTest, AResourceReusesMemoryOnlyOnItsStream) {
   EXPECT_THROW(resource.allocate(first.get(), kGiB), std::bad_alloc);
 }
 
-TEST_F(FakeGpuTest, ASynchronousAllocationWaitsForTheDefaultStream) {
+TEST_F(FakeGpuTest, ADroppedStreamsSlabIsNotReusedUnderItsWork) {
+  Arena arena(device());
+  std::optional<Stream> stream = Must(Stream::Create(device()));
+  void* const pointer = Must(arena.Allocate(64 * kMiB, *stream));
+  fake_cuda::PausedGpu paused(1);
+  Check(cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(pointer), 0, 1,
+                        stream->cuda()));
+  EXPECT_OK(arena.Free(pointer, *stream));
+  stream.reset();
+  EXPECT_EQ(arena.leased_bytes(), 0);
+  EXPECT_THAT(device().Allocate<uint8_t>(kKiB).Get(),
+              StatusIs(Code::kResourceExhausted));
+  paused.Resume();
+  EXPECT_OK(device().Allocate<uint8_t>(64 * kMiB, {.wait = kLongWait}).Get());
+}
+
+TEST_F(FakeGpuTest, ASynchronousAllocationWaitsForTheArenasGpu) {
+  Arena arena(device());
+  ArenaResource resource(arena);
+  void* const pointer = resource.allocate_sync(kKiB);
+  fake_cuda::PausedGpu paused(1);
+  Check(cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(pointer), 0, 1, nullptr));
+  resource.deallocate_sync(pointer, kKiB);
+  auto next = std::async(std::launch::async, [&] {
+    MakeCurrent(0);
+    return resource.allocate_sync(kKiB);
+  });
+  EXPECT_EQ(next.wait_for(std::chrono::milliseconds(100)),
+            std::future_status::timeout);
+  paused.Resume();
+  resource.deallocate_sync(next.get(), kKiB);
+}
+
+TEST_F(FakeGpuTest, ASynchronousAllocationThatCannotWaitThrows) {
   Arena arena(device());
   ArenaResource resource(arena);
   resource.deallocate_sync(resource.allocate_sync(kKiB), kKiB);
   fake_cuda::FailCalls("cuStreamSynchronize", CUDA_ERROR_UNKNOWN);
-  EXPECT_THAT([&] { resource.allocate_sync(kKiB); },
-              testing::ThrowsMessage<std::bad_alloc>(HasSubstr("runtime's")));
+  EXPECT_THAT(
+      [&] { resource.allocate_sync(kKiB); },
+      testing::ThrowsMessage<std::bad_alloc>(HasSubstr("cuStreamSynchronize")));
   EXPECT_EQ(arena.allocated_bytes(), 0);
 }
 

@@ -124,7 +124,7 @@ TEST_F(DLPackTest, PinnedMemoryMakesARoundTrip) {
   EXPECT_EQ(back.data.size(), 12);
 }
 
-TEST_F(DLPackTest, StridesThatAreNeverTakenDoNotMatter) {
+TEST_F(DLPackTest, StridesOfEmptyTensorsAndUnitAxesAreIgnored) {
   std::array<int64_t, 2> strides = {99, 1};
   tensor_.strides = strides.data();
   shape_ = {1, 3};
@@ -152,7 +152,7 @@ TEST_F(DLPackTest, ABadImportSaysWhyAndReleasesTheTensor) {
   EXPECT_THAT(FromDLPack<float>(nullptr), StatusIs(Code::kInvalidArgument));
 }
 
-// Exports a buffer while a copy is pending. The copy goes on only once the
+// Exports a buffer while a copy is pending. The copy starts only once the
 // export is waiting for it, or has returned.
 class PendingCopyTest : public DLPackTest {
  protected:

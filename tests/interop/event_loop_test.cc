@@ -119,7 +119,7 @@ TEST_F(EventLoopTest, ATaskThatDestroysTheQueueIsItsLast) {
   EXPECT_EQ(own->RunReady(), 1);
 }
 
-TEST_F(EventLoopTest, ACoroutineGoesOnInTheLoop) {
+TEST_F(EventLoopTest, ACoroutineResumesInTheLoop) {
   absl::Status status = absl::UnknownError("suspended");
   Await(Waiting(), post_, status);
   MakeRoom();
@@ -145,9 +145,9 @@ Spawned AwaitBoth(const Service& service, Executor executor, uint64_t& bytes) {
   bytes = Must(load).total_bytes + Must(buffer).size();
 }
 
-TEST_F(EventLoopTest, ASlowCallbackDoesNotHoldUpWhenAll) {
+TEST_F(EventLoopTest, ASlowCallbackDoesNotDelayWhenAll) {
   std::promise<void> release;
-  Waiting().Then([gate = release.get_future()](const auto&) { gate.wait(); });
+  Waiting().Then([done = release.get_future()](const auto&) { done.wait(); });
   uint64_t bytes = 0;
   AwaitBoth(service(), post_, bytes);
   MakeRoom();
@@ -157,8 +157,8 @@ TEST_F(EventLoopTest, ASlowCallbackDoesNotHoldUpWhenAll) {
   EXPECT_EQ(bytes, 16 * kMiB + 3);
 }
 
-Spawned AwaitPlainly(Future<DeviceRef<uint8_t>> future,
-                     std::promise<size_t> size) {
+Spawned AwaitWithoutExecutor(Future<DeviceRef<uint8_t>> future,
+                             std::promise<size_t> size) {
   const auto [buffer] = co_await WhenAll(std::move(future));
   size.set_value(Must(buffer).size());
 }
@@ -166,7 +166,7 @@ Spawned AwaitPlainly(Future<DeviceRef<uint8_t>> future,
 TEST_F(EventLoopTest, WhenAllCanBeAwaitedWithoutAnExecutor) {
   std::promise<size_t> size;
   std::future<size_t> result = size.get_future();
-  AwaitPlainly(Waiting(7), std::move(size));
+  AwaitWithoutExecutor(Waiting(7), std::move(size));
   MakeRoom();
   EXPECT_EQ(result.get(), 7);
 }

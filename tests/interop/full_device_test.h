@@ -15,7 +15,7 @@ class FullDeviceTest : public ServiceTest {
     filler_ = OnDevice(16 * kMiB);
   }
 
-  // It is answered after MakeRoom.
+  // An allocation that waits until MakeRoom is called.
   Future<DeviceRef<uint8_t>> Waiting(size_t bytes = kKiB) {
     return service().Allocate<uint8_t>(bytes, {.wait = kLongWait});
   }

@@ -49,7 +49,7 @@ class GatewayTest : public testing::Test {
   void Flush() { ASSERT_OK(Ask(gateway::Stats{0})); }
 
   caf::actor_system_config config_;
-  // One worker, which a gateway that blocked would take from everyone.
+  // One worker, so that a gateway that blocked would hang the test.
   caf::actor_system system_{config_.set("scheduler.max-threads", 1)};
   const std::shared_ptr<Service> service_ =
       std::make_shared<Service>(Must(StartService(
@@ -98,7 +98,7 @@ class FreeBytes final : public caf::event_based_actor {
   }
 };
 
-TEST_F(GatewayTest, ItComposesWithOtherActors) {
+TEST_F(GatewayTest, ComposesWithOtherActors) {
   const caf::actor composed =
       system_.spawn<FreeBytes>() * caf::actor_cast<caf::actor>(gateway_);
   uint64_t bytes = 0;
@@ -136,9 +136,9 @@ TEST_F(GatewayTest, AMessageOwnsItsTenantsName) {
 
 TEST_F(GatewayTest, AWaitBlocksNobodyAndObeysTheLimit) {
   DeviceRef<std::byte> filler = Must(Ask(gateway::Allocate(16 * kMiB, {}, 0)));
-  const gateway::Allocate patient(kMiB, {.wait = kLongWait}, 0);
-  auto waiting = Send(patient);
-  EXPECT_EQ(ReasonOf(Ask(patient).status()), Reason::kQueueFull);
+  const gateway::Allocate may_wait(kMiB, {.wait = kLongWait}, 0);
+  auto waiting = Send(may_wait);
+  EXPECT_EQ(ReasonOf(Ask(may_wait).status()), Reason::kQueueFull);
   filler = {};
   EXPECT_OK(Receive<gateway::Allocated>(std::move(waiting)));
 }
@@ -166,7 +166,7 @@ TEST_F(GatewayTest, AGatewayThatWasKilledStillAnswersWhatItTook) {
 TEST_F(GatewayTest, TheServicesActorsRunInTheApplicationsSystem) {
   const size_t before = system_.registry().running();
   Service second = Must(StartService(system_, {.devices = "cpu=3x16MiB"}));
-  // The devices', the pinned pool's, two for placement, and the supervisor.
+  // Three devices, the pinned pool, two placement actors and the supervisor.
   EXPECT_EQ(system_.registry().running(), before + 7);
   second.Shutdown();
   EXPECT_TRUE(
@@ -184,14 +184,14 @@ TEST_F(GatewayTest, AWatcherHearsOfEachDeviceAndThenOfChanges) {
   };
   EXPECT_EQ(next(), std::pair(0, Health::kHealthy));
   EXPECT_EQ(next(), std::pair(1, Health::kHealthy));
-  const auto only_load = Must(Ask(gateway::Allocate(kMiB, {}, 0)));
+  const auto changes_only_the_load = Must(Ask(gateway::Allocate(kMiB, {}, 0)));
   ASSERT_OK(service_->Drain(1).Get());
   EXPECT_EQ(next(), std::pair(1, Health::kDraining));
   ASSERT_OK(service_->Resume(1));
   EXPECT_EQ(next(), std::pair(1, Health::kHealthy));
 }
 
-TEST(SpawnGatewayTest, LeavesTheCallersThreadNoHoldOnTheSystem) {
+TEST(SpawnGatewayTest, TheCallersThreadCanOutliveTheActorSystem) {
   caf::actor_system_config config;
   config.set("scheduler.max-threads", 1);
   auto system = std::make_unique<caf::actor_system>(config);
@@ -210,10 +210,12 @@ TEST(SpawnGatewayTest, LeavesTheCallersThreadNoHoldOnTheSystem) {
 }
 
 TEST_F(GatewayTest, AMessageOwnsItsLabel) {
-  const std::string label(40, 'l');
-  const gateway::Allocate request(1, {.label = label + ""}, 0);
+  std::string label(40, 'l');
+  const gateway::Allocate request(1, {.label = label}, 0);
+  label.assign(40, 'x');
   const auto buffer = Must(Ask(request));
-  EXPECT_EQ(Must(service_->device(0).Snapshot()).at(0).label, label);
+  EXPECT_EQ(Must(service_->device(0).Snapshot()).at(0).label,
+            std::string(40, 'l'));
 }
 
 }  // namespace

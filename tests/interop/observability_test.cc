@@ -28,7 +28,7 @@ namespace {
 
 class ObservabilityTest : public ServiceTest {
  protected:
-  // The value of the sample whose line begins so.
+  // The value of the sample berth_<series> on the metrics page.
   double Sample(const std::string& series) {
     const std::string page = PrometheusMetrics(service());
     const size_t at = page.find("\nberth_" + series + " ");
@@ -143,7 +143,7 @@ TEST_F(ObservabilityTest, AFloodOfUnreadFailuresIsCountedButNotAllLogged) {
   EXPECT_THAT(lines, AllOf(testing::Gt(0), testing::Lt(1000)));
 }
 
-TEST_F(ObservabilityTest, ALabelsTextStaysText) {
+TEST_F(ObservabilityTest, LabelValuesAreEscaped) {
   internal::PrometheusWriter page;
   page.Begin("x", "gauge", "Help.");
   page.Add({{"name", "a\"} 1\nb\\"}}, 2);
@@ -179,7 +179,8 @@ TEST_F(ObservabilityTest, ARecordingCanBeSimulated) {
   const auto live =
       Must(service().Allocate<uint8_t>(10 * kMiB, {.tenant = "équipe a"}));
   EXPECT_FALSE(service().Allocate<uint8_t>(9 * kMiB).Get().ok());
-  // A simulation grants at once, so there `live` ends that much sooner.
+  // A simulation grants `live` without delay, so it would end that much sooner.
+  // Keep it long enough to still overlap the refused request.
   absl::SleepFor(absl::Now() - began);
   Pinned(1);
   EXPECT_EQ(Must(recorder.Stop()), 4);
@@ -233,8 +234,8 @@ TEST_F(ObservabilityTest, ARecordingIsIncompleteUntilItIsStopped) {
   EXPECT_EQ(log, "");
 }
 
-// Users keep recordings, so every release must read this one.
-TEST_F(ObservabilityTest, ARecordingOfTheFirstFormatOpensWhole) {
+// Users keep recordings, so every release must read this format.
+TEST_F(ObservabilityTest, ARecordingInTheFirstFormatCountsAsComplete) {
   std::ofstream(path_)
       << "arrival_us,bytes,duration_us,tenant,affinity_key,priority,outcome\n"
          "30.250,4096,1.000,search,7,-2,freed\n"

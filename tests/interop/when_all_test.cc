@@ -1,7 +1,9 @@
 #include "berth/when_all.h"
 
+#include <atomic>
 #include <future>
 #include <memory>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
@@ -32,14 +34,18 @@ TEST_F(WhenAllTest, GivesTheValuesInOrder) {
   EXPECT_THAT(all.Get(), StatusIs(Code::kFailedPrecondition));
 }
 
-TEST_F(WhenAllTest, IsUsedUpByAMoveAndKeepsACallbacksExceptionIn) {
+TEST_F(WhenAllTest, IsConsumedByAMoveAndCatchesACallbacksException) {
   JoinedList<void> all = WhenAll(ListOf(device().Synchronize()));
   JoinedList<void> moved = std::move(all);
   // NOLINTNEXTLINE(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
   EXPECT_THAT(all.Get(), StatusIs(Code::kFailedPrecondition));
   ASSERT_TRUE(moved.WaitFor(kLongWait));
-  EXPECT_NO_THROW(moved.Then(
-      [](const absl::Status&) { throw std::runtime_error("on purpose"); }));
+  const auto called = std::make_shared<std::atomic<bool>>(false);
+  EXPECT_NO_THROW(moved.Then([called](const absl::Status&) {
+    *called = true;
+    throw std::runtime_error("on purpose");
+  }));
+  EXPECT_TRUE(Eventually([&] { return called->load(); }));
 }
 
 TEST_F(WhenAllTest, AFailureWaitsForTheRestAndDropsTheirValues) {

@@ -1,5 +1,5 @@
 // An Arena as a resource for CCCL's cuda::mr. It needs the CUDA Toolkit's
-// headers and its runtime library.
+// headers.
 
 #ifndef BERTH_CUDA_MEMORY_RESOURCE_H_
 #define BERTH_CUDA_MEMORY_RESOURCE_H_
@@ -16,12 +16,10 @@
 
 #include <cuda/memory_resource>
 
-#include "absl/status/status.h"
 #include "berth/arena.h"
 #include "berth/internal/arena_adapter.h"
 
-// There stream 0 is another stream on each thread, and an arena takes it for
-// one.
+// With this flag stream 0 is the per-thread stream, which an Arena refuses.
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #error "An Arena cannot be used with --default-stream per-thread"
 #endif
@@ -40,7 +38,7 @@ class ArenaResource {
 
   explicit ArenaResource(Arena& arena) : arena_(&arena) {}
 
-  // Memory for the work on `stream` from now on, and up to the deallocation.
+  // Returns memory that work on `stream` may use until the deallocation.
   void* allocate(::cuda::stream_ref stream, size_t bytes,
                  size_t alignment = kAlignment) {
     return internal::AllocateOrThrow(*arena_, bytes, 1, alignment,
@@ -51,15 +49,10 @@ class ArenaResource {
     internal::FreeOrLog(*arena_, pointer, stream.get());
   }
 
-  // Memory for any stream. The arena's GPU must be the current device: this
-  // waits for its default stream, where the memory's last user may still run.
+  // Returns memory that any stream may use. Waits for the default stream of the
+  // arena's GPU, where the memory's previous user may still be running.
   void* allocate_sync(size_t bytes, size_t alignment = kAlignment) {
-    void* const pointer =
-        internal::AllocateOrThrow(*arena_, bytes, 1, alignment, {});
-    const cudaError_t error = cudaStreamSynchronize(nullptr);
-    if (error == cudaSuccess) return pointer;
-    deallocate_sync(pointer, bytes);
-    internal::ThrowBadAlloc(absl::InternalError(cudaGetErrorString(error)));
+    return internal::AllocateSyncOrThrow(*arena_, bytes, alignment);
   }
   // Uses on other streams than the default one must have finished.
   void deallocate_sync(void* pointer, size_t /*bytes*/,
@@ -68,7 +61,7 @@ class ArenaResource {
   }
 
 #if CCCL_VERSION < 3001000
-  // The same four, by the names that they had then.
+  // The four functions above, under their names from before CCCL 3.1.
   void* allocate_async(size_t bytes, size_t alignment,
                        ::cuda::stream_ref stream) {
     return allocate(stream, bytes, alignment);

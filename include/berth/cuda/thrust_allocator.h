@@ -13,8 +13,7 @@
 #include "berth/internal/arena_adapter.h"
 #include "berth/stream_view.h"
 
-// There stream 0 is another stream on each thread, and an arena takes it for
-// one.
+// With this flag stream 0 is the per-thread stream, which an Arena refuses.
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #error "An Arena cannot be used with --default-stream per-thread"
 #endif
@@ -26,9 +25,10 @@ namespace berth {
 //   ThrustAllocator<char> scratch(arena, stream);
 //   thrust::sort(thrust::cuda::par(scratch).on(stream), first, last);
 //
-// Its memory is ordered on `stream`. A device_vector fills and copies itself on
-// the default stream, so give its allocator that one. The arena must outlive
-// the allocator and its allocations. Copyable and thread-safe.
+// Only work on `stream` may use the memory without synchronising first. Thrust
+// fills and copies a device_vector on the default stream, so a vector's
+// allocator must have the default `stream`. The arena must outlive the
+// allocator and its allocations. Copyable and thread-safe.
 //
 // Allocating throws std::bad_alloc, with the reason in what(). A deallocation
 // that the arena refuses is logged.

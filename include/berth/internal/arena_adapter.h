@@ -1,5 +1,5 @@
-// Not part of the public interface: an Arena's statuses, for libraries whose
-// allocators throw and whose deallocators cannot fail.
+// Not part of the public interface: turns an Arena's statuses into exceptions
+// and log lines, for libraries whose allocators cannot return a status.
 
 #ifndef BERTH_INTERNAL_ARENA_ADAPTER_H_
 #define BERTH_INTERNAL_ARENA_ADAPTER_H_
@@ -15,9 +15,12 @@ namespace berth::internal {
 // Throws a std::bad_alloc whose what() has the status.
 [[noreturn]] void ThrowBadAlloc(const absl::Status& status);
 
-// `count` elements, aligned to at least the 256 bytes that cudaMalloc gives.
+// Allocates `count` elements, aligned to at least 256 bytes as cudaMalloc does.
 void* AllocateOrThrow(Arena& arena, size_t count, size_t element_bytes,
                       size_t alignment, StreamView stream);
+// Allocates on the default stream of the arena's device, and then waits for
+// that stream, where the memory's previous user may still be running.
+void* AllocateSyncOrThrow(Arena& arena, size_t bytes, size_t alignment);
 
 void FreeOrLog(Arena& arena, void* pointer, StreamView stream) noexcept;
 void LogIfFailed(const absl::Status& status) noexcept;

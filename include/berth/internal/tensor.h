@@ -22,7 +22,7 @@
 
 namespace berth::internal {
 
-// The values of these two are DLPack's.
+// These two enums have the values of DLDataTypeCode and DLDeviceType.
 enum class TensorCode : uint8_t {
   kInt = 0,
   kUint = 1,
@@ -79,26 +79,27 @@ struct ForeignTensor {
   const int64_t* strides;
 };
 
-// One that is known to be a plain array.
+// A tensor that has been checked to be contiguous and row-major.
 struct DenseTensor {
   void* data;
   size_t count;
   std::vector<int64_t> shape;
 };
 
-// `device` is unset for a tensor that must be in host memory.
+// Checks that `tensor` is a contiguous, aligned array of `element` on `device`,
+// or in host memory if `device` is unset.
 absl::StatusOr<DenseTensor> CheckImport(const ForeignTensor& tensor,
                                         TensorElement element, size_t alignment,
                                         const std::optional<Device>& device);
 
-// Where one of the service's device buffers is.
+// The DLPack device of `buffer`, which must be a device buffer of `service`.
 absl::StatusOr<TensorPlace> PlaceOf(const Service& service, const View& buffer);
 
-// Waits for the earlier requests on `buffer`, and returns what keeps it for a
-// consumer. `device` is invalid for host memory.
+// Waits for the earlier requests on `buffer`, and returns an Owner that keeps
+// it allocated for a DLPack consumer. `device` is invalid for host memory.
 absl::StatusOr<Owner> HoldForConsumer(const View& buffer, const Device& device);
 
-// The strides of `shape`, if it has `count` elements.
+// The strides of `shape`. InvalidArgument unless it has `count` elements.
 absl::StatusOr<std::vector<int64_t>> RowMajorStrides(
     std::span<const int64_t> shape, size_t count);
 
