@@ -1,6 +1,7 @@
 #include "berth/arena.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -40,6 +41,17 @@ constexpr uint64_t kSpareSlabsForCache = 4;
 
 // CU_STREAM_LEGACY: like null, a name for the default stream.
 constexpr uintptr_t kLegacyStream = 1;
+
+uint32_t GroupOfThisThread() {
+  constexpr uint32_t kGroups = StreamCacheSet::kThreadGroups;
+  static constinit std::atomic<uint32_t> threads = 0;
+  // A constant initialiser needs no guard variable.
+  thread_local uint32_t group = kGroups;
+  if (group == kGroups) [[unlikely]] {
+    group = threads++ % kGroups;
+  }
+  return group;
+}
 
 absl::Status CheckStream(StreamView stream) {
   if (reinterpret_cast<uintptr_t>(stream.handle()) !=
@@ -93,7 +105,7 @@ class Arena::State final : public internal::Reclaimable,
 
   absl::StatusOr<void*> Allocate(size_t bytes, const StreamView& stream,
                                  size_t alignment) {
-    const Key key = KeyOf(stream, StreamCacheSet::GroupOfThisThread());
+    const Key key = KeyOf(stream, GroupOfThisThread());
     if (StreamCache* cache = caches_.Find(key); cache != nullptr) {
       const std::lock_guard lock(cache->mutex);
       if (cache->Has(key)) [[likely]] {
@@ -109,7 +121,7 @@ class Arena::State final : public internal::Reclaimable,
   }
 
   absl::Status Free(void* pointer, const StreamView& stream) {
-    const Key key = KeyOf(stream, StreamCacheSet::GroupOfThisThread());
+    const Key key = KeyOf(stream, GroupOfThisThread());
     if (StreamCache* cache = caches_.Find(key); cache != nullptr) {
       const std::lock_guard lock(cache->mutex);
       if (cache->Has(key)) [[likely]] {
@@ -374,8 +386,7 @@ bool Arena::State::AwaitReturnedSlabs(StreamView stream) {
 
 std::pair<StreamCache&, std::unique_lock<internal::SpinLock>>
 Arena::State::LockCacheFor(StreamView stream) {
-  auto locked =
-      caches_.Lock(KeyOf(stream, StreamCacheSet::GroupOfThisThread()));
+  auto locked = caches_.Lock(KeyOf(stream, GroupOfThisThread()));
   locked.first.stream = stream;
   locked.first.may_capture = MayCapture(stream);
   return locked;

@@ -50,16 +50,6 @@ class StreamCacheSet {
   // do not contend for one lock.
   static constexpr uint32_t kThreadGroups = 8;
 
-  static uint32_t GroupOfThisThread() {
-    static constinit std::atomic<uint32_t> threads = 0;
-    // A constant initialiser needs no guard variable.
-    thread_local uint32_t group = kThreadGroups;
-    if (group == kThreadGroups) [[unlikely]] {
-      group = threads++ % kThreadGroups;
-    }
-    return group;
-  }
-
   // Takes no lock, and so may miss a cache while another is added or removed.
   StreamCache* Find(Key key) {
     std::atomic<StreamCache*>& last = last_used_[key.group].cache;
