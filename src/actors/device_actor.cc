@@ -117,6 +117,7 @@ Instant DeviceActor::Advance(Instant now) {
   MarkBusy(now);
   bool moved =
       uses_.Poll(now, [this](const Use& use) { return EndUseIfDone(use); });
+  const Instant recheck = RecheckUnconfirmedUses(now);
   const Instant pool_alarm = allocations_.Advance(now);
   moved |= engine_->Poll(now);
   if (moved) last_progress_ = now;
@@ -129,7 +130,7 @@ Instant DeviceActor::Advance(Instant now) {
   heartbeat.peer_waits.Publish(engine_->peer_waits());
   heartbeat.busy_since.store(kNever, std::memory_order_release);
   busy_ = false;
-  return std::min({pool_alarm, engine_->next_alarm(), NextPoll(now)});
+  return std::min({recheck, pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
 // Publishes once more, since the last message may have had no Advance after it.
@@ -205,6 +206,22 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   }
   if (use->then) use->then(passed.status());
   return true;
+}
+
+// Their buffers count against quotas, and may be pinned memory, so they are
+// released if the driver does say in the end that the work has stopped.
+Instant DeviceActor::RecheckUnconfirmedUses(Instant now) {
+  if (unconfirmed_uses_.empty()) return kNever;
+  if (now < next_recheck_) return next_recheck_;
+  std::erase_if(unconfirmed_uses_, [this](Use& use) {
+    if (!HasStopped(HasPassed(*use->fence)) ||
+        !device_->stream_functions->Close()) {
+      return false;
+    }
+    releaser_.Post([last = std::move(use)] {});
+    return true;
+  });
+  return next_recheck_ = now + std::chrono::milliseconds(100);
 }
 
 void DeviceActor::MarkBusy(Instant now) {

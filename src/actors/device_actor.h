@@ -63,6 +63,8 @@ class DeviceActor final : private AllocationQueue::Delegate {
   bool ProbeForFault();
   bool MayHoldOtherPool(const Use& use) const;
   bool EndUseIfDone(const Use& use);
+  // Returns when to call it again.
+  Instant RecheckUnconfirmedUses(Instant now);
   // Tells the supervisor that the actor may be in a driver call, until the end
   // of the next Advance.
   void MarkBusy(Instant now);
@@ -79,6 +81,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
   size_t other_pool_uses_ = 0;
   // Uses whose fence could not be queried, so their work may still be running.
   std::vector<Use> unconfirmed_uses_;
+  Instant next_recheck_;
   std::vector<message::AwaitQueued> stream_queries_;
   Instant last_progress_;
   bool busy_ = false;
