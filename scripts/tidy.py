@@ -1,7 +1,7 @@
-"""Runs clang-tidy on every source of a build, a folder at a time.
+"""Runs clang-tidy on every source of a build, many at a time.
 
 Nearly all of clang-tidy's time goes to the same system headers in each file, so
-sources that share a folder and flags are checked as one translation unit. Those
+sources of one target are checked as one translation unit. Any
 whose private names collide are checked apart instead.
 
 Usage: tidy.py BUILD_FOLDER [PATH_PREFIX...]
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+MOST_SOURCES = 48
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,24 @@ def sources_in(unit: Path) -> list[Path]:
 
 
 def read_groups(build: Path, prefixes: tuple[str, ...]) -> list[Group]:
-    groups: dict[tuple[Path, str], Group] = {}
+    groups: dict[str, Group] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = tuple(words[1 : words.index("-o")])
-        # A system folder is a word of its own, after -isystem.
-        key = " ".join(flag for flag in flags if flag.startswith(("-D", "-I", "/")))
+        target = words[words.index("-o") + 1].split(".dir/")[0]
+        # A few sources have definitions of their own.
+        key = " ".join([target, *(flag for flag in flags if flag.startswith("-D"))])
         for source in map(Path.resolve, sources_in(Path(entry["file"]))):
             if str(source.relative_to(ROOT)).startswith(prefixes):
-                group = groups.setdefault((source.parent, key), Group(flags, []))
+                group = groups.setdefault(key, Group(flags, []))
                 group.sources.append(source)
-    return sorted(groups.values(), key=lambda group: -len(group.sources))
+    # Large targets are split, so that every core has work until the end.
+    parts = [
+        Group(group.flags, group.sources[start : start + MOST_SOURCES])
+        for group in groups.values()
+        for start in range(0, len(group.sources), MOST_SOURCES)
+    ]
+    return sorted(parts, key=lambda group: -len(group.sources))
 
 
 def findings(flags: tuple[str, ...], sources: list[Path]) -> str:
