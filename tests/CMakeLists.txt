@@ -36,7 +36,7 @@ berth_add_test_program(unit_test
   memory/synchronized_pool_test.cc
   memory/tenant_history_test.cc
   messages/request_ring_test.cc
-  placement/passing_test.cc
+  placement/backfill_test.cc
   placement/placer_test.cc
   placement/policies_test.cc
   service/deep_queue_test.cc

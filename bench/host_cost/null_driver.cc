@@ -133,11 +133,11 @@ CUresult Memset(CUdeviceptr to, unsigned char value, size_t bytes) {
 
 CUresult GetFunction(CUfunction* function, CUmodule, const char* name) {
   const std::string_view wanted = name;
-  if (wanted != cuda::kKernelName && wanted != cuda::kUniformKernelName) {
+  if (wanted != cuda::kCopyKernelName && wanted != cuda::kUniformKernelName) {
     return CUDA_ERROR_NOT_FOUND;
   }
   return Answer(function,
-                reinterpret_cast<CUfunction>(wanted == cuda::kKernelName
+                reinterpret_cast<CUfunction>(wanted == cuda::kCopyKernelName
                                                  ? kCopyKernelHandle
                                                  : kUniformKernelHandle));
 }

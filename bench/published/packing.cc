@@ -50,7 +50,8 @@ size_t ChooseFirstGpu(const Shape& pod, const Node& node, Policy& policy) {
   if (pod.gpus == 0) return 0;
   std::vector<DeviceLoad> loads(node.gpus);
   std::vector<Candidate> candidates;
-  for (size_t gpu = node.Tightest(pod); gpu + pod.gpus <= node.gpus; ++gpu) {
+  for (size_t gpu = node.FullestGpuWithRoom(pod); gpu + pod.gpus <= node.gpus;
+       ++gpu) {
     loads[gpu] = {.free_bytes = node.free[gpu], .total_bytes = kWholeGpu};
     candidates.push_back({static_cast<int>(gpu), &loads[gpu]});
   }

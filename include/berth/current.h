@@ -60,13 +60,13 @@ class [[nodiscard]] DeviceGuard {
   const absl::Status& status() const { return status_; }
 
  private:
-  void Enter(const internal::Registered& backend, int ordinal);
+  void Enter(const internal::RegisteredBackend& backend, int ordinal);
   void Borrow(std::shared_ptr<internal::DeviceHandle> handle);
 
   absl::Status status_;
   std::shared_ptr<internal::DeviceHandle> bound_device_;
   // Null if there is nothing to undo.
-  const internal::Registered* backend_ = nullptr;
+  const internal::RegisteredBackend* backend_ = nullptr;
   int previous_ordinal_ = 0;
   void* previous_binding_ = nullptr;
 };

@@ -15,7 +15,7 @@
 
 namespace berth {
 namespace internal {
-struct Registered;
+struct RegisteredBackend;
 }  // namespace internal
 
 // A cheap, thread-safe handle on a back end, valid until the process ends. None
@@ -51,11 +51,11 @@ class Accelerator {
  private:
   friend struct internal::Access;
 
-  explicit Accelerator(const internal::Registered* entry,
+  explicit Accelerator(const internal::RegisteredBackend* entry,
                        std::optional<int> ordinal = std::nullopt)
       : entry_(entry), ordinal_(ordinal) {}
 
-  const internal::Registered* entry_;
+  const internal::RegisteredBackend* entry_;
   std::optional<int> ordinal_;
 };
 

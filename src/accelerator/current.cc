@@ -15,13 +15,13 @@ namespace {
 
 using backend::Binding;
 using internal::Access;
-using internal::Registered;
+using internal::RegisteredBackend;
 
-using Hardware = std::pair<const Registered*, int>;
+using Hardware = std::pair<const RegisteredBackend*, int>;
 
 struct ThreadChoices {
   // The current device of each back end, for when its driver has none bound.
-  std::map<const Registered*, int> ordinals;
+  std::map<const RegisteredBackend*, int> ordinals;
   std::map<Hardware, Stream> streams;
 };
 
@@ -44,7 +44,8 @@ Hardware HardwareOf(const internal::DeviceInfo& device) {
   return {device.backend, device.processor->properties().ordinal};
 }
 
-absl::Status BindDevice(const Registered& entry, int ordinal, Binding binding) {
+absl::Status BindDevice(const RegisteredBackend& entry, int ordinal,
+                        Binding binding) {
   if (ordinal < 0) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(ordinal));
   BERTH_RETURN_IF_ERROR(entry.backend->Bind(ordinal, binding));
@@ -78,7 +79,7 @@ absl::StatusOr<Stream> DefaultStream(
 }  // namespace
 
 absl::StatusOr<int> CurrentDevice(const Accelerator& backend) {
-  const Registered& entry = Access::EntryOf(backend);
+  const RegisteredBackend& entry = Access::EntryOf(backend);
   BERTH_RETURN_IF_ERROR(entry.CheckOrdinal(0));
   BERTH_ASSIGN_OR_RETURN(const std::optional<int> bound,
                          entry.backend->BoundOrdinal());
@@ -134,7 +135,7 @@ DeviceGuard::~DeviceGuard() {
   ThisThreadChoices().ordinals[backend_] = previous_ordinal_;
 }
 
-void DeviceGuard::Enter(const Registered& backend, int ordinal) {
+void DeviceGuard::Enter(const RegisteredBackend& backend, int ordinal) {
   if (ordinal < 0) return;
   previous_ordinal_ = ThisThreadChoices().ordinals[&backend];
   previous_binding_ = backend.backend->SaveBinding();

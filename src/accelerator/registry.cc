@@ -14,7 +14,7 @@ namespace berth {
 
 std::vector<Accelerator> Accelerator::All() {
   std::vector<Accelerator> all;
-  for (const internal::Registered* entry : internal::AllBackends())
+  for (const internal::RegisteredBackend* entry : internal::AllBackends())
     all.push_back(Accelerator(entry));
   return all;
 }
@@ -22,7 +22,7 @@ std::vector<Accelerator> Accelerator::All() {
 absl::StatusOr<Accelerator> Accelerator::Find(std::string_view name) {
   BERTH_ASSIGN_OR_RETURN(const internal::DeviceEntry parsed,
                          internal::ParseDeviceName({name.data(), name.size()}));
-  BERTH_ASSIGN_OR_RETURN(const internal::Registered* entry,
+  BERTH_ASSIGN_OR_RETURN(const internal::RegisteredBackend* entry,
                          internal::FindBackend(parsed.backend));
   if (parsed.ordinal && entry->Enumerate().ok())
     BERTH_RETURN_IF_ERROR(entry->CheckOrdinal(*parsed.ordinal));

@@ -58,7 +58,7 @@ absl::Status Stream::Synchronize() const {
 absl::Status Stream::Wait(After after) const {
   if (after.kind() == After::Kind::kNothing) return absl::OkStatus();
   BERTH_RETURN_IF_ERROR(
-      internal::CheckFollows(*device_->info.processor, after));
+      internal::CheckCanWaitFor(*device_->info.processor, after));
   return device_->CallDriver([&] { return stream_->Wait(after); });
 }
 

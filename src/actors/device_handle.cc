@@ -44,7 +44,7 @@ void DeviceHandle::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
 absl::Status DeviceHandle::RecordUse(StreamView stream,
                                      std::span<const View> buffers) {
   if (info.forked()) return ForkedError();
-  BERTH_RETURN_IF_ERROR(CheckFollows(*info.processor, stream));
+  BERTH_RETURN_IF_ERROR(CheckCanWaitFor(*info.processor, stream));
   AdmissionLimiter::Permit permit = inbox.recorded_uses.Enter();
   if (!permit) {
     return AdmissionError(inbox.recorded_uses,

@@ -27,7 +27,7 @@ struct DeviceInfo {
   // These three are -1 and null for the pinned pool. `backend` is never freed.
   int index = -1;
   std::shared_ptr<Processor> processor = nullptr;
-  const Registered* backend = nullptr;
+  const RegisteredBackend* backend = nullptr;
   ForkDetector fork = {};
 };
 

@@ -198,14 +198,14 @@ class Arena::State final : public internal::Reclaimable,
   void DetachOrLeak(StreamCache& cache);
 
   // False for another back end's stream, which is then only a label.
-  bool CanFollow(StreamView stream) const {
+  bool CanWaitFor(StreamView stream) const {
     return handle_ != nullptr &&
-           internal::CanFollow(*handle_->info.processor, stream);
+           internal::CanWaitFor(*handle_->info.processor, stream);
   }
   // The legacy default stream cannot capture a graph.
   bool MayCapture(StreamView stream) const {
     return reinterpret_cast<uintptr_t>(stream.handle()) > kLegacyStream &&
-           CanFollow(stream);
+           CanWaitFor(stream);
   }
   // OK on a failed device: it replays no graph, and frees must still succeed.
   [[gnu::noinline]] absl::Status CheckNotCapturing(
@@ -226,7 +226,7 @@ class Arena::State final : public internal::Reclaimable,
   }
   // Has the device hold `slabs` until the work now on `stream` has finished.
   absl::Status RecordUse(StreamView stream, const std::vector<View>& slabs) {
-    if (!CanFollow(stream) || slabs.empty()) return absl::OkStatus();
+    if (!CanWaitFor(stream) || slabs.empty()) return absl::OkStatus();
     return handle_->RecordUse(OnThisDevice(stream), slabs);
   }
 
@@ -299,7 +299,7 @@ absl::Status Arena::State::FreeSlowly(void* pointer, const StreamView& stream) {
   const std::lock_guard lock(cache->mutex);
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   std::unique_ptr<Fence> fence;
-  if (!IsFor(*cache, stream) && CanFollow(stream)) {
+  if (!IsFor(*cache, stream) && CanWaitFor(stream)) {
     BERTH_ASSIGN_OR_RETURN(fence, RecordFence(stream));
   } else if (MayCapture(stream)) {
     BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
@@ -377,7 +377,7 @@ bool Arena::State::AwaitReturnedSlabs(StreamView stream) {
     if (IsFor(*cache, stream) && std::exchange(cache->returned_slabs, false))
       any = true;
   }
-  if (any && CanFollow(stream)) {
+  if (any && CanWaitFor(stream)) {
     const auto fence = RecordFence(stream);
     if (fence.ok() && *fence != nullptr) internal::AwaitFence(**fence);
   }

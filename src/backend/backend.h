@@ -29,15 +29,15 @@ using backend::Region;
 using backend::Route;
 
 // Whether `processor` can wait for `after`: same back end, and it has streams.
-inline bool CanFollow(const Processor& processor, After after) {
+inline bool CanWaitFor(const Processor& processor, After after) {
   const DeviceProperties& own = processor.properties();
   return own.capabilities.streams &&
          (*after.backend() == '\0' || own.backend == after.backend());
 }
 
-// Returns Unimplemented unless CanFollow(processor, after).
-inline absl::Status CheckFollows(const Processor& processor, After after) {
-  if (CanFollow(processor, after)) return absl::OkStatus();
+// Returns Unimplemented unless CanWaitFor(processor, after).
+inline absl::Status CheckCanWaitFor(const Processor& processor, After after) {
+  if (CanWaitFor(processor, after)) return absl::OkStatus();
   const std::string& own = processor.properties().backend;
   return absl::UnimplementedError(
       processor.properties().capabilities.streams
@@ -46,9 +46,10 @@ inline absl::Status CheckFollows(const Processor& processor, After after) {
           : absl::StrCat("the ", own, " back end has no streams"));
 }
 
-// As CheckFollows, and also rejects a stream known to be another processor's.
+// As CheckCanWaitFor, and also rejects a stream known to be another
+// processor's.
 inline absl::Status CheckOwns(const Processor& processor, StreamView stream) {
-  BERTH_RETURN_IF_ERROR(CheckFollows(processor, stream));
+  BERTH_RETURN_IF_ERROR(CheckCanWaitFor(processor, stream));
   const DeviceProperties& own = processor.properties();
   if (stream.ordinal() < 0 || stream.ordinal() == own.ordinal)
     return absl::OkStatus();

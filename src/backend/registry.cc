@@ -74,22 +74,22 @@ class Registry {
     }
     const std::lock_guard lock(mutex_);
     if (std::any_of(entries_.begin(), entries_.end(),
-                    [&](const Registered* other) {
+                    [&](const RegisteredBackend* other) {
                       return other->identity.name == name;
                     })) {
       return absl::AlreadyExistsError(
           absl::StrCat("there is a back end called ", name, " already"));
     }
     const auto place = std::find_if(
-        entries_.begin(), entries_.end(), [&](const Registered* other) {
+        entries_.begin(), entries_.end(), [&](const RegisteredBackend* other) {
           return other->identity.rank < identity.rank;
         });
-    entries_.insert(place,
-                    new Registered{std::move(identity), std::move(backend)});
+    entries_.insert(
+        place, new RegisteredBackend{std::move(identity), std::move(backend)});
     return absl::OkStatus();
   }
 
-  std::vector<const Registered*> entries() {
+  std::vector<const RegisteredBackend*> entries() {
     const std::lock_guard lock(mutex_);
     return entries_;
   }
@@ -109,12 +109,12 @@ class Registry {
   }
 
   std::mutex mutex_;
-  std::vector<const Registered*> entries_;
+  std::vector<const RegisteredBackend*> entries_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<uint64_t>> Registered::Enumerate() const {
+absl::StatusOr<std::vector<uint64_t>> RegisteredBackend::Enumerate() const {
   absl::StatusOr<std::vector<uint64_t>> sizes = backend->Enumerate();
   known_count = sizes.ok() ? static_cast<int>(sizes->size()) : 0;
   if (!sizes.ok() || !sizes->empty()) return sizes;
@@ -122,7 +122,7 @@ absl::StatusOr<std::vector<uint64_t>> Registered::Enumerate() const {
       absl::StrCat("the ", identity.name, " back end sees no device"));
 }
 
-absl::Status Registered::CheckOrdinal(int ordinal) const {
+absl::Status RegisteredBackend::CheckOrdinal(int ordinal) const {
   if (ordinal < known_count) return absl::OkStatus();
   BERTH_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes, Enumerate());
   if (std::cmp_less(ordinal, sizes.size())) return absl::OkStatus();
@@ -131,13 +131,13 @@ absl::Status Registered::CheckOrdinal(int ordinal) const {
                       ordinal, identity.name, sizes.size() - 1));
 }
 
-std::vector<const Registered*> AllBackends() {
+std::vector<const RegisteredBackend*> AllBackends() {
   return Registry::Get().entries();
 }
 
-absl::StatusOr<const Registered*> FindBackend(absl::string_view name) {
+absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name) {
   std::vector<absl::string_view> known;
-  for (const Registered* entry : AllBackends()) {
+  for (const RegisteredBackend* entry : AllBackends()) {
     if (entry->identity.name == name) return entry;
     known.emplace_back(entry->identity.name);
   }
@@ -148,7 +148,7 @@ absl::StatusOr<const Registered*> FindBackend(absl::string_view name) {
 
 absl::StatusOr<Detection> DetectBackend() {
   std::vector<std::string> reasons;
-  for (const Registered* entry : AllBackends()) {
+  for (const RegisteredBackend* entry : AllBackends()) {
     const absl::Status available = entry->Enumerate().status();
     if (available.ok()) return Detection{entry, absl::StrJoin(reasons, "; ")};
     // Report a broken driver, rather than fall back as if there were no GPU.

@@ -17,7 +17,7 @@
 namespace berth::internal {
 
 // A registered back end. It lives until the process ends.
-struct Registered {
+struct RegisteredBackend {
   backend::Identity identity;
   std::unique_ptr<Backend> backend;
   // The number of processors that the last Enumerate found.
@@ -30,13 +30,13 @@ struct Registered {
 };
 
 // All registered back ends, highest rank first.
-std::vector<const Registered*> AllBackends();
+std::vector<const RegisteredBackend*> AllBackends();
 
 // InvalidArgument for an unknown name.
-absl::StatusOr<const Registered*> FindBackend(absl::string_view name);
+absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name);
 
 struct Detection {
-  const Registered* best = nullptr;
+  const RegisteredBackend* best = nullptr;
   // Why each back end of higher rank than `best` is unavailable.
   std::string passed_over = {};
 };

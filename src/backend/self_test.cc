@@ -119,7 +119,7 @@ absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
   return absl::OkStatus();
 }
 
-absl::Status TryLink(Processor& to, Processor& from) {
+absl::Status TestPeerLink(Processor& to, Processor& from) {
   if (to.properties().backend != from.properties().backend)
     return absl::UnimplementedError("two back ends have no direct link");
   BERTH_RETURN_IF_ERROR(to.OpenLinkFrom(from));

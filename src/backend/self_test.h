@@ -57,7 +57,7 @@ absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
 
 // Enables peer access, copies over the link, and checks the bytes. Some PCIe
 // switches and IOMMU settings drop peer traffic without an error.
-absl::Status TryLink(Processor& to, Processor& from);
+absl::Status TestPeerLink(Processor& to, Processor& from);
 
 }  // namespace berth::internal
 

@@ -43,14 +43,14 @@ void Backfill::Watch(const PlacementClaim& waiter, int device) {
   watched_[device] = {waiter, waiter.largest_part()};
 }
 
-bool Backfill::KeepMore() {
+bool Backfill::KeepWatchedDevice() {
   for (int device = 0; device < ledger_.size(); ++device) {
-    if (KeepMore(device)) return true;
+    if (KeepWatchedDevice(device)) return true;
   }
   return false;
 }
 
-bool Backfill::KeepMore(int device) {
+bool Backfill::KeepWatchedDevice(int device) {
   const PlacementClaim* const waiter = watched_[device].owner;
   if (waiter == nullptr || RoomOn(device, watched_[device]).BlockedByOlder())
     return false;
@@ -104,7 +104,8 @@ uint64_t Backfill::KeptBytes(int device) const {
   return RoomOn(device, kept_[device]).needed;
 }
 
-uint64_t Backfill::LaterBytes(const PlacementClaim& waiter, int device) const {
+uint64_t Backfill::BackfilledBytes(const PlacementClaim& waiter,
+                                   int device) const {
   for (const Limit* limit : {&kept_[device], &watched_[device]}) {
     if (limit->owner == &waiter) return *limit->later;
   }

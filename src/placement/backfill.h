@@ -27,13 +27,13 @@ class Backfill {
   // Keeps `devices[i]` for the waiter's part i, replacing its previous devices.
   // None of them may already be kept for an earlier claim.
   void Keep(const PlacementClaim& waiter, std::span<const int> devices);
-  // Marks `device` as a fallback for KeepMore, unless an earlier claim has.
-  // Needed because the older buffers on a kept device may never be freed.
+  // Marks `device` as a fallback for KeepWatchedDevice, unless an earlier claim
+  // has. Needed because the older buffers on a kept device may never be freed.
   void Watch(const PlacementClaim& waiter, int device);
   // Starts keeping one watched device, where only later claims now block its
   // waiter. Returns whether there was such a device.
-  bool KeepMore();
-  bool KeepMore(int device);
+  bool KeepWatchedDevice();
+  bool KeepWatchedDevice(int device);
   // Keeps quota for `waiter`, its tenant's first waiter that has no overdraft.
   void KeepQuota(const PlacementClaim& waiter);
   void Release(const PlacementClaim& waiter);
@@ -50,7 +50,7 @@ class Backfill {
   // The bytes that the waiter needs on `device`, which must be kept for one.
   uint64_t KeptBytes(int device) const;
   // Bytes that overtook `waiter` on a device kept or watched for it, or 0.
-  uint64_t LaterBytes(const PlacementClaim& waiter, int device) const;
+  uint64_t BackfilledBytes(const PlacementClaim& waiter, int device) const;
 
   // These three require claim.has_quota().
   uint64_t QuotaNeededBy(const PlacementClaim& claim) const;

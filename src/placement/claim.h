@@ -28,7 +28,7 @@ struct PlacementClaim {
     absl::Status why;
   };
   // A cluster node that can never take more than `most_parts` of the parts.
-  struct ShareLimit {
+  struct NodePartLimit {
     int node;
     size_t most_parts;
     absl::Status why;
@@ -63,10 +63,10 @@ struct PlacementClaim {
   uint64_t number = 0;
   bool has_waited = false;
   // The claim is not woken before the placer's retry round reaches this value.
-  uint64_t backs_off_until = 0;
+  uint64_t retry_round = 0;
   // Refusals by devices since the claim arrived or was last woken.
   std::vector<Refusal> refusals = {};
-  std::vector<ShareLimit> share_limits = {};
+  std::vector<NodePartLimit> node_part_limits = {};
 
   Rank rank() const { return {-int64_t{priority}, number}; }
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }

@@ -83,7 +83,7 @@ PlacementClaim* Placer::TakeServable() {
   const auto is_servable = [&](const PlacementClaim& claim) {
     const uint64_t part = claim.parts.front();
     return (part <= most_free || part == kWholeDevice) &&
-           claim.backs_off_until <= retry_round_ &&
+           claim.retry_round <= retry_round_ &&
            matcher_.CanMatch(claim, Test::kFits);
   };
   for (const auto& [rank, bucket] : waiting_.buckets()) {
@@ -192,8 +192,9 @@ void Placer::UpdateBackfill() {
   }
   do {
     if (std::exchange(may_assign_, false)) AssignDevices();
-    // KeepMore may take a device from a later waiter, which then needs another.
-    may_assign_ = backfill_.KeepMore();
+    // KeepWatchedDevice may take a device from a later waiter, which then needs
+    // another.
+    may_assign_ = backfill_.KeepWatchedDevice();
     may_serve_ = may_serve_ || may_assign_;
   } while (may_assign_);
 }

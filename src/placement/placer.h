@@ -62,7 +62,7 @@ class Placer {
   void ForgetRefusals();
   // If `claim` goes on to wait, it is not woken before the next ForgetRefusals.
   void BackOff(PlacementClaim& claim) const {
-    claim.backs_off_until = retry_round_ + 1;
+    claim.retry_round = retry_round_ + 1;
   }
 
   // Call for a new claim, again after NoteRefusal, and for a claim from

@@ -44,7 +44,7 @@ struct Access {
     return *stream.stream_;
   }
 
-  static const Registered& EntryOf(const Accelerator& backend) {
+  static const RegisteredBackend& EntryOf(const Accelerator& backend) {
     return *backend.entry_;
   }
   static const View& BytesOf(const AnyBuffer& buffer) { return buffer.view_; }

@@ -98,16 +98,16 @@ absl::Status CaptureAfter(const Runtime& runtime, After after,
   Processor* processor = nullptr;
   for (const DevicePart& part : transfer.parts) {
     processor = runtime.device(part.device).info.processor.get();
-    if (CanFollow(*processor, after) &&
+    if (CanWaitFor(*processor, after) &&
         !processor->properties().capabilities.host_addressable)
       break;
   }
-  if (!CanFollow(*processor, after)) {
+  if (!CanWaitFor(*processor, after)) {
     if (const DeviceHandle* other =
             runtime.FindDevice(after.backend(), std::nullopt))
       processor = other->info.processor.get();
   }
-  BERTH_RETURN_IF_ERROR(CheckFollows(*processor, after));
+  BERTH_RETURN_IF_ERROR(CheckCanWaitFor(*processor, after));
   BERTH_ASSIGN_OR_RETURN(transfer.after, runtime.host()->CallDriver([&] {
     return processor->Capture(after);
   }));
@@ -239,7 +239,8 @@ bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
     const absl::StatusOr<std::vector<StreamView>> queued_in = query->Take();
     if (!queued_in.ok()) return false;
     for (const StreamView other : *queued_in) {
-      if (!CanFollow(*device.info.processor, other) || !stream.Wait(other).ok())
+      if (!CanWaitFor(*device.info.processor, other) ||
+          !stream.Wait(other).ok())
         return false;
     }
   }

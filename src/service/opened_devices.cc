@@ -16,7 +16,7 @@ namespace {
 
 // One back end, and how much memory the device list takes of each processor.
 struct BackendUsage {
-  const Registered* entry = nullptr;
+  const RegisteredBackend* entry = nullptr;
   // These three are keyed by the processor's ordinal.
   std::vector<uint64_t> sizes;
   std::map<int, uint64_t> taken_bytes;

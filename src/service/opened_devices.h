@@ -17,7 +17,7 @@ namespace berth::internal {
 struct OpenedDevices {
   // These three are indexed by device.
   std::vector<std::shared_ptr<Processor>> processors;
-  std::vector<const Registered*> backends;
+  std::vector<const RegisteredBackend*> backends;
   std::vector<uint64_t> capacities;
   // Why `auto` chose the cpu back end, if it did.
   std::string fallback_reason;

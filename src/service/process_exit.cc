@@ -86,7 +86,8 @@ class ExitList {
     return *list;
   }
 
-  void Add(const std::shared_ptr<Runtime>& runtime, const Registered& backend) {
+  void Add(const std::shared_ptr<Runtime>& runtime,
+           const RegisteredBackend& backend) {
     const std::lock_guard lock(mutex_);
     std::erase_if(runtimes_, std::mem_fn(&std::weak_ptr<Runtime>::expired));
     runtimes_.insert(runtime);
@@ -121,13 +122,13 @@ class ExitList {
 
   std::mutex mutex_;
   std::set<std::weak_ptr<Runtime>, std::owner_less<>> runtimes_;
-  std::set<const Registered*> backends_;
+  std::set<const RegisteredBackend*> backends_;
 };
 
 }  // namespace
 
 void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
-                    const Registered& backend) {
+                    const RegisteredBackend& backend) {
   ExitList::Get().Add(runtime, backend);
 }
 

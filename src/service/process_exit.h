@@ -16,7 +16,7 @@ class Runtime;
 // Shuts `runtime` down at exit, before the driver of `backend` shuts down. The
 // back end must have been opened. Thread-safe.
 void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
-                    const Registered& backend);
+                    const RegisteredBackend& backend);
 
 // Whether to give up a wait for one of the application's streams that began at
 // `start`: the exit handler has run, and the wait has lasted 5 s.

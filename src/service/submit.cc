@@ -128,7 +128,7 @@ std::unique_ptr<Fence> Launch::CallFunction() {
 absl::Status CheckLaunch(Runtime& runtime, int index, BufferAccesses buffers) {
   const DeviceInfo& device = runtime.device(index).info;
   BERTH_RETURN_IF_ERROR(runtime.admission().Check());
-  BERTH_RETURN_IF_ERROR(CheckFollows(*device.processor, StreamView()));
+  BERTH_RETURN_IF_ERROR(CheckCanWaitFor(*device.processor, StreamView()));
   if (!runtime.launcher(index).worker.Prepare()) {
     // Prepare also fails after a shutdown, which is then the better error.
     BERTH_RETURN_IF_ERROR(runtime.admission().Check());

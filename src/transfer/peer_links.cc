@@ -14,7 +14,8 @@ bool PeerLinks::Works(Processor& to, Processor& from) {
     if (!added) return link->second;
   }
   self_tests_.Post([this, &to, &from] {
-    const absl::Status outcome = CallBackend([&] { return TryLink(to, from); });
+    const absl::Status outcome =
+        CallBackend([&] { return TestPeerLink(to, from); });
     if (!outcome.ok() && !absl::IsResourceExhausted(outcome)) {
       const DeviceProperties& source = from.properties();
       const DeviceProperties& target = to.properties();

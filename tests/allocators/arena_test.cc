@@ -28,9 +28,9 @@ StreamView LabelStream(uintptr_t number) {
 }
 
 // A stream whose work does not finish before Unblock.
-class BlockedStream {
+class LatchedStream {
  public:
-  explicit BlockedStream(const Device& device)
+  explicit LatchedStream(const Device& device)
       : stream_(Must(Stream::Create(device))) {
     EXPECT_OK(stream_.Call([go = go_->get_future()] { go.wait(); }));
   }
@@ -84,7 +84,7 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
   TakenRanges taken;
   uint64_t allocated = 0;
   int granted = 0;
-  auto busy = std::make_unique<BlockedStream>(device());
+  auto busy = std::make_unique<LatchedStream>(device());
   std::vector<void*> freed_on_busy;
 
   std::mt19937_64 random(1);
@@ -101,7 +101,7 @@ TEST_P(ArenaModelTest, AgreesWithAListOfLiveRanges) {
       arena.Trim();
     } else if (action < 8) {
       busy->Unblock();
-      busy = std::make_unique<BlockedStream>(device());
+      busy = std::make_unique<LatchedStream>(device());
       for (void* pointer : std::exchange(freed_on_busy, {}))
         taken.Remove(pointer);
     } else if (random() % (2 * most_live) >= live.size()) {
@@ -205,7 +205,7 @@ TEST_F(ArenaTest, ReusesWhatOneStreamFreedWhileOthersAreBusy) {
   Arena arena(device());
   constexpr size_t kStreams = 8;
   constexpr size_t kBytes = 2 * kMiB / kStreams;
-  std::deque<BlockedStream> streams;
+  std::deque<LatchedStream> streams;
   std::vector<void*> pointers(kStreams);
   for (void*& pointer : pointers) {
     pointer = Must(arena.Allocate(kBytes, LabelStream(0)));
@@ -273,7 +273,7 @@ TEST_F(ArenaTest, ForgetsTheLaunchStreamOfADestroyedService) {
 TEST_F(ArenaTest, AfterShutdownAForgottenStreamKeepsItsSlabUntilItIsIdle) {
   StartWith({.devices = "cpu=64MiB"});
   Arena arena(device());
-  BlockedStream busy(device());
+  LatchedStream busy(device());
   ASSERT_OK(arena.Free(Must(arena.Allocate(kKiB, busy.view())), busy.view()));
   service().Shutdown();
   EXPECT_OK(arena.Forget(busy.view()));

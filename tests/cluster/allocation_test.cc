@@ -76,7 +76,7 @@ TEST_F(AllocationTest, NeverShowsAnotherClientsBytes) {
     ASSERT_OK(Upload(earlier, Allocate(earlier, kMiB), Pattern(kMiB, 1)).Get());
   }
   const Cluster cluster = Connect();
-  Remote buffer = Allocate(cluster, kMiB, {.wait = kAges});
+  Remote buffer = Allocate(cluster, kMiB, {.wait = kLongTimeout});
   EXPECT_TRUE(SameBytes(Download(cluster, buffer), Bytes(kMiB)));
 
   ASSERT_OK(Upload(cluster, std::exchange(buffer, {}), Pattern(kMiB, 2)).Get());
@@ -133,11 +133,11 @@ TEST_F(AllocationTest, WaitsForAnotherClientsMemory) {
   EXPECT_THAT(
       cluster.Allocate<char>(kMiB, {.wait = absl::Milliseconds(60)}).Get(),
       StatusIs(Code::kDeadlineExceeded));
-  EXPECT_THAT(cluster.Allocate<char>(2 * kMiB, {.wait = kAges}).Get(),
+  EXPECT_THAT(cluster.Allocate<char>(2 * kMiB, {.wait = kLongTimeout}).Get(),
               StatusIs(Code::kResourceExhausted));
 
-  auto cancelled = cluster.Allocate<char>(kMiB, {.wait = kAges});
-  auto patient = cluster.Allocate<char>(kMiB, {.wait = kAges});
+  auto cancelled = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
+  auto patient = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
   cancelled.Cancel();
   EXPECT_THAT(cancelled.Get(), StatusIs(Code::kCancelled));
   EXPECT_FALSE(patient.ready());
@@ -202,8 +202,9 @@ TEST_F(AllocationTest, AWaiterForOneNodeHoldsUpNoneThatMaySpread) {
   for (int i = 0; i < 6; ++i)
     held[i] = Allocate(cluster, kMiB, {.devices = {i}});
   const auto pair = [&](Locality locality) {
-    return cluster.AllocateGroup<char>(
-        std::vector(2, kMiB), Spread::kDistinctGpus, locality, {.wait = kAges});
+    return cluster.AllocateGroup<char>(std::vector(2, kMiB),
+                                       Spread::kDistinctGpus, locality,
+                                       {.wait = kLongTimeout});
   };
   const auto together = pair(Locality::kOneNode);
   auto anywhere = pair(Locality::kAnyNodes);
@@ -220,17 +221,17 @@ TEST_F(AllocationTest, SlowCallbacksAreBoundedAndHoldUpNoNode) {
   Remote all = Allocate(cluster, kMiB);
   nodes_[0]
       .service()
-      .Allocate<char>(1, {.wait = kAges})
+      .Allocate<char>(1, {.wait = kLongTimeout})
       .Then([&](const auto& /*buffer*/) { go_on.wait(); });
   all = {};
-  ExpectServes(cluster, {.wait = kAges});
+  ExpectServes(cluster, {.wait = kLongTimeout});
 
   // Each of these is answered by the client's own thread.
   const Remote nothing = Allocate(cluster, 0);
   const std::thread::id here = std::this_thread::get_id();
   absl::Status refusal;
   while (refusal.ok()) {
-    cluster.Copy(nothing, nothing, {.wait_for_room = kAges})
+    cluster.Copy(nothing, nothing, {.wait_for_room = kLongTimeout})
         .Then([&](const absl::Status& status) {
           if (std::this_thread::get_id() != here) return go_on.wait();
           refusal = status;
@@ -255,7 +256,7 @@ TEST_F(AllocationTest, AGroupOverANodesQuotaIsSplitOrRefusedAtOnce) {
     return cluster
         .AllocateGroup<uint8_t>(std::vector(2, 2 * kMiB), Spread::kDistinctGpus,
                                 Locality::kAnyNodes,
-                                {.wait = kAges, .tenant = "ads"})
+                                {.wait = kLongTimeout, .tenant = "ads"})
         .Get();
   };
   const absl::Status refusal = pair().status();
@@ -271,7 +272,7 @@ TEST_F(AllocationTest, AnUnevenGroupOverTheOnlyNodesQuotaNeverFits) {
   const Cluster cluster = Connect();
   auto group = cluster.AllocateGroup<char>(
       std::array{2 * kMiB, 3 * kMiB}, Spread::kDistinctGpus,
-      Locality::kAnyNodes, {.wait = kAges, .tenant = "ads"});
+      Locality::kAnyNodes, {.wait = kLongTimeout, .tenant = "ads"});
   EXPECT_EQ(ReasonOf(group.Get().status()), Reason::kNeverFits);
 }
 
@@ -293,9 +294,9 @@ TEST_F(AllocationTest, AWaiterThatAQuotaKeepsOffANodeHoldsUpNoOtherTenant) {
   const Cluster cluster = Connect();
   const Remote other = Allocate(cluster, 2 * kMiB, {.devices = {1}});
   const auto kept_off =
-      cluster.Allocate<char>(2 * kMiB, {.wait = kAges, .tenant = "ads"});
-  Remote held = Allocate(cluster, 2 * kMiB, {.wait = kAges});
-  auto behind = cluster.Allocate<char>(2 * kMiB, {.wait = kAges});
+      cluster.Allocate<char>(2 * kMiB, {.wait = kLongTimeout, .tenant = "ads"});
+  Remote held = Allocate(cluster, 2 * kMiB, {.wait = kLongTimeout});
+  auto behind = cluster.Allocate<char>(2 * kMiB, {.wait = kLongTimeout});
   EXPECT_EQ(NodesUp(cluster), 2);
   held = {};
   EXPECT_OK(behind.Get());
@@ -309,7 +310,7 @@ TEST_F(AllocationTest, AWaiterAsksANodeAgainThatRestartsWithAnotherQuota) {
   const Cluster cluster = Connect();
   const Remote held = Allocate(cluster, 2 * kMiB, {.devices = {0}});
   auto waiter =
-      cluster.Allocate<char>(2 * kMiB, {.wait = kAges, .tenant = "ads"});
+      cluster.Allocate<char>(2 * kMiB, {.wait = kLongTimeout, .tenant = "ads"});
   // Its refusal comes after the waiter's.
   EXPECT_FALSE(cluster.Allocate<char>(2 * kMiB, {.tenant = "ads"}).Get().ok());
   nodes_[1].Shutdown();
@@ -322,12 +323,12 @@ TEST_F(AllocationTest, ObeysANodesQuotasAndDrains) {
   const Cluster cluster = Connect();
   EXPECT_THAT(cluster.Allocate<char>(2 * kMiB, {.tenant = "ads"}).Get(),
               StatusIs(Code::kResourceExhausted, HasSubstr("quota")));
-  EXPECT_EQ(
-      ReasonOf(
-          cluster.Allocate<char>(2 * kMiB, {.wait = kAges, .tenant = "ads"})
-              .Get()
-              .status()),
-      Reason::kNeverFits);
+  EXPECT_EQ(ReasonOf(cluster
+                         .Allocate<char>(
+                             2 * kMiB, {.wait = kLongTimeout, .tenant = "ads"})
+                         .Get()
+                         .status()),
+            Reason::kNeverFits);
   ASSERT_OK(nodes_[0].service().Drain(0).Get());
   EXPECT_EQ(Allocate(cluster, kMiB).device(), 1);
   EXPECT_THAT(cluster.Allocate<char>(1, {.devices = {0}}).Get(),
@@ -351,9 +352,10 @@ TEST_F(AllocationTest, RefusesBadRequestsAtTheDoor) {
               StatusIs(Code::kInvalidArgument));
 
   const Remote held = Allocate(cluster, kMiB);
-  const auto first = cluster.Allocate<char>(1, {.wait = kAges});
-  EXPECT_EQ(ReasonOf(refusal(cluster.Allocate<char>(1, {.wait = kAges}))),
-            Reason::kQueueFull);
+  const auto first = cluster.Allocate<char>(1, {.wait = kLongTimeout});
+  EXPECT_EQ(
+      ReasonOf(refusal(cluster.Allocate<char>(1, {.wait = kLongTimeout}))),
+      Reason::kQueueFull);
 }
 
 TEST_F(AllocationTest, ShutdownFinishesCopiesEndsWaitsAndFreesAll) {
@@ -361,7 +363,7 @@ TEST_F(AllocationTest, ShutdownFinishesCopiesEndsWaitsAndFreesAll) {
   Cluster cluster = Connect();
   const Remote buffer = Allocate(cluster, 8 * kMiB);
   Future<void> copy = Upload(cluster, buffer, Bytes(8 * kMiB));
-  auto waiter = cluster.Allocate<char>(kMiB, {.wait = kAges});
+  auto waiter = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
   cluster.Shutdown();
   ASSERT_TRUE(copy.ready() && waiter.ready());
   EXPECT_OK(copy.Get());
@@ -376,11 +378,12 @@ TEST_F(AllocationTest, ACallbackMayShutTheClientDown) {
   Cluster cluster = Connect();
   Remote held = Allocate(cluster, kMiB);
   std::promise<void> called;
-  cluster.Allocate<char>(kMiB, {.wait = kAges}).Then([&](const auto& buffer) {
-    EXPECT_OK(buffer);
-    cluster.Shutdown();
-    called.set_value();
-  });
+  cluster.Allocate<char>(kMiB, {.wait = kLongTimeout})
+      .Then([&](const auto& buffer) {
+        EXPECT_OK(buffer);
+        cluster.Shutdown();
+        called.set_value();
+      });
   held = {};
   called.get_future().wait();
   EXPECT_THAT(cluster.Allocate<char>(1).Get(),
@@ -393,9 +396,9 @@ TEST_F(AllocationTest, WithNoMoreThreadsACallbackStillHoldsUpNoReply) {
   Remote held = Allocate(cluster, kMiB);
   const NoNewThreads no_new_threads;
   std::promise<bool> answered;
-  cluster.Allocate<char>(kMiB, {.wait = kAges})
+  cluster.Allocate<char>(kMiB, {.wait = kLongTimeout})
       .Then([&](const auto& /*buffer*/) {
-        answered.set_value(cluster.Stats().WaitFor(kAges));
+        answered.set_value(cluster.Stats().WaitFor(kLongTimeout));
       });
   held = {};
   EXPECT_TRUE(answered.get_future().get());

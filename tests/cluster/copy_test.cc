@@ -119,7 +119,7 @@ TEST_F(CopyTest, MayWaitForRoomInAFullQueue) {
   const HostBuf<uint8_t> zeros(kMiB);
   std::vector<Future<void>> copies(8);
   for (Future<void>& copy : copies) {
-    copy = narrow.Copy(buffer, zeros, {.wait_for_room = kAges});
+    copy = narrow.Copy(buffer, zeros, {.wait_for_room = kLongTimeout});
   }
   for (Future<void>& copy : copies) EXPECT_OK(copy.Get());
 }

@@ -30,7 +30,8 @@ class FailureTest : public ClusterTest,
 TEST_P(FailureTest, OfANodeFailsItsRequestsAndNoOthers) {
   const std::string victim = Serve("cpu=64MiB");
   Serve("cpu=64MiB");
-  Cluster cluster = Connect({.node_timeout = freezes() ? kTimeout : kAges});
+  Cluster cluster =
+      Connect({.node_timeout = freezes() ? kTimeout : kLongTimeout});
   constexpr size_t kBytes = 8 * kMiB;
   const Remote doomed = Allocate(cluster, kBytes, {.devices = {0}});
   Remote relayed = Allocate(cluster, kBytes, {.devices = {1}});
@@ -94,7 +95,7 @@ TEST_P(FailureTest, OfANodeFailsItsRequestsAndNoOthers) {
 
 TEST_P(FailureTest, OfAClientGivesItsMemoryBack) {
   const std::vector<std::string> lease = {
-      "--lease", absl::FormatDuration(freezes() ? kTimeout : kAges)};
+      "--lease", absl::FormatDuration(freezes() ? kTimeout : kLongTimeout)};
   const std::string first = Serve("cpu=64MiB", lease);
   const std::string second = Serve("cpu=64MiB", lease);
   const Cluster observer = Connect();
@@ -109,7 +110,8 @@ TEST_P(FailureTest, OfAClientGivesItsMemoryBack) {
   const std::vector<size_t> nearly_all(2, 60 * kMiB);
   EXPECT_OK(observer
                 .AllocateGroup<char>(nearly_all, Spread::kDistinctGpus,
-                                     Locality::kAnyNodes, {.wait = kAges})
+                                     Locality::kAnyNodes,
+                                     {.wait = kLongTimeout})
                 .Get());
   EXPECT_TRUE(IsInTime(signalled));
   EXPECT_TRUE(SameBytes(Download(observer, kept), Bytes(kMiB)));

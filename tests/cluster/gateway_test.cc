@@ -135,7 +135,7 @@ class OddNodeTest : public ClusterTest, cluster::Endpoint {
  protected:
   void Start(uint32_t version) {
     network_ = cluster::Network::Create(
-                   {authority_.credentials(), kAges, version}, "lease")
+                   {authority_.credentials(), kLongTimeout, version}, "lease")
                    .value();
     ASSERT_OK(network_->Start(*this));
     addresses_.push_back(network_->Listen({.port = 0}).value().ToString());

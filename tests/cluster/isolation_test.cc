@@ -70,7 +70,9 @@ TEST_F(NodeStagingTest, LeavesNoClientsBytesInThePinnedPool) {
   const Service& service = nodes_[0].service();
   const auto bytes_left_behind = [&] {
     const auto all =
-        service.AllocatePinned<uint8_t>(kPool, {.wait = kAges}).Get().value();
+        service.AllocatePinned<uint8_t>(kPool, {.wait = kLongTimeout})
+            .Get()
+            .value();
     return std::ranges::count(all, 7);
   };
   // A piece goes through the pool only if its cache has a block at once.

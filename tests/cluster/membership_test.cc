@@ -45,7 +45,8 @@ TEST_F(MembershipTest, AWaiterTakesANodeThatJoins) {
   AddNode("cpu=1MiB");
   const Cluster cluster = Connect();
   const Remote held = Allocate(cluster, kMiB);
-  Future<Remote> waiter = cluster.Allocate<uint8_t>(kMiB, {.wait = kAges});
+  Future<Remote> waiter =
+      cluster.Allocate<uint8_t>(kMiB, {.wait = kLongTimeout});
   const std::string late = AddNode("cpu=1MiB");
   ASSERT_OK(cluster.Join(late).Get());
   EXPECT_EQ(waiter.Get().value().device(), 1);
@@ -66,8 +67,9 @@ TEST_F(MembershipTest, LeavingFreesTheBuffersThere) {
   ASSERT_OK(cluster.Join(second).Get());
   EXPECT_THAT(Upload(cluster, there, Bytes(kMiB)).Get(),
               StatusIs(Code::kDataLoss));
-  EXPECT_EQ(Allocate(cluster, kMiB, {.wait = kAges, .devices = {1}}).device(),
-            1);
+  EXPECT_EQ(
+      Allocate(cluster, kMiB, {.wait = kLongTimeout, .devices = {1}}).device(),
+      1);
 }
 
 TEST_F(MembershipTest, ANodeThatIsDownAtFirstIsUsedOnceItIsUp) {
@@ -152,7 +154,7 @@ TEST_F(MembershipTest, AChildOfAClientAloneGetsNoPendingReply) {
   Serve("cpu=1MiB");
   const Cluster cluster = Connect();
   const Remote all = Allocate(cluster, kMiB);
-  Future<Remote> pending = cluster.Allocate<uint8_t>(1, {.wait = kAges});
+  Future<Remote> pending = cluster.Allocate<uint8_t>(1, {.wait = kLongTimeout});
   const pid_t child = fork();
   if (child == 0)
     _exit(absl::IsFailedPrecondition(pending.Get().status()) ? 0 : 1);

@@ -24,7 +24,7 @@ class ProgramTest : public ClusterTest {
     words.insert(words.begin(), BERTH_PROGRAM);
     words.insert(words.end(), {"--connect", absl::StrJoin(addresses_, ","),
                                "--certs", authority_.folder(), "--timeout",
-                               absl::FormatDuration(kAges)});
+                               absl::FormatDuration(kLongTimeout)});
     return words;
   }
 

@@ -10,7 +10,7 @@
 namespace berth::test {
 
 bool Eventually(const std::function<bool()>& condition) {
-  const absl::Time deadline = absl::Now() + kAges;
+  const absl::Time deadline = absl::Now() + kLongTimeout;
   while (!condition()) {
     if (absl::Now() > deadline) return false;
     absl::SleepFor(absl::Milliseconds(5));
@@ -30,7 +30,7 @@ std::string ClusterTest::AddNode(const std::string& devices,
   options.service.devices = devices;
   if (options.address == NodeOptions().address) options.address = ":0";
   options.credentials = authority_.credentials();
-  options.lease = kAges;
+  options.lease = kLongTimeout;
   nodes_.push_back(ClusterNode::Start(options).value());
   return addresses_.emplace_back(nodes_.back().address());
 }
@@ -48,7 +48,7 @@ std::string ClusterTest::Serve(const std::string& devices,
     words.insert(words.end(), {"--listen", ":0"});
   }
   if (std::ranges::count(flags, "--lease") == 0) {
-    words.insert(words.end(), {"--lease", absl::FormatDuration(kAges)});
+    words.insert(words.end(), {"--lease", absl::FormatDuration(kLongTimeout)});
   }
   const std::string line = servers_.emplace_back(words).ReadLine();
   EXPECT_THAT(line, HasSubstr("listening on 127.0.0.1:"));
@@ -61,7 +61,7 @@ absl::StatusOr<Cluster> ClusterTest::TryConnect(ClusterOptions options) const {
     options.credentials = authority_.credentials();
   }
   if (options.node_timeout == ClusterOptions().node_timeout) {
-    options.node_timeout = kAges;
+    options.node_timeout = kLongTimeout;
   }
   return Cluster::Connect(options);
 }

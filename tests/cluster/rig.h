@@ -28,7 +28,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 // For what must happen, however loaded the machine is.
-inline constexpr absl::Duration kAges = absl::Seconds(100);
+inline constexpr absl::Duration kLongTimeout = absl::Seconds(100);
 
 // Asks until the answer is yes, for what nothing announces.
 bool Eventually(const std::function<bool()>& condition);

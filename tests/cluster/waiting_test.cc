@@ -43,7 +43,7 @@ TEST_F(WaitingTest, ALargeRequestIsServedWhileSmallOnesComeAndGo) {
   const Cluster cluster = Connect();
   OverlappingJobs jobs(cluster, 0);
   EXPECT_OK(jobs.RunUntilAnswered(
-      cluster.Allocate<uint8_t>(13 * kMiB, {.wait = kAges})));
+      cluster.Allocate<uint8_t>(13 * kMiB, {.wait = kLongTimeout})));
 }
 
 TEST_F(WaitingTest, ALargeRequestIsServedElsewhereIfTheEmptiestNeverEmpties) {
@@ -54,7 +54,7 @@ TEST_F(WaitingTest, ALargeRequestIsServedElsewhereIfTheEmptiestNeverEmpties) {
   OverlappingJobs jobs(cluster, 1);
   ASSERT_OK_AND_ASSIGN(const Remote large,
                        jobs.RunUntilAnswered(cluster.Allocate<uint8_t>(
-                           13 * kMiB, {.wait = kAges})));
+                           13 * kMiB, {.wait = kLongTimeout})));
   EXPECT_EQ(large.device(), 1);
 }
 
@@ -62,7 +62,7 @@ TEST_F(WaitingTest, TheJobThatARequestWaitsForStillGetsScratchMemory) {
   AddNode("cpu=16MiB");
   const Cluster cluster = Connect();
   Remote job = Allocate(cluster, 10 * kMiB);
-  auto waiter = cluster.Allocate<char>(10 * kMiB, {.wait = kAges});
+  auto waiter = cluster.Allocate<char>(10 * kMiB, {.wait = kLongTimeout});
   for (int i = 0; i < 100; ++i) ASSERT_OK(cluster.Allocate<char>(kMiB).Get());
 
   // Only one of these fits beside the waiter, and a copy still holds the last.
@@ -82,7 +82,7 @@ TEST_F(WaitingTest, LaterRequestsTakeOnlyWhatLeavesTheWaiterRoom) {
   AddNode("cpu=16MiB");
   const Cluster cluster = Connect();
   const Remote job = Allocate(cluster, 8 * kMiB);
-  const auto waiter = cluster.Allocate<char>(12 * kMiB, {.wait = kAges});
+  const auto waiter = cluster.Allocate<char>(12 * kMiB, {.wait = kLongTimeout});
   const auto beside =
       cluster.AllocateGroup<char>(std::vector(4, kMiB), Spread::kOneDevice)
           .Get();
@@ -91,7 +91,7 @@ TEST_F(WaitingTest, LaterRequestsTakeOnlyWhatLeavesTheWaiterRoom) {
               StatusIs(Code::kResourceExhausted, HasSubstr("is waiting")));
   EXPECT_OK(cluster.Allocate<char>(kMiB, {.priority = 1}).Get());
 
-  auto behind = cluster.Allocate<char>(kMiB, {.wait = kAges});
+  auto behind = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
   EXPECT_EQ(BytesInUse(cluster), 12 * kMiB);
   EXPECT_FALSE(behind.ready());
   waiter.Cancel();
@@ -107,7 +107,7 @@ TEST_F(WaitingTest, ANodeThatChoosesForAGroupAvoidsAKeptDevice) {
       Allocate(cluster, 4 * kMiB, {.devices = {1}}),
       Allocate(cluster, 4 * kMiB, {.devices = {2}})};
   const auto waiter =
-      cluster.Allocate<char>(7 * kMiB, {.wait = kAges, .devices = {0}});
+      cluster.Allocate<char>(7 * kMiB, {.wait = kLongTimeout, .devices = {0}});
   ASSERT_OK_AND_ASSIGN(
       const auto group,
       cluster.AllocateGroup<char>(std::vector(2, 2 * kMiB), Spread::kLinkedGpus)

@@ -30,7 +30,7 @@ struct Kernel {
 
 // A CUfunction is its module's handle, plus one, plus its index here.
 constexpr Kernel kKernels[] = {
-    {kernel::kKernelName, PrepareCopyKernel},
+    {kernel::kCopyKernelName, PrepareCopyKernel},
     {kernel::kUniformKernelName, PrepareUniformKernel},
 };
 

@@ -143,7 +143,7 @@ void DestroyInItsCallbackWithNoThreads() {
   threads_left = 0;
   std::promise<void> may_destroy;
   std::promise<void> destroyed;
-  service->Allocate<char>(1, {.wait = kAges}).Then([&](const auto&) {
+  service->Allocate<char>(1, {.wait = kLongTimeout}).Then([&](const auto&) {
     may_destroy.get_future().wait();
     service = nullptr;
     destroyed.set_value();

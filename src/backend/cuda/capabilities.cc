@@ -91,7 +91,8 @@ class FeatureChooser {
     return false;
   }
 
-  // Only asks the driver. TryLink self-tests a link when a copy first needs it.
+  // Only asks the driver. TestPeerLink self-tests a link when a copy first
+  // needs it.
   void ChoosePeers() {
     const DriverApi& api = context_->api();
     std::vector<int> peers;

@@ -15,7 +15,7 @@
 
 namespace berth::internal::cuda {
 
-inline constexpr char kKernelName[] = "berth_copy_tiles";
+inline constexpr char kCopyKernelName[] = "berth_copy_tiles";
 inline constexpr uint32_t kWarpThreads = 32;
 inline constexpr uint32_t kKernelThreads = 512;
 // Enough blocks to saturate PCIe 5, yet leave most SMs to the application.

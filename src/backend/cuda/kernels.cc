@@ -25,7 +25,7 @@ absl::StatusOr<CUfunction> LoadKernel(const Context& context, const void* image,
 }  // namespace
 
 absl::StatusOr<CUfunction> LoadCopyKernel(const Context& context) {
-  return LoadKernel(context, kCopyKernelImage, kKernelName);
+  return LoadKernel(context, kCopyKernelImage, kCopyKernelName);
 }
 
 absl::StatusOr<CUfunction> LoadUniformKernel(const Context& context) {

@@ -38,11 +38,11 @@ const PlacementClaim::Refusal* RefusalOf(const PlacementClaim& claim,
   return nullptr;
 }
 
-const PlacementClaim::ShareLimit* LimitOf(const PlacementClaim& claim,
-                                          int node) {
-  const auto found = std::ranges::find(claim.share_limits, node,
-                                       &PlacementClaim::ShareLimit::node);
-  return found == claim.share_limits.end() ? nullptr : &*found;
+const PlacementClaim::NodePartLimit* LimitOf(const PlacementClaim& claim,
+                                             int node) {
+  const auto found = std::ranges::find(claim.node_part_limits, node,
+                                       &PlacementClaim::NodePartLimit::node);
+  return found == claim.node_part_limits.end() ? nullptr : &*found;
 }
 
 absl::InlinedVector<size_t, 8> LargestFirst(const PlacementClaim& claim) {
@@ -82,7 +82,7 @@ inline bool ClusterMatcher::PassesIfAllowed(const PlacementClaim& claim,
   if (kept_room_.IsKeptForEarlier(claim, device)) return false;
   return test == Test::kCouldBeKept ||
          claim.NeedFor(part) <=
-             load.free_bytes + kept_room_.LaterBytes(claim, device);
+             load.free_bytes + kept_room_.BackfilledBytes(claim, device);
 }
 
 // A GPU that will do for a part will do for the smaller ones. So with the
@@ -137,7 +137,7 @@ void ClusterMatcher::Gather(const PlacementClaim& claim, uint64_t part,
 
 void ClusterMatcher::DropNodesAtTheirLimit(const PlacementClaim& claim,
                                            std::span<const int> hosts) {
-  for (const PlacementClaim::ShareLimit& limit : claim.share_limits) {
+  for (const PlacementClaim::NodePartLimit& limit : claim.node_part_limits) {
     if (std::cmp_less(std::ranges::count(hosts, limit.node), limit.most_parts))
       continue;
     std::erase_if(candidates_, [&](const Candidate& one) {
@@ -207,7 +207,7 @@ void ClusterMatcher::KeepNearest(int device) {
 
 bool ClusterMatcher::MayHaveMissedASplit(const PlacementClaim& claim) const {
   const auto [least, most] = std::ranges::minmax(claim.parts);
-  return !claim.share_limits.empty() && least != most &&
+  return !claim.node_part_limits.empty() && least != most &&
          NodesThatSuit(claim, most) > 0 && NodesThatSuit(claim, least) > 1;
 }
 
@@ -266,7 +266,7 @@ std::string ClusterMatcher::WhyNot(const PlacementClaim& claim, uint64_t part,
   if (const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device)) {
     return std::string{refusal->why.message()};
   }
-  if (const PlacementClaim::ShareLimit* limit =
+  if (const PlacementClaim::NodePartLimit* limit =
           LimitOf(claim, ledger_.node_of(device))) {
     return std::string{limit->why.message()};
   }

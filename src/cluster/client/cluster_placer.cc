@@ -24,8 +24,8 @@ ClusterPlacer::Decision Refuse(absl::Status why) {
 }
 
 void ForgetLimit(PlacementClaim& claim, int node) {
-  std::erase_if(claim.share_limits,
-                [&](const PlacementClaim::ShareLimit& limit) {
+  std::erase_if(claim.node_part_limits,
+                [&](const PlacementClaim::NodePartLimit& limit) {
                   return limit.node == node;
                 });
 }
@@ -120,7 +120,7 @@ internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
       (!waiter->on_one_node ||
        matcher_.HoldsAll(*waiter, ledger_.node_of(device),
                          Test::kFitsButForLater)) &&
-      backfill.KeepMore(device)) {
+      backfill.KeepWatchedDevice(device)) {
     // That may have taken the device from a later waiter.
     may_assign_ = true;
     NoteRoom(device);
@@ -136,9 +136,9 @@ void ClusterPlacer::NoteRefusal(PlacementClaim& claim,
 }
 
 void ClusterPlacer::NoteLimit(PlacementClaim& claim,
-                              PlacementClaim::ShareLimit limit) {
+                              PlacementClaim::NodePartLimit limit) {
   ForgetLimit(claim, limit.node);
-  claim.share_limits.push_back(std::move(limit));
+  claim.node_part_limits.push_back(std::move(limit));
 }
 
 void ClusterPlacer::ForgetRefusals(PlacementClaim& claim, int node) const {
@@ -187,7 +187,7 @@ ClusterPlacer::Decision ClusterPlacer::Wait(PlacementClaim& claim,
                                             Instant now) {
   claim.has_waited = true;
   if (std::erase_if(claim.refusals, std::not_fn(IsForGood)) != 0) {
-    claim.backs_off_until = round_ + 1;
+    claim.retry_round = round_ + 1;
     next_round_ = std::min<Instant>(next_round_, now + kRest);
   }
   waiting_.Add(claim);

@@ -75,7 +75,7 @@ class ClusterPlacer {
   static void NoteRefusal(PlacementClaim& claim,
                           PlacementClaim::Refusal refusal);
   static void NoteLimit(PlacementClaim& claim,
-                        PlacementClaim::ShareLimit limit);
+                        PlacementClaim::NodePartLimit limit);
   // For a node that is lost: it may come back with other quotas.
   void ForgetRefusals(PlacementClaim& claim, int node) const;
 
@@ -102,7 +102,7 @@ class ClusterPlacer {
   const PlacementClaim* FirstWaiterFor(int device,
                                        const PlacementClaim& claim) const;
   bool IsResting(const PlacementClaim& claim) const {
-    return claim.backs_off_until > round_;
+    return claim.retry_round > round_;
   }
   void ForgetKeptRoom();
   PlacementClaim* FindServable();

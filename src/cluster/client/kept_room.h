@@ -45,9 +45,9 @@ class KeptRoom {
   uint64_t KeptBytes(int device) const {
     return state_->backfill.KeptBytes(device);
   }
-  uint64_t LaterBytes(const internal::PlacementClaim& waiter,
-                      int device) const {
-    return state_ ? state_->backfill.LaterBytes(waiter, device) : 0;
+  uint64_t BackfilledBytes(const internal::PlacementClaim& waiter,
+                           int device) const {
+    return state_ ? state_->backfill.BackfilledBytes(waiter, device) : 0;
   }
 
  private:

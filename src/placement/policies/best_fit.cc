@@ -18,7 +18,7 @@ Bid BestFit::Rate(const Shape& shape, const Node& node) const {
     left +=
         Points(node.extras[kind] - shape.extras[kind], points_.extras[kind]);
   }
-  return {.cost = std::ceil(left), .first_gpu = node.Tightest(shape)};
+  return {.cost = std::ceil(left), .first_gpu = node.FullestGpuWithRoom(shape)};
 }
 
 }  // namespace berth::internal

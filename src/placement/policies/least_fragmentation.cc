@@ -40,7 +40,7 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   const double stranded = Stranded(node);
   const auto taken = static_cast<double>(shape.gpus * shape.share);
   const auto requests = static_cast<double>(std::max<uint64_t>(requests_, 1));
-  const size_t tightest = node.Tightest(shape);
+  const size_t tightest = node.FullestGpuWithRoom(shape);
   const size_t loosest = shape.gpus == 0 ? tightest : node.gpus - shape.gpus;
   Bid best = {.tie_break = node.TotalFree()};
   for (size_t gpu = tightest; gpu <= loosest; ++gpu) {

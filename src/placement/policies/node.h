@@ -58,7 +58,7 @@ struct Node {
   }
 
   // The index of the fullest GPU with room for `shape`. Requires Fits(shape).
-  size_t Tightest(const Shape& shape) const {
+  size_t FullestGpuWithRoom(const Shape& shape) const {
     return std::lower_bound(free.begin(), free.begin() + gpus, shape.share) -
            free.begin();
   }

@@ -15,7 +15,7 @@ using ::testing::ElementsAreArray;
 
 alignas(8) constexpr uint32_t kFatbin[] = {0xBA55ED50, 0xBA55ED50, 0, 0};
 
-CUfunction LoadKernel(const char* name = kernel::kKernelName) {
+CUfunction LoadKernel(const char* name = kernel::kCopyKernelName) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   EXPECT_CU(cuModuleLoadData(&module, kFatbin));
