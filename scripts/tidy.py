@@ -59,7 +59,7 @@ def findings(flags: tuple[str, ...], sources: list[Path]) -> str:
     """Returns what clang-tidy objects to, or nothing."""
     command = ["clang-tidy", "--quiet", str(sources[-1]), "--", *flags]
     # The flags are g++'s.
-    command += ["-Wno-unknown-warning-option"]
+    command += ["-Wno-unknown-warning-option", "-Qunused-arguments"]
     command += [f"-include{source}" for source in sources[:-1]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "core/object_cache.h"
 #include "core/spin.h"
 
 namespace berth::internal {
@@ -59,6 +60,13 @@ class LeasedBlock final : public DeviceBlock {
     record_.label = std::move(tags.label);
     record_.has_foreign_bytes = tags.has_foreign_bytes;
     device()->pool.Add(record_);
+  }
+
+  static void* operator new(size_t /*bytes*/) {
+    return ObjectCache<LeasedBlock>::Allocate();
+  }
+  static void operator delete(void* storage) {
+    ObjectCache<LeasedBlock>::Free(storage);
   }
 
   absl::StatusOr<int> Export(const View& view) override {

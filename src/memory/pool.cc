@@ -89,8 +89,9 @@ absl::StatusOr<Pool> Pool::Create(
     BERTH_ASSIGN_OR_RETURN(pool.heaps_.emplace_back(),
                            Heap::Create(source, capacity));
   }
+  pool.unit_bytes_ = pool.heaps_.front()->unit_bytes();
   pool.stats_.capacity_bytes = pool.capacity_bytes_ =
-      RoundDown(capacity, pool.heaps_.front()->unit_bytes());
+      RoundDown(capacity, pool.unit_bytes_);
   BERTH_ASSIGN_OR_RETURN(pool.ceiling_bytes_,
                          pool.sources_.front()->FreeBytes());
   pool.shared_ = pool.ceiling_bytes_ != MemorySource::kUnlimited;
@@ -309,7 +310,7 @@ bool Pool::Contains(uint64_t address) const {
 
 uint64_t Pool::LimitFor(uint64_t booked_bytes, uint64_t ceiling_bytes) const {
   return RoundDown(std::min(capacity_bytes() - booked_bytes, ceiling_bytes),
-                   heaps_.front()->unit_bytes());
+                   unit_bytes_);
 }
 
 uint64_t Pool::ReservedBytes() const {

@@ -163,6 +163,7 @@ class Pool {
   // Constant after Create. Callers' threads read these three, so they have a
   // cache line to themselves.
   uint64_t capacity_bytes_ = 0;
+  uint64_t unit_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;
   std::vector<std::unique_ptr<Heap>> heaps_;
 

@@ -12,7 +12,11 @@
 
 namespace berth::internal {
 
-SynchronizedPool::Load SynchronizedPool::ReadLoad(
+SynchronizedPool::SynchronizedPool(Pool pool) : pool_(std::move(pool)) {
+  Publish();
+}
+
+[[gnu::flatten]] SynchronizedPool::Load SynchronizedPool::ReadLoad(
     bool count_dropped_as_free) const {
   Counts counts = published_.Load();
   if (count_dropped_as_free) {
@@ -261,7 +265,7 @@ void SynchronizedPool::Close() {
   TrimNow();
 }
 
-void SynchronizedPool::Publish() {
+inline void SynchronizedPool::Publish() {
   counts_.allocated_bytes = pool_.stats().allocated_bytes.current;
   counts_.booked_bytes = pool_.stats().booked_bytes;
   counts_.ceiling_bytes = pool_.ceiling_bytes();

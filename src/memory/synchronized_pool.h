@@ -62,7 +62,7 @@ class SynchronizedPool {
     bool vacant;
   };
 
-  explicit SynchronizedPool(Pool pool) : pool_(std::move(pool)) { Publish(); }
+  explicit SynchronizedPool(Pool pool);
 
   // These take no lock.
   uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }

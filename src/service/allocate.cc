@@ -342,10 +342,11 @@ absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
       options.label.size() <= kMaxLabelBytes &&
       options.tenant.size() <= kLongestTenantName) {
     if (auto lease = TryAllocatePinned(host->pool, spec, tenant.get())) {
+      BufferTags tags = {.label = std::string{options.label}};
+      if (tenant != nullptr)
+        tags.charge = Charge(std::move(tenant), /*bytes=*/0);
       return runtime.admission().Answer<View>(
-          MakeLeasedView(host, *std::move(lease),
-                         {.charge = Charge(std::move(tenant), /*bytes=*/0),
-                          .label = std::string{options.label}}));
+          MakeLeasedView(host, *std::move(lease), std::move(tags)));
     }
   }
   BERTH_ASSIGN_OR_RETURN(RefPtr<AllocateRequest> request,

@@ -175,7 +175,7 @@ inline void CopyEngine::AddNode(DevicePart& part, CopyOp& op) {
 }
 
 // Staged work gets its stream batchers a chunk at a time, from the stager.
-void CopyEngine::ChooseBatcher(OpNode& node) {
+[[gnu::always_inline]] inline void CopyEngine::ChooseBatcher(OpNode& node) {
   const CopyOp& op = *node.op;
   const auto local = [&](Direction direction) {
     node.batcher = &streams_.For(direction, node.urgent, op.footprint.bytes);
@@ -350,7 +350,8 @@ void CopyEngine::EndNode(OpNode& node) {
   EndOp(part, op);
 }
 
-void CopyEngine::EndOp(DevicePart& part, CopyOp& op) {
+[[gnu::always_inline]] inline void CopyEngine::EndOp(DevicePart& part,
+                                                     CopyOp& op) {
   op.ended = true;
   bytes_in_flight_ -= op.footprint.bytes;
   RefPtr<Transfer> transfer;
@@ -371,7 +372,8 @@ void CopyEngine::EndOp(DevicePart& part, CopyOp& op) {
   FinishOpOnReleaser(std::move(transfer), op);
 }
 
-void CopyEngine::FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op) {
+[[gnu::noinline]] void CopyEngine::FinishOpOnReleaser(RefPtr<Transfer> transfer,
+                                                      CopyOp& op) {
   ++ops_on_releaser_;
   setup_.releaser->Post([this, &op, transfer = std::move(transfer)] {
     op.to = {};
@@ -384,7 +386,7 @@ void CopyEngine::FinishOpOnReleaser(RefPtr<Transfer> transfer, CopyOp& op) {
 }
 
 // Drops a block's last hold on a worker. False if that would run user code.
-bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
+[[gnu::noinline]] bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
   if (hold.block()->origin().release == Block::Release::kUserCode) return false;
   // The application cannot observe this free, so the reply need not wait.
   setup_.staging->Post([last = std::move(hold)] {});

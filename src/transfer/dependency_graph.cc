@@ -18,18 +18,10 @@ bool IsBlocked(const OpNode* predecessor) {
 
 }  // namespace
 
-OpNode& DependencyGraph::Create() {
-  if (spare_.empty()) {
-    OpNode& node = *nodes_.emplace_back(std::make_unique<OpNode>());
-    node.read.node = node.write.node = &node;
-    node.slot = nodes_.size() - 1;
-    return node;
-  }
-  OpNode& node = *spare_.back();
-  spare_.pop_back();
-  node.Reset();
-  node.batcher = node.source_batcher = nullptr;
-  node.submitted = false;
+OpNode& DependencyGraph::AllocateNode() {
+  OpNode& node = *nodes_.emplace_back(std::make_unique<OpNode>());
+  node.read.node = node.write.node = &node;
+  node.slot = nodes_.size() - 1;
   return node;
 }
 

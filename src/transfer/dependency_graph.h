@@ -32,7 +32,15 @@ class DependencyGraph {
       : listener_(std::move(listener)) {}
 
   // A node to fill in, and then to Add.
-  OpNode& Create();
+  OpNode& Create() {
+    if (spare_.empty()) return AllocateNode();
+    OpNode& node = *spare_.back();
+    spare_.pop_back();
+    node.Reset();
+    node.batcher = node.source_batcher = nullptr;
+    node.submitted = false;
+    return node;
+  }
   // Orders `node` after all earlier nodes. The caller presets `dependencies`
   // and `blocked_by` to its waits outside the graph. An urgent node makes its
   // predecessors urgent, and TakeReady returns the queued ones again.
@@ -64,6 +72,7 @@ class DependencyGraph {
   }
 
  private:
+  OpNode& AllocateNode();
   // Sets `access.predecessor`, and returns it.
   OpNode* FindPredecessor(OpNode::Access& access);
   // Makes a new access wait for its predecessor, if it has one.
