@@ -12,9 +12,6 @@ add_library(berth STATIC
   actors/device_actor.cc
   actors/device_blocks.cc
   actors/device_handle.cc
-  actors/drains.cc
-  actors/keep_until_after.cc
-  actors/pending_allocations.cc
   actors/placement_actor.cc
   actors/recording.cc
   actors/runtime/caf_runtime.cc
@@ -52,7 +49,6 @@ add_library(berth STATIC
   host/pinned_pool.cc
   host/staging_buffers.cc
   memory/gauges.cc
-  memory/heap.cc
   memory/paged_heap.cc
   memory/pool.cc
   memory/range_allocator.cc
@@ -64,6 +60,10 @@ add_library(berth STATIC
   placement/ledger.cc
   placement/matcher.cc
   placement/placer.cc
+  placement/policies/least_fragmentation.cc
+  placement/policies/least_loaded.cc
+  placement/policies/packer.cc
+  placement/policies/shape_histogram.cc
   placement/policy.cc
   placement/wait_queue.cc
   service/allocate.cc
@@ -77,7 +77,6 @@ add_library(berth STATIC
   service/process_exit.cc
   service/queries.cc
   service/shutdown.cc
-  service/shutdown_thread.cc
   service/start.cc
   service/submit.cc
   transfer/conflict_index.cc
@@ -115,7 +114,6 @@ target_link_libraries(berth
           Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
 
 add_subdirectory(interop)
-include(placement/policies/sources.cmake)
 include(BerthBackends)
 # The library alone does without OpenSSL.
 if(BERTH_BUILD_CLI OR TARGET CAF::openssl)

@@ -1,12 +1,8 @@
 #include "berth/current.h"
 
 #include <map>
-#include <memory>
-#include <optional>
 #include <utility>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "core/status_macros.h"
 #include "service/access.h"
 

@@ -1,12 +1,8 @@
 #include "berth/event.h"
 
-#include <memory>
 #include <utility>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/time.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
 #include "service/access.h"

@@ -1,12 +1,5 @@
 #include "berth/graph.h"
 
-#include <memory>
-#include <utility>
-#include <vector>
-
-#include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "actors/device_blocks.h"

@@ -4,8 +4,6 @@
 
 #include <mutex>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "accelerator/random_state.h"
 #include "core/ready.h"

@@ -1,11 +1,5 @@
 #include "berth/registry.h"
 
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "backend/registry.h"
 #include "core/status_macros.h"
 #include "service/device_list.h"

@@ -1,11 +1,7 @@
 #include "berth/stream.h"
 
-#include <memory>
 #include <utility>
 
-#include "absl/functional/any_invocable.h"
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "backend/stream_observer.h"
 #include "core/fork.h"
 #include "core/status_macros.h"

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "actors/device_blocks.h"
 
 namespace berth::internal {

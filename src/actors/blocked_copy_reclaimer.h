@@ -30,10 +30,11 @@ class BlockedCopyReclaimer final : public Reclaimable {
   }
 
   bool MayHaveSpare() const override {
-    return std::any_of(devices_.begin(), devices_.end(),
-                       [](const auto& device) {
-                         return device->telemetry.waits_for_application.load();
-                       }) ||
+    return std::ranges::any_of(
+               devices_,
+               [](const auto& device) {
+                 return device->telemetry.waits_for_application.load();
+               }) ||
            signals_.depth() != 0;
   }
 
@@ -45,10 +46,9 @@ class BlockedCopyReclaimer final : public Reclaimable {
     // rounds are limited, since steady traffic always has signals in flight.
     constexpr int kMaxRounds = 256;
     for (int round = 0; round < kMaxRounds && signals_.depth() != 0; ++round) {
-      if (!std::all_of(devices_.begin(), devices_.end(),
-                       [this](const auto& device) {
-                         return PollStreams(device->inbox);
-                       }))
+      if (!std::ranges::all_of(devices_, [this](const auto& device) {
+            return PollStreams(device->inbox);
+          }))
         return;
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "actors/device_blocks.h"
@@ -171,10 +170,9 @@ bool DeviceActor::ProbeForFault() {
 
 bool DeviceActor::MayHoldOtherPool(const Use& use) const {
   return use->then ||
-         std::any_of(use->buffers.begin(), use->buffers.end(),
-                     [this](const View& buffer) {
-                       return buffer.device() != device_->info.index;
-                     });
+         std::ranges::any_of(use->buffers, [this](const View& buffer) {
+           return buffer.device() != device_->info.index;
+         });
 }
 
 // Releases a use's buffers, and returns true, if its stream has passed the

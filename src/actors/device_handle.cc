@@ -1,7 +1,7 @@
 #include "actors/device_handle.h"
 
 #include <algorithm>
-#include <utility>
+#include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -58,6 +58,21 @@ absl::Status DeviceHandle::RecordUse(StreamView stream,
   inbox.Send(message::KeepUntil{std::make_shared<Use>(Use{
       std::move(fence), {buffers.begin(), buffers.end()}, std::move(permit)})});
   return absl::OkStatus();
+}
+
+void DeviceHandle::KeepUntilAfter(Transfer& transfer) {
+  auto use = std::make_shared<message::KeepUntil::Use>();
+  use->fence = transfer.after;
+  use->permit = inbox.recorded_uses.Enter();
+  for (const CopyOp& op : transfer.ops) {
+    if (op.device != info.index || op.ended) continue;
+    for (Block* block : {op.to.block(), op.from.block()}) {
+      if (block == nullptr) continue;
+      block->AddUser();
+      use->buffers.emplace_back(block, nullptr, 0);
+    }
+  }
+  inbox.Send(message::KeepUntil{std::move(use)});
 }
 
 LoadSnapshot DeviceHandle::ReadLoad(bool count_dropped_as_free) const {

@@ -2,7 +2,6 @@
 #define BERTH_ACTORS_DEVICE_HANDLE_H_
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -21,7 +20,6 @@
 #include "actors/supervisor_handle.h"
 #include "berth/random.h"
 #include "core/access_count.h"
-#include "core/user_code.h"
 #include "memory/synchronized_pool.h"
 #include "placement/ledger.h"
 
@@ -62,6 +60,11 @@ class DeviceHandle {
              const BackfillCounters& counters = {});
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status RecordUse(StreamView stream, std::span<const View> buffers);
+  // Keeps the buffers of `transfer` on this device allocated until the work in
+  // its `after` option has finished, for a transfer that fails because that
+  // work's fence cannot be queried. Call it on the device's actor, before the
+  // transfer's ops end.
+  void KeepUntilAfter(Transfer& transfer);
 
   // These two read published values, and never wait for the pool's lock or the
   // actor. Placement counts dropped buffers as free, and State does not.

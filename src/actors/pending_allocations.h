@@ -27,9 +27,21 @@ class PendingAllocations {
     std::optional<uint64_t> last_drop = std::nullopt;
   };
 
-  void Add(Entry entry);
+  void Add(Entry entry) {
+    const uint64_t sequence = entry.sequence;
+    sequences_.emplace(entry.request.get(), sequence);
+    if (entry.request->deadline)
+      deadlines_.emplace(*entry.request->deadline, sequence);
+    by_sequence_.emplace(sequence, std::move(entry));
+  }
+
   // Returns whether the request was queued.
-  bool Remove(const AllocateRequest& request);
+  bool Remove(const AllocateRequest& request) {
+    const auto found = sequences_.find(&request);
+    if (found == sequences_.end()) return false;
+    Take(found->second);
+    return true;
+  }
 
   bool empty() const { return by_sequence_.empty(); }
   Instant first_deadline() const {
@@ -42,7 +54,13 @@ class PendingAllocations {
   Entry TakeFirstDue() { return Take(deadlines_.begin()->second); }
 
  private:
-  Entry Take(uint64_t sequence);
+  Entry Take(uint64_t sequence) {
+    Entry entry = std::move(by_sequence_.extract(sequence).mapped());
+    sequences_.erase(entry.request.get());
+    if (entry.request->deadline)
+      deadlines_.erase({*entry.request->deadline, sequence});
+    return entry;
+  }
 
   absl::btree_map<uint64_t, Entry> by_sequence_;
   absl::flat_hash_map<const AllocateRequest*, uint64_t> sequences_;

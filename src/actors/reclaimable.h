@@ -2,9 +2,10 @@
 #define BERTH_ACTORS_RECLAIMABLE_H_
 
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
+
+#include "core/weak_list.h"
 
 namespace berth::internal {
 
@@ -20,29 +21,18 @@ class Reclaimable {
 };
 
 // The reclaimables of one pool. Thread-safe.
-class ReclaimableList {
+class ReclaimableList : public WeakList<Reclaimable> {
  public:
-  void Add(std::weak_ptr<Reclaimable> reclaimable) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(all_, [](const auto& old) { return old.expired(); });
-    all_.push_back(std::move(reclaimable));
-  }
-
   // The reclaimables that may have memory to spare now.
   std::vector<std::shared_ptr<Reclaimable>> WithSpare() {
-    const std::lock_guard lock(mutex_);
     std::vector<std::shared_ptr<Reclaimable>> found;
-    for (const std::weak_ptr<Reclaimable>& weak : all_) {
+    for (const std::weak_ptr<Reclaimable>& weak : All()) {
       std::shared_ptr<Reclaimable> one = weak.lock();
       if (one != nullptr && one->MayHaveSpare())
         found.push_back(std::move(one));
     }
     return found;
   }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Reclaimable>> all_;
 };
 
 }  // namespace berth::internal

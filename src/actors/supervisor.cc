@@ -127,7 +127,7 @@ void Supervisor::AbandonAll() {
 
 void Supervisor::NotifySubscribers() const {
   std::vector<DeviceState> states;
-  for (const std::weak_ptr<Subscriber>& weak : handle_->subscribers()) {
+  for (const std::weak_ptr<Subscriber>& weak : handle_->subscribers.All()) {
     const std::shared_ptr<Subscriber> subscriber = weak.lock();
     if (subscriber == nullptr) continue;
     if (states.empty()) states = StatesOf(devices_);

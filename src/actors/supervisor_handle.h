@@ -2,13 +2,10 @@
 #define BERTH_ACTORS_SUPERVISOR_HANDLE_H_
 
 #include <atomic>
-#include <memory>
-#include <mutex>
-#include <utility>
-#include <vector>
 
 #include "actors/deadlines.h"
 #include "actors/subscriber.h"
+#include "core/weak_list.h"
 #include "messages/actor_ref.h"
 #include "messages/supervisor_messages.h"
 
@@ -19,6 +16,7 @@ class SupervisorHandle {
  public:
   ActorRef<SupervisorMessage> actor;
   Deadlines deadlines;
+  WeakList<Subscriber> subscribers;
 
   // Reports that a device is active. The supervisor sleeps while none is.
   void NoteActivity() {
@@ -40,16 +38,6 @@ class SupervisorHandle {
   }
   void NoteProbed() { probe_requested_ = false; }
 
-  void AddSubscriber(std::weak_ptr<Subscriber> subscriber) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(subscribers_, [](const auto& old) { return old.expired(); });
-    subscribers_.push_back(std::move(subscriber));
-  }
-  std::vector<std::weak_ptr<Subscriber>> subscribers() const {
-    const std::lock_guard lock(mutex_);
-    return subscribers_;
-  }
-
   // Set when a shutdown has stopped waiting for unfinished requests.
   std::atomic<bool> abandoned = false;
 
@@ -57,8 +45,6 @@ class SupervisorHandle {
   alignas(64) std::atomic<bool> active_ = false;
   std::atomic<bool> asleep_ = true;
   std::atomic<bool> probe_requested_ = false;
-  alignas(64) mutable std::mutex mutex_;
-  std::vector<std::weak_ptr<Subscriber>> subscribers_;
 };
 
 }  // namespace berth::internal

@@ -2,15 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstddef>
-#include <memory>
 #include <mutex>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "allocators/arena_access.h"
 #include "allocators/stream_cache_set.h"

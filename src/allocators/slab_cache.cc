@@ -1,7 +1,6 @@
 #include "allocators/slab_cache.h"
 
 #include <optional>
-#include <utility>
 
 namespace berth::internal {
 

@@ -66,22 +66,21 @@ class Registry {
     };
     const std::string name = identity.name;
     if (name.empty() || name == "auto" ||
-        !std::all_of(name.begin(), name.end(), is_plain)) {
+        !std::ranges::all_of(name, is_plain)) {
       return absl::InvalidArgumentError(
           absl::StrFormat("\"%s\" cannot name a back end: use lower-case "
                           "letters, digits and underscores, and not auto",
                           absl::CHexEscape(name)));
     }
     const std::lock_guard lock(mutex_);
-    if (std::any_of(entries_.begin(), entries_.end(),
-                    [&](const RegisteredBackend* other) {
-                      return other->identity.name == name;
-                    })) {
+    if (std::ranges::any_of(entries_, [&](const RegisteredBackend* other) {
+          return other->identity.name == name;
+        })) {
       return absl::AlreadyExistsError(
           absl::StrCat("there is a back end called ", name, " already"));
     }
-    const auto place = std::find_if(
-        entries_.begin(), entries_.end(), [&](const RegisteredBackend* other) {
+    const auto place =
+        std::ranges::find_if(entries_, [&](const RegisteredBackend* other) {
           return other->identity.rank < identity.rank;
         });
     entries_.insert(

@@ -22,6 +22,8 @@ struct RegisteredBackend {
   std::unique_ptr<Backend> backend;
   // The number of processors that the last Enumerate found.
   mutable std::atomic<int> known_count = 0;
+  // Whether a service has registered the exit handler for this back end.
+  mutable std::atomic<bool> has_exit_handler = false;
 
   // Calls Backend::Enumerate, and turns an empty list into NotFound.
   absl::StatusOr<std::vector<uint64_t>> Enumerate() const;

@@ -5,9 +5,7 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
-#include <cstddef>
 #include <cstring>
-#include <memory>
 #include <thread>
 #include <utility>
 

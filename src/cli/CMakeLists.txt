@@ -4,7 +4,6 @@ find_package(nlohmann_json 3.11 REQUIRED)
 add_executable(berth_cli
   arguments.cc
   bench_command.cc
-  bench_output.cc
   bench_transfers.cc
   cluster_commands.cc
   commands.cc
@@ -13,7 +12,6 @@ add_executable(berth_cli
   figures.cc
   html_output.cc
   json_output.cc
-  load_chart.cc
   main.cc
   replace_file.cc
   text_output.cc

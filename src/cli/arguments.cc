@@ -1,5 +1,3 @@
-#include "cli/arguments.h"
-
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <cstdint>
@@ -15,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "cli/commands.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "workload/payload.h"
@@ -121,6 +120,20 @@ CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value,
   return app.add_option_function<std::string>(name, store, help);
 }
 
+CLI::Option* AddCount(CLI::App& app, const std::string& name, uint64_t& count,
+                      uint64_t most, const std::string& help) {
+  return AddFlag<uint64_t>(app, name, count, CountBetween(1, most), help)
+      ->type_name("N")
+      ->default_str(absl::StrCat(count));
+}
+
+CLI::Option* AddSize(CLI::App& app, const std::string& name, uint64_t& bytes,
+                     const std::string& help) {
+  return AddFlag<uint64_t>(app, name, bytes, Size, help)
+      ->type_name("SIZE")
+      ->default_str(internal::FormatSize(bytes));
+}
+
 CLI::Option* AddJsonFlag(CLI::App& app, bool& json) {
   return app.add_flag("--json", json, "Print the result as one JSON object");
 }
@@ -177,16 +190,11 @@ void AddSharedFlags(CLI::App& app, SharedFlags& flags) {
 
 void AddTokenFlags(CLI::App& app, workload::TokenModel& tokens) {
   const std::string group = "Assumptions for Azure and Mooncake traces";
-  AddFlag<uint64_t>(app, "--bytes-per-token", tokens.bytes_per_token, Size,
-                    "Memory for each token")
-      ->type_name("SIZE")
-      ->default_str(internal::FormatSize(tokens.bytes_per_token))
+  AddSize(app, "--bytes-per-token", tokens.bytes_per_token,
+          "Memory for each token")
       ->group(group);
-  AddFlag<uint64_t>(app, "--block-tokens", tokens.block_tokens,
-                    CountBetween(1, UINT32_MAX),
-                    "Round tokens up to a multiple of this")
-      ->type_name("N")
-      ->default_str(absl::StrCat(tokens.block_tokens))
+  AddCount(app, "--block-tokens", tokens.block_tokens, UINT32_MAX,
+           "Round tokens up to a multiple of this")
       ->group(group);
   AddFlag<workload::Nanos>(app, "--input-token-us", tokens.input_token_time,
                            Microseconds, "Microseconds for each input token")
@@ -263,11 +271,8 @@ CLI::App* AddReplay(CLI::App& program, ReplayCommand& command) {
                            *app, "--speed", command.options.speed, Factor,
                            "Keep to the trace's times, this many times as fast")
                            ->type_name("X");
-  AddFlag<uint64_t>(*app, "--clients", command.options.clients,
-                    CountBetween(1, workload::kMaxClients),
-                    "Threads that share the requests")
-      ->type_name("N")
-      ->default_str(absl::StrCat(command.options.clients));
+  AddCount(*app, "--clients", command.options.clients, workload::kMaxClients,
+           "Threads that share the requests");
   AddWait(*app, command.options.wait)->needs(speed);
   AddSeed(*app, command.shared.service.policy_seed,
           "For policies that draw random numbers");
@@ -315,11 +320,8 @@ CLI::App* AddGenerate(CLI::App& program, GenerateCommand& command) {
   CLI::App* app = program.add_subcommand(
       "generate", "Write a synthetic trace to standard output");
   app->footer("Example:\n  berth generate --requests 500 --seed 7 > trace.csv");
-  AddFlag<uint64_t>(*app, "--requests", command.options.requests,
-                    CountBetween(1, workload::kMaxGeneratedRequests),
-                    "How many requests")
-      ->type_name("N")
-      ->default_str(absl::StrCat(command.options.requests));
+  AddCount(*app, "--requests", command.options.requests,
+           workload::kMaxGeneratedRequests, "How many requests");
   AddSeed(*app, command.options.seed, "The same seed gives the same trace");
   return app;
 }
@@ -330,17 +332,9 @@ CLI::App* AddBench(CLI::App& program, BenchCommand& command) {
   app->footer("Example:\n  berth bench --small 64KiB --repeats 3");
   BenchOptions& options = command.options;
   AddDevicesFlag(*app, command.service);
-  AddFlag<uint64_t>(*app, "--bulk", options.bulk_bytes, Size, "Of a large copy")
-      ->type_name("SIZE")
-      ->default_str(internal::FormatSize(options.bulk_bytes));
-  AddFlag<uint64_t>(*app, "--small", options.small_bytes, Size,
-                    "Of each small copy")
-      ->type_name("SIZE")
-      ->default_str(internal::FormatSize(options.small_bytes));
-  AddFlag<uint64_t>(*app, "--repeats", options.repeats, CountBetween(1, 1000),
-                    "Timed runs of each case")
-      ->type_name("N")
-      ->default_str(absl::StrCat(options.repeats));
+  AddSize(*app, "--bulk", options.bulk_bytes, "Of a large copy");
+  AddSize(*app, "--small", options.small_bytes, "Of each small copy");
+  AddCount(*app, "--repeats", options.repeats, 1000, "Timed runs of each case");
   AddJsonFlag(*app, command.json);
   return app;
 }
@@ -353,10 +347,7 @@ CLI::App* AddCerts(CLI::App& program, CertsCommand& command) {
                   "Where to write them; no file is replaced")
       ->type_name("")
       ->required();
-  AddFlag<uint64_t>(*app, "--days", command.days, CountBetween(1, 36500),
-                    "How long they are valid")
-      ->type_name("N")
-      ->default_str(absl::StrCat(command.days));
+  AddCount(*app, "--days", command.days, 36500, "How long they are valid");
   return app;
 }
 

@@ -1,11 +1,12 @@
-#include "cli/bench_command.h"
+// `berth bench`: how fast copies are on this machine.
 
 #include <cstdint>
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "cli/bench_output.h"
+#include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/output.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
@@ -13,16 +14,6 @@ namespace berth::cli {
 namespace {
 
 using internal::FormatSize;
-
-absl::Status CheckOptions(const BenchOptions& options) {
-  if (options.small_bytes == 0 || options.small_bytes > options.bulk_bytes) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--small is %s, and must be from 1 B to --bulk, which is %s",
-        FormatSize(options.small_bytes), FormatSize(options.bulk_bytes)));
-  }
-
-  return absl::OkStatus();
-}
 
 // Checks every device's size up front, so that a run does not fail halfway.
 absl::Status CheckFit(const Service& service, uint64_t bytes) {
@@ -40,7 +31,7 @@ absl::Status CheckFit(const Service& service, uint64_t bytes) {
 absl::StatusOr<BenchReport> MeasureAll(const Service& service,
                                        const BenchOptions& options) {
   const std::vector<TransferCase> cases = AllTransferCases();
-  BenchReport report = {.repeats = options.repeats, .devices = {}};
+  BenchReport report = {.repeats = options.repeats};
   ProgressBar bar("measuring");
   uint64_t done = 0;
   for (int i = 0; i < service.device_count(); ++i) {
@@ -50,6 +41,7 @@ absl::StatusOr<BenchReport> MeasureAll(const Service& service,
       BERTH_ASSIGN_OR_RETURN(const TransferResult result,
                              MeasureTransfer(service, i, what, options));
       report.devices.back().transfers.push_back(result);
+      report.bytes_verified += result.bytes_verified;
     }
     BERTH_RETURN_IF_ERROR(service.device(i).EmptyCache().Get());
   }
@@ -59,13 +51,18 @@ absl::StatusOr<BenchReport> MeasureAll(const Service& service,
 }  // namespace
 
 absl::Status Run(const BenchCommand& command) {
-  BERTH_RETURN_IF_ERROR(CheckOptions(command.options));
+  const BenchOptions& options = command.options;
+  if (options.small_bytes == 0 || options.small_bytes > options.bulk_bytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--small is %s, and must be from 1 B to --bulk, which is %s",
+        FormatSize(options.small_bytes), FormatSize(options.bulk_bytes)));
+  }
   BERTH_ASSIGN_OR_RETURN(const Service service,
                          Service::Start(command.service));
   ReportFallback(service.fallback_reason());
-  BERTH_RETURN_IF_ERROR(CheckFit(service, command.options.bulk_bytes));
+  BERTH_RETURN_IF_ERROR(CheckFit(service, options.bulk_bytes));
   BERTH_ASSIGN_OR_RETURN(const BenchReport report,
-                         MeasureAll(service, command.options));
+                         MeasureAll(service, options));
   return PrintResult(command.json ? ToJson(report) : ToText(report));
 }
 

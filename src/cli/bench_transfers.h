@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "berth/properties.h"
 #include "berth/service.h"
 
 namespace berth::cli {
@@ -33,6 +32,14 @@ struct TransferCase {
   Pattern pattern = Pattern::kBulk;
   bool pinned = true;
   bool upload = true;
+
+  const char* pattern_name() const {
+    constexpr const char* kNames[] = {"bulk", "one-by-one", "pipelined",
+                                      "list"};
+    return kNames[static_cast<int>(pattern)];
+  }
+  const char* memory_name() const { return pinned ? "pinned" : "pageable"; }
+  const char* direction_name() const { return upload ? "up" : "down"; }
 };
 
 struct TransferResult {
@@ -44,11 +51,13 @@ struct TransferResult {
   double best_seconds = 0;
   double worst_seconds = 0;
   uint64_t bytes_verified = 0;
-};
 
-struct DeviceResults {
-  DeviceProperties properties;
-  std::vector<TransferResult> transfers;
+  double BytesPerSecond(double seconds) const {
+    return static_cast<double>(copies * copy_bytes) / seconds;
+  }
+  double SecondsPerCopy() const {
+    return median_seconds / static_cast<double>(copies);
+  }
 };
 
 // Every pattern, for each kind of memory and direction.

@@ -1,20 +1,19 @@
-#include "cli/cluster_commands.h"
+// The commands for clusters: `berth certs`, `berth serve` and `berth top`.
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/json_output.h"
-#include "cli/top_output.h"
+#include "cli/output.h"
 #include "core/clock.h"
 #include "core/status_macros.h"
 

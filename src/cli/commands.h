@@ -9,17 +9,25 @@
 #include <variant>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "berth/options.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "berth/cluster.h"
 #include "berth/simulate.h"
-#include "cli/bench_command.h"
-#include "cli/cluster_commands.h"
+#include "cli/bench_transfers.h"
 #include "workload/cluster_simulator.h"
 #include "workload/generate.h"
 #include "workload/replay.h"
 #include "workload/traces/token_model.h"
 
 namespace berth::cli {
+
+// The flags of every command that can connect to cluster nodes.
+struct ConnectFlags {
+  // Node addresses, separated by commas. Unset: use this machine's devices.
+  std::optional<std::string> addresses;
+  std::string certs;
+  absl::Duration timeout = ClusterOptions().node_timeout;
+};
 
 // The flags of every command that starts a service, or connects to nodes.
 struct SharedFlags {
@@ -70,9 +78,37 @@ struct GenerateCommand {
   workload::GenerateOptions options;
 };
 
+struct BenchCommand {
+  Options service = {.devices = "auto"};
+  bool json = false;
+  BenchOptions options;
+};
+
+struct CertsCommand {
+  std::string folder;
+  uint64_t days = 365;
+};
+
+struct ServeCommand {
+  NodeOptions options = {.service = {.devices = "auto"}};
+  std::string certs;
+  bool json = false;
+};
+
+struct TopCommand {
+  ConnectFlags connect;
+  absl::Duration interval = absl::Seconds(1);
+  // How many views to print. 0 means until the program is interrupted.
+  uint64_t count = 0;
+  bool json = false;
+};
+
 using Command = std::variant<PrintCommand, DevicesCommand, ReplayCommand,
                              SimulateCommand, GenerateCommand, BenchCommand,
                              CertsCommand, ServeCommand, TopCommand>;
+
+// Takes main's arguments. InvalidArgument for bad usage.
+absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv);
 
 // Each writes its result to std::cout. InvalidArgument means that the user's
 // options or input are at fault.
@@ -81,6 +117,14 @@ absl::Status Run(const DevicesCommand& command);
 absl::Status Run(const ReplayCommand& command);
 absl::Status Run(const SimulateCommand& command);
 absl::Status Run(const GenerateCommand& command);
+absl::Status Run(const BenchCommand& command);
+absl::Status Run(const CertsCommand& command);
+absl::Status Run(const ServeCommand& command);
+absl::Status Run(const TopCommand& command);
+
+// Connects to the nodes, with the policy, seed and queue limit of `placement`.
+absl::StatusOr<Cluster> Connect(const ConnectFlags& flags,
+                                const Options& placement = {});
 
 }  // namespace berth::cli
 

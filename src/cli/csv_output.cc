@@ -1,5 +1,3 @@
-#include "cli/csv_output.h"
-
 #include <array>
 #include <charconv>
 #include <variant>
@@ -10,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "cli/console.h"
 #include "cli/figures.h"
+#include "cli/output.h"
 
 namespace berth::cli {
 namespace {

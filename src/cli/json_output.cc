@@ -1,5 +1,3 @@
-#include "cli/json_output.h"
-
 #include <cstddef>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -9,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_join.h"
 #include "cli/figures.h"
+#include "cli/output.h"
 #include "workload/schedule.h"
 
 namespace berth::cli {
@@ -69,6 +68,19 @@ void AddFigures(const std::vector<Figure>& figures, Json& object) {
   for (const Figure& figure : figures) {
     std::visit([&](auto value) { object[figure.key] = value; }, figure.value);
   }
+}
+
+Json TransferJson(const TransferResult& result) {
+  return {{"pattern", result.what.pattern_name()},
+          {"memory", result.what.memory_name()},
+          {"direction", result.what.direction_name()},
+          {"copies", result.copies},
+          {"copy_bytes", result.copy_bytes},
+          {"median_seconds", result.median_seconds},
+          {"best_seconds", result.best_seconds},
+          {"worst_seconds", result.worst_seconds},
+          {"seconds_per_copy", result.SecondsPerCopy()},
+          {"bytes_per_second", result.BytesPerSecond(result.median_seconds)}};
 }
 
 }  // namespace
@@ -176,6 +188,20 @@ std::string ToJson(const ClusterReport& report) {
     json["runs"].push_back(row);
   }
   return Dump(json);
+}
+
+std::string ToJson(const BenchReport& report) {
+  Json devices = Json::array();
+  for (const auto& [properties, transfers] : report.devices) {
+    Json device = DeviceIdentity(devices.size(), properties);
+    for (const TransferResult& result : transfers) {
+      device["transfers"].push_back(TransferJson(result));
+    }
+    devices.push_back(device);
+  }
+  return Dump({{"repeats", report.repeats},
+               {"bytes_verified", report.bytes_verified},
+               {"devices", devices}});
 }
 
 std::string ToJson(const ServeResult& result) {

@@ -3,7 +3,6 @@
 #include <variant>
 
 #include "absl/status/status.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "core/status_macros.h"

@@ -12,6 +12,7 @@
 #include "berth/registry.h"
 #include "berth/simulate.h"
 #include "berth/stats.h"
+#include "cli/bench_transfers.h"
 #include "workload/cluster_simulator.h"
 #include "workload/replay.h"
 #include "workload/simulator.h"
@@ -64,6 +65,17 @@ struct ClusterReport {
   workload::Trace trace = {};
   // Never empty. The runs differ only in policy and number of placers.
   std::vector<Run> runs = {};
+};
+
+struct BenchReport {
+  struct Entry {
+    DeviceProperties properties;
+    std::vector<TransferResult> transfers;
+  };
+
+  uint64_t repeats = 0;
+  uint64_t bytes_verified = 0;
+  std::vector<Entry> devices = {};
 };
 
 struct ServeResult {

@@ -1,5 +1,3 @@
-#include "cli/text_output.h"
-
 #include <cstddef>
 #include <set>
 #include <utility>
@@ -12,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/console.h"
 #include "cli/figures.h"
+#include "cli/output.h"
 #include "cli/text_table.h"
 #include "core/size.h"
 #include "workload/schedule.h"
@@ -207,6 +206,30 @@ std::string PlacementTable(const workload::ReplayReport& report) {
   return table.ToString();
 }
 
+std::string TransferTable(const BenchReport::Entry& device) {
+  TextTable table({{"pattern", kLeft},
+                   {"memory", kLeft},
+                   {"way", kLeft},
+                   {"copies"},
+                   {"each"},
+                   {"us/copy"},
+                   {"GB/s"},
+                   {"worst"},
+                   {"best"}});
+  for (const TransferResult& result : device.transfers) {
+    const auto rate = [&](double seconds) {
+      return absl::StrFormat("%.2f", result.BytesPerSecond(seconds) / 1e9);
+    };
+    table.AddRow({result.what.pattern_name(), result.what.memory_name(),
+                  result.what.direction_name(), absl::StrCat(result.copies),
+                  FormatSize(result.copy_bytes),
+                  absl::StrFormat("%.2f", result.SecondsPerCopy() * 1e6),
+                  rate(result.median_seconds), rate(result.worst_seconds),
+                  rate(result.best_seconds)});
+  }
+  return table.ToString();
+}
+
 // A policy's name and figures.
 using PolicyRow = std::pair<std::string, std::vector<Figure>>;
 
@@ -261,6 +284,21 @@ std::string ToText(const ClusterReport& report) {
     rows.emplace_back(run.scenario.policy, ClusterFigures(run));
   }
   return SimulationText(Conditions(report), rows);
+}
+
+std::string ToText(const BenchReport& report) {
+  std::string text;
+  for (size_t i = 0; i < report.devices.size(); ++i) {
+    const DeviceProperties& properties = report.devices[i].properties;
+    absl::StrAppendFormat(&text, "Device %d (%s:%d, %s)\n%s\n", i,
+                          properties.backend, properties.ordinal,
+                          Printable(properties.name),
+                          TransferTable(report.devices[i]));
+  }
+  absl::StrAppendFormat(&text, "Medians of %d run%s. All %s arrived intact.\n",
+                        report.repeats, report.repeats == 1 ? "" : "s",
+                        FormatSize(report.bytes_verified));
+  return text;
 }
 
 }  // namespace berth::cli

@@ -1,5 +1,3 @@
-#include "cli/top_output.h"
-
 #include <algorithm>
 #include <cmath>
 
@@ -8,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/console.h"
+#include "cli/output.h"
 #include "cli/results.h"
 #include "cli/text_table.h"
 #include "core/size.h"

@@ -11,7 +11,6 @@ add_library(berth_cluster STATIC
   client/copy_scheduler.cc
   client/frontend.cc
   client/host_conflicts.cc
-  client/kept_room.cc
   client/membership.cc
   client/stats_collector.cc
   node/node.cc

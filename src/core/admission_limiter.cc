@@ -1,6 +1,5 @@
 #include "core/admission_limiter.h"
 
-#include <algorithm>
 #include <bit>
 #include <chrono>
 #include <thread>

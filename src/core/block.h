@@ -14,9 +14,18 @@
 #include "berth/owner.h"
 #include "berth/stream_view.h"
 #include "core/count_shards.h"
-#include "core/registration.h"
 
 namespace berth::internal {
+
+// An RAII handle on an object's entry in a higher layer's index. The object
+// owns the handle, and destroying the handle removes the entry.
+class Registration {
+ public:
+  Registration() = default;
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  virtual ~Registration() = default;
+};
 
 // One allocation, with two reference counts: *users* are the application's
 // handles, and *holds* belong to unfinished requests. Memory with only holds is

@@ -2,12 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <memory>
-#include <utility>
 
-#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
 #include "core/callback_runner.h"
 #include "core/clock.h"
 #include "core/futex.h"

@@ -1,7 +1,6 @@
 #include "berth/half.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 

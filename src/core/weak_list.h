@@ -11,14 +11,20 @@
 
 namespace berth::internal {
 
-// A process-wide list of objects of type T, which does not keep them alive.
-// Thread-safe.
+// A list of objects of type T, which does not keep them alive. Thread-safe.
 template <typename T>
 class WeakList {
  public:
-  // Never destroyed, so that static destructors can use it.
+  // The process-wide list. `Tag` tells apart two lists of one type. It is never
+  // destroyed, so that static destructors can use it.
+  template <typename Tag = void>
   static WeakList& Get() {
-    static auto* const list = new WeakList();
+    static auto* const list = [] {
+      // Hold the lock across fork, so that a child never finds it taken.
+      const auto unlock = [] { Get<Tag>().mutex_.unlock(); };
+      pthread_atfork([] { Get<Tag>().mutex_.lock(); }, unlock, unlock);
+      return new WeakList();
+    }();
     return *list;
   }
 
@@ -31,14 +37,12 @@ class WeakList {
     const std::lock_guard lock(mutex_);
     return objects_;
   }
-
- private:
-  WeakList() {
-    // So that a forked child never finds the lock taken.
-    const auto unlock = [] { Get().mutex_.unlock(); };
-    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  std::vector<std::weak_ptr<T>> TakeAll() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(objects_, {});
   }
 
+ private:
   std::mutex mutex_;
   std::vector<std::weak_ptr<T>> objects_;
 };

@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 
-#include <utility>
-
 #include "core/thread.h"
 
 namespace berth::internal {

@@ -27,8 +27,7 @@ absl::StatusOr<PinnedPool> MakePinnedPool(
     return !processor->properties().capabilities.host_addressable;
   };
   // A cpu device can use a GPU's pinned memory, but not the other way round.
-  const auto gpu =
-      std::find_if(processors.begin(), processors.end(), needs_pinning);
+  const auto gpu = std::ranges::find_if(processors, needs_pinning);
   const auto& fallback = gpu == processors.end() ? processors.front() : *gpu;
 
   std::vector<std::shared_ptr<MemorySource>> sources;

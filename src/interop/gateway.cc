@@ -5,7 +5,6 @@
 #include <caf/typed_event_based_actor.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,7 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "actors/runtime/caf_runtime.h"
+#include "actors/runtime/actor_runtime.h"
 #include "actors/runtime/temporary_thread.h"
 #include "berth/caf.h"
 #include "core/errors.h"

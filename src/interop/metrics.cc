@@ -1,7 +1,6 @@
 #include "berth/metrics.h"
 
 #include <memory>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "core/worker_pool.h"
 #include "memory/range_allocator.h"
@@ -18,7 +17,8 @@ namespace berth::internal {
 
 // Suballocates one source's memory, and caches what is freed. The heap only
 // does bookkeeping. It returns slow driver calls as work for another thread,
-// which must run them in the order given. Not thread-safe.
+// which must run them in the order given. Its pool enforces the capacity. Not
+// thread-safe.
 class Heap {
  public:
   using Range = RangeAllocator::Range;
@@ -39,17 +39,8 @@ class Heap {
     virtual void Abort() = 0;
   };
 
-  // Makes a PagedHeap if the source has virtual memory and can reserve the
-  // addresses, or else a SlabHeap. `capacity` only sizes the heap: the caller
-  // must enforce it.
-  static absl::StatusOr<std::unique_ptr<Heap>> Create(
-      std::shared_ptr<MemorySource> source, uint64_t capacity);
-
   // Returns all memory to the source, and so blocks.
   virtual ~Heap() = default;
-
-  // The error, if this is a SlabHeap only because reserving addresses failed.
-  const absl::Status& reservation_status() const { return reservation_status_; }
 
   // The granularity of reserved_bytes().
   virtual uint64_t unit_bytes() const = 0;
@@ -75,9 +66,6 @@ class Heap {
   // Removes at least `bytes` of idle memory, or all of it, from the heap. The
   // returned task frees that memory in the driver.
   virtual Task Evict(uint64_t bytes) = 0;
-
- private:
-  absl::Status reservation_status_;
 };
 
 }  // namespace berth::internal

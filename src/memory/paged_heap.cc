@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "core/host_limits.h"
 #include "core/size.h"
 #include "core/status_macros.h"

@@ -10,6 +10,8 @@
 #include "core/profile_range.h"
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "memory/paged_heap.h"
+#include "memory/slab_heap.h"
 
 namespace berth::internal {
 namespace {
@@ -86,8 +88,15 @@ absl::StatusOr<Pool> Pool::Create(
   Pool pool;
   pool.sources_ = std::move(sources);
   for (const std::shared_ptr<MemorySource>& source : pool.sources_) {
-    BERTH_ASSIGN_OR_RETURN(pool.heaps_.emplace_back(),
-                           Heap::Create(source, capacity));
+    absl::Status& reserved = pool.reservations_.emplace_back();
+    std::unique_ptr<Heap>& heap = pool.heaps_.emplace_back();
+    if (source->has_virtual_memory()) {
+      auto paged = PagedHeap::Create(*source, capacity);
+      reserved = paged.status();
+      if (absl::IsDataLoss(reserved)) return reserved;
+      if (paged.ok()) heap = *std::move(paged);
+    }
+    if (heap == nullptr) heap = std::make_unique<SlabHeap>(source, capacity);
   }
   pool.unit_bytes_ = pool.heaps_.front()->unit_bytes();
   pool.stats_.capacity_bytes = pool.capacity_bytes_ =

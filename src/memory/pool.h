@@ -119,7 +119,7 @@ class Pool {
 
   // These four read only what never changes, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
-    return heaps_[source]->reservation_status();
+    return reservations_[source];
   }
   uint64_t capacity_bytes() const { return capacity_bytes_; }
   bool CouldEverFit(const AllocationSpec& spec) const;
@@ -178,6 +178,9 @@ class Pool {
   uint64_t headroom_bytes_ = 0;
   bool shared_ = false;
   MemoryStats stats_;
+  // For each source: the error, if it has a SlabHeap only because reserving
+  // addresses for a PagedHeap failed. Constant after Create.
+  std::vector<absl::Status> reservations_;
 };
 
 }  // namespace berth::internal

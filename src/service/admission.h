@@ -9,10 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/time.h"
-#include "actors/supervisor_handle.h"
-#include "berth/options.h"
+#include "actors/deadlines.h"
 #include "core/callback_runner.h"
 #include "core/environment.h"
 #include "core/errors.h"

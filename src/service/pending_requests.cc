@@ -53,10 +53,6 @@ absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
 
 }  // namespace
 
-void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime) {
-  WeakList<Runtime>::Get().Add(runtime);
-}
-
 absl::Status AwaitRequestsOn(const View& buffer) {
   if (buffer.bytes() == 0 || in_launch) return absl::OkStatus();
   const Block::Origin& origin = buffer.block()->origin();

@@ -3,17 +3,10 @@
 #ifndef BERTH_SERVICE_PENDING_REQUESTS_H_
 #define BERTH_SERVICE_PENDING_REQUESTS_H_
 
-#include <memory>
-
 #include "absl/status/status.h"
 #include "berth/internal/view.h"
 
 namespace berth::internal {
-
-class Runtime;
-
-// Registers a service, so that AwaitRequestsOn waits for it. Thread-safe.
-void TrackRequestsOf(const std::shared_ptr<Runtime>& runtime);
 
 // Blocks until the copies, fills and launches that were sent before the call,
 // and read or write the bytes of `buffer`, are over. `buffer` must be valid.

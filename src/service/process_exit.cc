@@ -1,22 +1,18 @@
 #include "service/process_exit.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <functional>
-#include <mutex>
-#include <set>
-#include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "core/log.h"
+#include "core/weak_list.h"
 #include "service/runtime.h"
 
 namespace berth::internal {
@@ -29,7 +25,8 @@ void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 // Waits at exit for one service's requests and callbacks.
 class ExitWait {
  public:
-  explicit ExitWait(Runtime& runtime) : runtime_(&runtime) {}
+  explicit ExitWait(std::shared_ptr<Runtime> runtime)
+      : runtime_(std::move(runtime)) {}
 
   // Whether requests remain, and have made progress within the stall timeout.
   bool RequestsAreProgressing(Instant now) {
@@ -58,78 +55,46 @@ class ExitWait {
   }
 
  private:
-  Runtime* runtime_;
+  std::shared_ptr<Runtime> runtime_;
   Runtime::Progress progress_;
   Instant give_up_ = kNever;
 };
 
-void ShutDownForExit(std::span<const std::shared_ptr<Runtime>> runtimes) {
+// The services that the exit handler has yet to shut down.
+WeakList<Runtime>& ExitList() { return WeakList<Runtime>::Get<ExitWait>(); }
+
+void OnExit() {
+  process_is_exiting = true;
   std::vector<ExitWait> waits;
-  for (const std::shared_ptr<Runtime>& runtime : runtimes) {
+  for (const std::weak_ptr<Runtime>& weak : ExitList().TakeAll()) {
+    std::shared_ptr<Runtime> runtime = weak.lock();
+    if (runtime == nullptr || runtime->forked()) continue;
     runtime->BeginShutdown(absl::InfiniteFuture());
-    waits.emplace_back(*runtime);
+    waits.emplace_back(std::move(runtime));
   }
   // Wait for all at once, so that several stuck services cost one timeout.
   const auto is_progressing = [](ExitWait& wait) {
     return wait.RequestsAreProgressing(Clock::now());
   };
-  while (std::count_if(waits.begin(), waits.end(), is_progressing) != 0)
-    Pause();
+  while (std::ranges::count_if(waits, is_progressing) != 0) Pause();
   for (ExitWait& wait : waits) wait.Finish();
 }
 
-class ExitList {
- public:
-  // Never destroyed, since it is used during exit.
-  static ExitList& Get() {
-    static auto* const list = new ExitList();
-    return *list;
-  }
-
-  void Add(const std::shared_ptr<Runtime>& runtime,
-           const RegisteredBackend& backend) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(runtimes_, std::mem_fn(&std::weak_ptr<Runtime>::expired));
-    runtimes_.insert(runtime);
-    // Exit handlers run in reverse order, so this one runs before any that the
-    // driver has registered so far.
-    if (backends_.insert(&backend).second) std::atexit(OnExit);
-  }
-
- private:
-  ExitList() {
-    // Hold the lock across fork, so that a child never finds it taken.
-    const auto unlock = [] { Get().mutex_.unlock(); };
-    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
-  }
-
-  static void OnExit() {
-    process_is_exiting = true;
-    ShutDownForExit(Get().TakeAll());
-  }
-
-  std::vector<std::shared_ptr<Runtime>> TakeAll() {
-    const std::lock_guard lock(mutex_);
-    std::vector<std::shared_ptr<Runtime>> live;
-    for (const std::weak_ptr<Runtime>& weak : runtimes_) {
-      std::shared_ptr<Runtime> runtime = weak.lock();
-      if (runtime != nullptr && !runtime->forked())
-        live.push_back(std::move(runtime));
-    }
-    runtimes_.clear();
-    return live;
-  }
-
-  std::mutex mutex_;
-  std::set<std::weak_ptr<Runtime>, std::owner_less<>> runtimes_;
-  std::set<const RegisteredBackend*> backends_;
-};
-
 }  // namespace
 
-void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
-                    const RegisteredBackend& backend) {
-  ExitList::Get().Add(runtime, backend);
+void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime) {
+  std::vector<const RegisteredBackend*> drivers;
+  for (const std::shared_ptr<DeviceHandle>& device : runtime->devices()) {
+    // A cpu device has no driver that could shut down before the service.
+    if (!device->info.processor->properties().capabilities.host_addressable)
+      drivers.push_back(device->info.backend);
+  }
+  if (!drivers.empty()) ExitList().Add(runtime);
+  // Exit handlers run in reverse order, so this one runs before any that the
+  // driver has registered so far.
+  for (const RegisteredBackend* driver : drivers) {
+    if (!driver->has_exit_handler.exchange(true)) std::atexit(OnExit);
+  }
 }
 
 bool ExitWaitTimedOut(Instant start) {

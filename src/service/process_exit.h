@@ -6,17 +6,15 @@
 
 #include <memory>
 
-#include "backend/registry.h"
 #include "core/clock.h"
 
 namespace berth::internal {
 
 class Runtime;
 
-// Shuts `runtime` down at exit, before the driver of `backend` shuts down. The
-// back end must have been opened. Thread-safe.
-void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime,
-                    const RegisteredBackend& backend);
+// Shuts `runtime` down at exit, before the drivers of its devices shut down.
+// Call it once the devices are open. Thread-safe.
+void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime);
 
 // Whether to give up a wait for one of the application's streams that began at
 // `start`: the exit handler has run, and the wait has lasted 5 s.

@@ -189,8 +189,8 @@ absl::StatusOr<Subscription> Service::Subscribe(
     return internal::NoThread("a subscriber");
   subscription.subscriber_->Offer(internal::StatesOf(runtime_->devices()));
   internal::SupervisorHandle& supervisor = *runtime_->host()->supervisor;
-  supervisor.AddSubscriber(subscription.subscriber_);
-  // The supervisor looks again, in case a state changed before AddSubscriber.
+  supervisor.subscribers.Add(subscription.subscriber_);
+  // The supervisor looks again, in case a state changed since the Offer.
   supervisor.NoteActivity();
   return subscription;
 }

@@ -48,8 +48,7 @@ bool Runtime::HasRequests() const {
 bool Runtime::OwnsThisThread() const {
   return in_stream_function || callbacks_.OwnsThisThread() ||
          pressure_.OwnsThisThread() ||
-         std::any_of(workers_.begin(), workers_.end(),
-                     std::mem_fn(&Workers::OwnsThisThread));
+         std::ranges::any_of(workers_, std::mem_fn(&Workers::OwnsThisThread));
 }
 
 void Runtime::BeginShutdown(absl::Time deadline) {

@@ -7,8 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "actors/keep_until_after.h"
-#include "actors/runtime/caf_runtime.h"
 #include "berth/service.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
@@ -16,9 +14,9 @@
 #include "core/host_limits.h"
 #include "core/log.h"
 #include "core/status_macros.h"
+#include "core/weak_list.h"
 #include "host/pinned_pool.h"
 #include "host/staging_buffers.h"
-#include "service/pending_requests.h"
 #include "service/process_exit.h"
 #include "service/runtime.h"
 
@@ -100,12 +98,9 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
   if (!runtime->callbacks_.Prepare() || !runtime->pressure_.Prepare())
     return NoThread("callbacks");
   BERTH_RETURN_IF_ERROR(runtime->SpawnActors(options));
-  for (size_t i = 0; i < runtime->properties_.size(); ++i) {
-    // A cpu device has no driver that could shut down before the service.
-    if (!runtime->properties_[i].capabilities.host_addressable)
-      ShutDownAtExit(runtime, *runtime->opened_.backends[i]);
-  }
-  TrackRequestsOf(runtime);
+  ShutDownAtExit(runtime);
+  // AwaitRequestsOn finds the services in this list.
+  WeakList<Runtime>::Get().Add(runtime);
   return LeakInChild(std::move(runtime));
 }
 
@@ -207,7 +202,7 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
           },
       .request_probe = [device] { device->supervisor->RequestProbe(); },
       .keep_buffers =
-          [device](Transfer& transfer) { KeepUntilAfter(*device, transfer); },
+          [device](Transfer& transfer) { device->KeepUntilAfter(transfer); },
   });
 }
 

@@ -2,7 +2,6 @@
 #define BERTH_TRANSFER_HOST_ACCESS_INDEX_H_
 
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>

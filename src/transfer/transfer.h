@@ -21,7 +21,6 @@
 #include "core/block.h"
 #include "core/clock.h"
 #include "core/intrusive_list.h"
-#include "core/registration.h"
 #include "transfer/footprint.h"
 
 namespace berth::internal {

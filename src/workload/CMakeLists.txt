@@ -8,13 +8,10 @@ add_library(berth_workload STATIC
   model_pool.cc
   outcome_counter.cc
   payload.cc
-  percentiles.cc
   replay.cc
-  replay_client.cc
   schedule.cc
   simulate.cc
   simulator.cc
-  snapshot_feed.cc
   traces/csv.cc
   traces/line_reader.cc
   traces/mooncake_reader.cc

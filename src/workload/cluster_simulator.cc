@@ -15,7 +15,6 @@
 #include "core/status_macros.h"
 #include "workload/model_fleet.h"
 #include "workload/simulator.h"
-#include "workload/virtual_time.h"
 
 namespace berth::workload {
 namespace {
@@ -132,13 +131,14 @@ class ClusterSimulator {
               ? client.placer.Count(claim, claim.parts.front(), device)
               : internal::Charge());
     }
-    RunAt(after(latency_), [this, &client, &claim, offer = std::move(decision)] {
-      const bool granted = Allocate(client, claim, offer);
-      RunAt(after(latency_), [this, &client, &claim, granted, offer] {
-        granted ? OnGranted(client, claim, offer.devices)
-                : Retry(client, claim, offer.devices);
-      });
-    });
+    RunAt(after(latency_),
+          [this, &client, &claim, offer = std::move(decision)] {
+            const bool granted = Allocate(client, claim, offer);
+            RunAt(after(latency_), [this, &client, &claim, granted, offer] {
+              granted ? OnGranted(client, claim, offer.devices)
+                      : Retry(client, claim, offer.devices);
+            });
+          });
   }
 
   // Runs on the node, which refuses the offer unless every part really fits.
@@ -175,17 +175,18 @@ class ClusterSimulator {
     ServeWaiters(client);
   }
 
-  void OnGranted(Client& client, UnplacedClaim& claim, const std::vector<int>& devices) {
+  void OnGranted(Client& client, UnplacedClaim& claim,
+                 const std::vector<int>& devices) {
     ++result_.placed;
     waits_.push_back(now_ - ArrivalOf(claim.request));
     const TraceRequest& request = trace_.requests[claim.request];
     for (size_t i = 0; i < devices.size(); ++i) {
       RunAt(after(request.duration),
-         [this, &client, device = devices[i], &request,
-          charge = std::move(claim.charges[i])]() mutable {
-           charge.Refund();
-           Free(client, device, request.bytes);
-         });
+            [this, &client, device = devices[i], &request,
+             charge = std::move(claim.charges[i])]() mutable {
+              charge.Refund();
+              Free(client, device, request.bytes);
+            });
     }
     Forget(claim);
   }

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "berth/simulate.h"
-#include "workload/percentiles.h"
+#include "workload/outcome_counter.h"
 #include "workload/traces/trace.h"
 
 namespace berth::workload {

@@ -13,6 +13,17 @@
 
 namespace berth::workload {
 
+// Nearest-rank percentiles, so each value is one of the samples.
+struct Percentiles {
+  Nanos median = {};
+  Nanos p90 = {};
+  Nanos p99 = {};
+  Nanos max = {};
+};
+
+// All zero if there are no samples.
+Percentiles PercentilesOf(std::vector<Nanos> samples);
+
 // The fraction of each device's memory in use at times 0, `step`, 2 * `step`...
 struct Timeline {
   Nanos step = Nanos(1);

@@ -12,7 +12,6 @@
 #include "absl/time/time.h"
 #include "workload/fleet.h"
 #include "workload/outcome_counter.h"
-#include "workload/percentiles.h"
 #include "workload/traces/trace.h"
 #include "workload/verifier.h"
 

@@ -13,7 +13,6 @@
 #include "berth/policy.h"
 #include "berth/simulate.h"
 #include "workload/outcome_counter.h"
-#include "workload/percentiles.h"
 #include "workload/traces/trace.h"
 
 namespace berth::workload {

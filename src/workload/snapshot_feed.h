@@ -2,6 +2,7 @@
 #define BERTH_WORKLOAD_SNAPSHOT_FEED_H_
 
 #include <deque>
+#include <iterator>
 #include <optional>
 #include <vector>
 
@@ -9,7 +10,6 @@
 #include "placement/placer.h"
 #include "workload/model_fleet.h"
 #include "workload/traces/trace.h"
-#include "workload/virtual_time.h"
 
 namespace berth::workload {
 
@@ -24,16 +24,30 @@ class SnapshotFeed {
       : devices_(devices), delay_(delay), poll_period_(poll_period) {}
 
   // Notes that the device's load changed. Only a poll after `now` sees that.
-  void NoteChange(int device, Nanos now);
+  void NoteChange(int device, Nanos now) {
+    if (!poll_period_) return Send(device, now);
+    changed_.Add(device);
+    next_poll_ = CappedSum(now - now % *poll_period_, *poll_period_);
+  }
 
   Nanos next_poll() const { return next_poll_; }
-  void Poll();
+  void Poll() {
+    for (int device = 0; device < std::ssize(devices_); ++device) {
+      if (changed_.contains(device)) Send(device, next_poll_);
+    }
+    changed_ = DeviceSet::None();
+    next_poll_ = kEndOfTime;
+  }
 
   Nanos next_delivery() const {
     return in_transit_.empty() ? kEndOfTime : in_transit_.front().due;
   }
   // Gives `placer` every snapshot that is due by `now`.
-  void Deliver(Nanos now, internal::Placer& placer);
+  void Deliver(Nanos now, internal::Placer& placer) {
+    for (; next_delivery() <= now; in_transit_.pop_front()) {
+      placer.Update(in_transit_.front().device, in_transit_.front().snapshot);
+    }
+  }
 
  private:
   struct PendingSnapshot {
@@ -42,7 +56,11 @@ class SnapshotFeed {
     internal::LoadSnapshot snapshot;
   };
 
-  void Send(int device, Nanos now);
+  void Send(int device, Nanos now) {
+    const Nanos due = CappedSum(now, delay_);
+    if (due == kEndOfTime) return;
+    in_transit_.push_back({due, device, devices_[device].Measure()});
+  }
 
   const std::vector<ModelDevice>& devices_;
   const Nanos delay_;

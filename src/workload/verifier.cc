@@ -29,21 +29,6 @@ absl::StatusOr<Verifier<Fleet>> Verifier<Fleet>::Create(
 }
 
 template <typename Fleet>
-Verifier<Fleet>::Verifier(const Fleet& fleet, uint64_t payload_bytes,
-                          HostBuf<std::byte> ring)
-    : fleet_(&fleet), payload_bytes_(payload_bytes), ring_(std::move(ring)) {}
-
-template <typename Fleet>
-absl::Status Verifier<Fleet>::Write(uint64_t id, const Buffer& buffer) {
-  return Send(Direction::kUpload, id, buffer);
-}
-
-template <typename Fleet>
-absl::Status Verifier<Fleet>::Check(uint64_t id, const Buffer& buffer) {
-  return Send(Direction::kDownload, id, buffer);
-}
-
-template <typename Fleet>
 absl::StatusOr<Verification> Verifier<Fleet>::Finish() {
   while (!in_flight_.empty()) BERTH_RETURN_IF_ERROR(RetireOldest());
   return result_;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "workload/fleet.h"
@@ -44,8 +45,12 @@ class Verifier {
 
   // `id` must be unique to the buffer. The caller may drop its handle after
   // either call, because the copies keep the memory alive.
-  absl::Status Write(uint64_t id, const Buffer& buffer);
-  absl::Status Check(uint64_t id, const Buffer& buffer);
+  absl::Status Write(uint64_t id, const Buffer& buffer) {
+    return Send(Direction::kUpload, id, buffer);
+  }
+  absl::Status Check(uint64_t id, const Buffer& buffer) {
+    return Send(Direction::kDownload, id, buffer);
+  }
 
   // Waits for all copies, and returns the totals. The verifier stays usable.
   absl::StatusOr<Verification> Finish();
@@ -63,7 +68,8 @@ class Verifier {
     Future<void> done;
   };
 
-  Verifier(const Fleet& fleet, uint64_t payload_bytes, HostBuf<std::byte> ring);
+  Verifier(const Fleet& fleet, uint64_t payload_bytes, HostBuf<std::byte> ring)
+      : fleet_(&fleet), payload_bytes_(payload_bytes), ring_(std::move(ring)) {}
 
   absl::Status Send(Direction direction, uint64_t id, const Buffer& buffer);
   absl::StatusOr<HostBuf<std::byte>> TakeSlot(size_t bytes);

@@ -25,7 +25,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using cluster::Owned;
-using cluster::Socket;
 
 auto OpenDescriptors() {
   return std::distance(fs::directory_iterator("/proc/self/fd"), {});
@@ -40,15 +39,16 @@ class StrangersTest : public LoggedNodeTest {
     nodes_[0].Shutdown();
   }
 
-  Socket Knock() const {
-    Socket socket = cluster::ConnectTo(*cluster::Address::Parse(address_), [] {
-                      return false;
-                    }).value();
+  FileDescriptor Knock() const {
+    FileDescriptor socket =
+        cluster::ConnectTo(*cluster::Address::Parse(address_), [] {
+          return false;
+        }).value();
     fcntl(socket.get(), F_SETFL, 0);
     return socket;
   }
 
-  static void AwaitClose(const Socket& socket) {
+  static void AwaitClose(const FileDescriptor& socket) {
     std::array<char, 256> ignored;
     while (recv(socket.get(), ignored.data(), ignored.size(), 0) > 0) {
     }
@@ -65,7 +65,7 @@ class StrangersTest : public LoggedNodeTest {
       SSL_CTX_use_PrivateKey_file(context.get(), shown->key.c_str(),
                                   SSL_FILETYPE_PEM);
     }
-    const Socket socket = Knock();
+    const FileDescriptor socket = Knock();
     const Owned<SSL, SSL_free> tls(SSL_new(context.get()));
     SSL_set_fd(tls.get(), socket.get());
     char byte = 0;
@@ -98,7 +98,7 @@ TEST_F(StrangersTest, FromAnotherAuthorityAreRefused) {
 TEST_F(StrangersTest, ThatDoNotSpeakTlsAreRefusedAndLeaveNothingOpen) {
   const auto before = OpenDescriptors();
   for (int seed = 0; seed < 20; ++seed) {
-    const Socket socket = Knock();
+    const FileDescriptor socket = Knock();
     const Bytes noise = Pattern(4096, seed);
     send(socket.get(), noise.data(), noise.size(), MSG_NOSIGNAL);
     shutdown(socket.get(), SHUT_WR);
@@ -110,7 +110,7 @@ TEST_F(StrangersTest, ThatDoNotSpeakTlsAreRefusedAndLeaveNothingOpen) {
 }
 
 TEST_F(StrangersTest, ThatSayNothingCannotKeepAClientOut) {
-  std::vector<Socket> crowd;
+  std::vector<FileDescriptor> crowd;
   crowd.reserve(300);
   for (int i = 0; i < 300; ++i) crowd.push_back(Knock());
   AwaitClose(crowd.front());

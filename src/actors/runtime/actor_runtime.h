@@ -1,11 +1,17 @@
 #ifndef BERTH_ACTORS_RUNTIME_ACTOR_RUNTIME_H_
 #define BERTH_ACTORS_RUNTIME_ACTOR_RUNTIME_H_
 
+#include <memory>
+
 #include "actors/device_actor.h"
 #include "actors/host_actor.h"
 #include "actors/placement_actor.h"
 #include "actors/supervisor.h"
 #include "core/environment.h"
+
+namespace caf {
+class actor_system;
+}  // namespace caf
 
 namespace berth::internal {
 
@@ -22,6 +28,10 @@ class ActorRuntime : public Environment {
   // Closes the ActorRefs, and waits for each actor to empty its mailbox.
   virtual void Close() = 0;
 };
+
+// Makes a runtime that gives each actor its own thread. The actors run in
+// `host`, which must last until Close, or if that is null in a new CAF system.
+std::unique_ptr<ActorRuntime> MakeCafRuntime(caf::actor_system* host = nullptr);
 
 }  // namespace berth::internal
 

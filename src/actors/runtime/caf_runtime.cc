@@ -1,4 +1,4 @@
-#include "actors/runtime/caf_runtime.h"
+// The ActorRuntime that runs each behaviour as a CAF actor.
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "actors/runtime/actor_runtime.h"
 #include "actors/runtime/caf_actor.h"
 #include "actors/runtime/caf_scheduler.h"
 #include "actors/runtime/temporary_thread.h"

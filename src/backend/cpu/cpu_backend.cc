@@ -2,8 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <span>
@@ -15,12 +17,12 @@
 #include "absl/strings/str_format.h"
 #include "backend/backend.h"
 #include "backend/cpu/cpu_memory.h"
-#include "backend/cpu/cpu_queue.h"
 #include "backend/cpu/cpu_stream.h"
 #include "backend/dtypes.h"
 #include "core/host_limits.h"
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "core/worker_pool.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -49,6 +51,51 @@ std::map<DType, Support> HostDTypes() {
   return DTypesWith(false, false);
 #endif
 }
+
+// Copies with memcpy, on a thread of its own.
+class CpuQueue final : public CopyQueue {
+ public:
+  absl::Status Submit(const Batch& batch) override {
+    // Batches up to this size run inline: waking a thread would take as long.
+    constexpr uint64_t kInlineBytes = 512 * kKiB;
+    uint64_t bytes = 0;
+    for (const Piece& piece : batch.pieces) bytes += piece.bytes;
+    const bool idle = finished_.load() == submitted_++;
+    if (idle && bytes <= kInlineBytes) {
+      Run(batch.direction, batch.pieces);
+      ++finished_;
+      return absl::OkStatus();
+    }
+    thread_.Post(
+        [this, direction = batch.direction,
+         pieces = std::vector(batch.pieces.begin(), batch.pieces.end())] {
+          Run(direction, pieces);
+          ++finished_;
+        });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<size_t> Retire() override {
+    const size_t finished = finished_.load();
+    return finished - std::exchange(retired_, finished);
+  }
+
+ private:
+  static void Run(Direction direction, std::span<const Piece> pieces) {
+    for (const Piece& piece : pieces) {
+      if (direction == Direction::kZero) {
+        std::memset(piece.to, 0, piece.bytes);
+      } else {
+        std::memcpy(piece.to, piece.from, piece.bytes);
+      }
+    }
+  }
+
+  size_t submitted_ = 0;
+  size_t retired_ = 0;
+  std::atomic<size_t> finished_ = 0;
+  WorkerPool thread_{"berth-cpu-copy", 1};
+};
 
 class CpuFence final : public Fence {
  public:

@@ -35,17 +35,6 @@ class CpuGraph final : public backend::Graph {
 
 }  // namespace
 
-void StreamProgress::Advance() {
-  const std::lock_guard lock(mutex_);
-  ++finished_;
-  advanced_.notify_all();
-}
-
-void StreamProgress::Await(uint64_t count) {
-  std::unique_lock lock(mutex_);
-  advanced_.wait(lock, [&] { return HasReached(count); });
-}
-
 // A queued function may drop the last handle, and a thread cannot join itself.
 CpuStream::~CpuStream() {
   if (thread_->OwnsThisThread())

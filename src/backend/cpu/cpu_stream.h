@@ -24,9 +24,16 @@ namespace berth::internal::cpu {
 // How many of one stream's functions have finished. Thread-safe.
 class StreamProgress {
  public:
-  void Advance();
+  void Advance() {
+    const std::lock_guard lock(mutex_);
+    ++finished_;
+    advanced_.notify_all();
+  }
   bool HasReached(uint64_t count) const { return finished_.load() >= count; }
-  void Await(uint64_t count);
+  void Await(uint64_t count) {
+    std::unique_lock lock(mutex_);
+    advanced_.wait(lock, [&] { return HasReached(count); });
+  }
 
  private:
   std::mutex mutex_;

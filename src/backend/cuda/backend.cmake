@@ -4,10 +4,9 @@ if(NOT BERTH_HAS_CUDA)
 endif()
 
 berth_add_backend(cuda
-  capabilities.cc context.cc copy_kernel.cc cuda_backend.cc cuda_event.cc
-  cuda_fence.cc cuda_memory.cc cuda_processor.cc cuda_queue.cc cuda_stream.cc
-  driver_api.cc event_relays.cc features.cc host_function.cc kernels.cc
-  peer_grants.cc self_tests.cc)
+  capabilities.cc context.cc cuda_backend.cc cuda_event.cc cuda_fence.cc
+  cuda_memory.cc cuda_processor.cc cuda_queue.cc cuda_stream.cc driver_api.cc
+  event_relays.cc features.cc self_tests.cc)
 berth_embed_kernel(berth ${CMAKE_CURRENT_LIST_DIR}/copy_kernel.cu
                    kCopyKernelImage
                    ${CMAKE_CURRENT_LIST_DIR}/copy_kernel_body.h)

@@ -10,12 +10,15 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "backend/cuda/copy_kernel_body.h"
 #include "backend/cuda/cuda_memory.h"
 #include "backend/cuda/cuda_queue.h"
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/uniform_kernel_body.h"
 #include "backend/dtypes.h"
+#include "copy_kernel_image.h"
 #include "core/log.h"
 #include "core/status_macros.h"
+#include "uniform_kernel_image.h"
 
 namespace berth::internal::cuda {
 namespace {
@@ -238,8 +241,9 @@ class FeatureChooser {
       BERTH_RETURN_IF_ERROR(Require(request_.options.copy_kernel,
                                     "Options::copy_kernel is false"));
       BERTH_RETURN_IF_ERROR(Require(host_addresses_work_, kNeedsHostAddresses));
-      BERTH_ASSIGN_OR_RETURN(CUfunction function, LoadCopyKernel(*context_));
-      chosen_.copy_kernel = std::make_shared<CopyKernel>(context_, function);
+      BERTH_ASSIGN_OR_RETURN(
+          chosen_.copy_kernel,
+          context_->LoadKernel(kCopyKernelImage, kCopyKernelName));
       return TestRoute(Route::kKernel);
     });
     if (!capabilities_.copy_kernel) chosen_.copy_kernel = nullptr;
@@ -261,7 +265,9 @@ class FeatureChooser {
 
   void ChooseStreamFeatures() {
     EnableIf(kUniformFill, [&]() -> absl::Status {
-      BERTH_ASSIGN_OR_RETURN(CUfunction kernel, LoadUniformKernel(*context_));
+      BERTH_ASSIGN_OR_RETURN(
+          CUfunction kernel,
+          context_->LoadKernel(kUniformKernelImage, kUniformKernelName));
       BERTH_RETURN_IF_ERROR(tests_.TestUniformFill(kernel));
       chosen_.streams.uniform_kernel = kernel;
       return absl::OkStatus();

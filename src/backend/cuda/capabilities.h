@@ -9,7 +9,6 @@
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "backend/cuda/context.h"
-#include "backend/cuda/copy_kernel.h"
 #include "backend/cuda/cuda_stream.h"
 #include "backend/cuda/features.h"
 #include "backend/cuda/peer_grants.h"
@@ -31,7 +30,7 @@ struct ChosenFeatures {
   std::shared_ptr<MemorySource> pinned_memory;
   std::shared_ptr<PeerGrants> peers;
   // Null if the copy kernel is off.
-  std::shared_ptr<const CopyKernel> copy_kernel;
+  CUfunction copy_kernel = nullptr;
   StreamFeatures streams;
 };
 

@@ -51,6 +51,27 @@ absl::StatusOr<CUstream> Context::CreateStream(bool high_priority) const {
   return stream;
 }
 
+absl::StatusOr<CUevent> Context::CreateEvent(bool timing) const {
+  const unsigned flags = timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING;
+  CUevent event = nullptr;
+  BERTH_RETURN_IF_ERROR(
+      api_.Check(api_.cuEventCreate(&event, flags), "cuEventCreate"));
+  return event;
+}
+
+absl::StatusOr<CUfunction> Context::LoadKernel(const void* image,
+                                               const char* name) const {
+  const ContextScope scope(*this);
+  CUmodule module = nullptr;
+  BERTH_RETURN_IF_ERROR(
+      api_.Check(api_.cuModuleLoadData(&module, image), "cuModuleLoadData"));
+  CUfunction function = nullptr;
+  BERTH_RETURN_IF_ERROR(
+      api_.Check(api_.cuModuleGetFunction(&function, module, name),
+                 "cuModuleGetFunction"));
+  return function;
+}
+
 absl::Status Context::CheckOwns(CUstream stream) const {
   const ContextScope scope(*this);
   CUcontext owner = nullptr;

@@ -2,7 +2,6 @@
 #define BERTH_BACKEND_CUDA_CONTEXT_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -42,6 +41,12 @@ class Context {
 
   // Creates a CU_STREAM_NON_BLOCKING stream, which the caller destroys.
   absl::StatusOr<CUstream> CreateStream(bool high_priority) const;
+  // Creates an event, which the caller destroys. Needs a ContextScope.
+  absl::StatusOr<CUevent> CreateEvent(bool timing = false) const;
+  // Loads a kernel as a module of its own. Loading waits for all running
+  // kernels, and unloading may too, so it stays loaded as long as the context.
+  absl::StatusOr<CUfunction> LoadKernel(const void* image,
+                                        const char* name) const;
   // Checks that `stream` belongs to this context. Default streams always do.
   absl::Status CheckOwns(CUstream stream) const;
 

@@ -23,18 +23,6 @@ struct LiveEvents {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<backend::Event>> CudaEvent::Create(
-    std::shared_ptr<const Context> context, bool timing) {
-  const ContextScope scope(*context);
-  const DriverApi& api = context->api();
-  CUevent event = nullptr;
-  BERTH_RETURN_IF_ERROR(
-      api.Check(api.cuEventCreate(&event, timing ? CU_EVENT_DEFAULT
-                                                 : CU_EVENT_DISABLE_TIMING),
-                "cuEventCreate"));
-  return std::make_shared<CudaEvent>(std::move(context), event);
-}
-
 std::unique_ptr<Fence> CudaEvent::FenceOf(CUevent event) {
   LiveEvents& live = LiveEvents::Get();
   std::unique_lock live_lock(live.mutex);

@@ -16,9 +16,6 @@ namespace berth::internal::cuda {
 
 class CudaEvent final : public backend::Event {
  public:
-  static absl::StatusOr<std::shared_ptr<backend::Event>> Create(
-      std::shared_ptr<const Context> context, bool timing);
-
   // Returns a fence for the latest record of `event`, without a relay stream.
   // Null unless `event` belongs to a CudaEvent that only Berth has recorded.
   static std::unique_ptr<Fence> FenceOf(CUevent event);

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <utility>
 
 #include "core/clock.h"
 #include "core/status_macros.h"
@@ -72,10 +71,7 @@ const void* StreamIdOf(const DriverApi& api, CUstream stream) {
 
 absl::StatusOr<std::shared_ptr<FenceEvent>> FenceEvent::Create(
     std::shared_ptr<const Context> context) {
-  const DriverApi& api = context->api();
-  CUevent event = nullptr;
-  BERTH_RETURN_IF_ERROR(api.Check(
-      api.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate"));
+  BERTH_ASSIGN_OR_RETURN(CUevent event, context->CreateEvent());
   return std::make_shared<FenceEvent>(std::move(context), event);
 }
 

@@ -280,32 +280,23 @@ absl::StatusOr<std::unique_ptr<Region>> MapSinglePage(
   return std::make_unique<SinglePage>(std::move(page));
 }
 
-class DeviceSlab final : public Region {
+// Memory from cuMemAlloc or cuMemHostAlloc.
+class DriverSlab final : public Region {
  public:
-  DeviceSlab(std::shared_ptr<const Context> context, CUdeviceptr address,
-             uint64_t bytes)
-      : Region(Pointer(address), bytes), context_(std::move(context)) {}
-  ~DeviceSlab() override {
-    const ContextScope scope(*context_);
-    context_->api().cuMemFree(DeviceAddress(data()));
-  }
-
- private:
-  const std::shared_ptr<const Context> context_;
-};
-
-class HostSlab final : public Region {
- public:
-  HostSlab(std::shared_ptr<const Context> context, void* data, uint64_t bytes)
+  DriverSlab(std::shared_ptr<const Context> context, void* data, uint64_t bytes,
+             bool on_host)
       : Region(static_cast<std::byte*>(data), bytes),
-        context_(std::move(context)) {}
-  ~HostSlab() override {
+        context_(std::move(context)),
+        on_host_(on_host) {}
+  ~DriverSlab() override {
     const ContextScope scope(*context_);
-    context_->api().cuMemFreeHost(data());
+    const DriverApi& api = context_->api();
+    on_host_ ? api.cuMemFreeHost(data()) : api.cuMemFree(DeviceAddress(data()));
   }
 
  private:
   const std::shared_ptr<const Context> context_;
+  const bool on_host_;
 };
 
 // cuMemHostRegister memory. Unlike cuMemHostAlloc's, it survives a GPU fault.
@@ -399,7 +390,8 @@ class DeviceMemory final : public PagedSource {
     CUdeviceptr address = 0;
     BERTH_RETURN_IF_ERROR(
         api.Check(api.cuMemAlloc(&address, bytes), "cuMemAlloc"));
-    return std::make_unique<DeviceSlab>(context(), address, bytes);
+    return std::make_unique<DriverSlab>(context(), Pointer(address), bytes,
+                                        /*on_host=*/false);
   }
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(
@@ -466,7 +458,8 @@ class PinnedMemory final : public PagedSource {
         api.cuMemHostAlloc(
             &data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
         "cuMemHostAlloc"));
-    return std::make_unique<HostSlab>(context(), data, bytes);
+    return std::make_unique<DriverSlab>(context(), data, bytes,
+                                        /*on_host=*/true);
   }
 
   absl::StatusOr<std::unique_ptr<Region>> RegisterSlab(uint64_t bytes) const {

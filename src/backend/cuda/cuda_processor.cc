@@ -2,7 +2,6 @@
 
 #include <array>
 #include <string>
-#include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
@@ -130,12 +129,17 @@ absl::StatusOr<std::shared_ptr<backend::Stream>> CudaProcessor::CreateStream(
 
 absl::StatusOr<std::shared_ptr<backend::Stream>> CudaProcessor::WrapStream(
     StreamView stream) {
-  return CudaStream::Wrap(context_, features_.streams, stream);
+  auto* const handle = static_cast<CUstream>(stream.handle());
+  BERTH_RETURN_IF_ERROR(context_->CheckOwns(handle));
+  return std::make_shared<CudaStream>(context_, features_.streams, handle,
+                                      /*owned=*/false);
 }
 
 absl::StatusOr<std::shared_ptr<backend::Event>> CudaProcessor::CreateEvent(
     bool timing) {
-  return CudaEvent::Create(context_, timing);
+  const ContextScope scope(*context_);
+  BERTH_ASSIGN_OR_RETURN(CUevent event, context_->CreateEvent(timing));
+  return std::make_shared<CudaEvent>(context_, event);
 }
 
 absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {

@@ -1,44 +1,49 @@
 #include "backend/cuda/cuda_queue.h"
 
-#include <utility>
+#include <algorithm>
 
+#include "backend/cuda/copy_kernel_body.h"
 #include "backend/cuda/cuda_processor.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
 namespace berth::internal::cuda {
+namespace {
+
+// The most tiles in a batch: each piece can add a short tile at each end.
+constexpr size_t kMaxTiles =
+    Batch::kMaxKernelBytes / kTileBytes + 2 * Batch::kMaxKernelPieces;
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<CopyQueue>> CudaQueue::Create(
-    std::shared_ptr<const Context> context, bool batch_call,
-    std::shared_ptr<const CopyKernel> kernel, MemorySource& pinned) {
-  constexpr uint64_t kTableBytes =
-      kDepth * CopyKernel::kMaxTiles * sizeof(Tile);
-  Parts parts{std::move(context), batch_call, std::move(kernel), nullptr};
-  if (parts.kernel != nullptr) {
-    BERTH_ASSIGN_OR_RETURN(parts.tables, pinned.AllocateSlab(RoundUp(
-                                             kTableBytes, pinned.granule())));
-  }
-  auto queue = std::make_unique<CudaQueue>(std::move(parts));
-  BERTH_RETURN_IF_ERROR(queue->Open());
+    std::shared_ptr<const Context> context, bool batch_call, CUfunction kernel,
+    MemorySource& pinned) {
+  auto queue =
+      std::make_unique<CudaQueue>(std::move(context), batch_call, kernel);
+  BERTH_RETURN_IF_ERROR(queue->Open(pinned));
   return queue;
 }
 
-absl::Status CudaQueue::Open() {
-  const ContextScope scope(*parts_.context);
+absl::Status CudaQueue::Open(MemorySource& pinned) {
+  if (kernel_ != nullptr) {
+    const uint64_t bytes =
+        RoundUp(kDepth * kMaxTiles * sizeof(Tile), pinned.granule());
+    BERTH_ASSIGN_OR_RETURN(tables_, pinned.AllocateSlab(bytes));
+  }
+  const ContextScope scope(*context_);
   // Priority does not affect DMA, but lets the copy kernel start before the
   // remaining blocks of the application's kernels.
   BERTH_ASSIGN_OR_RETURN(stream_,
-                         parts_.context->CreateStream(/*high_priority=*/true));
+                         context_->CreateStream(/*high_priority=*/true));
   for (Slot& slot : slots_) {
-    BERTH_RETURN_IF_ERROR(
-        api().Check(api().cuEventCreate(&slot.event, CU_EVENT_DISABLE_TIMING),
-                    "cuEventCreate"));
+    BERTH_ASSIGN_OR_RETURN(slot.event, context_->CreateEvent());
   }
   return absl::OkStatus();
 }
 
 CudaQueue::~CudaQueue() {
-  const ContextScope scope(*parts_.context);
+  const ContextScope scope(*context_);
   for (const Slot& slot : slots_) {
     if (slot.event != nullptr) api().cuEventDestroy(slot.event);
   }
@@ -47,7 +52,7 @@ CudaQueue::~CudaQueue() {
 
 absl::Status CudaQueue::Submit(const Batch& batch) {
   BERTH_CHECK(submitted_ - retired_ < kDepth);
-  const ContextScope scope(*parts_.context);
+  const ContextScope scope(*context_);
   const size_t index = submitted_++ % kDepth;
   absl::Status status = Issue(batch, index);
   Slot& slot = slots_[index];
@@ -56,7 +61,7 @@ absl::Status CudaQueue::Submit(const Batch& batch) {
 }
 
 absl::StatusOr<size_t> CudaQueue::Retire() {
-  const ContextScope scope(*parts_.context);
+  const ContextScope scope(*context_);
   const size_t before = retired_;
   while (retired_ != submitted_ && failure_.ok()) {
     const Slot& slot = slots_[retired_ % kDepth];
@@ -78,15 +83,13 @@ absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
   if (batch.pieces.empty()) return absl::OkStatus();
   // Falling back is safe: the next route rewrites the same bytes, or meets the
   // same fatal error.
-  if (batch.route == Route::kKernel && parts_.kernel != nullptr) {
-    Tile* table = reinterpret_cast<Tile*>(parts_.tables->data()) +
-                  slot * CopyKernel::kMaxTiles;
-    const CUresult result = parts_.kernel->Launch(batch.pieces, table, stream_);
+  if (batch.route == Route::kKernel && kernel_ != nullptr) {
+    const CUresult result = IssueKernel(batch.pieces, slot);
     if (result == CUDA_SUCCESS || batch.insist) {
       return api().Check(result, "cuLaunchKernel");
     }
   }
-  if (batch.route != Route::kLoop && parts_.batch_call) {
+  if (batch.route != Route::kLoop && batch_call_) {
     const CUresult result = IssueBatchCall(batch.pieces);
     if (result == CUDA_SUCCESS || batch.insist) {
       return api().Check(result, "cuMemcpyBatchAsync");
@@ -96,6 +99,31 @@ absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
     BERTH_RETURN_IF_ERROR(IssueOne(batch, piece));
   }
   return absl::OkStatus();
+}
+
+CUresult CudaQueue::IssueKernel(std::span<const Piece> pieces, size_t slot) {
+  Tile* table = reinterpret_cast<Tile*>(tables_->data()) + slot * kMaxTiles;
+  uint32_t count = 0;
+  for (const Piece& piece : pieces) {
+    uint64_t to = DeviceAddress(piece.to);
+    uint64_t from = DeviceAddress(piece.from);
+    for (uint64_t left = piece.bytes; left != 0;) {
+      // Shorten the first tile so that later ones have an aligned destination.
+      const auto bytes = static_cast<uint32_t>(
+          std::min<uint64_t>(left, kTileBytes - to % sizeof(Word128)));
+      table[count++] = {to, from, bytes};
+      to += bytes;
+      from += bytes;
+      left -= bytes;
+    }
+  }
+  constexpr uint32_t kWarpsPerBlock = kKernelThreads / kWarpThreads;
+  const uint32_t blocks =
+      std::min(kMaxKernelBlocks, (count + kWarpsPerBlock - 1) / kWarpsPerBlock);
+  const uint32_t threads = std::min(count, kWarpsPerBlock) * kWarpThreads;
+  std::array<void*, 2> arguments = {&table, &count};
+  return api().cuLaunchKernel(kernel_, blocks, 1, 1, threads, 1, 1, 0, stream_,
+                              arguments.data(), nullptr);
 }
 
 CUresult CudaQueue::IssueBatchCall(std::span<const Piece> pieces) {
@@ -140,7 +168,7 @@ absl::Status CudaQueue::IssueOne(const Batch& batch, const Piece& piece) {
     case Direction::kPeer:
       return api().Check(
           api().cuMemcpyPeerAsync(
-              to, parts_.context->handle(), from,
+              to, context_->handle(), from,
               static_cast<const CudaProcessor*>(batch.peer)->context().handle(),
               piece.bytes, stream_),
           "cuMemcpyPeerAsync");

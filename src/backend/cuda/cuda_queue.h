@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,27 +13,22 @@
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "backend/cuda/context.h"
-#include "backend/cuda/copy_kernel.h"
 
 namespace berth::internal::cuda {
 
 // A CopyQueue on one CUDA stream, which records an event after each batch.
 class CudaQueue final : public CopyQueue {
  public:
-  struct Parts {
-    std::shared_ptr<const Context> context;
-    bool batch_call = false;
-    // The copy kernel and pinned memory for its tile tables, or both null.
-    std::shared_ptr<const CopyKernel> kernel;
-    std::unique_ptr<Region> tables;
-  };
-
-  // If `kernel` is not null, its tile tables are allocated from `pinned`.
+  // `kernel` is the copy kernel, or null. Its tile tables come from `pinned`.
   static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(
       std::shared_ptr<const Context> context, bool batch_call,
-      std::shared_ptr<const CopyKernel> kernel, MemorySource& pinned);
+      CUfunction kernel, MemorySource& pinned);
 
-  explicit CudaQueue(Parts parts) : parts_(std::move(parts)) {}
+  CudaQueue(std::shared_ptr<const Context> context, bool batch_call,
+            CUfunction kernel)
+      : context_(std::move(context)),
+        batch_call_(batch_call),
+        kernel_(kernel) {}
   ~CudaQueue() override;
 
   absl::Status Submit(const Batch& batch) override;
@@ -48,13 +42,18 @@ class CudaQueue final : public CopyQueue {
     bool recorded = false;
   };
 
-  const DriverApi& api() const { return parts_.context->api(); }
-  absl::Status Open();
+  const DriverApi& api() const { return context_->api(); }
+  absl::Status Open(MemorySource& pinned);
   absl::Status Issue(const Batch& batch, size_t slot);
+  CUresult IssueKernel(std::span<const Piece> pieces, size_t slot);
   CUresult IssueBatchCall(std::span<const Piece> pieces);
   absl::Status IssueOne(const Batch& batch, const Piece& piece);
 
-  Parts parts_;
+  const std::shared_ptr<const Context> context_;
+  const bool batch_call_;
+  CUfunc_st* const kernel_;
+  // For each slot, a table of tiles that the kernel reads until it finishes.
+  std::unique_ptr<Region> tables_;
   CUstream stream_ = nullptr;
   std::array<Slot, kDepth> slots_;
   size_t submitted_ = 0;

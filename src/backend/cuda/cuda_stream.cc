@@ -54,15 +54,6 @@ absl::StatusOr<std::shared_ptr<backend::Stream>> CudaStream::Create(
                                       /*owned=*/true);
 }
 
-absl::StatusOr<std::shared_ptr<backend::Stream>> CudaStream::Wrap(
-    std::shared_ptr<const Context> context, StreamFeatures features,
-    StreamView stream) {
-  auto* const handle = static_cast<CUstream>(stream.handle());
-  BERTH_RETURN_IF_ERROR(context->CheckOwns(handle));
-  return std::make_shared<CudaStream>(std::move(context), features, handle,
-                                      /*owned=*/false);
-}
-
 CudaStream::~CudaStream() {
   if (!owned_) return;
   const ContextScope scope(*context_);

@@ -29,9 +29,6 @@ class CudaStream final : public backend::Stream {
   static absl::StatusOr<std::shared_ptr<backend::Stream>> Create(
       std::shared_ptr<const Context> context, StreamFeatures features,
       bool high_priority);
-  static absl::StatusOr<std::shared_ptr<backend::Stream>> Wrap(
-      std::shared_ptr<const Context> context, StreamFeatures features,
-      StreamView stream);
 
   CudaStream(std::shared_ptr<const Context> context, StreamFeatures features,
              CUstream stream, bool owned)

@@ -8,7 +8,6 @@
 #include <chrono>
 #include <cstdint>
 #include <future>
-#include <span>
 #include <thread>
 #include <vector>
 
@@ -26,12 +25,6 @@ constexpr uint64_t kDeviceScratchBytes = 2 * kMiB;
 constexpr uint64_t kPinnedScratchBytes = 3 * kSelfTestBytes;
 
 }  // namespace
-
-SelfTests::~SelfTests() {
-  if (stream_ == nullptr) return;
-  const ContextScope scope(*context_);
-  context_->api().cuStreamDestroy(stream_);
-}
 
 // Checks free memory, since drivers also report broken features as OOM.
 bool SelfTests::IsGpuFull(const absl::Status& failure) const {
@@ -224,10 +217,10 @@ absl::Status SelfTests::RoundTrip(std::byte* host, std::byte* write_to,
 
 absl::StatusOr<CUstream> SelfTests::Stream() {
   if (stream_ == nullptr) {
-    BERTH_ASSIGN_OR_RETURN(stream_,
-                           context_->CreateStream(/*high_priority=*/false));
+    BERTH_ASSIGN_OR_RETURN(
+        stream_, CudaStream::Create(context_, {}, /*high_priority=*/false));
   }
-  return stream_;
+  return static_cast<CUstream>(stream_->handle());
 }
 
 }  // namespace berth::internal::cuda

@@ -20,9 +20,6 @@ class SelfTests {
  public:
   explicit SelfTests(std::shared_ptr<const Context> context)
       : context_(std::move(context)) {}
-  SelfTests(const SelfTests&) = delete;
-  SelfTests& operator=(const SelfTests&) = delete;
-  ~SelfTests();
 
   // Whether `failure` is due to a full GPU rather than a broken feature.
   bool IsGpuFull(const absl::Status& failure) const;
@@ -65,11 +62,11 @@ class SelfTests {
   absl::StatusOr<CUstream> Stream();
 
   const std::shared_ptr<const Context> context_;
-  CUstream stream_ = nullptr;
   std::shared_ptr<MemorySource> device_;
   std::shared_ptr<MemorySource> pinned_;
   std::unique_ptr<Scratch> device_scratch_;
   std::unique_ptr<Scratch> pinned_scratch_;
+  std::shared_ptr<backend::Stream> stream_;
 };
 
 }  // namespace berth::internal::cuda

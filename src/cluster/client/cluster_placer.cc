@@ -4,7 +4,6 @@
 #include <functional>
 #include <numeric>
 
-#include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "placement/matcher.h"
 

@@ -3,10 +3,9 @@
 
 #include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "berth/cluster.h"
 #include "cluster/client/client.h"
 #include "cluster/client/requests.h"

@@ -12,7 +12,7 @@
 namespace berth::cluster {
 
 // The room that a client keeps for its waiting claims: a service's Backfill,
-// over the devices of an ClusterLedger. What other clients hold counts as older
+// over the devices of a ClusterLedger. What other clients hold counts as older
 // than any waiter. Until Open it keeps nothing and costs nothing. Not
 // thread-safe.
 class KeptRoom {
@@ -22,13 +22,22 @@ class KeptRoom {
   KeptRoom(const KeptRoom&) = delete;
   KeptRoom& operator=(const KeptRoom&) = delete;
 
-  // The same earmarks until Close, which must be called when the atlas gains
-  // devices.
-  internal::Backfill& Open();
+  // Returns the same Backfill until Close, which must be called when the ledger
+  // gains devices.
+  internal::Backfill& Open() {
+    if (state_) return state_->backfill;
+    State& state = state_.emplace(ledger_.device_count());
+    for (int device = 0; device < ledger_.device_count(); ++device) {
+      NoteLoad(device);
+    }
+    return state.backfill;
+  }
   void Close() { state_.reset(); }
 
-  // Call it after each change of a device's load in the atlas.
-  void NoteLoad(int device);
+  // Call it after each change of a device's load in the ledger.
+  void NoteLoad(int device) {
+    if (state_) state_->ledger.Update(device, {.load = ledger_.load(device)});
+  }
 
   // These are as in Backfill.
   void Release(const internal::PlacementClaim& waiter) {
@@ -54,7 +63,7 @@ class KeptRoom {
   struct State {
     explicit State(int devices) : ledger(devices), backfill(ledger) {}
 
-    // A copy of the atlas's loads, in the form that Backfill reads.
+    // A copy of the ledger's loads, in the form that Backfill reads.
     internal::Ledger ledger;
     internal::Backfill backfill;
   };

@@ -1,4 +1,4 @@
-// What a client's door hands to its network thread.
+// What a client's front end hands to its network thread.
 
 #ifndef BERTH_CLUSTER_CLIENT_REQUESTS_H_
 #define BERTH_CLUSTER_CLIENT_REQUESTS_H_
@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
-#include "absl/status/statusor.h"
 #include "berth/internal/future_state.h"
 #include "berth/internal/view.h"
 #include "cluster/client/cluster_matcher.h"

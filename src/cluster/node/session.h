@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "berth/device_ref.h"
 #include "cluster/transport/network.h"
 #include "cluster/transport/protocol.h"

@@ -27,14 +27,14 @@ constexpr size_t kMostStrangers = 256;
 
 class ConnectionManager::Doorman final : public net::doorman_impl {
  public:
-  Doorman(ConnectionManager& owner, Socket socket)
+  Doorman(ConnectionManager& owner, FileDescriptor socket)
       : doorman_impl(static_cast<net::default_multiplexer&>(
                          owner.system_.middleman().backend()),
-                     socket.Release()),
+                     socket.release()),
         owner_(owner) {}
 
   bool new_connection() override {
-    Socket socket(acceptor_.accepted_socket());
+    FileDescriptor socket(acceptor_.accepted_socket());
     // Then the owner may be gone.
     if (detached()) return false;
     fcntl(socket.get(), F_SETFL, O_NONBLOCK);
@@ -71,7 +71,7 @@ ConnectionManager::~ConnectionManager() {
   }
 }
 
-void ConnectionManager::Listen(Socket socket) {
+void ConnectionManager::Listen(FileDescriptor socket) {
   doorman_ = caf::make_counted<Doorman>(*this, std::move(socket));
   protocol().add_doorman(doorman_);
 }
@@ -83,8 +83,8 @@ void ConnectionManager::Publish(const caf::actor& actor) {
   protocol().instance.add_published_actor(doorman_->port(), published, {});
 }
 
-absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(Socket socket,
-                                                            Role role) {
+absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(
+    FileDescriptor socket, Role role) {
   absl::StatusOr<TlsConnection::Ptr> connection =
       TlsConnection::Create(system_, std::move(socket), role);
   if (!connection.ok()) return connection;

@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "berth/sharing.h"
 #include "cluster/transport/network.h"
-#include "cluster/transport/socket.h"
 #include "cluster/transport/tls_connection.h"
 
 namespace berth::cluster {
@@ -26,12 +26,12 @@ class ConnectionManager {
 
   const caf::actor& broker() const { return broker_; }
 
-  void Listen(Socket socket);
+  void Listen(FileDescriptor socket);
   // Lets peers send to `actor`, and gives it to those who connect from now on.
   void Publish(const caf::actor& actor);
 
   // The caller passes a dialled connection on to broker().
-  absl::StatusOr<TlsConnection::Ptr> Adopt(Socket socket,
+  absl::StatusOr<TlsConnection::Ptr> Adopt(FileDescriptor socket,
                                            TlsConnection::Role role);
   // The connection that the messages of a remote actor came on, or null if
   // that has ended.

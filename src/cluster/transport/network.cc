@@ -24,6 +24,7 @@
 #include "cluster/transport/connection_manager.h"
 #include "cluster/transport/credentials_check.h"
 #include "cluster/transport/node_id.h"
+#include "cluster/transport/socket.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/fork.h"
@@ -123,7 +124,7 @@ class CafNetwork final : public Network {
   }
 
   absl::StatusOr<Address> Listen(const Address& address) override {
-    absl::StatusOr<Socket> socket = ListenOn(address);
+    absl::StatusOr<FileDescriptor> socket = ListenOn(address);
     if (!socket.ok()) {
       return internal::Annotate(socket.status(),
                                 "cannot listen on " + address.ToString());
@@ -167,7 +168,7 @@ class CafNetwork final : public Network {
     diallers_.Post([this, id, address] {
       if (stopped_) return;
       const Instant deadline = internal::Later(Clock::now(), setup_.patience);
-      absl::StatusOr<Socket> socket = ConnectTo(
+      absl::StatusOr<FileDescriptor> socket = ConnectTo(
           address, [&] { return stopped_ || Clock::now() >= deadline; });
       tasks_->Post([this, id, socket = std::move(socket)]() mutable {
         if (!peers_.contains(id)) return;
@@ -317,7 +318,7 @@ class CafNetwork final : public Network {
   }
 
   // Has CAF shake hands over a dialled socket, and learn the node's gateway.
-  absl::Status Greet(PeerId id, Socket socket) {
+  absl::Status Greet(PeerId id, FileDescriptor socket) {
     BERTH_ASSIGN_OR_RETURN(
         const TlsConnection::Ptr connection,
         connections_->Adopt(std::move(socket), TlsConnection::Role::kDialler));

@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <memory>
-#include <string>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -21,7 +20,7 @@ constexpr int kPollMilliseconds = 50;
 
 // The first socket, among the host's addresses, for which `prepare` gives 0
 // instead of an errno.
-absl::StatusOr<Socket> Open(
+absl::StatusOr<FileDescriptor> Open(
     const Address& address,
     absl::FunctionRef<int(int, const addrinfo&)> prepare) {
   addrinfo hints = {};
@@ -39,7 +38,7 @@ absl::StatusOr<Socket> Open(
                                                             freeaddrinfo);
   int error = 0;
   for (const addrinfo* next = first; next != nullptr; next = next->ai_next) {
-    Socket opened(
+    FileDescriptor opened(
         socket(next->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     error = opened.get() < 0 ? errno : prepare(opened.get(), *next);
     if (error == 0) return opened;
@@ -50,7 +49,7 @@ absl::StatusOr<Socket> Open(
 
 }  // namespace
 
-absl::StatusOr<Socket> ListenOn(const Address& address) {
+absl::StatusOr<FileDescriptor> ListenOn(const Address& address) {
   return Open(address, [](int socket, const addrinfo& where) {
     // A node that restarts must get its port back at once.
     const int on = 1;
@@ -62,8 +61,8 @@ absl::StatusOr<Socket> ListenOn(const Address& address) {
   });
 }
 
-absl::StatusOr<Socket> ConnectTo(const Address& address,
-                                 absl::FunctionRef<bool()> should_give_up) {
+absl::StatusOr<FileDescriptor> ConnectTo(
+    const Address& address, absl::FunctionRef<bool()> should_give_up) {
   return Open(address, [should_give_up](int socket, const addrinfo& where) {
     if (connect(socket, where.ai_addr, where.ai_addrlen) == 0) return 0;
     if (errno != EINPROGRESS) return errno;

@@ -40,7 +40,8 @@ absl::Status TakeFailure() {
 }
 
 absl::StatusOr<caf::openssl::session_ptr> StartSession(
-    caf::actor_system& system, const Socket& socket, TlsConnection::Role role) {
+    caf::actor_system& system, const FileDescriptor& socket,
+    TlsConnection::Role role) {
   const auto changed = [](absl::string_view how) {
     ERR_clear_error();
     return absl::UnavailableError(
@@ -63,7 +64,7 @@ absl::StatusOr<caf::openssl::session_ptr> StartSession(
   }
 }
 
-Address PeerOf(const Socket& socket) {
+Address PeerOf(const FileDescriptor& socket) {
   const caf::expected<std::string> host = net::remote_addr_of_fd(socket.get());
   const caf::expected<uint16_t> port = net::remote_port_of_fd(socket.get());
   return host && port ? Address{*host, *port} : Address{"unknown", 0};
@@ -72,7 +73,7 @@ Address PeerOf(const Socket& socket) {
 }  // namespace
 
 absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
-    caf::actor_system& system, Socket socket, Role role) {
+    caf::actor_system& system, FileDescriptor socket, Role role) {
   Address peer = PeerOf(socket);
   absl::StatusOr<caf::openssl::session_ptr> session =
       StartSession(system, socket, role);
@@ -86,14 +87,14 @@ absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
              : session.status();
 }
 
-TlsConnection::TlsConnection(caf::actor_system& system, Socket socket,
+TlsConnection::TlsConnection(caf::actor_system& system, FileDescriptor socket,
                              Address peer, caf::openssl::session_ptr session)
     : scribe(caf::io::connection_handle::from_int(socket.get())),
       peer_(std::move(peer)),
       session_(std::move(session)),
       stream_(
           static_cast<net::default_multiplexer&>(system.middleman().backend()),
-          socket.Release(), Transport{this}) {}
+          socket.release(), Transport{this}) {}
 
 // The socket becomes readable and writable, and both then fail.
 void TlsConnection::Abort(const absl::Status& why) {

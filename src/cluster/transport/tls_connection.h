@@ -14,8 +14,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "berth/sharing.h"
 #include "cluster/transport/address.h"
-#include "cluster/transport/socket.h"
 #include "core/clock.h"
 
 namespace berth::cluster {
@@ -38,8 +38,8 @@ class TlsConnection final : public caf::io::scribe {
   using Filter = std::function<absl::Status(std::span<char>)>;
 
   // Begins the handshake.
-  static absl::StatusOr<Ptr> Create(caf::actor_system& system, Socket socket,
-                                    Role role);
+  static absl::StatusOr<Ptr> Create(caf::actor_system& system,
+                                    FileDescriptor socket, Role role);
 
   // It must come before CAF is given the connection.
   void set_filter(Filter filter) { filter_ = std::move(filter); }
@@ -90,7 +90,7 @@ class TlsConnection final : public caf::io::scribe {
     TlsConnection* self;
   };
 
-  TlsConnection(caf::actor_system& system, Socket socket, Address peer,
+  TlsConnection(caf::actor_system& system, FileDescriptor socket, Address peer,
                 caf::openssl::session_ptr session);
 
   State Read(size_t& done, void* out, size_t size);

@@ -2,6 +2,8 @@
 #define BERTH_PLACEMENT_POLICIES_AFFINITY_H_
 
 #include "berth/policy.h"
+#include "placement/policies/least_loaded.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::internal {
 
@@ -14,10 +16,22 @@ namespace berth::internal {
 // If all are, or the request has no key, the least loaded is taken.
 class Affinity final : public Policy {
  public:
+  // The LoadScore above which keys avoid a device. High, because a key that
+  // moves loses its locality. Below 1, to leave room for requests tied to the
+  // device.
+  static constexpr double kOverloadedScore = 0.9;
+
   // With a key: the hash of key and device in [0, 1), or 1 + LoadScore if the
   // device is overloaded. Without a key: LoadScore.
   double Score(const PlacementRequest& request,
-               const Candidate& candidate) const override;
+               const Candidate& candidate) const override {
+    const DeviceLoad& load = *candidate.load;
+    if (!request.affinity_key) return LoadScore(load, request.bytes);
+    if (LoadScore(load, 0) > kOverloadedScore) {
+      return 1 + LoadScore(load, request.bytes);
+    }
+    return ToFraction(HashPair(*request.affinity_key, candidate.device));
+  }
 };
 
 }  // namespace berth::internal

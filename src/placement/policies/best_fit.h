@@ -2,6 +2,7 @@
 #define BERTH_PLACEMENT_POLICIES_BEST_FIT_H_
 
 #include <array>
+#include <cmath>
 
 #include "placement/policies/node.h"
 #include "placement/policies/packer.h"
@@ -20,9 +21,22 @@ class BestFit final : public Packer {
  public:
   explicit BestFit(PointSizes points = {}) : points_(points) {}
 
-  Bid Rate(const Shape& shape, const Node& node) const override;
+  Bid Rate(const Shape& shape, const Node& node) const override {
+    double left =
+        Points(node.TotalFree() - shape.gpus * shape.share, points_.share);
+    for (size_t kind = 0; kind < kExtraKinds; ++kind) {
+      left +=
+          Points(node.extras[kind] - shape.extras[kind], points_.extras[kind]);
+    }
+    return {.cost = std::ceil(left),
+            .first_gpu = node.FullestGpuWithRoom(shape)};
+  }
 
  private:
+  static double Points(uint64_t amount, double point_size) {
+    return point_size == 0 ? 0 : static_cast<double>(amount) / point_size;
+  }
+
   PointSizes points_;
 };
 

@@ -14,10 +14,20 @@ namespace berth::internal {
 class RoundRobin final : public Policy {
  public:
   // The turn on which the device was last chosen, or 0 if it never was.
-  double Score(const PlacementRequest& request,
-               const Candidate& candidate) const override;
+  double Score(const PlacementRequest& /*request*/,
+               const Candidate& candidate) const override {
+    return candidate.device < std::ssize(last_turns_)
+               ? static_cast<double>(last_turns_[candidate.device])
+               : 0;
+  }
+
   int Choose(const PlacementRequest& request,
-             std::span<const Candidate> candidates) override;
+             std::span<const Candidate> candidates) override {
+    const int device = Policy::Choose(request, candidates);
+    if (device >= std::ssize(last_turns_)) last_turns_.resize(device + 1);
+    last_turns_[device] = ++turn_;
+    return device;
+  }
 
  private:
   uint64_t turn_ = 0;

@@ -14,6 +14,20 @@ namespace berth::workload {
 // Trace time is in whole nanoseconds, so that ties are exact.
 using Nanos = std::chrono::nanoseconds;
 
+inline constexpr Nanos kEndOfTime = Nanos::max();
+
+// CappedSum and Scaled saturate at kEndOfTime. No argument may be negative.
+constexpr Nanos CappedSum(Nanos a, Nanos b) {
+  return b >= kEndOfTime - a ? kEndOfTime : a + b;
+}
+
+constexpr Nanos Scaled(Nanos time, double factor) {
+  // Avoids rounding: a double holds only some 100 days of nanoseconds exactly.
+  if (factor == 1) return time;
+  const double count = static_cast<double>(time.count()) * factor;
+  return count < 0x1p63 ? Nanos(static_cast<int64_t>(count)) : kEndOfTime;
+}
+
 // A request for a buffer, or a group of equal buffers, held for `duration`.
 struct TraceRequest {
   Nanos arrival = {};
