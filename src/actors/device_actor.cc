@@ -192,7 +192,7 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   if (!HasStopped(passed)) {
     // Failing the device is not enough: the buffers may be pinned memory, or
     // another library's.
-    engine_->Fail(passed.status());
+    if (!use->followed) engine_->Fail(passed.status());
     unconfirmed_uses_.push_back(use);
     if (use->then) use->then(passed.status());
     return true;
@@ -213,7 +213,7 @@ Instant DeviceActor::RecheckUnconfirmedUses(Instant now) {
   if (now < next_recheck_) return next_recheck_;
   std::erase_if(unconfirmed_uses_, [this](Use& use) {
     if (!HasStopped(HasPassed(*use->fence)) ||
-        !device_->stream_functions->Close()) {
+        (device_->health.failed() && !device_->stream_functions->Close())) {
       return false;
     }
     releaser_.Post([last = std::move(use)] {});

@@ -63,6 +63,7 @@ absl::Status DeviceHandle::RecordUse(StreamView stream,
 void DeviceHandle::KeepUntilAfter(Transfer& transfer) {
   auto use = std::make_shared<message::KeepUntil::Use>();
   use->fence = transfer.after;
+  use->followed = true;
   use->permit = inbox.recorded_uses.Enter();
   for (const CopyOp& op : transfer.ops) {
     if (op.device != info.index || op.ended) continue;

@@ -47,6 +47,9 @@ struct KeepUntil {
     AdmissionLimiter::Permit permit = {};
     // If set, called on the actor with the stream's status at the fence.
     absl::AnyInvocable<void(absl::Status)> then = nullptr;
+    // The stream is one that a copy was to follow, so it may be on another GPU,
+    // and its errors say nothing of this one.
+    bool followed = false;
   };
   std::shared_ptr<Use> use;
 };

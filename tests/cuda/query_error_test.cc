@@ -110,7 +110,9 @@ TEST_F(QueryErrorTest, ACopyThatFollowsTheWorkKeepsItsBuffers) {
   EXPECT_THAT(copy.Get().message(), HasSubstr("214"));
   EXPECT_THAT(service().AllocatePinned<int>(1).Get(),
               StatusIs(Code::kResourceExhausted));
-  EXPECT_TRUE(Eventually([&] { return HasFailed(); }));
+  EndTheWork();
+  EXPECT_OK(service().AllocatePinned<int>(1, {.wait = kLongWait}).Get());
+  EXPECT_FALSE(HasFailed());
 }
 
 }  // namespace
