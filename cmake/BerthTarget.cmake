@@ -8,10 +8,6 @@ function(berth_configure_target target)
   if(NOT DEFINED CMAKE_UNITY_BUILD)
     set_target_properties(${target} PROPERTIES
       UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
-    # g++ limits how much inlining may grow a unit. Small units are exempt, and
-    # without this a batch leaves hot calls out of line.
-    target_compile_options(${target} PRIVATE
-      $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
   endif()
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(${target} PRIVATE

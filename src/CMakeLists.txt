@@ -101,6 +101,10 @@ berth_configure_target(berth)
 set_target_properties(berth PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Without this, position-independent code inlines no exported function.
 target_compile_options(berth PRIVATE -fno-semantic-interposition)
+# g++ limits how much inlining may grow a large unit, such as a unity batch. At
+# the default limit a small copy takes 7% more instructions.
+target_compile_options(berth PRIVATE
+  $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 
 set(BERTH_GENERATED_DIR ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(berth
