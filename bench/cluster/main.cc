@@ -93,7 +93,7 @@ Server StartNode(const Credentials& credentials) {
         Value(ClusterNode::Start({.service = {.devices = "cpu=4x5GiB"},
                                   .address = ":0",
                                   .credentials = credentials}));
-    serve(Value(cluster::Address::Parse(node.address())).port);
+    serve(Value(cluster::HostPort::Parse(node.address())).port);
   });
 }
 

@@ -1,5 +1,5 @@
-// Devices on several machines, as one fleet. Link berth::cluster. The structs
-// here grow only at the end.
+// Allocates and copies memory on the devices of several machines. Link
+// berth::cluster. New fields are only added at the end of these structs.
 
 #ifndef BERTH_CLUSTER_H_
 #define BERTH_CLUSTER_H_
@@ -38,33 +38,33 @@ concept HostDestinationOf = HostSourceOf<H, std::remove_const_t<T>> &&
 }  // namespace internal
 
 struct ClusterOptions {
-  // Of the nodes, each as in NodeOptions::address.
+  // The nodes' addresses, each in the format of NodeOptions::address.
   std::vector<std::string> addresses = {};
   Credentials credentials = {};
 
-  // These three are as in Options. The policy runs on the client's network
-  // thread, so it must be quick.
+  // These three mean the same as in berth::Options. The policy runs on the
+  // client's network thread, so it must be quick.
   std::string policy = "least-loaded";
   std::shared_ptr<Policy> custom_policy = nullptr;
   uint64_t policy_seed = 1;
 
-  // A node that is silent for this long is lost. At least a second.
+  // A node that sends nothing for this long counts as lost. At least a second.
   absl::Duration node_timeout = absl::Seconds(10);
 
-  // Unanswered requests past which more are refused. Allocations that may wait
-  // for memory are counted apart from the rest.
+  // Limits on unanswered requests, beyond which new ones are refused. The
+  // second counts allocations that have a `wait`, and the first all the rest.
   size_t max_queued_requests = 65536;
   size_t max_waiting_requests = 65536;
 };
 
-// Whether the members of a group may be on different machines. Only
-// Spread::kDistinctGpus leaves that open.
+// Whether the members of a group may be on different machines. It matters only
+// with Spread::kDistinctGpus: the other spreads always use one node.
 enum class Locality : uint8_t { kAnyNodes, kOneNode };
 
 struct RemoteDevice {
-  // A client numbers devices from 0 as it first meets their nodes, at the start
-  // in the order of `addresses`. A node that comes back with as many devices as
-  // before keeps its numbers.
+  // The client's own number for the device. Numbers count from 0, in the order
+  // of `addresses` and then of later connections. A node that reconnects with
+  // as many devices as before keeps its numbers.
   int index = 0;
   DeviceProperties properties = {};
   // Both count every client's use.
@@ -75,9 +75,10 @@ struct RemoteDevice {
 struct NodeStats {
   // As HOST:PORT.
   std::string address = {};
-  // Why it gave no figures, in which case the rest is empty.
+  // If not OK, why the node gave no statistics. The fields below are then
+  // empty.
   absl::Status status = {};
-  // Those connected now, this one included.
+  // The clients connected to the node, this one included.
   uint64_t clients = 0;
   std::vector<RemoteDevice> devices = {};
 };
@@ -106,9 +107,11 @@ class Cluster {
   // Calls Shutdown().
   ~Cluster();
 
-  // As Service::Allocate, but the memory is always zeroed. `options.devices`
-  // holds RemoteDevice indices; unless it is the default, it rules out those
-  // from DeviceSet::kCapacity on. Unavailable if only lost nodes would do.
+  // Like Service::Allocate, but the memory is always zeroed. `options.devices`
+  // holds RemoteDevice indices, and only its default allows those from
+  // DeviceSet::kCapacity on. Unavailable if only lost nodes could serve it.
+  // `options.wait` also limits the wait for a node's reply, but not to less
+  // than 250 ms.
   template <typename T>
   Future<RemoteRef<T>> Allocate(size_t count,
                                 AllocateOptions options = {}) const {
@@ -126,12 +129,12 @@ class Cluster {
         counts, internal::Elements::Of<T>(1), spread, locality, options));
   }
 
-  // An upload, a download, and a copy between any two devices, which passes
-  // through this client if they are on different nodes. The request keeps both
-  // handles alive. Copies that share remote or host bytes act in the order of
-  // the calls, unless all only read them. Host memory is not touched after the
-  // reply. A copy that fails leaves its destination unspecified.
-  // `options.after` is Unimplemented.
+  // Uploads, downloads, or copies between any two devices. Data between two
+  // nodes passes through this client. The request keeps both handles alive.
+  // Copies that share remote or host bytes run in the order of the calls,
+  // unless all only read them. Host memory is not touched after the reply. A
+  // failed copy leaves its destination unspecified. `options.after` is
+  // Unimplemented.
   template <typename T, internal::HostSourceOf<T> From>
   Future<void> Copy(const RemoteRef<T>& to, const From& from,
                     CopyOptions options = {}) const {
@@ -148,12 +151,12 @@ class Cluster {
     return CopyBytes(to.view_, from.view_, sizeof(T), options);
   }
 
-  // Fresh figures from each node, in the order that they were named. One that
-  // has not answered within `timeout` shows DeadlineExceeded.
+  // Asks each node for its statistics, and lists them in the order that the
+  // nodes were added. A node that misses `timeout` shows DeadlineExceeded.
   Future<std::vector<NodeStats>> Stats(
       absl::Duration timeout = absl::InfiniteDuration()) const;
 
-  // Adds a node. If that fails, as in Connect, the node is not added.
+  // Adds a node. On failure, with the statuses of Connect, it is not added.
   Future<void> Join(const std::string& address) const;
   // Stops using a node, which frees this client's buffers there; their handles
   // give DataLoss. NotFound if it is not one of the nodes.
@@ -161,7 +164,7 @@ class Cluster {
 
   // Refuses new requests, cancels those that wait for memory, finishes the rest
   // and their callbacks, and disconnects, which frees every buffer. It may be
-  // called again; from a callback it starts all that and returns.
+  // called again. Called from a callback, it returns without waiting.
   void Shutdown();
 
  private:

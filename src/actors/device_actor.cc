@@ -212,8 +212,9 @@ Instant DeviceActor::RecheckUnconfirmedUses(Instant now) {
   if (unconfirmed_uses_.empty()) return kNever;
   if (now < next_recheck_) return next_recheck_;
   std::erase_if(unconfirmed_uses_, [this](Use& use) {
-    if (!HasStopped(HasPassed(*use->fence)) ||
-        (device_->health.failed() && !device_->stream_functions->Close())) {
+    const absl::StatusOr<bool> passed = HasPassed(*use->fence);
+    if (!HasStopped(passed) || (!passed.ok() && ProbeForFault() &&
+                                !device_->stream_functions->Close())) {
       return false;
     }
     releaser_.Post([last = std::move(use)] {});

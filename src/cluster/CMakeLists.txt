@@ -1,10 +1,10 @@
-# It joins classes that CAF does not document, so it claims just this version.
+# The transport uses undocumented CAF classes, so it needs this exact version.
 find_package(CAF 0.17.6 EXACT REQUIRED COMPONENTS openssl)
 
 add_library(berth_cluster STATIC
-  client/allocator.cc
-  client/client.cc
   client/cluster.cc
+  client/cluster_allocator.cc
+  client/cluster_client.cc
   client/cluster_ledger.cc
   client/cluster_matcher.cc
   client/cluster_placer.cc

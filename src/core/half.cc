@@ -13,7 +13,7 @@ constexpr uint32_t kSign = 0x8000;
 
 // A sign, `ExponentBits` of exponent, and the rest fraction.
 template <int ExponentBits>
-struct Layout {
+struct FloatFormat {
   static constexpr int kFractionBits = 15 - ExponentBits;
   static constexpr int kBias = (1 << (ExponentBits - 1)) - 1;
   static constexpr uint32_t kOne = 1U << kFractionBits;
@@ -29,7 +29,7 @@ uint32_t ShiftRounding(uint32_t value, int shift) {
 
 template <int ExponentBits>
 uint16_t Encode(float value) {
-  using Format = Layout<ExponentBits>;
+  using Format = FloatFormat<ExponentBits>;
   const auto bits = std::bit_cast<uint32_t>(value);
   const auto field = static_cast<int>((bits >> kFloatFractionBits) & 0xff);
   const uint32_t significand = (bits & ((1U << kFloatFractionBits) - 1)) |
@@ -49,7 +49,7 @@ uint16_t Encode(float value) {
 
 template <int ExponentBits>
 float Decode(uint16_t bits) {
-  using Format = Layout<ExponentBits>;
+  using Format = FloatFormat<ExponentBits>;
   const uint32_t magnitude = bits & (kSign - 1);
   const auto field = static_cast<int>(magnitude / Format::kOne);
   const uint32_t significand =

@@ -8,18 +8,19 @@ target_link_libraries(busy_client PRIVATE berth::cluster)
 berth_add_test_program(cluster_test
   allocation_test.cc
   child.cc
+  concurrency_test.cc
   copy_test.cc
   failure_test.cc
-  gateway_test.cc
   host_memory_test.cc
   isolation_test.cc
   membership_test.cc
   node_id_test.cc
+  node_server_test.cc
   placer_test.cc
   program_test.cc
   rig.cc
   stock_peer.cc
-  strangers_test.cc
+  tls_test.cc
   values_test.cc
   waiting_test.cc)
 target_compile_definitions(cluster_test PRIVATE
@@ -35,3 +36,13 @@ if(BERTH_HAS_CUDA)
   add_dependencies(cluster_test fake_cuda)
 endif()
 gtest_discover_tests(cluster_test TEST_PREFIX cluster.)
+
+# The part that ./dev tsan runs. Its nodes are all in the test's own process, so
+# the berth program need not be built.
+if(BERTH_SANITIZE MATCHES "thread")
+  berth_add_test_program(cluster_stress_test
+    child.cc concurrency_test.cc rig.cc waiting_test.cc)
+  target_compile_definitions(cluster_stress_test PRIVATE BERTH_PROGRAM="")
+  target_link_libraries(cluster_stress_test PRIVATE berth::cluster tsan_bridge)
+  gtest_discover_tests(cluster_stress_test PROPERTIES LABELS stress)
+endif()

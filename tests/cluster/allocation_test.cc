@@ -55,7 +55,7 @@ TEST_F(AllocationTest, FollowsThePolicyAndTheHints) {
 }
 
 TEST_F(AllocationTest, APolicyThatThrowsFailsOneRequest) {
-  struct Fussy : Policy {
+  struct ThrowingPolicy : Policy {
     double Score(const PlacementRequest& request,
                  const Candidate& /*candidate*/) const override {
       if (request.bytes == 13) throw std::runtime_error("unlucky");
@@ -63,7 +63,8 @@ TEST_F(AllocationTest, APolicyThatThrowsFailsOneRequest) {
     }
   };
   AddNode("cpu=1MiB");
-  const Cluster cluster = Connect({.custom_policy = std::make_shared<Fussy>()});
+  const Cluster cluster =
+      Connect({.custom_policy = std::make_shared<ThrowingPolicy>()});
   EXPECT_THAT(cluster.Allocate<char>(13).Get(),
               StatusIs(Code::kInternal, HasSubstr("unlucky")));
   ExpectServes(cluster);
@@ -85,6 +86,7 @@ TEST_F(AllocationTest, NeverShowsAnotherClientsBytes) {
       cluster
           .AllocateGroup<uint8_t>(std::vector(2, kMiB / 2), Spread::kOneDevice)
           .Get());
+  ASSERT_EQ(group.size(), 2);
   for (const Remote& member : group)
     EXPECT_TRUE(SameBytes(Download(cluster, member), Bytes(kMiB / 2)));
 }
@@ -111,7 +113,7 @@ TEST_F(AllocationTest, RacingClientsFillTheNodesAndNoMore) {
   EXPECT_EQ(BytesInUse(clients[0]), 24 * kMiB);
 }
 
-TEST_F(AllocationTest, FreedIsFreeEvenWhileACopyHoldsIt) {
+TEST_F(AllocationTest, ADroppedBufferCountsAsFreeWhileACopyHoldsIt) {
   AddNode("cpu=8MiB");
   const Cluster cluster = Connect();
   const HostBuf<uint8_t> host(8 * kMiB);
@@ -137,12 +139,12 @@ TEST_F(AllocationTest, WaitsForAnotherClientsMemory) {
               StatusIs(Code::kResourceExhausted));
 
   auto cancelled = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
-  auto patient = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
+  auto waiter = cluster.Allocate<char>(kMiB, {.wait = kLongTimeout});
   cancelled.Cancel();
   EXPECT_THAT(cancelled.Get(), StatusIs(Code::kCancelled));
-  EXPECT_FALSE(patient.ready());
+  EXPECT_FALSE(waiter.ready());
   held = {};
-  EXPECT_OK(patient.Get());
+  EXPECT_OK(waiter.Get());
 }
 
 TEST_F(AllocationTest, GroupsGoWhereTheyAskOrNowhere) {
@@ -169,7 +171,7 @@ TEST_F(AllocationTest, GroupsGoWhereTheyAskOrNowhere) {
   EXPECT_THAT(group(4, Spread::kDistinctGpus, Locality::kOneNode),
               StatusIs(Code::kResourceExhausted, HasSubstr("of one node")));
 
-  // The first node grants its share, and must get it back.
+  // The first node grants its part of the group, which must then be freed.
   const Remote blocker = Allocate(cluster, 4 * kMiB, {.devices = {4}});
   EXPECT_THAT(group(5, Spread::kDistinctGpus, Locality::kAnyNodes),
               StatusIs(Code::kResourceExhausted));
@@ -189,13 +191,14 @@ TEST_F(AllocationTest, AGroupGoesAroundADeviceThatWasFilledUnseen) {
         cluster
             .AllocateGroup<uint8_t>(std::vector(2, kMiB), Spread::kDistinctGpus)
             .Get());
+    EXPECT_EQ(DevicesOf(group).size(), 2);
     EXPECT_THAT(DevicesOf(group), testing::Not(testing::Contains(full)));
     group.clear();
     EXPECT_EQ(BytesInUse(cluster), 4 * kMiB);
   }
 }
 
-TEST_F(AllocationTest, AWaiterForOneNodeHoldsUpNoneThatMaySpread) {
+TEST_F(AllocationTest, AOneNodeGroupThatWaitsDoesNotBlockAGroupThatMaySpread) {
   for (int i = 0; i < 3; ++i) AddNode("cpu=2x1MiB");
   const Cluster cluster = Connect();
   std::vector<Remote> held(6);
@@ -226,7 +229,8 @@ TEST_F(AllocationTest, SlowCallbacksAreBoundedAndHoldUpNoNode) {
   all = {};
   ExpectServes(cluster, {.wait = kLongTimeout});
 
-  // Each of these is answered by the client's own thread.
+  // The client answers an empty copy itself, so these quickly fill its callback
+  // queue.
   const Remote nothing = Allocate(cluster, 0);
   const std::thread::id here = std::this_thread::get_id();
   absl::Status refusal;
@@ -276,7 +280,7 @@ TEST_F(AllocationTest, AnUnevenGroupOverTheOnlyNodesQuotaNeverFits) {
   EXPECT_EQ(ReasonOf(group.Get().status()), Reason::kNeverFits);
 }
 
-TEST_F(AllocationTest, AGroupThatAnotherSplitWouldSuitIsNotCalledHopeless) {
+TEST_F(AllocationTest, AGroupThatAnotherSplitWouldSuitDoesNotGetNeverFits) {
   AddNode("cpu=2x8MiB", {.service = {.tenant_quotas = {{"ads", 5 * kMiB}}}});
   AddNode("cpu=4MiB");
   const Cluster cluster = Connect();
@@ -311,7 +315,7 @@ TEST_F(AllocationTest, AWaiterAsksANodeAgainThatRestartsWithAnotherQuota) {
   const Remote held = Allocate(cluster, 2 * kMiB, {.devices = {0}});
   auto waiter =
       cluster.Allocate<char>(2 * kMiB, {.wait = kLongTimeout, .tenant = "ads"});
-  // Its refusal comes after the waiter's.
+  // Once this is refused, the node has refused the earlier waiter too.
   EXPECT_FALSE(cluster.Allocate<char>(2 * kMiB, {.tenant = "ads"}).Get().ok());
   nodes_[1].Shutdown();
   AddNode("cpu=8MiB", {.address = strict});
@@ -335,7 +339,7 @@ TEST_F(AllocationTest, ObeysANodesQuotasAndDrains) {
               StatusIs(Code::kUnavailable));
 }
 
-TEST_F(AllocationTest, RefusesBadRequestsAtTheDoor) {
+TEST_F(AllocationTest, RefusesBadRequestsAtTheCall) {
   AddNode("cpu=1MiB");
   const Cluster cluster = Connect({.max_waiting_requests = 1});
   const auto refusal = [](auto future) {

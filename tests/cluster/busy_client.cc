@@ -1,7 +1,7 @@
 // A client for tests to kill and freeze: busy_client FOLDER ADDRESS...
 //
-// It keeps copies going on every node until one fails, and then says how the
-// rest ended.
+// It keeps copies going on every node until one fails, waits for the rest, and
+// prints that failure.
 
 #include <cstddef>
 #include <deque>

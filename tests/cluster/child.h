@@ -9,8 +9,8 @@
 
 namespace berth::test {
 
-// A process that the test reads from and signals. It is killed with this
-// object, or with the test.
+// A child process that the test reads from and signals. It is killed when this
+// object is destroyed, or the test's process dies.
 class Child {
  public:
   // With `with_errors`, standard error is read along with the output.
@@ -19,12 +19,12 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  // Without the newline. Empty at the end.
+  // The next line of output, without the newline. Empty at end of file.
   std::string ReadLine();
   std::string ReadAll();
 
   void Signal(int signal) const;
-  // Returns once it has stopped.
+  // Sends SIGSTOP, and returns once the process has stopped.
   void Freeze() const;
   // The exit status, or 128 plus the number of a fatal signal.
   int Wait();

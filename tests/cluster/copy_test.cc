@@ -34,7 +34,7 @@ class CopyTest : public ClusterTest {
   const Cluster cluster_ = Start();
 };
 
-// Nothing waits until the end, so any copy that overtakes shows.
+// No copy is awaited until the end, so any reordering gives wrong bytes.
 TEST_F(CopyTest, ActsInTheOrderOfTheCallsOnEveryRoute) {
   constexpr size_t kBytes = 6 * kMiB + 5;
   std::mt19937_64 random(7);
@@ -93,7 +93,7 @@ TEST_F(CopyTest, HandlesCountElements) {
             "RemoteRef(4 x 4 B, device 2)");
 }
 
-TEST_F(CopyTest, RefusesWhatIsWrong) {
+TEST_F(CopyTest, RefusesInvalidCopies) {
   const Remote buffer = Allocate(cluster_, 100);
   EXPECT_THAT(Upload(cluster_, buffer, Bytes(99)).Get(),
               StatusIs(Code::kInvalidArgument, HasSubstr("99")));
@@ -133,7 +133,7 @@ TEST_F(CopyTest, LetsGoOfBorrowedMemoryBeforeItAnswers) {
   EXPECT_EQ(owner.use_count(), 1);
 }
 
-// The bulk is far more than could be copied before the test ends.
+// The bulk copies are far more than could finish before the test ends.
 TEST_F(CopyTest, BulkHoldsUpNoOtherRequestAndCanBeStopped) {
   const Remote large = Allocate(cluster_, 64 * kMiB, {.devices = {0}});
   const HostBuf<uint8_t> zeros(large.size());
@@ -166,7 +166,7 @@ TEST_F(NodeMemoryTest, PiecesGoThroughOtherMemoryWhileThePinnedPoolIsFull) {
   EXPECT_TRUE(SameBytes(Download(cluster, buffer), Pattern(buffer.size(), 1)));
 }
 
-TEST_F(NodeMemoryTest, AGpusIsZeroedAndTakesCopiesOnEveryRoute) {
+TEST_F(NodeMemoryTest, GpuMemoryIsZeroedAndTakesCopiesOnEveryRoute) {
 #ifdef BERTH_FAKE_CUDA_DIR
   Serve("cuda:0=8MiB,cuda:1=8MiB", {},
         {"LD_LIBRARY_PATH=" BERTH_FAKE_CUDA_DIR});

@@ -8,12 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "cluster/rig.h"
 
 namespace berth::test {
 namespace {
 
-// Long enough that a loaded machine does not lose those that are alive.
+// Long enough that live peers do not time out on a loaded machine.
 constexpr absl::Duration kTimeout = absl::Seconds(4);
 
 // The parameter is the signal.
@@ -21,7 +22,8 @@ class FailureTest : public ClusterTest,
                     public testing::WithParamInterface<int> {
  protected:
   static bool freezes() { return GetParam() == SIGSTOP; }
-  // The docs' 250 ms, and the rest for a loaded machine.
+  // Allows the documented 250 ms past the timeout, and more for a loaded
+  // machine.
   static bool IsInTime(absl::Time signalled) {
     return absl::Now() - signalled < 2 * kTimeout;
   }
@@ -62,7 +64,7 @@ TEST_P(FailureTest, OfANodeFailsItsRequestsAndNoOthers) {
   freezes() ? servers_[0].Freeze() : servers_[0].Signal(SIGKILL);
   const absl::Time signalled = absl::Now();
 
-  // It may be offered to the victim first.
+  // This allocation may be offered to the failed node first.
   Future<Remote> rerouted = cluster.Allocate<uint8_t>(kMiB);
   Future<std::vector<NodeStats>> stats = cluster.Stats();
   EXPECT_TRUE(SameBytes(Download(cluster, safe), Pattern(kBytes, 3)));
@@ -78,7 +80,7 @@ TEST_P(FailureTest, OfANodeFailsItsRequestsAndNoOthers) {
   safe = relayed = {};
   EXPECT_TRUE(Eventually([&] { return BytesInUse(cluster) == 0; }));
 
-  // It comes back, as the same process or as a new one.
+  // The node comes back, as the same process or as a new one.
   if (freezes()) {
     servers_[0].Signal(SIGCONT);
   } else {
@@ -99,7 +101,7 @@ TEST_P(FailureTest, OfAClientGivesItsMemoryBack) {
   const std::string first = Serve("cpu=64MiB", lease);
   const std::string second = Serve("cpu=64MiB", lease);
   const Cluster observer = Connect();
-  // It is idle for longer than the lease, and must keep this.
+  // The observer is idle for longer than the lease, and must still keep this.
   Remote kept = Allocate(observer, kMiB);
 
   Child client({BERTH_BUSY_CLIENT, authority_.folder(), first, second});
@@ -139,6 +141,28 @@ TEST_F(FrozenNodeTest, HoldsUpStatsOnlyUntilTheirTimeout) {
               StatusIs(Code::kDeadlineExceeded));
   servers_[0].Signal(SIGCONT);
   EXPECT_EQ(NodesUp(cluster), 1);
+}
+
+TEST_F(FrozenNodeTest, HoldsUpAnAllocationOnlyUntilItsWaitEnds) {
+  Serve("cpu=1MiB");
+  AddNode("cpu=1MiB");
+  const Cluster cluster = Connect();
+  servers_[0].Freeze();
+  constexpr absl::Duration kWait = absl::Milliseconds(400);
+  const absl::Time start = absl::Now();
+  auto group =
+      cluster.AllocateGroup<char>(std::vector(2, kMiB), Spread::kDistinctGpus,
+                                  Locality::kAnyNodes, {.wait = kWait});
+  ASSERT_TRUE(group.WaitFor(kLongTimeout / 2));
+  EXPECT_GE(absl::Now() - start, kWait);
+  EXPECT_THAT(group.Get(), StatusIs(Code::kDeadlineExceeded,
+                                    HasSubstr("before a node had answered")));
+
+  // What the live node granted is freed at once, and the rest when it comes.
+  ExpectServes(cluster, {.wait = kLongTimeout / 2, .devices = {1}});
+  servers_[0].Signal(SIGCONT);
+  ExpectServes(cluster, {.wait = kLongTimeout / 2, .devices = {0}});
+  EXPECT_TRUE(Eventually([&] { return BytesInUse(cluster) == 0; }));
 }
 
 TEST_F(FrozenNodeTest, HoldsUpNoRefusalByAnother) {

@@ -13,7 +13,7 @@
 namespace berth::test {
 namespace {
 
-// More than is under way at once, so a copy to a frozen node is not all sent.
+// Larger than the copy window, so a copy to a frozen node is never fully sent.
 constexpr size_t kOverTheWindow = 8 * kMiB;
 
 // The parameter is the second device: the first again, another of its node, or
@@ -44,7 +44,7 @@ TEST_P(SharedHostBytesTest, AnUploadSendsWhatAnEarlierDownloadBrings) {
   EXPECT_TRUE(SameBytes(Download(cluster_, second_), bytes));
 }
 
-// Nothing waits until the end, so any copy that overtakes shows.
+// No copy is awaited until the end, so any reordering gives wrong bytes.
 TEST_P(SharedHostBytesTest, OverlappingCopiesActInTheOrderOfTheCalls) {
   std::mt19937_64 random(GetParam());
   const std::array<Remote, 2> remote = {first_, second_};
@@ -166,7 +166,7 @@ TEST_F(UnfinishedCopyTest, ADownloadWritesNothingAfterItIsAnswered) {
   EXPECT_THAT(cluster_.Copy(host_, frozen_, {.deadline = soon}).Get(),
               StatusIs(Code::kDeadlineExceeded));
   Thaw();
-  // The pieces of those two come back before the last of this one.
+  // The replies to the two abandoned downloads arrive before this one ends.
   EXPECT_TRUE(SameBytes(Download(cluster_, frozen_), Bytes(kOverTheWindow, 1)));
   EXPECT_TRUE(SameBytes(host_, Bytes(kOverTheWindow, 2)));
 }

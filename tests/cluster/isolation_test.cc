@@ -33,7 +33,9 @@ TEST_P(IsolationTest, AGroupShowsNothingThatAnotherClientLeft) {
   }
   ASSERT_EQ(BytesInUse(earlier), 0);
   const Cluster later = Connect();
-  for (const Remote& member : std::vector(Pair(later, kMiB, {}).value())) {
+  const std::vector<Remote> pair = Pair(later, kMiB, {}).value();
+  ASSERT_EQ(pair.size(), 2);
+  for (const Remote& member : pair) {
     EXPECT_TRUE(SameBytes(Download(later, member), Bytes(kMiB)));
   }
 }
@@ -89,6 +91,10 @@ TEST_F(NodeStagingTest, LeavesNoClientsBytesInThePinnedPool) {
   ASSERT_OK(fill_the_cache());
   EXPECT_TRUE(SameBytes(Download(cluster, buffer), Bytes(kMiB, 7)));
   EXPECT_EQ(bytes_left_behind(), 0);
+
+  // The check does see bytes that nobody wiped.
+  std::ranges::fill(service.AllocatePinned<uint8_t>(kMiB).Get().value(), 7);
+  EXPECT_EQ(bytes_left_behind(), kMiB);
 }
 
 }  // namespace

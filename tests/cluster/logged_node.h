@@ -9,11 +9,11 @@
 
 namespace berth::test {
 
-// One node, whose events are kept. The log is destroyed before the node, so
-// TearDown must shut the node down.
+// A fixture with one node, whose events are logged. The log is destroyed before
+// the node, so TearDown must shut the node down.
 class LoggedNodeTest : public ClusterTest {
  protected:
-  // Whether an event with `text` has come, or comes soon.
+  // Waits for an event that contains `text`, and returns whether one came.
   bool Logs(const std::string& text) {
     return Eventually([&] {
       const std::lock_guard lock(mutex_);

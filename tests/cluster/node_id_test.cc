@@ -1,4 +1,4 @@
-// Clients and nodes that CAF alone would take for one another.
+// Clients and nodes with equal CAF node ids, which CAF alone would confuse.
 
 #include <deque>
 #include <memory>
@@ -51,7 +51,7 @@ TEST_F(NodeIdTest, DoesNotComeFromTheMachine) {
             other.gateway_node_id().substr(0, kDigits));
 }
 
-TEST_F(NodeIdTest, ClientsThatShareOneHaveSeparateSessions) {
+TEST_F(NodeIdTest, ClientsWithTheSameIdHaveSeparateSessions) {
   const Cluster observer = Connect();
   const auto first = Peer();
   Store(*first, "1111");
@@ -98,7 +98,7 @@ TEST_F(NodeIdTest, OfAnotherClientAsAMessagesSourceEndsTheConnection) {
   EXPECT_EQ(Load(*first), "1111");
 }
 
-TEST_F(NodeIdTest, ASecondNodeWithTheSameOneIsRefused) {
+TEST_F(NodeIdTest, ASecondNodeWithTheSameIdIsRefused) {
   const Cluster cluster = Connect();
   const Remote buffer = Allocate(cluster, 3);
   ASSERT_OK(Upload(cluster, buffer, {1, 2, 3}).Get());

@@ -33,7 +33,8 @@ PlacementClaim For(uint64_t bytes,
 
 class ClusterPlacerTest : public testing::Test {
  protected:
-  // A GPU for each reading, unless `ordinals` says otherwise.
+  // Adds a node with a device for each reading, each on its own GPU unless
+  // `ordinals` says otherwise.
   void AddNode(int node, const std::vector<Reading>& readings,
                const std::vector<int>& ordinals = {}) {
     std::vector<DeviceProperties> devices(readings.size());
@@ -48,7 +49,8 @@ class ClusterPlacerTest : public testing::Test {
   uint64_t Free(int device) const {
     return placer_.ledger().load(device).free_bytes;
   }
-  // Refuses all its offers, and returns their number.
+  // Refuses every offer that the placer makes for `claim`, and returns their
+  // number.
   size_t RefuseAll(
       PlacementClaim& claim,
       const absl::Status& why = absl::ResourceExhaustedError("no")) {
@@ -89,12 +91,12 @@ TEST_F(ClusterPlacerTest, ReachesMoreDevicesThanADeviceSetHolds) {
   EXPECT_THAT(placer_.Place(claim, kStart).devices, ElementsAre(7992));
 }
 
-TEST_F(ClusterPlacerTest, AsksOnlySoOften) {
+TEST_F(ClusterPlacerTest, LimitsTheOffersForOneClaim) {
   AddNode(0, std::vector(200, With(50)));
   PlacementClaim looks_free = For(40);
   EXPECT_EQ(RefuseAll(looks_free), ClusterPlacer::kMostRefusals);
   PlacementClaim looks_full = For(60);
-  EXPECT_EQ(RefuseAll(looks_full), ClusterPlacer::kMostLongShots);
+  EXPECT_EQ(RefuseAll(looks_full), ClusterPlacer::kMostSpeculativeOffers);
   EXPECT_THAT(last_.refusal, StatusIs(absl::StatusCode::kResourceExhausted,
                                       testing::EndsWith("and 184 more")));
   PlacementClaim too_large = For(101, kLate);
@@ -102,11 +104,11 @@ TEST_F(ClusterPlacerTest, AsksOnlySoOften) {
   EXPECT_EQ(last_.kind, Kind::kRefuse);
 }
 
-TEST_F(ClusterPlacerTest, GoesOnPastRefusalsForGoodUntilTheDeadline) {
+TEST_F(ClusterPlacerTest, GoesOnPastPermanentRefusalsUntilTheDeadline) {
   AddNode(0, std::vector(200, With(100)));
   const absl::Status quota = internal::NeverFits("over the quota");
-  PlacementClaim patient = For(1, kLate);
-  EXPECT_EQ(RefuseAll(patient, quota), 200);
+  PlacementClaim waiter = For(1, kLate);
+  EXPECT_EQ(RefuseAll(waiter, quota), 200);
   EXPECT_EQ(ReasonOf(last_.refusal), Reason::kNeverFits);
   PlacementClaim late = For(1, kStart);
   EXPECT_EQ(RefuseAll(late, quota), ClusterPlacer::kMostRefusals);
@@ -130,7 +132,7 @@ TEST_F(ClusterPlacerTest, ServesWaitersByPriorityAsRoomIsReported) {
   EXPECT_EQ(placer_.TakeExpired(kLate), &early);
 }
 
-TEST_F(ClusterPlacerTest, RestsAWaiterThatADeviceWithRoomRefused) {
+TEST_F(ClusterPlacerTest, BacksOffAWaiterThatADeviceWithRoomRefused) {
   AddNode(0, {With(100)});
   PlacementClaim claim = For(10, kLate);
   ASSERT_EQ(RefuseAll(claim), 1);
@@ -186,7 +188,7 @@ class WaitingGroupTest : public ClusterPlacerTest {
     AddNode(2, {With(85), With(0)});
     ASSERT_EQ(placer_.Place(group_, kStart).kind, Kind::kWait);
   }
-  // Empty if it is refused.
+  // Places a 30-byte job on `device`. Empty if the placer does not book it.
   std::optional<internal::Charge> StartJob(int device) {
     PlacementClaim job = {.parts = {30}, .devices = {device}};
     if (!placer_.Place(job, kStart).is_booked) return std::nullopt;
@@ -198,7 +200,7 @@ class WaitingGroupTest : public ClusterPlacerTest {
 };
 
 TEST_F(WaitingGroupTest, IsServedOnANodeWhereSmallJobsComeAndGo) {
-  // One is running on each of the second node's devices.
+  // A job is already running on each of the second node's devices.
   std::array<std::optional<internal::Charge>, 2> jobs = {internal::Charge(),
                                                          internal::Charge()};
   for (int turn = 0; turn < 20; ++turn) {
@@ -217,7 +219,7 @@ TEST_F(WaitingGroupTest, KeepsNoDeviceOfAnotherNodeThatCannotHoldIt) {
   EXPECT_TRUE(StartJob(4));
 }
 
-// Two groups in one line, of which only the second would now fit.
+// Two groups in one wait-queue bucket, of which only the second would now fit.
 class HiddenWaiterTest : public ClusterPlacerTest {
  protected:
   void SetUp() override {
@@ -268,7 +270,7 @@ TEST_F(ClusterPlacerTest, AGroupWithAPartThatNoNodeTakesNeverFits) {
 TEST_F(ClusterPlacerTest, RenumbersANodeOnlyIfItsDevicesChange) {
   AddNode(0, {With(100)});
   AddNode(1, {With(0)});
-  placer_.Unseat(0, absl::UnavailableError("gone"));
+  placer_.MarkLost(0, absl::UnavailableError("gone"));
   PlacementClaim claim = For(10, kLate);
   claim.devices = {0};
   EXPECT_THAT(
@@ -276,7 +278,7 @@ TEST_F(ClusterPlacerTest, RenumbersANodeOnlyIfItsDevicesChange) {
       StatusIs(absl::StatusCode::kUnavailable, testing::HasSubstr("gone")));
   AddNode(0, {With(100)});
   EXPECT_THAT(placer_.Place(claim, kStart).devices, ElementsAre(0));
-  placer_.Unseat(0, absl::UnavailableError("gone"));
+  placer_.MarkLost(0, absl::UnavailableError("gone"));
   AddNode(0, {With(100), With(0)});
   PlacementClaim next = For(10);
   EXPECT_THAT(placer_.Place(next, kStart).devices, ElementsAre(2));

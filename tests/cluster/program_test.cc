@@ -19,7 +19,7 @@ using Words = std::vector<std::string>;
 
 class ProgramTest : public ClusterTest {
  protected:
-  // `words`, sent to all the nodes.
+  // The berth command line for `words`, connected to all the nodes.
   Words Command(Words words) const {
     words.insert(words.begin(), BERTH_PROGRAM);
     words.insert(words.end(), {"--connect", absl::StrJoin(addresses_, ","),
@@ -37,7 +37,8 @@ class ProgramTest : public ClusterTest {
     return Output(Child(std::move(words), /*with_errors=*/true), status);
   }
 
-  // Three nodes and two clients.
+  // Replays `trace` from two clients at once on three nodes, and checks the
+  // results.
   void ExpectCleanReplays(const std::string& trace, const Words& flags,
                           const std::string& devices, int requests) {
     for (int i = 0; i < 3; ++i) Serve(devices);

@@ -88,6 +88,8 @@ Bytes Download(const Cluster& cluster, const Remote& from) {
 uint64_t BytesInUse(const Cluster& cluster) {
   uint64_t bytes = 0;
   const std::vector<NodeStats> nodes = cluster.Stats().Get().value();
+  EXPECT_THAT(nodes,
+              testing::Contains(testing::Field(&NodeStats::status, IsOk())));
   for (const NodeStats& node : nodes) {
     for (const RemoteDevice& device : node.devices) {
       bytes += device.memory.requested_bytes.current;

@@ -27,13 +27,14 @@ using internal::kMiB;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// For what must happen, however loaded the machine is.
+// A timeout for things that must happen, however loaded the machine is.
 inline constexpr absl::Duration kLongTimeout = absl::Seconds(100);
 
-// Asks until the answer is yes, for what nothing announces.
+// Polls `condition` until it is true. Returns false after kLongTimeout.
 bool Eventually(const std::function<bool()>& condition);
 
-// A new cluster's certificates, in a folder that goes with this object.
+// A new cluster's certificates, in a temporary folder that the destructor
+// removes.
 class Authority {
  public:
   Authority();
@@ -50,14 +51,15 @@ class Authority {
 
 class ClusterTest : public testing::Test {
  protected:
-  // In this process. Both return the address, and add it to `addresses_`.
+  // Starts a node in this process. Like Serve, it returns the address and adds
+  // it to `addresses_`.
   std::string AddNode(const std::string& devices, NodeOptions options = {});
-  // As `berth serve`, with NAME=VALUE pairs added to its environment.
+  // Starts `berth serve`, with NAME=VALUE pairs added to its environment.
   std::string Serve(const std::string& devices,
                     const std::vector<std::string>& flags = {},
                     const std::vector<std::string>& environment = {});
 
-  // To all of `addresses_`, unless the options name some.
+  // Connects to all of `addresses_`, unless the options name some.
   absl::StatusOr<Cluster> TryConnect(ClusterOptions options = {}) const;
   Cluster Connect(ClusterOptions options = {}) const;
 
@@ -72,11 +74,11 @@ Remote Allocate(const Cluster& cluster, size_t bytes,
                 const AllocateOptions& options = {});
 Future<void> Upload(const Cluster& cluster, const Remote& to, Bytes bytes);
 Bytes Download(const Cluster& cluster, const Remote& from);
-// By all clients, on the nodes that answer.
+// The bytes that all clients hold on the nodes that answer. Fails if none does.
 uint64_t BytesInUse(const Cluster& cluster);
 size_t NodesUp(const Cluster& cluster);
 
-// Fails unless a new buffer takes data and gives it back.
+// Fails unless a new buffer can be allocated, written and read back.
 void ExpectServes(const Cluster& cluster, const AllocateOptions& options = {});
 
 }  // namespace berth::test

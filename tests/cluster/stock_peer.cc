@@ -42,7 +42,7 @@ StockPeer::StockPeer(const Credentials& credentials, const std::string& address,
                      const std::string& node_id)
     : parts_(std::make_unique<Parts>(credentials, node_id)) {
   if (address.empty()) return;
-  const auto [host, port] = cluster::Address::Parse(address).value();
+  const auto [host, port] = cluster::HostPort::Parse(address).value();
   const auto gateway = caf::openssl::remote_actor(parts_->system, host, port);
   BERTH_CHECK(gateway);
   parts_->gateway = *gateway;
@@ -54,7 +54,7 @@ std::string StockPeer::Listen() {
   const auto port = caf::openssl::publish(
       caf::actor_cast<caf::actor>(parts_->self), 0, "127.0.0.1");
   BERTH_CHECK(port);
-  return cluster::Address{"127.0.0.1", *port}.ToString();
+  return cluster::HostPort{"127.0.0.1", *port}.ToString();
 }
 
 std::string StockPeer::node_id() const {

@@ -10,17 +10,16 @@
 
 namespace berth::test {
 
-// A client made of plain caf::openssl, which says to a gateway whatever it is
-// told to.
+// A client built on plain caf::openssl, which can send a node any message.
 class StockPeer {
  public:
-  // With a `node_id` it presents that one, and not CAF's own.
+  // A non-empty `node_id` replaces the id that CAF would choose.
   explicit StockPeer(const Credentials& credentials,
                      const std::string& address = "",
                      const std::string& node_id = "");
   ~StockPeer();
 
-  // For a peer that was given no address. Returns where it listens.
+  // Makes a peer that was given no address listen instead. Returns its address.
   std::string Listen();
 
   std::string node_id() const;
@@ -36,8 +35,7 @@ class StockPeer {
 
   void KillGateway();
   void AwaitEndOfGateway();
-  // Whether anything comes back from the actors with which CAF spawns and
-  // configures.
+  // Whether the other side's built-in SpawnServ or ConfigServ actor answers.
   bool FindsCafServers();
 
  private:

@@ -13,20 +13,20 @@ namespace {
 
 using test::StatusIs;
 
-TEST(AddressTest, IsLoopbackUnlessAHostIsGiven) {
+TEST(HostPortTest, IsLoopbackUnlessAHostIsGiven) {
   const std::pair<const char*, const char*> cases[] = {
       {":9", "127.0.0.1:9"},          {"Node7", "node7:7411"},
       {" node7:0 ", "node7:0"},       {"[::1]", "[::1]:7411"},
       {"[::1]:65535", "[::1]:65535"}, {"0.0.0.0:1", "0.0.0.0:1"}};
   for (const auto& [text, full] : cases) {
-    EXPECT_EQ(Address::Parse(text).value().ToString(), full);
+    EXPECT_EQ(HostPort::Parse(text).value().ToString(), full);
   }
 }
 
-TEST(AddressTest, RefusesWhatIsNotOne) {
+TEST(HostPortTest, RefusesMalformedText) {
   for (const char* text : {"", "7411", "0", "a:", "a:65536", "a:-1", "a:1x",
                            "::1", "[::1", "[::1]7", "a b", "\x1b[2J"}) {
-    EXPECT_THAT(Address::Parse(text),
+    EXPECT_THAT(HostPort::Parse(text),
                 StatusIs(absl::StatusCode::kInvalidArgument,
                          testing::Not(testing::HasSubstr("\x1b"))))
         << text;
@@ -64,8 +64,9 @@ TEST(ProtocolTest, ReadsADamagedHeaderAsAnErrorOrAsAHeader) {
   const std::string whole =
       Encode(wire::Welcome{{{.backend = "cpu"}, {}}, {{}, {}}});
   std::mt19937 random(1);
+  constexpr int kTries = 5000;
   int refused = 0;
-  for (int i = 0; i < 5000; ++i) {
+  for (int i = 0; i < kTries; ++i) {
     std::string damaged = whole;
     damaged[random() % whole.size()] = static_cast<char>(random());
     const absl::StatusOr<Header> header = Decode(damaged);
@@ -76,6 +77,7 @@ TEST(ProtocolTest, ReadsADamagedHeaderAsAnErrorOrAsAHeader) {
     }
   }
   EXPECT_GT(refused, 0);
+  EXPECT_LT(refused, kTries);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What a client keeps for its allocations that wait for memory.
+// How a client keeps room for allocations that wait for memory.
 
 #include <deque>
 #include <vector>
@@ -38,6 +38,15 @@ class OverlappingJobs {
   std::deque<Remote> jobs_;
 };
 
+TEST_F(WaitingTest, AWaitShorterThanARoundTripStillGetsFreeMemory) {
+  AddNode("cpu=1MiB");
+  const Cluster cluster = Connect();
+  // A loaded machine can make the node late, so one success is enough.
+  EXPECT_TRUE(Eventually([&] {
+    return cluster.Allocate<char>(1, {.wait = absl::Nanoseconds(1)}).Get().ok();
+  }));
+}
+
 TEST_F(WaitingTest, ALargeRequestIsServedWhileSmallOnesComeAndGo) {
   AddNode("cpu=16MiB");
   const Cluster cluster = Connect();
@@ -65,7 +74,8 @@ TEST_F(WaitingTest, TheJobThatARequestWaitsForStillGetsScratchMemory) {
   auto waiter = cluster.Allocate<char>(10 * kMiB, {.wait = kLongTimeout});
   for (int i = 0; i < 100; ++i) ASSERT_OK(cluster.Allocate<char>(kMiB).Get());
 
-  // Only one of these fits beside the waiter, and a copy still holds the last.
+  // Only one scratch buffer fits beside the waiter, and a copy still holds the
+  // previous one.
   const HostBuf<uint8_t> host(4 * kMiB);
   std::vector<Future<void>> copies;
   for (int i = 0; i < 5; ++i) {
@@ -112,6 +122,7 @@ TEST_F(WaitingTest, ANodeThatChoosesForAGroupAvoidsAKeptDevice) {
       const auto group,
       cluster.AllocateGroup<char>(std::vector(2, 2 * kMiB), Spread::kLinkedGpus)
           .Get());
+  ASSERT_EQ(group.size(), 2);
   for (const RemoteRef<char>& member : group) EXPECT_NE(member.device(), 0);
 }
 

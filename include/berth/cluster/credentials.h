@@ -1,5 +1,5 @@
-#ifndef BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_
-#define BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_
+#ifndef BERTH_CLUSTER_CREDENTIALS_H_
+#define BERTH_CLUSTER_CREDENTIALS_H_
 
 #include <string>
 
@@ -8,16 +8,16 @@
 
 namespace berth {
 
-// The paths of three PEM files. Nodes and clients accept whoever shows a
-// certificate that the authority has signed, under any name, and trust that
-// holder not to attack them. The files are read again for each connection.
+// The paths of three PEM files for mutual TLS. Nodes and clients accept any
+// peer whose certificate the authority has signed, whatever its name, and trust
+// that peer not to attack them. The files are reread for each connection.
 struct Credentials {
   // ca.pem, cert.pem and key.pem in `folder`.
   static Credentials In(const std::string& folder);
 
   std::string authority = {};
   std::string certificate = {};
-  // Without a passphrase.
+  // The private key, which must have no passphrase.
   std::string key = {};
 };
 
@@ -30,4 +30,4 @@ absl::StatusOr<Credentials> MakeCredentials(
 
 }  // namespace berth
 
-#endif  // BERTH_CLUSTER_TRANSPORT_CREDENTIALS_H_
+#endif  // BERTH_CLUSTER_CREDENTIALS_H_

@@ -1,5 +1,5 @@
-#ifndef BERTH_CLUSTER_NODE_NODE_H_
-#define BERTH_CLUSTER_NODE_NODE_H_
+#ifndef BERTH_CLUSTER_NODE_H_
+#define BERTH_CLUSTER_NODE_H_
 
 #include <functional>
 #include <memory>
@@ -13,7 +13,7 @@
 
 namespace berth {
 
-// It grows only at the end.
+// New fields are only added at the end.
 struct NodeOptions {
   // For the service that the node starts.
   Options service = {};
@@ -23,9 +23,10 @@ struct NodeOptions {
   Credentials credentials = {};
   // A client that is silent for this long loses its buffers. At least a second.
   absl::Duration lease = absl::Seconds(10);
-  // Told of clients that come, go and are refused. Calls come one at a time, on
-  // a thread of their own, and must not shut the node down. Events are dropped
-  // while it is far behind. The text can hold any bytes that a client sent.
+  // Called with a log line when a client connects, disconnects or is refused.
+  // Calls come one at a time, on a dedicated thread, and must not shut the node
+  // down. Events are dropped while the callback is far behind. The text can
+  // hold any bytes that a client sent.
   std::function<void(const std::string&)> on_event = nullptr;
 };
 
@@ -44,11 +45,12 @@ class ClusterNode {
   // Calls Shutdown().
   ~ClusterNode();
 
-  // Where it listens, with the port that it took.
+  // The HOST:PORT that the node listens on, with the actual port if 0 was
+  // given.
   std::string address() const;
 
-  // The node's process may use the devices too, or drain one. Clients see the
-  // effect within about a second. Good for as long as the node.
+  // Lets the node's own process use or drain the devices. Clients see the
+  // effect within about a second. The reference is valid as long as the node.
   const Service& service() const;
 
   // Closes every connection, frees the clients' buffers and shuts the service
@@ -66,4 +68,4 @@ class ClusterNode {
 
 }  // namespace berth
 
-#endif  // BERTH_CLUSTER_NODE_NODE_H_
+#endif  // BERTH_CLUSTER_NODE_H_

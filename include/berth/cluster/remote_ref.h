@@ -15,10 +15,10 @@
 
 namespace berth {
 
-// A counted handle on `size()` elements of a node's device memory. Copies and
-// slices share the memory, which is freed when the last handle and the last
-// request let go of it. Handles may be copied and dropped on any thread, and
-// outlive their Cluster; the memory does not.
+// A reference-counted handle to `size()` elements of a node's device memory.
+// Copies and slices share the memory, which is freed once no handle or request
+// refers to it. Handles may be copied and dropped on any thread. They may
+// outlive their Cluster, but the memory is freed with it.
 //
 // As with DeviceRef, a failed Slice or As gives an invalid handle, whose
 // status() any request on it returns. A handle whose node is lost stays ok(),
@@ -43,7 +43,7 @@ class RemoteRef {
   bool ok() const { return view_.ok(); }
   absl::Status status() const { return view_.status(); }
 
-  // As in RemoteDevice::index, or -1 if the handle is invalid.
+  // The device's RemoteDevice::index, or -1 if the handle is invalid.
   int device() const { return view_.device(); }
 
   // `count` elements from `offset` on.
@@ -57,7 +57,7 @@ class RemoteRef {
     return RemoteRef<U>(view_.Cast(sizeof(U), alignof(U)));
   }
 
-  // As T* converts to const T*.
+  // Converts to a read-only handle, as T* converts to const T*.
   template <std::same_as<const T> U>
   operator RemoteRef<U>() const {  // NOLINT(google-explicit-constructor)
     return RemoteRef<U>(view_);

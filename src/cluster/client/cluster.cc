@@ -20,14 +20,14 @@
 namespace berth {
 namespace {
 
-using cluster::Address;
 using cluster::ClusterFrontend;
+using cluster::HostPort;
 using cluster::RemoteBlock;
 using internal::Clock;
 using internal::Ready;
 using internal::View;
 
-// More than any device has, and too little for a group's sum to overflow.
+// Larger than any device, yet too small for a group's total to overflow.
 constexpr uint64_t kTooManyBytes = 1024 * internal::kTiB;
 
 absl::Status CheckUsable(const std::shared_ptr<ClusterFrontend>& frontend) {
@@ -41,18 +41,18 @@ absl::Status CheckUsable(const std::shared_ptr<ClusterFrontend>& frontend) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Address> NodeAddress(
+absl::StatusOr<HostPort> NodeAddress(
     const std::shared_ptr<ClusterFrontend>& frontend, const std::string& text) {
   BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
-  return Address::Parse(text);
+  return HostPort::Parse(text);
 }
 
-absl::StatusOr<std::vector<Address>> ParseAll(
+absl::StatusOr<std::vector<HostPort>> ParseAll(
     const std::vector<std::string>& texts) {
   if (texts.empty()) return absl::InvalidArgumentError("no node was named");
-  std::vector<Address> addresses;
+  std::vector<HostPort> addresses;
   for (const std::string& text : texts) {
-    BERTH_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
+    BERTH_ASSIGN_OR_RETURN(HostPort address, HostPort::Parse(text));
     if (std::ranges::count(addresses, address) > 0) {
       return absl::AlreadyExistsError(
           absl::StrCat("node ", address.ToString(), " is named twice"));
@@ -86,7 +86,7 @@ absl::Status Check(const AllocateOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<cluster::AllocationOrder> OrderAllocation(
+absl::StatusOr<cluster::RemoteAllocationRequest> MakeAllocationRequest(
     const std::shared_ptr<ClusterFrontend>& frontend,
     std::span<const size_t> counts, internal::Elements element, Spread spread,
     const AllocateOptions& options) {
@@ -97,7 +97,7 @@ absl::StatusOr<cluster::AllocationOrder> OrderAllocation(
         absl::StrFormat("a group has from 1 to %d members, not %d",
                         cluster::kLargestGroup, counts.size()));
   }
-  cluster::AllocationOrder order;
+  cluster::RemoteAllocationRequest request;
   for (const size_t count : counts) {
     BERTH_ASSIGN_OR_RETURN(const uint64_t bytes,
                            internal::BytesOf(count, element.element_bytes));
@@ -105,34 +105,34 @@ absl::StatusOr<cluster::AllocationOrder> OrderAllocation(
       return internal::NeverFits(
           absl::StrFormat("%d bytes can never fit on a device", bytes));
     }
-    order.sizes.push_back(bytes);
+    request.sizes.push_back(bytes);
   }
   if (spread == Spread::kOneDevice) {
-    order.parts = {std::reduce(order.sizes.begin(), order.sizes.end())};
+    request.parts = {std::reduce(request.sizes.begin(), request.sizes.end())};
   } else {
-    order.parts.assign(order.sizes.begin(), order.sizes.end());
+    request.parts.assign(request.sizes.begin(), request.sizes.end());
   }
-  order.spread = spread;
-  order.linked = spread == Spread::kLinkedGpus;
-  order.alignment = std::max(options.alignment, element.alignment);
-  order.kind = options.kind;
-  order.label = options.label;
-  order.devices = options.devices;
-  order.min_compute_capability = options.min_compute_capability;
-  order.min_free_bytes = options.min_free_bytes;
-  order.near_device = options.near.device();
-  order.affinity_key = options.affinity_key;
-  order.priority = options.priority;
+  request.spread = spread;
+  request.linked = spread == Spread::kLinkedGpus;
+  request.alignment = std::max(options.alignment, element.alignment);
+  request.kind = options.kind;
+  request.label = options.label;
+  request.devices = options.devices;
+  request.min_compute_capability = options.min_compute_capability;
+  request.min_free_bytes = options.min_free_bytes;
+  request.near_device = options.near.device();
+  request.affinity_key = options.affinity_key;
+  request.priority = options.priority;
   if (!options.tenant.empty()) {
-    // Quotas are the nodes', so any tenant may have one, and waits in lines of
-    // its own.
-    order.tenant = std::make_shared<internal::Tenant>(
+    // Only the nodes know the quotas, so assume that every tenant has one. That
+    // gives each tenant its own buckets in the wait queue.
+    request.tenant = std::make_shared<internal::Tenant>(
         std::string{options.tenant}, UINT64_MAX);
   }
   if (options.wait > absl::ZeroDuration()) {
-    order.deadline = internal::Later(Clock::now(), options.wait);
+    request.deadline = internal::Later(Clock::now(), options.wait);
   }
-  return order;
+  return request;
 }
 
 absl::Status CheckCopy(const std::shared_ptr<ClusterFrontend>& frontend,
@@ -150,7 +150,8 @@ absl::Status CheckCopy(const std::shared_ptr<ClusterFrontend>& frontend,
     return absl::UnimplementedError(
         "a remote copy cannot follow a stream or an event");
   }
-  // Remote buffers all count from one address, and yet do not overlap.
+  // All remote buffers have the same placeholder base address, so the overlap
+  // check would wrongly refuse two different ones.
   if (to.block() != from.block() && to.bytes() == from.bytes()) {
     return absl::OkStatus();
   }
@@ -203,32 +204,33 @@ Future<std::vector<NodeStats>> Cluster::Stats(absl::Duration timeout) const {
 }
 
 Future<void> Cluster::Join(const std::string& address) const {
-  absl::StatusOr<Address> node = NodeAddress(frontend_, address);
+  absl::StatusOr<HostPort> node = NodeAddress(frontend_, address);
   return Future<void>(node.ok() ? frontend_->Join(*std::move(node))
                                 : Ready<void>(node.status()));
 }
 
 Future<void> Cluster::Leave(const std::string& address) const {
-  absl::StatusOr<Address> node = NodeAddress(frontend_, address);
+  absl::StatusOr<HostPort> node = NodeAddress(frontend_, address);
   return Future<void>(node.ok() ? frontend_->Leave(*std::move(node))
                                 : Ready<void>(node.status()));
 }
 
 internal::StatePtr<View> Cluster::AllocateBytes(
     internal::Elements elements, const AllocateOptions& options) const {
-  auto order = OrderAllocation(frontend_, {&elements.count, 1}, elements,
-                               Spread::kOneDevice, options);
-  if (!order.ok()) return Ready<View>(order.status());
-  return frontend_->Allocate(*std::move(order), options.wait_for_room);
+  auto request = MakeAllocationRequest(frontend_, {&elements.count, 1},
+                                       elements, Spread::kOneDevice, options);
+  if (!request.ok()) return Ready<View>(request.status());
+  return frontend_->Allocate(*std::move(request), options.wait_for_room);
 }
 
 internal::StatePtr<std::vector<View>> Cluster::AllocateGroupBytes(
     std::span<const size_t> counts, internal::Elements element, Spread spread,
     Locality locality, const AllocateOptions& options) const {
-  auto order = OrderAllocation(frontend_, counts, element, spread, options);
-  if (!order.ok()) return Ready<std::vector<View>>(order.status());
-  order->on_one_node = order->linked || locality == Locality::kOneNode;
-  return frontend_->AllocateGroup(*std::move(order), options.wait_for_room);
+  auto request =
+      MakeAllocationRequest(frontend_, counts, element, spread, options);
+  if (!request.ok()) return Ready<std::vector<View>>(request.status());
+  request->on_one_node = request->linked || locality == Locality::kOneNode;
+  return frontend_->AllocateGroup(*std::move(request), options.wait_for_room);
 }
 
 Future<void> Cluster::CopyBytes(const View& to, const View& from,

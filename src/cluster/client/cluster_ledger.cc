@@ -23,25 +23,25 @@ void ClusterLedger::AddNode(int node, std::string name,
   if (node >= std::ssize(nodes_)) {
     nodes_.resize(node + 1, {.absence = absl::UnavailableError("not seen")});
   }
-  Node& seated = nodes_[node];
+  Node& added = nodes_[node];
   const int count = static_cast<int>(devices.size());
-  if (seated.end - seated.first != count) {
-    seated.first = device_count();
-    seated.end = seated.first + count;
-    accounts_.resize(seated.end);
-    loads_.resize(seated.end);
+  if (added.end - added.first != count) {
+    added.first = device_count();
+    added.end = added.first + count;
+    accounts_.resize(added.end);
+    loads_.resize(added.end);
   }
-  seated.name = std::move(name);
-  seated.absence = absl::OkStatus();
+  added.name = std::move(name);
+  added.absence = absl::OkStatus();
   for (int i = 0; i < count; ++i) {
     int twin = 0;
     while (twin < i && !ShareAGpu(devices[twin], devices[i])) ++twin;
-    accounts_[seated.first + i] = {node, seated.first + twin, readings[i]};
-    Recount(seated.first + i);
+    accounts_[added.first + i] = {node, added.first + twin, readings[i]};
+    Recount(added.first + i);
   }
 }
 
-void ClusterLedger::Unseat(int node, absl::Status why) {
+void ClusterLedger::MarkLost(int node, absl::Status why) {
   Node& absent = nodes_[node];
   absent.absence = std::move(why);
   for (int device = absent.first; device < absent.end; ++device) {

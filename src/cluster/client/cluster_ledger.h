@@ -13,28 +13,28 @@
 
 namespace berth::cluster {
 
-// One client's picture of the cluster: each device's last reading, corrected by
-// what this client has booked and freed there since. It is what Ledger is to a
-// service, for nodes that come and go. Not thread-safe.
+// One client's estimate of every device's load: the last report, corrected by
+// what this client has booked and freed there since. It is a service's Ledger,
+// for nodes that come and go. Not thread-safe.
 class ClusterLedger {
  public:
   struct Node {
     std::string name = {};
-    // Its devices have these numbers.
+    // The client numbers the node's devices [first, end).
     int first = 0;
     int end = 0;
-    // Why it cannot be used, or OK.
+    // Why the node cannot be used, or OK.
     absl::Status absence = {};
   };
 
-  // Makes `node`, which may be new, usable. Both lists have an entry for each
-  // of its devices.
+  // Marks a new or reconnected node as usable. `devices` and `readings` have an
+  // entry for each of its devices.
   void AddNode(int node, std::string name,
                std::span<const DeviceProperties> devices,
                std::span<const Reading> readings);
-  void Unseat(int node, absl::Status why);
+  void MarkLost(int node, absl::Status why);
 
-  // Returns whether the device has more room than it seemed to.
+  // Returns whether the estimate of free memory rose, or the health changed.
   bool Update(int device, const Reading& reading);
   void Book(int device, uint64_t bytes);
   void Credit(int device, uint64_t bytes);
@@ -44,7 +44,7 @@ class ClusterLedger {
   // kFailed while the device's node is absent.
   const DeviceLoad& load(int device) const { return loads_[device]; }
   int node_of(int device) const { return accounts_[device].node; }
-  // Devices cut from one GPU have one number.
+  // An id that is the same for devices on one physical GPU.
   int gpu_of(int device) const { return accounts_[device].gpu; }
 
  private:
@@ -52,7 +52,7 @@ class ClusterLedger {
     int node = 0;
     int gpu = 0;
     Reading last = {};
-    // Ever, in this session.
+    // Running totals for the current session.
     uint64_t booked_bytes = 0;
     uint64_t freed_bytes = 0;
   };
@@ -61,7 +61,7 @@ class ClusterLedger {
 
   std::vector<Node> nodes_;
   std::vector<Account> accounts_;
-  // Apart from the accounts, because each placement reads them all.
+  // Stored separately for cache locality: each placement scans them all.
   std::vector<DeviceLoad> loads_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMostReasons = 16;
 
-// A DeviceSet cannot name later devices, so only the default has them.
+// Only the default DeviceSet allows devices beyond DeviceSet::kCapacity.
 bool AllowsAll(const PlacementClaim& claim) {
   return claim.devices == DeviceSet();
 }
@@ -25,7 +25,8 @@ bool Allows(const PlacementClaim& claim, int device) {
   return AllowsAll(claim) || claim.devices.contains(device);
 }
 
-// No room for one part says nothing about a smaller one.
+// The refusal, if any, that rules `device` out for `part`. Lack of room for a
+// larger part does not.
 const PlacementClaim::Refusal* RefusalOf(const PlacementClaim& claim,
                                          uint64_t part, int device) {
   if (claim.refusals.empty()) return nullptr;
@@ -70,23 +71,23 @@ inline bool ClusterMatcher::PassesIfAllowed(const PlacementClaim& claim,
     return false;
   }
   const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device);
-  if (refusal != nullptr && IsForGood(*refusal)) return false;
+  if (refusal != nullptr && IsPermanent(*refusal)) return false;
   if (test == Test::kSuits) return true;
   if (load.health != Health::kHealthy) return false;
   if (test >= Test::kWorthAsking) {
-    return refusal == nullptr && kept_room_.Admits(claim, part, device);
+    return refusal == nullptr && backfill_.Admits(claim, part, device);
   }
   if (refusal != nullptr && !absl::IsResourceExhausted(refusal->why))
     return false;
   if (test == Test::kCouldServe) return true;
-  if (kept_room_.IsKeptForEarlier(claim, device)) return false;
+  if (backfill_.IsKeptForEarlier(claim, device)) return false;
   return test == Test::kCouldBeKept ||
          claim.NeedFor(part) <=
-             load.free_bytes + kept_room_.BackfilledBytes(claim, device);
+             load.free_bytes + backfill_.BackfilledBytes(claim, device);
 }
 
-// A GPU that will do for a part will do for the smaller ones. So with the
-// largest first, no choice can spoil a later one, and none is taken back.
+// A GPU that can hold a part can hold any smaller one, so placing the largest
+// first never needs backtracking.
 absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
     const PlacementClaim& claim, Test test, Policy* policy) {
   const absl::InlinedVector<size_t, 8> order = LargestFirst(claim);
@@ -94,7 +95,7 @@ absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
 
   Devices devices(order.size());
   absl::InlinedVector<int, 8> gpus;
-  // The node of each of those.
+  // The node of each entry in `gpus`.
   absl::InlinedVector<int, 8> hosts;
   std::span<const ClusterLedger::Node> nodes = ledger_.nodes();
   for (const size_t index : order) {
@@ -177,7 +178,8 @@ absl::StatusOr<int> ClusterMatcher::Pick(const PlacementClaim& claim,
                [](const Candidate& one) { return one.load->free_bytes; })
         .device;
   }
-  // Policies are promised that order, which nodes that joined late upset.
+  // Policies expect candidates sorted by device, and a node that joined late
+  // can have its numbers out of order.
   if (!std::ranges::is_sorted(candidates_, {}, &Candidate::device)) {
     std::ranges::sort(candidates_, {}, &Candidate::device);
   }
@@ -192,7 +194,8 @@ absl::StatusOr<int> ClusterMatcher::Pick(const PlacementClaim& claim,
       "the placement policy chose device %d, which is no candidate", device));
 }
 
-// That device, or else its GPU, or else its node, or else all.
+// Keeps only the candidates closest to `device`: the device itself, or else
+// those on its GPU, or else those on its node, or else all.
 void ClusterMatcher::KeepNearest(int device) {
   if (device < 0 || device >= ledger_.device_count()) return;
   const auto distance = [&](const Candidate& other) {
@@ -272,9 +275,9 @@ std::string ClusterMatcher::WhyNot(const PlacementClaim& claim, uint64_t part,
   }
   std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
                                     load.total_bytes);
-  if (!kept_room_.Admits(claim, part, device)) {
+  if (!backfill_.Admits(claim, part, device)) {
     absl::StrAppend(&why, ", and an earlier request is waiting for ",
-                    kept_room_.KeptBytes(device));
+                    backfill_.KeptBytes(device));
   }
   return why;
 }

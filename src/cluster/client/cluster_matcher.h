@@ -10,81 +10,83 @@
 #include "absl/status/statusor.h"
 #include "berth/policy.h"
 #include "berth/reason.h"
+#include "cluster/client/cluster_backfill.h"
 #include "cluster/client/cluster_ledger.h"
-#include "cluster/client/kept_room.h"
 #include "placement/claim.h"
 
 namespace berth::cluster {
 
-// Its devices have the ClusterLedger's numbers, and its refusals are in their
-// order.
+// In a cluster, a claim uses the ClusterLedger's device numbers, and its
+// refusals are sorted by device.
 using PlacementClaim = internal::PlacementClaim;
 
-// Whether no free would change the device's answer.
-inline bool IsForGood(const PlacementClaim::Refusal& refusal) {
+// Whether the device would refuse again however much memory were freed.
+inline bool IsPermanent(const PlacementClaim::Refusal& refusal) {
   return ReasonOf(refusal.why) == Reason::kNeverFits;
 }
 
-// Finds devices for a claim's parts among any number of nodes, and says why
-// there are none. Not thread-safe.
+// Finds a device for each part of a claim, among any number of nodes, or
+// explains why there is none. Not thread-safe.
 class ClusterMatcher {
  public:
-  // One for each part, or none.
+  // A device for each part of the claim, or empty if there is no match.
   using Devices = std::vector<int>;
 
-  // How much is asked of a device.
+  // The conditions that a device must meet to be a candidate.
   enum class Test : uint8_t {
-    // It meets the hints, is large enough, and has not refused for good.
+    // Meets the hints, is large enough, and has not refused permanently.
     kSuits,
-    // It suits, is healthy, and has refused for no other reason than room.
+    // kSuits, is healthy, and has refused only for lack of memory, if at all.
     kCouldServe,
-    // It could serve, and is not kept for an earlier claim.
+    // kCouldServe, and is not kept for an earlier waiting claim.
     kCouldBeKept,
-    // It could be kept, and would have room if later claims freed theirs.
+    // kCouldBeKept, and would have room if later claims freed their memory.
     kFitsButForLater,
-    // It could serve, has not refused, and would leave earlier claims room.
+    // kCouldServe, has not refused, and would still leave earlier waiters room.
     kWorthAsking,
-    // It is worth asking, and seems to have room.
+    // kWorthAsking, and has room according to the ledger.
     kFits,
   };
 
-  // `ledger` and `kept_room` must outlive it.
-  ClusterMatcher(const ClusterLedger& ledger, const KeptRoom& kept_room)
-      : ledger_(ledger), kept_room_(kept_room) {}
+  // The arguments must outlive this object.
+  ClusterMatcher(const ClusterLedger& ledger, const ClusterBackfill& backfill)
+      : ledger_(ledger), backfill_(backfill) {}
 
   bool Passes(const PlacementClaim& claim, uint64_t part, int device,
               Test test) const;
 
-  // The devices that `policy` prefers, or with no policy the emptiest. An error
-  // only if the policy fails.
+  // Among the devices that pass `test`, returns those that `policy` prefers, or
+  // the emptiest if it is null. An error only if the policy fails.
   absl::StatusOr<Devices> Find(const PlacementClaim& claim, Test test,
                                Policy* policy);
   bool CanFind(const PlacementClaim& claim, Test test) {
     return !Find(claim, test, nullptr)->empty();
   }
 
-  // Whether one node has a GPU for each part.
+  // Whether `node` has a distinct GPU that passes `test` for each part.
   bool HoldsAll(const PlacementClaim& claim, int node, Test test) const;
 
-  // A node that refused some parts might have taken as many smaller ones, and
-  // left the rest to another node.
+  // Whether a refused group might fit if split differently: a node whose quota
+  // refused some parts might take as many smaller ones.
   bool MayHaveMissedASplit(const PlacementClaim& claim) const;
 
-  // Device by device, up to a length that people read.
+  // Says why each device cannot serve the claim, for the first few devices.
   std::string Explain(const PlacementClaim& claim) const;
 
  private:
-  // Passes, for a device that the claim's `devices` allow.
+  // Like Passes, but assumes that the claim's `devices` include `device`.
   bool PassesIfAllowed(const PlacementClaim& claim, uint64_t part, int device,
                        Test test) const;
-  // Makes candidates of a node's devices, unless their GPUs are `taken`.
+  // Adds the node's devices that pass `test` to `candidates_`, except those on
+  // the GPUs in `taken`.
   void Gather(const PlacementClaim& claim, uint64_t part,
               const ClusterLedger::Node& node, Test test,
               std::span<const int> taken);
-  // `hosts` has the node of each part that is placed.
+  // Removes the candidates on nodes that can take no more of the claim's parts.
+  // `hosts` has the node of each part placed so far.
   void DropNodesAtTheirLimit(const PlacementClaim& claim,
                              std::span<const int> hosts);
-  // `order` has the positions of the parts, largest first.
+  // `order` has the indices of the claim's parts, largest first.
   bool HoldsAll(const PlacementClaim& claim, std::span<const size_t> order,
                 const ClusterLedger::Node& node, Test test) const;
   absl::StatusOr<int> Pick(const PlacementClaim& claim, uint64_t part,
@@ -95,8 +97,8 @@ class ClusterMatcher {
                      int device) const;
 
   const ClusterLedger& ledger_;
-  const KeptRoom& kept_room_;
-  // Kept for its capacity.
+  const ClusterBackfill& backfill_;
+  // Scratch space, a member so that each search need not allocate.
   std::vector<Candidate> candidates_;
 };
 

@@ -14,9 +14,9 @@ using internal::Instant;
 using Kind = ClusterPlacer::Decision::Kind;
 using Test = ClusterMatcher::Test;
 
-// Long enough for the report that explains a refusal to arrive. Without a rest,
-// a device that looks free and is not would be asked as fast as it can answer.
-constexpr auto kRest = 2 * kReportPeriod;
+// How long a refused waiter backs off: long enough for a newer load report to
+// arrive. Otherwise a full device that looks free would be asked in a loop.
+constexpr auto kBackoff = 2 * kReportPeriod;
 
 ClusterPlacer::Decision Refuse(absl::Status why) {
   return {.kind = Kind::kRefuse, .refusal = std::move(why)};
@@ -38,25 +38,25 @@ void ClusterPlacer::AddNode(int node, std::string name,
                             std::span<const DeviceProperties> devices,
                             std::span<const Reading> readings) {
   ledger_.AddNode(node, std::move(name), devices, readings);
-  ForgetKeptRoom();
+  ResetBackfill();
 }
 
-void ClusterPlacer::Unseat(int node, absl::Status why) {
-  ledger_.Unseat(node, std::move(why));
-  ForgetKeptRoom();
+void ClusterPlacer::MarkLost(int node, absl::Status why) {
+  ledger_.MarkLost(node, std::move(why));
+  ResetBackfill();
 }
 
 void ClusterPlacer::Update(int node, std::span<const Reading> readings) {
   int device = ledger_.nodes()[node].first;
   for (const Reading& reading : readings) {
     if (ledger_.Update(device, reading)) NoteRoom(device);
-    kept_room_.NoteLoad(device++);
+    backfill_.NoteLoad(device++);
   }
 }
 
 void ClusterPlacer::Credit(int device, uint64_t bytes) {
   ledger_.Credit(device, bytes);
-  kept_room_.NoteLoad(device);
+  backfill_.NoteLoad(device);
   NoteRoom(device);
 }
 
@@ -74,10 +74,10 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
   }
   AssignDevices();
   const bool is_late = claim.deadline && *claim.deadline <= now;
-  // Those for good rule their devices out, and so end by themselves. But with
-  // thousands of devices that would be long after a deadline.
+  // Permanent refusals rule their devices out, so they need no limit. But
+  // trying thousands of devices is slow, so they count after the deadline.
   const auto counts = [&](const PlacementClaim::Refusal& refusal) {
-    return is_late || !IsForGood(refusal);
+    return is_late || !IsPermanent(refusal);
   };
   const size_t refusals =
       std::ranges::count_if(claim.refusals, counts) / claim.parts.size();
@@ -87,12 +87,14 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
     if (!devices.ok()) return Refuse(devices.status());
     for (size_t i = 0; i < devices->size(); ++i) {
       ledger_.Book((*devices)[i], claim.parts[i]);
-      kept_room_.NoteLoad((*devices)[i]);
+      backfill_.NoteLoad((*devices)[i]);
     }
     if (!devices->empty()) return {Kind::kOffer, *std::move(devices), true};
   }
-  const bool will_see_reports = claim.deadline && *claim.deadline > now + kRest;
-  if (!will_see_reports && !claim.has_waited && refusals < kMostLongShots) {
+  const bool will_see_reports =
+      claim.deadline && *claim.deadline > now + kBackoff;
+  if (!will_see_reports && !claim.has_waited &&
+      refusals < kMostSpeculativeOffers) {
     ClusterMatcher::Devices devices =
         *matcher_.Find(claim, Test::kWorthAsking, nullptr);
     if (!devices.empty()) return {Kind::kOffer, std::move(devices), false};
@@ -109,12 +111,12 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
 internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
                                       uint64_t bytes, int device) {
   if (waiting_.empty()) return {};
-  internal::Backfill& backfill = kept_room_.Open();
+  internal::Backfill& backfill = backfill_.Open();
   const PlacementClaim* const waiter = FirstWaiterFor(device, claim);
   if (waiter != nullptr) backfill.Watch(*waiter, device);
   internal::Charge charge(/*tenant=*/nullptr, bytes,
                           backfill.CountersFor(claim, device, /*booked=*/true));
-  // One device is of no use to a group that the rest of its node cannot hold.
+  // Keeping one device cannot help a group that its node could not hold.
   if (waiter != nullptr &&
       (!waiter->on_one_node ||
        matcher_.HoldsAll(*waiter, ledger_.node_of(device),
@@ -157,7 +159,7 @@ PlacementClaim* ClusterPlacer::TakeServable(Instant now) {
   PlacementClaim* claim = FindServable();
   if (claim != nullptr && AssignDevices()) claim = FindServable();
   if (claim != nullptr) return Take(*claim);
-  gained_.clear();
+  devices_with_room_.clear();
   return nullptr;
 }
 
@@ -185,16 +187,17 @@ absl::Status ClusterPlacer::TimedOut(const PlacementClaim& claim) const {
 ClusterPlacer::Decision ClusterPlacer::Wait(PlacementClaim& claim,
                                             Instant now) {
   claim.has_waited = true;
-  if (std::erase_if(claim.refusals, std::not_fn(IsForGood)) != 0) {
+  if (std::erase_if(claim.refusals, std::not_fn(IsPermanent)) != 0) {
     claim.retry_round = round_ + 1;
-    next_round_ = std::min<Instant>(next_round_, now + kRest);
+    next_round_ = std::min<Instant>(next_round_, now + kBackoff);
   }
   waiting_.Add(claim);
   may_assign_ = true;
   return {Kind::kWait};
 }
 
-// Want of room, unless no device got as far as that.
+// The error for a claim that cannot be placed: ResourceExhausted, unless the
+// devices were ruled out for some other reason than free memory.
 absl::Status ClusterPlacer::Refusal(const PlacementClaim& claim) {
   const std::string why = explain_ ? matcher_.Explain(claim) : "";
   if (!claim.refusals.empty() &&
@@ -209,15 +212,16 @@ absl::Status ClusterPlacer::Refusal(const PlacementClaim& claim) {
   return absl::ResourceExhaustedError(why);
 }
 
-// The first of each line gets the emptiest devices that no earlier one has.
+// The first waiter of each bucket gets the emptiest devices that are not kept
+// for an earlier waiter.
 bool ClusterPlacer::AssignDevices() {
   if (waiting_.empty() || !std::exchange(may_assign_, false)) return false;
-  internal::Backfill& backfill = kept_room_.Open();
+  internal::Backfill& backfill = backfill_.Open();
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     const PlacementClaim& waiter = bucket->first();
-    // A device that seemed to have room has just refused one that rests,
-    // perhaps for its tenant's quota. Keeping room would only hold up others.
-    if (IsResting(waiter) ||
+    // A waiter that is backing off was just refused by a device that seemed to
+    // have room, perhaps for its quota. Keeping room would only delay others.
+    if (IsBackingOff(waiter) ||
         backfill.DevicesKeptFor(waiter) >= waiter.parts.size()) {
       continue;
     }
@@ -234,24 +238,24 @@ const PlacementClaim* ClusterPlacer::FirstWaiterFor(
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     if (rank > claim.rank()) break;
     const PlacementClaim& waiter = bucket->first();
-    if (!IsResting(waiter) && matcher_.Passes(waiter, waiter.largest_part(),
-                                              device, Test::kCouldServe)) {
+    if (!IsBackingOff(waiter) && matcher_.Passes(waiter, waiter.largest_part(),
+                                                 device, Test::kCouldServe)) {
       return &waiter;
     }
   }
   return nullptr;
 }
 
-void ClusterPlacer::ForgetKeptRoom() {
-  kept_room_.Close();
+void ClusterPlacer::ResetBackfill() {
+  backfill_.Close();
   may_assign_ = true;
   if (!waiting_.empty()) NoteRoomEverywhere();
 }
 
 PlacementClaim* ClusterPlacer::FindServable() {
-  if (gained_.empty()) return nullptr;
+  if (devices_with_room_.empty()) return nullptr;
   uint64_t most_free = 0;
-  for (const int device : gained_) {
+  for (const int device : devices_with_room_) {
     most_free = std::max(most_free, ledger_.load(device).free_bytes);
   }
   for (const auto& [rank, bucket] : waiting_.buckets()) {
@@ -268,31 +272,31 @@ bool ClusterPlacer::IsServable(const PlacementClaim& claim,
   const auto has_room = [&](int device) {
     return matcher_.Passes(claim, least, device, Test::kFits);
   };
-  return least <= most_free && !IsResting(claim) &&
-         std::ranges::any_of(gained_, has_room) &&
+  return least <= most_free && !IsBackingOff(claim) &&
+         std::ranges::any_of(devices_with_room_, has_room) &&
          (claim.parts.size() == 1 || matcher_.CanFind(claim, Test::kFits));
 }
 
 PlacementClaim* ClusterPlacer::Take(internal::PlacementClaim& claim) {
   waiting_.Remove(claim);
   if (waiting_.empty()) {
-    kept_room_.Close();
+    backfill_.Close();
     return &claim;
   }
-  kept_room_.Release(claim);
+  backfill_.Release(claim);
   may_assign_ = true;
-  // Whoever stood behind it, or was kept out for it, may now fit.
+  // Claims that were queued behind this one, or kept out for it, may now fit.
   NoteRoomEverywhere();
   return &claim;
 }
 
 void ClusterPlacer::NoteRoom(int device) {
-  if (!waiting_.empty()) gained_.push_back(device);
+  if (!waiting_.empty()) devices_with_room_.push_back(device);
 }
 
 void ClusterPlacer::NoteRoomEverywhere() {
-  gained_.resize(ledger_.device_count());
-  std::iota(gained_.begin(), gained_.end(), 0);
+  devices_with_room_.resize(ledger_.device_count());
+  std::iota(devices_with_room_.begin(), devices_with_room_.end(), 0);
 }
 
 }  // namespace berth::cluster

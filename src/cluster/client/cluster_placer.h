@@ -10,20 +10,20 @@
 
 #include "absl/status/status.h"
 #include "berth/policy.h"
+#include "cluster/client/cluster_backfill.h"
 #include "cluster/client/cluster_ledger.h"
 #include "cluster/client/cluster_matcher.h"
-#include "cluster/client/kept_room.h"
 #include "core/clock.h"
 #include "memory/tenant.h"
 #include "placement/wait_queue.h"
 
 namespace berth::cluster {
 
-// Decides where one client's claims go, and which wait. It shares its policies,
-// claims, queue and earmarks with a service's ClusterPlacer, and differs where
-// a cluster does: there can be thousands of devices, they come and go, other
-// clients take their memory, and each question to one costs a round trip. No
-// clock, thread or socket; not thread-safe.
+// Decides which devices one client's claims are offered to, and which claims
+// wait. It uses the same policies, WaitQueue and Backfill as a service's
+// Placer, but allows for a cluster: there can be thousands of devices, they
+// come and go, other clients take their memory, and asking one costs a round
+// trip. It has no clock, thread or socket, and is not thread-safe.
 class ClusterPlacer {
  public:
   struct Decision {
@@ -32,43 +32,43 @@ class ClusterPlacer {
     Kind kind = Kind::kWait;
     // One for each of the claim's parts.
     ClusterMatcher::Devices devices = {};
-    // Whether the parts now count against those devices.
+    // Whether the ledger now counts the parts as taken on those devices.
     bool is_booked = false;
     absl::Status refusal = {};
   };
 
-  // A claim stops asking after this many refusals, to wait or to fail.
+  // After this many refusals, a claim tries no more devices: it waits or fails.
   static constexpr size_t kMostRefusals = 32;
-  // Up to this many refusals, one that cannot wait asks devices that look full:
-  // another client may have freed memory since their last report.
-  static constexpr size_t kMostLongShots = 4;
+  // Up to this many refusals, a claim that cannot wait also tries devices that
+  // look full: another client may have freed memory since the last report.
+  static constexpr size_t kMostSpeculativeOffers = 4;
 
-  // `explain` is whether a refusal says why, device by device.
+  // If `explain` is set, a refusal's message gives each device's reason.
   explicit ClusterPlacer(std::shared_ptr<Policy> policy, bool explain = true);
   ClusterPlacer(const ClusterPlacer&) = delete;
   ClusterPlacer& operator=(const ClusterPlacer&) = delete;
 
   const ClusterLedger& ledger() const { return ledger_; }
   const ClusterMatcher& matcher() const { return matcher_; }
-  const KeptRoom& kept_room() const { return kept_room_; }
+  const ClusterBackfill& backfill() const { return backfill_; }
 
-  // As in ClusterLedger. After Unseat, waiters may have nothing left to wait
-  // for.
+  // These update the ClusterLedger. After MarkLost, place the waiters again,
+  // since some may have no device left to wait for.
   void AddNode(int node, std::string name,
                std::span<const DeviceProperties> devices,
                std::span<const Reading> readings);
-  void Unseat(int node, absl::Status why);
+  void MarkLost(int node, absl::Status why);
   void Update(int node, std::span<const Reading> readings);
   void Credit(int device, uint64_t bytes);
 
-  // For a new claim; again once its offer has come back, and what was refused
-  // is noted; and for one that was taken from the queue. After kWait the claim
-  // must stay where it is until it is taken back.
+  // Call this for a new claim, for a claim whose offer was refused (after
+  // NoteRefusal), and for one taken from the wait queue. After kWait the queue
+  // points to the claim, which must not move until it is taken out.
   Decision Place(PlacementClaim& claim, internal::Instant now);
 
-  // For each buffer of an offer that is booked. It counts as having passed the
-  // earlier waiters for as long as the result lives, which is until the buffer
-  // is refused or freed.
+  // Call this for each buffer of a booked offer. While the result lives, the
+  // bytes count as having overtaken earlier waiters, so keep it until the
+  // buffer is refused or freed.
   internal::Charge Count(const PlacementClaim& claim, uint64_t bytes,
                          int device);
 
@@ -76,35 +76,35 @@ class ClusterPlacer {
                           PlacementClaim::Refusal refusal);
   static void NoteLimit(PlacementClaim& claim,
                         PlacementClaim::NodePartLimit limit);
-  // For a node that is lost: it may come back with other quotas.
+  // Call this when `node` is lost, since it may come back with other quotas.
   void ForgetRefusals(PlacementClaim& claim, int node) const;
 
-  // The first waiting claim that now looks as if it fits, or null. Call it
-  // until it is null after each change, at next_alarm(), and before a new
-  // claim.
+  // Dequeues the first waiting claim that now seems to fit, or returns null.
+  // Call it until it returns null after each change, at next_alarm(), and
+  // before placing a new claim.
   PlacementClaim* TakeServable(internal::Instant now);
   PlacementClaim* TakeExpired(internal::Instant now);
   PlacementClaim* TakeFirst();
   void Withdraw(PlacementClaim& claim) { Take(claim); }
   internal::Instant next_alarm() const;
 
-  // For a claim whose wait has ended.
+  // The error for a claim whose deadline has passed.
   absl::Status TimedOut(const PlacementClaim& claim) const;
 
  private:
   Decision Wait(PlacementClaim& claim, internal::Instant now);
   absl::Status Refusal(const PlacementClaim& claim);
-  // Keeps devices for the waiters that lack them, and returns whether that may
-  // have changed anything. It looks at every device, so it is put off until a
-  // claim is placed or about to be.
+  // Keeps devices for the waiters that have none, and returns whether that may
+  // have changed anything. It scans every device, so it runs only when a claim
+  // is about to be placed.
   bool AssignDevices();
-  // Of those before `claim`, the first that could use `device`, or null.
+  // The first waiter ahead of `claim` that could use `device`, or null.
   const PlacementClaim* FirstWaiterFor(int device,
                                        const PlacementClaim& claim) const;
-  bool IsResting(const PlacementClaim& claim) const {
+  bool IsBackingOff(const PlacementClaim& claim) const {
     return claim.retry_round > round_;
   }
-  void ForgetKeptRoom();
+  void ResetBackfill();
   PlacementClaim* FindServable();
   bool IsServable(const PlacementClaim& claim, uint64_t most_free);
   PlacementClaim* Take(internal::PlacementClaim& claim);
@@ -114,15 +114,15 @@ class ClusterPlacer {
   const std::shared_ptr<Policy> policy_;
   const bool explain_;
   ClusterLedger ledger_;
-  KeptRoom kept_room_{ledger_};
-  ClusterMatcher matcher_{ledger_, kept_room_};
+  ClusterBackfill backfill_{ledger_};
+  ClusterMatcher matcher_{ledger_, backfill_};
   internal::WaitQueue waiting_;
   uint64_t last_number_ = 0;
   // Whether the waiters or the nodes have changed since AssignDevices.
   bool may_assign_ = false;
-  // The only devices on which a waiter can have become servable.
-  std::vector<int> gained_;
-  // Waiters that were refused rest until the next round.
+  // The devices that may have gained room since waiters were last checked.
+  std::vector<int> devices_with_room_;
+  // A waiter that a node refused backs off until the next round starts.
   uint64_t round_ = 0;
   internal::Instant next_round_ = internal::kNever;
 };

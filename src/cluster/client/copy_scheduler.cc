@@ -12,18 +12,19 @@ using internal::Extent;
 using internal::Side;
 
 uint64_t CostOf(std::pair<PeerId, PeerId> route, uint64_t bytes) {
-  // Within a node, no data travels.
+  // A copy within one node sends no data over the network.
   return route.first == route.second ? 0 : bytes;
 }
 
 }  // namespace
 
-void CopyScheduler::Start(Ticket ticket, CopyOrder order) {
+void CopyScheduler::Start(Ticket ticket, RemoteCopyRequest request) {
   const Copy& kept =
-      copies_.emplace(ticket, Copy{std::move(order)}).first->second;
+      copies_.emplace(ticket, Copy{std::move(request)}).first->second;
   for (const RemoteBlock* block : {kept.to.remote, kept.from.remote}) {
     if (block == nullptr) continue;
-    if (!block->link().loss.ok()) return Finish(ticket, block->link().loss);
+    if (!block->session().loss.ok())
+      return Finish(ticket, block->session().loss);
     unsent_[block].insert(ticket);
   }
   if (kept.bytes == 0) return Finish(ticket, absl::OkStatus());
@@ -48,7 +49,7 @@ void CopyScheduler::Cancel(Ticket ticket) {
 bool CopyScheduler::OnDone(PeerId peer, const wire::Done& done,
                            std::string data) {
   const auto entry = pieces_.find(done.id);
-  // One that was meant for the session before.
+  // Ignore a reply that belongs to an earlier session.
   if (entry == pieces_.end() || entry->second.peer != peer) return true;
   const Piece piece = entry->second;
   if (done.status.ok() && data.size() != (piece.is_read ? piece.bytes : 0)) {
@@ -76,17 +77,17 @@ bool CopyScheduler::OnDone(PeerId peer, const wire::Done& done,
   return true;
 }
 
-void CopyScheduler::OnLost(const Link& link) {
+void CopyScheduler::OnLost(const NodeSession& session) {
   for (auto entry = pieces_.begin(); entry != pieces_.end();) {
     const auto piece = entry++;
-    if (piece->second.peer != link.peer) continue;
+    if (piece->second.peer != session.peer) continue;
     Retire(piece->second);
     pieces_.erase(piece);
   }
   for (auto entry = copies_.begin(); entry != copies_.end();) {
     const auto& [ticket, copy] = *entry++;
-    if (copy.to.peer() == link.peer || copy.from.peer() == link.peer) {
-      Finish(ticket, link.loss);
+    if (copy.to.peer() == session.peer || copy.from.peer() == session.peer) {
+      Finish(ticket, session.loss);
     }
   }
 }
@@ -99,19 +100,20 @@ Instant CopyScheduler::Advance(Instant now) {
                        "the deadline passed with %d of %d bytes copied",
                        copy.done, copy.bytes)));
   }
-  while (!stirred_.empty()) Pump(stirred_.extract(stirred_.begin()).value());
+  while (!routes_to_pump_.empty())
+    Pump(routes_to_pump_.extract(routes_to_pump_.begin()).value());
   return deadlines_.empty() ? internal::kNever : deadlines_.begin()->first;
 }
 
-std::optional<Ticket> CopyScheduler::FindLeaver(
+std::optional<Ticket> CopyScheduler::FindCopyOfDroppedBuffer(
     Ticket ticket, absl::FunctionRef<bool(int device)> matters) const {
-  const auto is_leaving = [matters](const CopyEnd& end) {
-    return end.remote != nullptr && end.remote->is_leaving() &&
+  const auto is_dropped = [matters](const CopyEnd& end) {
+    return end.remote != nullptr && end.remote->is_dropped() &&
            matters(end.remote->origin().device);
   };
   for (const auto& [earlier, copy] : copies_) {
     if (earlier > ticket) break;
-    if (is_leaving(copy.to) || is_leaving(copy.from)) return earlier;
+    if (is_dropped(copy.to) || is_dropped(copy.from)) return earlier;
   }
   return std::nullopt;
 }
@@ -124,12 +126,12 @@ void CopyScheduler::MakeReadyIfFirst(Ticket ticket) {
   if (host_conflicts_.IsBlocked(ticket)) return;
   if (std::exchange(copy.is_ready, true)) return;
   TakeTurn(ticket, copy);
-  stirred_.insert(copy.route());
+  routes_to_pump_.insert(copy.route());
 }
 
 void CopyScheduler::TakeTurn(Ticket ticket, const Copy& copy) {
-  NodeQueue& node_queue = node_queues_[copy.route()];
-  (copy.priority == Priority::kUrgent ? node_queue.urgent : node_queue.normal)
+  RouteQueue& queue = route_queues_[copy.route()];
+  (copy.priority == Priority::kUrgent ? queue.urgent : queue.normal)
       .push_back(ticket);
 }
 
@@ -153,33 +155,34 @@ void CopyScheduler::LeaveHostMemory(Ticket ticket) {
   }
 }
 
-// Copies take turns piece by piece, so a small one passes a large one.
+// Fills the route's window. Copies take turns piece by piece, so a small copy
+// overtakes a large one.
 void CopyScheduler::Pump(Route route) {
-  NodeQueue& node_queue = node_queues_[route];
-  while (node_queue.bytes < kWindowBytes && node_queue.pieces < kWindowPieces) {
+  RouteQueue& queue = route_queues_[route];
+  while (queue.bytes < kWindowBytes && queue.pieces < kWindowPieces) {
     std::deque<Ticket>& turns =
-        node_queue.urgent.empty() ? node_queue.normal : node_queue.urgent;
+        queue.urgent.empty() ? queue.normal : queue.urgent;
     if (turns.empty()) break;
     const Ticket ticket = turns.front();
     turns.pop_front();
     const auto live = copies_.find(ticket);
     if (live == copies_.end()) continue;
     Copy& copy = live->second;
-    Begin(ticket, copy, node_queue);
+    Begin(ticket, copy, queue);
     if (copy.begun < copy.bytes) TakeTurn(ticket, copy);
   }
-  if (node_queue.pieces == 0) node_queues_.erase(route);
+  if (queue.pieces == 0) route_queues_.erase(route);
 }
 
-void CopyScheduler::Begin(Ticket ticket, Copy& copy, NodeQueue& node_queue) {
+void CopyScheduler::Begin(Ticket ticket, Copy& copy, RouteQueue& queue) {
   const auto [source, destination] = copy.route();
   const uint64_t offset = copy.begun;
   const uint64_t bytes = source == destination
                              ? copy.bytes
                              : std::min(kPieceBytes, copy.bytes - offset);
   copy.begun += bytes;
-  node_queue.bytes += CostOf(copy.route(), bytes);
-  ++node_queue.pieces;
+  queue.bytes += CostOf(copy.route(), bytes);
+  ++queue.pieces;
 
   const Piece piece = {ticket, copy.route(), offset,
                        bytes,  source,       source != destination};
@@ -219,14 +222,14 @@ Id CopyScheduler::Track(const Piece& piece) {
 }
 
 void CopyScheduler::Retire(const Piece& piece) {
-  NodeQueue& node_queue = node_queues_.at(piece.route);
-  node_queue.bytes -= CostOf(piece.route, piece.bytes);
-  --node_queue.pieces;
-  stirred_.insert(piece.route);
+  RouteQueue& queue = route_queues_.at(piece.route);
+  queue.bytes -= CostOf(piece.route, piece.bytes);
+  --queue.pieces;
+  routes_to_pump_.insert(piece.route);
 }
 
-// Pieces that are still out stay in the window, and touch no memory when they
-// come back. The buffers are let go before the answer.
+// The copy's pieces in flight still count against the window, and their replies
+// touch no memory. The buffers are released before the caller is answered.
 void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
   Copy copy = std::move(copies_.extract(ticket).mapped());
   ++ended_;
@@ -235,7 +238,7 @@ void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
   LeaveHostMemory(ticket);
   const bool to_is_released = copy.to.hold.TryRelease();
   const bool from_is_released = copy.from.hold.TryRelease();
-  // Behind the free that this may have caused.
+  // Posted now, so that they run after any free that the releases have posted.
   for (internal::Task& task : std::exchange(copy.afterwards, {})) {
     network_.tasks()->Post(std::move(task));
   }

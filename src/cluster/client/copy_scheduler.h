@@ -22,61 +22,60 @@
 
 namespace berth::cluster {
 
-// Carries out a client's copies, a few pieces at a time. For the network thread
-// only.
+// Runs a client's copies by splitting them into pieces, with a bounded window
+// of pieces in flight on each route. For the network thread only.
 //
-// A node's service keeps the pieces that it is sent in order. So a copy need
-// not wait for earlier ones on its buffers to finish, only to have been sent.
+// A node's service runs pieces in the order that they arrive. So a copy waits
+// only until earlier copies on its remote buffers have been sent, not finished.
 // Host memory is different: an upload reads it until its last piece is sent,
 // and a download writes it until its last piece has come back.
 class CopyScheduler {
  public:
-  // What may be under way on one route. It covers a round trip of 3 ms at
-  // 10 Gb/s, and is all that a small request can find ahead of it.
+  // The most that may be in flight on one route. It covers a round trip of 3 ms
+  // at 10 Gb/s, and bounds the data queued ahead of a small request.
   static constexpr uint64_t kWindowBytes = 4 * kPieceBytes;
   static constexpr int kWindowPieces = 256;
 
-  // Both must outlive it. `releaser` drops host memory where that can be slow
-  // or run the application's code.
+  // The arguments must outlive this object. `releaser` drops a host buffer when
+  // doing so could be slow or run the application's code.
   CopyScheduler(Network& network, internal::TaskRunner& releaser)
       : network_(network), releaser_(releaser) {}
 
-  void Start(Ticket ticket, CopyOrder order);
+  void Start(Ticket ticket, RemoteCopyRequest request);
   void Cancel(Ticket ticket);
-  // False for a message that makes no sense.
+  // Returns false if the reply is malformed.
   bool OnDone(PeerId peer, const wire::Done& done, std::string data);
-  void OnLost(const Link& link);
+  void OnLost(const NodeSession& session);
   Instant Advance(Instant now);
 
-  // A copy from before `ticket` that holds a buffer with no handle left, on
-  // a device that `matters`.
-  std::optional<Ticket> FindLeaver(
+  // Finds a copy from before `ticket` that holds a buffer with no handles left,
+  // on a device for which `matters` is true.
+  std::optional<Ticket> FindCopyOfDroppedBuffer(
       Ticket ticket, absl::FunctionRef<bool(int device)> matters) const;
-  // Posts `task` when that copy has let go of its buffers.
+  // Posts `task` once `copy` has ended and released its buffers.
   void After(Ticket copy, internal::Task task) {
     copies_.at(copy).afterwards.push_back(std::move(task));
   }
-  // How many copies have.
+  // The number of copies that have ended.
   uint64_t ended() const { return ended_; }
 
  private:
-  // From one peer to another, where 0 is this host. Each has its own window, so
-  // a node that stops holds up no copy but its own.
+  // A source and a destination peer, where 0 is this host. Each route has its
+  // own window, so a frozen node stalls only the routes that include it.
   using Route = std::pair<PeerId, PeerId>;
 
-  struct NodeQueue {
-    // Copies that may send, in turn.
+  struct RouteQueue {
+    // Copies that are ready to send a piece, served round-robin.
     std::deque<Ticket> urgent;
     std::deque<Ticket> normal;
     uint64_t bytes = 0;
     int pieces = 0;
   };
 
-  struct Copy : CopyOrder {
+  struct Copy : RemoteCopyRequest {
     Route route() const { return {from.peer(), to.peer()}; }
 
-    // Bytes whose pieces were begun, were sent to their last node, and are
-    // done.
+    // Bytes started, sent to the last node on their route, and completed.
     uint64_t begun = 0;
     uint64_t sent = 0;
     uint64_t done = 0;
@@ -89,7 +88,7 @@ class CopyScheduler {
     Route route;
     uint64_t offset;
     uint64_t bytes;
-    // Whose answer it waits for, and whether that brings data.
+    // The node whose reply is awaited, and whether that reply carries data.
     PeerId peer;
     bool is_read;
   };
@@ -99,7 +98,7 @@ class CopyScheduler {
   void LeaveQueues(Ticket ticket, const Copy& copy);
   void LeaveHostMemory(Ticket ticket);
   void Pump(Route route);
-  void Begin(Ticket ticket, Copy& copy, NodeQueue& node_queue);
+  void Begin(Ticket ticket, Copy& copy, RouteQueue& queue);
   void Write(Piece piece, Copy& copy, std::string data);
   void NoteSent(Ticket ticket, Copy& copy, uint64_t bytes);
   Id Track(const Piece& piece);
@@ -109,12 +108,12 @@ class CopyScheduler {
   Network& network_;
   internal::TaskRunner& releaser_;
   std::map<Ticket, Copy> copies_;
-  // For each remote buffer, its copies that are not all sent.
+  // For each remote buffer, the copies on it that have pieces left to send.
   absl::flat_hash_map<const RemoteBlock*, absl::btree_set<Ticket>> unsent_;
   HostConflicts host_conflicts_;
-  std::map<Route, NodeQueue> node_queues_;
-  // Lanes that may be able to send.
-  std::set<Route> stirred_;
+  std::map<Route, RouteQueue> route_queues_;
+  // Routes that may be able to send more, which Advance then does.
+  std::set<Route> routes_to_pump_;
   absl::flat_hash_map<Id, Piece> pieces_;
   std::set<std::pair<Instant, Ticket>> deadlines_;
   Id last_piece_ = 0;

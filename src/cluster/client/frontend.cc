@@ -38,25 +38,20 @@ ClusterFrontend::State<T> ClusterFrontend::Admit(Function start, bool may_wait,
     return internal::Ready<T>(std::move(room));
   }
   internal::AdmissionLimiter& limiter = may_wait ? waiting_ : immediate_;
-  internal::AdmissionLimiter::Permit permit = limiter.Enter();
-  if (!permit) {
-    const Instant deadline =
-        internal::Later(internal::Clock::now(), wait_for_room);
-    while (!permit && limiter.AwaitRoom(/*bytes=*/0, deadline))
-      permit = limiter.Enter();
-  }
+  internal::AdmissionLimiter::Permit permit =
+      limiter.EnterBy(internal::Later(internal::Clock::now(), wait_for_room));
   if (!permit) {
     return internal::Ready<T>(internal::AdmissionError(
         limiter, may_wait ? "allocations that may wait" : "requests"));
   }
   const auto request = internal::MakeRef<Request<T>>(*this);
-  // The request's place is free before the caller hears of it.
+  // Releases the permit first, so a caller who sees the reply can send again.
   Answer<T> answer = [request, permit = std::move(permit)](
                          internal::Result<T> result) mutable {
     permit = {};
     request->Reply(std::move(result));
   };
-  // So that tickets reach the client in their order.
+  // The lock makes requests reach the network thread in ticket order.
   const std::lock_guard lock(admission_);
   request->ticket_ = ++last_ticket_;
   tasks_->Post([start = std::move(start), ticket = last_ticket_,
@@ -82,38 +77,38 @@ absl::Status ClusterFrontend::Start() {
 }
 
 ClusterFrontend::State<View> ClusterFrontend::Allocate(
-    AllocationOrder order, absl::Duration wait_for_room) {
-  const bool may_wait = order.deadline.has_value();
+    RemoteAllocationRequest request, absl::Duration wait_for_room) {
+  const bool may_wait = request.deadline.has_value();
   return Admit<View>(
-      [this, order = std::move(order)](Ticket ticket,
-                                       Answer<View> answer) mutable {
-        order.answer = [answer = std::move(answer)](
-                           absl::StatusOr<std::vector<View>> all) mutable {
+      [this, request = std::move(request)](Ticket ticket,
+                                           Answer<View> answer) mutable {
+        request.answer = [answer = std::move(answer)](
+                             absl::StatusOr<std::vector<View>> all) mutable {
           if (!all.ok()) return answer(all.status());
           answer(std::move(all->front()));
         };
-        client_.allocator().Start(ticket, std::move(order));
+        client_.allocator().Start(ticket, std::move(request));
       },
       may_wait, wait_for_room);
 }
 
 ClusterFrontend::State<std::vector<View>> ClusterFrontend::AllocateGroup(
-    AllocationOrder order, absl::Duration wait_for_room) {
-  const bool may_wait = order.deadline.has_value();
+    RemoteAllocationRequest request, absl::Duration wait_for_room) {
+  const bool may_wait = request.deadline.has_value();
   return Admit<std::vector<View>>(
-      [this, order = std::move(order)](Ticket ticket, auto answer) mutable {
-        order.answer = std::move(answer);
-        client_.allocator().Start(ticket, std::move(order));
+      [this, request = std::move(request)](Ticket ticket, auto answer) mutable {
+        request.answer = std::move(answer);
+        client_.allocator().Start(ticket, std::move(request));
       },
       may_wait, wait_for_room);
 }
 
 ClusterFrontend::State<void> ClusterFrontend::Copy(
-    CopyOrder order, absl::Duration wait_for_room) {
+    RemoteCopyRequest request, absl::Duration wait_for_room) {
   return Admit<void>(
-      [this, order = std::move(order)](Ticket ticket, auto answer) mutable {
-        order.answer = std::move(answer);
-        client_.copy_scheduler().Start(ticket, std::move(order));
+      [this, request = std::move(request)](Ticket ticket, auto answer) mutable {
+        request.answer = std::move(answer);
+        client_.copy_scheduler().Start(ticket, std::move(request));
       },
       /*may_wait=*/false, wait_for_room);
 }
@@ -126,19 +121,19 @@ ClusterFrontend::State<std::vector<NodeStats>> ClusterFrontend::Stats(
 }
 
 ClusterFrontend::State<void> ClusterFrontend::Connect(
-    std::vector<Address> addresses) {
+    std::vector<HostPort> addresses) {
   return Admit<void>([this, all = std::move(addresses)](Ticket, auto answer) {
     client_.membership().Connect(all, std::move(answer));
   });
 }
 
-ClusterFrontend::State<void> ClusterFrontend::Join(Address address) {
+ClusterFrontend::State<void> ClusterFrontend::Join(HostPort address) {
   return Admit<void>([this, node = std::move(address)](Ticket, auto answer) {
     client_.membership().Join(node, std::move(answer));
   });
 }
 
-ClusterFrontend::State<void> ClusterFrontend::Leave(Address address) {
+ClusterFrontend::State<void> ClusterFrontend::Leave(HostPort address) {
   return Admit<void>([this, node = std::move(address)](Ticket, auto answer) {
     client_.membership().Leave(node, std::move(answer));
   });
@@ -149,7 +144,7 @@ void ClusterFrontend::Shutdown() {
   waiting_.Close();
   if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
     return Stop();
-  // This thread is one of those that Stop joins.
+  // Stop joins the current thread, so it must run on another.
   internal::StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
 }
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "berth/cluster.h"
-#include "cluster/client/client.h"
+#include "cluster/client/cluster_client.h"
 #include "cluster/client/requests.h"
 #include "cluster/transport/network.h"
 #include "core/admission_limiter.h"
@@ -17,8 +17,8 @@
 
 namespace berth::cluster {
 
-// What is behind a Cluster: it admits requests that have been checked, and
-// hands them to the client on the network thread. Thread-safe.
+// Implements Cluster. It admits validated requests on the caller's thread, and
+// posts them to the ClusterClient on the network thread. Thread-safe.
 class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
  public:
   template <typename T>
@@ -31,30 +31,31 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
   // Starts the client, with no nodes. It must succeed before any request.
   absl::Status Start();
 
-  // Whether `block` is this client's.
+  // Whether this client allocated `block`.
   bool Owns(const RemoteBlock& block) const { return block.BelongsTo(*tasks_); }
   bool is_forked() const { return tasks_->is_forked(); }
 
-  // These fill in the order's `answer`.
-  State<internal::View> Allocate(AllocationOrder order,
+  // These three set the request's `answer` themselves.
+  State<internal::View> Allocate(RemoteAllocationRequest request,
                                  absl::Duration wait_for_room);
   State<std::vector<internal::View>> AllocateGroup(
-      AllocationOrder order, absl::Duration wait_for_room);
-  State<void> Copy(CopyOrder order, absl::Duration wait_for_room);
+      RemoteAllocationRequest request, absl::Duration wait_for_room);
+  State<void> Copy(RemoteCopyRequest request, absl::Duration wait_for_room);
 
   State<std::vector<NodeStats>> Stats(Instant deadline);
-  State<void> Connect(std::vector<Address> addresses);
-  State<void> Join(Address address);
-  State<void> Leave(Address address);
+  State<void> Connect(std::vector<HostPort> addresses);
+  State<void> Join(HostPort address);
+  State<void> Leave(HostPort address);
 
-  // As Cluster::Shutdown. It must come before destruction.
+  // Implements Cluster::Shutdown. It must be called before destruction.
   void Shutdown();
 
  private:
   template <typename T>
   class Request;
 
-  // Runs `start(Ticket, Answer<T>)` on the network thread, if there is room.
+  // Runs `start(Ticket, Answer<T>)` on the network thread, unless the limit on
+  // unanswered requests refuses it.
   template <typename T, typename Function>
   State<T> Admit(Function start, bool may_wait = false,
                  absl::Duration wait_for_room = absl::ZeroDuration());
@@ -67,7 +68,7 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
   internal::WorkerPool releaser_{"berth-release", 1};
   const std::unique_ptr<Network> network_;
   const std::shared_ptr<TaskQueue> tasks_;
-  Client client_;
+  ClusterClient client_;
   std::mutex admission_;
   Ticket last_ticket_ = 0;
   std::once_flag stopped_;

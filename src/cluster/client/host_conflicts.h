@@ -16,14 +16,14 @@ namespace berth::cluster {
 // share host bytes, and at least one of them writes those. No node can order
 // such copies, since none sees the client's addresses. Not thread-safe.
 //
-// A copy waits for the latest earlier conflict only, and looks again when that
-// is removed. So each stores one dependency, however deep the queue is.
+// A copy waits only for the latest earlier conflict, and searches again when
+// that copy is removed. So each stores one dependency, however deep the queue.
 class HostConflicts {
  public:
   // Tickets must rise from call to call.
   void Add(Ticket ticket, internal::Side side, internal::Extent bytes);
-  // For a copy that will not touch its host bytes again. Returns the copies
-  // that this unblocks. An unknown ticket is ignored.
+  // Call this once a copy will not touch its host bytes again. Returns the
+  // copies that it unblocks. An unknown ticket is ignored.
   std::vector<Ticket> Remove(Ticket ticket);
 
   bool IsBlocked(Ticket ticket) const;
@@ -31,11 +31,11 @@ class HostConflicts {
  private:
   struct Access : internal::ConflictIndex::Access {
     Ticket ticket = 0;
-    // 0 if there is none.
+    // The earlier copy that this one waits for, or 0.
     Ticket blocker = 0;
   };
 
-  // Returns whether there is one.
+  // Sets `access.blocker`, and returns whether there is one.
   bool FindBlocker(Access& access);
 
   internal::ConflictIndex index_;

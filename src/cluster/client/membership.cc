@@ -11,33 +11,33 @@
 namespace berth::cluster {
 namespace {
 
-// The pause before a node is tried again doubles from the first to the second.
+// The delay before reconnecting doubles from kFirstPause up to kLongestPause.
 constexpr absl::Duration kFirstPause = absl::Milliseconds(125);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
 
-bool AreSane(const std::vector<Reading>& readings, size_t devices) {
+bool AreValid(const std::vector<Reading>& readings, size_t devices) {
   return readings.size() == devices &&
          std::ranges::all_of(readings, [](const Reading& reading) {
            return reading.load.total_bytes > 0;
          });
 }
 
-absl::Status CannotReach(const Address& address, const absl::Status& why) {
+absl::Status CannotReach(const HostPort& address, const absl::Status& why) {
   return internal::Annotate(why, "cannot connect to " + address.ToString());
 }
 
 }  // namespace
 
-void Membership::Connect(const std::vector<Address>& addresses,
+void Membership::Connect(const std::vector<HostPort>& addresses,
                          Answer<void> answer) {
   connected_ = std::move(answer);
-  for (const Address& address : addresses) {
+  for (const HostPort& address : addresses) {
     entries_.emplace_back().address = address;
     Dial(size() - 1);
   }
 }
 
-void Membership::Join(const Address& address, Answer<void> answer) {
+void Membership::Join(const HostPort& address, Answer<void> answer) {
   const int node = Find(address).value_or(size());
   if (node == size()) {
     entries_.emplace_back().address = address;
@@ -45,13 +45,13 @@ void Membership::Join(const Address& address, Answer<void> answer) {
     return answer(absl::AlreadyExistsError(
         absl::StrCat(address.ToString(), " is one of the nodes already")));
   }
-  // Until it is seated, so that a failure leaves no trace.
+  // AddNode clears this, so a Join that fails leaves the node out.
   entries_[node].has_left = true;
   entries_[node].answer = std::move(answer);
   Dial(node);
 }
 
-void Membership::Leave(const Address& address, Answer<void> answer) {
+void Membership::Leave(const HostPort& address, Answer<void> answer) {
   const std::optional<int> node = Find(address);
   if (!node || entries_[*node].has_left) {
     return answer(absl::NotFoundError(
@@ -61,7 +61,7 @@ void Membership::Leave(const Address& address, Answer<void> answer) {
   entry.has_left = true;
   entry.due = internal::kNever;
   if (entry.peer == 0) return answer(absl::OkStatus());
-  // However the connection ends, the node has been left.
+  // Leave succeeds whatever error ends the connection.
   entry.answer = [answer = std::move(answer)](const absl::Status&) mutable {
     answer(absl::OkStatus());
   };
@@ -71,15 +71,15 @@ void Membership::Leave(const Address& address, Answer<void> answer) {
 
 void Membership::OnConnected(PeerId peer) {
   network_.Send(peer, {wire::Hello{}});
-  SetAlarm(node_of_.at(peer), patience_);
+  SetAlarm(node_of_.at(peer), silence_timeout_);
 }
 
 bool Membership::OnWelcome(PeerId peer, wire::Welcome welcome) {
   const int node = node_of_.at(peer);
   Entry& entry = entries_[node];
   const size_t devices = welcome.devices.size();
-  if (entry.link || entry.is_leaving || devices == 0 ||
-      devices > DeviceSet::kCapacity || !AreSane(welcome.readings, devices)) {
+  if (entry.session || entry.is_leaving || devices == 0 ||
+      devices > DeviceSet::kCapacity || !AreValid(welcome.readings, devices)) {
     return false;
   }
   entry.devices = std::move(welcome.devices);
@@ -92,10 +92,10 @@ bool Membership::OnWelcome(PeerId peer, wire::Welcome welcome) {
 bool Membership::OnReport(PeerId peer, wire::Report report) {
   const int node = node_of_.at(peer);
   Entry& entry = entries_[node];
-  // One that was meant for the session before.
-  if (!entry.link && entry.readings.empty()) return true;
-  if (!AreSane(report.readings, entry.devices.size())) return false;
-  if (entry.link) {
+  // Ignore a report that belongs to an earlier session.
+  if (!entry.session && entry.readings.empty()) return true;
+  if (!AreValid(report.readings, entry.devices.size())) return false;
+  if (entry.session) {
     placer_.Update(node, report.readings);
   } else {
     entry.readings = std::move(report.readings);
@@ -103,8 +103,8 @@ bool Membership::OnReport(PeerId peer, wire::Report report) {
   return true;
 }
 
-std::shared_ptr<const Link> Membership::OnLost(PeerId peer,
-                                               const absl::Status& why) {
+std::shared_ptr<const NodeSession> Membership::OnLost(PeerId peer,
+                                                      const absl::Status& why) {
   const int node = node_of_.extract(peer).mapped();
   Entry& entry = entries_[node];
   entry.peer = 0;
@@ -112,12 +112,12 @@ std::shared_ptr<const Link> Membership::OnLost(PeerId peer,
   entry.is_leaving = false;
   entry.absence = why;
   entry.due = internal::kNever;
-  std::shared_ptr<Link> link = std::move(entry.link);
-  if (link) {
-    link->loss = absl::DataLossError(
+  std::shared_ptr<NodeSession> session = std::move(entry.session);
+  if (session) {
+    session->loss = absl::DataLossError(
         absl::StrCat("node ", entry.address.ToString(),
                      " was lost, and its buffers with it: ", why.message()));
-    placer_.Unseat(node, internal::Annotate(why, "the node was lost"));
+    placer_.MarkLost(node, internal::Annotate(why, "the node was lost"));
   }
   if (entry.answer) {
     std::exchange(entry.answer, nullptr)(CannotReach(entry.address, why));
@@ -128,7 +128,7 @@ std::shared_ptr<const Link> Membership::OnLost(PeerId peer,
                       kFirstPause * (1 << std::min(entry.failures++, 8))));
   }
   if (connected_) FinishConnecting();
-  return link;
+  return session;
 }
 
 Instant Membership::Advance(Instant now) {
@@ -147,7 +147,7 @@ Instant Membership::Advance(Instant now) {
   return alarms_.empty() ? internal::kNever : alarms_.begin()->first;
 }
 
-std::optional<int> Membership::Find(const Address& address) const {
+std::optional<int> Membership::Find(const HostPort& address) const {
   const auto found = std::ranges::find(entries_, address, &Entry::address);
   if (found == entries_.end()) return std::nullopt;
   return static_cast<int>(found - entries_.begin());
@@ -161,7 +161,7 @@ void Membership::Dial(int node) {
 
 void Membership::AddNode(int node) {
   Entry& entry = entries_[node];
-  entry.link = std::make_shared<Link>(Link{entry.peer, node});
+  entry.session = std::make_shared<NodeSession>(NodeSession{entry.peer, node});
   entry.absence = absl::OkStatus();
   entry.has_left = false;
   entry.failures = 0;
@@ -191,7 +191,7 @@ void Membership::FinishConnecting() {
     }
     const absl::Status why = CannotReach(entry.address, entry.absence);
     failures.emplace_back(why.message());
-    // Waiting would not mend that.
+    // Retrying cannot fix any other error, so it fails Connect.
     if (!absl::IsUnavailable(why)) status.Update(why);
   }
   if (failures.size() == entries_.size()) {

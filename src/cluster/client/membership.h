@@ -17,42 +17,45 @@
 
 namespace berth::cluster {
 
-// A client's nodes: it connects to them, seats them with the placer, and goes
-// back to those that were lost. For the network thread only.
+// Tracks a client's nodes: connects to them, adds them to the placer, and
+// reconnects to those that are lost. For the network thread only.
 class Membership {
  public:
   struct Member {
-    Address address = {};
-    // Null unless it is seated, and then `absence` says why.
-    std::shared_ptr<Link> link = nullptr;
+    HostPort address = {};
+    // Null while the node is not in use, in which case `absence` says why.
+    std::shared_ptr<NodeSession> session = nullptr;
     absl::Status absence = absl::UnavailableError("it has not answered yet");
     std::vector<DeviceProperties> devices = {};
-    // It keeps its place, and so its devices' numbers, in case it joins again.
+    // A node that the client has left keeps its entry, and so its device
+    // numbers, in case it joins again.
     bool has_left = false;
   };
 
   // `network` and `placer` must outlive it.
-  Membership(Network& network, ClusterPlacer& placer, absl::Duration patience)
-      : network_(network), placer_(placer), patience_(patience) {}
+  Membership(Network& network, ClusterPlacer& placer,
+             absl::Duration silence_timeout)
+      : network_(network), placer_(placer), silence_timeout_(silence_timeout) {}
 
-  // As the members of Cluster. Connect comes first.
-  void Connect(const std::vector<Address>& addresses, Answer<void> answer);
-  void Join(const Address& address, Answer<void> answer);
-  void Leave(const Address& address, Answer<void> answer);
+  // These implement the Cluster methods of the same names. Connect comes first.
+  void Connect(const std::vector<HostPort>& addresses, Answer<void> answer);
+  void Join(const HostPort& address, Answer<void> answer);
+  void Leave(const HostPort& address, Answer<void> answer);
 
-  // The calls below are only for a peer that it knows.
+  // The handlers below may be called only for a peer for which this is true.
   bool Knows(PeerId peer) const { return node_of_.contains(peer); }
   void OnConnected(PeerId peer);
-  // These two are false for a message that makes no sense.
+  // These two return false if the message is malformed or unexpected.
   bool OnWelcome(PeerId peer, wire::Welcome welcome);
   bool OnReport(PeerId peer, wire::Report report);
   // Returns the session that this ends, if there was one.
-  std::shared_ptr<const Link> OnLost(PeerId peer, const absl::Status& why);
+  std::shared_ptr<const NodeSession> OnLost(PeerId peer,
+                                            const absl::Status& why);
   Instant Advance(Instant now);
 
   int size() const { return static_cast<int>(entries_.size()); }
   const Member& member(int node) const { return entries_[node]; }
-  // Whether it knows the devices of every node that it has.
+  // Whether every current node has reported its devices at least once.
   bool HasSeenAll() const {
     return std::ranges::all_of(entries_, [](const Member& one) {
       return one.has_left || !one.devices.empty();
@@ -63,17 +66,17 @@ class Membership {
   struct Entry : Member {
     // 0 while there is no connection, nor an attempt at one.
     PeerId peer = 0;
-    // From its Welcome until it is seated.
+    // The node's latest loads, held from its Welcome until AddNode.
     std::vector<Reading> readings = {};
     int failures = 0;
     // When to dial, or to give up on a node that sends no Welcome.
     Instant due = internal::kNever;
-    // Of a Join or a Leave that is under way.
+    // Completes a pending Join or Leave.
     Answer<void> answer = nullptr;
     bool is_leaving = false;
   };
 
-  std::optional<int> Find(const Address& address) const;
+  std::optional<int> Find(const HostPort& address) const;
   void Dial(int node);
   void AddNode(int node);
   void SetAlarm(int node, absl::Duration delay);
@@ -81,12 +84,13 @@ class Membership {
 
   Network& network_;
   ClusterPlacer& placer_;
-  const absl::Duration patience_;
+  const absl::Duration silence_timeout_;
   std::vector<Entry> entries_;
   absl::flat_hash_map<PeerId, int> node_of_;
-  // When to look again at which node.
+  // Nodes by `due` time. Stale entries are skipped when they fire.
   std::multimap<Instant, int> alarms_;
-  // While set, nodes are not seated, so that they can be in order.
+  // Completes Connect. While it is set, AddNode is deferred, so that devices
+  // are numbered in the order of the addresses.
   Answer<void> connected_;
 };
 

@@ -17,29 +17,29 @@
 
 namespace berth::cluster {
 
-// One session with a node. A node that comes back gets a new one.
-struct Link {
+// A client's session with one node. Reconnecting starts a new session.
+struct NodeSession {
   PeerId peer = 0;
-  // As in the ClusterLedger.
+  // The ClusterLedger's number for the node.
   int node = 0;
   // DataLoss once the session has ended. For the network thread only.
   absl::Status loss = {};
 };
 
-// What is behind a RemoteRef.
+// The block that RemoteRefs share. Releasing it frees the buffer on its node.
 class RemoteBlock final : public internal::Block {
  public:
   struct Buffer {
-    std::shared_ptr<const Link> link;
+    std::shared_ptr<const NodeSession> session;
     Id id = 0;
-    // As in the ClusterLedger.
+    // The ClusterLedger's number for the device.
     int device = 0;
     uint64_t bytes = 0;
-    // From ClusterPlacer::Count.
+    // The result of ClusterPlacer::Count.
     internal::Charge charge = {};
   };
 
-  // Takes buffers back, on the network thread.
+  // Frees released buffers, on the network thread.
   class Owner {
    public:
     virtual ~Owner() = default;
@@ -59,20 +59,20 @@ class RemoteBlock final : public internal::Block {
     return dynamic_cast<const RemoteBlock*>(view.block());
   }
 
-  const Link& link() const { return *buffer_.link; }
+  const NodeSession& session() const { return *buffer_.session; }
   bool BelongsTo(const TaskQueue& tasks) const {
     return tasks_.get() == &tasks;
   }
-  // Where a view of this block starts.
-  Position PositionOf(const internal::View& view) const {
+  // The buffer id and offset at which `view`, a view of this block, starts.
+  BufferPosition PositionOf(const internal::View& view) const {
     return {buffer_.id, reinterpret_cast<uintptr_t>(view.data()) - kBase};
   }
-  // Whether only requests still hold it.
-  bool is_leaving() const { return !in_use(); }
+  // Whether the last handle is gone, and only requests keep the block alive.
+  bool is_dropped() const { return !in_use(); }
 
  private:
-  // A view counts from an address. This one is never read, and is aligned for
-  // any element.
+  // A View needs a base address. This placeholder is never dereferenced, and is
+  // aligned for any element type.
   static constexpr uintptr_t kBase = internal::kGiB;
 
   RemoteBlock(Buffer buffer, Owner& owner, std::shared_ptr<TaskQueue> tasks)

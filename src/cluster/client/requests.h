@@ -1,4 +1,4 @@
-// What a client's front end hands to its network thread.
+// The requests that a caller's thread hands to a client's network thread.
 
 #ifndef BERTH_CLUSTER_CLIENT_REQUESTS_H_
 #define BERTH_CLUSTER_CLIENT_REQUESTS_H_
@@ -18,15 +18,16 @@
 
 namespace berth::cluster {
 
-// Answers a request. It is called once.
+// Completes a request's future. It is called once.
 template <typename T>
 using Answer = absl::AnyInvocable<void(internal::Result<T>)>;
 
-// Names a request that can be cancelled. It rises with the order of the calls.
+// Identifies a request, for cancellation. Later calls get higher tickets.
 using Ticket = uint64_t;
 
-// A group on one device is a claim of one part.
-struct AllocationOrder : PlacementClaim {
+// An allocation of one buffer for each of `sizes`. With Spread::kOneDevice the
+// claim has a single part, their sum.
+struct RemoteAllocationRequest : PlacementClaim {
   std::vector<uint64_t> sizes = {};
   Spread spread = Spread::kOneDevice;
   uint64_t alignment = 0;
@@ -35,7 +36,8 @@ struct AllocationOrder : PlacementClaim {
   Answer<std::vector<internal::View>> answer = nullptr;
 };
 
-// Host memory, or a buffer of this client's, held for a copy.
+// A copy's source or destination, which it keeps alive: host memory, or one of
+// this client's remote buffers.
 struct CopyEnd {
   explicit CopyEnd(const internal::View& view)
       : hold(view.block()), remote(RemoteBlock::Of(view)) {
@@ -46,21 +48,21 @@ struct CopyEnd {
     }
   }
 
-  // 0 for this host.
-  PeerId peer() const { return remote != nullptr ? remote->link().peer : 0; }
-  Position at(uint64_t offset) const {
+  // The connection to the buffer's node, or 0 for host memory.
+  PeerId peer() const { return remote != nullptr ? remote->session().peer : 0; }
+  BufferPosition at(uint64_t offset) const {
     return {start.buffer, start.offset + offset};
   }
 
   internal::Hold hold;
   // Null for host memory, which has `data` instead of `start`.
   const RemoteBlock* remote;
-  Position start = {};
+  BufferPosition start = {};
   char* data = nullptr;
 };
 
-// At least one end is remote.
-struct CopyOrder {
+// A copy, of which at least one end is remote.
+struct RemoteCopyRequest {
   CopyEnd to;
   CopyEnd from;
   uint64_t bytes = 0;

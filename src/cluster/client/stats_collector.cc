@@ -5,58 +5,58 @@ namespace berth::cluster {
 void StatsCollector::Start(Instant deadline,
                            Answer<std::vector<NodeStats>> answer) {
   const Id id = ++last_id_;
-  Inquiry inquiry = {deadline, std::move(answer)};
+  PendingStats pending = {deadline, std::move(answer)};
   for (int node = 0; node < membership_.size(); ++node) {
     const Membership::Member& member = membership_.member(node);
     if (member.has_left) continue;
-    inquiry.rows.push_back({member.address.ToString(), member.absence});
-    if (!member.link) continue;
-    inquiry.rows.back().status =
+    pending.rows.push_back({member.address.ToString(), member.absence});
+    if (!member.session) continue;
+    pending.rows.back().status =
         absl::DeadlineExceededError("it did not answer in time");
-    inquiry.awaited[member.link->peer] = {node, inquiry.rows.size() - 1};
-    network_.Send(member.link->peer, {wire::Inquire{id}});
+    pending.awaited[member.session->peer] = {node, pending.rows.size() - 1};
+    network_.Send(member.session->peer, {wire::GetStats{id}});
   }
-  inquiries_.emplace(id, std::move(inquiry));
+  pending_.emplace(id, std::move(pending));
   deadlines_.emplace(deadline, id);
   FinishIfComplete(id);
 }
 
-bool StatsCollector::OnFigures(PeerId peer, const wire::Figures& figures) {
-  const auto entry = inquiries_.find(figures.id);
-  // It came too late.
-  if (entry == inquiries_.end()) return true;
-  Inquiry& inquiry = entry->second;
-  const auto awaited = inquiry.awaited.find(peer);
-  if (awaited == inquiry.awaited.end()) return true;
+bool StatsCollector::OnStatsReply(PeerId peer, const wire::StatsReply& reply) {
+  const auto entry = pending_.find(reply.id);
+  // The request has timed out already.
+  if (entry == pending_.end()) return true;
+  PendingStats& pending = entry->second;
+  const auto awaited = pending.awaited.find(peer);
+  if (awaited == pending.awaited.end()) return true;
 
   const auto [node, row] = awaited->second;
-  NodeStats& stats = inquiry.rows[row];
-  if (figures.status.ok()) {
+  NodeStats& stats = pending.rows[row];
+  if (reply.status.ok()) {
     const std::vector<DeviceProperties>& devices =
         membership_.member(node).devices;
-    if (figures.loads.size() != devices.size() ||
-        figures.memory.size() != devices.size()) {
+    if (reply.loads.size() != devices.size() ||
+        reply.memory.size() != devices.size()) {
       return false;
     }
     int index = ledger_.nodes()[node].first;
     for (size_t i = 0; i < devices.size(); ++i) {
       stats.devices.push_back(
-          {index++, devices[i], figures.loads[i], figures.memory[i]});
+          {index++, devices[i], reply.loads[i], reply.memory[i]});
     }
-    stats.clients = figures.clients;
+    stats.clients = reply.clients;
   }
-  stats.status = figures.status;
-  inquiry.awaited.erase(awaited);
-  FinishIfComplete(figures.id);
+  stats.status = reply.status;
+  pending.awaited.erase(awaited);
+  FinishIfComplete(reply.id);
   return true;
 }
 
-void StatsCollector::OnLost(const Link& link) {
-  for (auto entry = inquiries_.begin(); entry != inquiries_.end();) {
-    auto& [id, inquiry] = *entry++;
-    if (const auto awaited = inquiry.awaited.extract(link.peer)) {
-      inquiry.rows[awaited.mapped().row].status =
-          membership_.member(link.node).absence;
+void StatsCollector::OnLost(const NodeSession& session) {
+  for (auto entry = pending_.begin(); entry != pending_.end();) {
+    auto& [id, pending] = *entry++;
+    if (const auto awaited = pending.awaited.extract(session.peer)) {
+      pending.rows[awaited.mapped().row].status =
+          membership_.member(session.node).absence;
       FinishIfComplete(id);
     }
   }
@@ -66,17 +66,17 @@ Instant StatsCollector::Advance(Instant now) {
   while (!deadlines_.empty()) {
     const auto [deadline, id] = *deadlines_.begin();
     if (deadline > now) return deadline;
-    inquiries_.at(id).awaited.clear();
+    pending_.at(id).awaited.clear();
     FinishIfComplete(id);
   }
   return internal::kNever;
 }
 
 void StatsCollector::FinishIfComplete(Id id) {
-  if (!inquiries_.at(id).awaited.empty()) return;
-  Inquiry inquiry = std::move(inquiries_.extract(id).mapped());
-  deadlines_.erase({inquiry.deadline, id});
-  inquiry.answer(std::move(inquiry.rows));
+  if (!pending_.at(id).awaited.empty()) return;
+  PendingStats pending = std::move(pending_.extract(id).mapped());
+  deadlines_.erase({pending.deadline, id});
+  pending.answer(std::move(pending.rows));
 }
 
 }  // namespace berth::cluster

@@ -16,23 +16,22 @@
 
 namespace berth::cluster {
 
-// Answers Cluster::Stats by asking every node at once. For the network thread
-// only.
+// Answers Cluster::Stats by asking all nodes at once. Network thread only.
 class StatsCollector {
  public:
-  // All must outlive it.
+  // The arguments must outlive this object.
   StatsCollector(Network& network, const Membership& membership,
                  const ClusterLedger& ledger)
       : network_(network), membership_(membership), ledger_(ledger) {}
 
   void Start(Instant deadline, Answer<std::vector<NodeStats>> answer);
-  // False for a message that makes no sense.
-  bool OnFigures(PeerId peer, const wire::Figures& figures);
-  void OnLost(const Link& link);
+  // Returns false if the reply is malformed.
+  bool OnStatsReply(PeerId peer, const wire::StatsReply& reply);
+  void OnLost(const NodeSession& session);
   Instant Advance(Instant now);
 
  private:
-  struct Inquiry {
+  struct PendingStats {
     struct Awaited {
       int node;
       size_t row;
@@ -49,7 +48,7 @@ class StatsCollector {
   Network& network_;
   const Membership& membership_;
   const ClusterLedger& ledger_;
-  std::map<Id, Inquiry> inquiries_;
+  std::map<Id, PendingStats> pending_;
   std::set<std::pair<Instant, Id>> deadlines_;
   Id last_id_ = 0;
 };

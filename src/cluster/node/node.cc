@@ -17,7 +17,7 @@
 namespace berth {
 namespace {
 
-// Anyone who can reach the port can cause an event.
+// The backlog needs a limit, since anyone who can reach the port causes events.
 constexpr size_t kMostPendingEvents = 1024;
 
 }  // namespace
@@ -31,15 +31,15 @@ class ClusterNode::Parts {
         network_(std::move(network)) {}
   ~Parts() { Shutdown(); }
 
-  absl::Status Listen(const cluster::Address& address) {
+  absl::Status Listen(const cluster::HostPort& address) {
     if (on_event_ && !events_.Prepare()) return internal::NoThread("on_event");
     std::vector<DeviceLoad> loads(service_.device_count());
     for (int i = 0; i < service_.device_count(); ++i) {
       BERTH_ASSIGN_OR_RETURN(loads[i], service_.device(i).Stats().Get());
     }
-    BERTH_RETURN_IF_ERROR(network_->Start(gateway_.emplace(
-        service_, *network_, std::move(loads),
-        [this](std::string event) { Log(std::move(event)); })));
+    BERTH_RETURN_IF_ERROR(network_->Start(
+        server_.emplace(service_, *network_, std::move(loads),
+                        [this](std::string event) { Log(std::move(event)); })));
     BERTH_ASSIGN_OR_RETURN(address_, network_->Listen(address));
     return absl::OkStatus();
   }
@@ -48,13 +48,13 @@ class ClusterNode::Parts {
     if (network_->tasks()->is_forked()) return;
     std::call_once(stopped_, [this] {
       network_->Stop();
-      gateway_.reset();
+      server_.reset();
       service_.Shutdown();
       events_.Stop();
     });
   }
 
-  const cluster::Address& address() const { return address_; }
+  const cluster::HostPort& address() const { return address_; }
   const Service& service() const { return service_; }
 
  private:
@@ -69,14 +69,14 @@ class ClusterNode::Parts {
   internal::WorkerPool events_{"berth-events", 1};
   Service service_;
   const std::unique_ptr<cluster::Network> network_;
-  std::optional<cluster::NodeServer> gateway_;
-  cluster::Address address_;
+  std::optional<cluster::NodeServer> server_;
+  cluster::HostPort address_;
   std::once_flag stopped_;
 };
 
 absl::StatusOr<ClusterNode> ClusterNode::Start(const NodeOptions& options) {
   BERTH_ASSIGN_OR_RETURN(const auto address,
-                         cluster::Address::Parse(options.address));
+                         cluster::HostPort::Parse(options.address));
   BERTH_ASSIGN_OR_RETURN(
       auto network,
       cluster::Network::Create({options.credentials, options.lease}, "lease"));

@@ -14,18 +14,21 @@
 namespace berth::cluster {
 namespace {
 
-// For what the gateway does not cause: other processes, drains and faults.
+// How often loads are reported when clients change nothing. This catches other
+// processes, drains and faults.
 constexpr std::chrono::seconds kIdleReportPeriod(1);
 
-// A device clears a buffer of this size in about the time that a callback takes
-// to get here, so the gateway waits that long for it, and no longer.
+// A device zeroes a buffer of up to kQuickBytes in about the time that a
+// callback takes to reach the network thread. So that thread waits for such an
+// allocation, for at most kQuickTime.
 constexpr uint64_t kQuickBytes = kPieceBytes;
 constexpr absl::Duration kQuickTime = absl::Microseconds(50);
 
 template <typename T>
 using AllCallback = absl::AnyInvocable<void(absl::StatusOr<std::vector<T>>)>;
 
-// No reply waits behind the callbacks of the node's own application.
+// Runs `callback` on the completing thread, so that no reply waits behind the
+// callbacks of the node's own application.
 template <typename Pending, typename Callback>
 void Then(Pending pending, Callback callback) {
   pending.Then(std::move(callback), internal::RunDirectly);
@@ -53,9 +56,9 @@ std::vector<Reading> ReadingsOf(std::vector<Reading> counts,
   return counts;
 }
 
-// Pinned memory needs no staging. To wait for some would upset the order of the
-// pieces, so until the pool has grown they go through other memory.
-HostBuf<char> LandingFor(const Service& service, const DeviceRef<char>& piece) {
+// Host memory for one piece: pinned if the pool has some at once, which saves a
+// copy, or else pageable. Waiting for pinned memory would reorder the pieces.
+HostBuf<char> StagingFor(const Service& service, const DeviceRef<char>& piece) {
   if (piece.empty()) return HostBuf<char>(0);
   auto pinned = service.AllocatePinned<char>(piece.size(),
                                              {.near_device = piece.device()});
@@ -65,9 +68,9 @@ HostBuf<char> LandingFor(const Service& service, const DeviceRef<char>& piece) {
   return HostBuf<char>(piece.size());
 }
 
-// The pinned pool is shared with the node's own application, and does not know
-// which client or tenant a piece was for.
-void Wipe(const HostBuf<char>& landing) { std::ranges::fill(landing, 0); }
+// Zeroes a staging buffer after use. The pinned pool is shared with the node's
+// own application, and does not know which client or tenant a piece was for.
+void Wipe(const HostBuf<char>& staging) { std::ranges::fill(staging, 0); }
 
 CopyOptions WithPriority(Priority priority) {
   return {priority == Priority::kUrgent ? priority : Priority::kNormal};
@@ -76,7 +79,7 @@ CopyOptions WithPriority(Priority priority) {
 }  // namespace
 
 template <typename Next>
-auto NodeServer::Here(Next next) {
+auto NodeServer::OnNetworkThread(Next next) {
   return [tasks = network_.tasks(),
           next = std::move(next)](auto result) mutable {
     tasks->Post([next = std::move(next), result = std::move(result)]() mutable {
@@ -86,12 +89,12 @@ auto NodeServer::Here(Next next) {
 }
 
 template <typename Next>
-auto NodeServer::Within(const SessionPtr& session, Next next) {
-  return Here([this, weak = std::weak_ptr(session),
-               next = std::move(next)](auto result) mutable {
+auto NodeServer::InSession(const SessionPtr& session, Next next) {
+  return OnNetworkThread([this, weak = std::weak_ptr(session),
+                          next = std::move(next)](auto result) mutable {
     if (const SessionPtr live = weak.lock())
       return next(*live, std::move(result));
-    // Memory may have been waiting for this to end.
+    // The operation may have held the last reference to a buffer, now freed.
     has_changed_ = true;
   });
 }
@@ -159,7 +162,7 @@ void NodeServer::Open(PeerId peer) {
   }
   network_.Send(peer, {std::move(welcome)});
   log_(absl::StrCat("client ", session->name(), " has connected"));
-  // Nobody samples an idle node.
+  // A node without clients is not sampled, so `loads_` may be stale.
   has_changed_ = true;
 }
 
@@ -167,7 +170,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
   if (absl::Status status = Check(request); !status.ok()) {
     return Grant(*session, request, std::move(status));
   }
-  // It never waits here: the client does, where it can see the other nodes.
+  // No `wait`: the client does the waiting, since it can see the other nodes.
   AllocateOptions options = {.alignment = request.alignment,
                              .zeroed = true,
                              .kind = request.kind,
@@ -185,17 +188,17 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
       return Grant(*session, request, AsList(buffer.Get()));
     }
     return Then(std::move(buffer),
-                Within(session, [this, request = std::move(request)](
-                                    Session& owner,
-                                    absl::StatusOr<Session::Buffer> one) {
+                InSession(session, [this, request = std::move(request)](
+                                       Session& owner,
+                                       absl::StatusOr<Session::Buffer> one) {
                   Grant(owner, request, AsList(std::move(one)));
                 }));
   }
   auto group =
       service_.AllocateGroup<char>(request.sizes, request.spread, options);
   Then(std::move(group),
-       Within(session, [this, request = std::move(request)](
-                           Session& owner, absl::StatusOr<Buffers> all) {
+       InSession(session, [this, request = std::move(request)](
+                              Session& owner, absl::StatusOr<Buffers> all) {
          Grant(owner, request, std::move(all));
        }));
 }
@@ -212,16 +215,16 @@ void NodeServer::Handle(const SessionPtr& session, wire::Write& request,
     return Finish(*session, request.id, std::move(held));
   }
   const Session::Buffer to = session->Find(request.to, bytes);
-  const HostBuf<char> landing = LandingFor(service_, to);
-  std::copy_n(data.data(), landing.size(), landing.data());
-  auto answer = Within(session, [this, id = request.id, bytes](
-                                    Session& owner, absl::Status status) {
+  const HostBuf<char> staging = StagingFor(service_, to);
+  std::copy_n(data.data(), staging.size(), staging.data());
+  auto answer = InSession(session, [this, id = request.id, bytes](
+                                       Session& owner, absl::Status status) {
     owner.Release(bytes);
     Finish(owner, id, std::move(status));
   });
-  Then(service_.Copy(to, landing, WithPriority(request.priority)),
-       [landing, answer](const absl::Status& status) mutable {
-         Wipe(landing);
+  Then(service_.Copy(to, staging, WithPriority(request.priority)),
+       [staging, answer](const absl::Status& status) mutable {
+         Wipe(staging);
          answer(status);
        });
 }
@@ -231,22 +234,22 @@ void NodeServer::Handle(const SessionPtr& session, wire::Read& request) {
     return Finish(*session, request.id, std::move(held));
   }
   const Session::Buffer from = session->Find(request.from, request.bytes);
-  const HostBuf<char> landing = LandingFor(service_, from);
+  const HostBuf<char> staging = StagingFor(service_, from);
   auto answer =
-      Within(session, [this, id = request.id, bytes = request.bytes](
-                          Session& owner, absl::StatusOr<std::string> data) {
+      InSession(session, [this, id = request.id, bytes = request.bytes](
+                             Session& owner, absl::StatusOr<std::string> data) {
         owner.Release(bytes);
         if (!data.ok()) return Finish(owner, id, data.status());
         Finish(owner, id, absl::OkStatus(), *std::move(data));
       });
-  Then(service_.Copy(landing, from, WithPriority(request.priority)),
-       [landing, answer](const absl::Status& status) mutable {
-         // Here, to spare the network thread.
+  Then(service_.Copy(staging, from, WithPriority(request.priority)),
+       [staging, answer](const absl::Status& status) mutable {
+         // Copy the data on this thread, to spare the network thread.
          auto data = status.ok()
                          ? absl::StatusOr<std::string>(
-                               absl::in_place, landing.data(), landing.size())
+                               absl::in_place, staging.data(), staging.size())
                          : status;
-         Wipe(landing);
+         Wipe(staging);
          answer(std::move(data));
        });
 }
@@ -255,37 +258,39 @@ void NodeServer::Handle(const SessionPtr& session, wire::Move& request) {
   Then(service_.Copy(session->Find(request.to, request.bytes),
                      session->Find(request.from, request.bytes),
                      WithPriority(request.priority)),
-       Within(session,
-              [this, id = request.id](Session& owner, absl::Status status) {
-                Finish(owner, id, std::move(status));
-              }));
+       InSession(session,
+                 [this, id = request.id](Session& owner, absl::Status status) {
+                   Finish(owner, id, std::move(status));
+                 }));
   has_changed_ = true;
 }
 
-void NodeServer::Handle(const SessionPtr& session, wire::Inquire& request) {
+void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
   using Loads = absl::StatusOr<std::vector<DeviceLoad>>;
   using Memory = absl::StatusOr<std::vector<MemoryStats>>;
-  auto answer = Within(session, [this](Session& owner, wire::Figures figures) {
-    figures.clients = sessions_.size();
-    network_.Send(owner.peer(), {std::move(figures)});
-  });
+  auto answer =
+      InSession(session, [this](Session& owner, wire::StatsReply reply) {
+        reply.clients = sessions_.size();
+        network_.Send(owner.peer(), {std::move(reply)});
+      });
   // The service outlives its own callbacks.
   auto ask_loads = [&service = service_, id = request.id,
                     answer](Memory memory) {
     AskDevices<DeviceLoad>(
         service, &Device::Stats,
         [id, answer, memory = std::move(memory)](Loads loads) mutable {
-          if (!memory.ok()) return answer(wire::Figures{id, memory.status()});
-          if (!loads.ok()) return answer(wire::Figures{id, loads.status()});
-          answer(wire::Figures{.id = id,
-                               .loads = *std::move(loads),
-                               .memory = *std::move(memory)});
+          if (!memory.ok())
+            return answer(wire::StatsReply{id, memory.status()});
+          if (!loads.ok()) return answer(wire::StatsReply{id, loads.status()});
+          answer(wire::StatsReply{.id = id,
+                                  .loads = *std::move(loads),
+                                  .memory = *std::move(memory)});
         });
   };
   AskDevices<MemoryStats>(service_, &Device::MemoryStats, std::move(ask_loads));
 }
 
-// The service checks the rest.
+// Checks the enum values and device numbers. The service checks the rest.
 absl::Status NodeServer::Check(const wire::Allocate& request) const {
   if (request.spread > Spread::kLinkedGpus ||
       request.kind > AllocationKind::kDedicated) {
@@ -310,7 +315,7 @@ void NodeServer::Grant(Session& session, const wire::Allocate& request,
     }
     reply.status = session.Keep(request.id, *std::exchange(buffers, Buffers()));
   }
-  session.Settle(request.bookings);
+  session.CountBookings(request.bookings);
   has_changed_ = true;
   network_.Send(session.peer(), {std::move(reply)});
 }
@@ -322,8 +327,9 @@ void NodeServer::Finish(Session& session, Id id, absl::Status status,
                 {wire::Done{id, std::move(status)}, std::move(data)});
 }
 
-// The counts are taken first, so the loads reflect at least those. What falls
-// in between counts twice until the next report, which it also brings about.
+// Sends every client the devices' loads. The sessions' byte counts are read
+// first, so the loads include at least those. A change in between is counted
+// twice until the next report, which that change also triggers.
 void NodeServer::Sample() {
   is_sampling_ = true;
   has_changed_ = false;
@@ -334,8 +340,8 @@ void NodeServer::Sample() {
   }
   AskDevices<DeviceLoad>(
       service_, &Device::Stats,
-      Here([this, counts = std::move(counts)](
-               absl::StatusOr<std::vector<DeviceLoad>> loads) {
+      OnNetworkThread([this, counts = std::move(counts)](
+                          absl::StatusOr<std::vector<DeviceLoad>> loads) {
         is_sampling_ = false;
         if (!loads.ok()) {
           has_changed_ = true;

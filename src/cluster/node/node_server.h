@@ -17,11 +17,11 @@ namespace berth::cluster {
 
 // A node's side of the protocol: it checks each request, passes it to the
 // service, and reports the devices' loads. For the network thread only.
-class NodeServer final : public Endpoint {
+class NodeServer final : public NetworkHandler {
  public:
   using Log = std::function<void(std::string)>;
 
-  // `service` and `network` must outlive it. `loads` are the devices' now.
+  // `service` and `network` must outlive it. `loads` has each device's load.
   NodeServer(const Service& service, Network& network,
              std::vector<DeviceLoad> loads, Log log);
 
@@ -41,7 +41,7 @@ class NodeServer final : public Endpoint {
               const std::string& data);
   void Handle(const SessionPtr& session, wire::Read& request);
   void Handle(const SessionPtr& session, wire::Move& request);
-  void Handle(const SessionPtr& session, wire::Inquire& request);
+  void Handle(const SessionPtr& session, wire::GetStats& request);
 
   absl::Status Check(const wire::Allocate& request) const;
   void Grant(Session& session, const wire::Allocate& request,
@@ -50,20 +50,21 @@ class NodeServer final : public Endpoint {
               std::string data = {});
   void Sample();
 
-  // Wraps `next(Result)` as a callback for any thread, which runs it here.
+  // Wraps `next(Result)` in a callback that any thread may call, and that runs
+  // `next` on the network thread.
   template <typename Next>
-  auto Here(Next next);
-  // The same for `next(Session&, Result)`, unless the session has ended by
-  // then.
+  auto OnNetworkThread(Next next);
+  // Like OnNetworkThread for `next(Session&, Result)`, which is skipped if the
+  // session has ended by then.
   template <typename Next>
-  auto Within(const SessionPtr& session, Next next);
+  auto InSession(const SessionPtr& session, Next next);
 
   const Service& service_;
   Network& network_;
   const Log log_;
   std::map<PeerId, SessionPtr> sessions_;
 
-  // The last sample.
+  // The devices' loads at the last Sample.
   std::vector<DeviceLoad> loads_;
   Instant sampled_at_ = {};
   bool is_sampling_ = false;

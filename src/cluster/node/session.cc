@@ -10,7 +10,7 @@ namespace {
 
 // Empty buffers take no device memory, so nothing else bounds their number.
 constexpr size_t kMostBuffers = size_t{1} << 22;
-// A client keeps to a few pieces for each route that leads here.
+// Far above normal use: a client has only a few pieces in flight on each route.
 constexpr uint64_t kMostHeldBytes = 512 * kPieceBytes;
 
 }  // namespace
@@ -35,7 +35,7 @@ void Session::Free(Id buffer) {
   counts_[entry.mapped().device()].freed_bytes += entry.mapped().size();
 }
 
-Session::Buffer Session::Find(Position position, uint64_t bytes) const {
+Session::Buffer Session::Find(BufferPosition position, uint64_t bytes) const {
   const auto entry = buffers_.find(position.buffer);
   if (entry != buffers_.end())
     return entry->second.Slice(position.offset, bytes);
@@ -43,7 +43,7 @@ Session::Buffer Session::Find(Position position, uint64_t bytes) const {
       absl::StrFormat("this client has no buffer %d", position.buffer))));
 }
 
-void Session::Settle(std::span<const Booking> bookings) {
+void Session::CountBookings(std::span<const Booking> bookings) {
   for (const auto& [device, bytes] : bookings) {
     if (device < 0 || device >= std::ssize(counts_)) continue;
     counts_[device].booked_bytes += bytes;

@@ -16,8 +16,7 @@
 
 namespace berth::cluster {
 
-// What one client has on a node. Destroying it frees the client's buffers. Not
-// thread-safe.
+// One client's buffers on a node, which the destructor frees. Not thread-safe.
 class Session {
  public:
   using Buffer = DeviceRef<char>;
@@ -29,19 +28,21 @@ class Session {
   const std::string& name() const { return name_; }
   size_t buffer_count() const { return buffers_.size(); }
 
-  // Takes all of `buffers`, numbered from `first` on, or none.
+  // Stores `buffers` under consecutive ids from `first`: all of them, or none.
   absl::Status Keep(Id first, std::span<const Buffer> buffers);
   // An unknown buffer is ignored.
   void Free(Id buffer);
-  // An invalid handle unless those bytes are in a buffer of this client's.
-  Buffer Find(Position position, uint64_t bytes) const;
+  // Returns that slice of one of this client's buffers, or an invalid handle.
+  Buffer Find(BufferPosition position, uint64_t bytes) const;
 
-  // Their allocation has been answered. Unknown devices are ignored.
-  void Settle(std::span<const Booking> bookings);
-  // For each device, with no load yet.
+  // Counts `bookings` as answered, so that the next report cancels them in the
+  // client's ledger. Unknown devices are ignored.
+  void CountBookings(std::span<const Booking> bookings);
+  // Each device's booked and freed byte counts. `load` is not filled in.
   const std::vector<Reading>& counts() const { return counts_; }
 
-  // Counts host memory for a piece until Release, unless there is too much.
+  // Counts a piece's staging memory until Release. Fails if the piece is too
+  // large, or the client has too many bytes in flight.
   absl::Status Hold(uint64_t bytes);
   void Release(uint64_t bytes) { held_bytes_ -= bytes; }
 

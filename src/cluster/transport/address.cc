@@ -20,7 +20,7 @@ bool IsHostCharacter(char c) {
 
 }  // namespace
 
-absl::StatusOr<Address> Address::Parse(absl::string_view text) {
+absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
   const auto refuse = [text](absl::string_view why) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "\"%s\" is not an address such as node7:7411, :7411 or [::1]:7411: %s",
@@ -44,7 +44,7 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
     return refuse("a port needs a colon before it");
   }
 
-  Address address;
+  HostPort address;
   if (!host.empty()) address.host = absl::AsciiStrToLower(host);
   if (rest.empty()) return address;
   if (absl::ConsumePrefix(&rest, ":")) {
@@ -55,7 +55,7 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
   return refuse("the port must be a number from 0 to 65535");
 }
 
-std::string Address::ToString() const {
+std::string HostPort::ToString() const {
   return absl::StrContains(host, ':') ? absl::StrFormat("[%s]:%d", host, port)
                                       : absl::StrFormat("%s:%d", host, port);
 }

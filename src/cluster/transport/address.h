@@ -10,13 +10,13 @@
 namespace berth::cluster {
 
 // Where a node listens.
-struct Address {
-  // Reads the forms of NodeOptions::address, or gives InvalidArgument.
-  static absl::StatusOr<Address> Parse(absl::string_view text);
+struct HostPort {
+  // Parses the formats of NodeOptions::address, or gives InvalidArgument.
+  static absl::StatusOr<HostPort> Parse(absl::string_view text);
 
   std::string ToString() const;
 
-  friend bool operator==(const Address&, const Address&) = default;
+  friend bool operator==(const HostPort&, const HostPort&) = default;
 
   // Printable, and never empty.
   std::string host = "127.0.0.1";

@@ -19,9 +19,9 @@ namespace {
 namespace net = caf::io::network;
 using Role = TlsConnection::Role;
 
-// Connections that have yet to show a certificate. Past this the oldest goes,
-// so that they can neither use up the descriptors nor keep a client out.
-constexpr size_t kMostStrangers = 256;
+// The limit on connections that have not shown a certificate. Beyond it the
+// oldest is closed, so they cannot use up descriptors or keep clients out.
+constexpr size_t kMostHandshakes = 256;
 
 }  // namespace
 
@@ -35,16 +35,16 @@ class ConnectionManager::Doorman final : public net::doorman_impl {
 
   bool new_connection() override {
     FileDescriptor socket(acceptor_.accepted_socket());
-    // Then the owner may be gone.
+    // Once this acceptor is detached, `owner_` may have been destroyed.
     if (detached()) return false;
     fcntl(socket.get(), F_SETFL, O_NONBLOCK);
     fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
     owner_.ForgetFinished();
-    owner_.LimitStrangers();
+    owner_.LimitHandshakes();
     const absl::StatusOr<TlsConnection::Ptr> connection =
         owner_.Adopt(std::move(socket), Role::kListener);
     if (!connection.ok()) {
-      owner_.endpoint_.OnRefused(connection.status());
+      owner_.handler_.OnRefused(connection.status());
       return true;
     }
     parent()->add_scribe(*connection);
@@ -56,11 +56,11 @@ class ConnectionManager::Doorman final : public net::doorman_impl {
 };
 
 ConnectionManager::ConnectionManager(caf::actor_system& system,
-                                     Endpoint& endpoint,
-                                     absl::Duration patience)
+                                     NetworkHandler& handler,
+                                     absl::Duration silence_timeout)
     : system_(system),
-      endpoint_(endpoint),
-      patience_(patience),
+      handler_(handler),
+      silence_timeout_(silence_timeout),
       broker_(system.middleman().named_broker<caf::io::basp_broker>(
           caf::atom("BASP"))) {}
 
@@ -94,7 +94,7 @@ absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(
                        std::span<char> bytes) mutable {
         absl::Status verdict = filter(bytes);
         if (!verdict.ok())
-          endpoint_.OnRefused(internal::Annotate(verdict, name));
+          handler_.OnRefused(internal::Annotate(verdict, name));
         return verdict;
       });
   connections_.push_back({*connection, role});
@@ -129,11 +129,11 @@ void ConnectionManager::Send(const caf::actor& from, const caf::actor& to,
 
 void ConnectionManager::Sweep(Instant now) {
   ForgetFinished();
-  const Instant long_ago = now - absl::ToChronoNanoseconds(patience_);
+  const Instant long_ago = now - absl::ToChronoNanoseconds(silence_timeout_);
   for (const Connection& live : connections_) {
     if (!live.connection->IsSilentSince(long_ago)) continue;
     live.connection->Abort(absl::UnavailableError(absl::StrCat(
-        "nothing was heard for ", absl::FormatDuration(patience_))));
+        "nothing was heard for ", absl::FormatDuration(silence_timeout_))));
   }
 }
 
@@ -147,23 +147,23 @@ void ConnectionManager::ForgetFinished() {
     const TlsConnection& connection = *live.connection;
     if (!connection.is_finished()) return false;
     if (live.role == Role::kListener && !connection.is_authenticated()) {
-      endpoint_.OnRefused(internal::Annotate(connection.failure(),
-                                             connection.peer().ToString()));
+      handler_.OnRefused(internal::Annotate(connection.failure(),
+                                            connection.peer().ToString()));
     }
     return true;
   });
 }
 
-void ConnectionManager::LimitStrangers() {
-  auto strangers = std::count_if(connections_.begin(), connections_.end(),
-                                 [](const Connection& live) {
-                                   return !live.connection->is_authenticated();
-                                 });
+void ConnectionManager::LimitHandshakes() {
+  auto pending = std::count_if(connections_.begin(), connections_.end(),
+                               [](const Connection& live) {
+                                 return !live.connection->is_authenticated();
+                               });
   for (const Connection& live : connections_) {
     if (live.connection->is_authenticated()) continue;
-    if (std::cmp_less(strangers--, kMostStrangers)) return;
+    if (std::cmp_less(pending--, kMostHandshakes)) return;
     live.connection->Abort(absl::UnavailableError(
-        absl::StrCat(kMostStrangers, " later handshakes are under way")));
+        absl::StrCat(kMostHandshakes, " later handshakes are under way")));
   }
 }
 

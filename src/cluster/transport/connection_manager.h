@@ -12,13 +12,13 @@
 
 namespace berth::cluster {
 
-// Gives TLS connections to CAF's protocol broker, and ends those that fall
-// silent. For the network thread only.
+// Hands TLS connections to CAF's protocol (BASP) broker, and closes those that
+// fall silent. For the network thread only.
 class ConnectionManager {
  public:
-  // `system` and `endpoint` must outlive it.
-  ConnectionManager(caf::actor_system& system, Endpoint& endpoint,
-                    absl::Duration patience);
+  // `system` and `handler` must outlive it.
+  ConnectionManager(caf::actor_system& system, NetworkHandler& handler,
+                    absl::Duration silence_timeout);
   ConnectionManager(const ConnectionManager&) = delete;
   ConnectionManager& operator=(const ConnectionManager&) = delete;
   // Ends every connection.
@@ -27,22 +27,22 @@ class ConnectionManager {
   const caf::actor& broker() const { return broker_; }
 
   void Listen(FileDescriptor socket);
-  // Lets peers send to `actor`, and gives it to those who connect from now on.
+  // Lets peers send to `actor`, and advertises it to peers that connect later.
   void Publish(const caf::actor& actor);
 
-  // The caller passes a dialled connection on to broker().
+  // Starts TLS on `socket` and tracks the connection. For a dialled socket, the
+  // caller must then pass the connection to broker().
   absl::StatusOr<TlsConnection::Ptr> Adopt(FileDescriptor socket,
                                            TlsConnection::Role role);
-  // The connection that the messages of a remote actor came on, or null if
-  // that has ended.
+  // The connection to a remote actor, or null if that connection has ended.
   TlsConnection::Ptr ConnectionOf(const caf::actor& remote) const;
-  // `from` is published, and the connection of `to` is open. The message is
-  // written at once: in the broker's mailbox it could outlast that connection,
-  // and go to the next with the same node id.
+  // `from` must be published, and the connection to `to` open. The message is
+  // written at once: queued in the broker's mailbox, it could outlast that
+  // connection, and go to the next one with the same node id.
   void Send(const caf::actor& from, const caf::actor& to,
             const caf::message& message);
 
-  // Call it at each heartbeat.
+  // Closes connections that have been silent too long. Call at each heartbeat.
   void Sweep(Instant now);
 
  private:
@@ -55,11 +55,11 @@ class ConnectionManager {
 
   caf::io::basp_broker& protocol() const;
   void ForgetFinished();
-  void LimitStrangers();
+  void LimitHandshakes();
 
   caf::actor_system& system_;
-  Endpoint& endpoint_;
-  const absl::Duration patience_;
+  NetworkHandler& handler_;
+  const absl::Duration silence_timeout_;
   const caf::actor broker_;
   caf::io::doorman_ptr doorman_;
   // In the order of their arrival.

@@ -29,10 +29,10 @@ namespace {
 using cluster::Owned;
 
 constexpr absl::Duration kLongestLifetime = absl::Hours(24 * 36525);
-// Another machine's clock may be behind.
+// Certificates are backdated, in case another machine's clock is behind.
 constexpr absl::Duration kBackdating = absl::Hours(1);
 
-struct Identity {
+struct KeyAndCertificate {
   Owned<EVP_PKEY, EVP_PKEY_free> key;
   Owned<X509, X509_free> certificate;
 };
@@ -52,19 +52,21 @@ bool AddExtensions(X509* certificate, X509* issuer, Extensions extensions) {
   return true;
 }
 
-// With no `issuer`, it signs itself.
-absl::StatusOr<Identity> Issue(absl::string_view role, absl::Duration lifetime,
-                               const Identity* issuer, Extensions extensions) {
-  Identity made;
+// Makes a key and a certificate, which is self-signed if `issuer` is null.
+absl::StatusOr<KeyAndCertificate> Issue(absl::string_view role,
+                                        absl::Duration lifetime,
+                                        const KeyAndCertificate* issuer,
+                                        Extensions extensions) {
+  KeyAndCertificate made;
   made.key.reset(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   made.certificate.reset(X509_new());
   X509* const certificate = made.certificate.get();
-  const Identity& signer = issuer != nullptr ? *issuer : made;
+  const KeyAndCertificate& signer = issuer != nullptr ? *issuer : made;
 
   uint64_t serial = 0;
   const bool has_serial =
       RAND_bytes(reinterpret_cast<uint8_t*>(&serial), sizeof(serial)) == 1;
-  // Two clusters' authorities must not pass for each other by name.
+  // The serial keeps two clusters' authorities from having the same name.
   const std::string name = absl::StrFormat("Berth %s %016x", role, serial);
   const bool is_signed =
       has_serial && made.key && certificate != nullptr &&
@@ -108,15 +110,15 @@ absl::Status Create(const std::string& path, mode_t mode,
   return CannotCreate(path, {errno, std::generic_category()});
 }
 
-// All three files, or none.
-absl::Status Save(const Identity& authority, const Identity& member,
-                  const Credentials& paths) {
+// Writes all three files, or none.
+absl::Status Save(const KeyAndCertificate& authority,
+                  const KeyAndCertificate& member, const Credentials& paths) {
   std::vector<std::string> created;
   absl::Cleanup undo = [&created] {
     for (const std::string& path : created) unlink(path.c_str());
   };
   const auto save_certificate = [&](const std::string& path,
-                                    const Identity& of) {
+                                    const KeyAndCertificate& of) {
     return Create(
         path, 0644,
         [&](BIO* out) { return PEM_write_bio_X509(out, of.certificate.get()); },
@@ -147,12 +149,12 @@ absl::StatusOr<Credentials> MakeCredentials(const std::string& folder,
         "the lifetime is %s, and must be from a second to 100 years",
         absl::FormatDuration(lifetime)));
   }
-  BERTH_ASSIGN_OR_RETURN(const Identity authority,
+  BERTH_ASSIGN_OR_RETURN(const KeyAndCertificate authority,
                          Issue("authority", lifetime, nullptr,
                                {{NID_basic_constraints, "critical,CA:TRUE"},
                                 {NID_key_usage, "critical,keyCertSign"},
                                 {NID_subject_key_identifier, "hash"}}));
-  BERTH_ASSIGN_OR_RETURN(const Identity member,
+  BERTH_ASSIGN_OR_RETURN(const KeyAndCertificate member,
                          Issue("member", lifetime, &authority,
                                {{NID_basic_constraints, "critical,CA:FALSE"},
                                 {NID_key_usage, "critical,digitalSignature"},

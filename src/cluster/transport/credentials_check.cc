@@ -39,13 +39,14 @@ absl::Status CheckReadable(absl::string_view role, const std::string& path) {
   return absl::OkStatus();
 }
 
-// OpenSSL's default is to ask at the terminal.
+// Replaces OpenSSL's default, which prompts for a passphrase at the terminal.
 int GiveNoPassphrase(char* /*out*/, int /*size*/, int /*writing*/,
                      void* /*context*/) {
   return -1;
 }
 
-// Empty if the context's authority vouches for its certificate.
+// Why the context's certificate fails verification against its authority, or
+// empty if it passes.
 std::string WhyNotTrusted(SSL_CTX* context) {
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
   STACK_OF(X509)* chain = nullptr;

@@ -38,40 +38,41 @@ namespace {
 using caf::io::broker;
 using internal::Clock;
 
-// Four heartbeats, so that one that is late loses nobody.
-constexpr absl::Duration kLeastPatience = absl::Seconds(1);
-constexpr absl::Duration kMostPatience = absl::Hours(24);
-// A host that does not answer holds one of these for the length of the
-// patience.
+// Four heartbeats, so that one late heartbeat does not disconnect a peer.
+constexpr absl::Duration kShortestTimeout = absl::Seconds(1);
+constexpr absl::Duration kLongestTimeout = absl::Hours(24);
+// Threads for connecting. A host that does not answer occupies one for the
+// whole silence timeout.
 constexpr size_t kDiallers = 16;
 // Three for CAF's event loop, which exits the process if it cannot have them;
 // one for a socket; and one to read the credentials for it.
 constexpr int kLeastDescriptors = 5;
 
-// An actor on the network thread, which no stray message can end.
-class Resident final : public broker {
+// An actor on the network thread whose behavior comes from a function. It
+// ignores unexpected messages and errors, which would otherwise end it.
+class FunctionBroker final : public broker {
  public:
-  using Script = std::function<caf::behavior(broker&)>;
+  using MakeBehavior = std::function<caf::behavior(broker&)>;
 
-  Resident(caf::actor_config& config, Script script)
-      : broker(config), script_(std::move(script)) {}
+  FunctionBroker(caf::actor_config& config, MakeBehavior make)
+      : broker(config), make_(std::move(make)) {}
 
  private:
   caf::behavior make_behavior() override {
     set_default_handler(caf::drop);
     set_error_handler([](caf::error&) {});
-    return script_(*this);
+    return make_(*this);
   }
 
-  const Script script_;
+  const MakeBehavior make_;
 };
 
-broker& Behind(const caf::actor& resident) {
-  return *static_cast<broker*>(caf::actor_cast<caf::abstract_actor*>(resident));
+broker& BrokerOf(const caf::actor& actor) {
+  return *static_cast<broker*>(caf::actor_cast<caf::abstract_actor*>(actor));
 }
 
-// Handles compare by node id and actor id, which a later connection can repeat.
-// Its proxy is another object.
+// Peers are keyed by the address of their actor's proxy. Actor handles compare
+// by node id and actor id, which a later connection can repeat.
 using ProxyKey = const caf::actor_control_block*;
 
 template <typename Handle>
@@ -86,24 +87,25 @@ caf::actor_system_config& Configure(caf::actor_system_config& config,
   config.openssl_cafile = credentials.authority;
   config.openssl_certificate = credentials.certificate;
   config.openssl_key = credentials.key;
-  // Or a key that gains a passphrase makes OpenSSL ask at the terminal.
+  // Otherwise OpenSSL prompts at the terminal if the key gains a passphrase.
   config.openssl_passphrase = "none";
-  // CAF is to start no thread, since it cannot recover if one fails.
+  // CAF must start no threads, since it cannot recover if one fails to start.
   return config.set("middleman.manual-multiplexing", true)
       .set("middleman.attach-utility-actors", true)
       .set("middleman.workers", 0)
       .set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
 }
 
-// It has two actors. Peers talk to the gateway, and so can kill it. The keeper,
-// whose name they never learn, brings it back, and runs tasks and alarms.
+// A Network made of two actors. Peers talk to the gateway, and so can kill it.
+// The supervisor, whose id they never learn, restarts the gateway, and runs
+// posted tasks and timers.
 class CafNetwork final : public Network {
  public:
   explicit CafNetwork(Setup setup) : setup_(std::move(setup)) {}
   ~CafNetwork() override { Stop(); }
 
-  absl::Status Start(Endpoint& endpoint) override {
-    endpoint_ = &endpoint;
+  absl::Status Start(NetworkHandler& handler) override {
+    handler_ = &handler;
     if (!internal::LoadScheduler(Configure(config_, setup_.credentials))) {
       return internal::NoThread("the network");
     }
@@ -114,16 +116,17 @@ class CafNetwork final : public Network {
         [this, started = std::move(started)]() mutable { Run(started); });
     if (!thread_.joinable()) return internal::NoThread("the network");
     has_started.wait();
-    tasks_->Open(
-        [keeper = keeper_] { caf::anon_send(keeper, caf::get_atom::value); });
+    tasks_->Open([supervisor = supervisor_] {
+      caf::anon_send(supervisor, caf::get_atom::value);
+    });
     RunAndWait([this] {
-      connections_.emplace(*system_, *endpoint_, setup_.patience);
+      connections_.emplace(*system_, *handler_, setup_.silence_timeout);
       SpawnGateway();
     });
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Address> Listen(const Address& address) override {
+  absl::StatusOr<HostPort> Listen(const HostPort& address) override {
     absl::StatusOr<FileDescriptor> socket = ListenOn(address);
     if (!socket.ok()) {
       return internal::Annotate(socket.status(),
@@ -135,8 +138,8 @@ class CafNetwork final : public Network {
       connections_->Listen(*std::move(socket));
       connections_->Publish(gateway_);
     });
-    LetTheLoopSettle();
-    return Address{address.host, *port};
+    WaitForLoopTurns();
+    return HostPort{address.host, *port};
   }
 
   void Stop() override {
@@ -147,7 +150,8 @@ class CafNetwork final : public Network {
       peers_.clear();
       connections_.reset();
       caf::anon_send_exit(std::exchange(gateway_, {}), caf::exit_reason::kill);
-      caf::anon_send_exit(std::exchange(keeper_, {}), caf::exit_reason::kill);
+      caf::anon_send_exit(std::exchange(supervisor_, {}),
+                          caf::exit_reason::kill);
     });
     tasks_->Close();
     diallers_.Stop();
@@ -157,24 +161,26 @@ class CafNetwork final : public Network {
 
   const std::shared_ptr<TaskQueue>& tasks() const override { return tasks_; }
 
-  PeerId Dial(const Address& address) override {
+  PeerId Dial(const HostPort& address) override {
     const PeerId id = ++last_peer_;
     peers_[id].was_dialled = true;
-    // Dialling here would hold up the heartbeats of the other connections.
+    // Connecting blocks, which on this thread would delay heartbeats.
     if (!diallers_.Prepare()) {
       Drop(id, internal::NoThread("connecting"));
       return id;
     }
     diallers_.Post([this, id, address] {
       if (stopped_) return;
-      const Instant deadline = internal::Later(Clock::now(), setup_.patience);
+      const Instant deadline =
+          internal::Later(Clock::now(), setup_.silence_timeout);
       absl::StatusOr<FileDescriptor> socket = ConnectTo(
           address, [&] { return stopped_ || Clock::now() >= deadline; });
       tasks_->Post([this, id, socket = std::move(socket)]() mutable {
         if (!peers_.contains(id)) return;
-        const absl::Status status =
-            socket.ok() ? Greet(id, *std::move(socket)) : socket.status();
-        if (!status.ok()) Lose(id, status);
+        const absl::Status status = socket.ok()
+                                        ? StartHandshake(id, *std::move(socket))
+                                        : socket.status();
+        if (!status.ok()) RemovePeer(id, status);
       });
     });
     return id;
@@ -186,7 +192,8 @@ class CafNetwork final : public Network {
         !peer->second.connection->is_open()) {
       return;
     }
-    // These three types are the one thing that no version may change.
+    // No protocol version may change these three types, or peers could not tell
+    // that their versions differ.
     connections_->Send(
         gateway_, peer->second.actor,
         caf::make_message(setup_.version, Encode(std::move(message.header)),
@@ -197,7 +204,7 @@ class CafNetwork final : public Network {
     const auto peer = peers_.find(id);
     if (peer == peers_.end()) return;
     if (peer->second.connection) peer->second.connection->Abort(why);
-    tasks_->Post([this, id, why = std::move(why)] { Lose(id, why); });
+    tasks_->Post([this, id, why = std::move(why)] { RemovePeer(id, why); });
   }
 
   std::string NameOf(PeerId id) const override {
@@ -212,26 +219,26 @@ class CafNetwork final : public Network {
     caf::actor actor;
   };
 
-  // The network thread. It makes the system and destroys it, since CAF leaves a
-  // reference in each thread that does the first, or spawns, and waits for them
-  // all to go.
+  // The network thread. It creates and destroys the actor system itself: CAF
+  // leaves a thread-local reference in each thread that creates the system or
+  // spawns, and the system's destructor waits for all of them to go.
   void Run(std::promise<void>& started) {
     internal::NameThisThread("berth-network");
     system_.emplace(config_);
-    // A peer could reach these by name.
+    // A peer could look up these built-in CAF actors by name.
     system_->registry().erase(caf::atom("SpawnServ"));
     system_->registry().erase(caf::atom("ConfigServ"));
-    keeper_ = Spawn([this](broker& self) { return Keep(self); });
+    supervisor_ = Spawn([this](broker& self) { return Supervise(self); });
     started.set_value();
     while (is_looping_) system_->middleman().backend().run_once();
     StopTheHeartbeat();
     system_.reset();
   }
 
-  caf::actor Spawn(Resident::Script script) {
+  caf::actor Spawn(FunctionBroker::MakeBehavior make) {
     caf::actor_config config(&system_->middleman().backend());
-    return system_->spawn_class<Resident, caf::hidden>(config,
-                                                       std::move(script));
+    return system_->spawn_class<FunctionBroker, caf::hidden>(config,
+                                                             std::move(make));
   }
 
   void RunAndWait(const std::function<void()>& task) {
@@ -244,8 +251,8 @@ class CafNetwork final : public Network {
     finished.wait();
   }
 
-  // CAF's broker sends itself a heartbeat, and is never freed if one arrives as
-  // it ends. One that is under way in the first round sets another.
+  // CAF's broker sends itself heartbeat ticks, and leaks if one arrives as it
+  // exits. It takes two rounds, since a tick handled in the first sets another.
   void StopTheHeartbeat() {
     for (int round = 0; round < 2; ++round) {
       ClearTheClock();
@@ -254,20 +261,21 @@ class CafNetwork final : public Network {
     }
   }
 
-  // cancel_all only asks the clock's thread. A later tick shows that it has.
+  // cancel_all is asynchronous. Receiving a later tick proves that it has run.
   void ClearTheClock() {
-    const caf::scoped_actor witness(*system_, /*hide=*/true);
+    const caf::scoped_actor receiver(*system_, /*hide=*/true);
     caf::actor_clock& clock = system_->clock();
     clock.cancel_all();
     clock.schedule_message(
-        clock.now(), caf::actor_cast<caf::strong_actor_ptr>(witness),
+        clock.now(), caf::actor_cast<caf::strong_actor_ptr>(receiver),
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
                                   caf::tick_atom::value));
-    witness->receive([](caf::tick_atom) {});
+    receiver->receive([](caf::tick_atom) {});
   }
 
-  // CAF leaks a socket that is added and removed in one turn of its loop.
-  void LetTheLoopSettle() {
+  // Waits for some turns of the event loop, because CAF leaks a socket that is
+  // added and removed in the same turn.
+  void WaitForLoopTurns() {
     constexpr int kTurns = 16;
     std::promise<void> done;
     const std::future<void> settled = done.get_future();
@@ -283,7 +291,7 @@ class CafNetwork final : public Network {
         });
   }
 
-  caf::behavior Keep(broker& self) {
+  caf::behavior Supervise(broker& self) {
     self.set_down_handler([this](caf::down_msg& down) { OnDown(down.source); });
     return {
         [this](caf::get_atom) {
@@ -313,17 +321,17 @@ class CafNetwork final : public Network {
         Advance();
       }};
     });
-    Behind(keeper_).monitor(gateway_);
+    BrokerOf(supervisor_).monitor(gateway_);
     connections_->Publish(gateway_);
   }
 
-  // Has CAF shake hands over a dialled socket, and learn the node's gateway.
-  absl::Status Greet(PeerId id, FileDescriptor socket) {
+  // Starts CAF's handshake on a dialled socket, to learn the node's gateway.
+  absl::Status StartHandshake(PeerId id, FileDescriptor socket) {
     BERTH_ASSIGN_OR_RETURN(
         const TlsConnection::Ptr connection,
         connections_->Adopt(std::move(socket), TlsConnection::Role::kDialler));
     peers_[id].connection = connection;
-    Behind(keeper_)
+    BrokerOf(supervisor_)
         .request(connections_->broker(), caf::infinite,
                  caf::connect_atom::value, caf::io::scribe_ptr(connection),
                  connection->port())
@@ -331,30 +339,34 @@ class CafNetwork final : public Network {
             [this, id](const caf::node_id& /*node*/,
                        const caf::strong_actor_ptr& gateway,
                        const std::set<std::string>& /*interface*/) {
-              OnGreeted(id, caf::actor_cast<caf::actor>(gateway));
+              OnHandshakeDone(id, caf::actor_cast<caf::actor>(gateway));
             },
-            [this, id](const caf::error& /*error*/) { OnGreeted(id, {}); });
+            [this, id](const caf::error& /*error*/) {
+              OnHandshakeDone(id, {});
+            });
     return absl::OkStatus();
   }
 
-  void OnGreeted(PeerId id, const caf::actor& gateway) {
+  void OnHandshakeDone(PeerId id, const caf::actor& gateway) {
     if (!peers_.contains(id)) return;
     if (!gateway) {
-      Lose(id, absl::UnavailableError("what listens there is not a node"));
+      RemovePeer(id,
+                 absl::UnavailableError("what listens there is not a node"));
     } else {
-      Meet(id, gateway);
-      endpoint_->OnConnected(id);
+      RegisterActor(id, gateway);
+      handler_->OnConnected(id);
     }
     Advance();
   }
 
-  void Meet(PeerId id, const caf::actor& actor) {
+  void RegisterActor(PeerId id, const caf::actor& actor) {
     peers_[id].actor = actor;
     ids_[KeyOf(actor)] = id;
-    Behind(keeper_).monitor(actor);
+    BrokerOf(supervisor_).monitor(actor);
   }
 
-  // 0 for a sender that is not at the other end of a live connection.
+  // Returns the sender's PeerId, registering a new peer if need be, or 0 if the
+  // sender has no open connection.
   PeerId Identify(const caf::actor& sender) {
     if (!sender) return 0;
     if (const auto known = ids_.find(KeyOf(sender)); known != ids_.end()) {
@@ -364,7 +376,7 @@ class CafNetwork final : public Network {
     if (!connection) return 0;
     const PeerId id = ++last_peer_;
     peers_[id].connection = std::move(connection);
-    Meet(id, sender);
+    RegisterActor(id, sender);
     return id;
   }
 
@@ -373,46 +385,49 @@ class CafNetwork final : public Network {
     if (version != setup_.version) {
       // The client hangs up once it has seen this side's version.
       if (!peers_[id].was_dialled) return Send(id, {});
-      return Lose(id, absl::FailedPreconditionError(absl::StrFormat(
-                          "the node speaks version %d of the protocol, and "
-                          "this client version %d",
-                          version, setup_.version)));
+      return RemovePeer(id,
+                        absl::FailedPreconditionError(absl::StrFormat(
+                            "the node speaks version %d of the protocol, and "
+                            "this client version %d",
+                            version, setup_.version)));
     }
     absl::StatusOr<Header> header = Decode(bytes);
-    if (!header.ok()) return Lose(id, header.status());
-    endpoint_->OnMessage(id, {*std::move(header), std::move(data)});
+    if (!header.ok()) return RemovePeer(id, header.status());
+    handler_->OnMessage(id, {*std::move(header), std::move(data)});
   }
 
   void OnDown(const caf::actor_addr& actor) {
     if (stopped_) return;
     if (actor == gateway_) {
-      // Its peers have been told that it is gone, so their sessions are over.
+      // CAF has told the peers that the gateway is gone, ending their sessions.
       while (!ids_.empty()) {
-        Lose(ids_.begin()->second,
-             absl::UnavailableError("the gateway was killed, and restarted"));
+        RemovePeer(
+            ids_.begin()->second,
+            absl::UnavailableError("the gateway was killed, and restarted"));
       }
       SpawnGateway();
     } else if (const auto known = ids_.find(KeyOf(actor));
                known != ids_.end()) {
-      Lose(known->second, absl::UnavailableError("its actor has ended"));
+      RemovePeer(known->second, absl::UnavailableError("its actor has ended"));
     }
     Advance();
   }
 
-  // A connection that has failed knows better why a peer is unavailable.
-  void Lose(PeerId id, absl::Status why) {
+  // Forgets a peer, and tells the handler. If the connection had failed
+  // already, its more specific error replaces an Unavailable `why`.
+  void RemovePeer(PeerId id, absl::Status why) {
     const auto entry = peers_.extract(id);
     if (!entry) return;
     const Peer& peer = entry.mapped();
     if (peer.actor) {
       ids_.erase(KeyOf(peer.actor));
-      Behind(keeper_).demonitor(peer.actor);
+      BrokerOf(supervisor_).demonitor(peer.actor);
     }
     if (peer.connection) {
       peer.connection->Abort(why);
       if (absl::IsUnavailable(why)) why = peer.connection->failure();
     }
-    endpoint_->OnLost(id, why);
+    handler_->OnLost(id, why);
   }
 
   void Advance() {
@@ -422,16 +437,16 @@ class CafNetwork final : public Network {
       connections_->Sweep(now);
       next_sweep_ = now + kHeartbeat;
     }
-    // CAF cannot take an alarm back, so a later one waits for the one set.
-    const Instant next = std::min(endpoint_->Advance(now), next_sweep_);
+    // CAF cannot cancel a timer, so a new one is set only if it is earlier.
+    const Instant next = std::min(handler_->Advance(now), next_sweep_);
     if (next >= alarm_) return;
     alarm_ = next;
-    // With no sender. The keeper's own delayed_anon_send names it all the same,
-    // and a tick that is unread when it ends would then keep it for ever.
+    // The tick has no sender. delayed_anon_send would name the supervisor, and
+    // a tick left unread at exit would then keep that actor alive for ever.
     caf::actor_clock& clock = system_->clock();
     clock.schedule_message(
         clock.now() + (std::max(next, now) - now),
-        caf::actor_cast<caf::strong_actor_ptr>(keeper_),
+        caf::actor_cast<caf::strong_actor_ptr>(supervisor_),
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
                                   caf::tick_atom::value,
                                   int64_t{next.time_since_epoch().count()}));
@@ -439,16 +454,16 @@ class CafNetwork final : public Network {
 
   const Setup setup_;
   const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>();
-  Endpoint* endpoint_ = nullptr;
+  NetworkHandler* handler_ = nullptr;
   caf::actor_system_config config_;
   std::optional<caf::actor_system> system_;
   std::thread thread_;
   internal::WorkerPool diallers_{"berth-dial", kDiallers};
   std::atomic<bool> stopped_ = false;
 
-  // The rest is the network thread's.
+  // Only the network thread uses the rest.
   bool is_looping_ = true;
-  caf::actor keeper_;
+  caf::actor supervisor_;
   caf::actor gateway_;
   std::optional<ConnectionManager> connections_;
   std::map<PeerId, Peer> peers_;
@@ -461,13 +476,14 @@ class CafNetwork final : public Network {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Network>> Network::Create(
-    const Setup& setup, absl::string_view patience_name) {
-  if (setup.patience < kLeastPatience || setup.patience > kMostPatience) {
+    const Setup& setup, absl::string_view timeout_name) {
+  if (setup.silence_timeout < kShortestTimeout ||
+      setup.silence_timeout > kLongestTimeout) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("the %s is %s, and must be from %s to %s",
-                        patience_name, absl::FormatDuration(setup.patience),
-                        absl::FormatDuration(kLeastPatience),
-                        absl::FormatDuration(kMostPatience)));
+        absl::StrFormat("the %s is %s, and must be from %s to %s", timeout_name,
+                        absl::FormatDuration(setup.silence_timeout),
+                        absl::FormatDuration(kShortestTimeout),
+                        absl::FormatDuration(kLongestTimeout)));
   }
   BERTH_RETURN_IF_ERROR(CheckCredentials(setup.credentials));
   internal::WatchForks();

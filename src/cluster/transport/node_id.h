@@ -8,8 +8,8 @@
 
 namespace berth::cluster {
 
-// CAF 0.17 derives its own from the MAC addresses and the process id, which
-// processes in containers often share.
+// Replaces CAF 0.17's id, which comes from the MAC addresses and the process
+// id. Processes in containers often share both.
 caf::node_id RandomNodeId();
 
 // Gives `id` to the actor system that is started from `config`.

@@ -1,4 +1,4 @@
-// OpenSSL's objects and errors, in C++.
+// Smart pointers and error text for OpenSSL.
 
 #ifndef BERTH_CLUSTER_TRANSPORT_OPENSSL_H_
 #define BERTH_CLUSTER_TRANSPORT_OPENSSL_H_
@@ -18,7 +18,7 @@ struct FreeWith {
 template <typename T, auto kFree>
 using Owned = std::unique_ptr<T, FreeWith<kFree>>;
 
-// The first cause in this thread's queue of errors, which is then emptied.
+// Returns the oldest error in this thread's OpenSSL error queue, and clears it.
 inline std::string TakeOpenSslError() {
   const char* reason = ERR_reason_error_string(ERR_peek_error());
   ERR_clear_error();

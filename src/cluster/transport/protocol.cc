@@ -14,8 +14,8 @@
 namespace berth::cluster {
 namespace {
 
-// The members of each struct that travel, in order. One that is not here
-// arrives with its default value.
+// The serialized members of each struct, in wire order. A member that is not
+// listed arrives with its default value.
 auto Fields(ComputeCapability& x) { return std::tie(x.major, x.minor); }
 auto Fields(Capabilities& x) {
   return std::tie(x.virtual_memory, x.pinned_virtual_memory, x.batch_copy,
@@ -50,7 +50,7 @@ auto Fields(Reading& x) {
   return std::tie(x.load, x.booked_bytes, x.freed_bytes);
 }
 auto Fields(Booking& x) { return std::tie(x.device, x.bytes); }
-auto Fields(Position& x) { return std::tie(x.buffer, x.offset); }
+auto Fields(BufferPosition& x) { return std::tie(x.buffer, x.offset); }
 auto Fields(wire::Hello& /*x*/) { return std::tie(); }
 auto Fields(wire::Allocate& x) {
   return std::tie(x.id, x.sizes, x.spread, x.devices, x.bookings, x.alignment,
@@ -64,12 +64,12 @@ auto Fields(wire::Read& x) {
 auto Fields(wire::Move& x) {
   return std::tie(x.id, x.to, x.from, x.bytes, x.priority);
 }
-auto Fields(wire::Inquire& x) { return std::tie(x.id); }
+auto Fields(wire::GetStats& x) { return std::tie(x.id); }
 auto Fields(wire::Welcome& x) { return std::tie(x.devices, x.readings); }
 auto Fields(wire::Report& x) { return std::tie(x.readings); }
 auto Fields(wire::Granted& x) { return std::tie(x.id, x.status, x.devices); }
 auto Fields(wire::Done& x) { return std::tie(x.id, x.status); }
-auto Fields(wire::Figures& x) {
+auto Fields(wire::StatsReply& x) {
   return std::tie(x.id, x.status, x.clients, x.loads, x.memory);
 }
 
@@ -80,9 +80,8 @@ Header BlankHeader(size_t index, std::index_sequence<kIndices...> /*all*/) {
   return header;
 }
 
-// Passes a value through CAF's serializer or its deserializer. One walk serves
-// both, so they cannot disagree: it takes the value apart, passes the parts,
-// and if it is reading puts them together again. Each step is false on failure.
+// Serializes or deserializes a value, depending on `Archive`. The same code
+// does both, so the two cannot disagree. Each Walk returns false on failure.
 template <typename Archive>
 class Walker {
  public:
@@ -111,7 +110,7 @@ class Walker {
 
   bool Walk(std::string& text) { return !archive_.apply(text); }
 
-  // It grows as it reads, so a false length runs out of input and not memory.
+  // Grows as it reads, so a false length exhausts the input and not memory.
   template <typename T>
   bool Walk(std::vector<T>& list) {
     auto size = static_cast<uint32_t>(list.size());

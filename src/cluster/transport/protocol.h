@@ -1,4 +1,4 @@
-// What a client and a node say to each other. Devices have the node's numbers.
+// The messages between a client and a node. Device numbers are the node's own.
 
 #ifndef BERTH_CLUSTER_TRANSPORT_PROTOCOL_H_
 #define BERTH_CLUSTER_TRANSPORT_PROTOCOL_H_
@@ -22,32 +22,33 @@ namespace berth::cluster {
 // Raise it with any change to this file or to the encoding.
 inline constexpr uint32_t kProtocolVersion = 1;
 
-// The most data in one message. Other messages wait behind it.
+// The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
 inline constexpr size_t kLargestGroup = 4096;
 // A busy node reports no more often than this.
 inline constexpr std::chrono::milliseconds kReportPeriod(20);
 
-// A client numbers its own requests and buffers, so it has no way to name
-// another's. It uses no number twice.
+// Identifies a request or a buffer. Each client picks its own ids, which hold
+// only in its session, so it cannot name another's. It never reuses one.
 using Id = uint64_t;
 
-// A device's report to one client.
+// One device's load, as reported to one client.
 struct Reading {
   DeviceLoad load = {};
-  // Of all the bytes that this client has ever booked and freed on the device,
-  // those that `load` reflects.
+  // Running totals of this client's bookings and frees on the device that
+  // `load` already includes.
   uint64_t booked_bytes = 0;
   uint64_t freed_bytes = 0;
 };
 
-// Bytes that a client counts as taken until a Reading has caught up.
+// Bytes that a client subtracts from a device's free memory when it sends a
+// request, until a Reading includes them.
 struct Booking {
   int32_t device = 0;
   uint64_t bytes = 0;
 };
 
-struct Position {
+struct BufferPosition {
   Id buffer = 0;
   uint64_t offset = 0;
 };
@@ -64,7 +65,7 @@ struct Allocate {
   Id id = 0;
   std::vector<uint64_t> sizes = {};
   Spread spread = Spread::kOneDevice;
-  // Where they may go.
+  // The devices that the buffers may be placed on.
   std::vector<int32_t> devices = {};
   std::vector<Booking> bookings = {};
   // As in AllocateOptions.
@@ -83,36 +84,36 @@ struct Free {
 // These three are answered by Done. A Write comes with data.
 struct Write {
   Id id = 0;
-  Position to = {};
+  BufferPosition to = {};
   Priority priority = Priority::kNormal;
 };
 struct Read {
   Id id = 0;
-  Position from = {};
+  BufferPosition from = {};
   uint64_t bytes = 0;
   Priority priority = Priority::kNormal;
 };
 struct Move {
   Id id = 0;
-  Position to = {};
-  Position from = {};
+  BufferPosition to = {};
+  BufferPosition from = {};
   uint64_t bytes = 0;
   Priority priority = Priority::kNormal;
 };
 
-// Answered by Figures.
-struct Inquire {
+// Answered by StatsReply.
+struct GetStats {
   Id id = 0;
 };
 
-// From a node. Lists of readings and figures have an entry for each device.
+// From a node. Lists of readings and statistics have an entry for each device.
 
 struct Welcome {
   std::vector<DeviceProperties> devices = {};
   std::vector<Reading> readings = {};
 };
 
-// Sent unasked.
+// Sent periodically, and soon after the loads change.
 struct Report {
   std::vector<Reading> readings = {};
 };
@@ -120,17 +121,17 @@ struct Report {
 struct Granted {
   Id id = 0;
   absl::Status status = {};
-  // For each buffer.
+  // The device of each buffer.
   std::vector<int32_t> devices = {};
 };
 
-// For a Read, it comes with data.
+// Ends a Write, Read or Move. For a Read, it comes with the data.
 struct Done {
   Id id = 0;
   absl::Status status = {};
 };
 
-struct Figures {
+struct StatsReply {
   Id id = 0;
   absl::Status status = {};
   uint64_t clients = 0;
@@ -142,12 +143,12 @@ struct Figures {
 
 using Header =
     std::variant<wire::Hello, wire::Allocate, wire::Free, wire::Write,
-                 wire::Read, wire::Move, wire::Inquire, wire::Welcome,
-                 wire::Report, wire::Granted, wire::Done, wire::Figures>;
+                 wire::Read, wire::Move, wire::GetStats, wire::Welcome,
+                 wire::Report, wire::Granted, wire::Done, wire::StatsReply>;
 
 struct Message {
   Header header = {};
-  // Apart, so that it is not copied to be encoded.
+  // The payload. It is outside the header, so that encoding does not copy it.
   std::string data = {};
 };
 

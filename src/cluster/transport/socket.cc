@@ -18,10 +18,10 @@ namespace {
 // How soon a connect notices that it should give up.
 constexpr int kPollMilliseconds = 50;
 
-// The first socket, among the host's addresses, for which `prepare` gives 0
-// instead of an errno.
+// Resolves the host and tries each of its addresses. Returns the first socket
+// for which `prepare` gives 0 instead of an errno.
 absl::StatusOr<FileDescriptor> Open(
-    const Address& address,
+    const HostPort& address,
     absl::FunctionRef<int(int, const addrinfo&)> prepare) {
   addrinfo hints = {};
   hints.ai_socktype = SOCK_STREAM;
@@ -49,7 +49,7 @@ absl::StatusOr<FileDescriptor> Open(
 
 }  // namespace
 
-absl::StatusOr<FileDescriptor> ListenOn(const Address& address) {
+absl::StatusOr<FileDescriptor> ListenOn(const HostPort& address) {
   return Open(address, [](int socket, const addrinfo& where) {
     // A node that restarts must get its port back at once.
     const int on = 1;
@@ -62,7 +62,7 @@ absl::StatusOr<FileDescriptor> ListenOn(const Address& address) {
 }
 
 absl::StatusOr<FileDescriptor> ConnectTo(
-    const Address& address, absl::FunctionRef<bool()> should_give_up) {
+    const HostPort& address, absl::FunctionRef<bool()> should_give_up) {
   return Open(address, [should_give_up](int socket, const addrinfo& where) {
     if (connect(socket, where.ai_addr, where.ai_addrlen) == 0) return 0;
     if (errno != EINPROGRESS) return errno;

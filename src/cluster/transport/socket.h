@@ -1,5 +1,5 @@
-// Opens the TCP sockets that CAF then takes over. Its own connect cannot be
-// given up, and its own listen does not say why it failed.
+// Opens the TCP sockets that CAF then takes over. CAF's own connect cannot be
+// interrupted, and its listen does not say why it failed.
 
 #ifndef BERTH_CLUSTER_TRANSPORT_SOCKET_H_
 #define BERTH_CLUSTER_TRANSPORT_SOCKET_H_
@@ -11,11 +11,11 @@
 
 namespace berth::cluster {
 
-// Both block, give a socket that does not, and fail with Unavailable, or with
-// ResourceExhausted for want of a descriptor.
-absl::StatusOr<FileDescriptor> ListenOn(const Address& address);
+// Both calls block, and return a non-blocking socket. They fail with
+// Unavailable, or with ResourceExhausted if no file descriptor is left.
+absl::StatusOr<FileDescriptor> ListenOn(const HostPort& address);
 absl::StatusOr<FileDescriptor> ConnectTo(
-    const Address& address, absl::FunctionRef<bool()> should_give_up);
+    const HostPort& address, absl::FunctionRef<bool()> should_give_up);
 
 }  // namespace berth::cluster
 

@@ -23,10 +23,10 @@ absl::Status SourceFilter::operator()(std::span<char> bytes) {
   }
   if (header.operation == basp::message_type::monitor_message ||
       header.operation == basp::message_type::down_message) {
-    // Their source and destination.
+    // These payloads start with a source and a destination node id.
     return Overwrite(bytes, {peer_, basp_.this_node()});
   }
-  // The rest name no node: BASP takes their source from the connection.
+  // Other messages name no node: BASP takes their source from the connection.
   return absl::OkStatus();
 }
 

@@ -13,14 +13,14 @@
 
 namespace berth::cluster {
 
-// Sees what one connection receives before CAF's protocol (BASP) does, and
-// makes sure that a node id stands for that connection alone. BASP itself takes
-// two connections with one id for one peer, and believes any source that a
-// message names. For the network thread only.
+// Inspects what one connection receives before CAF's protocol (BASP) does, so
+// that a node id stands for that connection alone. BASP itself treats two
+// connections with one id as one peer, and believes any source that a message
+// names. For the network thread only.
 //
-// A client whose id is in use gets a random one, which only this side knows it
-// by. A dialled node whose id is in use is refused, since it is most likely one
-// node under two addresses.
+// A client whose id is in use is given a random one, known only to this side. A
+// dialled node whose id is in use is refused, since it is most likely one node
+// under two addresses.
 class SourceFilter {
  public:
   // `basp` must outlive the last call.
@@ -40,9 +40,9 @@ class SourceFilter {
 
   caf::io::basp::instance& basp_;
   TlsConnection::Role role_;
-  // Set while its payload is still to come.
+  // The last header, while its payload has yet to arrive.
   std::optional<caf::io::basp::header> header_;
-  // Empty until the handshake.
+  // The id that this side uses for the peer. Empty until the handshake.
   caf::node_id peer_;
 };
 

@@ -11,12 +11,12 @@
 
 namespace berth::cluster {
 
-// How other threads reach the network thread. Handles and callbacks share it,
-// since they can outlive the network. Those who post are bounded, which bounds
-// it. Thread-safe.
+// Tasks that other threads post to the network thread. Handles and callbacks
+// share ownership, since they can outlive the Network. It needs no limit, as
+// the requests and buffers that post to it are limited. Thread-safe.
 class TaskQueue {
  public:
-  // `wake` is called when a task arrives and none was there.
+  // Starts accepting tasks. `wake` is called when one enters an empty queue.
   void Open(std::function<void()> wake) {
     const std::lock_guard lock(mutex_);
     wake_ = std::move(wake);

@@ -20,10 +20,10 @@ namespace {
 
 namespace net = caf::io::network;
 
-// No message of the protocol comes near it.
+// Caps the receive buffer. No valid message comes near this size.
 constexpr size_t kLargestFrame = 4 * kPieceBytes;
 
-// For a TLS call that has just failed.
+// Converts and clears the OpenSSL error of a TLS call that has just failed.
 absl::Status TakeFailure() {
   const int reason = ERR_GET_REASON(ERR_peek_error());
   const std::string text = TakeOpenSslError();
@@ -47,7 +47,7 @@ absl::StatusOr<caf::openssl::session_ptr> StartSession(
     return absl::UnavailableError(
         absl::StrCat("this side's credentials have changed: ", how));
   };
-  // CAF would find out too, but leaks a context each time.
+  // CAF would detect bad credentials too, but leaks an SSL context each time.
   const caf::actor_system_config& config = system.config();
   const absl::Status usable = CheckCredentials(
       {config.openssl_cafile, config.openssl_certificate, config.openssl_key});
@@ -64,17 +64,17 @@ absl::StatusOr<caf::openssl::session_ptr> StartSession(
   }
 }
 
-Address PeerOf(const FileDescriptor& socket) {
+HostPort PeerOf(const FileDescriptor& socket) {
   const caf::expected<std::string> host = net::remote_addr_of_fd(socket.get());
   const caf::expected<uint16_t> port = net::remote_port_of_fd(socket.get());
-  return host && port ? Address{*host, *port} : Address{"unknown", 0};
+  return host && port ? HostPort{*host, *port} : HostPort{"unknown", 0};
 }
 
 }  // namespace
 
 absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
     caf::actor_system& system, FileDescriptor socket, Role role) {
-  Address peer = PeerOf(socket);
+  HostPort peer = PeerOf(socket);
   absl::StatusOr<caf::openssl::session_ptr> session =
       StartSession(system, socket, role);
   if (session.ok()) {
@@ -88,7 +88,7 @@ absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
 }
 
 TlsConnection::TlsConnection(caf::actor_system& system, FileDescriptor socket,
-                             Address peer, caf::openssl::session_ptr session)
+                             HostPort peer, caf::openssl::session_ptr session)
     : scribe(caf::io::connection_handle::from_int(socket.get())),
       peer_(std::move(peer)),
       session_(std::move(session)),
@@ -96,13 +96,13 @@ TlsConnection::TlsConnection(caf::actor_system& system, FileDescriptor socket,
           static_cast<net::default_multiplexer&>(system.middleman().backend()),
           socket.release(), Transport{this}) {}
 
-// The socket becomes readable and writable, and both then fail.
+// shutdown() wakes the event loop, whose next read or write then fails.
 void TlsConnection::Abort(const absl::Status& why) {
   failure_.Update(why);
   shutdown(stream_.fd(), SHUT_RDWR);
 }
 
-// If this process was itself held up, the peer's bytes are still in the socket.
+// If this process was itself stalled, the peer's bytes are still in the socket.
 bool TlsConnection::IsSilentSince(internal::Instant then) const {
   pollfd wanted = {stream_.fd(), POLLIN, 0};
   return last_heard_ < then && poll(&wanted, 1, 0) <= 0;
@@ -117,7 +117,7 @@ void TlsConnection::configure_read(caf::io::receive_policy::config config) {
   stream_.configure_read(config);
   if (std::exchange(is_started_, true)) return;
   stream_.start(this);
-  // With a quick peer it is complete already, and nothing more will arrive.
+  // A fast peer has completed the handshake already, so no read event follows.
   ContinueHandshake();
 }
 
@@ -136,7 +136,7 @@ void TlsConnection::flush() {
   if (is_authenticated_) stream_.flush(this);
 }
 
-// CAF's would wait for a frozen peer to read what is still to be sent.
+// Closes at once. CAF's version waits for a frozen peer to read unsent data.
 void TlsConnection::graceful_shutdown() {
   Abort(absl::UnavailableError("the connection was closed"));
   detach(&stream_.backend(), /*invoke_disconnect_message=*/false);
@@ -160,8 +160,8 @@ TlsConnection::State TlsConnection::Write(size_t& done, const void* in,
   return Checked(session_->write_some(done, stream_.fd(), in, size));
 }
 
-// A read of nothing is a success while the handshake waits for the peer, and
-// indeterminate once it is complete.
+// A zero-length read gives `success` while the handshake waits for the peer,
+// and `indeterminate` once the handshake is complete.
 void TlsConnection::ContinueHandshake() {
   size_t done = 0;
   is_authenticated_ =
@@ -170,8 +170,8 @@ void TlsConnection::ContinueHandshake() {
   flush();
 }
 
-// Empties OpenSSL's queue of errors, which is the thread's and not the
-// connection's: while it holds one, "try again later" reads as a failure.
+// On failure, aborts and clears OpenSSL's error queue. That is per thread, so a
+// stale error would make other connections' "try again" look like failure.
 TlsConnection::State TlsConnection::Checked(State state) {
   if (state == State::failure) Abort(TakeFailure());
   return state;

@@ -33,30 +33,30 @@ class TlsConnection final : public caf::io::scribe {
  public:
   enum class Role : uint8_t { kDialler, kListener };
   using Ptr = caf::intrusive_ptr<TlsConnection>;
-  // May rewrite the bytes. An error ends the connection, and CAF never sees
-  // them. It is not called once the connection has failed.
+  // Sees received bytes before CAF, and may rewrite them. An error ends the
+  // connection, and discards them. Not called once the connection has failed.
   using Filter = std::function<absl::Status(std::span<char>)>;
 
   // Begins the handshake.
   static absl::StatusOr<Ptr> Create(caf::actor_system& system,
                                     FileDescriptor socket, Role role);
 
-  // It must come before CAF is given the connection.
+  // Must be called before CAF is given the connection.
   void set_filter(Filter filter) { filter_ = std::move(filter); }
 
-  // Makes CAF see the connection as closed. The first reason stands.
+  // Makes CAF see the connection as closed. Only the first `why` is kept.
   void Abort(const absl::Status& why);
 
-  // Why it ended, or OK.
+  // Why the connection ended, or OK.
   const absl::Status& failure() const { return failure_; }
   bool is_authenticated() const { return is_authenticated_; }
   bool is_open() const { return failure_.ok() && !detached(); }
   bool is_finished() const { return !failure_.ok() && detached(); }
-  const Address& peer() const { return peer_; }
-  // Whether nothing has come since then. Bytes of a handshake do not count.
+  const HostPort& peer() const { return peer_; }
+  // Whether nothing has arrived since `then`. Handshake bytes do not count.
   bool IsSilentSince(internal::Instant then) const;
 
-  // For CAF.
+  // The caf::io::scribe interface.
   void configure_read(caf::io::receive_policy::config config) override;
   bool consume(caf::execution_unit* unit, const void* data,
                size_t size) override;
@@ -90,7 +90,7 @@ class TlsConnection final : public caf::io::scribe {
     TlsConnection* self;
   };
 
-  TlsConnection(caf::actor_system& system, FileDescriptor socket, Address peer,
+  TlsConnection(caf::actor_system& system, FileDescriptor socket, HostPort peer,
                 caf::openssl::session_ptr session);
 
   State Read(size_t& done, void* out, size_t size);
@@ -98,7 +98,7 @@ class TlsConnection final : public caf::io::scribe {
   void ContinueHandshake();
   State Checked(State state);
 
-  const Address peer_;
+  const HostPort peer_;
   const caf::openssl::session_ptr session_;
   caf::io::network::stream_impl<Transport> stream_;
   Filter filter_;

@@ -1,11 +1,11 @@
-#ifndef BERTH_CLUSTER_CLIENT_CLIENT_H_
-#define BERTH_CLUSTER_CLIENT_CLIENT_H_
+#ifndef BERTH_CLUSTER_CLIENT_CLUSTER_CLIENT_H_
+#define BERTH_CLUSTER_CLIENT_CLUSTER_CLIENT_H_
 
 #include <memory>
 
 #include "absl/time/time.h"
 #include "berth/policy.h"
-#include "cluster/client/allocator.h"
+#include "cluster/client/cluster_allocator.h"
 #include "cluster/client/cluster_placer.h"
 #include "cluster/client/copy_scheduler.h"
 #include "cluster/client/membership.h"
@@ -15,17 +15,17 @@
 
 namespace berth::cluster {
 
-// A client's side of the protocol: it takes each message to the part that it
-// concerns. For the network thread only.
-class Client final : public Endpoint {
+// A client's side of the protocol. It owns the client's components, and routes
+// each message from a node to one of them. For the network thread only.
+class ClusterClient final : public NetworkHandler {
  public:
   // `network` and `releaser` must outlive it.
-  Client(Network& network, internal::TaskRunner& releaser,
-         std::shared_ptr<Policy> policy, absl::Duration patience);
+  ClusterClient(Network& network, internal::TaskRunner& releaser,
+                std::shared_ptr<Policy> policy, absl::Duration silence_timeout);
 
   Membership& membership() { return membership_; }
   CopyScheduler& copy_scheduler() { return copy_scheduler_; }
-  Allocator& allocator() { return allocator_; }
+  ClusterAllocator& allocator() { return allocator_; }
   StatsCollector& stats_collector() { return stats_collector_; }
 
   void OnConnected(PeerId peer) override { membership_.OnConnected(peer); }
@@ -40,10 +40,10 @@ class Client final : public Endpoint {
   ClusterPlacer placer_;
   Membership membership_;
   CopyScheduler copy_scheduler_;
-  Allocator allocator_;
+  ClusterAllocator allocator_;
   StatsCollector stats_collector_;
 };
 
 }  // namespace berth::cluster
 
-#endif  // BERTH_CLUSTER_CLIENT_CLIENT_H_
+#endif  // BERTH_CLUSTER_CLIENT_CLUSTER_CLIENT_H_

@@ -1,4 +1,4 @@
-// Those who have no right to connect, and credentials that will not do.
+// Peers without a valid certificate, and unusable credential files.
 
 #include <fcntl.h>
 #include <openssl/pem.h>
@@ -30,8 +30,8 @@ auto OpenDescriptors() {
   return std::distance(fs::directory_iterator("/proc/self/fd"), {});
 }
 
-// A client was there before, and must notice nothing.
-class StrangersTest : public LoggedNodeTest {
+// A valid client connects first, and TearDown checks that it was not disturbed.
+class UnauthenticatedPeersTest : public LoggedNodeTest {
  protected:
   void TearDown() override {
     EXPECT_THAT(Download(cluster_, buffer_), ElementsAre(0, 0, 0));
@@ -39,9 +39,9 @@ class StrangersTest : public LoggedNodeTest {
     nodes_[0].Shutdown();
   }
 
-  FileDescriptor Knock() const {
+  FileDescriptor OpenSocket() const {
     FileDescriptor socket =
-        cluster::ConnectTo(*cluster::Address::Parse(address_), [] {
+        cluster::ConnectTo(*cluster::HostPort::Parse(address_), [] {
           return false;
         }).value();
     fcntl(socket.get(), F_SETFL, 0);
@@ -54,8 +54,9 @@ class StrangersTest : public LoggedNodeTest {
     }
   }
 
-  // Whether the node says anything to a TLS client that checks nothing.
-  bool Greets(const Credentials* shown) const {
+  // Whether the node sends any data to a TLS client that shows that
+  // certificate, or none, and does not verify the node's.
+  bool Accepts(const Credentials* shown) const {
     std::signal(SIGPIPE, SIG_IGN);
     const Owned<SSL_CTX, SSL_CTX_free> context(
         SSL_CTX_new(TLS_client_method()));
@@ -65,40 +66,41 @@ class StrangersTest : public LoggedNodeTest {
       SSL_CTX_use_PrivateKey_file(context.get(), shown->key.c_str(),
                                   SSL_FILETYPE_PEM);
     }
-    const FileDescriptor socket = Knock();
+    const FileDescriptor socket = OpenSocket();
     const Owned<SSL, SSL_free> tls(SSL_new(context.get()));
     SSL_set_fd(tls.get(), socket.get());
     char byte = 0;
-    const bool greets =
+    const bool accepts =
         SSL_connect(tls.get()) == 1 && SSL_read(tls.get(), &byte, 1) == 1;
     ERR_clear_error();
-    return greets;
+    return accepts;
   }
 
   const Cluster cluster_ = Connect();
   const Remote buffer_ = Allocate(cluster_, 3);
 };
 
-TEST_F(StrangersTest, WithNoCertificateAreRefused) {
+TEST_F(UnauthenticatedPeersTest, WithNoCertificateAreRefused) {
   const Credentials ours = authority_.credentials();
-  EXPECT_TRUE(Greets(&ours));
-  EXPECT_FALSE(Greets(nullptr));
+  EXPECT_TRUE(Accepts(&ours));
+  EXPECT_FALSE(Accepts(nullptr));
   EXPECT_TRUE(Logs("did not return a certificate"));
 }
 
-TEST_F(StrangersTest, FromAnotherAuthorityAreRefused) {
+TEST_F(UnauthenticatedPeersTest, FromAnotherAuthorityAreRefused) {
   const Authority other;
   const Credentials theirs = other.credentials();
-  EXPECT_FALSE(Greets(&theirs));
+  EXPECT_FALSE(Accepts(&theirs));
   EXPECT_TRUE(Logs("certificate verify failed"));
   EXPECT_THAT(TryConnect({.credentials = theirs}),
               StatusIs(Code::kUnauthenticated, HasSubstr(address_)));
 }
 
-TEST_F(StrangersTest, ThatDoNotSpeakTlsAreRefusedAndLeaveNothingOpen) {
+TEST_F(UnauthenticatedPeersTest,
+       ThatDoNotSpeakTlsAreRefusedAndLeaveNothingOpen) {
   const auto before = OpenDescriptors();
   for (int seed = 0; seed < 20; ++seed) {
-    const FileDescriptor socket = Knock();
+    const FileDescriptor socket = OpenSocket();
     const Bytes noise = Pattern(4096, seed);
     send(socket.get(), noise.data(), noise.size(), MSG_NOSIGNAL);
     shutdown(socket.get(), SHUT_WR);
@@ -109,26 +111,26 @@ TEST_F(StrangersTest, ThatDoNotSpeakTlsAreRefusedAndLeaveNothingOpen) {
   EXPECT_TRUE(Eventually([&] { return OpenDescriptors() <= before; }));
 }
 
-TEST_F(StrangersTest, ThatSayNothingCannotKeepAClientOut) {
-  std::vector<FileDescriptor> crowd;
-  crowd.reserve(300);
-  for (int i = 0; i < 300; ++i) crowd.push_back(Knock());
-  AwaitClose(crowd.front());
+TEST_F(UnauthenticatedPeersTest, ThatSayNothingCannotKeepAClientOut) {
+  std::vector<FileDescriptor> idle;
+  idle.reserve(300);
+  for (int i = 0; i < 300; ++i) idle.push_back(OpenSocket());
+  AwaitClose(idle.front());
   EXPECT_TRUE(Logs("later handshakes"));
   ExpectServes(Connect());
 }
 
-TEST_F(StrangersTest, AreRefusedWhileTheNodesKeyIsGone) {
+TEST_F(UnauthenticatedPeersTest, AreRefusedWhileTheNodesKeyIsGone) {
   const std::string key = authority_.credentials().key;
   fs::rename(key, key + ".away");
-  AwaitClose(Knock());
+  AwaitClose(OpenSocket());
   EXPECT_TRUE(Logs("credentials have changed"));
   fs::rename(key + ".away", key);
 }
 
 using CredentialsTest = ClusterTest;
 
-// A certificate for the key, which vouches for itself and expired an hour ago.
+// Writes a self-signed certificate for the key, which expired an hour ago.
 void WriteExpired(const std::string& key_path, const std::string& path) {
   using File = cluster::Owned<BIO, BIO_free>;
   const cluster::Owned<EVP_PKEY, EVP_PKEY_free> key(
@@ -145,7 +147,7 @@ void WriteExpired(const std::string& key_path, const std::string& path) {
             1);
 }
 
-TEST_F(CredentialsTest, ThatWillNotDoAreNamedBeforeAnythingStarts) {
+TEST_F(CredentialsTest, UnusableFilesAreNamedBeforeAnythingStarts) {
   const Authority other;
   const auto [authority, certificate, key] = authority_.credentials();
   const std::string folder = authority_.folder();
@@ -168,7 +170,8 @@ TEST_F(CredentialsTest, ThatWillNotDoAreNamedBeforeAnythingStarts) {
   for (const auto& [credentials, text] : cases) {
     const auto refused = StatusIs(Code::kInvalidArgument, HasSubstr(text));
     EXPECT_THAT(Cluster::Connect({{address}, credentials}), refused);
-    // The port is taken, so to listen first would be another error.
+    // The port is taken, so listening before the check would give another
+    // error.
     EXPECT_THAT(
         ClusterNode::Start({.address = address, .credentials = credentials}),
         refused);

@@ -1,4 +1,4 @@
-#include "cluster/client/client.h"
+#include "cluster/client/cluster_client.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,38 +8,40 @@
 
 namespace berth::cluster {
 
-Client::Client(Network& network, internal::TaskRunner& releaser,
-               std::shared_ptr<Policy> policy, absl::Duration patience)
+ClusterClient::ClusterClient(Network& network, internal::TaskRunner& releaser,
+                             std::shared_ptr<Policy> policy,
+                             absl::Duration silence_timeout)
     : network_(network),
       placer_(std::move(policy)),
-      membership_(network, placer_, patience),
+      membership_(network, placer_, silence_timeout),
       copy_scheduler_(network, releaser),
       allocator_(network, membership_, placer_, copy_scheduler_),
       stats_collector_(network, membership_, placer_.ledger()) {}
 
-void Client::OnMessage(PeerId peer, Message message) {
+void ClusterClient::OnMessage(PeerId peer, Message message) {
   if (membership_.Knows(peer) && Deliver(peer, message)) return;
   network_.Drop(peer, absl::UnavailableError(absl::StrCat(
                           "it sent a message of kind ", message.header.index(),
                           " that makes no sense")));
 }
 
-void Client::OnLost(PeerId peer, const absl::Status& why) {
+void ClusterClient::OnLost(PeerId peer, const absl::Status& why) {
   if (!membership_.Knows(peer)) return;
-  if (const std::shared_ptr<const Link> link = membership_.OnLost(peer, why)) {
-    copy_scheduler_.OnLost(*link);
-    allocator_.OnLost(*link);
-    stats_collector_.OnLost(*link);
+  if (const std::shared_ptr<const NodeSession> session =
+          membership_.OnLost(peer, why)) {
+    copy_scheduler_.OnLost(*session);
+    allocator_.OnLost(*session);
+    stats_collector_.OnLost(*session);
   }
 }
 
-Instant Client::Advance(Instant now) {
+Instant ClusterClient::Advance(Instant now) {
   return std::min({membership_.Advance(now), allocator_.Advance(now),
                    copy_scheduler_.Advance(now),
                    stats_collector_.Advance(now)});
 }
 
-bool Client::Deliver(PeerId peer, Message& message) {
+bool ClusterClient::Deliver(PeerId peer, Message& message) {
   Header* const header = &message.header;
   if (const auto* done = std::get_if<wire::Done>(header)) {
     return copy_scheduler_.OnDone(peer, *done, std::move(message.data));
@@ -50,8 +52,8 @@ bool Client::Deliver(PeerId peer, Message& message) {
   if (auto* report = std::get_if<wire::Report>(header)) {
     return membership_.OnReport(peer, std::move(*report));
   }
-  if (const auto* figures = std::get_if<wire::Figures>(header)) {
-    return stats_collector_.OnFigures(peer, *figures);
+  if (const auto* reply = std::get_if<wire::StatsReply>(header)) {
+    return stats_collector_.OnStatsReply(peer, *reply);
   }
   auto* welcome = std::get_if<wire::Welcome>(header);
   return welcome != nullptr && membership_.OnWelcome(peer, std::move(*welcome));

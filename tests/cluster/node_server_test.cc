@@ -1,4 +1,4 @@
-// What a node makes of a client that has a certificate and makes mistakes.
+// How a node handles bad requests from a client with a valid certificate.
 
 #include <memory>
 #include <string>
@@ -16,7 +16,7 @@ namespace wire = cluster::wire;
 using cluster::kPieceBytes;
 using cluster::kProtocolVersion;
 
-class GatewayTest : public ClusterTest {
+class NodeServerTest : public ClusterTest {
  protected:
   void Open() {
     peer_.Send({wire::Hello()});
@@ -35,7 +35,7 @@ class GatewayTest : public ClusterTest {
   const Cluster cluster_ = Connect();
 };
 
-TEST_F(GatewayTest, ChecksEverySizeAndOffset) {
+TEST_F(NodeServerTest, ChecksEverySizeAndOffset) {
   Open();
   ASSERT_OK(Ask(wire::Allocate{.id = 1, .sizes = {2 * kMiB}, .devices = {0}}));
   EXPECT_OK(Ask(wire::Write{.to = {1, 2 * kMiB - 4}}, "last"));
@@ -70,7 +70,7 @@ TEST_F(GatewayTest, ChecksEverySizeAndOffset) {
   EXPECT_EQ(BytesInUse(cluster_), 2 * kMiB);
 }
 
-TEST_F(GatewayTest, KeepsAClientToItsOwnBuffers) {
+TEST_F(NodeServerTest, KeepsAClientToItsOwnBuffers) {
   const Remote theirs = Allocate(cluster_, 3);
   ASSERT_OK(Upload(cluster_, theirs, {1, 2, 3}).Get());
   Open();
@@ -84,7 +84,7 @@ TEST_F(GatewayTest, KeepsAClientToItsOwnBuffers) {
   EXPECT_THAT(Download(cluster_, theirs), ElementsAre(1, 2, 3));
 }
 
-TEST_F(GatewayTest, HangsUpOnNonsense) {
+TEST_F(NodeServerTest, HangsUpOnAMalformedHeader) {
   Open();
   ASSERT_OK(Ask(wire::Allocate{.sizes = {kMiB}, .devices = {0}}));
   peer_.SendHeader("nonsense");
@@ -93,20 +93,20 @@ TEST_F(GatewayTest, HangsUpOnNonsense) {
   ExpectServes(cluster_);
 }
 
-TEST_F(GatewayTest, HangsUpOnARequestWithNoSession) {
-  peer_.Send({wire::Inquire()});
+TEST_F(NodeServerTest, HangsUpOnARequestWithNoSession) {
+  peer_.Send({wire::GetStats()});
   peer_.AwaitEndOfGateway();
   ExpectServes(cluster_);
 }
 
-TEST_F(GatewayTest, HangsUpOnAMessageOverTheLimit) {
+TEST_F(NodeServerTest, HangsUpOnAMessageOverTheLimit) {
   Open();
   peer_.Send({wire::Write(), std::string(5 * kPieceBytes, 'x')});
   peer_.AwaitEndOfGateway();
   ExpectServes(cluster_);
 }
 
-TEST_F(GatewayTest, ComesBackWhenItIsKilled) {
+TEST_F(NodeServerTest, ComesBackWhenItIsKilled) {
   const Remote old = Allocate(cluster_, 3);
   peer_.KillGateway();
   peer_.AwaitEndOfGateway();
@@ -117,11 +117,16 @@ TEST_F(GatewayTest, ComesBackWhenItIsKilled) {
   ExpectServes(cluster_);
 }
 
-TEST_F(GatewayTest, OffersNoneOfCafsOwnServers) {
+TEST_F(NodeServerTest, OffersNoneOfCafsOwnServers) {
   EXPECT_FALSE(peer_.FindsCafServers());
+
+  // The probe does find them in a stock CAF program.
+  StockPeer stock(authority_.credentials());
+  StockPeer probe(authority_.credentials(), stock.Listen());
+  EXPECT_TRUE(Eventually([&] { return probe.FindsCafServers(); }));
 }
 
-TEST_F(GatewayTest, AnswersAnotherVersionWithItsOwn) {
+TEST_F(NodeServerTest, AnswersAnotherVersionWithItsOwn) {
   peer_.Send({wire::Hello()}, kProtocolVersion + 1);
   uint32_t version = 0;
   EXPECT_FALSE(
@@ -130,8 +135,8 @@ TEST_F(GatewayTest, AnswersAnotherVersionWithItsOwn) {
   EXPECT_EQ(cluster_.Stats().Get().value()[0].clients, 1);
 }
 
-// A node that is connected to and then says nothing.
-class OddNodeTest : public ClusterTest, cluster::Endpoint {
+// A fake node that accepts connections, and answers no request.
+class SilentNodeTest : public ClusterTest, cluster::NetworkHandler {
  protected:
   void Start(uint32_t version) {
     network_ = cluster::Network::Create(
@@ -152,7 +157,7 @@ class OddNodeTest : public ClusterTest, cluster::Endpoint {
   std::unique_ptr<cluster::Network> network_;
 };
 
-TEST_F(OddNodeTest, OfAnotherVersionIsAClearError) {
+TEST_F(SilentNodeTest, OfAnotherVersionIsAClearError) {
   Start(99);
   AddNode("cpu=1MiB");
   EXPECT_THAT(TryConnect(),
@@ -162,10 +167,13 @@ TEST_F(OddNodeTest, OfAnotherVersionIsAClearError) {
                                  std::to_string(kProtocolVersion))));
 }
 
-TEST_F(OddNodeTest, ThatSendsOnlyHeartbeatsIsGivenUp) {
+TEST_F(SilentNodeTest, ThatSendsOnlyHeartbeatsIsGivenUp) {
   Start(kProtocolVersion);
+  // On a loaded machine the heartbeats themselves can be a second late.
   EXPECT_THAT(TryConnect({.node_timeout = absl::Seconds(1)}),
-              StatusIs(Code::kUnavailable));
+              StatusIs(Code::kUnavailable,
+                       testing::ContainsRegex(
+                           "does not answer as a node|heard for 1s")));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-#ifndef BERTH_CLUSTER_CLIENT_KEPT_ROOM_H_
-#define BERTH_CLUSTER_CLIENT_KEPT_ROOM_H_
+#ifndef BERTH_CLUSTER_CLIENT_CLUSTER_BACKFILL_H_
+#define BERTH_CLUSTER_CLIENT_CLUSTER_BACKFILL_H_
 
 #include <cstdint>
 #include <optional>
@@ -11,16 +11,15 @@
 
 namespace berth::cluster {
 
-// The room that a client keeps for its waiting claims: a service's Backfill,
-// over the devices of a ClusterLedger. What other clients hold counts as older
-// than any waiter. Until Open it keeps nothing and costs nothing. Not
-// thread-safe.
-class KeptRoom {
+// Keeps room on devices for a client's waiting claims, by running a service's
+// Backfill over a ClusterLedger. Other clients' buffers count as older than any
+// waiter. Until Open it keeps nothing and costs nothing. Not thread-safe.
+class ClusterBackfill {
  public:
   // `ledger` must outlive it.
-  explicit KeptRoom(const ClusterLedger& ledger) : ledger_(ledger) {}
-  KeptRoom(const KeptRoom&) = delete;
-  KeptRoom& operator=(const KeptRoom&) = delete;
+  explicit ClusterBackfill(const ClusterLedger& ledger) : ledger_(ledger) {}
+  ClusterBackfill(const ClusterBackfill&) = delete;
+  ClusterBackfill& operator=(const ClusterBackfill&) = delete;
 
   // Returns the same Backfill until Close, which must be called when the ledger
   // gains devices.
@@ -39,7 +38,7 @@ class KeptRoom {
     if (state_) state_->ledger.Update(device, {.load = ledger_.load(device)});
   }
 
-  // These are as in Backfill.
+  // These forward to the Backfill, if it is open.
   void Release(const internal::PlacementClaim& waiter) {
     if (state_) state_->backfill.Release(waiter);
   }
@@ -63,7 +62,7 @@ class KeptRoom {
   struct State {
     explicit State(int devices) : ledger(devices), backfill(ledger) {}
 
-    // A copy of the ledger's loads, in the form that Backfill reads.
+    // A copy of the ClusterLedger's loads, in the form that Backfill reads.
     internal::Ledger ledger;
     internal::Backfill backfill;
   };
@@ -74,4 +73,4 @@ class KeptRoom {
 
 }  // namespace berth::cluster
 
-#endif  // BERTH_CLUSTER_CLIENT_KEPT_ROOM_H_
+#endif  // BERTH_CLUSTER_CLIENT_CLUSTER_BACKFILL_H_

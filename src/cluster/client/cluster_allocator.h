@@ -1,0 +1,115 @@
+#ifndef BERTH_CLUSTER_CLIENT_CLUSTER_ALLOCATOR_H_
+#define BERTH_CLUSTER_CLIENT_CLUSTER_ALLOCATOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "cluster/client/cluster_placer.h"
+#include "cluster/client/copy_scheduler.h"
+#include "cluster/client/membership.h"
+#include "cluster/client/remote_block.h"
+#include "cluster/client/requests.h"
+#include "cluster/transport/network.h"
+
+namespace berth::cluster {
+
+// Runs a client's allocations: offers each to the nodes that the placer picks,
+// until it is granted or the placer gives up. For the network thread only.
+class ClusterAllocator final : public RemoteBlock::Owner {
+ public:
+  // The arguments must outlive this object.
+  ClusterAllocator(Network& network, const Membership& membership,
+                   ClusterPlacer& placer, CopyScheduler& copy_scheduler)
+      : network_(network),
+        membership_(membership),
+        placer_(placer),
+        copy_scheduler_(copy_scheduler) {}
+
+  void Start(Ticket ticket, RemoteAllocationRequest request);
+  void Cancel(Ticket ticket);
+  // For shutdown: cancels allocations that wait for memory, now or later.
+  void EndWaits();
+  void Free(RemoteBlock::Buffer buffer) override;
+
+  // Returns false if the reply is malformed.
+  bool OnGranted(PeerId peer, const wire::Granted& granted);
+  void OnLost(const NodeSession& session);
+  Instant Advance(Instant now);
+
+ private:
+  struct Allocation : RemoteAllocationRequest {
+    Ticket ticket = 0;
+    uint64_t releases_at_start = 0;
+    bool is_last_try = false;
+    bool is_waiting = false;
+    // The current attempt's granted buffers, and the replies that it awaits.
+    std::vector<internal::View> buffers = {};
+    int pending_offers = 0;
+    // When to stop waiting for those replies.
+    Instant expiry = internal::kNever;
+    // An error, such as cancellation, that rules out another attempt.
+    absl::Status failure = {};
+  };
+
+  // The part of an allocation attempt that is sent to one node.
+  struct NodeOffer {
+    Allocation* allocation = nullptr;
+    std::shared_ptr<const NodeSession> session = nullptr;
+    // Indices into the allocation's `sizes` and `parts`, respectively.
+    std::vector<size_t> members = {};
+    std::vector<size_t> parts = {};
+    // The device that the placer picked for each of `parts`.
+    std::vector<int> devices = {};
+    // The result of ClusterPlacer::Count for each of `members`.
+    std::vector<internal::Charge> charges = {};
+    // Whether the node may use any suitable device, and not only `devices`.
+    bool node_chooses = false;
+  };
+
+  void Place(Allocation& allocation, Instant now);
+  void Offer(Allocation& allocation, const ClusterPlacer::Decision& decision);
+  void Send(NodeOffer offer, bool is_booked);
+  // The devices that a node may choose among, in the node's own numbering.
+  std::vector<int32_t> AllowedDevices(const NodeOffer& offer) const;
+  void OnOfferEnded(Allocation& allocation);
+  // Answers the caller without the pending replies. The allocation stays, with
+  // a null `answer`, to free whatever those replies grant.
+  void Expire(Allocation& allocation);
+  void Refuse(Allocation& allocation, absl::Status why);
+  // An earlier copy that keeps a dropped buffer alive on a device that
+  // `allocation` could use.
+  std::optional<Ticket> FindCopyOfDroppedBuffer(
+      const Allocation& allocation) const;
+  void RetryAfterDroppedBuffers(Ticket ticket);
+  // Places the allocation again once the frees already posted have run, unless
+  // it has been cancelled by then.
+  void Retry(Ticket ticket);
+  void Finish(Allocation& allocation,
+              absl::StatusOr<std::vector<internal::View>> result);
+  void PlaceWaitersAgain();
+  // A counter that rises whenever this client may have freed memory.
+  uint64_t releases() const { return frees_ + copy_scheduler_.ended(); }
+
+  Network& network_;
+  const Membership& membership_;
+  ClusterPlacer& placer_;
+  CopyScheduler& copy_scheduler_;
+  std::map<Ticket, Allocation> allocations_;
+  absl::flat_hash_map<Id, NodeOffer> offers_;
+  std::set<std::pair<Instant, Ticket>> expiries_;
+  Id next_id_ = 1;
+  uint64_t frees_ = 0;
+  bool waits_ended_ = false;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_CLIENT_CLUSTER_ALLOCATOR_H_
