@@ -57,9 +57,10 @@ bool Backfill::KeepWatchedDevice(int device) {
   // Another device cannot help a waiter that is over its quota.
   if (waiter->has_quota() && QuotaNeededBy(*waiter) > UnusedQuota(*waiter))
     return false;
-  // Reset the counters, so claims that overtook the waiter count as older. On
-  // this device their jobs can then get the memory that they need to finish. On
-  // the others, the reset lets this device empty before yet another is kept.
+  // Zero the waiter's counts of overtaking bytes, so those buffers count as
+  // preceding the set-aside. On this device, the jobs that own them can then
+  // get the memory to finish. On the other fallbacks, the reset gives this
+  // device time to empty before yet another is set aside.
   for (Limit& watched : watched_) {
     if (watched.owner == waiter) watched = {*waiter, watched.part};
   }
@@ -168,8 +169,8 @@ Backfill::Room Backfill::RoomOn(int device, const Limit& limit) const {
   const uint64_t spare = limit.owner->min_free_bytes;
   if (limit.part == kWholeDevice)
     return {usable, load.free_bytes, *limit.later, std::max(usable, spare)};
-  // Assume that other processes keep their memory, unless the waiter can fit
-  // only if they free it.
+  // Assume that other processes never free their memory, unless the waiter
+  // cannot fit otherwise.
   const uint64_t needed = limit.part + spare;
   return {needed <= usable ? usable : load.total_bytes, load.free_bytes,
           *limit.later, needed};

@@ -14,30 +14,33 @@
 
 namespace berth::internal {
 
-// Prevents starvation by keeping devices and quota for waiting claims
-// (waiters). Buffers that existed when the keeping began are "older". Claims
-// that rank after a waiter may overtake (backfill) while older buffers block
-// the waiter anyway, if together they leave it enough room. Not thread-safe.
+// Prevents starvation by setting aside ("keeping") devices and quota for queued
+// requests (waiters). A request further back in the queue may still allocate
+// there (overtake, or backfill) while buffers from before the set-aside
+// ("older" buffers) block the waiter anyway, provided that the waiter will fit
+// once the older buffers are freed. Not thread-safe.
 class Backfill {
  public:
   // `ledger` must outlive this object. Release a waiter before destroying it.
   explicit Backfill(const Ledger& ledger)
       : ledger_(ledger), kept_(ledger.size()), watched_(ledger.size()) {}
 
-  // Keeps `devices[i]` for the waiter's part i, replacing its previous devices.
-  // None of them may already be kept for an earlier claim.
+  // Sets `devices[i]` aside for the waiter's part i, replacing its previous
+  // devices. No device may already be set aside for an earlier request.
   void Keep(const PlacementClaim& waiter, std::span<const int> devices);
-  // Marks `device` as a fallback for KeepWatchedDevice, unless an earlier claim
-  // has. Needed because the older buffers on a kept device may never be freed.
+  // Makes `device` a fallback for `waiter`, unless an earlier request has the
+  // device. The buffers on the device set aside for `waiter` may never be
+  // freed.
   void Watch(const PlacementClaim& waiter, int device);
-  // Starts keeping one watched device, where only later claims now block its
-  // waiter. Returns whether there was such a device.
+  // Sets one fallback device aside for its waiter, if only requests that
+  // overtook the waiter still block it there. Returns whether there was such a
+  // device.
   bool KeepWatchedDevice();
   bool KeepWatchedDevice(int device);
-  // Keeps quota for `waiter`, its tenant's first waiter that has no overdraft.
+  // Sets quota aside for `waiter`: its tenant's first waiter without overdraft.
   void KeepQuota(const PlacementClaim& waiter);
   void Release(const PlacementClaim& waiter);
-  // Stops keeping devices for the tenant's waiters that its quota blocks.
+  // Releases the devices set aside for waiters that the tenant's quota blocks.
   void ReleaseUnusable(const Tenant& tenant);
 
   size_t DevicesKeptFor(const PlacementClaim& waiter) const;
@@ -47,9 +50,10 @@ class Backfill {
   bool Admits(const PlacementClaim& claim, uint64_t part, int device) const {
     return !IsKeptForEarlier(claim, device) || part <= RoomToOvertake(device);
   }
-  // The bytes that the waiter needs on `device`, which must be kept for one.
+  // The bytes that a waiter needs on `device`, which must be set aside for one.
   uint64_t KeptBytes(int device) const;
-  // Bytes that overtook `waiter` on a device kept or watched for it, or 0.
+  // Bytes that requests behind `waiter` hold on `device`. 0 unless the device
+  // is set aside for `waiter`, or is its fallback.
   uint64_t BackfilledBytes(const PlacementClaim& waiter, int device) const;
 
   // These three require claim.has_quota().
@@ -60,13 +64,13 @@ class Backfill {
   // Whether its tenant's quota blocks `waiter`, so no free device could help.
   bool WaitsForQuota(const PlacementClaim& waiter) const;
 
-  // The counters of the waiters that `claim` overtakes on `device` or in its
-  // quota. `booked` is whether the ledger already counts the claim's part.
+  // The overtaken-bytes counters of the waiters that `claim` overtakes on
+  // `device` or in its quota. `booked`: whether Ledger::Book counted the part.
   BackfillCounters CountersFor(const PlacementClaim& claim, int device,
                                bool booked) const;
 
  private:
-  // Room kept for `owner`. `later` counts the live bytes that overtook it.
+  // Memory set aside for `owner`. `later` counts live bytes that overtook it.
   struct Limit {
     Limit() = default;
     Limit(const PlacementClaim& waiter, uint64_t bytes)
@@ -91,22 +95,23 @@ class Backfill {
 
     bool BlockedByOlder() const { return free + later < needed; }
     uint64_t Surplus() const;
-    // The most that a later claim can take, if the waiter is to fit once the
-    // older buffers are freed.
+    // The most that an overtaking request can take, if the waiter is to fit
+    // once the buffers from before the set-aside are freed.
     uint64_t BackfillRoom() const;
   };
 
   Room RoomOn(int device, const Limit& limit) const;
   Room RoomInQuota(const Limit& limit) const;
   uint64_t RoomToOvertake(int device) const;
-  // Whether older buffers leave `waiter` fewer kept devices than it has parts.
+  // Whether `waiter` would have too few set-aside devices with room, even if
+  // the requests that overtook it freed their memory.
   bool LacksDevices(const PlacementClaim& waiter) const;
-  // The quota kept for a waiter that `claim` must yield to, or null.
+  // The quota set aside for a waiter ahead of `claim`, or null.
   const Limit* QuotaLimitBefore(const PlacementClaim& claim) const;
 
   const Ledger& ledger_;
   std::vector<Limit> kept_;
-  // By device. Each owner ranks before the owner of the same entry in `kept_`.
+  // Fallbacks, by device. Each owner is queued ahead of `kept_[device].owner`.
   std::vector<Limit> watched_;
   absl::flat_hash_map<const Tenant*, Limit> quotas_;
 };

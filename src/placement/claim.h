@@ -52,7 +52,7 @@ struct PlacementClaim {
   std::optional<uint64_t> affinity_key = std::nullopt;
   int priority = 0;
   std::shared_ptr<Tenant> tenant = nullptr;
-  // Set if the claim may wait for memory.
+  // When to stop waiting for memory. Unset if the request may not wait.
   std::optional<Instant> deadline = std::nullopt;
   // The most that padding adds to `parts`. Counted only against a quota.
   uint64_t padding_bytes = 0;
@@ -62,9 +62,10 @@ struct PlacementClaim {
   // The placer sets the remaining members. `number` counts arrivals from 1.
   uint64_t number = 0;
   bool has_waited = false;
-  // The claim is not woken before the placer's retry round reaches this value.
+  // A queued request is not retried before this retry round of the placer.
   uint64_t retry_round = 0;
-  // Refusals by devices since the claim arrived or was last woken.
+  // Refusals since the request arrived or last queued. In a cluster, the list
+  // is sorted by device, and permanent refusals stay in it.
   std::vector<Refusal> refusals = {};
   std::vector<NodePartLimit> node_part_limits = {};
 

@@ -15,7 +15,7 @@ namespace berth::internal {
 struct LoadSnapshot {
   // Here `free_bytes` includes dropped buffers that copies still hold.
   DeviceLoad load = {};
-  // The running total of booked bytes whose requests have reached the device.
+  // The running total of Ledger::Book bytes whose requests reached the device.
   uint64_t arrived_bytes = 0;
   // Rises whenever the device may have more room than before.
   uint64_t room_version = 0;
@@ -27,9 +27,10 @@ struct LoadSnapshot {
   uint64_t outside_bytes = 0;
 };
 
-// Placement's view of each device: its last snapshot, minus the bytes booked on
-// it that the snapshot does not include yet. So a stale snapshot does not send
-// every request to one device, and nothing is counted twice. Not thread-safe.
+// Estimates each device's load: its last snapshot, minus the bytes of requests
+// sent to the device ("booked") that the snapshot does not include yet. So a
+// stale snapshot does not send every request to one device, and nothing is
+// counted twice. Not thread-safe.
 class Ledger {
  public:
   explicit Ledger(int devices) : accounts_(devices) {}

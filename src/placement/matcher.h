@@ -41,7 +41,7 @@ class Matcher {
     kSuits,
     // The device is healthy, and has refused only for lack of room, if at all.
     kCouldServe,
-    // The device has not refused, and is not kept for an earlier claim.
+    // The device has not refused, and earlier waiters would still have room.
     kWorthAsking,
     // The ledger shows enough free memory on the device.
     kFits,
@@ -64,8 +64,8 @@ class Matcher {
     return part == kWholeDevice ? ledger_.load(device).total_bytes : part;
   }
 
-  // Picks a device that passes `test` for each part: by `policy`, or if that is
-  // null the emptiest. Empty if there is no match; fails only if `policy` does.
+  // Picks a device that passes `test` for each part: the emptiest, if `policy`
+  // is null. Empty if there is no match; fails only if `policy` does.
   absl::StatusOr<Devices> Match(const PlacementClaim& claim, Test test,
                                 Policy* policy);
   bool CanMatch(const PlacementClaim& claim, Test test) {

@@ -192,8 +192,9 @@ void Placer::UpdateBackfill() {
   }
   do {
     if (std::exchange(may_assign_, false)) AssignDevices();
-    // KeepWatchedDevice may take a device from a later waiter, which then needs
-    // another.
+    // KeepWatchedDevice sets a fallback device aside for a waiting request.
+    // That may displace a request further back in the queue, so assign devices
+    // again.
     may_assign_ = backfill_.KeepWatchedDevice();
     may_serve_ = may_serve_ || may_assign_;
   } while (may_assign_);
@@ -223,8 +224,8 @@ void Placer::UpdateTenantBackfill(const std::string& name) {
   may_serve_ = true;
 }
 
-// For each bucket's first claim, keeps the emptiest devices that are not kept
-// for an earlier claim.
+// For the first request in each bucket, sets aside the emptiest devices that no
+// earlier request has, and marks the other usable devices as fallbacks.
 void Placer::AssignDevices() {
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     const PlacementClaim& waiter = bucket->first();
@@ -279,7 +280,7 @@ absl::Status Placer::Refusal(const PlacementClaim& claim) {
   return suits ? absl::ResourceExhaustedError(why) : NeverFits(why);
 }
 
-// Claims that were queued behind `claim`, or yielded to it, may now fit.
+// Dequeues `claim`. Requests that were queued behind it may now fit.
 PlacementClaim* Placer::Take(PlacementClaim* claim) {
   waiting_.Remove(*claim);
   backfill_.Release(*claim);

@@ -20,15 +20,17 @@
 
 namespace berth::internal {
 
-// Decides which device gets each claim, and which claims wait. The ledger may
-// be stale, so a claim is offered to one device after another, and fails only
-// once all have refused. Uses no clock, thread or driver. Not thread-safe.
+// Decides which device gets each allocation request (claim), and which requests
+// wait. The load estimates may be stale, so a request is sent (offered) to one
+// device after another, and fails only once all have refused. Uses no clock,
+// thread or driver. Not thread-safe.
 class Placer {
  public:
   struct Setup {
     std::vector<DeviceTopology> topologies = {};
     std::shared_ptr<Policy> policy = nullptr;
-    // Whether offers are booked in the ledger. Off only for comparison runs.
+    // Whether placing a request lowers the device's estimated free memory at
+    // once. Off only for comparison runs.
     bool count_own_placements = true;
     // Whether errors give each device's reason, which is slow to format.
     bool explain_refusals = true;
@@ -36,11 +38,11 @@ class Placer {
 
   struct Offer {
     int device = 0;
-    // The device adds this to LoadSnapshot::arrived_bytes when the offer
-    // reaches it, whatever it answers.
+    // Bytes deducted from the device's estimated free memory. On receiving the
+    // request, granted or not, the device adds them to its `arrived_bytes`.
     uint64_t booked_bytes = 0;
-    // The caller must add the part to these with a Charge before it calls the
-    // placer again, and keep the Charge as long as the memory.
+    // Byte counters of the waiters that this request overtakes. Charge the part
+    // to them before the next placer call, and hold the Charge until the free.
     BackfillCounters counters = {};
   };
 
@@ -60,7 +62,7 @@ class Placer {
   // Call this for every device before placing the first claim.
   void Update(int device, const LoadSnapshot& snapshot);
   void ForgetRefusals();
-  // If `claim` goes on to wait, it is not woken before the next ForgetRefusals.
+  // If `claim` is then queued, it is not retried until ForgetRefusals.
   void BackOff(PlacementClaim& claim) const {
     claim.retry_round = retry_round_ + 1;
   }
@@ -69,7 +71,7 @@ class Placer {
   // TakeServable. After kWait the placer points to the claim, which must not
   // move until a Take call returns it or it is withdrawn.
   Decision Place(PlacementClaim& claim, Instant now);
-  // Records that `device` refused a part while its room version was as given.
+  // Records a refusal. `room_version` is the device's when it refused the part.
   void NoteRefusal(PlacementClaim& claim, size_t part, int device,
                    absl::Status why, uint64_t room_version);
 
@@ -92,7 +94,7 @@ class Placer {
   // The error for a claim whose deadline has passed.
   absl::Status TimedOut(const PlacementClaim& claim) const;
 
-  // These two take claims of one part, and book nothing.
+  // Dry runs for a request of one part: the load estimates do not change.
   absl::StatusOr<int> Choose(PlacementClaim& claim);
   absl::StatusOr<Explanation> Explain(PlacementClaim& claim);
 
@@ -102,7 +104,7 @@ class Placer {
   }
   Decision MakeOffers(const PlacementClaim& claim,
                       const Matcher::Devices& devices, bool fits);
-  // Updates the devices and quota kept for waiters. Requires has_waiters().
+  // Updates what is set aside for waiting requests. Requires has_waiters().
   void UpdateBackfill();
   void UpdateTenantBackfill(const std::string& name);
   void AssignDevices();

@@ -16,9 +16,9 @@
 
 namespace berth::internal {
 
-// Claims that wait for memory, in buckets of equal hints and similar size. Only
-// the first and the smallest claim of a bucket are considered, so a scan costs
-// per bucket and not per claim. Does not own the claims. Not thread-safe.
+// Requests that wait for memory, in buckets of equal hints and similar size. A
+// scan tries only the first and the smallest request of each bucket, so its
+// cost is per bucket. Does not own the requests. Not thread-safe.
 class WaitQueue {
  public:
   // Never empty.

@@ -29,7 +29,7 @@ constexpr uint64_t kMaxEntries = uint64_t{1} << 23;
 struct UnplacedClaim : cluster::PlacementClaim {
   size_t request = 0;
   uint64_t retries = 0;
-  // For each part of the offer that is out.
+  // For each part sent to a node, the result of ClusterPlacer::Count.
   std::vector<internal::Charge> charges;
 };
 
@@ -83,7 +83,8 @@ class ClusterSimulator {
         : placer(std::move(policy), /*explain=*/false), counts(devices) {}
 
     cluster::ClusterPlacer placer;
-    // By device, the bytes that the node has seen this client book and free.
+    // By device, running totals of the bytes that this client deducted from its
+    // free-memory estimate, and freed, in messages that the node has received.
     std::vector<Reading> counts;
     Instant alarm = internal::kNever;
   };
@@ -141,7 +142,7 @@ class ClusterSimulator {
           });
   }
 
-  // Runs on the node, which refuses the offer unless every part really fits.
+  // Runs on the node, which refuses the request unless every part really fits.
   bool Allocate(Client& client, const UnplacedClaim& claim,
                 const cluster::ClusterPlacer::Decision& offer) {
     const uint64_t bytes = claim.parts.front();

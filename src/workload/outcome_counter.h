@@ -39,7 +39,7 @@ struct PlacementOutcome {
   uint64_t rejected = 0;
   // The most bytes that placed requests held at once, before any rounding.
   uint64_t peak_live_bytes = 0;
-  // The time from the first arrival to the last departure.
+  // The time from the first request's arrival to the last free.
   Nanos span = {};
   // These four are as in SimulateResult. The averages are over `span`.
   double utilisation = 0;

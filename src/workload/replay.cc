@@ -116,7 +116,7 @@ class ReplayClient {
     return part * requests_.size() + request;
   }
 
-  // Handles any replies, or else the next arrival or departure if it is due.
+  // Handles any replies, or else the next allocation or free if it is due.
   absl::Status Step() {
     const Nanos arrival =
         has_arrivals() ? requests_[next_request_].arrival : kEndOfTime;
@@ -140,8 +140,8 @@ class ReplayClient {
   }
 
   absl::Status Arrive(size_t index) {
-    // Wait for downloads first. One that still held a freed buffer would change
-    // this allocation's address, and runs would not be repeatable.
+    // Wait for downloads first. A download that still held a freed buffer would
+    // change this allocation's address, and runs would not be repeatable.
     if (std::exchange(has_departed_, false) && run_.options.clients == 1) {
       BERTH_RETURN_IF_ERROR(verifier_.Finish().status());
     }
@@ -160,8 +160,8 @@ class ReplayClient {
     return Await(index, sent, AllocatePod(fleet_, sizes, hints));
   }
 
-  // Blocks for the reply, to keep allocations in trace order. A request that
-  // may wait gets a callback instead, since it needs this client's frees.
+  // Blocks for the reply, to allocate in trace order. A request that may wait
+  // for memory gets a callback instead: this thread must go on freeing buffers.
   template <typename T>
   absl::Status Await(size_t request, Instant sent, Future<T> future) {
     const auto reply_of = [request, sent](absl::StatusOr<T> result) {
@@ -207,8 +207,8 @@ class ReplayClient {
     return absl::OkStatus();
   }
 
-  // Checks and frees the next buffers to depart. The download keeps the memory
-  // until it ends; an allocation that needs it waits, and is not rejected.
+  // Checks and frees the buffers whose lifetime ends next. The download holds
+  // the memory until done; an allocation that needs the memory waits for that.
   absl::Status Depart() {
     const auto entry = live_.extract(live_.begin());
     const auto [time, request] = entry.key();
@@ -236,11 +236,12 @@ class ReplayClient {
   const std::vector<TraceRequest>& requests_;
   size_t next_request_;
   Verifier<Fleet> verifier_;
-  // Whether any request has departed since the last arrival.
+  // Whether any trace request's buffers have been freed since this client last
+  // started an allocation.
   bool has_departed_ = false;
   const std::shared_ptr<Inbox<Reply>> inbox_ = std::make_shared<Inbox<Reply>>();
   size_t unanswered_ = 0;
-  // The allocated buffers, keyed by departure time and request index.
+  // The allocated buffers, keyed by when to free them and by request index.
   std::map<std::pair<Nanos, size_t>, Buffers> live_;
   Nanos most_lag_ = {};
 };

@@ -23,8 +23,8 @@ inline constexpr uint64_t kMaxClients = 64;
 struct ReplayOptions {
   // How many bytes of each buffer to write and check. See PayloadRanges.
   uint64_t payload_bytes = uint64_t{64} << 10;
-  // Reports how many of the `total` arrivals and departures are done. Calls
-  // come one at a time, on the clients' threads.
+  // Reports how many of the `total` allocations and frees are done. Calls come
+  // one at a time, on the clients' threads.
   std::function<void(uint64_t done, uint64_t total)> on_progress = nullptr;
   // Trace seconds for each real second; above 0. Unset: as fast as possible.
   std::optional<double> speed = std::nullopt;
@@ -46,7 +46,7 @@ struct ReplayReport : PlacementOutcome {
 };
 
 // Each client allocates and frees its requests in the order of Schedule(). A
-// buffer gets its payload on arrival, and is checked on departure. Rejections
+// buffer is written when allocated, and checked before it is freed. Rejections
 // and mismatches are counted; any other failure ends the replay. `Fleet` is
 // Service or Cluster.
 template <typename Fleet>

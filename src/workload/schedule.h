@@ -1,4 +1,4 @@
-// The order in which a trace's requests come and go.
+// The order in which a trace's requests are allocated and freed.
 
 #ifndef BERTH_WORKLOAD_SCHEDULE_H_
 #define BERTH_WORKLOAD_SCHEDULE_H_
@@ -21,8 +21,8 @@ struct TraceEvent {
   friend bool operator==(const TraceEvent&, const TraceEvent&) = default;
 };
 
-// The arrival and departure of every request, by time. At equal times
-// departures go first, except that a request of no duration arrives first.
+// Every request's allocation (arrival) and free (departure), sorted by time. At
+// equal times frees go first, but never before the request's own allocation.
 std::vector<TraceEvent> Schedule(const Trace& trace);
 
 // The most bytes that are live at once if every request is placed.

@@ -23,7 +23,7 @@ class SnapshotFeed {
                std::optional<Nanos> poll_period)
       : devices_(devices), delay_(delay), poll_period_(poll_period) {}
 
-  // Notes that the device's load changed. Only a poll after `now` sees that.
+  // Notes a change of load. With polling, only a poll after `now` reports it.
   void NoteChange(int device, Nanos now) {
     if (!poll_period_) return Send(device, now);
     changed_.Add(device);

@@ -12,8 +12,9 @@ using internal::Clock;
 
 namespace {
 
-// The least time that a node gets to answer an offer. Without it, a `wait`
-// shorter than a round trip would fail even if there were room.
+// The least time that a node gets to answer an allocation.
+// AllocateOptions::wait sets a deadline, which could otherwise pass within the
+// round trip, and fail a request for which there is room.
 constexpr auto kLeastReplyTime = kHeartbeat;
 
 absl::Status AsTemporary(const absl::Status& refusal) {
@@ -234,7 +235,8 @@ std::vector<int32_t> ClusterAllocator::AllowedDevices(
       placer_.ledger().nodes()[offer.session->node];
   std::vector<int32_t> devices;
   for (int device = node.first; device < node.end; ++device) {
-    // The picked devices passed already, and would count their parts twice.
+    // The placer has checked the devices that it picked, and deducted the parts
+    // from their free memory. Checking again would count the parts twice.
     const bool leaves_waiters_room =
         std::ranges::count(offer.devices, device) > 0 ||
         placer_.backfill().Admits(allocation, allocation.largest_part(),
@@ -276,9 +278,9 @@ void ClusterAllocator::Expire(Allocation& allocation) {
   std::exchange(allocation.answer, nullptr)(allocation.failure);
 }
 
-// Memory that the caller dropped before the request must count as free, even if
-// a copy still held it. So if such memory was freed during the attempt, or is
-// about to be, this tries once more instead of refusing.
+// A buffer that the caller dropped before the request must count as free, even
+// if a copy still held it. So if a buffer was freed during the attempt, or is
+// about to be, the allocation is tried once more instead of being refused.
 void ClusterAllocator::Refuse(Allocation& allocation, absl::Status why) {
   if (ReasonOf(why) == Reason::kNeverFits) {
     const bool is_certain = membership_.HasSeenAll() &&

@@ -21,8 +21,8 @@
 
 namespace berth::cluster {
 
-// Runs a client's allocations: offers each to the nodes that the placer picks,
-// until it is granted or the placer gives up. For the network thread only.
+// Runs a client's allocations: sends each to the nodes that the placer picks,
+// until the memory is granted or the placer gives up. Network thread only.
 class ClusterAllocator final : public RemoteBlock::Owner {
  public:
   // The arguments must outlive this object.
@@ -53,7 +53,7 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     // The current attempt's granted buffers, and the replies that it awaits.
     std::vector<internal::View> buffers = {};
     int pending_offers = 0;
-    // When to stop waiting for those replies.
+    // When to stop waiting for the nodes' replies to the current attempt.
     Instant expiry = internal::kNever;
     // An error, such as cancellation, that rules out another attempt.
     absl::Status failure = {};
@@ -89,8 +89,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   std::optional<Ticket> FindCopyOfDroppedBuffer(
       const Allocation& allocation) const;
   void RetryAfterDroppedBuffers(Ticket ticket);
-  // Places the allocation again once the frees already posted have run, unless
-  // it has been cancelled by then.
+  // Places the allocation again, unless cancelled, after the frees already
+  // posted.
   void Retry(Ticket ticket);
   void Finish(Allocation& allocation,
               absl::StatusOr<std::vector<internal::View>> result);

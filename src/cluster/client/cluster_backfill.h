@@ -11,9 +11,9 @@
 
 namespace berth::cluster {
 
-// Keeps room on devices for a client's waiting claims, by running a service's
-// Backfill over a ClusterLedger. Other clients' buffers count as older than any
-// waiter. Until Open it keeps nothing and costs nothing. Not thread-safe.
+// Sets device memory aside for a client's waiting requests, by running Backfill
+// over a ClusterLedger. Other clients' buffers never count as having overtaken
+// a waiter. Does nothing, at no cost, until Open. Not thread-safe.
 class ClusterBackfill {
  public:
   // `ledger` must outlive it.
@@ -33,7 +33,7 @@ class ClusterBackfill {
   }
   void Close() { state_.reset(); }
 
-  // Call it after each change of a device's load in the ledger.
+  // Call after each change of a device's load in the ledger.
   void NoteLoad(int device) {
     if (state_) state_->ledger.Update(device, {.load = ledger_.load(device)});
   }

@@ -14,8 +14,8 @@
 namespace berth::cluster {
 
 // One client's estimate of every device's load: the last report, corrected by
-// what this client has booked and freed there since. It is a service's Ledger,
-// for nodes that come and go. Not thread-safe.
+// the bytes that this client has since requested (Book) and freed (Credit).
+// Like a service's Ledger, but nodes can come and go. Not thread-safe.
 class ClusterLedger {
  public:
   struct Node {
@@ -61,7 +61,7 @@ class ClusterLedger {
 
   std::vector<Node> nodes_;
   std::vector<Account> accounts_;
-  // Stored separately for cache locality: each placement scans them all.
+  // Apart from `accounts_` for cache locality: each placement scans every load.
   std::vector<DeviceLoad> loads_;
 };
 

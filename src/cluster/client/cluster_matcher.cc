@@ -25,8 +25,8 @@ bool Allows(const PlacementClaim& claim, int device) {
   return AllowsAll(claim) || claim.devices.contains(device);
 }
 
-// The refusal, if any, that rules `device` out for `part`. Lack of room for a
-// larger part does not.
+// The refusal, if any, that rules `device` out for `part`; lack of room for a
+// larger part does not. `claim.refusals` is sorted by device.
 const PlacementClaim::Refusal* RefusalOf(const PlacementClaim& claim,
                                          uint64_t part, int device) {
   if (claim.refusals.empty()) return nullptr;
@@ -124,7 +124,7 @@ absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
 void ClusterMatcher::Gather(const PlacementClaim& claim, uint64_t part,
                             const ClusterLedger::Node& node, Test test,
                             std::span<const int> taken) {
-  // Comparing the sets for each device would take half of a placement's time.
+  // Comparing DeviceSets inside the loop would take half of a placement's time.
   const bool allows_all = AllowsAll(claim);
   for (int device = node.first; device < node.end; ++device) {
     if ((allows_all || claim.devices.contains(device)) &&

@@ -16,8 +16,9 @@
 
 namespace berth::cluster {
 
-// In a cluster, a claim uses the ClusterLedger's device numbers, and its
-// refusals are sorted by device.
+// An allocation request, with the ClusterLedger's device numbers. Its
+// `refusals` must stay sorted by device, for binary search: add to the list
+// only with ClusterPlacer::NoteRefusal.
 using PlacementClaim = internal::PlacementClaim;
 
 // Whether the device would refuse again however much memory were freed.
@@ -38,9 +39,9 @@ class ClusterMatcher {
     kSuits,
     // kSuits, is healthy, and has refused only for lack of memory, if at all.
     kCouldServe,
-    // kCouldServe, and is not kept for an earlier waiting claim.
+    // kCouldServe, and is not set aside for an earlier waiting request.
     kCouldBeKept,
-    // kCouldBeKept, and would have room if later claims freed their memory.
+    // kCouldBeKept, and would fit if overtaking requests freed their memory.
     kFitsButForLater,
     // kCouldServe, has not refused, and would still leave earlier waiters room.
     kWorthAsking,
@@ -55,8 +56,8 @@ class ClusterMatcher {
   bool Passes(const PlacementClaim& claim, uint64_t part, int device,
               Test test) const;
 
-  // Among the devices that pass `test`, returns those that `policy` prefers, or
-  // the emptiest if it is null. An error only if the policy fails.
+  // Among the devices that pass `test`, returns `policy`'s choices, or with a
+  // null `policy` the emptiest. An error only if the policy fails.
   absl::StatusOr<Devices> Find(const PlacementClaim& claim, Test test,
                                Policy* policy);
   bool CanFind(const PlacementClaim& claim, Test test) {

@@ -74,8 +74,8 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
   }
   AssignDevices();
   const bool is_late = claim.deadline && *claim.deadline <= now;
-  // Permanent refusals rule their devices out, so they need no limit. But
-  // trying thousands of devices is slow, so they count after the deadline.
+  // A device that refuses permanently is not asked again, so its refusal counts
+  // towards kMostRefusals only after the deadline, to cut a long search short.
   const auto counts = [&](const PlacementClaim::Refusal& refusal) {
     return is_late || !IsPermanent(refusal);
   };
@@ -106,8 +106,8 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
   return is_late ? Refuse(TimedOut(claim)) : Wait(claim, now);
 }
 
-// A service watches every device for its waiters. Here there can be thousands,
-// so a device is watched only once a later claim goes there.
+// A service makes every device a fallback for its waiters. A cluster can have
+// thousands, so a device becomes one only when a later request is placed on it.
 internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
                                       uint64_t bytes, int device) {
   if (waiting_.empty()) return {};
@@ -116,13 +116,13 @@ internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
   if (waiter != nullptr) backfill.Watch(*waiter, device);
   internal::Charge charge(/*tenant=*/nullptr, bytes,
                           backfill.CountersFor(claim, device, /*booked=*/true));
-  // Keeping one device cannot help a group that its node could not hold.
+  // Setting a device aside cannot help a group that the node could not hold.
   if (waiter != nullptr &&
       (!waiter->on_one_node ||
        matcher_.HoldsAll(*waiter, ledger_.node_of(device),
                          Test::kFitsButForLater)) &&
       backfill.KeepWatchedDevice(device)) {
-    // That may have taken the device from a later waiter.
+    // Setting the device aside may have displaced a waiter further back.
     may_assign_ = true;
     NoteRoom(device);
   }
@@ -220,7 +220,8 @@ bool ClusterPlacer::AssignDevices() {
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     const PlacementClaim& waiter = bucket->first();
     // A waiter that is backing off was just refused by a device that seemed to
-    // have room, perhaps for its quota. Keeping room would only delay others.
+    // have room, perhaps for quota. Setting memory aside would only delay
+    // others.
     if (IsBackingOff(waiter) ||
         backfill.DevicesKeptFor(waiter) >= waiter.parts.size()) {
       continue;
@@ -285,7 +286,7 @@ PlacementClaim* ClusterPlacer::Take(internal::PlacementClaim& claim) {
   }
   backfill_.Release(claim);
   may_assign_ = true;
-  // Claims that were queued behind this one, or kept out for it, may now fit.
+  // Requests behind `claim` may now fit in the memory set aside for it.
   NoteRoomEverywhere();
   return &claim;
 }

@@ -19,11 +19,11 @@
 
 namespace berth::cluster {
 
-// Decides which devices one client's claims are offered to, and which claims
-// wait. It uses the same policies, WaitQueue and Backfill as a service's
-// Placer, but allows for a cluster: there can be thousands of devices, they
-// come and go, other clients take their memory, and asking one costs a round
-// trip. It has no clock, thread or socket, and is not thread-safe.
+// Decides which devices one client's allocation requests (claims) are sent to,
+// and which requests wait. Uses the same policies, WaitQueue and Backfill as a
+// service's Placer, but a cluster can have thousands of devices, which come and
+// go, serve other clients too, and cost a round trip to ask. Has no clock,
+// thread or socket, and is not thread-safe.
 class ClusterPlacer {
  public:
   struct Decision {
@@ -32,7 +32,7 @@ class ClusterPlacer {
     Kind kind = Kind::kWait;
     // One for each of the claim's parts.
     ClusterMatcher::Devices devices = {};
-    // Whether the ledger now counts the parts as taken on those devices.
+    // Whether the parts were deducted from the devices' estimated free memory.
     bool is_booked = false;
     absl::Status refusal = {};
   };
@@ -66,9 +66,9 @@ class ClusterPlacer {
   // points to the claim, which must not move until it is taken out.
   Decision Place(PlacementClaim& claim, internal::Instant now);
 
-  // Call this for each buffer of a booked offer. While the result lives, the
-  // bytes count as having overtaken earlier waiters, so keep it until the
-  // buffer is refused or freed.
+  // Call for each buffer of a Decision with `is_booked`. While the result
+  // lives, the bytes count as having overtaken earlier waiters, so hold the
+  // result until the buffer is refused or freed.
   internal::Charge Count(const PlacementClaim& claim, uint64_t bytes,
                          int device);
 
@@ -94,9 +94,8 @@ class ClusterPlacer {
  private:
   Decision Wait(PlacementClaim& claim, internal::Instant now);
   absl::Status Refusal(const PlacementClaim& claim);
-  // Keeps devices for the waiters that have none, and returns whether that may
-  // have changed anything. It scans every device, so it runs only when a claim
-  // is about to be placed.
+  // Sets devices aside for the waiters that lack them. Returns whether anything
+  // may have changed. Scans every device, so runs only just before a placement.
   bool AssignDevices();
   // The first waiter ahead of `claim` that could use `device`, or null.
   const PlacementClaim* FirstWaiterFor(int device,

@@ -238,7 +238,7 @@ void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
   LeaveHostMemory(ticket);
   const bool to_is_released = copy.to.hold.TryRelease();
   const bool from_is_released = copy.from.hold.TryRelease();
-  // Posted now, so that they run after any free that the releases have posted.
+  // Posted now, so the tasks run after any free that the releases have posted.
   for (internal::Task& task : std::exchange(copy.afterwards, {})) {
     network_.tasks()->Post(std::move(task));
   }

@@ -112,7 +112,7 @@ class CopyScheduler {
   absl::flat_hash_map<const RemoteBlock*, absl::btree_set<Ticket>> unsent_;
   HostConflicts host_conflicts_;
   std::map<Route, RouteQueue> route_queues_;
-  // Routes that may be able to send more, which Advance then does.
+  // Routes that may have room for more pieces. Advance sends the pieces.
   std::set<Route> routes_to_pump_;
   absl::flat_hash_map<Id, Piece> pieces_;
   std::set<std::pair<Instant, Ticket>> deadlines_;

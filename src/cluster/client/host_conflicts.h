@@ -12,9 +12,9 @@
 
 namespace berth::cluster {
 
-// Says which of a client's copies must wait for an earlier one because they
-// share host bytes, and at least one of them writes those. No node can order
-// such copies, since none sees the client's addresses. Not thread-safe.
+// Says which of a client's copies must wait for an earlier copy: the two share
+// host bytes, and at least one writes. No node can order these copies, since
+// none sees the client's addresses. Not thread-safe.
 //
 // A copy waits only for the latest earlier conflict, and searches again when
 // that copy is removed. So each stores one dependency, however deep the queue.

@@ -48,7 +48,7 @@ class Membership {
   // These two return false if the message is malformed or unexpected.
   bool OnWelcome(PeerId peer, wire::Welcome welcome);
   bool OnReport(PeerId peer, wire::Report report);
-  // Returns the session that this ends, if there was one.
+  // Returns the session that the lost connection carried, or null.
   std::shared_ptr<const NodeSession> OnLost(PeerId peer,
                                             const absl::Status& why);
   Instant Advance(Instant now);
@@ -89,8 +89,8 @@ class Membership {
   absl::flat_hash_map<PeerId, int> node_of_;
   // Nodes by `due` time. Stale entries are skipped when they fire.
   std::multimap<Instant, int> alarms_;
-  // Completes Connect. While it is set, AddNode is deferred, so that devices
-  // are numbered in the order of the addresses.
+  // Completes Connect. While this callback is set, AddNode is deferred, so that
+  // devices are numbered in the order of the addresses.
   Answer<void> connected_;
 };
 

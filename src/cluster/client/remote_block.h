@@ -35,7 +35,7 @@ class RemoteBlock final : public internal::Block {
     // The ClusterLedger's number for the device.
     int device = 0;
     uint64_t bytes = 0;
-    // The result of ClusterPlacer::Count.
+    // Counts the bytes against the waiting requests that this buffer overtook.
     internal::Charge charge = {};
   };
 
@@ -71,8 +71,9 @@ class RemoteBlock final : public internal::Block {
   bool is_dropped() const { return !in_use(); }
 
  private:
-  // A View needs a base address. This placeholder is never dereferenced, and is
-  // aligned for any element type.
+  // A View needs a pointer, but remote memory has no local address. Views use
+  // this fake base, aligned for any type, so `data() - kBase` is the offset in
+  // the buffer.
   static constexpr uintptr_t kBase = internal::kGiB;
 
   RemoteBlock(Buffer buffer, Owner& owner, std::shared_ptr<TaskQueue> tasks)

@@ -36,8 +36,8 @@ struct RemoteAllocationRequest : PlacementClaim {
   Answer<std::vector<internal::View>> answer = nullptr;
 };
 
-// A copy's source or destination, which it keeps alive: host memory, or one of
-// this client's remote buffers.
+// A copy's source or destination: host memory, or one of this client's remote
+// buffers. Keeps the memory alive.
 struct CopyEnd {
   explicit CopyEnd(const internal::View& view)
       : hold(view.block()), remote(RemoteBlock::Of(view)) {

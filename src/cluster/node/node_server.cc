@@ -19,8 +19,8 @@ namespace {
 constexpr std::chrono::seconds kIdleReportPeriod(1);
 
 // A device zeroes a buffer of up to kQuickBytes in about the time that a
-// callback takes to reach the network thread. So that thread waits for such an
-// allocation, for at most kQuickTime.
+// callback takes to reach the network thread. So the network thread blocks on
+// an allocation that small, for at most kQuickTime.
 constexpr uint64_t kQuickBytes = kPieceBytes;
 constexpr absl::Duration kQuickTime = absl::Microseconds(50);
 
@@ -170,7 +170,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
   if (absl::Status status = Check(request); !status.ok()) {
     return Grant(*session, request, std::move(status));
   }
-  // No `wait`: the client does the waiting, since it can see the other nodes.
+  // No deadline to wait for memory: the client waits, as it sees other nodes.
   AllocateOptions options = {.alignment = request.alignment,
                              .zeroed = true,
                              .kind = request.kind,
@@ -328,8 +328,8 @@ void NodeServer::Finish(Session& session, Id id, absl::Status status,
 }
 
 // Sends every client the devices' loads. The sessions' byte counts are read
-// first, so the loads include at least those. A change in between is counted
-// twice until the next report, which that change also triggers.
+// first, so the loads include at least the counted bytes. A change between the
+// two reads is counted twice until the next report, which the change triggers.
 void NodeServer::Sample() {
   is_sampling_ = true;
   has_changed_ = false;

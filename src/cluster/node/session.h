@@ -32,13 +32,14 @@ class Session {
   absl::Status Keep(Id first, std::span<const Buffer> buffers);
   // An unknown buffer is ignored.
   void Free(Id buffer);
-  // Returns that slice of one of this client's buffers, or an invalid handle.
+  // Returns `bytes` of the buffer at `position`, or an invalid handle.
   Buffer Find(BufferPosition position, uint64_t bytes) const;
 
-  // Counts `bookings` as answered, so that the next report cancels them in the
-  // client's ledger. Unknown devices are ignored.
+  // Records that the request with `bookings` was answered. After the next
+  // report the client stops deducting those bytes itself. Ignores unknown
+  // devices.
   void CountBookings(std::span<const Booking> bookings);
-  // Each device's booked and freed byte counts. `load` is not filled in.
+  // By device, the bytes from CountBookings and Free. `load` is not filled in.
   const std::vector<Reading>& counts() const { return counts_; }
 
   // Counts a piece's staging memory until Release. Fails if the piece is too

@@ -110,7 +110,7 @@ TlsConnection::Ptr ConnectionManager::ConnectionOf(
   }
   const auto handle = protocol().instance.tbl().lookup_direct(remote.node());
   for (const Connection& live : connections_) {
-    // The handle is the descriptor, which a closed connection may have had too.
+    // A handle is a file descriptor, so a closed connection may have the same.
     if (handle && live.connection->hdl() == *handle &&
         live.connection->is_open()) {
       return live.connection;

@@ -44,8 +44,8 @@ constexpr absl::Duration kLongestTimeout = absl::Hours(24);
 // Threads for connecting. A host that does not answer occupies one for the
 // whole silence timeout.
 constexpr size_t kDiallers = 16;
-// Three for CAF's event loop, which exits the process if it cannot have them;
-// one for a socket; and one to read the credentials for it.
+// File descriptors: three for CAF's event loop, which exits the process without
+// them; one for a socket; and one to read the credential files.
 constexpr int kLeastDescriptors = 5;
 
 // An actor on the network thread whose behavior comes from a function. It
@@ -214,7 +214,7 @@ class CafNetwork final : public Network {
  private:
   struct Peer {
     bool was_dialled = false;
-    // Each is null until the handshake has got that far.
+    // Each is null until the handshake has produced it.
     TlsConnection::Ptr connection;
     caf::actor actor;
   };
@@ -252,7 +252,7 @@ class CafNetwork final : public Network {
   }
 
   // CAF's broker sends itself heartbeat ticks, and leaks if one arrives as it
-  // exits. It takes two rounds, since a tick handled in the first sets another.
+  // exits. Cancel twice, since a tick handled in the first round sets another.
   void StopTheHeartbeat() {
     for (int round = 0; round < 2; ++round) {
       ClearTheClock();
@@ -461,7 +461,7 @@ class CafNetwork final : public Network {
   internal::WorkerPool diallers_{"berth-dial", kDiallers};
   std::atomic<bool> stopped_ = false;
 
-  // Only the network thread uses the rest.
+  // Only the network thread uses the members below.
   bool is_looping_ = true;
   caf::actor supervisor_;
   caf::actor gateway_;

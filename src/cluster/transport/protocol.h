@@ -19,7 +19,7 @@
 
 namespace berth::cluster {
 
-// Raise it with any change to this file or to the encoding.
+// Raise the version with any change to this file or to the encoding.
 inline constexpr uint32_t kProtocolVersion = 1;
 
 // The most data in one message, which bounds how long it delays later messages.
@@ -28,21 +28,21 @@ inline constexpr size_t kLargestGroup = 4096;
 // A busy node reports no more often than this.
 inline constexpr std::chrono::milliseconds kReportPeriod(20);
 
-// Identifies a request or a buffer. Each client picks its own ids, which hold
-// only in its session, so it cannot name another's. It never reuses one.
+// Identifies a request or a buffer. Each client picks its own ids, and never
+// reuses one. Ids are per session, so no client can name another's buffer.
 using Id = uint64_t;
 
 // One device's load, as reported to one client.
 struct Reading {
   DeviceLoad load = {};
-  // Running totals of this client's bookings and frees on the device that
-  // `load` already includes.
+  // Running totals of the bytes that this client has requested (see Booking)
+  // and freed on the device, as far as `load` already includes them.
   uint64_t booked_bytes = 0;
   uint64_t freed_bytes = 0;
 };
 
-// Bytes that a client subtracts from a device's free memory when it sends a
-// request, until a Reading includes them.
+// Bytes that a client subtracts from its estimate of a device's free memory,
+// from sending a request until a load report includes the request.
 struct Booking {
   int32_t device = 0;
   uint64_t bytes = 0;

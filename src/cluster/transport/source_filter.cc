@@ -52,7 +52,7 @@ absl::Status SourceFilter::ChoosePeerId(std::span<const char> handshake) {
   caf::node_id claimed;
   caf::binary_deserializer source(basp_.system(), handshake.data(),
                                   handshake.size());
-  // Overwrite needs ids of one length, and a URI can have any.
+  // Overwrite needs node ids of a fixed length, which URI ids do not have.
   if (source(claimed) || !claimed || caf::wraps_uri(claimed)) {
     return absl::InvalidArgumentError("its handshake has no usable node id");
   }

@@ -170,8 +170,8 @@ void TlsConnection::ContinueHandshake() {
   flush();
 }
 
-// On failure, aborts and clears OpenSSL's error queue. That is per thread, so a
-// stale error would make other connections' "try again" look like failure.
+// On failure, aborts and clears OpenSSL's error queue. The queue is per thread,
+// so a stale error would make other connections' "try again" look like failure.
 TlsConnection::State TlsConnection::Checked(State state) {
   if (state == State::failure) Abort(TakeFailure());
   return state;

@@ -33,8 +33,8 @@ class TlsConnection final : public caf::io::scribe {
  public:
   enum class Role : uint8_t { kDialler, kListener };
   using Ptr = caf::intrusive_ptr<TlsConnection>;
-  // Sees received bytes before CAF, and may rewrite them. An error ends the
-  // connection, and discards them. Not called once the connection has failed.
+  // Sees received bytes before CAF, and may rewrite them. An error discards the
+  // bytes and ends the connection. Not called once the connection has failed.
   using Filter = std::function<absl::Status(std::span<char>)>;
 
   // Begins the handshake.

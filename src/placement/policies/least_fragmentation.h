@@ -46,7 +46,7 @@ class LeastFragmentation final : public Packer {
   uint64_t window_count_ = 0;
   uint64_t rebuild_at_ = 1;
 
-  // The mix of recent requests. Those that need no GPU are in no family.
+  // Recent requests, grouped by shape. Requests for no GPU are left out.
   std::vector<Family> families_;
   uint64_t requests_ = 0;
   // How much of each extra the mix uses per unit of GPU capacity.

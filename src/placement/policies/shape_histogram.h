@@ -17,7 +17,7 @@ class ShapeHistogram {
   static constexpr size_t kMaxEntries = 1024;
 
   struct Entry {
-    // The largest amounts among the merged shapes, so all fit where this does.
+    // The merged shapes' largest amounts, so each fits wherever `shape` does.
     Shape shape = {};
     uint64_t count = 0;
   };

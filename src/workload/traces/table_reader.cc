@@ -114,7 +114,7 @@ absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
     BERTH_RETURN_IF_ERROR(parsed.status());
     const TableRow& row = *parsed;
     if (row.blank()) continue;
-    // The completion mark may be on any row, as the user may have sorted them.
+    // The user may have sorted the rows, so any may have the completion mark.
     if (incomplete) incomplete = row.Text(kCompleteColumn).empty();
     BERTH_ASSIGN_OR_RETURN(TraceRequest request, format_->read(row, tokens_));
     request.line = lines.number();

@@ -52,7 +52,7 @@ struct Trace {
   // "alibaba", "azure", "mooncake", "minimalloc" or "berth".
   std::string format = {};
   // Sorted by arrival, then in file order. The first arrives at time zero, and
-  // no departure time overflows.
+  // no `arrival + duration` overflows.
   std::vector<TraceRequest> requests = {};
   // Tenant names. Index 0 is the empty name, for requests without a tenant.
   std::vector<std::string> tenants = {""};

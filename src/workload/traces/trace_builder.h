@@ -16,8 +16,8 @@ class TraceBuilder {
  public:
   explicit TraceBuilder(absl::string_view format);
 
-  // The request's times must not be negative. InvalidArgument if its departure
-  // or the trace's total overflows. With no parts, it only counts as left out.
+  // Times must not be negative. InvalidArgument if the request's end time or
+  // the trace's total overflows. A request of no parts only adds to `left_out`.
   absl::Status Add(TraceRequest request, absl::string_view tenant = "");
 
   Trace Finish() &&;
