@@ -22,7 +22,8 @@ void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
   std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
   std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
   std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
-  // One range will do: shareable pages are new, so `parts` has all or none.
+  // One range will do: shareable pages are new, so `parts` covers either the
+  // whole buffer or nothing.
   if (!parts.empty()) {
     begin = std::min(begin, parts.front().data());
     end = std::max(end, std::to_address(parts.back().end()));
@@ -147,8 +148,9 @@ Instant AllocationQueue::Advance(Instant now) {
         /*ask_reclaimables=*/for_drains || device_->placement->has_waiters());
   }
   const Instant next = drains_.Advance(now);
-  // An upkeep job can wait long for other devices, so deadlines expire during
-  // it, but a little late, so that a quick upkeep does not fail a short wait.
+  // An upkeep job (Pool::PlanUpkeep) can block on other devices, so requests
+  // time out during one. The slack lets a quick job end before a short wait
+  // fails.
   constexpr std::chrono::milliseconds kUpkeepSlack(20);
   const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
   if (!blocked && !in_upkeep) return next;
@@ -170,7 +172,7 @@ bool AllocationQueue::ServeOldest() {
   SynchronizedPool& pool = device_->pool;
   const AllocationSpec spec = allocations_.oldest().request->spec;
   const auto take = [this] { return allocations_.TakeOldest(); };
-  // These come before the attempt, so that a concurrent free is not missed.
+  // Read these before allocating, so that a concurrent free is not missed.
   device_->telemetry.waits_for_frees = true;
   const uint64_t room_version = pool.room_version();
   std::optional<uint64_t>& last_drop = allocations_.oldest().last_drop;

@@ -19,10 +19,11 @@
 
 namespace berth::internal {
 
-// Handles the pool's messages for the actor that owns a pool. An allocation
-// that the cache can serve is answered at once. The others are served in order
-// of arrival, while a worker maps memory for them one job at a time. Queries
-// keep their place in that order. Not thread-safe; it has no thread or clock.
+// Handles the messages of an actor that owns a pool. An allocation that the
+// pool's cache can serve is answered at once. The others are served in order of
+// arrival, while a worker maps their memory one job at a time. A query never
+// overtakes an allocation being mapped. Not thread-safe; has no thread or
+// clock.
 class AllocationQueue {
  public:
   using Parts = std::vector<std::span<std::byte>>;
@@ -34,7 +35,7 @@ class AllocationQueue {
     // Zeroes `parts` of a new buffer, and then answers the request with it.
     virtual void ZeroAndGrant(AllocateRequest& request, View buffer,
                               Parts parts) = 0;
-    // Answers the request once the copies before it have ended.
+    // Answers a Synchronize request once all earlier copies have ended.
     virtual void Synchronize(Request<void>& request) = 0;
     // Polls streams now, to free buffers that only finished work still holds.
     virtual void ReleaseWhatIsDone() = 0;
@@ -65,7 +66,7 @@ class AllocationQueue {
   }
   void Handle(message::Abandon message, Instant now);
 
-  // Serves what it can. Returns when to call it again if no message comes.
+  // Serves queued requests. Returns the time at which to call Advance again.
   Instant Advance(Instant now);
   // When the worker's current job began, or kNever.
   Instant mapping_since() const { return running_ ? mapping_since_ : kNever; }
@@ -79,10 +80,10 @@ class AllocationQueue {
   // A request other than an allocation, which must not overtake one.
   struct Query {
     uint64_t sequence;
-    // Called with OK to run the query, or with an error to answer it with.
+    // Called with OK to run the query, or with an error to fail the query.
     absl::AnyInvocable<void(const absl::Status&)> run;
   };
-  // The worker's job, and the request that it is for, if any.
+  // The running job, and the allocation or trim that started it, if any.
   struct RunningJob {
     Pool::Job job;
     std::optional<Allocation> allocation = std::nullopt;
@@ -101,7 +102,6 @@ class AllocationQueue {
   // Sends the request back to placement, which may try another device.
   void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
               uint64_t room_version);
-  // Answers the request with an error.
   void Fail(AllocateRequest& request, absl::Status why);
   void RefuseAllIfClosed();
   void ExpireWaits(Instant now);
@@ -115,11 +115,12 @@ class AllocationQueue {
   // Numbers the allocations and queries in order of arrival.
   uint64_t last_sequence_ = 0;
   // `last_sequence_` when the pool last read the driver's free memory and asked
-  // the reclaimables. It does both again before refusing a later allocation.
+  // the Reclaimables for memory. Both are redone before a later request is
+  // refused.
   uint64_t reclaimed_after_sequence_ = 0;
   bool wants_sample_ = false;
   bool abandoned_ = false;
-  // As of the latest Handle or Advance.
+  // The time passed to the latest Handle or Advance.
   Instant now_;
   Instant mapping_since_;
   std::optional<RunningJob> running_;

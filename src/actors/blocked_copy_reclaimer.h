@@ -54,7 +54,7 @@ class BlockedCopyReclaimer final : public Reclaimable {
   }
 
  private:
-  // Has a device poll its streams. Returns whether it replied in time.
+  // Makes a device poll its streams. False if the device's reply times out.
   bool PollStreams(DeviceInbox& inbox) {
     // Do not wait long for an actor that is blocked in the driver.
     constexpr absl::Duration kTimeout = absl::Milliseconds(250);

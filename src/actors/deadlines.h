@@ -11,8 +11,8 @@
 
 namespace berth::internal {
 
-// Requests with a deadline. The supervisor times them out when a device's actor
-// cannot, because it is blocked in the driver. Thread-safe.
+// Requests with a deadline. The supervisor times these requests out when their
+// device's actor is blocked in a driver call. Thread-safe.
 class Deadlines {
  public:
   // `expire` replies to `request`, or returns false to be called again later.
@@ -35,8 +35,8 @@ class Deadlines {
   std::vector<Entry> TakeAll();
 
   SpinLock mutex_;
-  // Answering a request does not remove its entry, so it takes no lock. Add
-  // removes the answered entries each time that the list has doubled.
+  // Answered requests stay in this list, so that answering needs no lock. Add
+  // removes the answered requests each time the list has doubled in size.
   std::vector<Entry> entries_;
   size_t sweep_at_ = kMinSweepSize;
 };

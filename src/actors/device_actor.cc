@@ -11,15 +11,15 @@
 namespace berth::internal {
 namespace {
 
-// How long the actor spins for the next copy to end. Polling sees that in 8 us,
-// and a callback in 26. In steady traffic, copies end at least this often.
+// How long the actor spins for the next copy to end. Polling notices the end in
+// 8 us, a callback in 26 us. In steady traffic, copies end at least this often.
 constexpr std::chrono::microseconds kCopySpinTime(1000);
-// Shorter while only the application's kernels run, as they can take any time.
+// The spin time while only application kernels, of unknown length, are awaited.
 constexpr std::chrono::microseconds kFenceSpinTime(50);
 // After spinning, the actor sleeps for a fraction of the time without progress.
 constexpr int kSleepDivisor = 8;
 constexpr std::chrono::milliseconds kLongestSleep(4);
-// After seconds without progress it sleeps longer, but under 1% of that time.
+// After seconds without progress, each sleep lasts up to 1/128 of the stall.
 constexpr int kStallDivisor = 128;
 constexpr std::chrono::milliseconds kLongestStallSleep(20);
 
@@ -110,8 +110,8 @@ void DeviceActor::Handle(message::Abandon message, Instant now) {
   engine_->Abandon(AbandonedError(), now);
 }
 
-// The pool goes first, since it can give the engine work. What the engine frees
-// comes back to the pool as a message.
+// The pool advances before the engine, because the pool can queue zeroing work.
+// Buffers that the engine releases come back to the pool as Free messages.
 Instant DeviceActor::Advance(Instant now) {
   MarkBusy(now);
   bool moved =
@@ -132,7 +132,7 @@ Instant DeviceActor::Advance(Instant now) {
   return std::min({recheck, pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
-// Publishes once more, since the last message may have had no Advance after it.
+// Publishes telemetry again, as no Advance may have followed the last message.
 void DeviceActor::Close() {
   Publish();
   for (Use& use : std::exchange(unconfirmed_uses_, {})) {
@@ -182,16 +182,16 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   if (!passed.value_or(true)) return false;
   device_->ReportIfFatal(passed.status());
   if (MayHoldOtherPool(use)) {
-    // A fault does not stop a host function that is running on one of this
-    // device's streams, and it may be using host memory.
+    // A fault does not stop a Stream::Call function that is already running,
+    // and the function may still be using host memory.
     if (!passed.ok() && ProbeForFault() && !device_->stream_functions->Close())
       return false;
     --other_pool_uses_;
   }
   use->permit = {};
   if (!HasStopped(passed)) {
-    // Failing the device is not enough: the buffers may be pinned memory, or
-    // another library's.
+    // The work may still be running, so hold the buffers even if the device is
+    // failed: they may be pinned memory, or another library's.
     if (!use->followed) engine_->Fail(passed.status());
     unconfirmed_uses_.push_back(use);
     if (use->then) use->then(passed.status());
@@ -206,8 +206,9 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
   return true;
 }
 
-// Their buffers count against quotas, and may be pinned memory, so they are
-// released if the driver does say in the end that the work has stopped.
+// Polls the fences whose query failed earlier, and releases a use's buffers
+// once the driver confirms that the work has stopped. Leaking the buffers
+// instead would use up quotas and pinned memory.
 Instant DeviceActor::RecheckUnconfirmedUses(Instant now) {
   if (unconfirmed_uses_.empty()) return kNever;
   if (now < next_recheck_) return next_recheck_;

@@ -29,7 +29,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
   // Called on the actor's thread, before the first message.
   void OnStart() { device_->info.processor->BindThisThread(); }
 
-  // The messages that are not listed below are for the pool alone.
+  // Messages with no overload below go to the pool's AllocationQueue.
   template <typename Message>
   void Handle(Message message, Instant now) {
     allocations_.Handle(std::move(message), now);
@@ -47,7 +47,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
 
   Instant Advance(Instant now);
 
-  // Closes the pool. Call it after the last message. Blocks.
+  // Closes the pool. Call after the last message. Blocks.
   void Close();
 
  private:
@@ -63,7 +63,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
   bool ProbeForFault();
   bool MayHoldOtherPool(const Use& use) const;
   bool EndUseIfDone(const Use& use);
-  // Returns when to call it again.
+  // Returns the time of the next recheck, or kNever.
   Instant RecheckUnconfirmedUses(Instant now);
   // Tells the supervisor that the actor may be in a driver call, until the end
   // of the next Advance.

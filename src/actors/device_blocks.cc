@@ -109,7 +109,7 @@ class LeasedBlock final : public DeviceBlock {
   void Reclaim() {
     device()->pool.Free(std::move(lease_), record_);
     device()->placement->NoteRoom();
-    // Pinned memory is freed on any thread, so its actor has to be told.
+    // Any thread frees pinned memory, so wake the pool's actor if needed.
     if (device()->info.is_host()) WakeIfAwaited();
     delete this;
   }
@@ -128,8 +128,8 @@ class LeasedBlock final : public DeviceBlock {
     message::Free free{this};
     DeviceRing* const ring = device()->inbox.ring.get();
     if (ring != nullptr && ring->TryPush(free)) return;
-    // The actor can destroy this block, and with it the mailbox, before Send
-    // returns.
+    // The actor can destroy this block, and so the DeviceHandle that owns the
+    // mailbox, before Send returns.
     const std::shared_ptr<DeviceHandle> keep_alive = device();
     if (!keep_alive->inbox.pool_actor.Send(free)) Reclaim();
   }

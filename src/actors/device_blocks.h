@@ -25,7 +25,7 @@ struct InheritedOptions {
   AllocationKind kind = AllocationKind::kPooled;
 };
 
-// What a buffer keeps from the request that allocated it.
+// The properties of the allocation request that are stored with its buffer.
 struct BufferTags {
   Charge charge = {};
   std::string label = {};
@@ -46,8 +46,9 @@ View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
                      size_t bytes, std::shared_ptr<const void> owner,
                      Block::Ownership ownership = Block::Ownership::kBlock);
 
-// Returns `options`, with each default replaced by what `buffer` was allocated
-// with, if it is from a pool. The result is valid while `buffer` lives.
+// Returns `options`, with each default replaced by the value that `buffer` was
+// allocated with, if `buffer` is pooled. The result is valid while `buffer`
+// lives.
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 
 // The allowance by which `tenant` may exceed its quota while it migrates

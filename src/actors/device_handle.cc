@@ -29,8 +29,8 @@ void DeviceHandle::AwaitStreamFunctionsAfter(const absl::Status& status) const {
     absl::SleepFor(absl::Milliseconds(1));
 }
 
-// A cancel that comes before `offered_to` is set is not lost, because the actor
-// checks for one when the request arrives.
+// A cancellation that comes before `offered_to` is set is not lost, because the
+// pool's actor checks the request's cancelled flag when the request arrives.
 void DeviceHandle::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
                          const BackfillCounters& counters) {
   if (request->tenant != nullptr || !counters.empty()) {

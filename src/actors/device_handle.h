@@ -25,9 +25,9 @@
 
 namespace berth::internal {
 
-// The parts of a device that its actor shares with other threads, and the calls
-// that need several of them. The pinned pool has one too. Buffers and streams
-// keep it alive, so it can outlive the service. Thread-safe.
+// The state of a device that its actor shares with other threads. The pinned
+// pool has a DeviceHandle too. Buffers and streams hold references to the
+// handle, so the handle can outlive the service. Thread-safe.
 class DeviceHandle {
  public:
   DeviceHandle(DeviceInfo device_info, Pool memory, const Options& options,
@@ -55,25 +55,26 @@ class DeviceHandle {
   // If `status` is fatal, blocks until `stream_functions` have returned.
   void AwaitStreamFunctionsAfter(const absl::Status& status) const;
 
-  // Charges an allocation's tenant, and sends the allocation to this pool.
+  // Charges the request's tenant, and sends the request to this pool's actor.
+  // `booked_bytes` is what placement deducted from its estimate of free memory.
   void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
              const BackfillCounters& counters = {});
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status RecordUse(StreamView stream, std::span<const View> buffers);
-  // Keeps the buffers of `transfer` on this device allocated until the work in
-  // its `after` option has finished, for a transfer that fails because that
-  // work's fence cannot be queried. Call it on the device's actor, before the
+  // Holds the buffers of `transfer` on this device until the stream work in
+  // CopyOptions::after has finished. Used when the transfer fails because that
+  // work's fence cannot be queried. Call on the device's actor, before the
   // transfer's ops end.
   void KeepUntilAfter(Transfer& transfer);
 
-  // These two read published values, and never wait for the pool's lock or the
-  // actor. Placement counts dropped buffers as free, and State does not.
+  // ReadLoad and State never wait for the pool's lock or the actor. Placement
+  // counts buffers with no handles left as free memory; State does not.
   LoadSnapshot ReadLoad(bool count_dropped_as_free = true) const;
   DeviceState State() const;
   MemoryStats ReadMemoryStats() const;
   // Has a worker read the driver's free memory, if the last reading is old.
   void ResampleIfOld(Instant now);
-  // Makes the actor and placement look again after a change of health.
+  // Wakes the device's actor and placement, so that both reread the health.
   void NoteHealthChanged();
 
   // Callers read these for each request, so they have their own cache lines.
@@ -81,9 +82,9 @@ class DeviceHandle {
   const std::shared_ptr<PlacementHandle> placement;
   const std::shared_ptr<SupervisorHandle> supervisor;
   DeviceHealth health;
-  // Counts the Stream::Call functions that are running. A device fault does not
-  // stop them, so after one this is closed and waited for. It has its own
-  // shared_ptr so that a driver's thread never destroys the DeviceHandle.
+  // Counts the running Stream::Call functions. A device fault does not stop
+  // them, so after a fault the count is closed and awaited. A separate
+  // shared_ptr, so that a driver's thread never destroys the DeviceHandle.
   const std::shared_ptr<AccessCount> stream_functions =
       std::make_shared<AccessCount>();
 
@@ -92,7 +93,6 @@ class DeviceHandle {
   DeviceTelemetry telemetry;
   ReclaimableList reclaimables;
 
-  // The state of the device's Generator, and its lock.
   std::mutex random_mutex;
   RandomState random;
 

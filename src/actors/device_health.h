@@ -13,7 +13,7 @@
 namespace berth::internal {
 
 // Whether a device has failed, is stalled or is draining, and why. Thread-safe.
-// While the device is healthy, reading it takes no lock.
+// Reading a healthy device's state takes no lock.
 class DeviceHealth {
  public:
   // The worst state that applies, and its cause.
@@ -35,7 +35,7 @@ class DeviceHealth {
     return failed_ ? Get().second : absl::OkStatus();
   }
   bool stalled() const { return stalled_; }
-  // How often Resume has been called.
+  // The number of calls to Resume so far.
   uint64_t resumes() const { return resumes_; }
 
   // Marks the device as failed for good. Only the first cause is kept.
@@ -51,9 +51,10 @@ class DeviceHealth {
     stall_ = std::move(why);
   }
 
-  // Placement stops choosing the device when a drain is announced. The device's
-  // actor refuses allocations only once the drain has begun, so that it serves
-  // those sent earlier. Both do nothing if `resumes` is out of date.
+  // After AnnounceDrain, placement stops choosing the device. Only after
+  // BeginDrain does the device's actor refuse allocations, so requests sent
+  // earlier are still served. Both do nothing if `resumes` differs from
+  // resumes().
   void AnnounceDrain(uint64_t resumes, absl::Status why) {
     const std::lock_guard lock(mutex_);
     if (resumes != resumes_) return;

@@ -34,8 +34,8 @@ struct DeviceInbox {
     }
   }
 
-  // The ActorRuntime sets these three. For a device, both ActorRefs lead to the
-  // same actor. The ring is null for the pinned pool, and in a simulation.
+  // The ActorRuntime sets the next three. For a device, both ActorRefs lead to
+  // one actor. `ring` is null for the pinned pool, and in a simulation.
   ActorRef<PoolMessage> pool_actor;
   ActorRef<CopyMessage> device_actor;
   std::unique_ptr<DeviceRing> ring;

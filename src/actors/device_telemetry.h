@@ -11,14 +11,14 @@
 
 namespace berth::internal {
 
-// What a device's actor publishes of its work. Any thread reads it without a
-// message or a lock.
+// Statistics and timestamps that a device's actor writes. Any thread may read
+// them without a message or a lock.
 struct DeviceTelemetry {
   // For metrics.
   alignas(64) EngineCounters traffic;
   Latencies allocations;
 
-  // What the supervisor watches for stalls.
+  // The timestamps that the supervisor reads to detect a stalled device.
   struct alignas(64) Heartbeat {
     // When the actor began its current round of work, or kNever between rounds.
     std::atomic<Instant> busy_since = kNever;
@@ -27,13 +27,14 @@ struct DeviceTelemetry {
     PeerWaits peer_waits;
   } heartbeat;
 
-  // Whether the oldest queued allocation waits for dropped buffers to be freed.
+  // Whether the oldest queued allocation is waiting for buffers that have no
+  // handles left, but that unfinished requests still use.
   std::atomic<bool> waits_for_frees = false;
   // Whether a copy on this device, or a recorded use of another pool's memory,
   // waits for one of the application's streams.
   std::atomic<bool> waits_for_application = false;
 
-  // As in DeviceLoad.
+  // The current values of the DeviceLoad fields of the same names.
   alignas(64) std::atomic<uint64_t> bytes_in_flight = 0;
   std::atomic<uint32_t> active_streams = 0;
 };

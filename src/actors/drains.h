@@ -17,7 +17,6 @@ namespace berth::internal {
 // The Drain requests that wait for one pool to empty. Not thread-safe.
 class Drains {
  public:
-  // `device` must outlive this object.
   explicit Drains(DeviceHandle& device) : device_(device) {}
 
   void Add(message::Drain drain) {
@@ -29,7 +28,7 @@ class Drains {
   // For shutdown: makes Advance cancel the drains that are still waiting.
   void EndWaits() { waits_ended_ = true; }
 
-  // Answers the drains that have ended. Returns when to call it again.
+  // Answers the drains that have ended. Returns when to call Advance again.
   Instant Advance(Instant now) {
     Instant next = kNever;
     std::erase_if(waiting_, [&](const message::Drain& drain) {
@@ -44,8 +43,8 @@ class Drains {
     return next;
   }
 
-  // Whether to ask the reclaimables for memory now. A drain has to poll them,
-  // since an arena does not announce that it has unused slabs.
+  // Whether to ask the pool's Reclaimables for memory now. A drain has to ask
+  // repeatedly, since an arena does not announce that it has unused slabs.
   bool IsTimeToReclaim(Instant now) {
     if (waiting_.empty() || now < next_ask_) return false;
     next_ask_ = now + kAskInterval;

@@ -11,7 +11,7 @@ namespace berth::internal {
 namespace {
 
 // Neither another process nor an arena announces that it has memory to spare,
-// so while a request waits the pools check this often.
+// so while a request waits, the pools recheck their free memory this often.
 constexpr std::chrono::milliseconds kTick(50);
 // The pressure callback is repeated at most this often for each waiting
 // request, and for one request per tick.
@@ -144,7 +144,7 @@ void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
 Instant PlacementActor::Advance(Instant now) {
   if (!placer_.has_waiters()) return kNever;
   const bool ticks = now >= next_tick_;
-  // Check first, so that the loads include what the callback last freed.
+  // Test idle() before reading loads, so they include what on_pressure freed.
   const bool notifies = ticks && pressure_.idle();
   if (ticks) {
     next_tick_ = now + kTick;
@@ -161,7 +161,7 @@ Instant PlacementActor::Advance(Instant now) {
     absl::Status why = placer_.TimedOut(*claim);
     Deny(*TakeWaiter(claim), std::move(why));
   }
-  // An expired request may have been holding back those behind it.
+  // An expired request may have been blocking later requests in the queue.
   while (PlacementClaim* claim = placer_.TakeServable())
     Place(TakeWaiter(claim), now);
   if (notifies) NotifyAgain(now);
@@ -299,8 +299,8 @@ void PlacementActor::OnMemberDone(AllocateRequest& member, Instant now) {
   if (group.failure.ok() && group.refusals.empty())
     return request->Answer(View());
 
-  // Freeing the members that were granted looks like new room, so without a
-  // back-off a waiting group would retry in a busy loop.
+  // Freeing the group's granted buffers looks like new free memory, so without
+  // a back-off a waiting group would retry in a busy loop.
   if (request->has_waited && group.refusals.size() < group.sizes.size()) {
     placer_.BackOff(*request);
   }

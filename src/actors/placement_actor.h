@@ -15,9 +15,9 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that chooses among pools and keeps their wait
-// queue. One serves the devices; another, the pinned pool. Not thread-safe; it
-// has no thread or clock of its own.
+// The behaviour of the actor that picks a pool for each allocation, and queues
+// the allocations that wait for memory. One instance serves the devices,
+// another the pinned pool. Not thread-safe; has no thread or clock of its own.
 class PlacementActor {
  public:
   // `pressure` must outlive this object.
@@ -36,7 +36,7 @@ class PlacementActor {
   void Handle(const message::Explain& message, Instant now);
   void Handle(message::EndWaits message, Instant now);
 
-  // Serves or expires waiting requests. Returns when to call it again.
+  // Serves or expires waiting requests. Returns when to call Advance again.
   Instant Advance(Instant now);
 
  private:
@@ -49,7 +49,7 @@ class PlacementActor {
   void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
   // Calls on_pressure for the waiting request that was notified longest ago.
   void NotifyAgain(Instant now);
-  // Takes the request of a claim that has left the placer's queue.
+  // Returns the request of a `claim` that was just removed from the wait queue.
   RefPtr<AllocateRequest> TakeWaiter(PlacementClaim* claim);
 
   void OfferMembers(const RefPtr<AllocateRequest>& request,

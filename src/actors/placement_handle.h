@@ -19,30 +19,30 @@ class PlacementHandle {
       : immediate(max_queued), waiting(max_waiting) {}
 
   ActorRef<PlacementMessage> actor;
-  // Limits for allocations that never wait for memory, and for those that may.
+  // Limits for allocations that fail at once if memory is short, or that wait.
   AdmissionLimiter immediate;
   AdmissionLimiter waiting;
 
   RecordingSlot recording;
 
-  // Sends a caller's request, and counts it until the actor calls NoteRouted.
+  // Sends `message` to the actor. is_routing() is then true until NoteRouted.
   void Route(PlacementMessage message) {
     ++unrouted_;
     actor.Send(std::move(message));
   }
   void NoteRouted() { --unrouted_; }
 
-  // While both are false, a request that bypasses the actor overtakes no other.
+  // While both are false, a request sent straight to a pool overtakes no other.
   bool is_routing() const { return unrouted_ != 0; }
   bool has_waiters() const { return has_waiters_; }
 
-  // The actor sets this before it reads the loads for its waiting requests, so
-  // that no NoteRoom is missed.
+  // The actor calls this before reading the pools' loads, so that a concurrent
+  // NoteRoom is not missed.
   void SetWaiters(bool any) {
     has_waiters_ = any;
     wants_wake_ = any;
   }
-  // Wakes the actor if requests wait for room. Repeated calls send one message.
+  // Reports freed memory: wakes the actor, once, if any request is waiting.
   void NoteRoom() {
     if (wants_wake_ && wants_wake_.exchange(false)) actor.Send(message::Wake{});
   }

@@ -22,10 +22,10 @@ class PressureNotifier {
       : callback_(std::move(callback)),
         thread_(environment.MakeWorkers("berth-pressure", 1)) {}
 
-  // Starts the thread, if there is a callback. False if it cannot.
+  // Starts the thread, if there is a callback. Returns false on failure.
   bool Prepare() { return !callback_ || thread_->Prepare(); }
 
-  // False inside the callback, which would otherwise wait for itself.
+  // False with no callback, and inside the callback, which would deadlock.
   bool MayNotifyForThisThread() const { return callback_ && !OwnsThisThread(); }
 
   // Whether there is a callback, and no call of it is queued or running.
@@ -40,8 +40,8 @@ class PressureNotifier {
     });
   }
 
-  // Notify, for a request that is waiting for memory. Nothing else bounds these
-  // calls, so they are skipped when the callback is far behind.
+  // Calls the callback for a request that is waiting for memory. Nothing else
+  // bounds these calls, so the call is skipped if 1024 are already queued.
   void NotifyUnlessBehind(Pressure pressure) {
     constexpr size_t kMaxBacklog = 1024;
     if (thread_->backlog() < kMaxBacklog) Notify(std::move(pressure), [] {});

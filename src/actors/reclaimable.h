@@ -9,21 +9,19 @@
 
 namespace berth::internal {
 
-// Something that holds a pool's memory and may not need all of it, such as an
-// arena. The pool asks it for memory before it refuses a request.
+// A holder of a pool's memory that may have some to spare, such as an arena.
+// The pool calls ReleaseUnused before refusing an allocation.
 class Reclaimable {
  public:
   virtual ~Reclaimable() = default;
-  // Whether ReleaseUnused could help. It must be quick.
+  // Whether ReleaseUnused could free anything. Must be quick.
   virtual bool MayHaveSpare() const { return true; }
-  // Drops the memory that it is not using. Called on a worker.
+  // Returns unused memory to the pool. Called on a worker.
   virtual void ReleaseUnused() = 0;
 };
 
-// The reclaimables of one pool. Thread-safe.
 class ReclaimableList : public WeakList<Reclaimable> {
  public:
-  // The reclaimables that may have memory to spare now.
   std::vector<std::shared_ptr<Reclaimable>> WithSpare() {
     std::vector<std::shared_ptr<Reclaimable>> found;
     for (const std::weak_ptr<Reclaimable>& weak : All()) {

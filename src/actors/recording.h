@@ -62,7 +62,7 @@ class Recording : public std::enable_shared_from_this<Recording> {
   uint64_t Close();
 
  private:
-  // These need the lock.
+  // The caller of Add and End holds the lock.
   void Add(Row row);
   void End(Ticket& ticket, Outcome outcome);
 
@@ -74,7 +74,7 @@ class Recording : public std::enable_shared_from_this<Recording> {
   bool closed_ = false;
 };
 
-// Holds a service's recording, if it has one. While it has none, Get costs one
+// Holds a service's active Recording, if any. With no Recording, Get costs one
 // atomic load. Thread-safe.
 class RecordingSlot {
  public:

@@ -22,11 +22,11 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
 
   explicit Subscriber(Callback callback) : callback_(std::move(callback)) {}
 
-  // Starts the thread, or returns false. Call it before any other method.
+  // Starts the thread, or returns false. Call before any other method.
   bool Prepare() { return thread_->Prepare(); }
-  // Schedules a callback if `states` have changed. Never waits for it.
+  // Queues a callback if `states` differ from the last call's. Does not block.
   void Offer(const std::vector<DeviceState>& states);
-  // Stops the callbacks, and waits for a running one unless called from it.
+  // Stops the callbacks. Waits for a running callback, unless called from one.
   void Stop();
 
  private:

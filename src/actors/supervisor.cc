@@ -17,7 +17,7 @@ void Supervisor::Handle(message::Probe message, Instant /*now*/) {
   }
 }
 
-// A fault on one GPU can take others with it, so none is assumed healthy.
+// A fault on one GPU can also break other GPUs, so every device is probed.
 void Supervisor::Handle(const message::Failed& message, Instant now) {
   const DeviceHandle& failed = *devices_[message.device];
   PostLog(LogLevel::kError,
@@ -38,8 +38,8 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 Instant Supervisor::Advance(Instant now) {
   const bool was_active = handle_->TakeActivity();
   const Findings found = CheckDevices(now);
-  // Also expire once after an actor unblocks, since it can block again before
-  // it has read the requests that piled up.
+  // Also expire deadlines once after an actor unblocks, since the actor can
+  // block again before reading the requests that piled up.
   if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
       found.stalled)
     handle_->deadlines.Expire(now);
@@ -72,13 +72,14 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
                                  Instant now) const {
   Instant since = device.telemetry.heartbeat.waiting_since;
   for (const std::shared_ptr<DeviceHandle>& other : devices_) {
-    // Read first, because the actor writes it last.
+    // Read `busy_since` first, as the actor writes it after `peer_waits`.
     const Instant busy_since = other->telemetry.heartbeat.busy_since;
     const Instant waiting =
         other->telemetry.heartbeat.peer_waits.On(*device.info.processor);
     if (waiting == kNever) continue;
-    // A blocked actor cannot see its wait for a peer end, so that wait counts
-    // only if it was already a stall when the actor blocked.
+    // An actor blocked in the driver cannot update `peer_waits`, so its wait
+    // counts only if the wait had passed the stall timeout when the actor
+    // blocked.
     if (busy_since > now - kTick ||
         Later(waiting, stall_timeout_) <= busy_since + kTick) {
       since = std::min(since, waiting);
@@ -87,8 +88,9 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
   return since;
 }
 
-// Whether shutdown should stop waiting. A healthy device's requests may depend
-// on a stalled device, or on a stream that will end, so they get a timeout.
+// Whether shutdown should stop waiting. Requests on a healthy device may be
+// waiting for a stalled device, or only for a slow stream, so they get a
+// timeout.
 bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
   uint64_t unfinished = host_->State().load.queue_depth;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {

@@ -15,10 +15,11 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that watches the devices. It spreads a failure to
-// all devices on that GPU, detects stalls, times out the requests of an actor
-// that is blocked in the driver, and notifies subscribers. It never waits for a
-// device. Not thread-safe; it has no thread or clock of its own.
+// The behaviour of the actor that monitors device health. The supervisor
+// spreads a failure to all devices on the same GPU, detects stalls, times out
+// the requests of an actor that is blocked in the driver, and notifies
+// subscribers. Never waits for a device. Not thread-safe; has no thread or
+// clock of its own.
 class Supervisor {
  public:
   static constexpr std::chrono::milliseconds kTick{20};
@@ -41,11 +42,10 @@ class Supervisor {
   void Handle(const message::Failed& message, Instant now);
   void Handle(message::StopBy message, Instant now);
 
-  // Checks every device. Returns when to call it again if no message comes.
+  // Checks every device. Returns the time at which to call Advance again.
   Instant Advance(Instant now);
 
  private:
-  // The result of checking all devices once.
   struct Findings {
     // Some device has work in flight that is younger than the stall timeout.
     bool progressing = false;
@@ -55,7 +55,7 @@ class Supervisor {
   };
 
   Findings CheckDevices(Instant now);
-  // When the oldest wait for the device began, its peers' waits included.
+  // When the oldest unfinished wait for `device` began, by itself or by a peer.
   Instant WaitingSince(const DeviceHandle& device, Instant now) const;
   bool HasOnlyStalledWork(const Findings& found, Instant now);
   void AbandonAll();
@@ -71,7 +71,7 @@ class Supervisor {
   // Set once the service is shutting down.
   std::optional<Instant> stop_by_;
   // During shutdown: the number of requests on pools that are not stalled, and
-  // when they last made progress.
+  // when those requests last made progress.
   uint64_t unfinished_ = 0;
   Instant last_progress_ = {};
   bool abandoned_ = false;

@@ -26,7 +26,7 @@ class SupervisorHandle {
   }
   // For the supervisor: whether any device was active since the last call.
   bool TakeActivity() { return active_.exchange(false); }
-  // For the supervisor: whether it may sleep. If so, NoteActivity will wake it.
+  // Whether the supervisor may sleep. If so, the next NoteActivity wakes it.
   bool TrySleep() {
     asleep_ = true;
     return !active_.load() || !asleep_.exchange(false);

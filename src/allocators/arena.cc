@@ -30,8 +30,8 @@ using internal::StreamCache;
 using internal::StreamCacheSet;
 using internal::View;
 
-// A stream caches freed blocks only if its last lease left room on the device
-// for this many more slabs. With less, tight packing matters more than speed.
+// A stream caches freed blocks only if, after its last new slab, the device had
+// room for this many more. Otherwise tight packing matters more than speed.
 constexpr uint64_t kSpareSlabsForCache = 4;
 
 // CU_STREAM_LEGACY: like null, a name for the default stream.
@@ -77,7 +77,7 @@ void LeakSlabs(const StreamCache& cache, absl::string_view why) {
 
 }  // namespace
 
-// Leases slabs from the device, and keeps their reuse in stream order.
+// Allocates slabs from the device, and reuses their memory in stream order.
 class Arena::State final : public internal::Reclaimable,
                            public internal::StreamObserver {
  public:
@@ -149,8 +149,8 @@ class Arena::State final : public internal::Reclaimable,
   friend struct internal::ArenaAccess;
   using Key = StreamCacheSet::Key;
 
-  // Every device's default stream has the same handle, so its key also has the
-  // device's ordinal.
+  // Every device's default stream has the same handle, so a default stream's
+  // key also includes the device's ordinal.
   Key KeyOf(const StreamView& stream, uint32_t group = 0) const {
     const auto handle = reinterpret_cast<uintptr_t>(stream.handle());
     return {handle, handle > kLegacyStream ? 0 : OnThisDevice(stream).ordinal(),
@@ -169,7 +169,8 @@ class Arena::State final : public internal::Reclaimable,
                                                      size_t alignment);
   absl::Status FreeSlowly(void* pointer, const StreamView& stream);
   // If slabs that `stream` could have reused were returned to the device, waits
-  // for the stream so that they become free. False if there were none.
+  // for `stream` so that the slabs become free. False if no slabs were
+  // returned.
   bool AwaitReturnedSlabs(StreamView stream);
   // Locks this thread's cache for `stream`, which is created if there is none.
   std::pair<StreamCache&, std::unique_lock<internal::SpinLock>> LockCacheFor(
@@ -183,16 +184,16 @@ class Arena::State final : public internal::Reclaimable,
   // Fails the device if a pending free's fence can no longer be queried.
   void ReportError(const StreamCache& cache) const;
   std::vector<View> TakeIdleSlabs(StreamCache& cache);
-  // For a cache whose stream is forgotten. Recycles it if no slab is left.
+  // Frees the idle slabs of a detached cache, and recycles the cache if empty.
   void DropIdleSlabs(StreamCache& cache);
   // Keeps the cache's slabs from being reused until the work now on its stream
   // has finished. Does not block.
   absl::Status FenceSlabs(StreamCache& cache);
-  // Makes the cache forget its stream. Its slabs must be fenced or leaked.
+  // Separates the cache from its stream. First fence or leak the cache's slabs.
   void Detach(StreamCache& cache);
   void DetachOrLeak(StreamCache& cache);
 
-  // False for another back end's stream, which is then only a label.
+  // False for another back end's stream, which serves only as a cache key.
   bool CanWaitFor(StreamView stream) const {
     return handle_ != nullptr &&
            internal::CanWaitFor(*handle_->info.processor, stream);
@@ -202,14 +203,14 @@ class Arena::State final : public internal::Reclaimable,
     return reinterpret_cast<uintptr_t>(stream.handle()) > kLegacyStream &&
            CanWaitFor(stream);
   }
-  // OK on a failed device: it replays no graph, and frees must still succeed.
+  // Returns OK on a failed device, where no graph runs and frees must succeed.
   [[gnu::noinline]] absl::Status CheckNotCapturing(
       const StreamView& stream) const {
     absl::Status status = handle_->CallDriver(
         [&] { return handle_->info.processor->CheckNotCapturing(stream); });
     return absl::IsDataLoss(status) ? absl::OkStatus() : status;
   }
-  // Binds a stream that names no device to the arena's, not the current one.
+  // If `stream` names no device, uses the arena's device, not the current one.
   StreamView OnThisDevice(StreamView stream) const {
     if (stream.ordinal() >= 0) return stream;
     return {stream.handle(), stream.backend(), ordinal_};
@@ -246,7 +247,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
     ReportError(own);
   }
 
-  // A lease holds no lock, because the device may call ReleaseUnused meanwhile.
+  // Allocate with no lock held, as the device may call ReleaseUnused meanwhile.
   const auto lease = [&](size_t size) {
     const size_t whole = internal::RoundUp(size, RangeAllocator::kQuantum);
     return device_
@@ -262,7 +263,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
       if (void* pointer = cache->slab_cache.Allocate(bytes, alignment))
         return pointer;
     }
-    // The device reclaims idle slabs when it is full, but not when a quota is.
+    // A full device reclaims idle slabs by itself, but a full quota does not.
     if (!tenant_.empty()) ReleaseUnused();
     if (bytes < slab_bytes_ || !tenant_.empty()) slab = lease(bytes);
   }
@@ -417,8 +418,8 @@ void Arena::State::DropIdleSlabs(StreamCache& cache) {
 absl::Status Arena::State::FenceSlabs(StreamCache& cache) {
   if (RecordUse(*cache.stream, cache.slab_cache.slabs()).ok())
     return absl::OkStatus();
-  // The service may be shut down, or its queue full. The cache then holds the
-  // fence itself, unless the device has failed and so runs no more work.
+  // RecordUse fails after shutdown, or if the device's queue is full. The cache
+  // then stores a fence itself, unless the device has failed and runs no work.
   auto fence = RecordFence(*cache.stream);
   if (absl::IsDataLoss(fence.status())) return absl::OkStatus();
   BERTH_ASSIGN_OR_RETURN(cache.last_work, std::move(fence));
@@ -509,7 +510,7 @@ absl::Status ArenaAccess::FreeAfter(Arena& arena, void* pointer,
   const std::lock_guard lock(cache->mutex);
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   cache->slab_cache.FreeAfter(pointer, state->IdOf(queue), std::move(fence));
-  // Otherwise events would pile up, one for each free, until the slabs fill.
+  // Collect now, or one event per free would pile up until the slabs are full.
   state->Collect(*cache);
   return absl::OkStatus();
 }

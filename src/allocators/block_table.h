@@ -11,8 +11,8 @@
 namespace berth::internal {
 
 // A SlabCache's blocks by address: a hash table with linear probing. Unlike
-// absl::flat_hash_map it finds a block with one load, and moves blocks only in
-// Rebuild, so that they can point at each other. Not thread-safe.
+// absl::flat_hash_map, this table finds a block with one load, and moves blocks
+// only in Rebuild, so that blocks can point at each other. Not thread-safe.
 class BlockTable {
  public:
   // A range of a slab that is either allocated (live) or on a free list.
@@ -24,7 +24,6 @@ class BlockTable {
     RangeAllocator::Id range = 0;
     uint32_t size_class = 0;
 
-    // False for an unused slot.
     bool exists() const { return address > kErased; }
   };
 
@@ -41,7 +40,7 @@ class BlockTable {
     }
   }
 
-  // The address must be absent, and the table not crowded.
+  // `block.address` must be new to the table, and the table not crowded.
   void Insert(const Block& block);
   void Erase(Block& block);
 
@@ -52,7 +51,7 @@ class BlockTable {
   std::span<Block> slots() { return slots_; }
 
  private:
-  // No block has these addresses.
+  // Sentinel addresses that mark an empty slot and a tombstone.
   static constexpr uintptr_t kEmpty = 0;
   static constexpr uintptr_t kErased = 1;
 

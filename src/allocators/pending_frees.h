@@ -14,8 +14,8 @@
 
 namespace berth::internal {
 
-// Ranges that become free when a stream reaches a fence. A stream passes its
-// fences in order, so only each stream's oldest is polled. Not thread-safe.
+// Ranges that become free when a stream reaches a fence. Fences complete in
+// stream order, so only each stream's oldest fence is polled. Not thread-safe.
 class PendingFrees {
  public:
   // A stream's handle and, for a default stream, its device's ordinal.
@@ -27,7 +27,7 @@ class PendingFrees {
   uint64_t added() const { return added_; }
   // Whether any of the first `count` frees that were added is still pending.
   bool HasAnyOfFirst(uint64_t count) const;
-  // The first non-fatal error from querying a fence. Its range stays pending.
+  // The first non-fatal error from querying a fence. That free stays pending.
   const absl::Status& error() const { return error_; }
 
   void Add(StreamId stream, std::unique_ptr<Fence> fence,
@@ -50,7 +50,7 @@ class PendingFrees {
     std::list<Pending> frees;
   };
 
-  // Streams that were found blocked go to the back, so they are polled last.
+  // A stream whose oldest fence is unfinished moves back, to be polled last.
   std::list<Queue> queues_;
   absl::flat_hash_map<StreamId, std::list<Queue>::iterator> queue_of_;
   uint64_t added_ = 0;

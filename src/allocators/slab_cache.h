@@ -23,9 +23,9 @@ namespace berth::internal {
 // stream can be reused at once, because the stream orders the two uses. Not
 // thread-safe.
 //
-// Small requests are rounded up to a size class, and their blocks are cached
-// when freed, in a free list for each class. That avoids splitting and merging
-// ranges. The cache is emptied before a request fails.
+// Small requests are rounded up to a size class, and freed blocks are cached in
+// a free list per class, which avoids splitting and merging ranges. The free
+// lists are flushed before a request fails.
 class SlabCache {
  public:
   void AddSlab(View slab);
@@ -43,10 +43,11 @@ class SlabCache {
   bool Owns(void* pointer) {
     return blocks_.FindLive(AddressOf(pointer)) != nullptr;
   }
-  // False if `pointer` is not live here.
+  // Returns false if `pointer` is not a live allocation of this cache.
   bool Free(void* pointer);
-  // Frees a live `pointer` once `fence` has passed, or now if `fence` is null.
-  // Each stream's fences must be passed in the order of their recording.
+  // Frees a live `pointer` once `fence` has completed, or now if `fence` is
+  // null. Calls for one stream must be made in the order that the fences were
+  // recorded.
   void FreeAfter(void* pointer, PendingFrees::StreamId stream,
                  std::unique_ptr<Fence> fence);
   void FreeAll();
@@ -76,7 +77,7 @@ class SlabCache {
     RangeAllocator::Id region;
   };
 
-  // One class for each quantum up to 4 KiB, and then eight for each doubling.
+  // One size class per 256 bytes up to 4 KiB, and then eight per doubling.
   static constexpr SizeClass ClassOf(uint64_t bytes) {
     const auto quanta = static_cast<uint32_t>((bytes - 1) / kQuantum);
     const uint32_t shift = std::bit_width(quanta | 15) - 4;
@@ -103,7 +104,7 @@ class SlabCache {
   uint64_t leased_bytes_ = 0;
   std::vector<Slab> slabs_;
   PendingFrees pending_;
-  // On the heap, because it takes 9 KiB and cache hits never touch it.
+  // On the heap, as the allocator takes 9 KiB and cache hits never touch it.
   const std::unique_ptr<RangeAllocator> ranges_ =
       std::make_unique<RangeAllocator>();
 };

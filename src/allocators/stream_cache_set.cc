@@ -16,7 +16,7 @@ std::pair<StreamCache&, std::unique_lock<SpinLock>> StreamCacheSet::Lock(
       cache = recycled_.back();
       recycled_.pop_back();
     }
-    // The cache's mutex must be taken first, so the table may change meanwhile.
+    // Lock order puts the cache's mutex first, so unlock and recheck the table.
     set_lock.unlock();
     std::unique_lock lock(cache->mutex);
     if (is_new) {

@@ -29,11 +29,11 @@ struct alignas(64) StreamCache : StreamTable::Entry {
   // Whether the stream can capture a graph. Stored for the fast path.
   bool may_capture = false;
   SlabCache slab_cache;
-  // Unset once the arena has forgotten the stream. The cache then serves no
-  // more allocations, and is recycled when its last slab has gone.
+  // Unset once the cache is detached from its stream. The cache then serves no
+  // more allocations, and is recycled when its last slab is released.
   std::optional<StreamView> stream;
-  // The end of a forgotten stream's work, if the device could not be asked to
-  // wait for it. No slab leaves the cache before this fence has passed.
+  // A fence after a detached stream's last work, set if the device could not be
+  // asked to wait for that work. No slab is released until the fence completes.
   std::shared_ptr<Fence> last_work;
   // Slabs were returned to the device, and may still be waiting for the stream.
   bool returned_slabs = false;
@@ -41,7 +41,7 @@ struct alignas(64) StreamCache : StreamTable::Entry {
 
 // Owns an arena's StreamCaches, and finds them by stream or by address.
 // Thread-safe. A cache lives as long as the set but may be recycled for another
-// stream, so check what a lookup returns after locking it.
+// stream, so lock a cache that a lookup returns, and then recheck its key.
 class StreamCacheSet {
  public:
   using Key = StreamTable::Key;
@@ -68,10 +68,10 @@ class StreamCacheSet {
   // The only cache in which `pointer` can be live, or null.
   StreamCache* OfAddress(const void* pointer) const;
 
-  // The caller of the next four holds `cache.mutex`.
+  // The caller of the next four functions holds `cache.mutex`.
   void AddSlab(StreamCache& cache, View slab);
   std::vector<View> TakeIdleSlabs(StreamCache& cache);
-  // Afterwards the cache is no longer found by its stream.
+  // Removes `cache` from the table, so that lookups by stream miss it.
   void RemoveKey(StreamCache& cache);
   // Lets another stream use a cache that has neither a key nor a slab.
   void Recycle(StreamCache& cache);
@@ -85,7 +85,7 @@ class StreamCacheSet {
     return static_cast<StreamCache*>(table_.Find(key));
   }
 
-  // By group. Saves the hash lookup for threads that keep to one stream.
+  // Each thread group's last cache. Saves a hash lookup if the stream repeats.
   std::array<LastUsed, kThreadGroups> last_used_;
   StreamTable table_;
   // Guards changes to `table_`, and the members below. Taken after a cache's

@@ -10,9 +10,9 @@
 
 namespace berth::internal {
 
-// A hash table from a stream and a group of threads to an entry that the caller
-// owns, which can be searched without a lock. Entries must live as long as the
-// table, even once erased, because a search may still be passing through them.
+// A hash table from (stream, thread group) to a caller-owned entry, with
+// lock-free lookups. Even an erased entry must live as long as the table,
+// because a concurrent Find may still be reading the entry.
 class StreamTable {
  public:
   struct Key {
@@ -70,7 +70,7 @@ class StreamTable {
     uint64_t hash = (handle + ordinal_and_group) * kGoldenRatio;
     // With one multiplication, handles at some strides fill only a few buckets.
     hash = std::rotl(hash, 32) * kGoldenRatio;
-    // Load the mask first, so that the array is at least as large as it says.
+    // Load the mask before the array, so that the mask never exceeds the array.
     const size_t mask = mask_.load(std::memory_order_acquire);
     return buckets_.load(std::memory_order_acquire)[hash >> 32 & mask];
   }

@@ -6,8 +6,8 @@
 
 namespace berth::internal {
 
-// Counts the threads that are using some memory, and can be closed to new ones,
-// so that its owner knows when the memory is safe to give back. Thread-safe.
+// Counts the threads that are using some memory. Close refuses new accesses, so
+// that the memory's owner can tell when freeing is safe. Thread-safe.
 class AccessCount {
  public:
   // False after Close. Otherwise the caller must call End when it is done.

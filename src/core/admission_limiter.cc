@@ -31,7 +31,7 @@ bool AdmissionLimiter::AwaitRoom(uint64_t bytes, Instant deadline) {
 
 void AdmissionLimiter::Close() {
   entered_.fetch_or(kClosed);
-  // This is refused, and releasing its permit wakes the threads in AwaitRoom.
+  // This Enter is refused, which counts as a release and so wakes AwaitRoom.
   Enter();
 }
 

@@ -12,7 +12,7 @@
 namespace berth::internal {
 
 // Limits the requests in flight, by count and by bytes, and can be closed and
-// drained. Thread-safe. It must outlive its permits.
+// drained. Thread-safe. The limiter must outlive its permits.
 class AdmissionLimiter {
  public:
   static constexpr uint64_t kNoLimit = std::numeric_limits<int64_t>::max();
@@ -108,8 +108,8 @@ class AdmissionLimiter {
   }
 
   // Uses cached release counts, to avoid reading the cache line that releases
-  // write. They are read before the ticket is taken: a later caller that is
-  // refused counts as a release too, and would otherwise seem to make room.
+  // write. The counts are read before `entered_` is raised: a later, refused
+  // caller also counts as a release, and would otherwise seem to free a slot.
   Permit TryEnter(uint64_t bytes) {
     const uint64_t released = released_seen_.load();
     const uint64_t released_bytes = released_bytes_seen_.load();
@@ -125,15 +125,15 @@ class AdmissionLimiter {
   // Refreshes the cached release counts, and retries while there is room.
   Permit Retry(uint64_t bytes);
 
-  // Reads entries before releases, so concurrent use cannot make it look full.
+  // Reads entries before releases, so a race cannot make the limiter look full.
   bool HasRoom(uint64_t bytes) const {
     const uint64_t entered = entered_.load() & ~kClosed;
     const uint64_t entered_bytes = entered_bytes_.load();
     return entered < released_.load() / kOneRelease + limit_ &&
            (bytes == 0 || Fits(bytes, entered_bytes - released_bytes_.load()));
   }
-  // `ahead` is the bytes admitted earlier less those released. It wraps to a
-  // negative number if later requests have been released already.
+  // `ahead` is the bytes admitted before this request, less all bytes released.
+  // `ahead` is negative (wrapped) if later requests have been released already.
   bool Fits(uint64_t bytes, uint64_t ahead) const {
     return static_cast<int64_t>(ahead) <= 0 || ahead + bytes <= byte_limit_;
   }

@@ -15,8 +15,8 @@ absl::StatusOr<int> Block::Export(const View& /*view*/) {
 void Block::DropUser() {
   uint64_t users = users_.load(std::memory_order_relaxed);
   do {
-    // The last unsharded user merges the shards first. It keeps its own
-    // reference meanwhile, so the block stays alive.
+    // The last unsharded user merges the shards before dropping its own
+    // reference, so the block stays alive during the merge.
     if (users == kSharded + 1 &&
         users_.compare_exchange_strong(users, kMerging + 1)) {
       MergeShards();

@@ -54,7 +54,7 @@ class Block {
     kBlock,
     // The block leases the memory from one of the service's pools.
     kPool,
-    // The caller, who may free it as soon as its requests are answered.
+    // The caller owns the memory, and may free it after the last reply.
     kCaller,
   };
 
@@ -76,7 +76,7 @@ class Block {
     std::unique_ptr<Registration> entry;
   };
 
-  // These two classify a block that keeps `owner`, which may be empty.
+  // The Release and Ownership for a block with `owner`, which may be empty.
   static Release ReleaseOf(const Owner& owner) {
     return owner.use_count() == 0 ? Release::kQuick : Release::kUserCode;
   }
@@ -105,8 +105,8 @@ class Block {
   }
   void DropUser();
 
-  // Adds a user, in this thread's shard if the shards are open. Returns true in
-  // that case, and the reference must then be dropped with DropShardedUser.
+  // Adds a user reference. Returns true if the reference was counted in this
+  // thread's shard; it must then be dropped with DropShardedUser.
   bool AddShardedUser() {
     if (TryAddToShard(CountShards::kUsers, 1)) return true;
     AddUser();
@@ -115,7 +115,7 @@ class Block {
   void DropShardedUser() {
     if (!TryAddToShard(CountShards::kUsers, -1)) DropUser();
   }
-  // Counts a slice or a copy towards opening the shards. The caller is a user.
+  // Counts a slice or copy towards enabling shards. The caller has a handle.
   void NoteTraffic() {
     // Racing threads may lose increments, which only delays the sharding.
     const uint32_t traffic = traffic_.load(std::memory_order_relaxed);
@@ -178,7 +178,7 @@ class Block {
   std::unique_ptr<CountShards> shards_;
 };
 
-// A request's reference to a block. It keeps the memory from being freed.
+// A request's reference to a block, which stops the memory from being freed.
 class Hold {
  public:
   Hold() = default;
@@ -197,8 +197,9 @@ class Hold {
 
   Block* block() const { return block_; }
 
-  // Drops the hold and returns true, unless it is the last reference to a block
-  // whose release is slow or runs user code, which an actor must not do.
+  // Drops the hold and returns true. Returns false instead for the last
+  // reference to a block whose release is slow or runs user code, which actors
+  // must avoid.
   bool TryRelease() {
     if (block_ == nullptr) return true;
     if (block_->origin().release != Block::Release::kQuick)

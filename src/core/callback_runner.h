@@ -17,8 +17,8 @@
 namespace berth::internal {
 
 // Runs futures' callbacks, which are user code, off the actors' threads and in
-// reply order. Callbacks that have an executor are passed to it from a second
-// thread, so that a slow callback does not delay the application's event loop.
+// reply order. A second thread hands callbacks that have an executor to that
+// executor, so a slow callback does not delay the application's event loop.
 class CallbackRunner {
  public:
   explicit CallbackRunner(Environment& environment)
@@ -35,7 +35,6 @@ class CallbackRunner {
     });
   }
 
-  // Runs what was posted, and joins.
   void Stop() {
     executors_->Stop();
     callbacks_->Stop();
@@ -56,7 +55,7 @@ class CallbackRunner {
     return backlog() < limit ? absl::OkStatus() : QueueFull(limit);
   }
 
-  // Error counts. They are here because every future can reach its runner.
+  // The service's error counts, here because every future can reach its runner.
   const RefPtr<ErrorCounters> refusals = MakeRef<ErrorCounters>();
 
  private:

@@ -19,10 +19,9 @@ inline bool OverlapsItself(const Piece& piece) {
          AddressOf(piece.from) < AddressOf(piece.to) + piece.bytes;
 }
 
-// Checks that both handles are valid.
 absl::Status CheckHandles(const View& to, const View& from);
 
-// Also checks that they have the same length and do not overlap.
+// Checks that both handles are valid, equally long, and do not overlap.
 absl::Status CheckCopy(const View& to, const View& from, size_t element_bytes);
 
 absl::Status OverlapError(const Piece& piece);

@@ -9,8 +9,8 @@ namespace berth::internal {
 // descriptor left. OK for any other.
 absl::Status CheckDescriptorError(int error);
 
-// The same error unless `count` more descriptors can be opened now. Call it
-// before library code that would exit, or misreport, without them.
+// ResourceExhausted unless `count` more descriptors can be opened now. Call
+// before library code that would exit, or misreport, if out of descriptors.
 absl::Status CheckDescriptorsLeft(int count);
 
 }  // namespace berth::internal

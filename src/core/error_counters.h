@@ -24,13 +24,13 @@ class ErrorCounters final : public RefCounted {
   uint64_t count(size_t reason) const { return counts_[reason]; }
 
   // Counts an error that nobody read, as its future was detached or dropped.
-  // Returns whether to log it.
+  // Returns whether the rate limit allows logging the error.
   bool AddUnread();
   uint64_t unread() const { return unread_; }
 
  private:
   std::atomic<uint64_t> unread_ = 0;
-  // The second of the latest unread failure, and how many it has had.
+  // For rate limiting: the latest second with an unread error, and its count.
   std::atomic<int64_t> second_ = 0;
   std::atomic<uint64_t> unread_in_second_ = 0;
   std::array<std::atomic<uint64_t>, kReasons.size()> counts_ = {};

@@ -19,8 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // The folders of this process's cgroups for `controller`, and their ancestors.
-// They are listed from the mount point down, since a container often has its
-// own cgroup mounted there.
+// The folders are listed from the mount point down, since a container often has
+// its own cgroup mounted there.
 std::vector<fs::path> CgroupFolders(const fs::path& root,
                                     const std::string& controller) {
   std::vector<fs::path> folders;
@@ -82,8 +82,8 @@ int AllowedCores() {
 MemoryLimit ReadMemoryLimit(const fs::path& root, uint64_t physical_bytes) {
   MemoryLimit limit{physical_bytes, "the host's memory"};
   for (const fs::path& folder : CgroupFolders(root, "memory")) {
-    // Over memory.high a process is stalled until it gives memory back, which
-    // it cannot do with pinned pages.
+    // Above memory.high the kernel throttles a process until memory is
+    // reclaimed, and pinned pages cannot be reclaimed.
     for (const char* name :
          {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       const fs::path file = folder / name;

@@ -22,7 +22,7 @@ struct MemoryLimit {
 // The smallest of the cgroup memory limits and `physical_bytes`.
 MemoryLimit ReadMemoryLimit(const std::filesystem::path& root,
                             uint64_t physical_bytes);
-// The same for this host, and also at most `ulimit -v`.
+// The smallest of this host's cgroup limits, physical memory and `ulimit -v`.
 MemoryLimit ReadMemoryLimit();
 
 uint64_t PhysicalMemoryBytes();
@@ -38,8 +38,8 @@ struct AddressLimit {
 // Returns nullopt if the address space is unlimited.
 std::optional<AddressLimit> ReadAddressLimit();
 
-// The cores that this process may run on, or its CPU quota, rounded up, if that
-// is less.
+// The lesser of the number of cores that this process may run on and its cgroup
+// CPU quota, rounded up.
 int UsableCores(const std::filesystem::path& root, int allowed_cores);
 int UsableCores();
 

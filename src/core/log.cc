@@ -50,7 +50,7 @@ void internal::Log(LogLevel level, absl::string_view message) {
   try {
     (*sink)(level, line);
   } catch (...) {
-    // There is nowhere left to report it.
+    // The sink threw, and there is nowhere else to report the exception.
   }
 }
 

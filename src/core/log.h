@@ -6,7 +6,7 @@
 
 namespace berth::internal {
 
-// Runs the application's log sink, which may block. Actors must not call it.
+// Runs the application's log sink, which may block, so never call on an actor.
 void Log(LogLevel level, absl::string_view message);
 
 }  // namespace berth::internal

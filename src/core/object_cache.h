@@ -34,7 +34,7 @@ class ObjectCache {
 
  private:
 #ifdef __SANITIZE_ADDRESS__
-  // Reuse would hide a use after free.
+  // No caching under a sanitizer: reuse would hide a use after free.
   static constexpr size_t kListSize = 0;
 #else
   // With up to this many requests in flight, a thread needs only its own list.
@@ -63,7 +63,7 @@ class ObjectCache {
     }
   };
 
-  // Sets up this thread's list on first use. False if it may cache nothing.
+  // Sets up this thread's list on first use. False if the thread may not cache.
   static bool Open(Local& own) {
     if (!std::exchange(own.opened, true)) {
       thread_local const ThreadEnd end;

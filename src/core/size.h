@@ -32,7 +32,6 @@ constexpr uint64_t RoundDown(uint64_t value, uint64_t unit) {
   return value & ~(unit - 1);
 }
 
-// a - b, or 0 if b is larger.
 constexpr uint64_t SaturatingSub(uint64_t a, uint64_t b) {
   return a > b ? a - b : 0;
 }

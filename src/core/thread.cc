@@ -35,7 +35,7 @@ std::thread StartThread(Task task) {
 }
 
 void StopOnAnotherThread(Task stop) {
-  // Leaked if no thread starts: its destructor could try to join this thread.
+  // Leaked if no thread starts, since destroying `stop` could join this thread.
   auto* const kept = new Task(std::move(stop));
   std::thread thread = StartThread([kept] {
     (*kept)();

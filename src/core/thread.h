@@ -27,8 +27,8 @@ class SignalsBlocked {
 // and returns a thread that is not joinable.
 std::thread StartThread(Task task);
 
-// Runs `stop` on a new thread, for when `stop` would join the calling one. If
-// no thread can be started, logs a warning and leaks `stop` and what it owns.
+// Runs `stop` on a new thread, for when `stop` would join the calling thread.
+// If no thread can start, logs a warning and leaks `stop` with its captures.
 void StopOnAnotherThread(Task stop);
 
 }  // namespace berth::internal

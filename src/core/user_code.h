@@ -9,9 +9,9 @@
 
 namespace berth::internal {
 
-// Whether this thread is in a function given to Device::Submit, or to
-// Stream::Call. Other requests may be waiting for such a function, so it must
-// not wait for a request, or for a service to stop.
+// Whether this thread is in a function given to Device::Submit or Stream::Call.
+// Other requests may be waiting for the function, so the thread would deadlock
+// if it waited for a request, or for a service to stop.
 inline thread_local bool in_launch = false;
 inline thread_local bool in_stream_function = false;
 

@@ -53,7 +53,7 @@ class WorkerPool final : public Workers {
   void Post(Task task) override { Add(std::move(task), /*first=*/false); }
   void PostFirst(Task task) override { Add(std::move(task), /*first=*/true); }
 
-  // Like Post, but in those two cases returns false and drops `task`.
+  // Like Post, but drops `task` and returns false instead of running it inline.
   bool TryPost(Task task) { return TryAdd(task, /*first=*/false); }
 
   bool Prepare() override;

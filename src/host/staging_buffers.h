@@ -15,9 +15,10 @@ namespace berth::internal {
 // the default.
 absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores);
 
-// One device's pinned chunks, through which pageable memory is copied. They are
-// outside the pinned pool, so that copies still run when that is exhausted, and
-// per device, so that a stalled device cannot starve others. Not thread-safe.
+// One device's pinned chunks, through which pageable memory is copied. The
+// chunks are outside the pinned pool, so copies still run when the pool is
+// full, and per device, so a stalled device cannot starve others. Not
+// thread-safe.
 class StagingBuffers {
  public:
   // Chunks of 512 KiB reach only two thirds of the throughput of this size.

@@ -15,20 +15,19 @@
 
 namespace berth::internal {
 
-// Suballocates one source's memory, and caches what is freed. The heap only
-// does bookkeeping. It returns slow driver calls as work for another thread,
-// which must run them in the order given. Its pool enforces the capacity. Not
-// thread-safe.
+// Suballocates one source's memory, and caches what is freed. Slow driver calls
+// are not made here, but returned as tasks for another thread to run in the
+// order given. The owning Pool enforces the capacity. Not thread-safe.
 class Heap {
  public:
   using Range = RangeAllocator::Range;
 
-  // An allocation that needs new memory from the source. A heap has at most one
-  // at a time.
+  // A pending allocation that needs new memory from the source. A heap has at
+  // most one Growth at a time.
   class Growth {
    public:
     virtual ~Growth() = default;
-    // What it adds to reserved_bytes() if it succeeds.
+    // The bytes that a successful Growth adds to reserved_bytes().
     virtual uint64_t new_bytes() const = 0;
     // Calls the driver, and so blocks. The heap may be used meanwhile.
     virtual absl::Status Run() = 0;
@@ -52,7 +51,6 @@ class Heap {
   virtual uint64_t segments() const = 0;
   // The size of the largest free range within the reserved memory.
   virtual uint64_t LargestFreeRange() const = 0;
-  // Whether `address` is in the reserved memory.
   virtual bool Contains(uint64_t address) const = 0;
 
   // Allocates from memory that is already reserved, without calling the driver.

@@ -55,7 +55,7 @@ class PagedHeap::PageGrowth final : public Growth {
   absl::Status Run() override {
     PageRange& reservation = *heap_.reservation_;
     for (size_t i = 0; i < runs_.size(); ++i) {
-      // CallBackend catches exceptions, so they too unmap the earlier runs.
+      // CallBackend turns exceptions into errors, so a throw also rolls back.
       absl::Status status = CallBackend(
           [&] { return reservation.Map(runs_[i].first, runs_[i].count); });
       if (status.ok()) continue;

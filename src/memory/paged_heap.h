@@ -56,7 +56,7 @@ class PagedHeap final : public Heap {
 
   PageRun RunOf(const Range& range) const;
   std::span<Page> PagesOf(const Range& range);
-  // Allocates a range, unless its so far unused pages exceed `room` bytes.
+  // Allocates a range, unless the pages newly put in use exceed `room` bytes.
   std::optional<Range> Place(uint64_t bytes, uint64_t alignment, uint64_t room);
   void Use(const Range& range);
 

@@ -28,7 +28,7 @@ struct AllocationSpec {
   AllocationKind kind = AllocationKind::kPooled;
   // An index into the pool's sources.
   size_t source = 0;
-  // Only book `bytes` (which may be kWholeDevice) of capacity, for Reserve.
+  // For Reserve: take `bytes` (or kWholeDevice) of capacity, but no memory.
   bool booking = false;
   // The bytes that must stay free afterwards. SynchronizedPool enforces this.
   uint64_t min_free_bytes = 0;
@@ -46,7 +46,7 @@ struct Lease {
   RangeAllocator::Id id = 0;
   // The dedicated driver allocation. Null for AllocationKind::kPooled.
   std::unique_ptr<Region> own_region = nullptr;
-  // If set, `requested_bytes` are only booked, and there is no memory.
+  // Set for a reservation: `requested_bytes` of capacity, but no memory.
   bool booking = false;
 
   // The buffer, with the padding that follows it in a heap.
@@ -117,7 +117,7 @@ class Pool {
   // Counts a refusal, and says why there is no room.
   absl::Status Refuse(const AllocationSpec& spec);
 
-  // These four read only what never changes, so they are thread-safe.
+  // The next four functions read only constants, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
     return reservations_[source];
   }
@@ -127,8 +127,10 @@ class Pool {
   // be for a whole device, or for at most kMaxCapacity.
   uint64_t BytesTakenBy(const AllocationSpec& spec) const;
 
-  // The most the pool may hold: the lesser of the unbooked capacity and the
-  // ceiling. They overlap, as a process that books memory goes on to use it.
+  // The most the pool may hold: the lesser of the capacity minus reservations,
+  // and `ceiling_bytes_`. Reservations are not deducted from the ceiling too,
+  // as the process that uses a reservation already lowers the driver's free
+  // bytes.
   uint64_t limit_bytes() const {
     return LimitFor(stats_.booked_bytes, ceiling_bytes_);
   }
@@ -160,8 +162,8 @@ class Pool {
   void Count(const Lease& lease);
   void CountReserved();
 
-  // Constant after Create. Callers' threads read these three, so they have a
-  // cache line to themselves.
+  // Constant after Create. Callers' threads read the next three members, which
+  // therefore have a cache line to themselves.
   uint64_t capacity_bytes_ = 0;
   uint64_t unit_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;
@@ -173,7 +175,8 @@ class Pool {
   std::map<uint64_t, uint64_t> own_regions_;
   // Dedicated regions that were released, for the next job to free.
   std::vector<std::unique_ptr<Region>> retired_;
-  // Reserved bytes plus the driver's free bytes less headroom, at the last job.
+  // The most that the driver could give this pool, as of the last job: the
+  // pool's reserved bytes, plus the driver's free bytes, less the headroom.
   uint64_t ceiling_bytes_ = MemorySource::kUnlimited;
   uint64_t headroom_bytes_ = 0;
   bool shared_ = false;

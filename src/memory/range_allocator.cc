@@ -98,8 +98,8 @@ inline size_t RangeAllocator::FilledBinFrom(size_t bin) const {
 
 inline RangeAllocator::Id RangeAllocator::Find(uint64_t bytes,
                                                uint64_t alignment) const {
-  // Try the request's own bin first. Some of its ranges are too small, but the
-  // hole left by a freed buffer of the same size is there.
+  // Try the bin for the request's size first. Some ranges there are too small,
+  // but a hole left by a freed buffer of the same size would be in that bin.
   constexpr size_t kQuickTries = 4;
   const size_t own = BinOf(bytes);
   if (const Id id = BestIn(own, bytes, alignment, kQuickTries); id != kNone) {

@@ -43,8 +43,8 @@ class RangeAllocator {
   std::optional<Range> Allocate(uint64_t bytes, uint64_t alignment);
   void Free(Id id);
 
-  // The maximum of `usable(address, bytes)`, which must not exceed `bytes`,
-  // over free ranges. With many ranges of similar size it may be 1/64 too low.
+  // The largest `usable(address, bytes)` of any free range; `usable` returns at
+  // most `bytes`. With many similar ranges the result may be 1/64 too low.
   uint64_t LargestFree(
       absl::FunctionRef<uint64_t(uint64_t, uint64_t)> usable) const;
 
@@ -77,7 +77,7 @@ class RangeAllocator {
   Id NewNode();
   void AddToBin(Id id);
   void RemoveFromBin(Id id);
-  // Returns the upper part.
+  // Splits a range after `lower_bytes`, and returns the upper part.
   Id Split(Id id, uint64_t lower_bytes);
   void AbsorbAbove(Id id);
 

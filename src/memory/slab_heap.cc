@@ -16,7 +16,7 @@ namespace {
 constexpr uint64_t kSlabBytes = 32 * kMiB;
 constexpr uint64_t kFewestSlabs = 8;
 
-// An unused slab more than this many times a request's size is not used for it.
+// A request never takes an unused slab more than this many times its size.
 // Otherwise one small buffer could keep gigabytes from being evicted.
 constexpr uint64_t kTooLargeFactor = 2;
 

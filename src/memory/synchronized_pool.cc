@@ -93,7 +93,7 @@ std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
   const std::lock_guard lock(mutex_);
   if (!LeavesMinFree(spec)) return std::nullopt;
   std::optional<Pool::Job> job = pool_.PlanAllocation(spec);
-  // A reservation is booked when it is planned.
+  // Planning a reservation already takes its capacity, so publish the counts.
   Publish();
   return job;
 }
@@ -154,7 +154,7 @@ void SynchronizedPool::NoteUse(LeaseRecord& record,
     --counts_.leases_in_use;
     counts_.dropped_bytes += record.bytes;
     counts_.dropped_booked_bytes += record.booked_bytes;
-    // Placement counts dropped memory as free.
+    // Placement counts memory with no handles left as free, so room has grown.
     ++counts_.room_version;
   }
   Publish();

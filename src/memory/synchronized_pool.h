@@ -22,18 +22,17 @@
 
 namespace berth::internal {
 
-// A Pool behind a lock, with a count of its queued requests and a list of its
-// live leases. It needs the lock because handles are dropped on any thread,
-// even after the pool's actor has exited, and because cached pinned memory is
+// A Pool behind a lock, with a count of queued requests and a list of live
+// leases. The lock is needed because handles are dropped on any thread, even
+// after the pool's actor has exited, and because cached pinned memory is
 // allocated on the caller's thread. The lock is never held for a blocking call
-// or a walk of all leases, and ReadLoad does not take it.
+// or a walk of all leases, and ReadLoad is lock-free.
 //
-// A lease is *dropped* from when its last handle goes until it is freed, which
-// has to wait for the requests that still use it. Allocations wait for dropped
-// memory rather than fail.
+// A lease is *dropped* if its last handle is destroyed, but unfinished requests
+// still use the memory. Allocations wait for dropped memory rather than fail.
 class SynchronizedPool {
  public:
-  // The record of a granted lease. It lives in the buffer's block.
+  // The record of a granted lease, stored in the buffer's Block.
   struct LeaseRecord : ListHook {
     const void* data = nullptr;
     uint64_t requested_bytes = 0;
@@ -43,9 +42,9 @@ class SynchronizedPool {
     std::string label;
     // Whether the memory has another tenant's data that is not yet zeroed.
     bool has_foreign_bytes = false;
-    // Linked while the lease is dropped. `number` orders leases by their first
-    // drop. It is kept if the lease counts as in use again while a copy of it
-    // waits for one of the application's streams.
+    // In `dropped_` while the lease has no handles. `number` orders leases by
+    // their first drop, and does not change if the lease counts as in use again
+    // because a copy is waiting for one of the application's streams.
     struct Drop : ListHook {
       uint64_t number = 0;
     } drop;
@@ -56,7 +55,7 @@ class SynchronizedPool {
     // The part of the capacity that other processes are using.
     uint64_t outside_bytes;
     uint64_t queued_requests;
-    // These three are as in placement's LoadSnapshot.
+    // The next three are described at LoadSnapshot's fields of the same names.
     uint64_t arrived_bytes;
     uint64_t room_version;
     bool vacant;
@@ -82,10 +81,10 @@ class SynchronizedPool {
   // Allocates from the cache, if that leaves room for all queued requests.
   // Every lease that this class returns must be passed to Add.
   std::optional<Lease> TryAllocate(const AllocationSpec& spec);
-  // Registers a request that has reached the pool's actor, for which placement
-  // booked `booked_bytes`. If `may_bypass_queue`, tries TryAllocate. A request
-  // with no lease is queued until TryServe or Finish serves it, or Leave
-  // removes it.
+  // Registers a request that has reached the pool's actor. `booked_bytes`,
+  // which placement deducted for the request, is added to Load::arrived_bytes.
+  // If `may_bypass_queue`, tries TryAllocate. A request that gets no lease
+  // counts as queued until TryServe or Finish serves it, or Leave removes it.
   std::optional<Lease> AllocateOrEnqueue(const AllocationSpec& spec,
                                          uint64_t booked_bytes,
                                          bool may_bypass_queue);
@@ -121,7 +120,7 @@ class SynchronizedPool {
   // lock, so that the last of several racing calls records the current state.
   void NoteUse(LeaseRecord& record, absl::FunctionRef<bool()> in_use);
   void Free(Lease lease, LeaseRecord& record);
-  // Raises room_version(), so that placement retries requests it saw refused.
+  // Raises room_version(), so that placement retries the requests refused here.
   void NoteMoreRoom();
 
   // The Drop::number of the most recently dropped lease.
@@ -135,7 +134,7 @@ class SynchronizedPool {
 
   // Whether the pool has no lease and no queued request.
   bool empty() const;
-  // These two are for the pool's actor only.
+  // Only the pool's actor may call Snapshot and DescribeHolders.
   std::vector<LiveBuffer> Snapshot();
   std::string DescribeHolders();
 
@@ -158,7 +157,7 @@ class SynchronizedPool {
     uint64_t room_version = 0;
   };
 
-  // These need the lock.
+  // The caller of the next six functions holds `mutex_`.
   void Publish();
   std::optional<Lease> TryBypassQueue(const AllocationSpec& spec);
   bool LeavesMinFree(const AllocationSpec& spec) const;
@@ -178,7 +177,7 @@ class SynchronizedPool {
   Pool pool_;
   alignas(64) mutable SpinLock mutex_;
   Counts counts_;
-  // The newest is first.
+  // The live leases, newest first.
   IntrusiveList<LeaseRecord> leases_;
   // Sorted by Drop::number.
   IntrusiveList<LeaseRecord::Drop> dropped_;
@@ -191,7 +190,7 @@ class SynchronizedPool {
   alignas(64) std::atomic<bool> needs_upkeep_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> tracks_tenants_ = false;
-  // Runs jobs one at a time after Close, as the actor did before.
+  // Serialises jobs after Close, when no actor is left to order them.
   std::mutex trim_mutex_;
 };
 

@@ -17,8 +17,8 @@ std::vector<std::string> TenantChanges::Take() {
   return std::exchange(names_, {});
 }
 
-// The overdraft is capped at the quota, because an Overdraft can outlive the
-// buffer that it was sized for, and so they can pile up.
+// The total overdraft is capped at the quota, because an Overdraft can outlive
+// its buffer, so the sum of all Overdrafts could grow without limit.
 uint64_t Tenant::QuotaWithOverdraft() const {
   const uint64_t quota = *quota_bytes;
   return quota + std::min({overdraft_bytes_.load(), quota,
@@ -46,8 +46,9 @@ Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
   tenant_->NoteChange();
 }
 
-// The backfill counters are lowered first. A concurrent reader then attributes
-// the bytes to a buffer older than the waiter, and refuses no request for them.
+// Lower the backfill counters before the tenant's usage. A concurrent reader
+// then takes the bytes for a buffer allocated before the waiting request
+// arrived, and refuses no request because of them.
 void Charge::Subtract() {
   const uint64_t bytes = std::exchange(bytes_, 0);
   if (counters_ != nullptr) {

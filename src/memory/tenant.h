@@ -82,7 +82,7 @@ class Charge {
   }
   ~Charge() { Refund(); }
 
-  // Releases the bytes before destruction. tenant() stays valid.
+  // Uncharges the bytes now rather than at destruction. tenant() stays valid.
   void Refund() {
     if (bytes_ != 0) Subtract();
   }

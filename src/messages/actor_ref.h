@@ -9,7 +9,7 @@
 namespace berth::internal {
 
 // Sends an actor one of the messages in the variant `Message`. Unlike a CAF
-// handle it may outlive the actor system, as buffers do, and senders need no
+// handle, an ActorRef may outlive the actor system, as buffers do, and needs no
 // CAF headers. Thread-safe once connected.
 template <typename Message>
 class ActorRef {

@@ -29,7 +29,7 @@ struct OpSignal {
   RefPtr<Transfer> transfer;
   uint32_t op;
   OpState state;
-  // If set, a sender can drain the permit's limiter to wait for the handling.
+  // If set, a permit held until this signal is handled, so senders can wait.
   std::shared_ptr<const AdmissionLimiter::Permit> in_flight = nullptr;
 };
 // Poll the application's streams now, and then reply.
@@ -47,8 +47,8 @@ struct KeepUntil {
     AdmissionLimiter::Permit permit = {};
     // If set, called on the actor with the stream's status at the fence.
     absl::AnyInvocable<void(absl::Status)> then = nullptr;
-    // The stream is one that a copy was to follow, so it may be on another GPU,
-    // and its errors say nothing of this one.
+    // Set if the fence is from a copy's `after` stream. That stream may be on
+    // another GPU, so an error from the fence does not fail this device.
     bool followed = false;
   };
   std::shared_ptr<Use> use;

@@ -1,5 +1,5 @@
 // The messages for an actor that owns a pool: a device's, or the pinned pool's.
-// Like all messages they have no element type, and are copyable, as CAF
+// No message is templated on an element type, and all are copyable, as CAF
 // requires. To reply, the receiver completes the request's future directly.
 
 #ifndef BERTH_MESSAGES_POOL_MESSAGES_H_
@@ -23,7 +23,7 @@ struct Wake {};
 
 struct Allocate {
   RefPtr<AllocateRequest> request;
-  // The bytes that placement booked on this device for the request.
+  // What placement deducted from its estimate of this device's free memory.
   uint64_t booked_bytes = 0;
 };
 // The request was cancelled. Placement gets this too.
@@ -60,7 +60,7 @@ struct Synchronize {
 struct Drain {
   RefPtr<Request<void>> request;
   Instant deadline;
-  // The device's Resume count at sending. A later Resume cancels this drain.
+  // DeviceHealth::resumes() when sent. A later Resume cancels this drain.
   uint64_t resumes;
 };
 // The service is shutting down: end all waits for memory or for a drain.

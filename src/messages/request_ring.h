@@ -14,13 +14,13 @@
 
 namespace berth::internal {
 
-// A bounded queue beside an actor's mailbox, for its most frequent messages. It
-// is open only while the actor is awake. Sending through it takes one atomic
-// write, and no allocation or wake-up. When it is closed or full, a message
+// A bounded queue beside an actor's mailbox, for the most frequent messages. A
+// push takes one atomic write, and no allocation or wake-up. The ring is open
+// only while the actor is awake. When the ring is closed or full, a message
 // goes to the mailbox instead, which wakes the actor and opens the ring.
 //
-// Order is kept across both queues: each message in the ring records how many
-// mailbox messages ("mail") preceded it, and is handled right after those.
+// Order is kept across both queues: each ring message records how many mailbox
+// messages ("mail") were sent earlier, and is handled right after that mail.
 template <typename... Messages>
 class RequestRing {
  public:
@@ -49,8 +49,8 @@ class RequestRing {
     return true;
   }
 
-  // Every send to the mailbox must go through this, which counts it and opens
-  // the ring. The lock keeps the count and the mailbox in the same order.
+  // Every send to the mailbox must use SendMail, which counts the message and
+  // opens the ring. The lock keeps the count and the mailbox in the same order.
   template <typename Send>
   void SendMail(Send send) {
     const std::lock_guard lock(mail_mutex_);
@@ -61,8 +61,8 @@ class RequestRing {
 
   // Functions for the actor only.
 
-  // Calls `handle` with the next message, if one has come and no mail is due
-  // before it. Returns whether it did.
+  // Calls `handle` with the ring's next message, unless the ring is empty or an
+  // earlier mailbox message is unhandled. Returns whether `handle` was called.
   template <typename Handle>
   bool TryPop(Handle&& handle) {
     Slot& slot = slots_[head_ % kCapacity];

@@ -1,5 +1,5 @@
-// Requests other than copies. Each is the state of its own future, so a message
-// is one pointer and a reply needs no message back.
+// Requests other than copies. Each request is also its future's shared state,
+// so a message is one pointer and a reply needs no message back.
 
 #ifndef BERTH_MESSAGES_REQUESTS_H_
 #define BERTH_MESSAGES_REQUESTS_H_
@@ -37,15 +37,15 @@ class Request : public FutureState<T> {
 
   uint64_t ticket() const { return permit_.ticket(); }
 
-  // Set for one step of a larger request. It is called with the result, on an
-  // actor, instead of completing the future.
+  // Set if this request is one step of a larger request. Answer then calls
+  // `redirect` with the result, on an actor, instead of completing the future.
   absl::AnyInvocable<void(Result<T>)> redirect;
 
  private:
   AdmissionLimiter::Permit permit_;
 };
 
-// An allocation. One actor at a time owns it: placement, or a pool's actor.
+// An allocation request, owned by one actor at a time: placement or a pool's.
 class AllocateRequest : public Request<View>, public PlacementClaim {
  public:
   // State for allocating several buffers together. Placement keeps the parent
@@ -55,7 +55,7 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
     FutureState<std::vector<View>>* reply = nullptr;
     std::vector<uint64_t> sizes;
     std::vector<View> buffers;
-    // The current attempt's requests. Each is null once a pool has answered it.
+    // This attempt's member requests. Each is null once its pool has answered.
     std::vector<RefPtr<AllocateRequest>> members;
     std::vector<int> devices;
     size_t members_out = 0;
@@ -83,8 +83,8 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
   bool zeroed = false;
   std::string label;
   Instant sent;
-  // Whether the application's memory-pressure callback may be called for this
-  // request, and when it last was.
+  // Whether Options::on_pressure may be called for this request, and the time
+  // of the last such call.
   bool may_notify = true;
   Instant notified_at = Instant::min();
   // Charges the tenant while a pool has the request.

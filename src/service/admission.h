@@ -21,7 +21,6 @@ namespace berth::internal {
 // The checks that every request passes on the caller's thread. Thread-safe.
 class Admission {
  public:
-  // The arguments must outlive this object.
   Admission(const Environment& environment, CallbackRunner& callbacks,
             Deadlines& deadlines, size_t max_queued)
       : environment_(environment),

@@ -133,15 +133,15 @@ uint64_t MaxPadding(DeviceHandles all, const DeviceSet& allowed,
   return most - spec.bytes;
 }
 
-// Makes a tenant with no quota, or null for the empty name. Each request gets
-// its own, so that no table grows with the names ever seen.
+// Makes a tenant with no quota, or null for the empty name. Each request gets a
+// new Tenant object, so that no table grows with the names ever seen.
 std::shared_ptr<Tenant> TenantWithoutQuota(std::string_view name) {
   if (name.empty()) return nullptr;
   return std::make_shared<Tenant>(std::string{name}, std::nullopt);
 }
 
 // Makes all pools track tenants, since a shared driver can give one pool the
-// pages that another freed. The last pool is set last, so it stands for all.
+// pages that another freed. If the last pool tracks tenants, all pools do.
 void TrackTenants(DeviceHandles all) {
   if (all.back()->pool.tracks_tenants()) return;
   for (const std::shared_ptr<DeviceHandle>& device : all)
@@ -459,7 +459,7 @@ Future<Explanation> Service::ExplainBytes(
     BERTH_ASSIGN_OR_RETURN(
         AllocationSpec spec,
         internal::MakeSpec(elements, options.alignment, options.kind));
-    // kWholeDevice is a special value. One byte less also fits on no device.
+    // Clamp below the sentinel kWholeDevice; no device is that large anyway.
     spec.bytes = std::min(spec.bytes, kWholeDevice - 1);
     return internal::AskPlacement<internal::message::Explain, Explanation>(
         runtime, spec, options);

@@ -6,8 +6,9 @@
 
 namespace berth::internal {
 
-// Allocate in two steps, for use by a larger request such as Migrate. The first
-// checks and admits. `only_pool`, if set, lets the second bypass placement.
+// Allocate in two steps, for larger requests such as Migrate. AdmitAllocation
+// checks the request. SendAllocation may bypass placement if `only_pool` is
+// set.
 absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
     const Runtime& runtime, Elements elements, const AllocateOptions& options);
 void SendAllocation(const Runtime& runtime,

@@ -37,7 +37,7 @@ class CopyRequest final : public Transfer {
     ObjectCache<CopyRequest>::Free(storage);
   }
 
-  // Null unless the copy belongs to `service`, since another may be destroyed.
+  // Null unless the copy belongs to `service`; any other Runtime may be gone.
   const Runtime* RuntimeIfOwnedBy(uint64_t service) const {
     return service == service_ ? &runtime_ : nullptr;
   }
@@ -55,10 +55,10 @@ bool TryAdmit(const Runtime& runtime, DevicePart& part) {
   return static_cast<bool>(part.permit);
 }
 
-// TrySend, for a transfer that involves several devices, or that may share host
-// memory with another device. It is admitted on every device or on none. The
-// lock makes all devices see such transfers in one order. Otherwise copies from
-// A to B and from B to A could each wait for the other.
+// TrySend, for a transfer that involves several devices, or may share host
+// memory with another device. Admits the transfer on every device or on none.
+// The lock makes all devices see these transfers in one order. Otherwise copies
+// from A to B and from B to A could each wait for the other.
 [[gnu::noinline]] std::optional<int> TrySendInOrder(
     const Runtime& runtime, const RefPtr<Transfer>& transfer) {
   HostAccessIndex& index = *runtime.host_accesses();
@@ -174,8 +174,9 @@ Future<void> SendCopy(const Runtime* runtime, const CopyOptions& options,
   return Future<void>(std::move(transfer));
 }
 
-// Copies that fill `to`: an upload of a few elements, and then device copies
-// that double them. That works for any element size, and needs no kernel.
+// Returns copies that fill `to`: an upload of a few elements, then device
+// copies that each double the filled part. Works for any element size, with no
+// kernel.
 CopyList MakeFillList(const View& to, std::span<const std::byte> value) {
   constexpr size_t kSeedBytes = 16 * kKiB;
   const DeviceRef<std::byte> whole(to);

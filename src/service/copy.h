@@ -16,9 +16,9 @@ absl::Status SendTransfer(const Runtime& runtime,
 // Cancels the ops of a sent transfer that are not yet queued on a stream.
 void CancelTransfer(DeviceHandles devices, Transfer& transfer);
 
-// Blocks until every part of a copy is in one of Berth's streams or has ended,
-// and makes `stream`, which is on `device`, wait for those streams. False if
-// that could not be done, or `request` is not a copy's.
+// Blocks until every part of the copy `request` is in one of Berth's streams or
+// has ended, and makes `stream`, which is on `device`, wait for those streams.
+// Returns false on failure, or if `request` is not a copy.
 bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
                     DeviceHandle& device);
 

@@ -21,7 +21,6 @@ std::string Excerpt(absl::string_view text) {
   return absl::CHexEscape(text.substr(0, kMaxQuoted));
 }
 
-// The text before and after the first `separator`, if there is one.
 struct Halves {
   absl::string_view before;
   std::optional<absl::string_view> after;

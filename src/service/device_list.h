@@ -20,7 +20,7 @@ inline constexpr int kMaxDevices = DeviceSet::kCapacity;
 // One entry of the list: BACKEND[:INDEX][=[COUNTx]SIZE]
 struct DeviceEntry {
   std::string backend;
-  // Unset: each of the back end's processors.
+  // If unset, the entry stands for all of the back end's processors.
   std::optional<int> ordinal = std::nullopt;
   int count = 1;
   // Unset: all of the processor's memory.

@@ -99,7 +99,8 @@ absl::Status Migration::Start(const View& source) {
     return sent;
   }
   allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
-    // The supervisor's list can keep this request long after the reply.
+    // The supervisor's Deadlines can hold this request long after the reply, so
+    // release the extra quota now.
     self->allocation_->overdraft = nullptr;
     self->OnAllocated(std::move(target));
   };
@@ -115,8 +116,8 @@ absl::Status Migration::Start(const View& source) {
   return absl::OkStatus();
 }
 
-// The supervisor calls this at the deadline if an actor is blocked: the
-// destination's, or the source's, which has to release the barrier.
+// The supervisor calls this at the deadline if the destination's actor, or the
+// source's actor (which releases the barrier), is blocked in the driver.
 void Migration::OnDeadline() {
   OnAllocated(Admission::WaitEndedError());
   if (allocation_state_ == Allocation::kGranted) return;

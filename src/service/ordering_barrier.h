@@ -12,8 +12,8 @@
 namespace berth::internal {
 
 // Orders work that the copy engine does not do, such as a launch, among a
-// device's copies. It waits for earlier requests that conflict on `buffers`,
-// and holds back later ones until Release. It is then answered like a copy.
+// device's copies. The barrier waits for earlier requests that conflict on
+// `buffers`, and blocks later ones until Release, which completes its future.
 class OrderingBarrier : public Transfer {
  public:
   // `devices` are all of the service's, and must last until the barrier is
@@ -24,8 +24,8 @@ class OrderingBarrier : public Transfer {
     Planner::PlanBarrier(device, buffers, *this);
   }
 
-  // Lets later requests go on. Call it once, after OnEarlierDone. The barrier
-  // may be answered before this returns.
+  // Unblocks later requests. Call once, after OnEarlierDone. The barrier's
+  // future may complete before Release returns.
   void Release() {
     const RefPtr<Transfer> self(this);
     DeviceInbox& inbox = devices_[ops.back().device]->inbox;
@@ -48,8 +48,8 @@ class OrderingBarrier : public Transfer {
   // Called once, on the actor, when earlier requests end or the barrier fails.
   virtual void OnEarlierDone() = 0;
 
-  // Each buffer has an op that waits for earlier requests, then one that waits
-  // for Release. These two runs end `ops`; earlier ops are on other devices.
+  // With N buffers, `ops` ends with N ops that wait for earlier requests, and
+  // then N that wait for Release. Any ops before those are on other devices.
   void OnOpDone(const CopyOp& op) final {
     const auto from_end = static_cast<size_t>(ops.end() - &op);
     if (from_end > buffer_count_ && from_end <= 2 * buffer_count_ &&

@@ -14,8 +14,9 @@
 namespace berth::internal {
 namespace {
 
-// A barrier that completes as soon as the earlier requests on the buffer have.
-// It counts as a write, since the consumer may overwrite what a copy reads.
+// A barrier that completes when all earlier requests on the buffer have. The
+// barrier counts as a write, since the consumer may overwrite what a copy
+// reads.
 class WaitForEarlierRequests final : public OrderingBarrier {
  public:
   WaitForEarlierRequests(const Runtime& runtime, int device, const View& buffer)

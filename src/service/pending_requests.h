@@ -8,13 +8,12 @@
 
 namespace berth::internal {
 
-// Blocks until the copies, fills and launches that were sent before the call,
-// and read or write the bytes of `buffer`, are over. `buffer` must be valid.
-// For ordinary host memory this waits for every service, since any may be using
-// it.
+// Blocks until the earlier copies, fills and launches that read or write
+// `buffer` are over. `buffer` must be valid. For ordinary host memory, which
+// any service may be using, waits for every service.
 //
-// Inside a launch it returns at once: the buffers that the launch lists are
-// ready, and requests on them may be waiting for the launch.
+// Inside a Submit function, returns at once: the launch's buffers are ready,
+// and later requests on those buffers may be waiting for the launch.
 absl::Status AwaitRequestsOn(const View& buffer);
 
 }  // namespace berth::internal

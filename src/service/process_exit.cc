@@ -39,7 +39,7 @@ class ExitWait {
   }
 
   void Finish() {
-    // The application has already chosen not to wait for what is left.
+    // An earlier Shutdown timed out, so do not wait for the remaining requests.
     if (runtime_->has_given_up()) return;
     if (runtime_->HasRequests()) {
       Log(LogLevel::kWarning,

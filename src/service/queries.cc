@@ -35,7 +35,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
     BERTH_RETURN_IF_ERROR(runtime.admission().Check());
     DeviceHandle& pool =
         index == kPinnedPool ? *runtime.host() : runtime.device(index);
-    // Synchronize queues as a copy, so its ticket orders it among the copies.
+    // Synchronize takes a copy permit, whose ticket orders it among the copies.
     constexpr bool kIsCopy = std::is_same_v<Message, message::Synchronize>;
     internal::AdmissionLimiter& limiter =
         kIsCopy ? pool.inbox.copies : pool.inbox.queries;
@@ -190,7 +190,7 @@ absl::StatusOr<Subscription> Service::Subscribe(
   subscription.subscriber_->Offer(internal::StatesOf(runtime_->devices()));
   internal::SupervisorHandle& supervisor = *runtime_->host()->supervisor;
   supervisor.subscribers.Add(subscription.subscriber_);
-  // The supervisor looks again, in case a state changed since the Offer.
+  // Wake the supervisor, in case a state changed after the first snapshot.
   supervisor.NoteActivity();
   return subscription;
 }

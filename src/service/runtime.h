@@ -40,7 +40,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
  public:
   // Where one device's Submit functions run.
   struct Launcher {
-    // Has one thread.
     TaskRunner& worker;
     // Created by `worker` for the first launch.
     std::optional<Stream> stream = std::nullopt;
@@ -126,7 +125,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const ForkDetector fork_;
   const uint64_t number_;
   const OpenedDevices opened_;
-  // For each device: its processor's, less the capabilities that are disabled.
+  // Each device's hardware properties, without the disabled capabilities.
   std::vector<DeviceProperties> properties_;
   const absl::Duration stall_timeout_;
   const std::unique_ptr<ActorRuntime> actor_runtime_;
@@ -139,7 +138,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   CallbackRunner callbacks_;
   PressureNotifier pressure_;
   Admission admission_;
-  // Owns the three below, and each device's own workers.
+  // Owns the three worker pools below, and each device's own workers.
   std::vector<std::unique_ptr<Workers>> workers_;
   Workers& link_self_tests_;
   Workers& staging_;

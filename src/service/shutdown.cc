@@ -76,8 +76,8 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
     return absl::OkStatus();
   }
 
-  // With no deadline, wait until the supervisor or another call gives up, and
-  // then for the grace period.
+  // With no deadline, wait until the supervisor or another Shutdown call
+  // cancels the unfinished requests, and then for the grace period.
   Instant give_up =
       Later(Clock::now(),
             std::max(deadline - absl::Now(), absl::ZeroDuration()) + kGrace);
@@ -112,14 +112,14 @@ Runtime::Progress Runtime::ReadProgress() const {
   return progress;
 }
 
-// The order matters: what each step stops still needs what later steps stop.
+// The order matters: each component uses components that are stopped later.
 void Runtime::Stop() {
   std::call_once(stopped_, [this] {
     // If Start failed before it made the pinned pool, no request was admitted.
     if (host_ != nullptr) {
       CloseAdmission();
       for (AdmissionLimiter* limiter : Limiters()) {
-        // Another thread's CloseAdmission may not have come this far.
+        // A concurrent CloseAdmission may not have closed this limiter yet.
         limiter->Close();
         limiter->Drain();
       }

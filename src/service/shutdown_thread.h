@@ -16,7 +16,7 @@ namespace berth::internal {
 // its deadline. Thread-safe.
 class ShutdownThread {
  public:
-  // This can run on `thread_` itself, which cannot be joined then.
+  // The destructor can run on `thread_`, which cannot join itself.
   ~ShutdownThread() {
     if (!thread_.joinable()) return;
     thread_.get_id() == std::this_thread::get_id() ? thread_.detach()

@@ -39,7 +39,7 @@ class Launch final : public OrderingBarrier {
     if (!begun_) StopWaiting();
   }
 
-  // Posts even after a failure, since the function's destructor is user code.
+  // Posts even after a failure, as an actor must not destroy `function_`.
   void OnEarlierDone() override {
     launcher_.worker.Post([self = RefPtr(this)] { self->Run(); });
   }
@@ -65,14 +65,15 @@ class Launch final : public OrderingBarrier {
     device_->inbox.Send(message::KeepUntil{std::move(use)});
   }
 
-  // The function lives until now, since its GPU work may use its captures.
+  // `function_` is destroyed only now, since the GPU work may use its captures.
   void Finish() {
     function_ = nullptr;
     Release();
   }
 
-  // The actor keeps this request until the work is known to be over, and with
-  // it the function and the buffers.
+  // Releases the barrier when the GPU work may still be running. The actor
+  // holds this request, and so the function and buffers, until the work is
+  // known to end.
   void FinishWhileWorkMayRun() {
     for (const CopyOp& op : holding_ops()) {
       Block* const block =

@@ -7,7 +7,7 @@ namespace berth::internal {
 ConflictIndex::Entry* ConflictIndex::SkipFalseOverlaps(Entry* entry,
                                                        Extent extent,
                                                        uint64_t before) {
-  // Scanning a list's pieces costs a tenth as much as indexing them.
+  // Index a list's pieces after this many scans; a scan costs a tenth as much.
   constexpr int kMostScans = 3;
   while (entry != nullptr) {
     Access& access = *entry->access;
@@ -44,7 +44,7 @@ ConflictIndex::Access* ConflictIndex::FindAmongMany(
       before = candidate->serial;
     }
     if (candidates_.size() < count) return nullptr;
-    // The oldest candidate's copy may have more entries that were cut off.
+    // The last candidate's copy may have entries beyond the `count` collected.
     before = std::min(before, candidates_.back()->serial + 1);
   }
 }

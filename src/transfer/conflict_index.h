@@ -14,18 +14,18 @@
 
 namespace berth::internal {
 
-// Indexes the reads and writes of unfinished copies, and finds the earlier ones
-// that conflict with a given one: they share a byte, and at least one writes.
-// It knows nothing of devices, so it serves both a CopyEngine and the host
-// memory that several devices share. Not thread-safe.
+// Indexes the reads and writes of unfinished copies, and finds the earlier
+// accesses that conflict with a new one: the two share a byte, and at least one
+// writes. Knows nothing of devices, so both CopyEngine and HostAccessIndex use
+// this class. Not thread-safe.
 //
 // A list of scattered pieces starts with one entry, its *hull*: the range from
-// its lowest address to its highest. It gets an entry per piece only once other
-// copies keep overlapping the hull, so a lone list has no per-piece cost.
+// its lowest address to its highest. The list gets an entry per piece only once
+// other copies keep overlapping the hull, so a lone list has no per-piece cost.
 class ConflictIndex {
  public:
-  // What one copy reads, or what it writes. Lives in its owner, and must not
-  // move while it is in an index.
+  // The bytes that one copy reads, or those that it writes. The caller owns the
+  // Access, and must not move it while it is in an index.
   class Access {
    public:
     // `hull` covers that side of `pieces`, which must outlive the access. With
@@ -50,7 +50,7 @@ class ConflictIndex {
 
     Entry hull_;
     std::span<const Piece> scattered_;
-    // One for each piece, once they have replaced `hull_` in the index.
+    // One entry per piece, once the pieces have replaced `hull_` in the index.
     std::vector<Entry> entries_;
     Side side_ = Side::kRead;
     // How often the pieces have been scanned for one that overlaps a search.
@@ -95,7 +95,7 @@ class ConflictIndex {
   }
 
   // For each piece from `first_piece` on, calls `visit(Access&)` with the
-  // earlier accesses that conflict, the latest first, until it returns false.
+  // earlier conflicting accesses, latest first, until `visit` returns false.
   template <typename Visit>
   void VisitEarlier(const Access& access, size_t first_piece, Visit visit) {
     if (access.scattered_.empty()) Find(access, access.hull_.extent, visit);
@@ -169,8 +169,9 @@ class ConflictIndex {
     return a == nullptr || (b != nullptr && b->serial > a->serial) ? b : a;
   }
 
-  // Returns `entry`, unless it is a hull with no piece in `extent`. In that
-  // case the search goes on with earlier entries.
+  // Returns `entry`, unless `entry` covers a scattered list that has no piece
+  // in `extent`. In that case, returns the latest earlier entry that does
+  // overlap.
   Entry* SkipFalseOverlaps(Entry* entry, Extent extent, uint64_t before);
   static bool HasPieceIn(const Access& access, Extent extent);
   void IndexPieces(Access& access);

@@ -9,8 +9,8 @@
 namespace berth::internal {
 namespace {
 
-// How long work in flight may run past its deadline; a healthy device needs far
-// less. After that the reply is sent anyway, and the buffers stay held.
+// How long submitted work may run past its deadline (ample for a healthy
+// device). Then the request is answered anyway, but its buffers stay allocated.
 constexpr std::chrono::milliseconds kGrace(10);
 constexpr std::chrono::milliseconds kHostAccessRetry(1);
 
@@ -46,7 +46,7 @@ CopyEngine::CopyEngine(Setup setup)
         OnBlockedChanged(node, blocked);
       }) {}
 
-// Only kHoldBackLater ops can remain, whose signals came after the reply.
+// Only kHoldBackLater ops can remain, as their signals can trail the reply.
 CopyEngine::~CopyEngine() {
   parts_.clear_and_dispose([](DevicePart* part) { part->transfer = {}; });
 }
@@ -272,7 +272,7 @@ void CopyEngine::Drop(OpNode& node, const absl::Status& why) {
   const CopyOp& op = *node.op;
   if (!CopiesNothing(op.kind) && node.pieces.empty()) return;
   if (op.kind != OpKind::kHoldBackLater) node.part->transfer->Fail(why);
-  // Another device may be using the memory, and will signal when it is not.
+  // Another device may be using the memory, and will signal when it has ended.
   if (op.pending_signals != 0) return;
   node.pieces = {};
   node.unlink();
@@ -296,7 +296,8 @@ void CopyEngine::ExpireDeadlines(Instant now) {
   }
 }
 
-// The caller may use that memory again, with a device that is not stalled.
+// After an early reply, stops ordering other copies behind the transfer's use
+// of pageable memory, which the caller may now reuse with a healthy device.
 void CopyEngine::ForgetStagedHostMemory(Transfer& transfer) {
   for (CopyOp& op : transfer.ops) {
     if (op.device != setup_.device || op.node == nullptr ||
@@ -412,8 +413,8 @@ void CopyEngine::SendSignals(Transfer& transfer, const CopyOp& predecessor,
   }
 }
 
-// A transfer whose call returned before Synchronize was called is ahead of
-// every later ticket in `parts_`, so only the oldest part needs checking.
+// A transfer sent before Synchronize was called precedes, in `parts_`, every
+// part with a later ticket than Synchronize's. So check only the front part.
 void CopyEngine::CompleteSyncPoints() {
   while (!sync_points_.empty() &&
          (!abandoned_.ok() || parts_.empty() ||

@@ -29,9 +29,9 @@ namespace berth::internal {
 // The error for requests to a failed device.
 absl::Status DeviceFailed(int device, const absl::Status& cause);
 
-// Runs one device's part of each transfer, from admission to reply. It has no
-// thread or clock: its actor calls Poll, and no call waits for the device. Not
-// thread-safe.
+// Runs one device's part of each transfer, from admission to reply. The engine
+// has no thread or clock: the device's actor calls Poll, and no call waits for
+// the device. Not thread-safe.
 class CopyEngine {
  public:
   struct Setup {
@@ -54,8 +54,8 @@ class CopyEngine {
     StreamSet::PeerFailed peer_failed = {};
     // Asks for a check of all devices, after a fatal error of unknown origin.
     std::function<void()> request_probe = {};
-    // Keeps a transfer's buffers until its `after` has passed, although the
-    // transfer itself is about to fail.
+    // Holds the buffers of a transfer that is about to fail, until the
+    // transfer's `after` fence has completed.
     std::function<void(Transfer&)> keep_buffers = nullptr;
   };
 
@@ -68,7 +68,7 @@ class CopyEngine {
   explicit CopyEngine(Setup setup);
   ~CopyEngine();
 
-  // These only update bookkeeping. Poll submits the work.
+  // The next three only update the engine's state. Poll submits the work.
   void Admit(RefPtr<Transfer> transfer);
   void OnSignal(Transfer& transfer, uint32_t op, OpState state);
   void Cancel(Transfer& transfer);
@@ -76,8 +76,8 @@ class CopyEngine {
   void AddSyncPoint(uint64_t ticket, SyncDone done);
   // Marks the device as failed: fails all unsubmitted work and all later work.
   void Fail(const absl::Status& why);
-  // Fails the same work, for a shutdown. Submitted work gets an early reply, as
-  // if its deadline had passed.
+  // For a shutdown: fails all unsubmitted and later work. Submitted work gets
+  // an early reply, as if its deadline had passed.
   void Abandon(const absl::Status& why, Instant now);
 
   // Retires finished batches and submits new ones. True if there was progress.
@@ -150,14 +150,14 @@ class CopyEngine {
   // The parts with unfinished ops, in order of arrival.
   IntrusiveList<DevicePart> parts_;
   PollList<RefPtr<Transfer>> fence_waits_;
-  // By time, and then by DevicePart::serial.
+  // Pending deadline checks, sorted by time and then by DevicePart::serial.
   absl::btree_map<std::pair<Instant, uint64_t>, DevicePart*> alarms_;
   uint64_t last_serial_ = 0;
   std::deque<SyncPoint> sync_points_;
   // The number of ops that the releaser thread has yet to finish.
   std::atomic<size_t> ops_on_releaser_ = 0;
   uint64_t bytes_in_flight_ = 0;
-  // As of the last Poll.
+  // The time passed to the last Poll.
   Instant now_;
   // DataLoss, once the device has failed.
   absl::Status failure_;

@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// The exact set of bytes that some pieces read, or write. It is a bitmap in the
-// usual case, equal blocks of an array, and otherwise a sorted list.
+// The exact set of bytes that some pieces read, or write. Stored as a bitmap if
+// the pieces are equal blocks of an array, and otherwise as a sorted list.
 class Coverage {
  public:
   // `hull` is from the pieces' lowest address on that side to their highest.

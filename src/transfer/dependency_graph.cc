@@ -91,7 +91,7 @@ void DependencyGraph::Remove(OpNode& node) {
 void DependencyGraph::RemoveAccess(OpNode::Access& access) {
   index_.Remove(access);
   access.Set(Side::kRead, Extent(), {}, /*serial=*/0);
-  // Those that conflict with the node's other access become successors again.
+  // Redo each successor's search: some still conflict with the other access.
   IntrusiveList<OpNode::Access> waiting;
   waiting.swap(access.node->successors);
   while (!waiting.empty()) ReplacePredecessor(waiting.front());
@@ -115,8 +115,9 @@ void DependencyGraph::ReleaseSuccessorsInBatcher(OpNode& node) {
   }
 }
 
-// Makes the nodes that `access` waits for urgent. A search stops at an urgent
-// node, so a chain is walked once. FindPredecessor promotes any that it misses.
+// Marks as urgent the nodes that `access` waits for. A search stops at an
+// urgent node, so a chain is walked once. FindPredecessor marks any missed
+// nodes later.
 void DependencyGraph::PromotePredecessors(OpNode::Access& access) {
   const auto promote = [this](ConflictIndex::Access& earlier) {
     OpNode& node = NodeOf(earlier);

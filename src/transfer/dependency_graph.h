@@ -24,14 +24,14 @@ namespace berth::internal {
 // once.
 class DependencyGraph {
  public:
-  // Called when a node starts or stops waiting, directly or through others, for
-  // the application's streams. It must not call the graph.
+  // Called when a node starts or stops waiting, directly or through other
+  // nodes, for the application's streams. The listener must not call the graph.
   using BlockedListener = std::function<void(OpNode&, bool blocked)>;
 
   explicit DependencyGraph(BlockedListener listener)
       : listener_(std::move(listener)) {}
 
-  // A node to fill in, and then to Add.
+  // Returns a blank node, for the caller to fill in and pass to Add.
   OpNode& Create() {
     if (spare_.empty()) return AllocateNode();
     OpNode& node = *spare_.back();
@@ -42,8 +42,8 @@ class DependencyGraph {
     return node;
   }
   // Orders `node` after all earlier nodes. The caller presets `dependencies`
-  // and `blocked_by` to its waits outside the graph. An urgent node makes its
-  // predecessors urgent, and TakeReady returns the queued ones again.
+  // and `blocked_by` to count waits outside the graph. An urgent node makes its
+  // predecessors urgent, and TakeReady returns any queued predecessor again.
   void Add(OpNode& node);
   // Ends one of the node's waits. The node becomes ready after the last.
   void ResolveDependency(OpNode& node) {
@@ -57,9 +57,9 @@ class DependencyGraph {
     node.submitted = true;
     if (!node.successors.empty()) ReleaseSuccessorsInBatcher(node);
   }
-  // `node` has finished, or will never start. It is recycled.
+  // Removes and recycles a node that has finished, or will never start.
   void Remove(OpNode& node);
-  // A running node will make no more of that access, so nothing need wait for
+  // Removes a running node's finished read or write, so that no node waits for
   // it.
   void RemoveAccess(OpNode::Access& access);
 

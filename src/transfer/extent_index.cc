@@ -5,7 +5,7 @@
 namespace berth::internal {
 
 ExtentIndex::Entry* ExtentIndex::SearchTable(Extent extent, uint64_t before) {
-  // Counts both cells and entries. A search of the tree costs about this many.
+  // The limit on cells plus entries visited. Beyond it, the tree is cheaper.
   constexpr int kMostVisits = 32;
   uint64_t cell = CellOf(std::max(extent.begin, hull_.begin));
   if (straddles_ && cell != 0) --cell;

@@ -21,7 +21,7 @@ namespace berth::internal {
 // the tree for good.
 class ExtentIndex {
  public:
-  // Lives in its owner, and must not move while it is in an index.
+  // Owned by the caller, and must not move while in an index.
   class Entry : public ExtentTree::Node {
    private:
     friend class ExtentIndex;
@@ -116,7 +116,6 @@ class ExtentIndex {
   // Resets the table to `buckets` empty buckets. Returns its entries as a list.
   Entry* Resize(size_t buckets);
 
-  // The table.
   std::vector<Entry*> buckets_;
   size_t bucket_count_ = 0;
   size_t size_ = 0;

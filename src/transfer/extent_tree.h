@@ -15,7 +15,7 @@ namespace berth::internal {
 // middle of many overlaps. Not thread-safe.
 class ExtentTree {
  public:
-  // Lives in its owner, and must not move while it is in a tree.
+  // Owned by the caller, and must not move while in a tree.
   class Node {
    public:
     Extent extent;
@@ -27,7 +27,7 @@ class ExtentTree {
 
     Node* left_ = nullptr;
     Node* right_ = nullptr;
-    // Over the subtree that this node is the root of.
+    // The extremes over this node's subtree.
     uintptr_t highest_end_ = 0;
     uint64_t lowest_serial_ = 0;
     uint64_t highest_serial_ = 0;
@@ -47,11 +47,12 @@ class ExtentTree {
     --size_;
   }
 
-  // Of `best`, which may be null, and the nodes that overlap `extent` and have
-  // a serial below `before`: the one with the highest serial.
+  // Returns the node with the highest serial below `before` that overlaps
+  // `extent`, or `best` (which may be null) if no such node has a higher
+  // serial.
   Node* Latest(Extent extent, uint64_t before, Node* best) const;
-  // Like Latest, but collects the `count` highest serials in `latest`. That is
-  // a heap ordered by IsLater, and may already hold nodes of another tree.
+  // Like Latest, but collects the `count` highest serials. `latest` is a heap
+  // ordered by IsLater, and may already hold nodes of another tree.
   void CollectLatest(Extent extent, uint64_t before, size_t count,
                      std::vector<Node*>& latest) const;
   static bool IsLater(const Node* a, const Node* b) {

@@ -25,8 +25,8 @@ struct Footprint {
   static Footprint Of(std::span<const Piece> pieces);
 };
 
-// Whether no piece writes what another reads or writes, so that their order
-// cannot matter.
+// Whether no piece writes bytes that another piece reads or writes, so that the
+// pieces can be copied in any order.
 bool AreIndependent(std::span<const Piece> pieces, const Footprint& footprint);
 
 }  // namespace berth::internal

@@ -11,7 +11,7 @@
 namespace berth::internal {
 namespace {
 
-// Binding costs about as much as indexing one copy, so it must wait for reuse.
+// Binding a buffer to a device costs as much as indexing one copy of it.
 constexpr uint64_t kCopiesBeforeBinding = 4;
 constexpr uint64_t kUnboundStamp = std::numeric_limits<uint64_t>::max();
 constexpr Extent kAllMemory = {0, uintptr_t{1} << 62};
@@ -67,8 +67,8 @@ class HostAccessIndex::TransferEntry final : public Registration {
   absl::InlinedVector<int, 2> queued_on_;
 };
 
-// Removes a block's binding when the block is destroyed, which is safe because
-// it then has no unfinished copies. This can outlive the service.
+// Removes a block's binding when the block is destroyed, at which point the
+// block has no unfinished copies. A BlockEntry can outlive the service.
 class HostAccessIndex::BlockEntry final : public Registration {
  public:
   // Creates a binding of `block` to `device`. The caller adds it to an index.

@@ -18,9 +18,9 @@
 namespace berth::internal {
 
 // Orders copies on different devices that share host memory, since a CopyEngine
-// sees only its own device's. This index has the host ranges of all devices'
-// unfinished requests, and tells a new request on which other devices it must
-// wait. Those devices' engines do the waiting.
+// sees only its own device's copies. This index has the host ranges of all
+// unfinished requests, and lists the other devices that a new request must wait
+// for. Those devices' engines do the waiting.
 //
 // Most host buffers serve one device, and their copies should not take a global
 // lock. So a buffer can be *bound* to a device, whose copies of it then skip
@@ -28,9 +28,9 @@ namespace berth::internal {
 // memory can be aliased by several blocks (two calls to Borrow, say), so it is
 // bound only after a few copies, by entering its whole range here.
 //
-// Another device's access *unbinds* the buffer for good. Its whole range then
-// counts as in use by the old device, until that device has finished all
-// requests that skipped the index: as written if any wrote to it, else as read.
+// Another device's access *unbinds* the buffer for good. Until the old device
+// has finished all requests that skipped the index, the buffer's whole range
+// counts as written by that device if any of them wrote, and otherwise as read.
 class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
  public:
   // `queues` admit each device's copies, and must outlive every request.
@@ -53,8 +53,8 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
     return true;
   }
 
-  // Hold this from FindWaits until the transfer has been sent, so that the
-  // engines get requests in the order of the index.
+  // Hold this mutex from FindWaits until the transfer has been sent, so that
+  // the engines receive requests in the order in which they were indexed.
   std::mutex& mutex() { return mutex_; }
   // The waits on other devices that `transfer` needs. Call before admission.
   std::vector<HostWait> FindWaits(const Transfer& transfer);
@@ -67,13 +67,15 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   class BlockEntry;
 
   struct Entry : ConflictIndex::Access {
-    // Set for a staged copy, whose use of host memory can end before it does.
+    // Set for a staged copy, which can stop using host memory before it
+    // finishes.
     const Transfer* staged_by = nullptr;
   };
   // A buffer's whole range, which stands in for its copies that skip the index.
   struct Binding : Entry, ListHook {
     Extent range;
-    // Null once unbound. It is then in Device::unbound until those copies end.
+    // Null once unbound. The Binding then stays in Device::unbound until the
+    // copies that skipped the index have ended.
     Block* bound_block = nullptr;
   };
 
@@ -108,7 +110,8 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
     return block.origin().owner == Block::Ownership::kPool &&
            !pool_is_borrowed_.load();
   }
-  // Also binds a pool's block at its first copy, and records a write.
+  // Whether `block` is bound to `device`. Also binds a pool's block at its
+  // first copy, and records a write.
   bool IsBound(Block& block, int device, bool writes) const {
     const bool binds = BindsAtFirstCopy(block);
     const uint64_t own = binds ? PoolStamp(device) : Stamp(device);

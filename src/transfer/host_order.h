@@ -5,9 +5,9 @@
 
 namespace berth::internal {
 
-// A CopyList takes effect in list order, but each engine sees only its own ops.
-// This adds the dependencies that keep that order in host memory when a list
-// spans devices. Device memory needs none: its own engine sees every access.
+// Adds the dependencies that keep a CopyList's host memory accesses in list
+// order when the list spans devices, since each engine sees only its own ops.
+// Device memory needs none, as the owning device's engine sees every access.
 //
 // The ops that touch host memory are split into phases with no conflicts
 // inside. Each phase waits for the previous one through a join op that copies

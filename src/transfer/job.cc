@@ -5,8 +5,8 @@
 
 namespace berth::internal {
 
-// The window starts small, to submit the first batch early, and then doubles.
-// It halves on a conflict, so a list with many is not checked over and over.
+// `check_window` starts small, so the first batch goes early, and then doubles.
+// A conflict halves the window, so conflicting pieces are not rechecked often.
 void Job::CheckMorePieces() {
   constexpr size_t kFirstWindow = 256;
   size_t count =

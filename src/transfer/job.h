@@ -21,8 +21,8 @@ struct Job : ListHook {
   // The unsubmitted work: these pieces, less `cut_bytes` of the first.
   std::span<const Piece> pieces;
   uint64_t cut_bytes = 0;
-  // How many pieces at the end are not yet checked for conflicts with each
-  // other. The pieces before them can share a batch.
+  // How many pieces at the end of `pieces` are not yet checked for overlaps
+  // with each other. All earlier pieces can share a batch.
   size_t unchecked = 0;
   // How many pieces CheckMorePieces tries next.
   size_t check_window = 0;
@@ -35,7 +35,6 @@ struct Job : ListHook {
   const Block* from = nullptr;
   absl::Status status;
 
-  // Clears a finished job for reuse.
   void Reset() {
     pieces = {};
     cut_bytes = unchecked = check_window = 0;
@@ -102,7 +101,6 @@ struct Progress {
   // Jobs whose last piece has just been submitted to a stream.
   std::vector<Job*> submitted;
   std::vector<Job*> finished;
-  // Whether there was any progress.
   bool moved = false;
 };
 

@@ -15,7 +15,7 @@ class StreamBatcher;
 
 // A CopyOp's state in its engine: a node of the DependencyGraph.
 struct OpNode : Job {
-  // The node's read or write. It is linked into its predecessor's `successors`.
+  // The node's read or write, linked into `predecessor->successors`.
   struct Access : ConflictIndex::Access, ListHook {
     OpNode* node = nullptr;
     // The earlier node that this access now waits for, or null if none is left.
@@ -30,7 +30,8 @@ struct OpNode : Job {
   StreamBatcher* batcher = nullptr;
   // For OpKind::kBounce: the stream batcher that downloads the source.
   StreamBatcher* source_batcher = nullptr;
-  // Whether the node counts as a user of its buffers, as it does if blocked.
+  // Set while an application's stream blocks the node. The node then counts as
+  // a handle to its buffers, so that no allocation waits for them to be freed.
   bool counts_as_user = false;
 
   // The fields below belong to DependencyGraph.

@@ -16,8 +16,8 @@ class PeerLinks {
   // `self_tests` must be stopped before this or any processor is destroyed.
   explicit PeerLinks(TaskRunner& self_tests) : self_tests_(self_tests) {}
 
-  // The first call for a link starts its self-test in the background. This
-  // returns false until the test has passed, so copies go through the host.
+  // Whether the link has passed its self-test, which the first call starts in
+  // the background. Until then, copies between the two go through the host.
   bool Works(Processor& to, Processor& from);
 
  private:

@@ -38,13 +38,13 @@ class Planner {
     bool written;
   };
   // Plans two ops per buffer, which copy nothing. Each op in the first half
-  // ends when earlier conflicting copies have. Each in the second half holds
-  // back later copies, which count as blocked by the application, until it is
-  // sent OpState::kUnblocked and OpState::kDone.
+  // ends when earlier conflicting copies have. Each op in the second half
+  // blocks later copies, as an application's stream would, until the op is sent
+  // OpState::kUnblocked and OpState::kDone.
   static void PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer);
   // Plans a copy from memory that a barrier protects to a buffer that no other
-  // request can use yet. It has no footprint, so the barrier does not block it.
+  // request can use yet. The op has an empty Footprint, so skips the barrier.
   void PlanBehindBarrier(const View& to, Block& from, const std::byte* data,
                          Transfer& transfer) const;
 

@@ -74,7 +74,7 @@ class PollList {
   }
 
  private:
-  // By position in the stream.
+  // One stream's items, sorted by their fence's position in the stream.
   using Items = std::multimap<uint64_t, T>;
 
   struct Queue {
@@ -106,8 +106,8 @@ class PollList {
     const void* const stream;
     Items items;
     typename Items::iterator next_probe = items.end();
-    // Two for each item that is added, so that cancelled items are removed
-    // faster than they come.
+    // Rises by two for each added item, so that cancelled items are removed
+    // faster than new items arrive.
     size_t probes_due = 0;
   };
 

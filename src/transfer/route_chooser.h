@@ -37,7 +37,7 @@ class RouteChooser {
   Route Choose(Direction direction, size_t pieces, uint64_t bytes,
                bool kernel) const;
 
-  // A kernel batch that takes longer is *late*: it is waiting for free SMs.
+  // A copy kernel that takes longer than this is *late*: it is waiting for SMs.
   static Clock::duration KernelAllowance(uint64_t bytes);
   // The copy kernel is not used while any stream has a late kernel batch, nor
   // for a back-off time afterwards that doubles with each late batch in a row.

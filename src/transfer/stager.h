@@ -18,9 +18,9 @@
 namespace berth::internal {
 
 // Copies through pinned staging chunks when the hardware cannot reach the
-// memory directly. A chunk carries part of one large copy, or many small ones.
-// It is filled and then drained, each by memcpy or by a stream, and with
-// several chunks in flight the two overlap. Not thread-safe.
+// memory directly. A chunk carries part of one large copy, or many small
+// copies. Each chunk is filled and then drained, by memcpy or by a stream, and
+// the fills of some chunks overlap the drains of others. Not thread-safe.
 class Stager {
  public:
   // `wake` is called, on a worker, when Poll has something to do.
@@ -40,7 +40,7 @@ class Stager {
     StreamBatcher* source = nullptr;
     std::byte* memory = nullptr;
     uint64_t bytes = 0;
-    // For each piece: the copy into the chunk, the copy out, and its owners.
+    // For each piece: the copy into the chunk, the copy out, and the OpNode.
     std::vector<Piece> inbound;
     std::vector<Piece> outbound;
     std::vector<OpNode*> nodes;

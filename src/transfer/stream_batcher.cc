@@ -9,8 +9,9 @@
 namespace berth::internal {
 namespace {
 
-// Pacing shrinks normal batches so that an urgent job waits for just two, some
-// 40 us. That costs 10% of throughput, so it lasts only while urgent jobs come.
+// While urgent jobs keep arriving, normal batches are limited in size and
+// number, so an urgent job waits only about 40 us. The limits cost 10% of
+// throughput.
 constexpr uint64_t kPacedBatchBytes = kMiB;
 constexpr size_t kPacedDepth = 2;
 constexpr std::chrono::milliseconds kPacingTime(100);
@@ -37,11 +38,11 @@ void StreamBatcher::Retire(Instant now, Progress& progress) {
   }
 
   InFlightBatch& oldest = batches_[retired_ % batches_.size()];
-  // Only a batch seen unfinished is late, so slow polling cannot make one so.
+  // Count a kernel as late only if seen unfinished, not if merely polled late.
   if (finished == 0 && oldest.by_kernel &&
       now - oldest_since_ > oldest.allowance) {
     routes_.KernelIsLate();
-    // The batches behind it will be late too, and must not count again.
+    // The batches queued behind the late batch must not count as late too.
     for (InFlightBatch& slot : batches_) slot.by_kernel = false;
     batches_[(submitted_ - 1) % batches_.size()].last_late = true;
   }

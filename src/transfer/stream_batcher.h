@@ -30,8 +30,8 @@ class StreamBatcher {
     bool kernel = false;
     // The source, for Direction::kPeer.
     const Processor* peer = nullptr;
-    // A stream whose DMA would starve this one's. While that stream is busy,
-    // this one uses the copy kernel.
+    // Another stream, whose DMA would starve this stream. While `competitor` is
+    // busy, this stream uses the copy kernel.
     const StreamBatcher* competitor = nullptr;
   };
 

@@ -17,8 +17,8 @@ absl::Status StreamSet::Open() {
       Add(processor_, {.direction = Direction::kWithin, .kernel = true}));
   BERTH_ASSIGN_OR_RETURN(zero_,
                          Add(processor_, {.direction = Direction::kZero}));
-  // The GPU interleaves uploads from different streams. It does not do so for
-  // DMA downloads, whatever their priority, so urgent ones use the copy kernel.
+  // The GPU interleaves uploads from different streams, but not DMA downloads,
+  // whatever their priority. So urgent downloads use the copy kernel.
   BERTH_ASSIGN_OR_RETURN(
       urgent_up_,
       Add(processor_, {.direction = Direction::kUp, .kernel = true}));

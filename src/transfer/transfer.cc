@@ -78,7 +78,8 @@ void Transfer::Fail(const absl::Status& why) {
 void Transfer::OpDone(const CopyOp& op) {
   OnOpDone(op);
   if (ops_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  // Before the permits go: HostAccessIndex assumes its requests are admitted.
+  // Leave the index before releasing permits: indexed requests must be
+  // admitted.
   if (host_accesses != nullptr) [[unlikely]]
     host_accesses.reset();
   for (DevicePart& part : parts) part.permit.Release();

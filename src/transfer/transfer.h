@@ -39,10 +39,11 @@ enum class OpKind : uint8_t {
   kStagedUp,
   kStagedDown,
   kBounce,
-  // These two copy nothing. In a copy between devices they go to the device
-  // that does not do the work. kWaitForEarlier ends when that device's earlier
-  // conflicting copies have, and kHoldBackLater delays its later ones until the
-  // work is done. HostWait and OrderThroughHostMemory also use kWaitForEarlier.
+  // The last two kinds copy nothing. In a copy between devices they run on the
+  // device that does not do the work. kWaitForEarlier ends when that device's
+  // earlier conflicting copies have, and kHoldBackLater delays its later copies
+  // until the work is done. HostWait and OrderThroughHostMemory also use
+  // kWaitForEarlier.
   kWaitForEarlier,
   kHoldBackLater,
 };
@@ -69,7 +70,7 @@ struct CopyOp {
         from(from_block) {}
 
   OpKind kind;
-  // Whether any op is linked to wait for this one.
+  // Whether another op of the transfer waits for this op.
   bool signals = false;
   bool ended = false;
   int16_t device;
@@ -79,14 +80,14 @@ struct CopyOp {
   uint32_t pending_signals = 0;
   // How many of those ops are blocked by one of the application's streams.
   uint32_t blocked_signals = 0;
-  // Unless the op is direct, no two pieces conflict. For an op that copies
-  // nothing, they only say which bytes of the footprint count as accessed.
+  // No two pieces conflict, unless IsDirect(kind). If CopiesNothing(kind), the
+  // pieces only say which bytes of the footprint count as accessed.
   std::span<const Piece> pieces;
-  // Leaves out the memory of other devices.
+  // The address ranges accessed, excluding other devices' memory.
   Footprint footprint;
   Hold to;
   Hold from;
-  // Set while the engine is working on it.
+  // The op's DependencyGraph node, set while the engine is running the op.
   OpNode* node = nullptr;
 };
 
@@ -107,7 +108,7 @@ struct HostWait {
   int device;
 };
 
-// One device's part in a transfer. All but `permit` belongs to its engine.
+// One device's part in a transfer. Except for `permit`, private to its engine.
 struct DevicePart : ListHook {
   explicit DevicePart(const CopyOp& first)
       : device(first.device), bytes(first.footprint.bytes) {}
@@ -116,8 +117,8 @@ struct DevicePart : ListHook {
   bool waits_for_application = false;
   // Whether the transfer's deadline has passed.
   bool overdue = false;
-  // All its ops are for HostWaits, so it ignores `after` and survives the
-  // device's failure.
+  // Whether all of the part's ops are for HostWaits. Such a part ignores
+  // Transfer::after, and survives the device's failure.
   bool only_waits = false;
   uint32_t open_ops = 1;
   // The total for all its ops.
@@ -164,8 +165,9 @@ class Transfer : public FutureState<void> {
     parts.emplace_back(ops.front());
     ops_left_.store(1, std::memory_order_relaxed);
   }
-  // Adds an op for each of `waits`, after admission. A device that has no part
-  // yet gets one without a permit, so that its full queue refuses nothing.
+  // Adds an op for each of `waits`, after admission. A device with no part yet
+  // gets a part with no permit, so a full queue there cannot refuse the
+  // transfer.
   void AddWaits(std::span<const HostWait> waits);
   // `device` must have a part.
   DevicePart& PartOf(int device) {
@@ -176,17 +178,18 @@ class Transfer : public FutureState<void> {
 
   // The functions below are thread-safe.
 
-  // Records the first failure. Ops that have not started then never do.
+  // Records the first failure. Ops that have not started are then skipped.
   void Fail(const absl::Status& why);
   bool failed() const { return outcome_.load() != Outcome::kOk; }
 
-  // Call for each op but kHoldBackLater, after its holds go. The last replies.
+  // Call for each op except kHoldBackLater, after releasing the op's holds. The
+  // last call replies.
   void OpDone(const CopyOp& op);
 
   // Call around each memcpy of pageable memory. Begin fails after ReplyEarly.
   bool BeginHostAccess() { return host_access_.TryBegin(); }
   void EndHostAccess() { host_access_.End(); }
-  // Whether ReplyEarly has stopped those memcpys for good.
+  // Whether ReplyEarly has stopped all further memcpys of pageable memory.
   bool staging_stopped() const { return staging_stopped_; }
 
   // Fails the transfer, and replies though ops are unfinished, unless
@@ -202,7 +205,7 @@ class Transfer : public FutureState<void> {
 
   virtual void OnOpDone(const CopyOp& /*op*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
-  // Replies for ReplyEarly: on any thread, maybe repeatedly. Answer follows.
+  // Sends ReplyEarly's reply, on any thread, maybe repeatedly. Answer follows.
   virtual void AnswerEarly(const absl::Status& why);
 
   std::atomic<uint32_t> ops_left_ = 0;
@@ -212,7 +215,7 @@ class Transfer : public FutureState<void> {
   absl::Status failure_;
 };
 
-// `why`, for a reply that comes while the device may still have the work.
+// Annotates `why` for a reply sent while the device may still run the work.
 absl::Status StillRunning(const absl::Status& why);
 
 inline absl::Status PastDeadline() {

@@ -16,7 +16,7 @@ class actor_system;
 namespace berth::internal {
 
 // Runs each behaviour (a class that handles messages, but has no thread) as an
-// actor, and connects the ActorRefs through which it is sent messages.
+// actor, and connects the ActorRefs that send messages to that actor.
 class ActorRuntime : public Environment {
  public:
   // The arguments must last until Close.

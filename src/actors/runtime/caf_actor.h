@@ -25,7 +25,7 @@
 
 namespace berth::internal::message {
 
-// Messages that CafActor handles itself, and its behaviour never sees.
+// Messages that CafActor handles itself, without calling the behaviour.
 struct Alarm {
   Instant set_for;
 };
@@ -77,9 +77,9 @@ using Interface = caf::typed_actor<caf::reacts_to<Messages>...,
                                    caf::reacts_to<message::Alarm>,
                                    caf::reacts_to<message::Quit>>;
 
-// A CAF actor that passes `Messages` to a behaviour's Handle. It calls the
-// behaviour's Advance after each burst of messages, and at the time that the
-// last Advance returned.
+// A CAF actor that forwards `Messages` to Behaviour::Handle, and calls
+// Behaviour::Advance after each burst of messages and at the time that the last
+// Advance returned.
 template <typename Behaviour, typename... Messages>
 class CafActor final : public Interface<Messages...>::base {
  public:
@@ -96,8 +96,9 @@ class CafActor final : public Interface<Messages...>::base {
         running_(std::move(running)),
         permit_(running_->Enter()) {}
 
-  // CAF counts a detached actor's thread, and takes a reference for it, before
-  // starting it. Undo both if that fails, or the system would wait for ever.
+  // CAF counts a detached actor's thread, and takes a reference, before
+  // starting the thread. Undo both if the start fails, or the system's
+  // destructor hangs.
   void launch(caf::execution_unit* unit, bool lazy, bool hide) override {
     try {
       Handle::base::launch(unit, lazy, hide);
@@ -140,11 +141,13 @@ class CafActor final : public Interface<Messages...>::base {
   }
 
  private:
-  // Advance is called after this many messages even if more are queued. They
-  // take about as long to handle as a small batch spends on the device.
+  // Advance is called after this many messages even if more are queued.
+  // Handling this many takes about as long as a small batch of copies runs on
+  // the device.
   static constexpr size_t kMaxBurst = 64;
-  // How long the actor spins before it sleeps. Waking it takes as long as a
-  // small copy, and callers that have just been answered tend to ask again.
+  // How long the actor spins before sleeping. A wake-up takes as long as a
+  // small copy, and a caller that has just been answered often sends another
+  // request.
   static constexpr std::chrono::microseconds kLinger{50};
 
   static constexpr bool kHasRing =
@@ -164,7 +167,7 @@ class CafActor final : public Interface<Messages...>::base {
     return behaviour_.Advance(now);
   }
 
-  // Returns whether there was any message.
+  // Handles the messages in the RequestRing. Returns whether there were any.
   bool ReadRing() {
     if constexpr (kHasRing) {
       while (burst_ < kMaxBurst && ring_->TryPop(Deliverer())) {
@@ -213,7 +216,7 @@ class CafActor final : public Interface<Messages...>::base {
   const std::shared_ptr<AdmissionLimiter> running_;
   AdmissionLimiter::Permit permit_;
   size_t burst_ = 0;
-  // When the burst began.
+  // When the current burst of messages began.
   Instant now_;
   Instant alarm_ = kNever;
 };

@@ -1,5 +1,3 @@
-// The ActorRuntime that runs each behaviour as a CAF actor.
-
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
@@ -66,7 +64,7 @@ class CafRuntime final : public ActorRuntime {
 
   void Close() override {
     for (Task& stop : stops_) stop();
-    // These hold actor handles, which a CAF system's destructor waits for.
+    // `stops_` holds actor handles, which a CAF system's destructor waits for.
     stops_.clear();
     running_->Drain();
     own_system_ = nullptr;

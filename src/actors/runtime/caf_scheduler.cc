@@ -16,7 +16,7 @@ namespace berth::internal {
 namespace {
 
 struct SchedulerThreads {
-  // Berth's actors have threads of their own, so this runs only CAF's.
+  // Berth's actors have their own threads, so `worker` runs only CAF's actors.
   WorkerPool worker{"berth-caf", 1};
   WorkerPool clock{"berth-clock", 1};
 };

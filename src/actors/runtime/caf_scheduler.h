@@ -5,9 +5,9 @@
 
 namespace berth::internal {
 
-// Makes the system built from `config` use a scheduler with one worker, and
-// starts its threads now. False if they cannot start. CAF's own schedulers
-// start theirs in the system's constructor, which crashes if one fails.
+// Gives the system built from `config` a one-worker scheduler, whose threads
+// start now. False if a thread cannot start. CAF's own schedulers start their
+// threads in the system's constructor, which crashes if a start fails.
 // `caf::aout` does not work with this scheduler.
 [[nodiscard]] bool LoadScheduler(caf::actor_system_config& config);
 
