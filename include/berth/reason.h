@@ -24,7 +24,8 @@ enum class Reason : uint8_t {
   // The reply came at a deadline or a shutdown, before the device had finished,
   // so the device may still read and write the request's buffers. Later
   // requests stay ordered after that work; before you access the buffers
-  // yourself, wait for Device::Synchronize.
+  // yourself, wait for Device::Synchronize. Memory from HostBuf::Borrow is the
+  // exception: it is never touched after the reply.
   kStillRunning,
 };
 

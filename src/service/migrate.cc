@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "actors/device_blocks.h"
 #include "berth/service.h"
 #include "core/status_macros.h"
@@ -175,6 +176,14 @@ absl::StatusOr<StatePtr<View>> SendMigration(const Runtime& runtime,
       runtime.planner().CheckOwner(*source.block(), "buffer"));
   options = InheritOptions(source, options);
   options.devices.Remove(source.device());
+  bool has_destination = false;
+  for (int device = 0; device < runtime.device_count(); ++device)
+    has_destination |= options.devices.contains(device);
+  if (!has_destination) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the buffer is on device ", source.device(),
+                     ", and the request allows no other"));
+  }
   options.zeroed = false;
   BERTH_ASSIGN_OR_RETURN(
       RefPtr<AllocateRequest> allocation,

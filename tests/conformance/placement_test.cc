@@ -345,6 +345,12 @@ TEST_F(PlacementTest, ADrainRefusesAllocationsLetsCopiesRunAndNamesHolders) {
   EXPECT_THAT(drained.Get(), StatusIs(Code::kCancelled));
 }
 
+TEST_F(PlacementTest, MigrateSaysWhenOnlyTheBuffersOwnDeviceIsAllowed) {
+  Start(2, 8 * kMiB);
+  EXPECT_THAT(service().Migrate(OnDevice(64, 1), {.devices = {1}}).Get(),
+              StatusIs(Code::kInvalidArgument, HasSubstr("is on device 1")));
+}
+
 TEST_F(PlacementTest, AMigrationRunsInCallOrderWithCopiesToItsSource) {
   Start(2, 8 * kMiB);
   const DeviceRef<uint8_t> old = OnDevice(6 * kMiB, 0);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <ranges>
 #include <utility>
 
 #include "berth/owner.h"
@@ -19,7 +18,8 @@ void BufferSet::RequireNoForeignBytes(Bytes memory,
                                  memory.size()) == nullptr,
                  "a tenant was given new pages as they came");
   std::vector<std::byte> unexplained(memory.begin(), memory.end());
-  for (const Buffer& earlier : buffers_ | std::views::reverse) {
+  for (size_t newest = buffers_.size(); newest-- != 0;) {
+    const Buffer& earlier = buffers_[newest];
     if (!Overlap(memory, earlier.memory)) continue;
     const auto offset = [&](const std::byte* address) {
       return std::clamp<ptrdiff_t>(address - memory.data(), 0,

@@ -125,7 +125,7 @@ class FutureState : public FutureCore {
 
  private:
   absl::Status DropResult() final {
-    const Result<T> result = *std::exchange(result_, std::nullopt);
+    Result<T> result = *std::exchange(result_, std::nullopt);
     if constexpr (std::is_void_v<T>) {
       return result;
     } else {
