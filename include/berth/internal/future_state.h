@@ -125,12 +125,14 @@ class FutureState : public FutureCore {
 
  private:
   absl::Status DropResult() final {
-    Result<T> result = *std::exchange(result_, std::nullopt);
+    absl::Status status;
     if constexpr (std::is_void_v<T>) {
-      return result;
+      status = *result_;
     } else {
-      return result.status();
+      status = result_->status();
     }
+    result_.reset();
+    return status;
   }
 
   std::optional<Result<T>> result_;
