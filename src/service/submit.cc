@@ -35,6 +35,12 @@ class Launch final : public OrderingBarrier {
         function_(std::move(function)) {}
 
  private:
+  // What a launch's GPU work may be using.
+  struct InUse {
+    std::vector<View> buffers;
+    LaunchFunction function;
+  };
+
   void OnCancel() override {
     if (!begun_) StopWaiting();
   }
@@ -56,10 +62,11 @@ class Launch final : public OrderingBarrier {
     if (fence == nullptr) return Finish();
     auto use = std::make_shared<message::KeepUntil::Use>();
     use->fence = std::move(fence);
-    use->then = [self = RefPtr(this)](const absl::Status& outcome) {
+    use->then = [self = RefPtr(this),
+                 kept = InUse()](const absl::Status& outcome) mutable {
       if (!outcome.ok()) self->Fail(outcome);
       if (!outcome.ok() && !absl::IsDataLoss(outcome))
-        return self->FinishWhileWorkMayRun();
+        return self->FinishWhileWorkMayRun(kept);
       self->launcher_.worker.Post([self] { self->Finish(); });
     };
     device_->inbox.Send(message::KeepUntil{std::move(use)});
@@ -72,15 +79,16 @@ class Launch final : public OrderingBarrier {
   }
 
   // Releases the barrier when the GPU work may still be running. The actor
-  // holds this request, and so the function and buffers, until the work is
-  // known to end.
-  void FinishWhileWorkMayRun() {
+  // holds `kept` until the work is known to end. A future or a deadline could
+  // hold this request for much longer.
+  void FinishWhileWorkMayRun(InUse& kept) {
+    kept.function = std::exchange(function_, nullptr);
     for (const CopyOp& op : holding_ops()) {
       Block* const block =
           op.to.block() != nullptr ? op.to.block() : op.from.block();
       if (block == nullptr) continue;
       block->AddUser();
-      kept_.emplace_back(block, nullptr, 0);
+      kept.buffers.emplace_back(block, nullptr, 0);
     }
     Release();
   }
@@ -91,7 +99,6 @@ class Launch final : public OrderingBarrier {
   const std::shared_ptr<DeviceHandle>& device_;
   Runtime::Launcher& launcher_;
   LaunchFunction function_;
-  std::vector<View> kept_;
   std::atomic<bool> begun_ = false;
 };
 
