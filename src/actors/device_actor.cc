@@ -19,7 +19,7 @@ constexpr std::chrono::microseconds kFenceSpinTime(50);
 // After spinning, the actor sleeps for a fraction of the time without progress.
 constexpr int kSleepDivisor = 8;
 constexpr std::chrono::milliseconds kLongestSleep(4);
-// After seconds without progress, each sleep lasts up to 1/128 of the stall.
+// In a long stall, sleeps grow past kLongestSleep, to 1/128 of the time idle.
 constexpr int kStallDivisor = 128;
 constexpr std::chrono::milliseconds kLongestStallSleep(20);
 

@@ -157,7 +157,7 @@ class ConflictIndex {
     return false;
   }
 
-  // The latest entry below `before` that conflicts with the whole hull.
+  // The latest entry with serial < `before` that conflicts within the hull.
   Entry* LatestOverlap(const Access& access, uint64_t before) {
     const Extent hull = access.hull_.extent;
     auto* const write = static_cast<Entry*>(writes_.Latest(hull, before));

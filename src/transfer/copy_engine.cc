@@ -394,7 +394,7 @@ void CopyEngine::EndNode(OpNode& node) {
   return true;
 }
 
-// Runs on the actor or the releaser thread, once the op's holds are dropped.
+// Runs on the actor or releaser thread, after the op lets go of its blocks.
 void CopyEngine::FinishOp(Transfer& transfer, CopyOp& op) const {
   if (op.kind != OpKind::kHoldBackLater) transfer.OpDone(op);
   if (op.signals) SendSignals(transfer, op, OpState::kDone);

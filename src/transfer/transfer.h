@@ -192,9 +192,9 @@ class Transfer : public FutureState<void> {
   // Whether ReplyEarly has stopped all further memcpys of pageable memory.
   bool staging_stopped() const { return staging_stopped_; }
 
-  // Fails the transfer, and replies though ops are unfinished, unless
-  // `uses_callers_memory`. Returns false, and must be called again, while a
-  // memcpy of its pageable memory is in progress.
+  // Fails the transfer. Unless `uses_callers_memory`, also replies without
+  // waiting for unfinished ops. While a memcpy of its pageable memory is
+  // running, returns false without replying, and must be called again.
   bool ReplyEarly(const absl::Status& why);
 
  private:

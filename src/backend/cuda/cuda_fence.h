@@ -27,7 +27,7 @@ class FenceEvent {
 
   const Context& context() const { return *context_; }
   CUevent handle() const { return handle_; }
-  // The stream and order of the latest Record call.
+  // The stream and process-wide sequence number of the latest Record call.
   Fence::Position position() const { return position_; }
 
   // Needs a ContextScope on the context of `stream`.

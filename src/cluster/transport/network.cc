@@ -383,7 +383,7 @@ class CafNetwork final : public Network {
   void Receive(PeerId id, uint32_t version, const std::string& bytes,
                std::string data) {
     if (version != setup_.version) {
-      // The client hangs up once it has seen this side's version.
+      // An empty reply tells the client this node's version; it hangs up.
       if (!peers_[id].was_dialled) return Send(id, {});
       return RemovePeer(id,
                         absl::FailedPreconditionError(absl::StrFormat(
