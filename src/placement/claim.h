@@ -12,6 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "berth/device_set.h"
+#include "berth/options.h"
 #include "berth/placement.h"
 #include "berth/properties.h"
 #include "core/clock.h"
@@ -68,6 +69,16 @@ struct PlacementClaim {
   // is sorted by device, and permanent refusals stay in it.
   std::vector<Refusal> refusals = {};
   std::vector<NodePartLimit> node_part_limits = {};
+
+  // Leaves `tenant` and `deadline`, which need the caller's quotas and clock.
+  void CopyPlacementOptions(const AllocateOptions& options) {
+    devices = options.devices;
+    min_compute_capability = options.min_compute_capability;
+    min_free_bytes = options.min_free_bytes;
+    near_device = options.near.device();
+    affinity_key = options.affinity_key;
+    priority = options.priority;
+  }
 
   Rank rank() const { return {-int64_t{priority}, number}; }
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }

@@ -174,12 +174,7 @@ absl::Status SetHints(const Runtime& runtime, PlacementClaim& claim,
                         options.tenant.size(), kLongestTenantName));
   }
   claim.parts.assign(parts.begin(), parts.end());
-  claim.devices = options.devices;
-  claim.min_compute_capability = options.min_compute_capability;
-  claim.min_free_bytes = options.min_free_bytes;
-  claim.near_device = options.near.device();
-  claim.affinity_key = options.affinity_key;
-  claim.priority = options.priority;
+  claim.CopyPlacementOptions(options);
   claim.tenant = runtime.TenantWithQuota(options.tenant);
   if (claim.tenant == nullptr)
     claim.tenant = TenantWithoutQuota(options.tenant);

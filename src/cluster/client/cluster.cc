@@ -117,12 +117,7 @@ absl::StatusOr<cluster::RemoteAllocationRequest> MakeAllocationRequest(
   request.alignment = std::max(options.alignment, element.alignment);
   request.kind = options.kind;
   request.label = options.label;
-  request.devices = options.devices;
-  request.min_compute_capability = options.min_compute_capability;
-  request.min_free_bytes = options.min_free_bytes;
-  request.near_device = options.near.device();
-  request.affinity_key = options.affinity_key;
-  request.priority = options.priority;
+  request.CopyPlacementOptions(options);
   if (!options.tenant.empty()) {
     // Only the nodes know the quotas, so assume that every tenant has one. That
     // gives each tenant its own buckets in the wait queue.

@@ -228,7 +228,7 @@ int ClusterMatcher::NodesThatSuit(const PlacementClaim& claim,
 }
 
 std::string ClusterMatcher::Explain(const PlacementClaim& claim) const {
-  const uint64_t largest = std::ranges::max(claim.parts);
+  const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   size_t left_out = 0;
   for (const ClusterLedger::Node& node : ledger_.nodes()) {
