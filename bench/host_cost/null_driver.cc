@@ -131,15 +131,12 @@ CUresult Memset(CUdeviceptr to, unsigned char value, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
+// Berth has two kernels, so any other name is the copy kernel's.
 CUresult GetFunction(CUfunction* function, CUmodule, const char* name) {
-  const std::string_view wanted = name;
-  if (wanted != cuda::kCopyKernelName && wanted != cuda::kUniformKernelName) {
-    return CUDA_ERROR_NOT_FOUND;
-  }
+  const bool uniform = std::string_view(name) == cuda::kUniformKernelName;
   return Answer(function,
-                reinterpret_cast<CUfunction>(wanted == cuda::kCopyKernelName
-                                                 ? kCopyKernelHandle
-                                                 : kUniformKernelHandle));
+                reinterpret_cast<CUfunction>(uniform ? kUniformKernelHandle
+                                                     : kCopyKernelHandle));
 }
 
 // Runs the kernel's own code on the host, as the smallest grid that it allows.
