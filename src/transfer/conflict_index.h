@@ -28,9 +28,9 @@ class ConflictIndex {
   // Access, and must not move it while it is in an index.
   class Access {
    public:
-    // `hull` covers that side of `pieces`, which must outlive the access. With
-    // fewer than two pieces, all of `hull` is accessed. An empty hull conflicts
-    // with nothing. Later copies have a higher `serial`.
+    // `hull` encloses the `side` addresses of `pieces`, which must outlive the
+    // access. With fewer than two pieces, all of `hull` is accessed. An empty
+    // hull conflicts with nothing. Later copies have a higher `serial`.
     void Set(Side side, Extent hull, std::span<const Piece> pieces,
              uint64_t serial) {
       hull_.extent = hull;
@@ -136,7 +136,7 @@ class ConflictIndex {
   Access* FindAmongMany(Side side, Extent extent, uint64_t before,
                         absl::FunctionRef<bool(Access&)> proceed);
 
-  // Whether a few searches with the whole hull show that there is no conflict.
+  // Whether a few searches over the access's whole range rule out any conflict.
   template <typename Ignore>
   bool HullIsClear(const Access& access, Ignore& ignore) {
     constexpr int kMostSearches = 8;
@@ -157,7 +157,7 @@ class ConflictIndex {
     return false;
   }
 
-  // The latest entry with serial < `before` that conflicts within the hull.
+  // The latest entry with serial < `before` that conflicts with `access.hull_`.
   Entry* LatestOverlap(const Access& access, uint64_t before) {
     const Extent hull = access.hull_.extent;
     auto* const write = static_cast<Entry*>(writes_.Latest(hull, before));
@@ -170,8 +170,7 @@ class ConflictIndex {
   }
 
   // Returns `entry`, unless `entry` covers a scattered list that has no piece
-  // in `extent`. In that case, returns the latest earlier entry that does
-  // overlap.
+  // in `extent`. In that case, returns the latest earlier entry that overlaps.
   Entry* SkipFalseOverlaps(Entry* entry, Extent extent, uint64_t before);
   static bool HasPieceIn(const Access& access, Extent extent);
   void IndexPieces(Access& access);

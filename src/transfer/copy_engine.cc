@@ -14,7 +14,7 @@ namespace {
 constexpr std::chrono::milliseconds kGrace(10);
 constexpr std::chrono::milliseconds kHostAccessRetry(1);
 
-// For an op of a transfer whose first failure is recorded already.
+// The status for an op that is dropped because its transfer has already failed.
 absl::Status AlreadyFailed() {
   return absl::AbortedError("another part of the request failed");
 }
@@ -46,7 +46,8 @@ CopyEngine::CopyEngine(Setup setup)
         OnBlockedChanged(node, blocked);
       }) {}
 
-// Only kHoldBackLater ops can remain, as their signals can trail the reply.
+// Only kHoldBackLater ops can be left: the message that ends such an op can
+// arrive after the transfer's reply.
 CopyEngine::~CopyEngine() {
   parts_.clear_and_dispose([](DevicePart* part) { part->transfer = {}; });
 }
@@ -57,8 +58,8 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
   // After Abandon, expire at once, even if the copy waits for another device.
   const Instant deadline = abandoned_.ok() ? transfer->deadline : kAtOnce;
   if (deadline != kNever) SetAlarm(part, deadline);
-  // The fence may have passed while the transfer was in the mailbox, and an
-  // allocation may be waiting for the buffers. Poll handles any error.
+  // Check the `after` fence at once: it may have completed while the transfer
+  // was queued, and an allocation may await the buffers. Poll handles errors.
   if (transfer->after != nullptr && !part.only_waits &&
       !HasPassed(*transfer->after).value_or(false)) {
     part.waits_for_application = true;
@@ -174,7 +175,7 @@ inline void CopyEngine::AddNode(DevicePart& part, CopyOp& op) {
   graph_.Add(node);
 }
 
-// Staged work gets its stream batchers a chunk at a time, from the stager.
+// Picks the op's stream. Stager picks the local streams of staged ops by chunk.
 [[gnu::always_inline]] inline void CopyEngine::ChooseBatcher(OpNode& node) {
   const CopyOp& op = *node.op;
   const auto local = [&](Direction direction) {
@@ -209,7 +210,8 @@ StreamBatcher* CopyEngine::BatcherFromSource(const OpNode& node,
   return batcher.value_or(nullptr);
 }
 
-// Called again for a node that becomes urgent, perhaps with batches in flight.
+// Queues a ready node for submission. Called again if the node becomes urgent,
+// when some of its batches may already be in flight.
 inline void CopyEngine::Start(OpNode& node) {
   if (node.part->transfer->failed()) node.pieces = {};
   if (node.pieces.empty()) {
@@ -315,7 +317,7 @@ void CopyEngine::SetAlarm(DevicePart& part, Instant when) {
   if (when != kNever) alarms_.emplace(std::pair(when, part.serial), &part);
 }
 
-// Ends finished nodes and starts ready ones, until only submitting is left.
+// Ends finished nodes and queues ready ones, repeating until no more finish.
 void CopyEngine::ProcessProgress() {
   for (Job* job : progress_.submitted) {
     if (!job->is_chunk) graph_.MarkSubmitted(static_cast<OpNode&>(*job));
@@ -386,7 +388,8 @@ void CopyEngine::EndNode(OpNode& node) {
   });
 }
 
-// Drops a block's last hold on a worker. False if that would run user code.
+// Drops a block's last reference on a worker thread. Returns false, and does
+// nothing, if freeing the block would run application code.
 [[gnu::noinline]] bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
   if (hold.block()->origin().release == Block::Release::kUserCode) return false;
   // The application cannot observe this free, so the reply need not wait.
@@ -394,7 +397,7 @@ void CopyEngine::EndNode(OpNode& node) {
   return true;
 }
 
-// Runs on the actor or releaser thread, after the op lets go of its blocks.
+// Runs on the actor or releaser thread, after the op has released its buffers.
 void CopyEngine::FinishOp(Transfer& transfer, CopyOp& op) const {
   if (op.kind != OpKind::kHoldBackLater) transfer.OpDone(op);
   if (op.signals) SendSignals(transfer, op, OpState::kDone);
@@ -413,8 +416,9 @@ void CopyEngine::SendSignals(Transfer& transfer, const CopyOp& predecessor,
   }
 }
 
-// A transfer sent before Synchronize was called precedes, in `parts_`, every
-// part with a later ticket than Synchronize's. So check only the front part.
+// Tickets number the requests in order of admission. A transfer sent before the
+// Synchronize call precedes, in `parts_`, every part whose ticket is later than
+// that call's, so only the front part needs checking.
 void CopyEngine::CompleteSyncPoints() {
   while (!sync_points_.empty() &&
          (!abandoned_.ok() || parts_.empty() ||

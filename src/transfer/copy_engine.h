@@ -46,7 +46,7 @@ class CopyEngine {
     TaskRunner* releaser = nullptr;
     // Makes the actor call Poll soon. Thread-safe.
     std::function<void()> wake = {};
-    // Makes the engine of op number `op` call OnSignal. Thread-safe.
+    // Makes the engine that runs op number `op` call OnSignal. Thread-safe.
     std::function<void(RefPtr<Transfer>, uint32_t op, OpState)> signal = {};
     // Called once when the device fails, before any reply reports the failure.
     std::function<void(const absl::Status&)> failed = {};
@@ -59,20 +59,20 @@ class CopyEngine {
     std::function<void(Transfer&)> keep_buffers = nullptr;
   };
 
-  // Gets OK, or the status that was passed to Abandon.
+  // A Synchronize callback. Receives OK, or the status passed to Abandon.
   using SyncDone = absl::AnyInvocable<void(const absl::Status&)>;
 
-  // Pins memory, and so blocks.
+  // Blocks the calling thread, because creating an engine pins host memory.
   static absl::StatusOr<std::unique_ptr<CopyEngine>> Create(Setup setup);
 
   explicit CopyEngine(Setup setup);
   ~CopyEngine();
 
-  // The next three only update the engine's state. Poll submits the work.
+  // These three methods only update the engine's state. Poll submits the work.
   void Admit(RefPtr<Transfer> transfer);
   void OnSignal(Transfer& transfer, uint32_t op, OpState state);
   void Cancel(Transfer& transfer);
-  // Calls `done` after the replies to all transfers with an earlier ticket.
+  // Calls `done` once all transfers admitted before `ticket` have replied.
   void AddSyncPoint(uint64_t ticket, SyncDone done);
   // Marks the device as failed: fails all unsubmitted work and all later work.
   void Fail(const absl::Status& why);
@@ -90,7 +90,7 @@ class CopyEngine {
   std::optional<std::vector<StreamView>> StreamsOf(
       const Transfer& transfer) const;
 
-  // Whether something can happen that only polling will notice.
+  // Whether the engine awaits a stream or fence, which only Poll can check.
   bool needs_polling() const {
     return !streams_.idle() || !fence_waits_.empty();
   }
@@ -102,7 +102,7 @@ class CopyEngine {
   }
   uint64_t bytes_in_flight() const { return bytes_in_flight_; }
   uint32_t active_streams() const { return streams_.active_streams(); }
-  // Since when the oldest batch in flight has been awaited, or kNever.
+  // When the engine began waiting for its oldest batch in flight, or kNever.
   Instant waiting_since() const { return streams_.waiting_since(); }
   PeerWaits::List peer_waits() const { return streams_.peer_waits(); }
 

@@ -7,7 +7,7 @@ namespace berth::internal {
 
 namespace {
 
-// Blocks are mostly a power of two long, and a division is slow.
+// Shifts if `block_bytes` is a power of two, as is usual: division is slow.
 uint64_t BlocksIn(uint64_t offset, uint64_t block_bytes) {
   const bool is_power_of_two = (block_bytes & (block_bytes - 1)) == 0;
   return is_power_of_two ? offset >> std::countr_zero(block_bytes)
@@ -47,13 +47,13 @@ bool Coverage::Overlaps(std::span<const Piece> pieces, Side side) const {
 
 // Returns false if the pieces are not equal blocks of an array, or too sparse.
 bool Coverage::FillBitmap(std::span<const Piece> pieces, Side side) {
-  // Past this, clearing the bitmap costs more than sorting.
+  // With more blocks per piece, clearing the bitmap costs more than sorting.
   constexpr uint64_t kMostBlocksPerPiece = 1024;
   const uint64_t blocks = hull_.bytes() / block_bytes_;
   if (blocks / kMostBlocksPerPiece > pieces.size()) return false;
 
   blocks_.resize(blocks / 64 + 1);
-  // Locals, which the compiler need not reload after each store.
+  // Copy the members to locals, so the compiler need not reload them per store.
   const uintptr_t base = hull_.begin;
   const uint64_t block_bytes = block_bytes_;
   uint64_t repeats = 0;

@@ -14,10 +14,10 @@ namespace berth::internal {
 // the pieces are equal blocks of an array, and otherwise as a sorted list.
 class Coverage {
  public:
-  // `hull` is from the pieces' lowest address on that side to their highest.
+  // `hull` spans the pieces' lowest to highest address on the given `side`.
   Coverage(std::span<const Piece> pieces, Side side, Extent hull);
 
-  // Whether some byte is touched twice.
+  // Whether two of the pieces share a byte.
   bool has_repeats() const { return has_repeats_; }
 
   bool Overlaps(Extent extent) const;

@@ -91,14 +91,14 @@ void DependencyGraph::Remove(OpNode& node) {
 void DependencyGraph::RemoveAccess(OpNode::Access& access) {
   index_.Remove(access);
   access.Set(Side::kRead, Extent(), {}, /*serial=*/0);
-  // Redo each successor's search: some still conflict with the other access.
+  // Redo every successor's search: some may conflict with the remaining access.
   IntrusiveList<OpNode::Access> waiting;
   waiting.swap(access.node->successors);
   while (!waiting.empty()) ReplacePredecessor(waiting.front());
 }
 
-// Propagates only the net change in being blocked. Otherwise cancelling each
-// node of a long chain would walk the rest of the chain.
+// Updates the successors' blocked counts only if the old and new predecessors
+// differ in being blocked. Otherwise cancelling a chain would take O(N^2).
 void DependencyGraph::ReplacePredecessor(OpNode::Access& access) {
   const bool was_blocked = IsBlocked(access.predecessor);
   access.unlink();
@@ -115,9 +115,8 @@ void DependencyGraph::ReleaseSuccessorsInBatcher(OpNode& node) {
   }
 }
 
-// Marks as urgent the nodes that `access` waits for. A search stops at an
-// urgent node, so a chain is walked once. FindPredecessor marks any missed
-// nodes later.
+// Marks as urgent the nodes that `access` waits for. Searches stop at urgent
+// nodes, so a chain is walked once. FindPredecessor marks missed nodes later.
 void DependencyGraph::PromotePredecessors(OpNode::Access& access) {
   const auto promote = [this](ConflictIndex::Access& earlier) {
     OpNode& node = NodeOf(earlier);

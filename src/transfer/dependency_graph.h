@@ -18,10 +18,9 @@ namespace berth::internal {
 // is already submitted to the same stream. Not thread-safe.
 //
 // A node's read and its write each wait only for the latest conflicting node,
-// and search again when that wait ends. The latest usually finishes last, so
-// the second search usually finds nothing. Thus a node stores at most two
-// edges, the graph needs no size limit, and a cancelled node can be removed at
-// once.
+// and search again when that wait ends. That node usually finishes last, so the
+// second search usually finds nothing. Thus a node stores at most two edges,
+// the graph needs no size limit, and a cancelled node can be removed at once.
 class DependencyGraph {
  public:
   // Called when a node starts or stops waiting, directly or through other
@@ -49,8 +48,8 @@ class DependencyGraph {
   void ResolveDependency(OpNode& node) {
     if (--node.dependencies == 0) ready_.push_back(node);
   }
-  // Adds (`more`) or removes one reason why an application's stream blocks
-  // `node`, and propagates any change to its successors.
+  // Increments (if `more`) or decrements the count of `node`'s waits that lead
+  // to an application's stream, and propagates any change to its successors.
   void CountBlocked(OpNode& node, bool more);
 
   void MarkSubmitted(OpNode& node) {
@@ -59,8 +58,7 @@ class DependencyGraph {
   }
   // Removes and recycles a node that has finished, or will never start.
   void Remove(OpNode& node);
-  // Removes a running node's finished read or write, so that no node waits for
-  // it.
+  // Removes a running node's finished read or write, so nothing waits for it.
   void RemoveAccess(OpNode::Access& access);
 
   // The next node that became ready, or null.

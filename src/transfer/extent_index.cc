@@ -31,7 +31,7 @@ void ExtentIndex::Grow() {
   while (entry != nullptr) Link(*std::exchange(entry, entry->next_));
 }
 
-// Also shrinks the table, so that the next move scans few buckets.
+// Also shrinks the hash table, so that the next call scans few buckets.
 void ExtentIndex::MoveTableToTree() {
   Entry* entry = Resize(kFewestBuckets);
   for (; entry != nullptr; entry = entry->next_) InsertInTree(*entry);

@@ -82,7 +82,7 @@ class ExtentIndex {
     tree_.CollectLatest(extent, before, count, latest);
   }
 
-  // Whether Latest is sure to be quick, or to touch at most `most` entries.
+  // Whether Latest is sure to visit few entries, or at most `most` of them.
   bool IsQuickToSearch(Extent extent, uint64_t before, size_t most) const {
     return (size_ <= most || !hull_.Overlaps(extent)) &&
            (tree_.size() <= most || tree_.highest_serial() < before);

@@ -90,7 +90,7 @@ void ExtentTree::Search(Node* root, Extent extent, const uint64_t& floor,
         root->serial > floor) {
       take(root);
     }
-    // The subtree with later extents goes first, so that the other is pruned.
+    // Search the higher-serial subtree first, as a match can prune the other.
     Node* first = root->right_;
     Node* second = root->left_;
     if (first != nullptr && second != nullptr &&

@@ -48,8 +48,7 @@ class ExtentTree {
   }
 
   // Returns the node with the highest serial below `before` that overlaps
-  // `extent`, or `best` (which may be null) if no such node has a higher
-  // serial.
+  // `extent`. Returns `best` (maybe null) if no such node is later than `best`.
   Node* Latest(Extent extent, uint64_t before, Node* best) const;
   // Like Latest, but collects the `count` highest serials. `latest` is a heap
   // ordered by IsLater, and may already hold nodes of another tree.

@@ -11,7 +11,8 @@
 namespace berth::internal {
 namespace {
 
-// Binding a buffer to a device costs as much as indexing one copy of it.
+// Copies of a buffer that are indexed before the buffer is bound to its device.
+// Binding costs as much as indexing one copy.
 constexpr uint64_t kCopiesBeforeBinding = 4;
 constexpr uint64_t kUnboundStamp = std::numeric_limits<uint64_t>::max();
 constexpr Extent kAllMemory = {0, uintptr_t{1} << 62};
@@ -136,7 +137,7 @@ std::vector<HostWait> HostAccessIndex::FindWaits(const Transfer& transfer) {
   VisitHostAccesses(transfer, [&](size_t number, Side side, Block& block) {
     const CopyOp& op = transfer.ops[number];
     ConflictIndex::Access access;
-    // The serial is above any in the index, even those that unbinding adds.
+    // Use a serial above all in the index, even those UnbindFromOthers adds.
     access.Set(side, op.footprint.On(side), op.pieces,
                std::numeric_limits<int64_t>::max());
     UnbindFromOthers(block, access, op.device);

@@ -39,9 +39,9 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
                   const std::vector<const AdmissionLimiter*>& queues,
                   std::function<bool(const void*)> in_pinned_pool);
 
-  // Whether all host buffers of a single-device transfer are bound to its
-  // device. Call after admission, so that an unbinding thread sees the transfer
-  // in the queue. Thread-safe.
+  // Whether a single-device transfer may skip the index, as all its host
+  // buffers are bound to its device. Call after admission, so that a thread
+  // that unbinds a buffer sees the transfer in the queue. Thread-safe.
   bool MaySkip(const Transfer& transfer) const {
     for (const CopyOp& op : transfer.ops) {
       // At most one side of an op is host memory.
@@ -67,11 +67,10 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   class BlockEntry;
 
   struct Entry : ConflictIndex::Access {
-    // Set for a staged copy, which can stop using host memory before it
-    // finishes.
+    // Set for a staged copy, which can stop using host memory before it ends.
     const Transfer* staged_by = nullptr;
   };
-  // A buffer's whole range, which stands in for its copies that skip the index.
+  // A bound buffer's whole range, indexed in place of its individual copies.
   struct Binding : Entry, ListHook {
     Extent range;
     // Null once unbound. The Binding then stays in Device::unbound until the
@@ -83,12 +82,12 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
     const AdmissionLimiter* queue = nullptr;
     // Bindings that are in force.
     ConflictIndex bound;
-    // The ranges of indexed requests, and those of `unbound`.
+    // The host ranges of indexed requests and of the Bindings in `unbound`.
     ConflictIndex accessed;
     IntrusiveList<Binding> unbound;
     // How many of the requests in `queue` are indexed.
     uint64_t indexed_requests = 0;
-    // Stands in for the pinned pool's blocks when all are unbound at once.
+    // An all-address range, indexed when every pool block is unbound at once.
     Binding all_memory;
   };
 
@@ -99,9 +98,9 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   template <typename Visit>
   static void VisitHostAccesses(const Transfer& transfer, Visit visit);
 
-  // The values of Block::HostBinding::device. Several services can use a block
-  // from outside the pool, so its stamp also has the service's number.
-  // kWritten is added once a copy that skips the index has written the block.
+  // A *stamp*, stored in Block::HostBinding::device, names the device that a
+  // block is bound to. Services can share a block from outside the pool, so its
+  // stamp names the service too. kWritten is set once an unindexed copy writes.
   static constexpr uint64_t kWritten = 1;
   static uint64_t PoolStamp(int device) { return 2 * (uint64_t{1} + device); }
   uint64_t Stamp(int device) const { return service_ << 16 | 2 * device; }
@@ -129,7 +128,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
                              const ConflictIndex::Access& access);
   void UnbindFromOthers(Block& block, const ConflictIndex::Access& access,
                         int device);
-  // `stamp` is the one that the binding had.
+  // `stamp` is the block's last Block::HostBinding::device value while bound.
   void Unbind(Device& device, Binding& binding, uint64_t stamp);
   void TryBind(Block& block, int device);
   void Enter(ConflictIndex& index, Binding& binding, Side side);

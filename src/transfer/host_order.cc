@@ -16,7 +16,7 @@ std::optional<Side> HostSideOf(OpKind kind) {
   return std::nullopt;
 }
 
-// Adds an op that ends when all of `phase` have, and returns its number.
+// Adds an op that ends once all ops in `phase` have ended. Returns its index.
 size_t AddJoin(Transfer& transfer, const std::vector<size_t>& phase,
                int16_t device) {
   const size_t join = transfer.ops.size();

@@ -16,9 +16,9 @@
 
 namespace berth::internal {
 
-// Pieces that are submitted over one or more batches or staging chunks.
+// A list of copies (pieces), submitted in one or more batches or chunks.
 struct Job : ListHook {
-  // The unsubmitted work: these pieces, less `cut_bytes` of the first.
+  // The pieces left to submit, and the bytes of pieces[0] already submitted.
   std::span<const Piece> pieces;
   uint64_t cut_bytes = 0;
   // How many pieces at the end of `pieces` are not yet checked for overlaps
@@ -30,7 +30,7 @@ struct Job : ListHook {
   uint32_t submissions_in_flight = 0;
   bool urgent = false;
   bool is_chunk = false;
-  // The allocations on each side. Null if pieces must not be merged.
+  // The destination and source allocations. Null if pieces must not be merged.
   const Block* to = nullptr;
   const Block* from = nullptr;
   absl::Status status;
@@ -47,7 +47,7 @@ struct Job : ListHook {
   // Batches run in order, so a long list can start before the rest is checked.
   void CheckMorePieces();
 
-  // Cuts off the next piece, or its first `max_bytes`.
+  // Removes and returns the next piece, or at most its first `max_bytes`.
   Piece Cut(uint64_t max_bytes) {
     const Piece& whole = pieces.front();
     const Piece part{whole.to + cut_bytes, whole.from + cut_bytes,
@@ -72,7 +72,7 @@ struct Job : ListHook {
   }
 };
 
-// Jobs that are ready to run. Urgent ones go first, for three turns in four.
+// Jobs that are ready to run. Urgent jobs get up to three batches in four.
 class JobQueue {
  public:
   void Push(Job& job) { (job.urgent ? urgent_ : normal_).push_back(job); }
@@ -80,7 +80,7 @@ class JobQueue {
   bool empty() const { return urgent_.empty() && normal_.empty(); }
   bool has_urgent() const { return !urgent_.empty(); }
 
-  // The list to fill the next batch from. There must be a job.
+  // Returns the list to fill the next batch from. The queue must not be empty.
   IntrusiveList<Job>& TakeTurn() {
     if (normal_.empty()) return urgent_;
     if (has_urgent() && urgent_turns_++ < kUrgentTurns) return urgent_;

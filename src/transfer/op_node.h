@@ -36,11 +36,11 @@ struct OpNode : Job {
 
   // The fields below belong to DependencyGraph.
 
-  // Whether all its pieces have been submitted to `batcher`'s stream.
+  // Whether all the node's pieces have been submitted to `batcher`'s stream.
   bool submitted = false;
   // The number of waits that must end before the node may start.
   uint32_t dependencies = 0;
-  // How many of its waits lead, directly or not, to an application's stream.
+  // How many of the node's waits lead, even indirectly, to application streams.
   uint32_t blocked_by = 0;
   // The index in DependencyGraph::nodes_.
   size_t slot = 0;

@@ -25,7 +25,7 @@ Planner::Planner(uint64_t service,
 absl::Status Planner::Plan(const View& to, const View& from,
                            size_t element_bytes, Transfer& transfer) const {
   const Piece piece = {to.data(), from.data(), to.bytes()};
-  // Only valid handles have a nonzero size, so most copies skip the full check.
+  // Only valid views have a nonzero size, so most copies skip CheckCopy.
   if (piece.bytes == 0 || piece.bytes != from.bytes() ||
       OverlapsItself(piece) || !MayUse(*to.block()) || !MayUse(*from.block())) {
     BERTH_RETURN_IF_ERROR(CheckCopy(to, from, element_bytes));
@@ -98,8 +98,8 @@ void Planner::PlanZero(Block& block,
 
 void Planner::PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer) {
-  // All waiting ops come before all holding ops. Otherwise, if buffers overlap,
-  // one's waiting op could be stuck behind another's holding op.
+  // Add the ops that wait for earlier copies before those that block later
+  // copies. Otherwise a barrier on overlapping buffers could wait for itself.
   for (const uint32_t pending_signals : {0, 1}) {
     for (const auto& [buffer, written] : buffers) {
       Footprint footprint;

@@ -24,7 +24,7 @@ class Planner {
           std::span<const std::shared_ptr<Processor>> processors,
           PeerLinks& links);
 
-  // Each fills in and seals `transfer`, which has no ops if nothing is copied.
+  // Each overload fills in and seals `transfer`. An empty copy yields no ops.
   absl::Status Plan(const View& to, const View& from, size_t element_bytes,
                     Transfer& transfer) const;
   absl::Status Plan(CopyList list, Transfer& transfer) const;
@@ -37,14 +37,14 @@ class Planner {
     const View* buffer;
     bool written;
   };
-  // Plans two ops per buffer, which copy nothing. Each op in the first half
-  // ends when earlier conflicting copies have. Each op in the second half
-  // blocks later copies, as an application's stream would, until the op is sent
-  // OpState::kUnblocked and OpState::kDone.
+  // Plans a barrier: two ops per buffer, which copy nothing. Each op in the
+  // first half of `transfer.ops` ends after earlier conflicting copies. Each op
+  // in the second half blocks later copies, as an application's stream would,
+  // until the op is sent OpState::kUnblocked and OpState::kDone.
   static void PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer);
-  // Plans a copy from memory that a barrier protects to a buffer that no other
-  // request can use yet. The op has an empty Footprint, so skips the barrier.
+  // Plans a copy from memory behind a barrier to a buffer that no other request
+  // can use yet. The op declares no addresses, so the barrier cannot block it.
   void PlanBehindBarrier(const View& to, Block& from, const std::byte* data,
                          Transfer& transfer) const;
 

@@ -36,7 +36,7 @@ class PollList {
   bool empty() const { return queues_.empty(); }
 
   // Removes the items for which `ended` is true, and returns whether there were
-  // any. Each call checks a few streams, so a full round can take several.
+  // any. A call checks only a few streams, so a full round takes several calls.
   template <typename Ended>
   bool Poll(Instant now, Ended ended) {
     if (left_in_round_ == 0) {
@@ -62,7 +62,7 @@ class PollList {
   // Whether Poll should be called again without a sleep.
   bool is_mid_round() const { return left_in_round_ != 0; }
 
-  // Polls every stream, at once.
+  // Like Poll, but checks every stream in this one call.
   template <typename Ended>
   void PollAll(Ended ended) {
     left_in_round_ = 0;
@@ -106,8 +106,8 @@ class PollList {
     const void* const stream;
     Items items;
     typename Items::iterator next_probe = items.end();
-    // Rises by two for each added item, so that cancelled items are removed
-    // faster than new items arrive.
+    // How many items to check out of order. Rises by two for each added item,
+    // so that cancelled items are removed faster than new items arrive.
     size_t probes_due = 0;
   };
 

@@ -11,8 +11,8 @@ namespace {
 // A kernel launch costs about as much as this many DMA copies.
 constexpr size_t kFewestKernelPieces = 8;
 
-// A stream queues about 1000 copies before the next call blocks, and holds up
-// to CopyQueue::kDepth batches.
+// Keeps submission from blocking: the driver blocks once a stream has about
+// 1000 copies queued, and a stream holds up to CopyQueue::kDepth batches.
 constexpr size_t kMostDmaPieces = 200;
 
 // Over the host link a batch of this size takes a third of a ms, so the gap
@@ -44,7 +44,7 @@ Route RouteChooser::Choose(Direction direction, size_t pieces, uint64_t bytes,
       mean_bytes <= kKernelPieceBytes && bytes <= Batch::kMaxKernelBytes) {
     return Route::kKernel;
   }
-  // The batched-copy call uploads these sizes half as fast as single copies.
+  // For 8-32 KiB uploads, the batched call is half as fast as separate calls.
   const bool loop_is_faster = direction == Direction::kUp &&
                               mean_bytes > 8 * kKiB && mean_bytes < 32 * kKiB;
   return has_batch_call_ && !loop_is_faster ? Route::kBatchCall : Route::kLoop;

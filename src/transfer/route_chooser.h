@@ -37,7 +37,7 @@ class RouteChooser {
   Route Choose(Direction direction, size_t pieces, uint64_t bytes,
                bool kernel) const;
 
-  // A copy kernel that takes longer than this is *late*: it is waiting for SMs.
+  // The time after which a copy kernel counts as *late* (waiting for free SMs).
   static Clock::duration KernelAllowance(uint64_t bytes);
   // The copy kernel is not used while any stream has a late kernel batch, nor
   // for a back-off time afterwards that doubles with each late batch in a row.

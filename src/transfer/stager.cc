@@ -19,7 +19,7 @@ constexpr uint64_t kLeastChunkBytes = 512 * kKiB;
 // Copying this much takes less time than waking a worker to do it.
 constexpr uint64_t kInlineBytes = 32 * kKiB;
 
-// The copy kernel is fastest when both addresses are equal modulo this.
+// The copy kernel is fastest if source and destination are equal modulo this.
 constexpr uint64_t kWordBytes = 16;
 
 // Borrowed memory can be a mapped file, whose page faults would block an actor.
@@ -62,7 +62,7 @@ void Stager::Poll(Progress& progress) {
     EndStage(chunk, progress);
   }
 
-  // Each kind of traffic gets a chunk in turn.
+  // Start chunks round-robin from the queues (one per op kind and source GPU).
   for (size_t passed = 0; passed < queues_.size();) {
     auto& [traffic, queue] = queues_.front();
     queues_.splice(queues_.end(), queues_, queues_.begin());

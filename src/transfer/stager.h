@@ -30,7 +30,7 @@ class Stager {
   // Queues a kStagedUp, kStagedDown or kBounce node.
   void Push(OpNode& node);
 
-  // Both add the nodes that have finished to `progress`.
+  // Both methods append the nodes that have finished to `progress.finished`.
   void Poll(Progress& progress);
   void OnBatcherFinished(Job& chunk, Progress& progress);
 

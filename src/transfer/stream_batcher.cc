@@ -10,8 +10,7 @@ namespace berth::internal {
 namespace {
 
 // While urgent jobs keep arriving, normal batches are limited in size and
-// number, so an urgent job waits only about 40 us. The limits cost 10% of
-// throughput.
+// count, so an urgent job waits only about 40 us. That costs 10% of throughput.
 constexpr uint64_t kPacedBatchBytes = kMiB;
 constexpr size_t kPacedDepth = 2;
 constexpr std::chrono::milliseconds kPacingTime(100);
@@ -38,7 +37,7 @@ void StreamBatcher::Retire(Instant now, Progress& progress) {
   }
 
   InFlightBatch& oldest = batches_[retired_ % batches_.size()];
-  // Count a kernel as late only if seen unfinished, not if merely polled late.
+  // Only a kernel seen still running counts as late; a delayed poll does not.
   if (finished == 0 && oldest.by_kernel &&
       now - oldest_since_ > oldest.allowance) {
     routes_.KernelIsLate();
@@ -61,7 +60,7 @@ void StreamBatcher::Retire(Instant now, Progress& progress) {
   }
 }
 
-// The last slot in the stream is kept for urgent jobs.
+// Whether another batch fits in flight. One slot is reserved for urgent jobs.
 bool StreamBatcher::HasRoom(Instant now) const {
   size_t depth = now < paced_until_ ? kPacedDepth : batches_.size() - 1;
   if (jobs_.has_urgent()) depth = batches_.size();

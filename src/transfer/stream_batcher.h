@@ -48,7 +48,7 @@ class StreamBatcher {
 
   bool in_flight() const { return submitted_ != retired_; }
   std::optional<StreamView> stream() const { return setup_.queue->stream(); }
-  // Since when the oldest batch in flight has been awaited, or kNever.
+  // When the wait for the oldest batch in flight began, or kNever if none.
   Instant waiting_since() const { return in_flight() ? oldest_since_ : kNever; }
   bool idle() const { return !in_flight() && jobs_.empty(); }
   // The stream's fatal error, if any.
@@ -58,16 +58,17 @@ class StreamBatcher {
   struct InFlightBatch {
     std::vector<Job*> jobs;
     absl::Status status;
-    // How long a kernel batch may be the oldest before it counts as late.
+    // A kernel batch is late once it has been the oldest in flight this long.
     Clock::duration allowance = {};
     bool by_kernel = false;
-    // Marks the newest batch in flight when a kernel batch was found late.
+    // Set on the newest batch in flight when a kernel overruns its allowance.
+    // The back-off from using the kernel starts when this batch ends.
     bool last_late = false;
   };
 
   bool HasRoom(Instant now) const;
   void SubmitBatch(Instant now, Progress& progress);
-  // Fills `pieces_` and `slot.jobs`, and returns the bytes.
+  // Fills `pieces_` and `slot.jobs` with the next batch. Returns its bytes.
   uint64_t Gather(IntrusiveList<Job>& jobs, RouteChooser::Limits limits,
                   InFlightBatch& slot, Progress& progress);
 

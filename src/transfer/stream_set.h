@@ -29,7 +29,7 @@ class StreamSet {
   // Creates the device's own streams. That pins memory, and so blocks.
   absl::Status Open();
 
-  // The stream for a job within this device, or between it and the host.
+  // The stream for a job within this device, or to or from host memory.
   StreamBatcher& For(Direction direction, bool urgent, uint64_t bytes);
   // The stream for reading a peer's memory, into this device (kPeer) or into
   // host memory (kDown). Created on first use.

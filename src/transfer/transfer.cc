@@ -78,8 +78,8 @@ void Transfer::Fail(const absl::Status& why) {
 void Transfer::OpDone(const CopyOp& op) {
   OnOpDone(op);
   if (ops_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
-  // Leave the index before releasing permits: indexed requests must be
-  // admitted.
+  // Leave the HostAccessIndex before freeing queue slots, because the index
+  // assumes that every request it holds still occupies a slot.
   if (host_accesses != nullptr) [[unlikely]]
     host_accesses.reset();
   for (DevicePart& part : parts) part.permit.Release();
@@ -96,8 +96,7 @@ void Transfer::OpDone(const CopyOp& op) {
 }
 
 bool Transfer::ReplyEarly(const absl::Status& why) {
-  // Host copies are skipped from now on, so the last op must not report
-  // success.
+  // Fail first, since Close makes memcpys be skipped: the copy cannot succeed.
   Fail(why);
   if (!host_access_.Close()) return false;
   staging_stopped_ = true;

@@ -39,11 +39,11 @@ enum class OpKind : uint8_t {
   kStagedUp,
   kStagedDown,
   kBounce,
-  // The last two kinds copy nothing. In a copy between devices they run on the
-  // device that does not do the work. kWaitForEarlier ends when that device's
-  // earlier conflicting copies have, and kHoldBackLater delays its later copies
-  // until the work is done. HostWait and OrderThroughHostMemory also use
-  // kWaitForEarlier.
+  // The last two kinds copy nothing, and order a copy between two devices on
+  // the device that does not run the copy. kWaitForEarlier ends once that
+  // device's earlier conflicting copies have ended. kHoldBackLater delays its
+  // later copies until the copy is done. HostWait and OrderThroughHostMemory
+  // also use kWaitForEarlier.
   kWaitForEarlier,
   kHoldBackLater,
 };
@@ -57,7 +57,7 @@ inline bool CopiesNothing(OpKind kind) {
 // The pieces that one device copies between two allocations. Once the transfer
 // is sent, only that device's engine touches the op.
 struct CopyOp {
-  // Takes a hold on each block that is not null.
+  // Keeps each non-null block allocated, by taking a Hold on it.
   CopyOp(OpKind its_kind, int its_device,
          std::span<const Piece> its_pieces = {},
          const Footprint& its_footprint = {}, Block* to_block = nullptr,
@@ -74,11 +74,11 @@ struct CopyOp {
   bool signals = false;
   bool ended = false;
   int16_t device;
-  // Where the source is, for kPeer and kBounce.
+  // The device that holds the source memory, for kPeer and kBounce.
   int16_t source_device = 0;
-  // How many linked ops, mostly on other devices, this one still waits for.
+  // How many of the transfer's ops, mostly on other devices, this op awaits.
   uint32_t pending_signals = 0;
-  // How many of those ops are blocked by one of the application's streams.
+  // How many of the awaited ops are blocked by an application's stream.
   uint32_t blocked_signals = 0;
   // No two pieces conflict, unless IsDirect(kind). If CopiesNothing(kind), the
   // pieces only say which bytes of the footprint count as accessed.
@@ -97,7 +97,7 @@ struct Signal {
   uint32_t successor;
 };
 
-// What a predecessor tells its successors.
+// The state change that an op reports to the ops that wait for it.
 enum class OpState : uint8_t { kBlocked, kUnblocked, kDone };
 
 // Op number `op` must wait for earlier requests on another device, `device`,
@@ -108,7 +108,7 @@ struct HostWait {
   int device;
 };
 
-// One device's part in a transfer. Except for `permit`, private to its engine.
+// One device's share of a transfer. Only its engine uses it, except `permit`.
 struct DevicePart : ListHook {
   explicit DevicePart(const CopyOp& first)
       : device(first.device), bytes(first.footprint.bytes) {}
@@ -117,18 +117,18 @@ struct DevicePart : ListHook {
   bool waits_for_application = false;
   // Whether the transfer's deadline has passed.
   bool overdue = false;
-  // Whether all of the part's ops are for HostWaits. Such a part ignores
-  // Transfer::after, and survives the device's failure.
+  // Whether the part only waits for this device's earlier uses of host memory.
+  // Such a part ignores Transfer::after, and survives the device's failure.
   bool only_waits = false;
   uint32_t open_ops = 1;
-  // The total for all its ops.
+  // The total bytes that the part's ops copy.
   uint64_t bytes;
   // The slot in the device's queue, kept until the reply.
   AdmissionLimiter::Permit permit;
   uint64_t ticket = 0;
   // When the engine next checks the deadline.
   Instant alarm = kNever;
-  // Rises with the order of arrival at the engine.
+  // The part's sequence number, in order of arrival at the engine.
   uint64_t serial = 0;
   // Keeps the transfer alive while this part has unfinished ops.
   RefPtr<Transfer> transfer;
@@ -138,7 +138,7 @@ class Transfer : public FutureState<void> {
  public:
   using FutureState::FutureState;
 
-  // The plan. It does not change once the transfer is sent.
+  // The fields below are the plan, which is fixed once the transfer is sent.
   Priority priority = Priority::kNormal;
   // Whether the device directly accesses memory that the caller may free after
   // the reply. If so, the reply never comes before the work has ended.
@@ -165,9 +165,8 @@ class Transfer : public FutureState<void> {
     parts.emplace_back(ops.front());
     ops_left_.store(1, std::memory_order_relaxed);
   }
-  // Adds an op for each of `waits`, after admission. A device with no part yet
-  // gets a part with no permit, so a full queue there cannot refuse the
-  // transfer.
+  // Adds an op for each of `waits`, after admission. Parts added for new
+  // devices take no queue slot, so a full queue there cannot refuse the copy.
   void AddWaits(std::span<const HostWait> waits);
   // `device` must have a part.
   DevicePart& PartOf(int device) {
@@ -205,7 +204,8 @@ class Transfer : public FutureState<void> {
 
   virtual void OnOpDone(const CopyOp& /*op*/) {}
   virtual void Answer(absl::Status status) { Reply(std::move(status)); }
-  // Sends ReplyEarly's reply, on any thread, maybe repeatedly. Answer follows.
+  // Sends ReplyEarly's reply. May run on any thread, and more than once. Answer
+  // is still called when the last op ends.
   virtual void AnswerEarly(const absl::Status& why);
 
   std::atomic<uint32_t> ops_left_ = 0;
