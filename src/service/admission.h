@@ -41,7 +41,7 @@ class Admission {
     return closed_.load() ? ShutDownError() : absl::OkStatus();
   }
 
-  // CheckOpen, which also refuses a request if too many callbacks are queued.
+  // Like CheckOpen, but also fails if too many callbacks are queued.
   absl::Status Check() const {
     return closed() ? CheckOpen() : callbacks_.CheckRoom(max_queued_);
   }
@@ -58,8 +58,8 @@ class Admission {
     return sent.ok() ? *std::move(sent) : Answer<T>(std::move(sent).status());
   }
 
-  // Has the supervisor fail `reply` at `deadline` if a device's actor is
-  // blocked then. Memory that is granted afterwards is freed.
+  // Makes the supervisor (a watchdog) fail `reply` if no actor has answered by
+  // `deadline`, as when blocked in the driver. Memory granted later is freed.
   template <typename T>
   void EnforceDeadline(FutureState<T>& reply,
                        std::optional<Instant> deadline) const {
@@ -74,8 +74,8 @@ class Admission {
     return absl::DeadlineExceededError(
         "the wait ended while a device was blocked in the driver");
   }
-  // The supervisor waits this much longer, so that an actor that is not blocked
-  // answers first, with a more exact error.
+  // The supervisor waits this long past a deadline, so that an actor that is
+  // not blocked answers first, with a more exact error.
   static constexpr std::chrono::milliseconds kDeadlineSlack{20};
 
   bool closed() const { return closed_.load() || fork_.forked(); }

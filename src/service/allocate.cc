@@ -21,7 +21,7 @@
 namespace berth::internal {
 namespace {
 
-// Bounds the messages of a group's members, which no AdmissionLimiter counts.
+// Caps the messages per group: each member sends one, outside any queue limit.
 constexpr size_t kMaxGroupSize = 4096;
 constexpr size_t kMaxLabelBytes = 256;
 
@@ -120,8 +120,8 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
       FormatSize(spec.bytes), spec.alignment, absl::StrJoin(sizes, "; ")));
 }
 
-// The most padding that `spec` needs on any allowed device. The quota has to be
-// checked before the device, and so the exact padding, is known.
+// The most padding that `spec` needs on any allowed device. The quota check
+// uses this bound, because it runs before a device is chosen.
 uint64_t MaxPadding(DeviceHandles all, const DeviceSet& allowed,
                     const AllocationSpec& spec) {
   if (spec.booking || spec.bytes > Pool::kMaxCapacity) return 0;
@@ -140,8 +140,8 @@ std::shared_ptr<Tenant> TenantWithoutQuota(std::string_view name) {
   return std::make_shared<Tenant>(std::string{name}, std::nullopt);
 }
 
-// Makes all pools track tenants, since a shared driver can give one pool the
-// pages that another freed. If the last pool tracks tenants, all pools do.
+// Makes every pool track which tenant used its memory, since the driver can
+// give one pool pages that another freed. The last pool is switched on last.
 void TrackTenants(DeviceHandles all) {
   if (all.back()->pool.tracks_tenants()) return;
   for (const std::shared_ptr<DeviceHandle>& device : all)
@@ -181,8 +181,8 @@ absl::Status SetHints(const Runtime& runtime, PlacementClaim& claim,
   return absl::OkStatus();
 }
 
-// Checks a request and takes a permit for it. `parts` has the bytes wanted on
-// each device. For a group, `spec` is that of the largest part.
+// Validates a request and takes a queue slot for it. `parts` has the bytes
+// wanted on each device. For a group, `spec` describes the largest part.
 absl::StatusOr<RefPtr<AllocateRequest>> Admit(const Runtime& runtime,
                                               DeviceHandles all,
                                               const AllocationSpec& spec,
@@ -329,7 +329,7 @@ absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
                         runtime.device_count()));
   }
   spec.source = runtime.PinnedSourceNear(near);
-  // Quotas and the pressure callback are about device memory only.
+  // Pinned memory has no quota or pressure callback: both are for devices only.
   std::shared_ptr<Tenant> tenant = TenantWithoutQuota(options.tenant);
 
   const std::shared_ptr<DeviceHandle>& host = runtime.host();

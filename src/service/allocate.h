@@ -6,16 +6,16 @@
 
 namespace berth::internal {
 
-// Allocate in two steps, for larger requests such as Migrate. AdmitAllocation
-// checks the request. SendAllocation may bypass placement if `only_pool` is
-// set.
+// The two steps of Allocate, for requests such as Migrate. AdmitAllocation
+// validates the request and takes a queue slot. SendAllocation sends it to the
+// placement actor, or when possible straight to `only_pool`, if that is set.
 absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
     const Runtime& runtime, Elements elements, const AllocateOptions& options);
 void SendAllocation(const Runtime& runtime,
                     const RefPtr<AllocateRequest>& request,
                     DeviceHandle* only_pool = nullptr);
 
-// Implements Service::AllocatePinned. Cached memory needs no message.
+// Implements Service::AllocatePinned. Cached memory is allocated inline.
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
                                               Elements elements,
                                               const PinnedOptions& options);

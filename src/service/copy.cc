@@ -55,7 +55,7 @@ bool TryAdmit(const Runtime& runtime, DevicePart& part) {
   return static_cast<bool>(part.permit);
 }
 
-// TrySend, for a transfer that involves several devices, or may share host
+// Like TrySend, for a transfer that involves several devices, or may share host
 // memory with another device. Admits the transfer on every device or on none.
 // The lock makes all devices see these transfers in one order. Otherwise copies
 // from A to B and from B to A could each wait for the other.
@@ -175,8 +175,7 @@ Future<void> SendCopy(const Runtime* runtime, const CopyOptions& options,
 }
 
 // Returns copies that fill `to`: an upload of a few elements, then device
-// copies that each double the filled part. Works for any element size, with no
-// kernel.
+// copies that each double the filled part. Needs no kernel, for any value size.
 CopyList MakeFillList(const View& to, std::span<const std::byte> value) {
   constexpr size_t kSeedBytes = 16 * kKiB;
   const DeviceRef<std::byte> whole(to);
@@ -222,7 +221,7 @@ void CancelTransfer(DeviceHandles devices, Transfer& transfer) {
 bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
                     DeviceHandle& device) {
   auto* const copy = dynamic_cast<CopyRequest*>(&request);
-  // The permit keeps the service, and so its streams, alive meanwhile.
+  // Holding a queue slot delays shutdown, and so keeps Berth's streams alive.
   const AdmissionLimiter::Permit permit = device.inbox.queries.Enter();
   const Runtime* const runtime =
       copy != nullptr && permit ? copy->RuntimeIfOwnedBy(device.info.service)
@@ -233,7 +232,7 @@ bool MakeStreamWait(FutureCore& request, backend::Stream& stream,
         nullptr, AdmissionLimiter::Permit());
     runtime->device(part.device)
         .inbox.Send(message::AwaitQueued{RefPtr<Transfer>(copy), query});
-    // On a stalled device the copy's own reply can come first.
+    // Also stop if the copy has replied, as a stalled device may never answer.
     while (!query->WaitFor(absl::Milliseconds(1))) {
       if (copy->ready()) return false;
     }
@@ -255,7 +254,7 @@ namespace berth {
 using internal::Planner;
 using internal::Transfer;
 
-// Flattened, because calls would be a tenth of a small copy's instructions.
+// Inlines all callees, as call overhead is 10% of a small copy's instructions.
 [[gnu::flatten]] Future<void> Service::CopyBytes(
     const internal::View& to, const internal::View& from, size_t element_bytes,
     const CopyOptions& options) const {

@@ -14,7 +14,7 @@
 
 namespace berth::internal {
 
-// Limited because each device costs threads and pinned memory.
+// The device count is capped, as each device costs threads and pinned memory.
 inline constexpr int kMaxDevices = DeviceSet::kCapacity;
 
 // One entry of the list: BACKEND[:INDEX][=[COUNTx]SIZE]

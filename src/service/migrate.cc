@@ -47,7 +47,7 @@ class Migration final : public FutureState<View> {
   void Finish(const absl::Status& barrier_outcome);
 
   const Runtime& runtime_;
-  // Kept alive by the barrier.
+  // The source allocation, which `barrier_` keeps alive.
   Block* const source_;
   const Piece piece_;
   const RefPtr<AllocateRequest> allocation_;
@@ -100,8 +100,8 @@ absl::Status Migration::Start(const View& source) {
     return sent;
   }
   allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
-    // The supervisor's Deadlines can hold this request long after the reply, so
-    // release the extra quota now.
+    // Release the temporary extra quota here, because the supervisor's deadline
+    // list can keep this request alive long after the reply.
     self->allocation_->overdraft = nullptr;
     self->OnAllocated(std::move(target));
   };
@@ -127,7 +127,7 @@ void Migration::OnDeadline() {
 }
 
 void Migration::OnAllocated(Result<View> target) {
-  // Memory that is granted after the deadline is freed.
+  // Only the first call counts, so memory granted after the deadline is freed.
   Allocation pending = Allocation::kPending;
   if (!allocation_state_.compare_exchange_strong(
           pending, target.ok() ? Allocation::kGranted : Allocation::kRefused))

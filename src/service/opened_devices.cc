@@ -14,10 +14,10 @@
 namespace berth::internal {
 namespace {
 
-// One back end, and how much memory the device list takes of each processor.
+// One back end, and the bytes that the device list claims on each of its GPUs.
 struct BackendUsage {
   const RegisteredBackend* entry = nullptr;
-  // These three are keyed by the processor's ordinal.
+  // The three containers below are indexed by the processor's ordinal.
   std::vector<uint64_t> sizes;
   std::map<int, uint64_t> taken_bytes;
   std::map<int, std::shared_ptr<Processor>> opened;

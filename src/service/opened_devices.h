@@ -15,7 +15,7 @@ namespace berth::internal {
 
 // The devices that a list names, with their hardware opened.
 struct OpenedDevices {
-  // These three are indexed by device.
+  // The three vectors are indexed by device number.
   std::vector<std::shared_ptr<Processor>> processors;
   std::vector<const RegisteredBackend*> backends;
   std::vector<uint64_t> capacities;

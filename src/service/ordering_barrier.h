@@ -16,8 +16,8 @@ namespace berth::internal {
 // `buffers`, and blocks later ones until Release, which completes its future.
 class OrderingBarrier : public Transfer {
  public:
-  // `devices` are all of the service's, and must last until the barrier is
-  // answered. `buffers` must not be empty.
+  // `devices` lists every device of the service, and must stay valid until the
+  // barrier's future completes. `buffers` must not be empty.
   OrderingBarrier(CallbackRunner* callbacks, DeviceHandles devices, int device,
                   std::span<const Planner::BufferAccess> buffers)
       : Transfer(callbacks), devices_(devices), buffer_count_(buffers.size()) {

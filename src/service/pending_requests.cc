@@ -14,9 +14,8 @@
 namespace berth::internal {
 namespace {
 
-// A barrier that completes when all earlier requests on the buffer have. The
-// barrier counts as a write, since the consumer may overwrite what a copy
-// reads.
+// A barrier that completes after all earlier requests on the buffer. It counts
+// as a write, since the library given the buffer may overwrite a copy's source.
 class WaitForEarlierRequests final : public OrderingBarrier {
  public:
   WaitForEarlierRequests(const Runtime& runtime, int device, const View& buffer)
@@ -39,8 +38,8 @@ absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
       Future<void>(StatePtr<void>(barrier)).Get().ok()) {
     return absl::OkStatus();
   }
-  // The device has failed, or the service is stopping. Either empties the
-  // queue, unless the device is stalled.
+  // The barrier failed, so the device has failed or the service is stopping.
+  // Poll until the queue empties, which it will unless the device is stalled.
   while (handle.inbox.copies.depth() != 0 && !handle.health.failed()) {
     if (runtime.has_given_up()) {
       return absl::FailedPreconditionError(

@@ -39,7 +39,7 @@ absl::StatusOr<View> Wrap(const Runtime& runtime, int index, const void* data,
   return MakeWrappedView(device, data, bytes, std::move(owner), ownership);
 }
 
-// The device, or the pinned pool, whose pool has that address. Null if none.
+// The device, or the pinned pool, whose memory contains `pointer`, or null.
 const DeviceHandle* FindPool(const Runtime& runtime, const void* pointer) {
   if (runtime.host()->pool.Contains(pointer)) return runtime.host().get();
   for (const std::shared_ptr<DeviceHandle>& device : runtime.devices()) {

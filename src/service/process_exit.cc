@@ -47,10 +47,10 @@ class ExitWait {
                        absl::FormatDuration(runtime_->stall_timeout())));
       runtime_->Shutdown(absl::Now()).IgnoreError();
     }
-    // Callbacks may be saving the application's data, so this has no timeout.
+    // Wait with no timeout, as callbacks may be saving the application's data.
     while (runtime_->HasCallbacksToRun()) Pause();
     if (runtime_->has_given_up()) return;
-    // This has a timeout, since freeing memory can wait for running kernels.
+    // Use a timeout here, since freeing memory can wait for running kernels.
     runtime_->Shutdown(absl::Now() + runtime_->stall_timeout()).IgnoreError();
   }
 
@@ -72,7 +72,7 @@ void OnExit() {
     runtime->BeginShutdown(absl::InfiniteFuture());
     waits.emplace_back(std::move(runtime));
   }
-  // Wait for all at once, so that several stuck services cost one timeout.
+  // Wait for all services together, so several stuck ones cost one timeout.
   const auto is_progressing = [](ExitWait& wait) {
     return wait.RequestsAreProgressing(Clock::now());
   };
@@ -90,8 +90,8 @@ void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime) {
       drivers.push_back(device->info.backend);
   }
   if (!drivers.empty()) ExitList().Add(runtime);
-  // Exit handlers run in reverse order, so this one runs before any that the
-  // driver has registered so far.
+  // Exit handlers run in reverse order, so OnExit runs before any handler that
+  // the driver has registered so far.
   for (const RegisteredBackend* driver : drivers) {
     if (!driver->has_exit_handler.exchange(true)) std::atexit(OnExit);
   }

@@ -35,7 +35,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
     BERTH_RETURN_IF_ERROR(runtime.admission().Check());
     DeviceHandle& pool =
         index == kPinnedPool ? *runtime.host() : runtime.device(index);
-    // Synchronize takes a copy permit, whose ticket orders it among the copies.
+    // Synchronize takes a slot in the copy queue, to be ordered among copies.
     constexpr bool kIsCopy = std::is_same_v<Message, message::Synchronize>;
     internal::AdmissionLimiter& limiter =
         kIsCopy ? pool.inbox.copies : pool.inbox.queries;
@@ -47,7 +47,7 @@ StatePtr<T> SendQuery(const std::shared_ptr<Runtime>& service, int index,
     }
     auto request = internal::MakeRef<internal::Request<T>>(
         runtime.admission().callbacks(), std::move(permit));
-    // Go through the placement actor, so as not to overtake allocations there.
+    // Route through the placement actor, to stay behind allocations it holds.
     if (std::is_same_v<Message, message::Drain> ||
         pool.placement->is_routing()) {
       pool.placement->Route(
@@ -75,8 +75,8 @@ Future<DeviceLoad> Device::Stats() const {
   if (!ok()) return Future<DeviceLoad>(internal::Ready<DeviceLoad>(status()));
   StatePtr<DeviceLoad> reply =
       SendQuery<message::GetLoad, DeviceLoad>(runtime_, index_);
-  // The actor's answer reflects the requests sent before this one. If the actor
-  // is blocked, the supervisor answers with the published load instead.
+  // Ask the actor, so that the answer reflects all earlier requests. If the
+  // actor is blocked, the supervisor replies with the last published load.
   if (!reply->ready()) {
     const internal::Admission& admission = runtime_->admission();
     admission.deadlines().Add(
@@ -150,7 +150,7 @@ Future<void> Service::Drain(int device, absl::Duration timeout) const {
   return Future<void>(std::move(reply));
 }
 
-// Changes the health directly, so that the very next placement sees the change.
+// Sets the health with no message, so the next allocation sees the change.
 absl::Status Service::Resume(int device) const {
   BERTH_RETURN_IF_ERROR(this->device(device).status());
   BERTH_RETURN_IF_ERROR(runtime_->admission().CheckOpen());
@@ -165,7 +165,7 @@ DeviceState Device::Health() const {
   if (!device.ok())
     return {.load = {.health = berth::Health::kFailed},
             .cause = device.status()};
-  // This driver call lets a later Health see that an idle device has failed.
+  // Start a driver query, so a later Health call sees an idle device's failure.
   (*device)->ResampleIfOld(runtime_->admission().environment().Now());
   return (*device)->State();
 }

@@ -69,7 +69,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
     return found == tenants_.end() ? nullptr : found->second;
   }
 
-  // The pinned pool, and which of its sources is on a device's NUMA node.
+  // The pinned pool, and the index of its memory source nearest to `device`.
   const std::shared_ptr<DeviceHandle>& host() const { return host_; }
   size_t PinnedSourceNear(int device) const {
     return pinned_source_near_[device];
@@ -116,7 +116,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
                             const absl::Status& reservation);
   absl::Status SpawnActors(const Options& options);
   Workers& AddWorkers(const char* name, size_t threads = 1);
-  // Whether this is one of the threads that run the application's code.
+  // Whether the calling thread is one on which the service runs user code.
   bool OwnsThisThread() const;
   std::vector<AdmissionLimiter*> Limiters() const;
   void CloseAdmission();
@@ -165,8 +165,8 @@ inline absl::Status MovedFromError() {
   return absl::FailedPreconditionError("this Service was moved from");
 }
 
-// Calls `send(runtime)`, and returns the future's state that it returns. If it
-// returns an error, or `runtime` is null, returns a future that has failed.
+// Returns the future state that `send(*runtime)` produces. If `send` returns an
+// error, or `runtime` is null, returns an already failed future instead.
 template <typename T, typename Send>
 StatePtr<T> SendOrRefuse(const std::shared_ptr<Runtime>& runtime, Send send) {
   if (runtime == nullptr) return Ready<T>(MovedFromError());

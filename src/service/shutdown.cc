@@ -66,7 +66,7 @@ absl::Status Runtime::Shutdown(absl::Time deadline) {
       shutdown_thread_.Start([self = shared_from_this()] { self->Stop(); });
   // One of the service's own threads cannot wait for the service to stop.
   if (OwnsThisThread()) {
-    // Otherwise this thread could be the last owner, and run Stop in ~Runtime.
+    // Keep the Runtime alive elsewhere, or ~Runtime could join this thread.
     if (!started)
       StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
     return absl::OkStatus();

@@ -64,7 +64,7 @@ absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Start(
       CheckLimit("max_queued_requests", options.max_queued_requests));
   BERTH_RETURN_IF_ERROR(
       CheckLimit("max_waiting_requests", options.max_waiting_requests));
-  // Without file descriptors, cgroup limits and the driver would seem absent.
+  // With no free descriptors, cgroup limits and the driver would look absent.
   BERTH_RETURN_IF_ERROR(CheckDescriptorsLeft(2));
   std::shared_ptr<Policy> policy = options.custom_policy;
   if (policy == nullptr) {
@@ -235,7 +235,7 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
       DeviceInfo{number_, "pinned memory"}, std::move(pinned.pool), options,
       placement, supervisor_handle_, actor_runtime_->Now()));
   host_actor_ = std::make_unique<HostActor>(host_, AddWorkers("berth-pin"));
-  // With one pool to choose from, this actor only keeps the wait queue.
+  // There is only one pinned pool, so its placement actor just queues waiters.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
                          MakePolicy(Options().policy));
   host_placement_ = std::make_unique<PlacementActor>(

@@ -35,7 +35,7 @@ class Launch final : public OrderingBarrier {
         function_(std::move(function)) {}
 
  private:
-  // What a launch's GPU work may be using.
+  // The buffers and captures that a launch's GPU work may still be using.
   struct InUse {
     std::vector<View> buffers;
     LaunchFunction function;
@@ -45,7 +45,8 @@ class Launch final : public OrderingBarrier {
     if (!begun_) StopWaiting();
   }
 
-  // Posts even after a failure, as an actor must not destroy `function_`.
+  // Posts to the worker even on failure: `function_`'s destructor is user code,
+  // which an actor must not run.
   void OnEarlierDone() override {
     launcher_.worker.Post([self = RefPtr(this)] { self->Run(); });
   }
@@ -72,15 +73,15 @@ class Launch final : public OrderingBarrier {
     device_->inbox.Send(message::KeepUntil{std::move(use)});
   }
 
-  // `function_` is destroyed only now, since the GPU work may use its captures.
+  // Destroys `function_` only after the GPU work, which may use its captures.
   void Finish() {
     function_ = nullptr;
     Release();
   }
 
-  // Releases the barrier when the GPU work may still be running. The actor
-  // holds `kept` until the work is known to end. A future or a deadline could
-  // hold this request for much longer.
+  // Releases the barrier while the GPU work may still run. Moves the function
+  // and buffers to `kept`, which the actor drops once the work ends. This
+  // request is a poor owner: a future or deadline can keep it much longer.
   void FinishWhileWorkMayRun(InUse& kept) {
     kept.function = std::exchange(function_, nullptr);
     for (const CopyOp& op : holding_ops()) {
@@ -93,7 +94,7 @@ class Launch final : public OrderingBarrier {
     Release();
   }
 
-  // Returns a fence after the work that the function queued, or null if done.
+  // Returns a fence behind the function's GPU work, or null if none is pending.
   std::unique_ptr<Fence> CallFunction();
 
   const std::shared_ptr<DeviceHandle>& device_;
