@@ -31,7 +31,7 @@ bool AdmissionLimiter::AwaitRoom(uint64_t bytes, Instant deadline) {
 
 void AdmissionLimiter::Close() {
   entered_.fetch_or(kClosed);
-  // This Enter is refused, which counts as a release and so wakes AwaitRoom.
+  // A refused Enter counts as a release, so this wakes threads in AwaitRoom.
   Enter();
 }
 

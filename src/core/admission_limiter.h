@@ -75,8 +75,8 @@ class AdmissionLimiter {
     while (!permit && AwaitRoom(/*bytes=*/0, deadline)) permit = Enter();
     return permit;
   }
-  // Blocks until Enter(bytes) is worth another try. False if the limiter
-  // closes, or the deadline comes, first.
+  // Blocks until Enter(bytes) may succeed. Returns false if the limiter closes
+  // or the deadline passes first.
   bool AwaitRoom(uint64_t bytes, Instant deadline);
 
   void Close();
@@ -101,8 +101,8 @@ class AdmissionLimiter {
   static constexpr uint64_t kSleeping = 1;
   static constexpr uint64_t kOneRelease = 2;
 
-  // The bytes to count for a request: 0, which saves two atomic writes, if even
-  // `limit_` requests of its size would use at most 1/64 of the byte limit.
+  // The bytes to count against the byte limit. Returns 0, saving two atomic
+  // writes, if `limit_` such requests would use at most 1/64 of that limit.
   uint64_t Counted(uint64_t bytes) const {
     return bytes > uncounted_bytes_ ? bytes : 0;
   }
@@ -125,7 +125,7 @@ class AdmissionLimiter {
   // Refreshes the cached release counts, and retries while there is room.
   Permit Retry(uint64_t bytes);
 
-  // Reads entries before releases, so a race cannot make the limiter look full.
+  // Reads admissions before releases, so a race cannot falsely report "full".
   bool HasRoom(uint64_t bytes) const {
     const uint64_t entered = entered_.load() & ~kClosed;
     const uint64_t entered_bytes = entered_bytes_.load();

@@ -28,8 +28,8 @@ class Registration {
 };
 
 // One allocation, with two reference counts: *users* are the application's
-// handles, and *holds* belong to unfinished requests. Memory with only holds is
-// about to be free, so an allocation can wait for it. Subclasses free it.
+// handles, and *holds* belong to unfinished requests. A block with only holds
+// will soon be freed, so an allocation can wait for it. Subclasses do the free.
 //
 // Threads that slice and copy one large buffer would contend on its counts. So
 // after many such operations, new slices and holds are counted in per-thread
@@ -45,7 +45,7 @@ class Block {
     kBorrowed,
   };
 
-  // The cost of dropping the last reference. An actor may only pay kQuick.
+  // What freeing the block costs. Actor threads may free only kQuick blocks.
   enum class Release : uint8_t { kQuick, kSlow, kUserCode };
 
   // What keeps the memory alive.
@@ -70,7 +70,7 @@ class Block {
 
   // HostAccessIndex's state for a block of host memory.
   struct HostBinding {
-    // Encodes the device whose copies may skip the index. 0 until one is set.
+    // Encodes the device whose copies may bypass HostAccessIndex. 0 if unset.
     std::atomic<uint64_t> device = 0;
     std::atomic<uint64_t> indexed_copies = 0;
     std::unique_ptr<Registration> entry;
@@ -115,7 +115,8 @@ class Block {
   void DropShardedUser() {
     if (!TryAddToShard(CountShards::kUsers, -1)) DropUser();
   }
-  // Counts a slice or copy towards enabling shards. The caller has a handle.
+  // Counts a slice or copy, and after many switches to per-thread reference
+  // counts. The caller must hold a user reference.
   void NoteTraffic() {
     // Racing threads may lose increments, which only delays the sharding.
     const uint32_t traffic = traffic_.load(std::memory_order_relaxed);
@@ -128,7 +129,7 @@ class Block {
   HostBinding host_binding;
 
  protected:
-  // Starts with one user.
+  // The new block has one user reference, which the caller owns.
   explicit Block(Origin origin) : origin_(origin) {}
   virtual ~Block() = default;
 
@@ -137,9 +138,9 @@ class Block {
  private:
   friend class Hold;
 
-  // Called when the users reach or leave zero, and when the holds reach zero,
-  // on the thread that changed the count. OnUseChanged calls can be reordered,
-  // so an override must read in_use().
+  // OnUseChanged runs when the user count reaches or leaves zero, OnReleased
+  // when the hold count reaches zero, each on the thread that changed it.
+  // OnUseChanged calls can be reordered, so overrides must read in_use().
   virtual void OnUseChanged() {}
   virtual void OnReleased() { delete this; }
 
@@ -182,7 +183,7 @@ class Block {
 class Hold {
  public:
   Hold() = default;
-  // `block` may be null. Otherwise the caller is a user, or has a hold.
+  // The caller must already have a reference to `block`, unless it is null.
   explicit Hold(Block* block) : block_(block) {
     if (block_ != nullptr) block_->AddHold();
   }
@@ -197,9 +198,8 @@ class Hold {
 
   Block* block() const { return block_; }
 
-  // Drops the hold and returns true. Returns false instead for the last
-  // reference to a block whose release is slow or runs user code, which actors
-  // must avoid.
+  // Drops the hold and returns true, unless it is the last reference and the
+  // free is slow or runs user code, which an actor thread must avoid.
   bool TryRelease() {
     if (block_ == nullptr) return true;
     if (block_->origin().release != Block::Release::kQuick)

@@ -55,7 +55,7 @@ class CallbackRunner {
     return backlog() < limit ? absl::OkStatus() : QueueFull(limit);
   }
 
-  // The service's error counts, here because every future can reach its runner.
+  // The service's error counts, kept here as each future points to this object.
   const RefPtr<ErrorCounters> refusals = MakeRef<ErrorCounters>();
 
  private:

@@ -13,10 +13,10 @@ using Clock = std::chrono::steady_clock;
 using Instant = Clock::time_point;
 
 inline constexpr Instant kNever = Instant::max();
-// As a wake-up time, this means not to sleep at all.
+// A wake-up time that means "do not sleep at all".
 inline constexpr Instant kAtOnce = Instant::min();
 
-// `now` + `delay`, where a delay of centuries is kNever.
+// Returns `now` + `delay`, or kNever if the delay is 100 years or more.
 inline Instant Later(Instant now, absl::Duration delay) {
   constexpr absl::Duration kForever = absl::Hours(24 * 365 * 100);
   if (delay >= kForever) return kNever;

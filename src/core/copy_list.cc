@@ -25,8 +25,7 @@ void CopyList::AddBytes(const View& to, const View& from,
                         size_t element_bytes) {
   const size_t entry = entries_++;
   const Piece piece{to.data(), from.data(), to.bytes()};
-  // Only valid handles have a nonzero size, so most entries skip the full
-  // check.
+  // Only valid views have a nonzero size, so most entries skip CheckCopy.
   if (piece.bytes == 0 || piece.bytes != from.bytes() ||
       internal::OverlapsItself(piece)) {
     const absl::Status status = internal::CheckCopy(to, from, element_bytes);

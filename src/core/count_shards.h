@@ -15,7 +15,7 @@ class CountShards {
  public:
   enum Count : uint8_t { kUsers, kHolds };
 
-  // False once this thread's shard is closed. Then nothing has been counted.
+  // Returns false, and counts nothing, once this thread's shard is closed.
   bool TryAdd(Count count, int64_t change) {
     std::atomic<int64_t>& own = shards_[ThisThreadsShard()].counts[count];
     return own.fetch_add(change, std::memory_order_acq_rel) < kClosed / 2;

@@ -15,7 +15,7 @@
 
 namespace berth::internal {
 
-// Has a single writer, so Add needs no atomic read-modify-write.
+// A counter with a single writer, so Add needs no atomic read-modify-write.
 class Counter {
  public:
   void Add(uint64_t amount) {
@@ -58,7 +58,7 @@ class Histogram {
   Counter sum_;
 };
 
-// In nanoseconds, from a microsecond to 17 seconds.
+// A histogram of durations in nanoseconds, with buckets from 1 us to 17 s.
 class Latencies : public Histogram {
  public:
   Latencies() : Histogram(1024, kMostBuckets) {}

@@ -5,8 +5,8 @@
 
 namespace berth::internal {
 
-// ResourceExhausted, naming the limit, if `error` is the errno for having no
-// descriptor left. OK for any other.
+// Returns ResourceExhausted, naming the limit, if the errno `error` means that
+// no file descriptor is left. Returns OK for any other errno.
 absl::Status CheckDescriptorError(int error);
 
 // ResourceExhausted unless `count` more descriptors can be opened now. Call

@@ -50,7 +50,7 @@ void ErrorCounters::Add(const absl::Status& why) {
             kReasons.begin()];
 }
 
-// A stalled device can fail millions of requests, which would flood the log.
+// Logging is rate-limited, as a stalled device can fail millions of requests.
 bool ErrorCounters::AddUnread() {
   constexpr uint64_t kMostLoggedPerSecond = 32;
   ++unread_;

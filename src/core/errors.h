@@ -17,7 +17,7 @@ absl::Status NoThread(absl::string_view purpose);
 
 absl::Status ShutDownError();
 
-// The error for a refusal by `limiter`, whose queue the message calls `queue`.
+// The error for a request that `limiter` refused. `queue` names its queue.
 absl::Status AdmissionError(const AdmissionLimiter& limiter,
                             absl::string_view queue);
 

@@ -1,4 +1,4 @@
-// Sleeping on a word of memory. std::atomic::wait has no timeout.
+// Futex wrappers, used because std::atomic::wait has no timeout.
 
 #ifndef BERTH_CORE_FUTEX_H_
 #define BERTH_CORE_FUTEX_H_

@@ -90,8 +90,8 @@ void FutureCore::Cancel() {
 }
 
 void FutureCore::Publish() {
-  // Wait for a concurrent OnCancel, which sends one message. The service cannot
-  // be destroyed before this reply, so OnCancel can safely use it.
+  // Wait for a concurrent OnCancel, which only sends a message. OnCancel uses
+  // the service, which may be destroyed as soon as this reply is published.
   for (Spinner spinner; (flags_.load() & kCancelling) != 0;) spinner.Pause();
 
   const uint32_t flags = flags_.fetch_or(kReady);

@@ -11,7 +11,7 @@ constexpr int kFloatFractionBits = 23;
 constexpr int kFloatBias = 127;
 constexpr uint32_t kSign = 0x8000;
 
-// A sign, `ExponentBits` of exponent, and the rest fraction.
+// A 16-bit float: a sign bit, `ExponentBits` of exponent, and the fraction.
 template <int ExponentBits>
 struct FloatFormat {
   static constexpr int kFractionBits = 15 - ExponentBits;
@@ -20,7 +20,7 @@ struct FloatFormat {
   static constexpr uint32_t kInfinity = kSign - kOne;
 };
 
-// value / 2^shift, to nearest, ties to even.
+// Returns value / 2^shift, rounded to nearest, with ties to even.
 uint32_t ShiftRounding(uint32_t value, int shift) {
   if (shift > kFloatFractionBits + 1) return 0;
   const uint32_t odd = (value >> shift) & 1;

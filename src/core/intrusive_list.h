@@ -10,7 +10,7 @@ namespace berth::internal {
 using ListHook = boost::intrusive::list_base_hook<
     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-// Neither owns its elements nor allocates.
+// A doubly linked list that neither owns its elements nor allocates.
 template <typename T>
 using IntrusiveList =
     boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;

@@ -12,7 +12,7 @@
 namespace berth {
 namespace {
 
-// Never destroyed, since a static Service can log during exit.
+// Holds the log sink. Never destroyed, as a static Service can log during exit.
 struct Slot {
   static Slot& Get() {
     static auto* const slot = new Slot();

@@ -41,7 +41,7 @@ class ObjectCache {
   static constexpr size_t kListSize = 256;
 #endif
 
-  // Whole cache lines, so that the objects of two threads never share one.
+  // Objects take whole cache lines, to avoid false sharing between threads.
   static constexpr std::align_val_t kCacheLine{64};
   static constexpr size_t kBytes = (sizeof(T) + 63) / 64 * 64;
 

@@ -9,7 +9,7 @@ namespace berth::internal {
 // nanoseconds with no profiler, and does nothing in a build without CUDA.
 class ProfileRange {
  public:
-  // `name` is a literal.
+  // `name` must be a string literal.
   ProfileRange(const char* name, uint64_t bytes);
   ProfileRange(const ProfileRange&) = delete;
   ProfileRange& operator=(const ProfileRange&) = delete;

@@ -42,7 +42,7 @@ absl::StatusOr<uint64_t> ParseSize(absl::string_view text) {
     return error(
         "is not a number with an optional unit, such as 64KiB or 8GiB");
   }
-  // Few enough that the product below fits in 128 bits.
+  // The digit limit keeps `digits * *unit`, below, within 128 bits.
   constexpr size_t kMaxDigits = 24;
   if (number.size() > kMaxDigits) return error("has too many digits");
 

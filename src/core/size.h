@@ -18,7 +18,7 @@ inline constexpr uint64_t kTiB = uint64_t{1} << 40;
 // powers of 1000; KiB to TiB, and a bare K to T, are powers of 1024.
 absl::StatusOr<uint64_t> ParseSize(absl::string_view text);
 
-// For people: "512 B", "64 KiB", "11.93 GiB".
+// Formats a size for display, such as "512 B", "64 KiB" or "11.93 GiB".
 std::string FormatSize(uint64_t bytes);
 
 // The bytes in `count` elements, or InvalidArgument if that overflows.

@@ -1,4 +1,4 @@
-// Early returns for absl::Status, which this Abseil does not ship.
+// Early-return macros for absl::Status, which the Abseil version in use lacks.
 
 #ifndef BERTH_CORE_STATUS_MACROS_H_
 #define BERTH_CORE_STATUS_MACROS_H_
@@ -31,7 +31,7 @@
   BERTH_ASSIGN_OR_RETURN_AS(BERTH_JOIN(berth_result_, __LINE__), target, \
                             expression)
 
-// For Berth's own invariants. Bad input gets a status instead.
+// Aborts if an internal invariant is broken. Bad input gets a status instead.
 #define BERTH_CHECK(condition)                                     \
   do {                                                             \
     if (!(condition)) {                                            \

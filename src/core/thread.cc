@@ -13,7 +13,7 @@ namespace berth::internal {
 SignalsBlocked::SignalsBlocked() {
   sigset_t signals;
   sigfillset(&signals);
-  // A fault whose signal is blocked ends the process without its handler.
+  // Leave fault signals unblocked, or a fault would bypass its signal handler.
   for (const int fault :
        {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP}) {
     sigdelset(&signals, fault);

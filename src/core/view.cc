@@ -32,7 +32,7 @@ class HostBlock final : public Block {
   const std::shared_ptr<const void> owner_;
 };
 
-// Safe because the typed handle keeps const memory from being written.
+// Casts away const, which is safe as the typed handles prevent const writes.
 std::byte* Untyped(const void* data) {
   return static_cast<std::byte*>(const_cast<void*>(data));
 }
@@ -65,7 +65,7 @@ View View::Allocate(size_t count, size_t element_bytes, size_t alignment) {
   const absl::StatusOr<uint64_t> bytes = BytesOf(count, element_bytes);
   if (!bytes.ok()) return Invalid(bytes.status());
   if (*bytes == 0) return Adopt(nullptr, 0, nullptr);
-  // calloc, because it leaves fresh pages untouched.
+  // Use calloc, which returns zeroed memory without touching fresh pages.
   constexpr uint64_t kLargest = std::numeric_limits<ptrdiff_t>::max() / 2;
   void* storage =
       *bytes > kLargest ? nullptr : std::calloc(*bytes + alignment - 1, 1);

@@ -16,8 +16,7 @@ bool WorkerPool::TryAdd(Task& task, bool first) {
   if (!EnsureThread()) return false;
   ++backlog_;
   tasks_.insert(first ? tasks_.begin() : tasks_.end(), std::move(task));
-  // Notify under the lock: once the task has run, the pool's owner may destroy
-  // the pool.
+  // Notify under the lock, as the pool may be destroyed once the task has run.
   posted_.notify_one();
   return true;
 }
@@ -64,7 +63,7 @@ void WorkerPool::Work() {
     tasks_.pop_front();
     lock.unlock();
     task();
-    task = nullptr;  // What it captured may post, so not under the lock.
+    task = nullptr;  // Unlocked, as a capture's destructor may call Post.
     --backlog_;
     lock.lock();
   }

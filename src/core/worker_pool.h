@@ -24,16 +24,16 @@ class TaskRunner {
   virtual void Post(Task task) = 0;
   // Queues `task` ahead of all tasks that have not started.
   virtual void PostFirst(Task task) = 0;
-  // For tasks that must never run on the thread that posts them: starts a
-  // thread now, unless there is one. False if it cannot.
+  // Starts a thread unless one is running, so that Post will not run a task on
+  // the posting thread. Returns false if no thread can be started.
   virtual bool Prepare() { return true; }
 };
 
 // A TaskRunner with the controls that only its owner needs.
 class Workers : public TaskRunner {
  public:
-  // Finishes the posted tasks, and joins. Must not be called from a task. Later
-  // tasks run on the thread that posts them.
+  // Finishes the posted tasks and joins the threads. Must not be called from a
+  // task. Tasks posted afterwards run on the thread that posts them.
   virtual void Stop() = 0;
   virtual bool OwnsThisThread() const = 0;
   // Tasks posted and not yet finished.
@@ -49,7 +49,7 @@ class WorkerPool final : public Workers {
       : name_(name), max_threads_(max_threads) {}
   ~WorkerPool() override { Stop(); }
 
-  // These run `task` inline if the pool has stopped or no thread can start.
+  // Both methods run `task` inline if the pool has stopped or has no thread.
   void Post(Task task) override { Add(std::move(task), /*first=*/false); }
   void PostFirst(Task task) override { Add(std::move(task), /*first=*/true); }
 
