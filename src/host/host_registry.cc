@@ -53,8 +53,7 @@ absl::StatusOr<Owner> HostRegistry::Pin(std::span<const std::byte> range,
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<PinnedRange> cover,
                          FindCoveringPin(extent, read_only));
   if (cover != nullptr) {
-    // A pair destroys `second` first, so the pin is released before
-    // `keep_alive`.
+    // A pair destroys `second` first, so the pin ends before `keep_alive` does.
     return Owner(std::make_shared<std::pair<Owner, Owner>>(
         std::move(keep_alive), std::move(cover)));
   }

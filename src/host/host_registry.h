@@ -26,8 +26,8 @@ class HostRegistry : public std::enable_shared_from_this<HostRegistry> {
 
   // Unimplemented unless every back end can pin (read-only, if `read_only`).
   absl::Status CheckSupported(bool read_only) const;
-  // Pins `range`, or shares an existing pin that covers it. The result releases
-  // the pin before `keep_alive`. Blocks, and calls must not be concurrent.
+  // Pins `range`, or shares an existing pin that covers it. Dropping the result
+  // releases the pin and then `keep_alive`. Blocks. Calls must not overlap.
   absl::StatusOr<Owner> Pin(std::span<const std::byte> range, bool read_only,
                             Owner keep_alive);
 
@@ -43,7 +43,8 @@ class HostRegistry : public std::enable_shared_from_this<HostRegistry> {
   };
   using Entries = std::map<uintptr_t, Entry>;
 
-  // The pin that covers `extent`, null if none overlaps it, or else an error.
+  // Returns the pin that covers `extent`, or null if no pin overlaps it. Fails
+  // for a partial overlap, or a read-only pin when `read_only` is false.
   absl::StatusOr<std::shared_ptr<PinnedRange>> FindCoveringPin(Extent extent,
                                                                bool read_only);
   Entries::const_iterator FindOverlap(Extent extent) const;

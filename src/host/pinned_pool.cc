@@ -48,7 +48,7 @@ absl::StatusOr<PinnedPool> MakePinnedPool(
 std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
                                        const AllocationSpec& spec,
                                        const Tenant* tenant) {
-  // Above this size, zeroing on the caller's thread is slower than the actor.
+  // Larger buffers are zeroed on a worker, so as not to delay the caller.
   constexpr uint64_t kMostZeroedInline = 256 * kKiB;
   if (tenant != nullptr) pool.TrackTenants();
   if (spec.bytes >

@@ -34,8 +34,9 @@ struct PinnedPool {
 absl::StatusOr<PinnedPool> MakePinnedPool(
     std::span<const std::shared_ptr<Processor>> processors, uint64_t cap_bytes);
 
-// Allocates from the pool's cache on the caller's thread, and zeroes any bytes
-// of tenants other than `tenant` (nullable). If nullopt, ask the pool's actor.
+// Allocates from the pool's cache on the caller's thread, and zeroes bytes last
+// used by a tenant other than `tenant` (may be null). Returns nullopt if the
+// request must go to the pool's actor instead.
 std::optional<Lease> TryAllocatePinned(SynchronizedPool& pool,
                                        const AllocationSpec& spec,
                                        const Tenant* tenant);

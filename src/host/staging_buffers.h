@@ -15,13 +15,12 @@ namespace berth::internal {
 // the default.
 absl::StatusOr<size_t> StagingThreads(int asked, int usable_cores);
 
-// One device's pinned chunks, through which pageable memory is copied. The
-// chunks are outside the pinned pool, so copies still run when the pool is
-// full, and per device, so a stalled device cannot starve others. Not
-// thread-safe.
+// One device's pinned chunks, through which pageable memory is copied. They are
+// outside the pinned pool, so copies still run when the pool is full, and are
+// per device, so a stalled device cannot starve others. Not thread-safe.
 class StagingBuffers {
  public:
-  // Chunks of 512 KiB reach only two thirds of the throughput of this size.
+  // 4 MiB, because 512 KiB chunks reach only two thirds of the throughput.
   static constexpr uint64_t kChunkBytes = uint64_t{4} << 20;
 
   // Pins enough chunks to keep `threads` threads and the link busy. Blocks.
