@@ -105,7 +105,7 @@ std::string MicrosecondsText(workload::Nanos time) {
   return absl::StrCat(std::chrono::duration<double, std::micro>(time).count());
 }
 
-// A flag that we parse ourselves: CLI11 would take "010" as 8.
+// Adds a flag that is parsed by `parse`, since CLI11 would read "010" as 8.
 template <typename T>
 CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value,
                      Parser<T> parse, const std::string& help) {
@@ -154,7 +154,7 @@ CLI::Option* AddTime(CLI::App& app, const std::string& name,
       ->default_str(absl::FormatDuration(time));
 }
 
-// Sets `text` only if the flag is given.
+// Adds a string flag. `text` stays unset unless the flag is given.
 CLI::Option* AddText(CLI::App& app, const std::string& name,
                      std::optional<std::string>& text,
                      const std::string& help) {
@@ -167,7 +167,7 @@ CLI::Option* AddCertsFlag(CLI::App& app, std::string& folder) {
       ->type_name("FOLDER");
 }
 
-// Returns the --connect option.
+// Adds the flags for connecting to a cluster. Returns the --connect option.
 CLI::Option* AddConnectFlags(CLI::App& app, ConnectFlags& flags) {
   CLI::Option* connect = AddText(app, "--connect", flags.addresses,
                                  "Use the devices of these nodes")
@@ -227,7 +227,7 @@ void AddSeed(CLI::App& app, uint64_t& seed, const std::string& help) {
       ->default_str(absl::StrCat(seed));
 }
 
-// Returns the --nodes option.
+// Adds the flags for simulating a cluster. Returns the --nodes option.
 CLI::Option* AddClusterFlags(CLI::App& app, SimulateCommand& command) {
   const std::string group = "A cluster";
   CLI::Option* nodes =

@@ -15,7 +15,7 @@ namespace {
 
 using internal::FormatSize;
 
-// Checks every device's size up front, so that a run does not fail halfway.
+// Checks that `bytes` fits on every device, so that no run fails halfway.
 absl::Status CheckFit(const Service& service, uint64_t bytes) {
   for (int i = 0; i < service.device_count(); ++i) {
     BERTH_ASSIGN_OR_RETURN(const DeviceLoad load,

@@ -28,7 +28,7 @@ struct Blocks {
   std::vector<BlockMove> moves;
 };
 
-// Small blocks are scattered, so that none merges with its neighbour.
+// Shuffles small blocks' destinations, so that adjacent copies are not merged.
 Blocks BlocksOf(Pattern pattern, const BenchOptions& options) {
   if (pattern == Pattern::kBulk) return {options.bulk_bytes, {BlockMove()}};
   std::vector<size_t> places(std::clamp<uint64_t>(
@@ -126,7 +126,7 @@ struct TransferRunner {
   Blocks blocks;
   DeviceRef<uint8_t> device = {};
   HostBuf<uint8_t> host = {};
-  // Fills or reads back `device`, outside the timed part.
+  // A host buffer for filling or reading back `device` outside the timed part.
   HostBuf<uint8_t> mirror = {};
 };
 

@@ -33,7 +33,7 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-// One view of `berth top`. On a terminal it clears the screen and fits in it.
+// One refresh of `berth top`. On a terminal, clears the screen and crops to it.
 std::string TopView(const std::vector<NodeStats>& nodes) {
   if (isatty(STDOUT_FILENO) != 1) return ToText(nodes) + "\n";
   winsize size = {};
@@ -94,7 +94,7 @@ absl::Status Run(const ServeCommand& command) {
 
 absl::Status Run(const TopCommand& command) {
   BERTH_ASSIGN_OR_RETURN(const Cluster cluster, Connect(command.connect));
-  // A node that has frozen must not freeze the view.
+  // Time out each refresh, so that a hung node cannot freeze the display.
   const absl::Duration stats_timeout =
       command.count == 1 ? absl::InfiniteDuration()
                          : std::max(command.interval, absl::Seconds(1));

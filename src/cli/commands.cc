@@ -85,7 +85,7 @@ absl::Status CheckReportIsNotTrace(const SimulateCommand& command) {
   if (!command.report_path) return absl::OkStatus();
   const std::string trace = command.path == "-" ? "/dev/stdin" : command.path;
   std::error_code ignored;
-  // Absolute, or a file called "-" would be read as standard input.
+  // Make the path absolute, or ReadTraceFile would take "-" for standard input.
   const std::filesystem::path report =
       std::filesystem::absolute(*command.report_path, ignored);
   if (std::filesystem::equivalent(trace, report, ignored)) {
@@ -143,7 +143,7 @@ absl::Status SimulateNodes(const SimulateCommand& command) {
   return PrintResult(command.json ? ToJson(report) : ToText(report));
 }
 
-// Shows the nodes that answer, and then fails if any did not.
+// Lists the devices of the nodes that answer, then fails if any node did not.
 absl::Status ListNodesDevices(const SharedFlags& flags) {
   BERTH_ASSIGN_OR_RETURN(const Cluster cluster,
                          Connect(flags.connect, flags.service));

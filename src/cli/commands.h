@@ -68,7 +68,7 @@ struct SimulateCommand {
   bool csv = false;
   std::optional<std::string> report_path;
 
-  // Unless this is 0, `options.devices` are those of each node of a cluster.
+  // Simulated cluster nodes, each with `options.devices`. 0 means no cluster.
   uint64_t nodes = 0;
   std::vector<uint64_t> placers = {1};
   absl::Duration latency = workload::ClusterScenario().latency;
@@ -110,8 +110,8 @@ using Command = std::variant<PrintCommand, DevicesCommand, ReplayCommand,
 // Takes main's arguments. InvalidArgument for bad usage.
 absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv);
 
-// Each writes its result to std::cout. InvalidArgument means that the user's
-// options or input are at fault.
+// Each overload runs a command and writes its result to std::cout.
+// InvalidArgument means that the user's options or input are at fault.
 absl::Status Run(const PrintCommand& command);
 absl::Status Run(const DevicesCommand& command);
 absl::Status Run(const ReplayCommand& command);

@@ -11,8 +11,8 @@
 
 namespace berth::cli {
 
-// Escapes control characters, so that a name can neither break a line nor
-// command the terminal.
+// Escapes control characters, so that printing `text` can neither start a new
+// line nor send escape sequences to the terminal.
 std::string Printable(absl::string_view text);
 
 // Writes "berth: message" to standard error, always as one line.
@@ -21,7 +21,7 @@ void PrintMessage(absl::string_view message);
 // Says why --devices=auto fell back to the CPU, unless `reason` is empty.
 void ReportFallback(absl::string_view reason);
 
-// These fail if anything written to std::cout was lost.
+// Both functions fail if any write to std::cout has failed.
 absl::Status PrintResult(absl::string_view text);
 absl::Status FlushResults();
 

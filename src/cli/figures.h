@@ -1,4 +1,4 @@
-// The figures of a simulation, listed once for every kind of output.
+// The statistics ("figures") of a simulation, shared by all output formats.
 
 #ifndef BERTH_CLI_FIGURES_H_
 #define BERTH_CLI_FIGURES_H_
@@ -26,7 +26,7 @@ struct Figure {
 
 // Utilisation, imbalance and affinity hits, of a simulation or a replay.
 std::vector<Figure> BalanceFigures(const workload::PlacementOutcome& outcome);
-// The same keys, in the same order, for every simulation.
+// Both functions list the same keys, in the same order, for any simulation.
 std::vector<Figure> Figures(const workload::Simulation& simulation);
 std::vector<Figure> ClusterFigures(const ClusterReport::Run& run);
 

@@ -68,7 +68,7 @@ std::string ConditionTable(const SimulateReport& report) {
   return html + "</table>\n";
 }
 
-// Under each figure is a bar, to the scale of the largest in its column.
+// The statistics table. Each value has a bar, scaled to its column's maximum.
 std::string FigureTable(const SimulateReport& report) {
   const std::vector<Figure> columns = Figures({});
   std::vector<double> largest(columns.size());
@@ -103,7 +103,7 @@ constexpr double kPlotWidth = 544;
 constexpr double kPlotHeight = 194;
 constexpr int kDivisions = 4;
 
-// These map a fraction of an axis, from 0 to 1, to an SVG coordinate.
+// X and Y map a fraction of an axis, from 0 to 1, to an SVG coordinate.
 double X(double share) { return kPlotLeft + share * kPlotWidth; }
 double Y(double share) { return kPlotTop + (1 - share) * kPlotHeight; }
 
@@ -157,7 +157,7 @@ std::string LoadChart(const workload::Timeline& timeline,
 }
 
 std::string Charts(const SimulateReport& report) {
-  // With more devices the legend is omitted: the colours cannot be told apart.
+  // Above this many devices, colours look alike, so the legend is omitted.
   constexpr size_t kMostKeys = 16;
   const size_t devices = report.runs.front().simulation.buffers_on.size();
   std::string html =

@@ -24,7 +24,7 @@ absl::Status ParseAndRun(int argc, const char* const* argv) {
 }
 
 int Main(int argc, const char* const* argv) {
-  // A write past `ulimit -f` must fail, not kill us, so that we can clean up.
+  // Make a write past `ulimit -f` fail with an error, so that cleanup can run.
   std::signal(SIGXFSZ, SIG_IGN);
   const absl::Status status = ParseAndRun(argc, argv);
   if (status.ok()) return 0;

@@ -30,7 +30,7 @@ std::string ToJson(const ReplayResult& result);
 std::string ToJson(const SimulateReport& report);
 std::string ToJson(const ClusterReport& report);
 std::string ToJson(const BenchReport& report);
-// These give a single line, so that a reader need not wait for the exit.
+// These overloads give one line, so that a script can parse it before we exit.
 std::string ToJson(const ServeResult& result);
 std::string ToJson(const std::vector<NodeStats>& nodes);
 

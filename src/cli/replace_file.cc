@@ -31,7 +31,7 @@ int WriteAll(const FileDescriptor& file, absl::string_view text) {
 
 int WriteAndRename(fs::path target, const struct stat* old,
                    absl::string_view text) {
-  // Unlike fs::canonical, this follows a link to a file that is yet to be made.
+  // Resolve symlinks by hand, as fs::canonical fails if the target is missing.
   for (std::error_code error; fs::is_symlink(target, error);) {
     target = target.parent_path() / fs::read_symlink(target, error);
     if (error) return error.value();
@@ -53,15 +53,15 @@ int WriteAndRename(fs::path target, const struct stat* old,
 }
 
 int Replace(const std::string& path, absl::string_view text) {
-  // Opening fails for a read-only file, which a rename would replace anyway.
+  // Open the file first, to refuse a read-only one: rename would replace it.
   const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   if (file.get() < 0) {
     return errno == ENOENT ? WriteAndRename(path, nullptr, text) : errno;
   }
   struct stat old = {};
   if (fstat(file.get(), &old) != 0) return errno;
-  // Renaming over standard output or error would lose what they hold, as with
-  // `--report /dev/stdout >> log`.
+  // If the file is standard output or error, as in `--report /dev/stdout >>
+  // log`, write to that stream. A rename would lose the file's contents.
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     struct stat open_file = {};
     if (fstat(stream, &open_file) == 0 && open_file.st_dev == old.st_dev &&

@@ -109,7 +109,7 @@ std::string WhichDevices(
                                               : absl::StrJoin(able, ", ");
 }
 
-// Devices are mostly alike, so this has a row for each capability.
+// A row for each capability, not each device, as devices are mostly alike.
 std::string CapabilityTable(const DevicesResult& result) {
   TextTable table({{"capability", kLeft}, {"devices", kLeft}});
   for (const NamedCapability& capability : kCapabilities) {

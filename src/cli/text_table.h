@@ -19,7 +19,7 @@ class TextTable {
 
   explicit TextTable(const std::vector<Column>& columns);
 
-  // One cell for each column.
+  // `cells` must have one entry for each column.
   void AddRow(std::vector<std::string> cells);
 
   std::string ToString() const;
