@@ -98,7 +98,7 @@ bool ClusterAllocator::OnGranted(PeerId peer, const wire::Granted& granted) {
     allocation.failure.Update(granted.status);
   } else if (ReasonOf(granted.status) == Reason::kNeverFits &&
              offer.parts.size() > 1 && !allocation.on_one_node) {
-    // The node's quota might allow fewer of the parts.
+    // The node's quota can never hold all these parts, so allow it one fewer.
     ClusterPlacer::NoteLimit(
         allocation,
         {offer.session->node, offer.parts.size() - 1, granted.status});

@@ -59,7 +59,7 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     absl::Status failure = {};
   };
 
-  // The part of an allocation attempt that is sent to one node.
+  // The buffers that one allocation attempt requests from one node.
   struct NodeOffer {
     Allocation* allocation = nullptr;
     std::shared_ptr<const NodeSession> session = nullptr;
@@ -68,7 +68,7 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     std::vector<size_t> parts = {};
     // The device that the placer picked for each of `parts`.
     std::vector<int> devices = {};
-    // The result of ClusterPlacer::Count for each of `members`.
+    // For each of `members`, its bytes as counted against requests it overtook.
     std::vector<internal::Charge> charges = {};
     // Whether the node may use any suitable device, and not only `devices`.
     bool node_chooses = false;
@@ -80,8 +80,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   // The devices that a node may choose among, in the node's own numbering.
   std::vector<int32_t> AllowedDevices(const NodeOffer& offer) const;
   void OnOfferEnded(Allocation& allocation);
-  // Answers the caller without the pending replies. The allocation stays, with
-  // a null `answer`, to free whatever those replies grant.
+  // Fails the request with DeadlineExceeded while node replies are pending. The
+  // Allocation stays, with a null `answer`, to free what those replies grant.
   void Expire(Allocation& allocation);
   void Refuse(Allocation& allocation, absl::Status why);
   // An earlier copy that keeps a dropped buffer alive on a device that
@@ -89,8 +89,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   std::optional<Ticket> FindCopyOfDroppedBuffer(
       const Allocation& allocation) const;
   void RetryAfterDroppedBuffers(Ticket ticket);
-  // Places the allocation again, unless cancelled, after the frees already
-  // posted.
+  // Retries the allocation, unless cancelled, once the frees already posted
+  // run.
   void Retry(Ticket ticket);
   void Finish(Allocation& allocation,
               absl::StatusOr<std::vector<internal::View>> result);

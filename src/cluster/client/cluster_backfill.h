@@ -11,18 +11,18 @@
 
 namespace berth::cluster {
 
-// Sets device memory aside for a client's waiting requests, by running Backfill
-// over a ClusterLedger. Other clients' buffers never count as having overtaken
-// a waiter. Does nothing, at no cost, until Open. Not thread-safe.
+// Sets device memory aside for a client's queued requests, so that later ones
+// cannot starve them, by running Backfill over a ClusterLedger. Only this
+// client's buffers count as overtaking. Idle until Open. Not thread-safe.
 class ClusterBackfill {
  public:
-  // `ledger` must outlive it.
+  // `ledger` must outlive this object.
   explicit ClusterBackfill(const ClusterLedger& ledger) : ledger_(ledger) {}
   ClusterBackfill(const ClusterBackfill&) = delete;
   ClusterBackfill& operator=(const ClusterBackfill&) = delete;
 
-  // Returns the same Backfill until Close, which must be called when the ledger
-  // gains devices.
+  // Returns the Backfill, creating it if need be. Call Close to discard the
+  // Backfill whenever the ledger gains devices.
   internal::Backfill& Open() {
     if (state_) return state_->backfill;
     State& state = state_.emplace(ledger_.device_count());
@@ -38,7 +38,7 @@ class ClusterBackfill {
     if (state_) state_->ledger.Update(device, {.load = ledger_.load(device)});
   }
 
-  // These forward to the Backfill, if it is open.
+  // The methods below forward to the Backfill, if Open has created one.
   void Release(const internal::PlacementClaim& waiter) {
     if (state_) state_->backfill.Release(waiter);
   }

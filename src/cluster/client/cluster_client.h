@@ -19,7 +19,7 @@ namespace berth::cluster {
 // each message from a node to one of them. For the network thread only.
 class ClusterClient final : public NetworkHandler {
  public:
-  // `network` and `releaser` must outlive it.
+  // `network` and `releaser` must outlive this object.
   ClusterClient(Network& network, internal::TaskRunner& releaser,
                 std::shared_ptr<Policy> policy, absl::Duration silence_timeout);
 

@@ -9,7 +9,7 @@
 namespace berth::cluster {
 namespace {
 
-// As in a service, each cpu device counts as a GPU of its own.
+// Whether two devices are on one physical GPU. Two cpu devices never are.
 bool ShareAGpu(const DeviceProperties& a, const DeviceProperties& b) {
   return !a.capabilities.host_addressable && a.backend == b.backend &&
          a.ordinal == b.ordinal;

@@ -41,7 +41,7 @@ class ClusterLedger {
 
   const std::vector<Node>& nodes() const { return nodes_; }
   int device_count() const { return static_cast<int>(loads_.size()); }
-  // kFailed while the device's node is absent.
+  // The estimated load. Its health is kFailed while the node is disconnected.
   const DeviceLoad& load(int device) const { return loads_[device]; }
   int node_of(int device) const { return accounts_[device].node; }
   // An id that is the same for devices on one physical GPU.

@@ -35,13 +35,13 @@ class ClusterMatcher {
 
   // The conditions that a device must meet to be a candidate.
   enum class Test : uint8_t {
-    // Meets the hints, is large enough, and has not refused permanently.
+    // Allowed by the claim's options, large enough, and no permanent refusal.
     kSuits,
     // kSuits, is healthy, and has refused only for lack of memory, if at all.
     kCouldServe,
     // kCouldServe, and is not set aside for an earlier waiting request.
     kCouldBeKept,
-    // kCouldBeKept, and would fit if overtaking requests freed their memory.
+    // kCouldBeKept, and has room but for the buffers of requests queued later.
     kFitsButForLater,
     // kCouldServe, has not refused, and would still leave earlier waiters room.
     kWorthAsking,
@@ -67,8 +67,8 @@ class ClusterMatcher {
   // Whether `node` has a distinct GPU that passes `test` for each part.
   bool HoldsAll(const PlacementClaim& claim, int node, Test test) const;
 
-  // Whether a refused group might fit if split differently: a node whose quota
-  // refused some parts might take as many smaller ones.
+  // Whether a refused group might fit if divided among nodes differently: a
+  // node whose quota refused N parts might accept N smaller parts.
   bool MayHaveMissedASplit(const PlacementClaim& claim) const;
 
   // Says why each device cannot serve the claim, for the first few devices.

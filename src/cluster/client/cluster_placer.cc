@@ -106,8 +106,8 @@ ClusterPlacer::Decision ClusterPlacer::Place(PlacementClaim& claim,
   return is_late ? Refuse(TimedOut(claim)) : Wait(claim, now);
 }
 
-// A service makes every device a fallback for its waiters. A cluster can have
-// thousands, so a device becomes one only when a later request is placed on it.
+// Also makes `device` a fallback (see Backfill::Watch) for an earlier waiter. A
+// service does so up front for all devices, but a cluster can have thousands.
 internal::Charge ClusterPlacer::Count(const PlacementClaim& claim,
                                       uint64_t bytes, int device) {
   if (waiting_.empty()) return {};
@@ -212,16 +212,15 @@ absl::Status ClusterPlacer::Refusal(const PlacementClaim& claim) {
   return absl::ResourceExhaustedError(why);
 }
 
-// The first waiter of each bucket gets the emptiest devices that are not kept
-// for an earlier waiter.
+// Sets aside, for the first waiter in each WaitQueue bucket, the emptiest
+// devices that no earlier waiter has.
 bool ClusterPlacer::AssignDevices() {
   if (waiting_.empty() || !std::exchange(may_assign_, false)) return false;
   internal::Backfill& backfill = backfill_.Open();
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     const PlacementClaim& waiter = bucket->first();
-    // A waiter that is backing off was just refused by a device that seemed to
-    // have room, perhaps for quota. Setting memory aside would only delay
-    // others.
+    // A waiter that is backing off was just refused by a device with apparent
+    // room, perhaps for quota. Setting memory aside would only delay others.
     if (IsBackingOff(waiter) ||
         backfill.DevicesKeptFor(waiter) >= waiter.parts.size()) {
       continue;

@@ -66,9 +66,9 @@ class ClusterPlacer {
   // points to the claim, which must not move until it is taken out.
   Decision Place(PlacementClaim& claim, internal::Instant now);
 
-  // Call for each buffer of a Decision with `is_booked`. While the result
-  // lives, the bytes count as having overtaken earlier waiters, so hold the
-  // result until the buffer is refused or freed.
+  // Call for each buffer of a Decision with `is_booked`. The returned Charge
+  // counts the bytes as allocated ahead of earlier queued claims, which limits
+  // further overtaking. Keep the Charge until the buffer is refused or freed.
   internal::Charge Count(const PlacementClaim& claim, uint64_t bytes,
                          int device);
 
@@ -121,7 +121,7 @@ class ClusterPlacer {
   bool may_assign_ = false;
   // The devices that may have gained room since waiters were last checked.
   std::vector<int> devices_with_room_;
-  // A waiter that a node refused backs off until the next round starts.
+  // The retry round. A queued claim that a node refused waits for the next one.
   uint64_t round_ = 0;
   internal::Instant next_round_ = internal::kNever;
 };

@@ -155,8 +155,8 @@ void CopyScheduler::LeaveHostMemory(Ticket ticket) {
   }
 }
 
-// Fills the route's window. Copies take turns piece by piece, so a small copy
-// overtakes a large one.
+// Sends pieces until the route's in-flight limit is reached. Copies take turns
+// piece by piece, so a small copy overtakes a large one.
 void CopyScheduler::Pump(Route route) {
   RouteQueue& queue = route_queues_[route];
   while (queue.bytes < kWindowBytes && queue.pieces < kWindowPieces) {
@@ -228,8 +228,8 @@ void CopyScheduler::Retire(const Piece& piece) {
   routes_to_pump_.insert(piece.route);
 }
 
-// The copy's pieces in flight still count against the window, and their replies
-// touch no memory. The buffers are released before the caller is answered.
+// Ends a copy. Its pieces in flight still count against the route's limit, but
+// their replies are discarded. Releases the buffers, then answers the caller.
 void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
   Copy copy = std::move(copies_.extract(ticket).mapped());
   ++ended_;

@@ -31,8 +31,8 @@ namespace berth::cluster {
 // and a download writes it until its last piece has come back.
 class CopyScheduler {
  public:
-  // The most that may be in flight on one route. It covers a round trip of 3 ms
-  // at 10 Gb/s, and bounds the data queued ahead of a small request.
+  // Limits on what is in flight between one source and destination. They cover
+  // a 3 ms round trip at 10 Gb/s, and bound the data ahead of a small request.
   static constexpr uint64_t kWindowBytes = 4 * kPieceBytes;
   static constexpr int kWindowPieces = 256;
 
@@ -75,7 +75,7 @@ class CopyScheduler {
   struct Copy : RemoteCopyRequest {
     Route route() const { return {from.peer(), to.peer()}; }
 
-    // Bytes started, sent to the last node on their route, and completed.
+    // Bytes started, bytes sent to the last node involved, and bytes completed.
     uint64_t begun = 0;
     uint64_t sent = 0;
     uint64_t done = 0;

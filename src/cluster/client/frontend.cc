@@ -45,7 +45,7 @@ ClusterFrontend::State<T> ClusterFrontend::Admit(Function start, bool may_wait,
         limiter, may_wait ? "allocations that may wait" : "requests"));
   }
   const auto request = internal::MakeRef<Request<T>>(*this);
-  // Releases the permit first, so a caller who sees the reply can send again.
+  // Frees the queue slot before replying, so the caller can at once send again.
   Answer<T> answer = [request, permit = std::move(permit)](
                          internal::Result<T> result) mutable {
     permit = {};
@@ -144,7 +144,7 @@ void ClusterFrontend::Shutdown() {
   waiting_.Close();
   if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
     return Stop();
-  // Stop joins the current thread, so it must run on another.
+  // Stop joins the callback and release threads, so it cannot run on either.
   internal::StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
 }
 

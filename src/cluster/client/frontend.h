@@ -28,14 +28,14 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
                   std::unique_ptr<Network> network,
                   std::shared_ptr<Policy> policy);
 
-  // Starts the client, with no nodes. It must succeed before any request.
+  // Starts the client, with no nodes. Send no request unless Start succeeded.
   absl::Status Start();
 
   // Whether this client allocated `block`.
   bool Owns(const RemoteBlock& block) const { return block.BelongsTo(*tasks_); }
   bool is_forked() const { return tasks_->is_forked(); }
 
-  // These three set the request's `answer` themselves.
+  // Allocate, AllocateGroup and Copy overwrite `request.answer`.
   State<internal::View> Allocate(RemoteAllocationRequest request,
                                  absl::Duration wait_for_room);
   State<std::vector<internal::View>> AllocateGroup(
@@ -47,7 +47,7 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
   State<void> Join(HostPort address);
   State<void> Leave(HostPort address);
 
-  // Implements Cluster::Shutdown. It must be called before destruction.
+  // Implements Cluster::Shutdown. Call Shutdown before destroying this object.
   void Shutdown();
 
  private:

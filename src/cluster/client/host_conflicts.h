@@ -17,10 +17,10 @@ namespace berth::cluster {
 // none sees the client's addresses. Not thread-safe.
 //
 // A copy waits only for the latest earlier conflict, and searches again when
-// that copy is removed. So each stores one dependency, however deep the queue.
+// that one is removed. So each copy stores one dependency, at any queue depth.
 class HostConflicts {
  public:
-  // Tickets must rise from call to call.
+  // Records a copy's access to host `bytes`. Each call needs a higher `ticket`.
   void Add(Ticket ticket, internal::Side side, internal::Extent bytes);
   // Call this once a copy will not touch its host bytes again. Returns the
   // copies that it unblocks. An unknown ticket is ignored.

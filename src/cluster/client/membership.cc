@@ -45,7 +45,7 @@ void Membership::Join(const HostPort& address, Answer<void> answer) {
     return answer(absl::AlreadyExistsError(
         absl::StrCat(address.ToString(), " is one of the nodes already")));
   }
-  // AddNode clears this, so a Join that fails leaves the node out.
+  // Mark the node as left until AddNode runs, so a failed Join does not add it.
   entries_[node].has_left = true;
   entries_[node].answer = std::move(answer);
   Dial(node);
@@ -191,7 +191,7 @@ void Membership::FinishConnecting() {
     }
     const absl::Status why = CannotReach(entry.address, entry.absence);
     failures.emplace_back(why.message());
-    // Retrying cannot fix any other error, so it fails Connect.
+    // Only Unavailable can be cured by retrying; any other error fails Connect.
     if (!absl::IsUnavailable(why)) status.Update(why);
   }
   if (failures.size() == entries_.size()) {

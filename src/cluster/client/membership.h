@@ -32,20 +32,20 @@ class Membership {
     bool has_left = false;
   };
 
-  // `network` and `placer` must outlive it.
+  // `network` and `placer` must outlive this object.
   Membership(Network& network, ClusterPlacer& placer,
              absl::Duration silence_timeout)
       : network_(network), placer_(placer), silence_timeout_(silence_timeout) {}
 
-  // These implement the Cluster methods of the same names. Connect comes first.
+  // These implement the Cluster methods of the same names. Call Connect first.
   void Connect(const std::vector<HostPort>& addresses, Answer<void> answer);
   void Join(const HostPort& address, Answer<void> answer);
   void Leave(const HostPort& address, Answer<void> answer);
 
-  // The handlers below may be called only for a peer for which this is true.
+  // Whether `peer` is a connection to a node. The On* handlers require that.
   bool Knows(PeerId peer) const { return node_of_.contains(peer); }
   void OnConnected(PeerId peer);
-  // These two return false if the message is malformed or unexpected.
+  // OnWelcome and OnReport return false for a malformed or unexpected message.
   bool OnWelcome(PeerId peer, wire::Welcome welcome);
   bool OnReport(PeerId peer, wire::Report report);
   // Returns the session that the lost connection carried, or null.
@@ -64,12 +64,12 @@ class Membership {
 
  private:
   struct Entry : Member {
-    // 0 while there is no connection, nor an attempt at one.
+    // The connection to the node, or 0 if none is open or being opened.
     PeerId peer = 0;
     // The node's latest loads, held from its Welcome until AddNode.
     std::vector<Reading> readings = {};
     int failures = 0;
-    // When to dial, or to give up on a node that sends no Welcome.
+    // When to reconnect, or to give up on a node that sends no Welcome.
     Instant due = internal::kNever;
     // Completes a pending Join or Leave.
     Answer<void> answer = nullptr;

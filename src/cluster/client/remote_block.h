@@ -26,7 +26,7 @@ struct NodeSession {
   absl::Status loss = {};
 };
 
-// The block that RemoteRefs share. Releasing it frees the buffer on its node.
+// The shared state behind RemoteRefs. The last release frees the node's buffer.
 class RemoteBlock final : public internal::Block {
  public:
   struct Buffer {
@@ -46,7 +46,7 @@ class RemoteBlock final : public internal::Block {
     virtual void Free(Buffer buffer) = 0;
   };
 
-  // `owner` must last for as long as `tasks` is open.
+  // Returns a view that owns `buffer`. `owner` must live until `tasks` closes.
   static internal::View Make(Buffer buffer, Owner& owner,
                              std::shared_ptr<TaskQueue> tasks) {
     const uint64_t bytes = buffer.bytes;

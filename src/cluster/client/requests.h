@@ -18,15 +18,15 @@
 
 namespace berth::cluster {
 
-// Completes a request's future. It is called once.
+// A callback, called once, that completes a request's future.
 template <typename T>
 using Answer = absl::AnyInvocable<void(internal::Result<T>)>;
 
 // Identifies a request, for cancellation. Later calls get higher tickets.
 using Ticket = uint64_t;
 
-// An allocation of one buffer for each of `sizes`. With Spread::kOneDevice the
-// claim has a single part, their sum.
+// An allocation of one buffer for each of `sizes`. With Spread::kOneDevice,
+// `parts` has a single entry, the sum of `sizes`.
 struct RemoteAllocationRequest : PlacementClaim {
   std::vector<uint64_t> sizes = {};
   Spread spread = Spread::kOneDevice;

@@ -23,7 +23,7 @@ void StatsCollector::Start(Instant deadline,
 
 bool StatsCollector::OnStatsReply(PeerId peer, const wire::StatsReply& reply) {
   const auto entry = pending_.find(reply.id);
-  // The request has timed out already.
+  // Ignore a reply to a request that has timed out.
   if (entry == pending_.end()) return true;
   PendingStats& pending = entry->second;
   const auto awaited = pending.awaited.find(peer);

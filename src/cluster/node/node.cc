@@ -17,7 +17,7 @@
 namespace berth {
 namespace {
 
-// The backlog needs a limit, since anyone who can reach the port causes events.
+// Caps queued on_event calls, since anyone who can reach the port causes them.
 constexpr size_t kMostPendingEvents = 1024;
 
 }  // namespace

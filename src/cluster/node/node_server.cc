@@ -14,8 +14,8 @@
 namespace berth::cluster {
 namespace {
 
-// How often loads are reported when clients change nothing. This catches other
-// processes, drains and faults.
+// How often loads are reported while clients are idle. These reports show other
+// processes' memory use, and devices that are draining or have failed.
 constexpr std::chrono::seconds kIdleReportPeriod(1);
 
 // A device zeroes a buffer of up to kQuickBytes in about the time that a
@@ -56,8 +56,8 @@ std::vector<Reading> ReadingsOf(std::vector<Reading> counts,
   return counts;
 }
 
-// Host memory for one piece: pinned if the pool has some at once, which saves a
-// copy, or else pageable. Waiting for pinned memory would reorder the pieces.
+// A staging buffer for one chunk of a copy: pinned if available at once, which
+// saves a memcpy, else pageable. Waiting for pinned would reorder the chunks.
 HostBuf<char> StagingFor(const Service& service, const DeviceRef<char>& piece) {
   if (piece.empty()) return HostBuf<char>(0);
   auto pinned = service.AllocatePinned<char>(piece.size(),
@@ -170,7 +170,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
   if (absl::Status status = Check(request); !status.ok()) {
     return Grant(*session, request, std::move(status));
   }
-  // No deadline to wait for memory: the client waits, as it sees other nodes.
+  // Never wait for memory here: the client waits, as it can use other nodes.
   AllocateOptions options = {.alignment = request.alignment,
                              .zeroed = true,
                              .kind = request.kind,
@@ -273,7 +273,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
         reply.clients = sessions_.size();
         network_.Send(owner.peer(), {std::move(reply)});
       });
-  // The service outlives its own callbacks.
+  // Capturing `service_` by reference is safe, as it outlives its callbacks.
   auto ask_loads = [&service = service_, id = request.id,
                     answer](Memory memory) {
     AskDevices<DeviceLoad>(

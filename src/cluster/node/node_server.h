@@ -21,7 +21,7 @@ class NodeServer final : public NetworkHandler {
  public:
   using Log = std::function<void(std::string)>;
 
-  // `service` and `network` must outlive it. `loads` has each device's load.
+  // `service` and `network` must outlive the server. `loads` is by device.
   NodeServer(const Service& service, Network& network,
              std::vector<DeviceLoad> loads, Log log);
 

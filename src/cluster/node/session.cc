@@ -8,9 +8,9 @@
 namespace berth::cluster {
 namespace {
 
-// Empty buffers take no device memory, so nothing else bounds their number.
+// A per-client cap. Empty buffers use no device memory, so have no other limit.
 constexpr size_t kMostBuffers = size_t{1} << 22;
-// Far above normal use: a client has only a few pieces in flight on each route.
+// Caps a client's staging memory, far above the few MiB in normal use.
 constexpr uint64_t kMostHeldBytes = 512 * kPieceBytes;
 
 }  // namespace

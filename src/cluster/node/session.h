@@ -35,15 +35,14 @@ class Session {
   // Returns `bytes` of the buffer at `position`, or an invalid handle.
   Buffer Find(BufferPosition position, uint64_t bytes) const;
 
-  // Records that the request with `bookings` was answered. After the next
-  // report the client stops deducting those bytes itself. Ignores unknown
-  // devices.
+  // Adds the bytes of an answered Allocate to counts(). The next load report
+  // then tells the client to stop deducting them. Ignores unknown devices.
   void CountBookings(std::span<const Booking> bookings);
   // By device, the bytes from CountBookings and Free. `load` is not filled in.
   const std::vector<Reading>& counts() const { return counts_; }
 
-  // Counts a piece's staging memory until Release. Fails if the piece is too
-  // large, or the client has too many bytes in flight.
+  // Adds `bytes` to the client's staging memory in use, until Release. Fails if
+  // `bytes` exceeds kPieceBytes, or the client has too many bytes in flight.
   absl::Status Hold(uint64_t bytes);
   void Release(uint64_t bytes) { held_bytes_ -= bytes; }
 

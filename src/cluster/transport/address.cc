@@ -39,7 +39,7 @@ absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
       !std::ranges::all_of(host, IsHostCharacter)) {
     return refuse("no host has that name");
   }
-  // The resolver would take 7411 for an IPv4 address, and 0 for all of them.
+  // getaddrinfo would read "7411" as an IPv4 address, and "0" as 0.0.0.0.
   if (!host.empty() && std::ranges::all_of(host, absl::ascii_isdigit)) {
     return refuse("a port needs a colon before it");
   }

@@ -103,14 +103,14 @@ absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(
 
 TlsConnection::Ptr ConnectionManager::ConnectionOf(
     const caf::actor& remote) const {
-  // A later connection with the same node id has new proxies for its actors.
+  // Reject a proxy left from an earlier connection with the same node id.
   if (protocol().proxies().get(remote.node(), remote.id()).get() !=
       caf::actor_cast<caf::actor_control_block*>(remote)) {
     return nullptr;
   }
   const auto handle = protocol().instance.tbl().lookup_direct(remote.node());
   for (const Connection& live : connections_) {
-    // A handle is a file descriptor, so a closed connection may have the same.
+    // Handles are file descriptors, so a closed connection's may be reused.
     if (handle && live.connection->hdl() == *handle &&
         live.connection->is_open()) {
       return live.connection;

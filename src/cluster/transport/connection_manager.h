@@ -16,7 +16,7 @@ namespace berth::cluster {
 // fall silent. For the network thread only.
 class ConnectionManager {
  public:
-  // `system` and `handler` must outlive it.
+  // `system` and `handler` must outlive this object.
   ConnectionManager(caf::actor_system& system, NetworkHandler& handler,
                     absl::Duration silence_timeout);
   ConnectionManager(const ConnectionManager&) = delete;
@@ -30,8 +30,8 @@ class ConnectionManager {
   // Lets peers send to `actor`, and advertises it to peers that connect later.
   void Publish(const caf::actor& actor);
 
-  // Starts TLS on `socket` and tracks the connection. For a dialled socket, the
-  // caller must then pass the connection to broker().
+  // Starts TLS on `socket` and tracks the connection. For an outgoing socket,
+  // the caller must then pass the connection to broker().
   absl::StatusOr<TlsConnection::Ptr> Adopt(FileDescriptor socket,
                                            TlsConnection::Role role);
   // The connection to a remote actor, or null if that connection has ended.
@@ -62,7 +62,7 @@ class ConnectionManager {
   const absl::Duration silence_timeout_;
   const caf::actor broker_;
   caf::io::doorman_ptr doorman_;
-  // In the order of their arrival.
+  // Every tracked connection, oldest first.
   std::vector<Connection> connections_;
 };
 

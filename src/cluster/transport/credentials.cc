@@ -96,7 +96,7 @@ absl::Status CannotCreate(const std::string& path, std::error_code error) {
                       absl::Utf8SafeCHexEscape(path), error.message()));
 }
 
-// Never replaces a file. Adds `path` to `created` as soon as it exists.
+// Creates a file, or fails if it exists. Adds `path` to `created` once opened.
 absl::Status Create(const std::string& path, mode_t mode,
                     absl::FunctionRef<int(BIO*)> write,
                     std::vector<std::string>& created) {

@@ -34,7 +34,7 @@ absl::Status CheckReadable(absl::string_view role, const std::string& path) {
   if (stat(path.c_str(), &file) != 0 || eaccess(path.c_str(), R_OK) != 0) {
     return Unusable(role, path, std::generic_category().message(errno));
   }
-  // A pipe could not be read again for the next connection.
+  // The file is read again for each connection, which a pipe does not allow.
   if (!S_ISREG(file.st_mode)) return Unusable(role, path, "not a regular file");
   return absl::OkStatus();
 }
@@ -68,7 +68,7 @@ absl::Status CheckCredentials(const Credentials& credentials) {
   BERTH_RETURN_IF_ERROR(CheckReadable("authority", authority));
   BERTH_RETURN_IF_ERROR(CheckReadable("certificate", certificate));
   BERTH_RETURN_IF_ERROR(CheckReadable("key", key));
-  // OpenSSL would blame the first file that it could not open.
+  // With no file descriptor left, OpenSSL would report a good file as unusable.
   BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(1));
 
   const Owned<SSL_CTX, SSL_CTX_free> owned(SSL_CTX_new(TLS_method()));

@@ -6,10 +6,10 @@
 
 namespace berth::cluster {
 
-// InvalidArgument, naming the file, unless all three can be read, the key is
-// the certificate's, and the authority vouches for the certificate today. CAF
-// checks none of that, and without files it would authenticate nobody.
-// ResourceExhausted if there is no descriptor to read them with.
+// InvalidArgument, naming the file, unless all three files are readable, the
+// key matches the certificate, and the certificate verifies against the CA
+// today. CAF checks none of that, and without files it would authenticate
+// nobody. ResourceExhausted if no file descriptor is left.
 absl::Status CheckCredentials(const Credentials& credentials);
 
 }  // namespace berth::cluster

@@ -96,9 +96,9 @@ caf::actor_system_config& Configure(caf::actor_system_config& config,
       .set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
 }
 
-// A Network made of two actors. Peers talk to the gateway, and so can kill it.
-// The supervisor, whose id they never learn, restarts the gateway, and runs
-// posted tasks and timers.
+// A Network of two CAF actors. The gateway receives peers' messages, so a peer
+// can kill it. The supervisor, whose id peers never learn, restarts the
+// gateway, and runs posted tasks and timers.
 class CafNetwork final : public Network {
  public:
   explicit CafNetwork(Setup setup) : setup_(std::move(setup)) {}
@@ -164,7 +164,7 @@ class CafNetwork final : public Network {
   PeerId Dial(const HostPort& address) override {
     const PeerId id = ++last_peer_;
     peers_[id].was_dialled = true;
-    // Connecting blocks, which on this thread would delay heartbeats.
+    // Connect on a worker thread, since blocking here would delay heartbeats.
     if (!diallers_.Prepare()) {
       Drop(id, internal::NoThread("connecting"));
       return id;
@@ -214,7 +214,7 @@ class CafNetwork final : public Network {
  private:
   struct Peer {
     bool was_dialled = false;
-    // Each is null until the handshake has produced it.
+    // Both members are null until connecting has got far enough to set them.
     TlsConnection::Ptr connection;
     caf::actor actor;
   };
@@ -225,7 +225,7 @@ class CafNetwork final : public Network {
   void Run(std::promise<void>& started) {
     internal::NameThisThread("berth-network");
     system_.emplace(config_);
-    // A peer could look up these built-in CAF actors by name.
+    // Unregister CAF's built-in actors, so that no peer can look them up.
     system_->registry().erase(caf::atom("SpawnServ"));
     system_->registry().erase(caf::atom("ConfigServ"));
     supervisor_ = Spawn([this](broker& self) { return Supervise(self); });
@@ -383,7 +383,7 @@ class CafNetwork final : public Network {
   void Receive(PeerId id, uint32_t version, const std::string& bytes,
                std::string data) {
     if (version != setup_.version) {
-      // An empty reply tells the client this node's version; it hangs up.
+      // A node sends an empty reply, so the client sees its version and closes.
       if (!peers_[id].was_dialled) return Send(id, {});
       return RemovePeer(id,
                         absl::FailedPreconditionError(absl::StrFormat(

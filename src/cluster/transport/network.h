@@ -31,16 +31,16 @@ class NetworkHandler {
  public:
   virtual ~NetworkHandler() = default;
 
-  // A Dial has succeeded.
+  // Called when a connection that Network::Dial started is established.
   virtual void OnConnected(PeerId /*peer*/) {}
   // Messages from one peer come in the order sent.
   virtual void OnMessage(PeerId peer, Message message) = 0;
-  // The last call about a peer, also for a Dial that fails.
+  // The last call about a peer: its connection ended, or Network::Dial failed.
   virtual void OnLost(PeerId peer, const absl::Status& why) = 0;
   // An incoming connection was rejected, as for a bad certificate or message.
   virtual void OnRefused(const absl::Status& /*why*/) {}
-  // Called after each of the above and after posted tasks. Returns when to call
-  // it again at the latest.
+  // Does any work that is due. Called after each handler above, and after
+  // posted tasks. Returns the latest time at which to call Advance again.
   virtual Instant Advance(Instant now) = 0;
 };
 
@@ -64,18 +64,18 @@ class Network {
   // Calls Stop().
   virtual ~Network() = default;
 
-  // These three must not be called on the network thread. Call Start once.
-  // `handler` must live until Stop, which closes all connections.
+  // Do not call Start, Listen or Stop on the network thread. Call Start once.
+  // `handler` must live until Stop, which closes all connections. Start gives
   // ResourceExhausted if the process is out of threads or descriptors.
   virtual absl::Status Start(NetworkHandler& handler) = 0;
-  // Call it at most once. Returns the address with the port actually bound.
+  // Call Listen at most once. Returns the address with the port actually bound.
   virtual absl::StatusOr<HostPort> Listen(const HostPort& address) = 0;
   virtual void Stop() = 0;
 
   // The network thread's queue. Any thread may post, between Start and Stop.
   virtual const std::shared_ptr<TaskQueue>& tasks() const = 0;
 
-  // The rest are for the network thread, and never call the handler directly.
+  // Methods below are network thread only, and never call the handler inline.
   virtual PeerId Dial(const HostPort& address) = 0;
   // Does nothing if the peer is lost.
   virtual void Send(PeerId peer, Message message) = 0;

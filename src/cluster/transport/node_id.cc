@@ -11,8 +11,8 @@
 namespace berth::cluster {
 namespace {
 
-// CAF has no setting for the id. Its middleman sets it in init(), and the
-// module in the last slot runs after that, and before any actor is spawned.
+// Overwrites CAF's node id, which has no setting. This module takes the last
+// slot, so it runs after the middleman sets the id and before any actor spawns.
 class NodeIdModule final : public caf::actor_system::module {
  public:
   NodeIdModule(caf::actor_system& system, caf::node_id node)

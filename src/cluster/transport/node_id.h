@@ -8,8 +8,8 @@
 
 namespace berth::cluster {
 
-// Replaces CAF 0.17's id, which comes from the MAC addresses and the process
-// id. Processes in containers often share both.
+// A random id to replace CAF 0.17's default, which is built from the MAC
+// addresses and the process id. Processes in containers often share both.
 caf::node_id RandomNodeId();
 
 // Gives `id` to the actor system that is started from `config`.

@@ -110,7 +110,7 @@ class Walker {
 
   bool Walk(std::string& text) { return !archive_.apply(text); }
 
-  // Grows as it reads, so a false length exhausts the input and not memory.
+  // Grows `list` element by element, so a bogus length cannot exhaust memory.
   template <typename T>
   bool Walk(std::vector<T>& list) {
     auto size = static_cast<uint32_t>(list.size());

@@ -25,7 +25,7 @@ inline constexpr uint32_t kProtocolVersion = 1;
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
 inline constexpr size_t kLargestGroup = 4096;
-// A busy node reports no more often than this.
+// The shortest interval between two load reports from one node.
 inline constexpr std::chrono::milliseconds kReportPeriod(20);
 
 // Identifies a request or a buffer. Each client picks its own ids, and never
@@ -55,7 +55,7 @@ struct BufferPosition {
 
 namespace wire {
 
-// From a client.
+// Messages from a client to a node.
 
 // Opens a session, in place of any that this client had. Answered by Welcome.
 struct Hello {};
@@ -81,7 +81,7 @@ struct Free {
   Id buffer = 0;
 };
 
-// These three are answered by Done. A Write comes with data.
+// Write, Read and Move are answered by Done. A Write carries Message::data.
 struct Write {
   Id id = 0;
   BufferPosition to = {};
@@ -106,7 +106,7 @@ struct GetStats {
   Id id = 0;
 };
 
-// From a node. Lists of readings and statistics have an entry for each device.
+// Messages from a node. Lists of readings and statistics are indexed by device.
 
 struct Welcome {
   std::vector<DeviceProperties> devices = {};
@@ -125,7 +125,7 @@ struct Granted {
   std::vector<int32_t> devices = {};
 };
 
-// Ends a Write, Read or Move. For a Read, it comes with the data.
+// The reply to a Write, Read or Move. A Read's bytes are in Message::data.
 struct Done {
   Id id = 0;
   absl::Status status = {};

@@ -15,7 +15,7 @@
 namespace berth::cluster {
 namespace {
 
-// How soon a connect notices that it should give up.
+// How often ConnectTo calls `should_give_up` while it waits.
 constexpr int kPollMilliseconds = 50;
 
 // Resolves the host and tries each of its addresses. Returns the first socket
@@ -30,7 +30,7 @@ absl::StatusOr<FileDescriptor> Open(
   if (const int error =
           getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(),
                       &hints, &first)) {
-    // A resolver that cannot open its files says that the name is unknown.
+    // With no file descriptor left, getaddrinfo says that the host is unknown.
     BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(1));
     return absl::UnavailableError(gai_strerror(error));
   }
@@ -51,7 +51,7 @@ absl::StatusOr<FileDescriptor> Open(
 
 absl::StatusOr<FileDescriptor> ListenOn(const HostPort& address) {
   return Open(address, [](int socket, const addrinfo& where) {
-    // A node that restarts must get its port back at once.
+    // SO_REUSEADDR lets a restarted node bind its port again at once.
     const int on = 1;
     const bool listens =
         setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&

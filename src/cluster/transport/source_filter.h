@@ -18,12 +18,12 @@ namespace berth::cluster {
 // connections with one id as one peer, and believes any source that a message
 // names. For the network thread only.
 //
-// A client whose id is in use is given a random one, known only to this side. A
-// dialled node whose id is in use is refused, since it is most likely one node
-// under two addresses.
+// An incoming peer whose id is in use gets a random id, known only to this
+// side. An outgoing connection to an id in use is refused, since that is most
+// likely one node under two addresses.
 class SourceFilter {
  public:
-  // `basp` must outlive the last call.
+  // `basp` must stay alive for as long as the filter is called.
   SourceFilter(caf::io::basp::instance& basp, TlsConnection::Role role)
       : basp_(basp), role_(role) {}
 
@@ -34,7 +34,7 @@ class SourceFilter {
  private:
   absl::Status CheckHeader(std::span<const char> bytes);
   absl::Status ChoosePeerId(std::span<const char> handshake);
-  // Writes `ids` over those that `payload` begins with.
+  // Overwrites the node ids at the start of `payload` with `ids`.
   absl::Status Overwrite(std::span<char> payload,
                          std::initializer_list<caf::node_id> ids) const;
 

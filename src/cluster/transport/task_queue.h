@@ -11,12 +11,12 @@
 
 namespace berth::cluster {
 
-// Tasks that other threads post to the network thread. Handles and callbacks
-// share ownership, since they can outlive the Network. It needs no limit, as
-// the requests and buffers that post to it are limited. Thread-safe.
+// Tasks that other threads post to the network thread. Buffers and callbacks
+// share ownership, since they can outlive the Network. The queue is unbounded,
+// as the requests and buffers that post to it are limited. Thread-safe.
 class TaskQueue {
  public:
-  // Starts accepting tasks. `wake` is called when one enters an empty queue.
+  // Starts accepting tasks. `wake` is called when a task enters an empty queue.
   void Open(std::function<void()> wake) {
     const std::lock_guard lock(mutex_);
     wake_ = std::move(wake);
@@ -30,7 +30,7 @@ class TaskQueue {
 
   // Tasks run in the order posted.
   void Post(internal::Task task) {
-    // A forked child shares the parent's connections, but not its threads.
+    // A forked child has no network thread, and shares the parent's sockets.
     if (is_forked()) return;
     const std::lock_guard lock(mutex_);
     if (!wake_) return;

@@ -102,7 +102,7 @@ void TlsConnection::Abort(const absl::Status& why) {
   shutdown(stream_.fd(), SHUT_RDWR);
 }
 
-// If this process was itself stalled, the peer's bytes are still in the socket.
+// Polls the socket too: if this process was stalled, unread bytes may be there.
 bool TlsConnection::IsSilentSince(internal::Instant then) const {
   pollfd wanted = {stream_.fd(), POLLIN, 0};
   return last_heard_ < then && poll(&wanted, 1, 0) <= 0;
@@ -117,7 +117,7 @@ void TlsConnection::configure_read(caf::io::receive_policy::config config) {
   stream_.configure_read(config);
   if (std::exchange(is_started_, true)) return;
   stream_.start(this);
-  // A fast peer has completed the handshake already, so no read event follows.
+  // If the peer already finished the handshake, no read event will come.
   ContinueHandshake();
 }
 
@@ -128,7 +128,7 @@ bool TlsConnection::consume(caf::execution_unit* unit, const void* data,
     if (verdict.ok()) return scribe::consume(unit, data, size);
     Abort(verdict);
   }
-  // Reading goes on, since a failed read is how CAF learns of the end.
+  // Keep reading: CAF notices a closed connection only when a read fails.
   return true;
 }
 

@@ -73,7 +73,7 @@ class TlsConnection final : public caf::io::scribe {
  private:
   using State = caf::io::network::rw_state;
 
-  // What the stream calls to move bytes.
+  // The read and write functions that `stream_` calls, which go through TLS.
   struct Transport {
     State read_some(size_t& done, int /*socket*/, void* out,
                     size_t size) const {
