@@ -199,7 +199,7 @@ bool Backfill::LacksDevices(const PlacementClaim& waiter) const {
   return ready < waiter.parts.size();
 }
 
-// A migration only replaces a buffer, so it need not yield to a waiter.
+// A migration (`overdraft` set) only replaces a buffer, so it need not yield.
 const Backfill::Limit* Backfill::QuotaLimitBefore(
     const PlacementClaim& claim) const {
   if (!claim.has_quota() || claim.overdraft != nullptr) return nullptr;

@@ -28,16 +28,15 @@ class Backfill {
   // Sets `devices[i]` aside for the waiter's part i, replacing its previous
   // devices. No device may already be set aside for an earlier request.
   void Keep(const PlacementClaim& waiter, std::span<const int> devices);
-  // Makes `device` a fallback for `waiter`, unless an earlier request has the
-  // device. The buffers on the device set aside for `waiter` may never be
-  // freed.
+  // Makes `device` a fallback for `waiter`, in case the buffers on its
+  // set-aside device are never freed. Does nothing if an earlier request has
+  // `device`.
   void Watch(const PlacementClaim& waiter, int device);
   // Sets one fallback device aside for its waiter, if only requests that
-  // overtook the waiter still block it there. Returns whether there was such a
-  // device.
+  // overtook the waiter still block it there. Returns false if none qualifies.
   bool KeepWatchedDevice();
   bool KeepWatchedDevice(int device);
-  // Sets quota aside for `waiter`: its tenant's first waiter without overdraft.
+  // Sets quota aside for `waiter`, its tenant's first non-migration waiter.
   void KeepQuota(const PlacementClaim& waiter);
   void Release(const PlacementClaim& waiter);
   // Releases the devices set aside for waiters that the tenant's quota blocks.
@@ -56,7 +55,8 @@ class Backfill {
   // is set aside for `waiter`, or is its fallback.
   uint64_t BackfilledBytes(const PlacementClaim& waiter, int device) const;
 
-  // These three require claim.has_quota().
+  // The quota bytes that `claim` needs, that it may use, and that are set aside
+  // for an earlier waiter. All three require claim.has_quota().
   uint64_t QuotaNeededBy(const PlacementClaim& claim) const;
   uint64_t QuotaLeftFor(const PlacementClaim& claim) const;
   uint64_t QuotaKeptFrom(const PlacementClaim& claim) const;
@@ -64,8 +64,8 @@ class Backfill {
   // Whether its tenant's quota blocks `waiter`, so no free device could help.
   bool WaitsForQuota(const PlacementClaim& waiter) const;
 
-  // The overtaken-bytes counters of the waiters that `claim` overtakes on
-  // `device` or in its quota. `booked`: whether Ledger::Book counted the part.
+  // For each waiter that `claim` overtakes on `device` or in its quota, the
+  // counter of overtaking bytes. `booked`: whether Ledger::Book got the part.
   BackfillCounters CountersFor(const PlacementClaim& claim, int device,
                                bool booked) const;
 

@@ -20,7 +20,7 @@
 
 namespace berth::internal {
 
-// An allocation or reservation as placement sees it, with one part per device.
+// A request for device memory. Each of its parts goes on a different device.
 struct PlacementClaim {
   struct Refusal {
     int device;
@@ -60,17 +60,17 @@ struct PlacementClaim {
   // Set for a migration within one tenant, which may exceed the quota.
   std::shared_ptr<Overdraft> overdraft = nullptr;
 
-  // The placer sets the remaining members. `number` counts arrivals from 1.
+  // The placer sets the remaining members. `number` is arrival order, from 1.
   uint64_t number = 0;
   bool has_waited = false;
-  // A queued request is not retried before this retry round of the placer.
+  // A queued claim is not retried until the placer's retry round reaches this.
   uint64_t retry_round = 0;
   // Refusals since the request arrived or last queued. In a cluster, the list
   // is sorted by device, and permanent refusals stay in it.
   std::vector<Refusal> refusals = {};
   std::vector<NodePartLimit> node_part_limits = {};
 
-  // Leaves `tenant` and `deadline`, which need the caller's quotas and clock.
+  // Skips `tenant` and `deadline`, which need the caller's quotas and clock.
   void CopyPlacementOptions(const AllocateOptions& options) {
     devices = options.devices;
     min_compute_capability = options.min_compute_capability;

@@ -13,17 +13,17 @@ namespace berth::internal {
 
 // The state that a device publishes for placement.
 struct LoadSnapshot {
-  // Here `free_bytes` includes dropped buffers that copies still hold.
+  // `load.free_bytes` counts dropped buffers as free, even if a copy uses them.
   DeviceLoad load = {};
-  // The running total of Ledger::Book bytes whose requests reached the device.
+  // Total bytes passed to Ledger::Book for requests that the device received.
   uint64_t arrived_bytes = 0;
-  // Rises whenever the device may have more room than before.
+  // A counter that rises whenever the device may have gained free memory.
   uint64_t room_version = 0;
   // Why the device is unhealthy, or OK.
   absl::Status failure = {};
   // Whether the device has no live or queued buffer or reservation.
   bool vacant = false;
-  // The part of `load.total_bytes` that other processes have.
+  // The part of `load.total_bytes` that other processes have allocated.
   uint64_t outside_bytes = 0;
 };
 
@@ -37,7 +37,7 @@ class Ledger {
 
   int size() const { return static_cast<int>(accounts_.size()); }
 
-  // Returns whether the device may now accept a claim that it did not before.
+  // Stores `snapshot`. Returns whether the device may have gained room.
   bool Update(int device, const LoadSnapshot& snapshot);
   void Book(int device, uint64_t bytes);
 

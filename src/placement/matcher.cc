@@ -19,8 +19,8 @@ namespace {
 // whose links form islands or a mesh, need a few dozen steps.
 constexpr int kMaxSearchSteps = 4096;
 
-// The refusal by `device` that applies to `part`, or null. Lack of room for a
-// larger part does not apply.
+// The error with which `device` refused this claim, or null. Ignores an
+// out-of-memory refusal of a part larger than `part`.
 const absl::Status* RefusalBy(const PlacementClaim& claim, uint64_t part,
                               int device) {
   for (const PlacementClaim::Refusal& refusal : claim.refusals) {

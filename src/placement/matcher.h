@@ -37,11 +37,11 @@ class Matcher {
 
   // How strictly devices are filtered. Each level includes the ones before it.
   enum class Test : uint8_t {
-    // The device meets the claim's hints, and its total size is large enough.
+    // The claim's options allow the device, and its total size is large enough.
     kSuits,
     // The device is healthy, and has refused only for lack of room, if at all.
     kCouldServe,
-    // The device has not refused, and earlier waiters would still have room.
+    // The device has not refused, and earlier queued claims would still fit.
     kWorthAsking,
     // The ledger shows enough free memory on the device.
     kFits,

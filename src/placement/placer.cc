@@ -51,7 +51,7 @@ Placer::Decision Placer::Place(PlacementClaim& claim, Instant now) {
       matcher_.Match(claim, Test::kFits, policy_.get());
   if (!devices.ok()) return Refuse(devices.status());
   if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/true);
-  // The ledger may be stale, so first ask even the devices that look full.
+  // The load estimates may be stale, so try devices that look full too.
   if (!claim.has_waited) {
     devices = matcher_.Match(claim, Test::kWorthAsking, nullptr);
     if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/false);

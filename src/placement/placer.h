@@ -41,8 +41,8 @@ class Placer {
     // Bytes deducted from the device's estimated free memory. On receiving the
     // request, granted or not, the device adds them to its `arrived_bytes`.
     uint64_t booked_bytes = 0;
-    // Byte counters of the waiters that this request overtakes. Charge the part
-    // to them before the next placer call, and hold the Charge until the free.
+    // Counters of bytes that overtake queued claims. Add the part to them with
+    // a Charge before the next placer call; keep that until the part is freed.
     BackfillCounters counters = {};
   };
 
@@ -62,7 +62,7 @@ class Placer {
   // Call this for every device before placing the first claim.
   void Update(int device, const LoadSnapshot& snapshot);
   void ForgetRefusals();
-  // If `claim` is then queued, it is not retried until ForgetRefusals.
+  // Once `claim` is queued, delays its retry until the next ForgetRefusals.
   void BackOff(PlacementClaim& claim) const {
     claim.retry_round = retry_round_ + 1;
   }
@@ -85,7 +85,7 @@ class Placer {
   bool has_waiters() const { return !waiting_.empty(); }
   Instant next_deadline() const;
 
-  // The waiting claims, except for buckets that a quota blocks.
+  // The queued claims, grouped by size and options, less those a quota blocks.
   const WaitQueue::Buckets& buckets() const { return waiting_.buckets(); }
 
   // Whether freeing device memory could be enough to serve `claim`.

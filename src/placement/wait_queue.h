@@ -21,7 +21,7 @@ namespace berth::internal {
 // cost is per bucket. Does not own the requests. Not thread-safe.
 class WaitQueue {
  public:
-  // Never empty.
+  // Requests with equal options and similar size. A bucket is never empty.
   class Bucket {
    public:
     PlacementClaim& first() const { return *by_rank_.begin()->second; }
@@ -48,7 +48,7 @@ class WaitQueue {
 
   bool empty() const { return by_deadline_.empty(); }
   const Buckets& buckets() const { return buckets_; }
-  // These two require !empty().
+  // first() and soonest_deadline() require !empty().
   PlacementClaim& first() const;
   PlacementClaim& soonest_deadline() const {
     return *by_deadline_.begin()->second;

@@ -9,14 +9,14 @@
 
 namespace berth::internal {
 
-// The leftover amount of each resource that costs one point. 0 ignores it.
+// How much leftover of each resource adds 1 to the cost. 0 ignores a resource.
 struct PointSizes {
   double share = 1;
   std::array<double, kExtraKinds> extras = {};
 };
 
-// Chooses the node with the least left over, in whole points, and on it the
-// fullest GPUs that fit. In the service, a point is one byte.
+// Chooses the node with the least left over, in whole PointSizes units, and on
+// it the fullest GPUs that fit. In a Service, the unit is one byte.
 class BestFit final : public Packer {
  public:
   explicit BestFit(PointSizes points = {}) : points_(points) {}

@@ -44,14 +44,14 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   const size_t loosest = shape.gpus == 0 ? tightest : node.gpus - shape.gpus;
   Bid best = {.tie_break = node.TotalFree()};
   for (size_t gpu = tightest; gpu <= loosest; ++gpu) {
-    // Equal GPUs give equal results.
+    // Skip GPUs as full as those just tried: the cost would be the same.
     if (gpu > tightest &&
         node.free[gpu - 1] == node.free[gpu + shape.gpus - 1]) {
       continue;
     }
     Node after = node;
     after.Take(shape, gpu);
-    // Whole numbers are subtracted before dividing, so that ties stay ties.
+    // Subtract before dividing, so that rounding cannot break a tie.
     const double rise = (usable - Usable(after)) / requests - taken +
                         (Stranded(after) - stranded);
     if (rise < best.cost) {
@@ -62,7 +62,7 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   return best;
 }
 
-// Avoids building and copying Nodes, which would triple the time of a decision.
+// Like Rate, but builds no Node, which would triple the time of a decision.
 Bid LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
   if (families_.size() != 1 ||
       families_.front().shape !=
@@ -112,7 +112,7 @@ double LeastFragmentation::Usable(const Node& node) const {
   double usable = 0;
   for (const Family& family : families_) {
     if (!node.Suits(family.shape)) continue;
-    // With a larger share, too few of the GPUs have room.
+    // The largest per-GPU request for which enough of the GPUs have room.
     const uint64_t largest = node.free[node.gpus - family.shape.gpus];
     for (size_t gpu = 0; gpu < node.gpus; ++gpu) {
       const uint64_t room = node.free[gpu];

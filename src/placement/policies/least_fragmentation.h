@@ -49,7 +49,7 @@ class LeastFragmentation final : public Packer {
   // Recent requests, grouped by shape. Requests for no GPU are left out.
   std::vector<Family> families_;
   uint64_t requests_ = 0;
-  // How much of each extra the mix uses per unit of GPU capacity.
+  // How much CPU and host memory recent requests use per unit of GPU capacity.
   std::array<double, kExtraKinds> extra_per_share_ = {};
 };
 

@@ -13,7 +13,7 @@ namespace berth::internal {
 inline constexpr size_t kMaxNodeGpus = 16;
 inline constexpr uint64_t kAnyModel = ~uint64_t{0};
 
-// Amounts of what a node counts besides GPUs, such as CPU and host memory.
+// "Extras" are a node's resources other than GPUs, such as CPU and host memory.
 inline constexpr size_t kExtraKinds = 2;
 using Extras = std::array<uint64_t, kExtraKinds>;
 
@@ -44,7 +44,7 @@ struct Node {
     return std::accumulate(free.begin(), free.begin() + gpus, uint64_t{0});
   }
 
-  // Whether `shape` would fit if its share were small enough.
+  // Whether the node meets all of `shape`'s needs except free GPU capacity.
   bool Suits(const Shape& shape) const {
     for (size_t kind = 0; kind < kExtraKinds; ++kind) {
       if (extras[kind] < shape.extras[kind]) return false;

@@ -23,11 +23,11 @@ struct Bid {
 };
 
 // Base class for bin-packing policies, which rate a Shape on a Node. Treats
-// each device of the service as a one-GPU node, and takes the first best bid.
+// each device as a one-GPU node, and picks the first with the cheapest Bid.
 class Packer : public Policy {
  public:
   void Observe(const PlacementRequest& request) final;
-  // The cost of the device's bid.
+  // The cost of placing the request on the candidate device.
   double Score(const PlacementRequest& request,
                const Candidate& candidate) const final;
   int Choose(const PlacementRequest& request,
@@ -37,8 +37,8 @@ class Packer : public Policy {
   virtual bool Learn(const Shape& /*shape*/) { return false; }
   // Returns the best bid for `shape` on `node`. Requires node.Fits(shape).
   virtual Bid Rate(const Shape& shape, const Node& node) const = 0;
-  // Rate for a node with one GPU and no extras; requires `share` <= `free`. An
-  // override must return the same bid, only faster.
+  // Does what Rate does, for one GPU and no other resources. Requires `share`
+  // <= `free`. An override must return the same Bid, only faster.
   virtual Bid RateDevice(uint64_t share, uint64_t free) const {
     return Rate({.share = share}, {.free = {free}});
   }

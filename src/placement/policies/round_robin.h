@@ -9,8 +9,8 @@
 
 namespace berth::internal {
 
-// Takes the device that was chosen longest ago. Unlike a cursor, this is fair
-// even when requests with different hints alternate.
+// Picks the least recently chosen device. Unlike a rotating index, this stays
+// fair when requests that allow different devices alternate.
 class RoundRobin final : public Policy {
  public:
   // The turn on which the device was last chosen, or 0 if it never was.

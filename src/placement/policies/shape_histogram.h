@@ -17,7 +17,7 @@ class ShapeHistogram {
   static constexpr size_t kMaxEntries = 1024;
 
   struct Entry {
-    // The merged shapes' largest amounts, so each fits wherever `shape` does.
+    // The maximum of the merged shapes, so all of them fit wherever this fits.
     Shape shape = {};
     uint64_t count = 0;
   };
