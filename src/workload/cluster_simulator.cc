@@ -23,13 +23,13 @@ using cluster::Reading;
 using internal::Instant;
 using Kind = cluster::ClusterPlacer::Decision::Kind;
 
-// Limits memory: each placer tracks each device, at some 250 bytes an entry.
+// Caps placers times devices, as each pair takes some 250 bytes of host memory.
 constexpr uint64_t kMaxEntries = uint64_t{1} << 23;
 
 struct UnplacedClaim : cluster::PlacementClaim {
   size_t request = 0;
   uint64_t retries = 0;
-  // For each part sent to a node, the result of ClusterPlacer::Count.
+  // Counts each part sent to a node against the queued claims it overtook.
   std::vector<internal::Charge> charges;
 };
 
@@ -71,7 +71,7 @@ class ClusterSimulator {
       if (now_ == kEndOfTime) return TimeOverflowError();
       event.mapped()();
     }
-    // This includes requests that were still waiting when the events ran out.
+    // The rejected include requests that were still waiting at the last event.
     result_.rejected = trace_.requests.size() - result_.placed;
     result_.wait = PercentilesOf(std::move(waits_));
     return result_;
@@ -224,7 +224,7 @@ class ClusterSimulator {
     });
   }
 
-  // Like a real node, reports a change at once, but at most once a period.
+  // Schedules a load report: at once, but at most one for each kReportPeriod.
   void NoteChange(int node) {
     if (is_reporting_[node]) return;
     is_reporting_[node] = true;

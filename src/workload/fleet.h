@@ -21,7 +21,7 @@ using BufferOf = typename decltype(std::declval<const Fleet&>()
 
 struct DeviceReport {
   DeviceProperties properties = {};
-  // The peaks cover the service's whole life, and all of a node's clients.
+  // Peak values cover the service's whole life, and all of a node's clients.
   MemoryStats memory = {};
   // The node's address. Empty for a device of this process.
   std::string node = {};
@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<DeviceReport>> ReadDevices(const Cluster& cluster);
 
 absl::Status FleetChangedError();
 
-// Pinned memory for a Service, pageable for a Cluster: each is its fastest.
+// Allocates the host memory that copies fastest: pageable only for a Cluster.
 absl::StatusOr<HostBuf<std::byte>> AllocateOnHost(const Service& service,
                                                   size_t bytes);
 absl::StatusOr<HostBuf<std::byte>> AllocateOnHost(const Cluster& cluster,

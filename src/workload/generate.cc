@@ -7,7 +7,7 @@
 namespace berth::workload {
 
 void GenerateTrace(const GenerateOptions& options, std::ostream& out) {
-  // Not a <random> distribution, whose results differ between libraries.
+  // Draws from [0, limit). <random>'s distributions differ between libraries.
   auto below = [&options, draws = uint64_t{0}](uint64_t limit) mutable {
     return SplitMix(options.seed, draws++) % limit;
   };

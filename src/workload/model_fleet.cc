@@ -14,9 +14,9 @@
 namespace berth::workload {
 namespace {
 
-// Fixed, not this host's page size, so that results are the same everywhere.
+// The page size of cpu devices. Fixed, so results are the same on every host.
 constexpr uint64_t kCpuGranule = 4 * internal::kKiB;
-// The pools' page tables take up to 8 MiB of host memory for each TiB.
+// Caps total device size: page tables take up to 8 MiB of host memory per TiB.
 constexpr uint64_t kMaxFleetBytes = 128 * internal::kTiB;
 
 absl::Status NeedsSizeError() {

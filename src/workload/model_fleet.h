@@ -22,8 +22,8 @@ class ModelDevice {
  public:
   explicit ModelDevice(internal::Pool pool) : pool_(std::move(pool)) {}
 
-  // Nullopt if there is no room. Pass Placer::Offer::booked_bytes, the bytes
-  // that the placer deducted from its estimate for this request.
+  // Nullopt if there is no room. `booked_bytes`, from Placer::Offer, is what
+  // the placer deducted from its free-memory estimate for this request.
   std::optional<internal::Lease> Allocate(uint64_t bytes,
                                           uint64_t booked_bytes);
   void Free(internal::Lease lease);

@@ -41,7 +41,7 @@ struct PlacementOutcome {
   uint64_t peak_live_bytes = 0;
   // The time from the first request's arrival to the last free.
   Nanos span = {};
-  // These four are as in SimulateResult. The averages are over `span`.
+  // SimulateResult documents the next four fields. Averages are over `span`.
   double utilisation = 0;
   double imbalance = 0;
   uint64_t affinity_repeats = 0;
@@ -53,11 +53,11 @@ struct PlacementOutcome {
   Timeline timeline = {};
 };
 
-// Requests are indices into the trace, which must outlive the counter. A `now`
-// earlier than the latest so far counts as the latest. Not thread-safe.
+// Accumulates a PlacementOutcome. A `request` is an index into the trace, which
+// must outlive the counter. `now` is clamped to never go back. Not thread-safe.
 class OutcomeCounter {
  public:
-  // The timeline will have between half of `most_samples` and all of them.
+  // The timeline will have from `most_samples` / 2 to `most_samples` samples.
   // `most_samples` must be even, and 0 means no timeline.
   OutcomeCounter(const Trace& trace, std::vector<uint64_t> capacities,
                  size_t most_samples = 0);

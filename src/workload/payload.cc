@@ -8,7 +8,7 @@
 namespace berth::workload {
 namespace {
 
-// Small enough to stay in the first-level cache.
+// Payload is generated in blocks small enough to stay in the L1 cache.
 constexpr size_t kBlockBytes = 2048;
 using Block = std::array<uint64_t, kBlockBytes / sizeof(uint64_t)>;
 

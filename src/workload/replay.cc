@@ -207,8 +207,8 @@ class ReplayClient {
     return absl::OkStatus();
   }
 
-  // Checks and frees the buffers whose lifetime ends next. The download holds
-  // the memory until done; an allocation that needs the memory waits for that.
+  // Verifies and frees the buffers whose lifetime ends next. The verifying
+  // download keeps the memory alive, so an allocation may have to wait for it.
   absl::Status Depart() {
     const auto entry = live_.extract(live_.begin());
     const auto [time, request] = entry.key();

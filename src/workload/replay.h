@@ -17,7 +17,7 @@
 
 namespace berth::workload {
 
-// Limited because each client has its own thread and pinned memory.
+// The most client threads in a replay. Each needs its own pinned memory.
 inline constexpr uint64_t kMaxClients = 64;
 
 struct ReplayOptions {

@@ -205,10 +205,10 @@ class Simulator {
   const Nanos wait_;
   ModelFleet fleet_;
   SnapshotFeed feed_;
-  // Claims keep their addresses, and are reused through `spare_`.
+  // A deque, since the placer points to claims. `spare_` lists the unused ones.
   std::deque<SimulatedClaim> pending_;
   std::vector<SimulatedClaim*> spare_;
-  // Resets a claim. Assigning a temporary instead draws a false g++ 12 warning.
+  // Assigned to reset a claim, as a temporary draws a false g++ 12 warning.
   const SimulatedClaim blank_ = {};
   Placer placer_;
   std::vector<std::shared_ptr<internal::Tenant>> tenants_;

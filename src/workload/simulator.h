@@ -35,11 +35,11 @@ struct Simulation : PlacementOutcome {
   Percentiles wait = {};
 };
 
-// For both simulators. InvalidArgument for bad options, or if time overflows.
+// Both simulators' InvalidArgument errors: bad options, and time overflow.
 absl::Status CheckOptions(const SimulateOptions& options);
 absl::Status TimeOverflowError();
 
-// Errors are as for berth::Simulate. Only load snapshots take time to arrive.
+// Fails as berth::Simulate does. Only load snapshots have a simulated latency.
 absl::StatusOr<Simulation> RunSimulation(const Trace& trace, Policy& policy,
                                          const Scenario& scenario);
 

@@ -49,8 +49,8 @@ absl::Status Verifier<Fleet>::Send(Direction direction, uint64_t id,
         FillPayload(id, offset, slot);
         done = fleet_->Copy(piece, slot);
       } else {
-        // The slot may still hold this very piece from its upload, which would
-        // hide a download that never happened.
+        // Clear the slot: it may still hold these bytes from the upload, which
+        // would hide a download that never happened.
         std::memset(slot.data(), 0, slot.size());
         done = fleet_->Copy(slot, piece);
       }

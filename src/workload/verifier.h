@@ -27,8 +27,8 @@ struct Verification {
   std::optional<Mismatch> first_mismatch = std::nullopt;
 };
 
-// Writes payloads to device buffers and checks them later. Its copies overlap:
-// they pass through a fixed ring of host slots, and a call waits only when
+// Writes test patterns to device buffers and checks them later. Copies are
+// asynchronous, through a ring of host staging slots; a call blocks only when
 // the ring is full. So a failed copy is reported by a later call. Not
 // thread-safe. `Fleet` is Service or Cluster.
 template <typename Fleet>
@@ -80,7 +80,7 @@ class Verifier {
   HostBuf<std::byte> ring_;
   uint64_t slots_taken_ = 0;
   std::deque<Transfer> in_flight_;
-  // Counts a bad buffer only once, as its pieces are checked consecutively.
+  // The last buffer counted as bad, so that its other pieces are not counted.
   std::optional<uint64_t> last_mismatched_id_;
   Verification result_;
 };

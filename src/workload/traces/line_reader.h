@@ -15,7 +15,7 @@ namespace berth::workload {
 inline constexpr size_t kMaxLineBytes = size_t{1} << 20;
 
 // Iterates over the non-blank lines of a text file. Lines end in LF, CRLF or
-// CR. It does not own the file, and reads it without locking.
+// CR. The reader does not own the file, and reads it without locking.
 class LineReader {
  public:
   explicit LineReader(std::FILE* file) : file_(file) {}

@@ -164,7 +164,7 @@ absl::StatusOr<TraceRequest> ReadRequest(absl::string_view line,
                          LastCount(record.output_length));
   BERTH_ASSIGN_OR_RETURN(TraceRequest request,
                          RequestForTokens(tokens, arrival, input, output));
-  // The key is the second block's hash, as all prompts share the first block.
+  // Take the affinity key from the second hash, as all prompts share the first.
   if (!record.hash_ids.values.empty()) {
     BERTH_ASSIGN_OR_RETURN(request.affinity_key, LastCount(record.hash_ids));
   }

@@ -14,7 +14,7 @@ namespace berth::workload {
 // A record needs two levels of nesting. The rest is for ignored keys.
 inline constexpr int kMaxJsonDepth = 32;
 
-// Also true of a malformed record, so that it is not skipped as a title line.
+// True even for a malformed record, so that one is not skipped as a title line.
 bool LooksLikeJson(absl::string_view line);
 
 // Reads the current line and all that follow. After an error, `lines` is on the

@@ -11,8 +11,8 @@
 
 namespace berth::workload {
 
-// Each of these fails with InvalidArgument, whose message starts with `name`
-// and the quoted text.
+// Each function below fails with InvalidArgument, whose message starts with
+// `name` and the quoted text.
 
 // Reads "1200", "1200.0" or "1.2e3". Refuses "1.000", which may be 1 or 1000.
 absl::StatusOr<uint64_t> ParseCount(absl::string_view name,

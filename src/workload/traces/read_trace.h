@@ -1,4 +1,4 @@
-// Reads a trace in any known format, which it tells from the content.
+// Reads a trace in any known format, detecting the format from the content.
 
 #ifndef BERTH_WORKLOAD_TRACES_READ_TRACE_H_
 #define BERTH_WORKLOAD_TRACES_READ_TRACE_H_

@@ -18,7 +18,7 @@ namespace berth::workload {
 // Where a format's columns are in one file.
 struct TableLayout {
   struct Column {
-    // As the TableFormat spells it, which may differ from the file.
+    // The column's name in the TableFormat. The file may spell it differently.
     absl::string_view name;
     size_t index = 0;
   };
@@ -40,7 +40,7 @@ class TableRow {
   // Whether the row has only separators, as spreadsheets write an empty row.
   bool blank() const { return blank_; }
 
-  // Empty if the table has no such column. The row must not be blank.
+  // The cell in `column`, or "" if there is no such column. Requires !blank().
   absl::string_view Text(absl::string_view column) const;
   absl::StatusOr<uint64_t> Count(absl::string_view column) const;
   absl::StatusOr<Nanos> Microseconds(absl::string_view column) const;

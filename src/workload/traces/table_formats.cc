@@ -16,8 +16,8 @@
 namespace berth::workload {
 namespace {
 
-// A whole number is its own key. Other text is hashed with FNV-1a, which unlike
-// absl::Hash gives the same in every run.
+// An integer is used as the key directly. Other text is hashed with FNV-1a,
+// which unlike absl::Hash gives the same value in every run.
 uint64_t AffinityKeyOf(absl::string_view text) {
   if (uint64_t number = 0; absl::SimpleAtoi(text, &number)) return number;
   uint64_t hash = 0xCBF29CE484222325;
@@ -72,7 +72,7 @@ absl::StatusOr<uint64_t> CountUpTo(const TableRow& row,
       column, " ", Quote(row.Text(column)), " is above the limit of ", most));
 }
 
-// A pod asks for thousandths of each GPU. A GPU is taken to have 80000 MiB.
+// Alibaba's jobs ask for thousandths of a GPU, assumed here to have 80000 MiB.
 absl::StatusOr<TraceRequest> ReadAlibaba(const TableRow& row,
                                          const TokenModel&) {
   constexpr uint64_t kBytesPerMilli = 80 * internal::kMiB;

@@ -14,7 +14,7 @@
 namespace berth::workload {
 
 // The trace recorder fills this column in on its last row, if no row was lost.
-// Recordings from its first release do not have the column.
+// Some recordings do not have the column.
 inline constexpr absl::string_view kCompleteColumn = "recording_complete";
 
 struct TableFormat {

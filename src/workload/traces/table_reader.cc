@@ -25,8 +25,8 @@ struct HeaderMatch {
   std::vector<absl::string_view> missing = {};
 };
 
-// The match that lacks the fewest columns. It needs at least half of the
-// required columns, because a title line could match one by chance.
+// Finds the format whose required columns `line` lacks fewest of. At least half
+// must be present, because a title line could match one column by chance.
 std::optional<HeaderMatch> ClosestHeader(absl::string_view line) {
   std::optional<HeaderMatch> best;
   for (const char separator : {',', ';', '\t'}) {
@@ -114,7 +114,7 @@ absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
     BERTH_RETURN_IF_ERROR(parsed.status());
     const TableRow& row = *parsed;
     if (row.blank()) continue;
-    // The user may have sorted the rows, so any may have the completion mark.
+    // Any row may have the completion mark, as the user may have sorted them.
     if (incomplete) incomplete = row.Text(kCompleteColumn).empty();
     BERTH_ASSIGN_OR_RETURN(TraceRequest request, format_->read(row, tokens_));
     request.line = lines.number();

@@ -40,7 +40,7 @@ absl::Status TraceBuilder::Add(TraceRequest request, absl::string_view tenant) {
 
 Trace TraceBuilder::Finish() && {
   std::vector<TraceRequest>& requests = trace_.requests;
-  // Most files are in order, and then reading them takes linear time.
+  // Most files are sorted already, and skipping the sort keeps reading linear.
   if (!std::ranges::is_sorted(requests, {}, &TraceRequest::arrival)) {
     std::ranges::stable_sort(requests, {}, &TraceRequest::arrival);
   }
