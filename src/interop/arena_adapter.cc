@@ -48,7 +48,7 @@ void* AllocateSyncOrThrow(Arena& arena, size_t bytes, size_t alignment) {
   void* const pointer = AllocateOrThrow(arena, bytes, 1, alignment, {});
   const absl::StatusOr<Stream> stream =
       Stream::Wrap(ArenaAccess::DeviceOf(arena));
-  // The back end has no streams.
+  // A back end without streams has no queued work to wait for.
   if (absl::IsUnimplemented(stream.status())) return pointer;
   const absl::Status idle =
       stream.ok() ? stream->Synchronize() : stream.status();

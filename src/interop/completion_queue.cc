@@ -90,7 +90,7 @@ Executor CompletionQueue::executor() const {
 }
 
 size_t CompletionQueue::RunReady() {
-  // A task may destroy the queue.
+  // Hold a reference to the inbox, since a task may destroy this queue.
   const std::shared_ptr<Inbox> inbox = inbox_;
   if (inbox == nullptr) return 0;
   Inbox::Tasks tasks = inbox->TakeAll();

@@ -1,4 +1,4 @@
-// Keeps a buffer for a DLPack consumer, whose streams Berth does not know.
+// Keeps a buffer alive for a DLPack consumer, whose streams Berth cannot see.
 
 #include <map>
 #include <memory>
@@ -19,11 +19,11 @@
 namespace berth::internal {
 namespace {
 
-// Buffers that were released when no fence could be recorded, as during a graph
-// capture. The fence of their device's next release covers them too.
+// Buffers released when no fence (a GPU event) could be recorded, as in a graph
+// capture. They are freed after the fence of their device's next release.
 class UnfencedBuffers {
  public:
-  // Never destroyed, because interpreters free tensors until the very end.
+  // Never destroyed, as Python may free tensors after static destructors run.
   static UnfencedBuffers& Get() {
     static auto* const buffers = new UnfencedBuffers();
     return *buffers;
@@ -71,7 +71,7 @@ void ReleaseAfterAllWork(DeviceHandle& handle, View buffer) {
   }
 }
 
-// Holds a buffer until the GPU work that is queued at its destruction is over.
+// Holds a buffer, and frees it after all GPU work queued before the destructor.
 class ExportedBuffer {
  public:
   ExportedBuffer(std::shared_ptr<DeviceHandle> handle, View buffer)

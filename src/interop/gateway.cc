@@ -40,7 +40,7 @@ class Requester {
 
   void Answer(caf::message reply) && {
     if (!stages_.empty()) {
-      // The gateway is part of a composed actor.
+      // The gateway is part of a composed CAF actor: reply to the next stage.
       const caf::strong_actor_ptr next = std::move(stages_.back());
       stages_.pop_back();
       next->enqueue(
@@ -117,7 +117,7 @@ class GatewayActor final : public Gateway::base {
   void on_exit() override { subscription_.reset(); }
 
   behavior_type make_behavior() override {
-    // By default an error that bounces back would end the gateway for everyone.
+    // Ignore errors, as CAF's default handler would end the shared gateway.
     set_error_handler([](caf::error&) {});
     return {
         [this](gateway::Copy& copy) {
@@ -186,7 +186,7 @@ class GatewayActor final : public Gateway::base {
               caf::make_message(gateway::Reply<T>{std::move(result)});
           std::move(requester).Answer(std::move(reply));
         },
-        // Skips the callback queue, where the user's callbacks could delay it.
+        // Reply on the completing thread, so user callbacks cannot delay it.
         internal::RunDirectly);
     return {};
   }

@@ -21,8 +21,8 @@
 namespace berth::internal {
 namespace {
 
-// A dummy stream for the default hooks. They free memory only once no work can
-// be using it, so any real stream may use what is allocated on this one.
+// A dummy stream for Reuse::kAfterAllWork. That mode reuses memory only once no
+// GPU work can touch it, so all real streams can share this stream's cache.
 StreamView AnyStream() {
   static int unique_address = 0;
   return {&unique_address, "any stream"};
@@ -50,8 +50,8 @@ struct ProcessArenas::Gpu {
   Arena arena{service.device(0)};
 
   std::mutex unfenced_mutex = {};
-  // Pointers whose free is deferred because no fence could be recorded, as
-  // during a graph capture.
+  // Pointers whose free is deferred because no fence (a GPU event) could be
+  // recorded, as during a graph capture.
   std::vector<void*> unfenced = {};
 };
 
@@ -85,7 +85,7 @@ absl::Status ProcessArenas::Gpu::FreeAfterStreams(
   const int ordinal = handle->info.processor->properties().ordinal;
   JointFence fence;
   for (const StreamView stream : streams) {
-    // Name the GPU, because PyTorch frees with any device current.
+    // Name the GPU, as PyTorch may free while another device is current.
     const StreamView on_gpu(stream.handle(), "cuda", ordinal);
     BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Fence> part, handle->CallDriver([&] {
       return handle->info.processor->Capture(on_gpu);
@@ -153,7 +153,7 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(service.device(0)));
   // PyTorch and CuPy call cudaDeviceEnablePeerAccess, which does not cover
-  // Berth's pages. This grant covers only later mappings, so it comes first.
+  // Berth's memory. Grant peer access first, as only later mappings get it.
   handle->info.processor->GrantAccessToAllPeers();
   gpus_[gpu] = new Gpu{std::move(service), std::move(handle)};
   return Opened(gpu);
@@ -189,10 +189,10 @@ absl::Status ProcessArenas::Free(int gpu, void* pointer, StreamView stream,
     streams.push_back(stream);
     status = opened->FreeAfterStreams(pointer, streams);
   }
-  // InvalidArgument means a bad pointer, or a capturing stream, whose graph may
-  // use the memory in every replay.
+  // Do not retry after InvalidArgument, which means a bad pointer, or a
+  // capturing stream, whose graph may use the memory in every replay.
   if (status.ok() || absl::IsInvalidArgument(status)) return status;
-  // The driver failed on a stream, and the caller will not free again.
+  // A stream call failed and the caller will not retry, so wait for all work.
   return opened->FreeAfterAllWork({pointer});
 }
 

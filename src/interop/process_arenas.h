@@ -29,7 +29,7 @@ class ProcessArenas {
     kInStreamOrder,
   };
 
-  // Never destroyed, because interpreters free tensors until the very end.
+  // Never destroyed, as Python may free tensors after static destructors run.
   static ProcessArenas& Get();
 
   // Starts the GPU's service on first use. A failed start is retried next time.

@@ -17,8 +17,7 @@ class PrometheusWriter {
  public:
   using Labels = std::vector<std::pair<absl::string_view, std::string>>;
 
-  // Starts a metric, whose samples follow. `type` is gauge, counter or
-  // histogram.
+  // Starts a metric; Add its samples next. `type`: gauge, counter or histogram.
   void Begin(absl::string_view name, absl::string_view type,
              absl::string_view help);
 

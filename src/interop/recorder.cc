@@ -31,7 +31,7 @@ namespace {
 using internal::Clock;
 using internal::Recording;
 
-// Users keep these files: a column may be added, but none changed.
+// Users keep recordings, so columns may be added but never changed.
 constexpr char kHeader[] =
     "arrival_us,bytes,duration_us,tenant,affinity_key,priority,outcome,"
     "recording_complete\n";
@@ -127,7 +127,7 @@ class Recorder::Writer {
           (row.duration - mean_duration_) / static_cast<double>(granted_);
       Append(row, text);
     }
-    // A refused request has no lifetime, so it gets the mean of granted ones.
+    // A refused request has no duration, so use the mean of granted requests.
     if (at_end || granted_ != 0 || refused_.size() >= Recording::kMaxRows) {
       for (Recording::Row& row : std::exchange(refused_, {})) {
         row.duration =
