@@ -16,13 +16,13 @@ using internal::RegisteredBackend;
 using Hardware = std::pair<const RegisteredBackend*, int>;
 
 struct ThreadChoices {
-  // The current device of each back end, for when its driver has none bound.
+  // Each back end's current device, used if its driver has no current context.
   std::map<const RegisteredBackend*, int> ordinals;
   std::map<Hardware, Stream> streams;
 };
 
-// Static destructors run after the exiting thread's thread_local objects are
-// gone. One that calls this gets a new object, which is never freed.
+// The calling thread's current devices and streams. A static destructor runs
+// after thread_locals are destroyed, so it gets a new object, which is leaked.
 ThreadChoices& ThisThreadChoices() {
   thread_local ThreadChoices* choices = nullptr;
   struct Deleter {

@@ -16,7 +16,7 @@ using internal::View;
 
 struct Graph::Parts {
   std::shared_ptr<internal::DeviceHandle> device;
-  // The first is an empty view that owns `graph`, so a replay keeps it alive.
+  // buffers[0] is an empty view that owns `graph`, so a replay keeps it alive.
   std::vector<View> buffers;
   backend::Graph* graph = nullptr;
 };

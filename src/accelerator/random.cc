@@ -49,7 +49,8 @@ Future<void> FillUniform(const Device& device, const DeviceRef<T>& to,
   if (!filled.ready()) return filled;
   if (const auto handle = Access::HandleOf(device);
       handle.ok() && !Access::StateOf(filled)->Peek().ok()) {
-    // Rewind, unless others have drawn since, so a retry gives the same bits.
+    // The fill failed. Rewind the generator so that a retry gives the same
+    // bits, unless another call has drawn from it since.
     const std::lock_guard lock((*handle)->random_mutex);
     const RandomState end{
         start->seed,

@@ -17,7 +17,7 @@
 namespace berth {
 namespace {
 
-// The last word is the version of the format.
+// The tag in a saved RandomState. The "v1" is the version of the format.
 constexpr absl::string_view kFormat = "berth-philox4x32-10-v1";
 
 }  // namespace

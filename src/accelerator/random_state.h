@@ -7,7 +7,7 @@
 
 namespace berth::internal {
 
-// The 32-bit words that Philox gives per counter. Offsets are multiples of it.
+// 32-bit words per Philox counter value. Offsets must be multiples of this.
 inline constexpr uint64_t kPhiloxBlockWords = 4;
 
 absl::Status CheckRandomOffset(uint64_t offset);

@@ -58,9 +58,9 @@ absl::Status Stream::Wait(After after) const {
   return device_->CallDriver([&] { return stream_->Wait(after); });
 }
 
-// A GPU's stream waits for the copy's streams, never for a flag or host
-// function. Freeing memory would wait for the stream while it kept the copy
-// from being queued, which is a deadlock.
+// On a GPU, waits for the streams that run the copy, never for a flag or a host
+// function. Those could deadlock: a call that frees memory would wait for this
+// stream, and meanwhile keep the copy from being queued.
 absl::Status Stream::Wait(const Future<void>& copy) const {
   if (device_->info.forked()) return internal::ForkedError();
   if (copy.ready()) return absl::OkStatus();
@@ -69,7 +69,7 @@ absl::Status Stream::Wait(const Future<void>& copy) const {
         "a launch cannot wait for a request, which may be waiting for it: list "
         "the buffer instead");
   }
-  // Query fails on a stream that is capturing a graph, which cannot wait here.
+  // Refuse a stream that is capturing a graph: Query fails on such a stream.
   BERTH_RETURN_IF_ERROR(Query().status());
   const internal::StatePtr<void>& state = Access::StateOf(copy);
   if (device_->info.processor->properties().capabilities.host_addressable) {
