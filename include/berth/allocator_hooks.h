@@ -1,16 +1,18 @@
 // The entry points of libberth_allocator.so, for PyTorch's
 // CUDAPluggableAllocator and CuPy's CFunctionAllocator. This header is C.
 //
-// `gpu` is the driver's ordinal. The first allocation on a GPU starts a service
-// and an Arena for it, which last as long as the process; the environment
-// variable BERTH_ALLOCATOR_LIMIT, as in `20GiB`, caps each. Any thread may call
-// these. Zero bytes give null, and freeing null does nothing. A pointer that is
-// not live is reported on standard error. Kernels on GPUs that have peer access
-// to `gpu` can use the memory.
+// `gpu` is the driver's ordinal. The first allocation on a GPU starts a
+// berth::Service and a berth::Arena (a stream-ordered allocator) for that GPU,
+// which last as long as the process. The environment variable
+// BERTH_ALLOCATOR_LIMIT, as in `20GiB`, caps the memory used on each GPU. Any
+// thread may call these functions. Allocating zero bytes returns null, and
+// freeing null does nothing. Passing a pointer that is not a live allocation is
+// reported on standard error. Kernels on GPUs that have peer access to `gpu`
+// can use the memory.
 //
-// Neither library checks for null, so an allocation that fails throws
-// std::bad_alloc. Do not allocate from C code. Allocating on a stream
-// that is capturing a graph fails.
+// Neither PyTorch nor CuPy checks for null, so an allocation that fails throws
+// std::bad_alloc. Do not allocate from C code, which cannot catch that.
+// Allocating on a stream that is capturing a graph fails.
 
 #ifndef BERTH_ALLOCATOR_HOOKS_H_
 #define BERTH_ALLOCATOR_HOOKS_H_
@@ -51,10 +53,12 @@ void berth_cupy_free_ordered(void* stream, void* pointer, int gpu);
 // `stream` at the time of the free has finished.
 void berth_torch_record_stream(void* pointer, struct CUstream_st* stream);
 
-// Gives idle memory back to the driver, on each GPU, and blocks until it has.
+// Returns each GPU's cached, unused memory to the driver, and blocks until that
+// is done.
 void berth_empty_cache(void);  // NOLINT(modernize-redundant-void-arg)
 
-// The bytes in live allocations on a GPU; 0 if there has never been one.
+// The bytes in live allocations on a GPU; 0 if these hooks have never allocated
+// on that GPU.
 size_t berth_allocated_bytes(int gpu);
 
 #ifdef __cplusplus

@@ -1,10 +1,10 @@
 // The interface between Berth and a kind of hardware. Include it to write a
 // back end; examples/backend has a complete example.
 //
-// Only the pure virtual functions are required. The others, and any added
-// later, default to "unsupported", and Capabilities must agree. Errors are
-// statuses: ResourceExhausted when out of memory, and DataLoss if the hardware
-// has failed for good.
+// Only the pure virtual functions are required. The other functions, and any
+// added later, default to "unsupported", and the Capabilities that a back end
+// reports must match what it implements. Errors are statuses: ResourceExhausted
+// when out of memory, and DataLoss if the hardware has failed for good.
 
 #ifndef BERTH_BACKEND_H_
 #define BERTH_BACKEND_H_
@@ -29,8 +29,9 @@
 namespace berth::backend {
 
 struct QueueOptions {
-  // Whether the queue should support Route::kKernel. Creating such a queue pins
-  // memory, which can block, so Berth never does it on an actor's thread.
+  // Whether the queue should support Berth's copy kernel (Route::kKernel).
+  // Creating such a queue pins memory, which can block, so Berth never creates
+  // one on a thread that handles requests (an actor's thread).
   bool kernel = false;
 };
 
@@ -41,18 +42,18 @@ struct Location {
   int ordinal = -1;
 };
 
-// An opened GPU, or the host. Its memory may be split among several of Berth's
-// devices. Thread-safe, and no call changes the caller's current device. Berth
-// shares ownership of a Processor, and may destroy it on any thread, even after
-// the service is gone.
+// An opened GPU or, for the cpu back end, the host. Its memory may be split
+// among several of Berth's devices. Thread-safe, and no call changes the
+// caller's current device. Berth shares ownership of a Processor, and may
+// destroy it on any thread, even after the service is gone.
 class Processor {
  public:
   virtual ~Processor() = default;
 
   virtual const DeviceProperties& properties() const = 0;
 
-  // Makes this processor current on the calling thread for good, so that later
-  // calls are cheaper. Berth calls this only on threads that it owns.
+  // Makes this processor current on the calling thread permanently, so that
+  // later calls are cheaper. Berth calls this only on threads that it owns.
   virtual void BindThisThread() {}
 
   virtual std::shared_ptr<MemorySource> device_memory() = 0;
@@ -63,11 +64,12 @@ class Processor {
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
       QueueOptions options) = 0;
 
-  // Returns DataLoss if the hardware has failed. Berth probes when any
+  // Returns DataLoss if the hardware has failed. Berth calls this when any
   // processor has failed or a call has returned DataLoss. Must not block.
   virtual absl::Status Probe() { return absl::OkStatus(); }
 
-  // Capabilities::streams requires the next four functions.
+  // A back end that reports Capabilities::streams must implement CreateStream,
+  // WrapStream, CreateEvent and Capture.
   virtual absl::StatusOr<std::shared_ptr<Stream>> CreateStream(
       bool /*high_priority*/) {
     return Lacks("streams");
@@ -79,19 +81,22 @@ class Processor {
   virtual absl::StatusOr<std::shared_ptr<Event>> CreateEvent(bool /*timing*/) {
     return Lacks("streams");
   }
-  // Returns a fence that passes when the work now before `after`, a stream or
-  // an event of the application, has finished. Null if none is pending.
+  // Returns a fence (a pollable marker, like a recorded event) that passes when
+  // the work now queued on the application's stream `after`, or before its
+  // event `after`, has finished. Returns null if no such work is pending.
   virtual absl::StatusOr<std::unique_ptr<Fence>> Capture(After /*after*/) {
     return Lacks("streams");
   }
-  // Returns a fence behind all work now queued on any stream that can access
-  // this processor's memory. Null if none is pending. A back end that cannot
-  // make such a fence may block until the work is done instead.
+  // Returns a fence that passes when all work now queued on any stream that can
+  // access this processor's memory has finished. Returns null if no such work
+  // is pending. A back end that cannot make such a fence may block until the
+  // work is done instead.
   virtual absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() {
     return Lacks("fence for all streams");
   }
-  // For Capabilities::graphs: InvalidArgument if the stream is capturing a
-  // graph. An Arena calls this at each allocation and free, so it must be fast.
+  // Returns InvalidArgument if the stream is capturing a graph. A back end that
+  // reports Capabilities::graphs must implement this. An Arena calls this at
+  // each allocation and free, so it must be fast.
   virtual absl::Status CheckNotCapturing(StreamView /*stream*/) {
     return absl::OkStatus();
   }
@@ -103,8 +108,9 @@ class Processor {
     return Lacks("pinning");
   }
 
-  // Classifies an address outside the service's pools, which may belong to any
-  // of the back end's processors.
+  // Reports which kind of memory an address is in. Called for addresses that
+  // are not in the service's own memory pools. The address may belong to any of
+  // the back end's processors.
   virtual absl::StatusOr<Location> Locate(const void* /*pointer*/) {
     return Location();
   }
@@ -154,9 +160,11 @@ struct Identity {
 enum class Binding : uint8_t {
   // Creates the context if needed, and retains it until the process ends.
   kCreate,
-  // Retains an existing context likewise; otherwise binds no context.
+  // If the context already exists, retains it until the process ends. Otherwise
+  // leaves the thread with no current context.
   kIfActive,
-  // Does not retain the context: an open Processor keeps it alive while bound.
+  // Does not retain the context, because an open Processor keeps the context
+  // alive for as long as it is current.
   kBorrow,
 };
 
@@ -171,8 +179,9 @@ class Backend {
   // NotFound means no processors; any other error means a broken driver.
   virtual absl::StatusOr<std::vector<uint64_t>> Enumerate() = 0;
 
-  // Whether the devices on a processor may total more than its enumerated size,
-  // because memory is committed only when touched.
+  // Whether the sizes of the Berth devices that share a processor may add up to
+  // more than the size from Enumerate, because memory is committed only when
+  // touched.
   virtual bool overcommits() const { return false; }
 
   // Opens the processors in `ordinals`, which are distinct, and no others.

@@ -7,8 +7,8 @@
 // The gateway turns each message, in mailbox order, into the Service call of
 // the same name, with that call's checks, limits and statuses. A failure is a
 // status in the reply, never a caf::error. The messages cannot be sent to
-// another process. A gateway never blocks, so it treats `wait_for_room` as
-// zero.
+// another process. A gateway never blocks, so it ignores the `wait_for_room`
+// option, and a request fails at once if the service's queue is full.
 
 #ifndef BERTH_CAF_H_
 #define BERTH_CAF_H_
@@ -46,8 +46,8 @@ struct Allocate {
   size_t bytes;
   AllocateOptions options;
   std::optional<int> device;
-  // These replace `options.tenant` and `options.label`, which are views and
-  // could dangle while the message is queued.
+  // `tenant` and `label` replace `options.tenant` and `options.label`, which
+  // are views and could dangle while the message is queued.
   std::string tenant;
   std::string label;
 };
@@ -68,7 +68,8 @@ struct AllocatePinned {
 // Requests one copy or a list of copies, and keeps their buffers alive. The
 // gateway reads `options.after` later, on a CAF thread, so keep that stream or
 // event alive until the reply. A default stream whose meaning depends on the
-// calling thread gives InvalidArgument; name a device's with Stream::Wrap.
+// calling thread gives InvalidArgument; to use a device's default stream, get
+// it from Stream::Wrap.
 struct Copy {
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Copy(const To& to, const From& from, CopyOptions how = {})
@@ -87,8 +88,8 @@ struct Stats {
 // Subscribes the sender to HealthChanged messages: one for each device now, and
 // one whenever a device's health changes, until the sender or the gateway
 // exits. A change that is undone within 20 ms may be missed. The subscription
-// keeps neither actor alive, so keep a handle on both. InvalidArgument if the
-// message has no sender.
+// keeps neither the sender nor the gateway alive, so keep a handle on both.
+// InvalidArgument if the message has no sender.
 struct Watch {};
 
 struct HealthChanged {
@@ -121,9 +122,10 @@ using Gateway = caf::typed_actor<
     caf::replies_to<gateway::Stats>::with<gateway::Load>,
     caf::replies_to<gateway::Watch>::with<gateway::Watching>>;
 
-// Like Service::Start, but the service's actors run in `system`. They are
-// detached, so they occupy none of its worker threads. The actor system's
-// destructor waits for them, so shut the service down first.
+// Like Service::Start, but the service's actors run in `system`. Those actors
+// are detached (each has its own thread), so they occupy none of the system's
+// worker threads. The actor system's destructor waits for them, so shut the
+// service down first.
 absl::StatusOr<Service> StartService(caf::actor_system& system,
                                      const Options& options = {});
 

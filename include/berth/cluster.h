@@ -42,8 +42,9 @@ struct ClusterOptions {
   std::vector<std::string> addresses = {};
   Credentials credentials = {};
 
-  // These three mean the same as in berth::Options. The policy runs on the
-  // client's network thread, so it must be quick.
+  // `policy`, `custom_policy` and `policy_seed` mean the same as in
+  // berth::Options. The policy runs on the client's network thread, so it must
+  // be quick.
   std::string policy = "least-loaded";
   std::shared_ptr<Policy> custom_policy = nullptr;
   uint64_t policy_seed = 1;
@@ -51,14 +52,17 @@ struct ClusterOptions {
   // A node that sends nothing for this long counts as lost. At least a second.
   absl::Duration node_timeout = absl::Seconds(10);
 
-  // Limits on unanswered requests, beyond which new ones are refused. The
-  // second counts allocations that have a `wait`, and the first all the rest.
+  // Limits on unanswered requests, beyond which new ones are refused.
+  // `max_waiting_requests` counts allocations that may wait for memory
+  // (AllocateOptions::wait), and `max_queued_requests` counts all other
+  // requests.
   size_t max_queued_requests = 65536;
   size_t max_waiting_requests = 65536;
 };
 
-// Whether the members of a group may be on different machines. It matters only
-// with Spread::kDistinctGpus: the other spreads always use one node.
+// Whether the members of a group may be on different machines. Locality matters
+// only with Spread::kDistinctGpus, because the other Spread values always use
+// one node.
 enum class Locality : uint8_t { kAnyNodes, kOneNode };
 
 struct RemoteDevice {
@@ -67,7 +71,7 @@ struct RemoteDevice {
   // as many devices as before keeps its numbers.
   int index = 0;
   DeviceProperties properties = {};
-  // Both count every client's use.
+  // `load` and `memory` include what all clients use, not only this client.
   DeviceLoad load = {};
   MemoryStats memory = {};
 };
@@ -83,22 +87,25 @@ struct NodeStats {
   std::vector<RemoteDevice> devices = {};
 };
 
-// A client of some nodes, which places buffers on their devices. Any number of
-// clients may share a node. It owns its connections and threads, and leases the
-// memory behind its handles. Thread-safe.
+// A client that allocates buffers on the devices of several nodes (machines
+// that run a ClusterNode). Any number of clients may share a node. A Cluster
+// owns its connections and threads. Its buffers are leased: a node frees them
+// when the client disconnects or stops responding. Thread-safe.
 //
 // Requests return at once, unless `wait_for_room` is set, and each is answered
-// exactly once, with the statuses of a Service, in a forked child too. When a
-// node is lost, requests on its buffers give DataLoss, allocations go to the
-// other nodes, and the client keeps trying to reach it.
+// exactly once, with the same statuses as a Service gives, including in a
+// forked child. When a node is lost, requests on its buffers give DataLoss,
+// allocations go to the other nodes, and the client keeps trying to reconnect
+// to the lost node.
 class Cluster {
  public:
-  // Blocks until every node has answered or failed. A node that is down is no
-  // error unless all are: then it is Unavailable. InvalidArgument for bad
-  // options or credentials, before anything connects; Unauthenticated if either
-  // side rejects the other's certificate; FailedPrecondition if a node speaks
-  // another version of the protocol; AlreadyExists for one node named twice;
-  // ResourceExhausted at the process's limit on threads or descriptors.
+  // Blocks until every node has answered or failed. Returns Unavailable if
+  // every node is down; it is not an error if only some are. InvalidArgument
+  // for bad options or credentials, before anything connects; Unauthenticated
+  // if either side rejects the other's certificate; FailedPrecondition if a
+  // node speaks another version of the protocol; AlreadyExists for one node
+  // named twice; ResourceExhausted at the process's limit on threads or
+  // descriptors.
   static absl::StatusOr<Cluster> Connect(const ClusterOptions& options);
 
   // Requests to a moved-from cluster give FailedPrecondition.
@@ -108,8 +115,9 @@ class Cluster {
   ~Cluster();
 
   // Like Service::Allocate, but the memory is always zeroed. `options.devices`
-  // holds RemoteDevice indices, and only its default allows those from
-  // DeviceSet::kCapacity on. Unavailable if only lost nodes could serve it.
+  // holds RemoteDevice indices, and devices with an index of
+  // DeviceSet::kCapacity or more are used only if that set is left at its
+  // default. Unavailable if only lost nodes could serve the request.
   // `options.wait` also limits the wait for a node's reply, but not to less
   // than 250 ms.
   template <typename T>
@@ -119,7 +127,8 @@ class Cluster {
         AllocateBytes(internal::Elements::Of<T>(count), options));
   }
 
-  // A buffer for each of `counts`, in that order: all of them or none.
+  // Allocates a buffer for each of `counts`, in that order: all of them or
+  // none.
   template <typename T>
   Future<std::vector<RemoteRef<T>>> AllocateGroup(
       std::span<const size_t> counts, Spread spread,
@@ -132,9 +141,9 @@ class Cluster {
   // Uploads, downloads, or copies between any two devices. Data between two
   // nodes passes through this client. The request keeps both handles alive.
   // Copies that share remote or host bytes run in the order of the calls,
-  // unless all only read them. Host memory is not touched after the reply. A
-  // failed copy leaves its destination unspecified. `options.after` is
-  // Unimplemented.
+  // unless all of those copies only read the shared bytes. Host memory is not
+  // touched after the reply. A failed copy leaves its destination unspecified.
+  // Setting `options.after` gives Unimplemented.
   template <typename T, internal::HostSourceOf<T> From>
   Future<void> Copy(const RemoteRef<T>& to, const From& from,
                     CopyOptions options = {}) const {
@@ -152,19 +161,23 @@ class Cluster {
   }
 
   // Asks each node for its statistics, and lists them in the order that the
-  // nodes were added. A node that misses `timeout` shows DeadlineExceeded.
+  // nodes were added. A node that does not reply within `timeout` is listed
+  // with the status DeadlineExceeded.
   Future<std::vector<NodeStats>> Stats(
       absl::Duration timeout = absl::InfiniteDuration()) const;
 
-  // Adds a node. On failure, with the statuses of Connect, it is not added.
+  // Connects to another node and adds it to the cluster. Fails with the same
+  // statuses as Connect, and then the node is not added.
   Future<void> Join(const std::string& address) const;
-  // Stops using a node, which frees this client's buffers there; their handles
-  // give DataLoss. NotFound if it is not one of the nodes.
+  // Stops using a node, which frees this client's buffers there; requests on
+  // those buffers then give DataLoss. NotFound if `address` is not one of the
+  // nodes.
   Future<void> Leave(const std::string& address) const;
 
   // Refuses new requests, cancels those that wait for memory, finishes the rest
-  // and their callbacks, and disconnects, which frees every buffer. It may be
-  // called again. Called from a callback, it returns without waiting.
+  // and their callbacks, and disconnects, which frees every buffer. Shutdown
+  // may be called more than once. Called from a callback, it returns without
+  // waiting.
   void Shutdown();
 
  private:

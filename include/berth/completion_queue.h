@@ -32,8 +32,9 @@ class CompletionQueue {
   ~CompletionQueue();
 
   // A descriptor that is readable while tasks are queued; level- and
-  // edge-triggered polling both work. The queue owns it: do not read or close
-  // it, and give Asio a dup().
+  // edge-triggered polling both work. The queue owns the descriptor, so do not
+  // read or close it. Asio closes the descriptors that it is given, so pass
+  // Asio a dup().
   int fd() const;
 
   // Returns a thread-safe executor that adds tasks to this queue. The executor

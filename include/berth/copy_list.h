@@ -25,7 +25,7 @@ struct BlockMove {
   size_t from = 0;
 };
 
-// A list of copies for Service::CopyMany. They may mix element types and
+// A list of copies for Service::CopyMany. The copies may mix element types and
 // directions, and take effect in list order. The list keeps its buffers alive.
 // Not thread-safe.
 class CopyList {

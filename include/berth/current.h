@@ -30,7 +30,8 @@ absl::Status SetDevice(const Accelerator& backend, int ordinal);
 // Like SetDevice, and returns the previously current ordinal.
 absl::StatusOr<int> ExchangeDevice(const Accelerator& backend, int ordinal);
 // Like ExchangeDevice, but creates no context. If the GPU has no context yet,
-// CurrentDevice reports `ordinal`, but none is bound until SetDevice.
+// CurrentDevice reports `ordinal`, but no context is current until SetDevice is
+// called.
 absl::StatusOr<int> MaybeExchangeDevice(const Accelerator& backend,
                                         int ordinal);
 
@@ -44,9 +45,9 @@ void SetStream(const Stream& stream);
 absl::StatusOr<Stream> ExchangeStream(const Stream& stream);
 
 // Sets the calling thread's current device for a scope, and then restores the
-// previous device and context. Given a Device or a Stream, it uses the
-// service's context and, unlike SetDevice, does not retain it until the process
-// ends.
+// previous device and context. Given a Device or a Stream, the guard uses the
+// service's reference to the context and, unlike SetDevice, does not retain the
+// context until the process ends.
 class [[nodiscard]] DeviceGuard {
  public:
   DeviceGuard(const Accelerator& backend, int ordinal);

@@ -41,9 +41,10 @@ struct Elements {
 };
 }  // namespace internal
 
-// A cheap, copyable, thread-safe handle on one device of a service. It may
-// outlive the service; its requests then give FailedPrecondition. Requests on
-// an invalid handle give its status(). Other errors are as listed for Service.
+// A cheap, copyable, thread-safe handle on one device of a service. The handle
+// may outlive the service; requests on it then give FailedPrecondition.
+// Requests on an invalid handle fail with the handle's status(). Other errors
+// are as listed for Service.
 class Device {
  public:
   // An invalid handle.
@@ -59,8 +60,9 @@ class Device {
   // exists. An invalid handle returns default values.
   const DeviceProperties& properties() const;
 
-  // Whether `other` is on the same GPU, or the driver offers direct peer access
-  // to it. False for an invalid handle or another service's device.
+  // Whether `other` is on the same GPU as this device, or the driver offers
+  // this device direct peer access to `other`. False for an invalid handle or
+  // another service's device.
   bool Reaches(const Device& other) const;
 
   // As Service::Allocate, on this device.
@@ -73,10 +75,11 @@ class Device {
 
   // Returns a handle on memory that another library allocated on this device.
   // `owner` is kept until no handle or request needs the memory. Without an
-  // owner, the memory must stay valid until every request on it is answered,
-  // and no reply comes before the device has finished, even at a deadline.
-  // Queries the driver on the calling thread, and returns an invalid handle if
-  // the range is not this device's memory.
+  // owner, the memory must stay valid until every request on it is answered. To
+  // make that safe, such a request is never answered before the device has
+  // finished with the memory, even if its deadline has passed. Queries the
+  // driver on the calling thread, and returns an invalid handle if the range is
+  // not this device's memory.
   template <typename T>
   DeviceRef<T> Wrap(T* pointer, size_t count, Owner owner = nullptr) const {
     return DeviceRef<T>(
@@ -114,20 +117,20 @@ class Device {
   }
 
   // The device's current load. Makes no driver call and waits for no copy or
-  // mapping, so it is answered even while the device's actor is blocked in the
-  // driver.
+  // mapping, so the request is answered even while the thread that runs the
+  // device's copies is blocked in the driver.
   Future<DeviceLoad> Stats() const;
   // The device's most recently published load and health. Sends no request, so
   // it cannot be refused or delayed. On an invalid handle, or in a forked
   // child, it returns kFailed with the cause.
   DeviceState Health() const;
 
-  // The heap's statistics, including the allocations requested before this
-  // call.
+  // The statistics of this device's memory allocator, including the allocations
+  // requested before this call.
   Future<berth::MemoryStats> MemoryStats() const;
-  // Sets each peak to the current value.
+  // Sets the `peak` of each Gauge in MemoryStats to its `current` value.
   Future<void> ResetPeakStats() const;
-  // Sets each gauge's `accumulated` and `freed`, and `refusals`, to 0.
+  // Zeroes MemoryStats::refusals, and each Gauge's `accumulated` and `freed`.
   Future<void> ResetAccumulatedStats() const;
   // The live buffers and reservations in address order, for finding leaks.
   Future<std::vector<LiveBuffer>> Snapshot() const;

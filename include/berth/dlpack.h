@@ -1,9 +1,11 @@
 // Shares buffers with PyTorch, CuPy, JAX and NumPy, without a copy. It needs
-// DLPack's header, 0.6 or later (libdlpack-dev). Any thread may call these.
+// DLPack's header, 0.6 or later (libdlpack-dev). Any thread may call these
+// functions.
 //
 // The elements are integers, bool, Half, BFloat16, float, double or
-// std::complex. Tensors are contiguous and row-major. DLPack orders no work,
-// so pass the producer's stream as `after` to the first copy from an import.
+// std::complex. Tensors are contiguous and row-major. DLPack does not
+// synchronise streams, so pass the producer's stream as CopyOptions::after to
+// the first copy that reads an imported tensor.
 
 #ifndef BERTH_DLPACK_H_
 #define BERTH_DLPACK_H_
@@ -36,8 +38,9 @@ struct DLPackDeleter {
 using DLPackTensor = std::unique_ptr<DLManagedTensor, DLPackDeleter>;
 
 // An imported tensor. The producer's deleter runs once no handle or request
-// needs the memory, as an Owner's destructor does. A Python producer's deleter
-// takes the GIL, so release the GIL before waiting for a reply.
+// needs the memory, on the same thread as an Owner's destructor would (see
+// <berth/owner.h>). A Python producer's deleter takes the GIL, so release the
+// GIL before waiting for a reply.
 template <typename Handle>
 struct ImportedTensor {
   Handle data;
@@ -105,15 +108,17 @@ absl::StatusOr<DenseTensor> Inspect(const DLPackTensor& managed,
 }  // namespace internal
 
 // Returns a tensor that keeps `buffer` alive. Blocks until the earlier copies,
-// fills and launches on the buffer are over, so the consumer sees what they
-// wrote. It fails with the status of an invalid handle, and with
-// InvalidArgument if `shape` has another number of elements or the buffer is
-// another service's. A cpu device's buffer is exported as kDLCPU.
+// fills and launches on the buffer have finished, so the consumer sees what
+// they wrote. Fails with buffer.status() if the handle is invalid, and with
+// InvalidArgument if `shape` does not match the buffer's number of elements or
+// the buffer belongs to another service. A cpu device's buffer is exported as
+// kDLCPU.
 //
-// The deleter may run on any thread, and after the service is gone. Consumers
-// call it while their kernels still run, so on a GPU it keeps the memory until
-// all the work then queued has finished. Like cudaFree, it makes a graph
-// capture on that GPU fail, and must not run in a stream's host function.
+// The tensor's deleter may run on any thread, and after the service is gone.
+// Consumers call the deleter while their kernels still run, so on a GPU the
+// memory stays allocated until all the work queued at that call has finished.
+// Like cudaFree, the deleter makes a graph capture on that GPU fail, and must
+// not run in a stream's host function.
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const Service& service,
                                       const DeviceRef<T>& buffer,
@@ -124,8 +129,9 @@ absl::StatusOr<DLPackTensor> ToDLPack(const Service& service,
                           std::move(shape));
 }
 
-// Exports host memory likewise, as kDLCPU, which every consumer accepts. Memory
-// that was borrowed with no owner must outlive the tensor.
+// Like the DeviceRef overload, for host memory. The tensor's device type is
+// kDLCPU, which every consumer accepts. Memory that was passed to
+// HostBuf::Borrow with no owner must outlive the tensor.
 template <typename T>
 absl::StatusOr<DLPackTensor> ToDLPack(const HostBuf<T>& buffer,
                                       std::vector<int64_t> shape) {
@@ -138,7 +144,8 @@ absl::StatusOr<DLPackTensor> ToDLPack(const PinnedBuf<T>& buffer,
 }
 
 // Imports a tensor of T in the memory of `device`. Takes ownership of `tensor`
-// even on failure. InvalidArgument if its device, type or strides do not match.
+// even on failure. InvalidArgument if the tensor's device, element type or
+// strides do not match.
 template <typename T>
 absl::StatusOr<ImportedTensor<DeviceRef<T>>> FromDLPack(const Device& device,
                                                         DLPackTensor tensor) {
@@ -150,7 +157,7 @@ absl::StatusOr<ImportedTensor<DeviceRef<T>>> FromDLPack(const Device& device,
   return ImportedTensor<DeviceRef<T>>{std::move(data), std::move(dense->shape)};
 }
 
-// Imports a tensor of T in host memory likewise.
+// Like the overload above, for a tensor of T in host memory.
 template <typename T>
 absl::StatusOr<ImportedTensor<HostBuf<T>>> FromDLPack(DLPackTensor tensor) {
   auto dense = internal::Inspect<T>(tensor, std::nullopt);

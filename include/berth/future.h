@@ -15,7 +15,7 @@
 
 namespace berth {
 
-// Runs a Future's callback somewhere, for example by posting the task to an
+// Decides where a Future's callback runs, for example by posting the task to an
 // event loop. An executor is called on one of Berth's threads, or on the
 // caller's if the reply has already arrived. It may be called on several
 // threads at once, and should return quickly. If it drops the task or throws,
@@ -99,8 +99,8 @@ class [[nodiscard]] Future {
 
   // Lets the request continue and discards its result, as the destructor does.
   // A failure, unless your own Cancel() caused it, is only logged and counted.
-  // Later requests run regardless, so check the reply if they depend on this
-  // one.
+  // Later requests run regardless, so do not detach a request whose success
+  // they depend on.
   void Detach() {
     if (const internal::StatePtr<T> state = std::move(state_)) state->Abandon();
   }

@@ -15,7 +15,8 @@ namespace berth {
 
 // A reference-counted handle on stream work that was captured once and can be
 // replayed, as a CUDA graph is. Thread-safe. The graph keeps its buffers alive,
-// and so does each unfinished replay, so it may be dropped at any time.
+// and so does each unfinished replay, so a Graph handle may be dropped at any
+// time.
 class Graph {
  public:
   // Calls `record` on this thread, with `stream` and its device current. The
@@ -36,8 +37,9 @@ class Graph {
 
   // Queues the captured work on `stream`. InvalidArgument if the stream is
   // another device's. To order the replay with copies, call this inside
-  // Device::Submit. If DeviceRef::RecordUse would fail, as after Shutdown, this
-  // blocks until the work finishes, to keep the buffers alive.
+  // Device::Submit. Replay normally returns at once, and keeps the buffers
+  // alive as DeviceRef::RecordUse does. When RecordUse would fail, as after
+  // Shutdown, Replay instead blocks until the work finishes.
   absl::Status Replay(const Stream& stream) const;
 
  private:

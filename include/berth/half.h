@@ -1,6 +1,6 @@
 // 16-bit floating-point element types. They store and convert; they do no
 // arithmetic. Conversion from float rounds to nearest, ties to even, and gives
-// infinity on overflow; conversion to float is exact. They compare as floats
+// infinity on overflow; conversion to float is exact. Values compare as floats
 // do.
 
 #ifndef BERTH_HALF_H_

@@ -54,7 +54,8 @@ class HostBuf : public internal::HostHandle<HostBuf, T> {
     return HostBuf(internal::View::Borrow(range.data(), range.size_bytes(),
                                           std::move(owner)));
   }
-  // A temporary container would be gone before the copy ran.
+  // Borrowing a temporary container is forbidden, because the container would
+  // be destroyed before the copy ran.
   template <internal::Temporary Range>
   static HostBuf Borrow(Range&&, Owner = nullptr) = delete;
 

@@ -21,8 +21,9 @@ using LogSink = std::function<void(LogLevel level, std::string_view message)>;
 // the default, which writes warnings and errors to standard error. Thread-safe.
 // A call to the old sink may still be running after this returns.
 //
-// The sink may be called on several threads at once, but never on an actor's.
-// It must not wait for a service. Exceptions from it are ignored.
+// The sink may be called on several threads at once, but never on a thread that
+// handles requests (an actor's thread). The sink must not wait for a service.
+// Exceptions from the sink are ignored.
 void SetLogSink(LogSink sink);
 
 }  // namespace berth

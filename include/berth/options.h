@@ -31,7 +31,8 @@ struct Pressure {
   // The devices on which freeing memory could help the allocation.
   DeviceSet devices = {};
   std::string tenant = {};
-  // Why each device cannot serve the allocation, as its error would say.
+  // Why each device cannot serve the allocation, in the words of the error that
+  // the allocation would fail with.
   std::string cause = {};
 };
 
@@ -55,8 +56,9 @@ struct Options {
   // Like `max_queued_requests`, for allocations that may wait for memory.
   size_t max_waiting_requests = 65536;
 
-  // Whether many small copies may be merged into one kernel launch. That is
-  // many times faster than DMA for them, but occupies up to 16 multiprocessors.
+  // Whether many small copies may be merged into one kernel launch. For small
+  // copies the kernel is many times faster than DMA, but it occupies up to 16
+  // multiprocessors.
   bool copy_kernel = true;
 
   // The number of threads that copy pageable memory through pinned staging
@@ -80,15 +82,17 @@ struct Options {
   // empty name sets the quota for requests that name no tenant.
   std::map<std::string, uint64_t> tenant_quotas = {};
 
-  // Device memory to leave for other processes. It is subtracted from each
-  // device's size, and Berth never takes the driver's free memory below it.
+  // Device memory to leave for other processes. This amount is subtracted from
+  // each device's size, and Berth makes no allocation that would leave the
+  // driver with less free memory than this.
   uint64_t headroom_bytes = 0;
 
   // Called when an allocation finds no room on any device, so that the
   // application can drop buffers that it only caches. The allocation is retried
-  // afterwards. While it waits, the call is repeated, at most every 100 ms. An
-  // allocation that is over its tenant's quota causes no call. Calls come one
-  // at a time, on a dedicated thread, and may use the service.
+  // afterwards. While the allocation waits for memory, the call is repeated, at
+  // most every 100 ms. An allocation that is over its tenant's quota causes no
+  // call. Calls come one at a time, on a dedicated thread, and may use the
+  // service.
   std::function<void(const Pressure&)> on_pressure = nullptr;
 
   // The most bytes of unanswered copies per device; further copies are refused.
@@ -102,9 +106,10 @@ struct Options {
 };
 
 enum class AllocationKind : uint8_t {
-  // Suballocated from the device's heap.
+  // Suballocated from the memory that Berth caches for the device.
   kPooled,
-  // On pages of its own, which <berth/sharing.h> can export.
+  // The buffer gets pages of its own, so that it can be exported to another
+  // process; see <berth/sharing.h>.
   kShareable,
   // A separate driver allocation, for RDMA and storage libraries. Freeing one
   // on CUDA waits for every running kernel, and blocks all copies meanwhile.
@@ -135,7 +140,9 @@ struct AllocateOptions {
   bool zeroed = false;
   AllocationKind kind = AllocationKind::kPooled;
 
-  // The placement hints start here. The first three exclude devices.
+  // The members from `devices` to `affinity_key` are placement hints.
+  // `devices`, `min_compute_capability` and `min_free_bytes` are requirements:
+  // a device that does not meet them is never chosen.
   DeviceSet devices = {};
   ComputeCapability min_compute_capability = {};
   // Bytes that must still be free on the device after the allocation.
@@ -146,7 +153,8 @@ struct AllocateOptions {
   std::optional<uint64_t> affinity_key = std::nullopt;
   // Among allocations that wait for memory, the highest priority goes first.
   int priority = 0;
-  // The tenant whose quota is charged. Read only during the call. Memory is
+  // The tenant (a named user of the service) whose quota in
+  // Options::tenant_quotas is charged. Read only during the call. Memory is
   // zeroed when it passes to another tenant; all requests that name no tenant
   // count as one tenant.
   std::string_view tenant = {};
@@ -173,7 +181,8 @@ struct PinnedOptions {
 
 enum class Priority : uint8_t {
   kNormal,
-  // Overtakes queued copies. The earlier copies that it depends on do so too.
+  // The copy runs ahead of queued normal copies, and so do the earlier copies
+  // that it depends on.
   kUrgent,
 };
 
@@ -192,8 +201,8 @@ struct CopyOptions {
   absl::Duration wait_for_room = absl::ZeroDuration();
 };
 
-// g++ 12 miscompiles a co_await whose argument is an aggregate with a
-// non-trivial member.
+// Keep these structs trivially copyable, because g++ 12 miscompiles a co_await
+// whose argument is an aggregate with a non-trivial member.
 static_assert(std::is_trivially_copyable_v<AllocateOptions>);
 static_assert(std::is_trivially_copyable_v<PinnedOptions>);
 static_assert(std::is_trivially_copyable_v<CopyOptions>);

@@ -5,9 +5,9 @@
 
 namespace berth {
 
-// Keeps alive memory that Berth did not allocate; any shared_ptr converts to
-// it. If a request holds the last reference, the owner is destroyed on one of
-// the device's worker threads, just before the reply. So its destructor may
+// Keeps alive memory that Berth did not allocate; any shared_ptr converts to an
+// Owner. If a request holds the last reference, the owner is destroyed on one
+// of the device's worker threads, just before the reply. So its destructor may
 // block, but must not wait for a reply from the service.
 using Owner = std::shared_ptr<const void>;
 

@@ -15,10 +15,11 @@
 
 namespace berth {
 
-// The service's pinned pool, for std::pmr containers. Thread-safe. Its memory
-// stays valid after the service is gone, and until the resource is destroyed.
-// Allocating may block, for up to `options.wait` or while more memory is
-// pinned. As the standard requires, a failed allocation throws std::bad_alloc.
+// Allocates from the service's pool of pinned host memory, for std::pmr
+// containers. Thread-safe. Allocations stay valid until this resource is
+// destroyed, even if the service is destroyed first. Allocating may block, for
+// up to `options.wait` or while more memory is pinned. As the standard
+// requires, a failed allocation throws std::bad_alloc.
 class PinnedResource final : public std::pmr::memory_resource {
  public:
   explicit PinnedResource(const Service& service, PinnedOptions options = {})

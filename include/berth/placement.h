@@ -22,19 +22,19 @@ enum class Spread : uint8_t {
   kLinkedGpus,
 };
 
-// Pass as the size of a reservation to book an entire device, which must have
-// no other buffer or reservation.
+// Pass this as the size in Service::Reserve to reserve an entire device, which
+// must have no other buffer or reservation.
 inline constexpr uint64_t kWholeDevice = ~uint64_t{0};
 
-// A reference-counted handle on device memory that is booked but not allocated,
-// for a job that allocates its own. Dropping the last handle ends the booking.
-// A handle may be copied and dropped on any thread, and may outlive the
-// service.
+// A reference-counted handle on device memory that Berth has set aside (booked)
+// but not allocated, for a job that allocates that memory itself. Dropping the
+// last handle ends the reservation. A handle may be copied and dropped on any
+// thread, and may outlive the service.
 class Reservation {
  public:
   using Wire = internal::View;
 
-  // Books nothing.
+  // An empty handle, which reserves no memory.
   Reservation() = default;
   explicit Reservation(internal::View view) : view_(std::move(view)) {}
 

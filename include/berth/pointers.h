@@ -17,9 +17,9 @@ struct PointerInfo {
   // Whether the address is in one of this service's pools, or was pinned by
   // Service::Pin. The address need not be in a live buffer.
   bool ours = false;
-  // The remaining members are set only for kDevice. This one is the index for
-  // Service::device(). For another library's memory it is the service's first
-  // device on the same GPU, or -1 if there is none.
+  // The remaining members are set only for kDevice. `device` is the index for
+  // Service::device(). For memory that another library allocated, `device` is
+  // the service's first device on the same GPU, or -1 if there is none.
   int device = -1;
   // As in DeviceProperties.
   std::string backend = {};

@@ -28,16 +28,16 @@ struct PlacementRequest {
 struct Candidate {
   int device = 0;
   // Never null, and valid only during the call to the policy. `free_bytes`
-  // already excludes allocations that were placed on the device but have not
-  // reached it yet.
+  // already excludes allocations that have been assigned to the device but that
+  // the device has not processed yet.
   const DeviceLoad* load = nullptr;
 };
 
-// Chooses a device for each allocation. All calls come from the placement
-// actor's thread, so they must be quick and must not wait for the service. An
-// exception, or choosing a device that was not offered, fails only that
-// request. The service shares ownership of the policy, and may destroy it on
-// any thread.
+// Chooses a device for each allocation. All calls come from the one thread that
+// assigns allocations to devices, so the calls must be quick and must not wait
+// for the service. An exception, or choosing a device that was not offered,
+// fails only that request. The service shares ownership of the policy, and may
+// destroy it on any thread.
 class Policy {
  public:
   virtual ~Policy() = default;
@@ -51,8 +51,9 @@ class Policy {
                        const Candidate& candidate) const = 0;
 
   // Returns the device to try. `candidates` is not empty, and is in index
-  // order. If that device refuses, Choose is called again without it. The
-  // default returns the first candidate with the lowest score.
+  // order. If that device cannot make the allocation, Choose is called again
+  // without that candidate. The default returns the first candidate with the
+  // lowest score.
   virtual int Choose(const PlacementRequest& request,
                      std::span<const Candidate> candidates);
 };

@@ -10,7 +10,7 @@
 
 namespace berth {
 
-// 0.0 on devices that are not CUDA GPUs.
+// A CUDA compute capability. It is 0.0 on devices that are not CUDA GPUs.
 struct ComputeCapability {
   int major = 0;
   int minor = 0;
@@ -48,11 +48,12 @@ enum class Support : uint8_t {
 
 // What a device and its driver can do, as found when the service started.
 struct Capabilities {
-  // The device heap maps pages on demand. Otherwise it allocates slabs.
+  // Device memory is mapped page by page, on demand, with the virtual memory
+  // API. Otherwise it is allocated in large blocks (slabs), as by cuMemAlloc.
   bool virtual_memory = false;
-  // The pinned pool maps pages on demand. Otherwise it allocates slabs.
+  // Like `virtual_memory`, for the pool of pinned host memory.
   bool pinned_virtual_memory = false;
-  // The driver takes many copies in one call.
+  // The driver accepts many copies in one call, as cuMemcpyBatchAsync does.
   bool batch_copy = false;
   // Options::copy_kernel is set, and the kernel passed its self-test.
   bool copy_kernel = false;
@@ -75,8 +76,8 @@ struct Capabilities {
   bool gpudirect_rdma = false;
   // `gpudirect_rdma` is true, and the nvidia-fs kernel module is loaded.
   bool gpudirect_storage = false;
-  // For each AllocationKind, whether a network library can register it for
-  // RDMA.
+  // For each AllocationKind, whether a network library can register buffers of
+  // that kind for RDMA.
   bool registrable_pooled = false;
   bool registrable_shareable = false;
   bool registrable_dedicated = false;
@@ -99,18 +100,18 @@ struct DeviceProperties {
   // "cuda", "cpu", or the name of a back end that the application registered.
   std::string backend = {};
   // The driver's device number, for cudaSetDevice. When one GPU is split into
-  // several devices, they share this and all the members below.
+  // several devices, those devices share `ordinal` and all the members below.
   int ordinal = 0;
   std::string name = {};
-  // These two are empty if the device has no such identifier.
+  // `uuid` and `pci_address` are empty if the device has no such identifier.
   std::string uuid = {};
   std::string pci_address = {};
   // -1 if unknown.
   int numa_node = -1;
   int multiprocessors = 0;
   ComputeCapability compute_capability = {};
-  // The whole GPU's memory. DeviceLoad::total_bytes is this device's part of
-  // it.
+  // The whole GPU's memory. DeviceLoad::total_bytes is the part that belongs to
+  // this device.
   uint64_t physical_bytes = 0;
   Capabilities capabilities = {};
 };

@@ -20,7 +20,7 @@ namespace berth {
 // `offset` to curand_init, with any subsequence.
 struct RandomState {
   uint64_t seed = 0;
-  // In 32-bit words. A multiple of 4.
+  // The position in the sequence, in 32-bit words. Must be a multiple of 4.
   uint64_t offset = 0;
 
   // Serialises the state as one line of text, which all later releases can
@@ -41,8 +41,8 @@ class Generator {
 
   // Starts the sequence for `seed`.
   absl::Status Seed(uint64_t seed) const { return SetState({seed, 0}); }
-  // Seeds from the operating system's entropy, and returns the seed. Internal
-  // if no entropy is available.
+  // Seeds from the operating system's entropy, and returns the seed. Returns an
+  // Internal error if no entropy is available.
   absl::StatusOr<uint64_t> Seed() const;
   absl::StatusOr<uint64_t> InitialSeed() const;
 
@@ -50,9 +50,10 @@ class Generator {
   // InvalidArgument if the offset is not a multiple of 4.
   absl::Status SetState(RandomState state) const;
 
-  // Reserves `words` of each subsequence, rounded up to a multiple of 4, for
-  // the application's own kernel, and returns the state at which they start.
-  // OutOfRange if the offset would overflow.
+  // Reserves random numbers for the application's own kernel: advances the
+  // offset by `words` 32-bit words, rounded up to a multiple of 4, and returns
+  // the state from before the advance. The kernel may draw that many words from
+  // each subsequence. OutOfRange if the offset would overflow.
   absl::StatusOr<RandomState> Reserve(uint64_t words) const;
 
   // Fills a buffer on this device with random values, in order with copies. The
@@ -61,7 +62,7 @@ class Generator {
   // The fill runs through Device::Submit, so the buffer is in use until the
   // reply.
   //
-  // This overload stores the words unchanged.
+  // This overload stores the generator's raw 32-bit words.
   Future<void> Uniform(const DeviceRef<uint32_t>& to) const;
   // Fills with floats in [0, 1), each from the top 24 bits of one word.
   Future<void> Uniform(const DeviceRef<float>& to) const;

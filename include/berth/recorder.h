@@ -13,10 +13,10 @@ namespace berth {
 
 // Writes a service's device allocations and reservations to a file, as a trace
 // that `berth simulate` and `berth replay` read. A background thread writes one
-// row for each, when it is freed or refused. Allocations made before Start are
-// not recorded. Until Stop succeeds the file lacks the live buffers, and is
-// reported as incomplete when read. Only one thread may use a recorder at a
-// time. A recorder may outlive the service.
+// row for each allocation or reservation, when it is freed or refused.
+// Allocations made before Start are not recorded. Until Stop succeeds the file
+// lacks the live buffers, and is reported as incomplete when read. Only one
+// thread may use a recorder at a time. A recorder may outlive the service.
 class Recorder {
  public:
   // Starts recording to a new file. AlreadyExists if the file exists or the

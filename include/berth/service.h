@@ -30,9 +30,9 @@
 namespace berth {
 
 // Berth's entry point: allocates, places and copies memory on a set of devices.
-// It owns an actor for each device, and the pinned host memory pool.
-// Thread-safe. A process may run several services, but a buffer works only with
-// the service that made it.
+// A service owns an actor (a thread that handles requests) for each device, and
+// the pinned host memory pool. Thread-safe. A process may run several services,
+// but a buffer works only with the service that made it.
 //
 // Requests return at once, unless `wait_for_room` is set, and each is answered
 // exactly once. If the checks made on the caller's thread refuse a request, its
@@ -87,11 +87,13 @@ class Service {
         counts, internal::Elements::Of<T>(1), spread, options));
   }
 
-  // Books `bytes`, or kWholeDevice, for a job that allocates the memory itself.
-  // The device's cached pages go back to the driver before the reply. Since the
-  // job's memory is also measured as use outside the service, Berth counts the
-  // larger of the booked and the measured bytes, not their sum. Options that
-  // apply only to buffers, such as `alignment`, are ignored.
+  // Sets aside `bytes`, or kWholeDevice, on one device, for a job that
+  // allocates the memory itself. The device's cached pages go back to the
+  // driver before the reply. Once the job allocates, the driver also reports
+  // that memory as used outside the service. To avoid counting it twice, Berth
+  // counts the larger of the reserved bytes and the measured outside use, not
+  // their sum. Options that apply only to buffers, such as `alignment`, are
+  // ignored.
   Future<Reservation> Reserve(uint64_t bytes,
                               AllocateOptions options = {}) const;
   // As AllocateGroup, for reservations.
@@ -100,7 +102,7 @@ class Service {
       AllocateOptions options = {}) const;
 
   // The index of the device that the policy prefers among those that meet the
-  // hints. Books nothing, and does not wait for memory.
+  // hints. Reserves no memory, and does not wait for memory.
   Future<int> Choose(AllocateOptions hints = {}) const;
 
   // Reports, for each device, the score that Allocate would give it now, or why
@@ -113,7 +115,8 @@ class Service {
 
   // Copies `buffer` to a new buffer on another device. The copy includes the
   // writes requested before this call, and later copies into `buffer` wait for
-  // it. Handles on the old buffer stay valid. Fails as Allocate and Copy do.
+  // the migration's copy. Handles on the old buffer stay valid. Fails as
+  // Allocate and Copy do.
   //
   // The new buffer inherits the old one's tenant, label, kind, alignment,
   // priority, affinity key and minimum compute capability, unless `options`
@@ -133,7 +136,8 @@ class Service {
   Future<void> Drain(int device,
                      absl::Duration timeout = absl::InfiniteDuration()) const;
   // Lets a drained device take allocations again at once, and cancels a Drain
-  // that is still waiting. Fails as a request on that device would.
+  // that is still waiting. Returns the same errors as any request on that
+  // device.
   absl::Status Resume(int device) const;
 
   // Allocates `count` uninitialised elements from the pinned pool.
@@ -194,7 +198,8 @@ class Service {
     return FillBytes(ViewOf(to), std::as_bytes(std::span(&value, 1)), options);
   }
 
-  // Like Device::MemoryStats and the calls after it, for the pinned pool.
+  // Like Device's MemoryStats, ResetPeakStats, ResetAccumulatedStats and
+  // Snapshot, but for the pool of pinned host memory.
   Future<MemoryStats> HostMemoryStats() const;
   Future<void> ResetHostPeakStats() const;
   Future<void> ResetHostAccumulatedStats() const;
@@ -223,8 +228,9 @@ class Service {
   // this returns DeadlineExceeded, and the shutdown continues in the
   // background.
   absl::Status Shutdown(absl::Time deadline);
-  // Like Shutdown(deadline), but gives up only once a device is stalled and the
-  // other devices are idle, or have finished nothing for `stall_timeout`.
+  // Like Shutdown(deadline), with no deadline. It stops waiting for unfinished
+  // requests only if one device is stalled, and the other devices are idle or
+  // have finished nothing for Options::stall_timeout.
   void Shutdown();
 
  private:

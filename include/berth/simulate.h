@@ -1,5 +1,6 @@
-// Tries a placement policy on a trace, in virtual time, as `berth simulate`
-// does. Link berth::simulate. These structs grow only at the end.
+// Runs a placement policy on a trace of allocations, with a simulated clock, as
+// `berth simulate` does. Link berth::simulate. These structs grow only at the
+// end.
 
 #ifndef BERTH_SIMULATE_H_
 #define BERTH_SIMULATE_H_
@@ -18,7 +19,7 @@ struct SimulateOptions {
   std::string devices = "cpu=8x24GiB";
   // Multiplies the trace's arrival rate. Each request's duration is unchanged.
   double load_factor = 1;
-  // How long the devices' load snapshots take to reach placement.
+  // The simulated delay before the policy sees a change in a device's load.
   absl::Duration snapshot_delay = absl::ZeroDuration();
   // How long each request may wait for memory.
   absl::Duration wait = absl::ZeroDuration();

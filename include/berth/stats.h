@@ -21,7 +21,7 @@ enum class Health : uint8_t {
   // The device takes no new allocations, from Service::Drain until Resume.
   kDraining,
   // The device has made no progress for Options::stall_timeout. It takes no new
-  // allocations until its work moves again.
+  // allocations until it makes progress again.
   kStalled,
 };
 
@@ -31,9 +31,9 @@ struct DeviceLoad {
   uint64_t free_bytes = 0;
   // The device's configured size, or all of its memory if none was set.
   uint64_t total_bytes = 0;
-  // Berth's streams that have work in flight.
+  // The number of Berth's own streams that have work in flight.
   uint32_t active_streams = 0;
-  // Requests admitted and not yet finished.
+  // The number of requests that the device has accepted and not yet finished.
   uint64_t queue_depth = 0;
   ComputeCapability compute_capability = {};
   // The bytes of unfinished copies.
@@ -51,11 +51,11 @@ struct DeviceState {
   bool restart_needed = false;
 };
 
-// A quantity that rises and falls.
+// A statistic that can rise and fall, such as the bytes in use.
 struct Gauge {
   uint64_t current = 0;
   uint64_t peak = 0;
-  // The sums of all rises, and of all falls.
+  // `accumulated` is the sum of all increases, and `freed` of all decreases.
   uint64_t accumulated = 0;
   uint64_t freed = 0;
 };
@@ -71,9 +71,9 @@ struct MemoryStats {
   Gauge buffers = {};
   // The cap on `reserved_bytes`.
   uint64_t capacity_bytes = 0;
-  // Times that this pool had no room for a request.
+  // How many times this pool had no room for a request.
   uint64_t refusals = 0;
-  // What live Reservation handles have booked.
+  // The bytes that live Reservation handles have set aside.
   uint64_t booked_bytes = 0;
   // How many pages, slabs and plain allocations make up `reserved_bytes`.
   Gauge segments = {};

@@ -66,9 +66,9 @@ class Stream {
   absl::Status Wait(After after) const;
   // Makes later work on this stream wait for a copy to end; check the future
   // for the copy's status. A GPU can safely wait only for work that is already
-  // queued on it, so on a GPU this call blocks until the copy's last part is
-  // queued, or, for any other kind of request, until the reply.
-  // FailedPrecondition inside Device::Submit.
+  // queued on it, so on a GPU this call blocks until Berth has queued the last
+  // part of the copy. If the future belongs to any other kind of request, the
+  // call blocks until the reply. FailedPrecondition inside Device::Submit.
   absl::Status Wait(const Future<void>& copy) const;
 
   // Queues a function to run on the host, in stream order. On a cpu device this
@@ -76,10 +76,11 @@ class Stream {
   // destructors of its captures may call CUDA. The function is skipped if the
   // device has failed, and exceptions from it are logged.
   //
-  // The stream's or the driver's thread runs the function and, outside a graph,
-  // destroys it. A device fault does not stop a running function, so until it
-  // returns, launches and graphs on this device keep their buffers alive, and
-  // launches do not reply.
+  // The stream's or the driver's thread runs the function and, unless it was
+  // captured in a graph, destroys it. A device fault does not stop a running
+  // function, which may still be using buffers. So after a fault, until the
+  // function returns, Device::Submit requests and graphs on this device keep
+  // their buffers alive, and those requests are not answered.
   absl::Status Call(absl::AnyInvocable<void()> function) const;
 
   friend bool operator==(const Stream& a, const Stream& b) {

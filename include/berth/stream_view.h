@@ -25,7 +25,7 @@ class StreamView {
       : handle_(handle), backend_(backend), ordinal_(ordinal) {}
 
   constexpr void* handle() const { return handle_; }
-  // The back end's name. Empty for a default view, which suits any back end.
+  // The back end's name. Empty for a default view, which any back end accepts.
   constexpr const char* backend() const { return backend_; }
   // The ordinal of the stream's device, which a default stream's handle does
   // not identify. -1 means the calling thread's current device.
@@ -68,8 +68,9 @@ class After {
   }
 
   constexpr Kind kind() const { return kind_; }
-  // These three are as in StreamView, and are meant for back ends. To record a
-  // berth::Event through the driver, use Event::handle() instead.
+  // handle(), backend() and ordinal() mean the same as in StreamView, and are
+  // meant for back ends. To record a berth::Event through the driver, use
+  // Event::handle() instead.
   constexpr void* handle() const { return target_.handle(); }
   constexpr const char* backend() const { return target_.backend(); }
   constexpr int ordinal() const { return target_.ordinal(); }

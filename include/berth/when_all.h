@@ -21,8 +21,8 @@ namespace berth {
 // Future does: one thread uses it at a time, Get(), Then() and co_await each
 // consume it, and destroying it cancels nothing.
 //
-// It is ready when every request has been answered. A failure does not end the
-// wait early, so no request still uses borrowed memory afterwards.
+// A JoinedFuture is ready when every request has been answered. A failure does
+// not end the wait early, so no request still uses borrowed memory afterwards.
 template <typename Members>
 class [[nodiscard]] JoinedFuture {
  public:

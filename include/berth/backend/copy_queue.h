@@ -21,13 +21,14 @@ class Processor;
 // Host and device addresses share one address space.
 using Piece = internal::Piece;
 
-// A value added in a later release is passed only to back ends that opt in.
+// The source and destination of a batch's copies. A direction added in a later
+// release is passed only to back ends that opt in.
 enum class Direction : uint8_t {
   // Pinned host memory to device (up), device to pinned host memory (down).
   kUp,
   kDown,
   kWithin,
-  // From the memory of Batch::peer.
+  // From the memory of the processor Batch::peer to this processor's memory.
   kPeer,
   // Zeroes the destination.
   kZero,
@@ -40,7 +41,8 @@ enum class Route : uint8_t { kLoop, kBatchCall, kKernel };
 // Copies that may run in any order. No piece is empty or spans two allocations.
 // The `pieces` array is valid only during CopyQueue::Submit.
 struct Batch {
-  // The limits of Route::kKernel. Another release may have other values.
+  // The most pieces and bytes in a batch that uses Route::kKernel. Another
+  // release may have other values.
   static constexpr size_t kMaxKernelPieces = 2048;
   static constexpr uint64_t kMaxKernelBytes = uint64_t{16} << 20;
 
@@ -61,8 +63,9 @@ class CopyQueue {
 
   virtual ~CopyQueue() = default;
 
-  // The batch occupies a slot, and must be retired, even if Submit fails, since
-  // some pieces may have started. An empty batch serves as a marker.
+  // Starts a batch. Even if Submit fails, the batch counts toward kDepth until
+  // Retire reports it, since some pieces may have started. An empty batch
+  // copies nothing, and finishes once the earlier work in the queue has.
   virtual absl::Status Submit(const Batch& batch) = 0;
 
   // Returns how many batches have finished since the last call, oldest first.
@@ -82,12 +85,12 @@ class Fence {
   // still run, so Berth fails the device and never reuses the work's memory.
   virtual absl::StatusOr<bool> Passed() = 0;
 
-  // A fence's place in its stream. Fences of one stream pass in order, so Berth
-  // mainly polls the one with the lowest index.
+  // A fence's position in its stream. Fences of one stream pass in order, so
+  // Berth mainly polls the one with the lowest index.
   struct Position {
     // Any value that identifies the stream, or null if it is not known.
     const void* stream = nullptr;
-    // No lower than that of an earlier fence in the stream.
+    // Must be at least the index of every earlier fence in the same stream.
     uint64_t index = 0;
   };
   virtual Position position() const { return {}; }

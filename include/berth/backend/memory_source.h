@@ -1,5 +1,6 @@
 // The back-end interface for memory. Every call here is thread-safe and may
-// block, so Berth makes none on an actor's thread.
+// block, so Berth never makes these calls on a thread that handles requests (an
+// actor's thread).
 
 #ifndef BERTH_BACKEND_MEMORY_SOURCE_H_
 #define BERTH_BACKEND_MEMORY_SOURCE_H_
@@ -53,8 +54,8 @@ class PageRange : public Region {
   using Region::Region;
 };
 
-// One device's memory, or pinned host memory on one NUMA node. Running out is
-// ResourceExhausted.
+// One device's memory, or pinned host memory on one NUMA node. Calls return
+// ResourceExhausted when the memory runs out.
 class MemorySource {
  public:
   static constexpr uint64_t kUnlimited = std::numeric_limits<int64_t>::max();
@@ -89,8 +90,9 @@ class MemorySource {
     return absl::UnimplementedError("this memory cannot be shared");
   }
 
-  // Whether new pages and slabs are sure to be zero. If not, they may hold what
-  // another tenant gave back, and a service that has tenants zeroes them.
+  // Whether new pages and slabs are sure to be zero. If not, they may hold data
+  // that another tenant (a named user of the service) freed, so a service that
+  // has tenants zeroes them itself.
   virtual bool new_memory_is_zero() const { return false; }
 
   // Free memory as the driver reports it, counting use by all processes.

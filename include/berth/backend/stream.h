@@ -74,8 +74,9 @@ class Event {
   // Time elapsed since `start`. Both are timing events of the same processor.
   virtual absl::StatusOr<absl::Duration> Since(Event& start) = 0;
 
-  // Called when the application takes the handle. From then on it may record
-  // the event through the driver, without calling Record.
+  // Called when the application gets the raw handle from berth::Event::handle.
+  // From then on the application may record the event through the driver,
+  // without calling Record.
   virtual void OnHandleTaken() {}
 };
 

@@ -12,7 +12,7 @@ namespace berth {
 // peer whose certificate the authority has signed, whatever its name, and trust
 // that peer not to attack them. The files are reread for each connection.
 struct Credentials {
-  // ca.pem, cert.pem and key.pem in `folder`.
+  // Returns the paths of ca.pem, cert.pem and key.pem in `folder`.
   static Credentials In(const std::string& folder);
 
   std::string authority = {};
@@ -21,10 +21,11 @@ struct Credentials {
   std::string key = {};
 };
 
-// Writes the files of Credentials::In(folder) for a new cluster, as
-// `berth certs` does. The authority's own key is not kept, so it signs nothing
-// else. Thread-safe. InvalidArgument if a file exists already or cannot be
-// written, or if `lifetime` is not between a second and 100 years.
+// Writes the files of Credentials::In(folder) for a new cluster, as `berth
+// certs` does. The certificate authority's private key is discarded, so no
+// further certificates can be signed with it. Thread-safe. InvalidArgument if a
+// file exists already or cannot be written, or if `lifetime` is not between a
+// second and 100 years.
 absl::StatusOr<Credentials> MakeCredentials(
     const std::string& folder, absl::Duration lifetime = absl::Hours(24 * 365));
 

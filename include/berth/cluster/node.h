@@ -15,13 +15,14 @@ namespace berth {
 
 // New fields are only added at the end.
 struct NodeOptions {
-  // For the service that the node starts.
+  // Options for the Service that the node starts.
   Options service = {};
-  // HOST, HOST:PORT or :PORT, with an IPv6 host in brackets. Without a host it
-  // is loopback, and port 0 takes any free one.
+  // HOST, HOST:PORT or :PORT, with an IPv6 host in brackets. With no host the
+  // node listens on the loopback address, and port 0 picks any free port.
   std::string address = "127.0.0.1:7411";
   Credentials credentials = {};
-  // A client that is silent for this long loses its buffers. At least a second.
+  // The node frees the buffers of a client that has sent nothing for this long.
+  // Must be at least a second.
   absl::Duration lease = absl::Seconds(10);
   // Called with a log line when a client connects, disconnects or is refused.
   // Calls come one at a time, on a dedicated thread, and must not shut the node
@@ -35,8 +36,8 @@ struct NodeOptions {
 class ClusterNode {
  public:
   // Fails as Service::Start does; with InvalidArgument for a bad address, lease
-  // or credentials, before anything listens; and with Unavailable if it cannot
-  // listen there.
+  // or credentials, before anything listens; and with Unavailable if the node
+  // cannot listen on the address.
   static absl::StatusOr<ClusterNode> Start(const NodeOptions& options);
 
   // A moved-from node may only be assigned to or destroyed.
@@ -54,8 +55,8 @@ class ClusterNode {
   const Service& service() const;
 
   // Closes every connection, frees the clients' buffers and shuts the service
-  // down. It blocks, and may be called again. In a forked child it does
-  // nothing.
+  // down. Blocks until that is done. May be called more than once, and does
+  // nothing in a forked child.
   void Shutdown();
 
  private:

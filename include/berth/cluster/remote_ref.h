@@ -17,12 +17,12 @@ namespace berth {
 
 // A reference-counted handle to `size()` elements of a node's device memory.
 // Copies and slices share the memory, which is freed once no handle or request
-// refers to it. Handles may be copied and dropped on any thread. They may
-// outlive their Cluster, but the memory is freed with it.
+// refers to it. Handles may be copied and dropped on any thread. Handles may
+// outlive their Cluster, but destroying the Cluster frees the memory.
 //
-// As with DeviceRef, a failed Slice or As gives an invalid handle, whose
-// status() any request on it returns. A handle whose node is lost stays ok(),
-// and requests on it give DataLoss.
+// As with DeviceRef, a failed Slice or As gives an invalid handle, and any
+// request on that handle fails with the handle's status(). A handle whose node
+// is lost stays ok(), and requests on it give DataLoss.
 template <typename T>
 class RemoteRef {
   static_assert(std::is_trivially_copyable_v<T>,
@@ -46,12 +46,13 @@ class RemoteRef {
   // The device's RemoteDevice::index, or -1 if the handle is invalid.
   int device() const { return view_.device(); }
 
-  // `count` elements from `offset` on.
+  // Returns a handle on the `count` elements that start at index `offset`.
   RemoteRef Slice(size_t offset, size_t count) const {
     return RemoteRef(view_.Slice(offset, count, sizeof(T)));
   }
 
-  // The same bytes as elements of U, if their length and offset suit U.
+  // Reinterprets the bytes as elements of U. The result is invalid unless the
+  // length is a multiple of sizeof(U) and the offset is aligned for U.
   template <internal::KeepsConstOf<T> U>
   RemoteRef<U> As() const {
     return RemoteRef<U>(view_.Cast(sizeof(U), alignof(U)));
@@ -63,7 +64,8 @@ class RemoteRef {
     return RemoteRef<U>(view_);
   }
 
-  // For AllocateOptions::near, in a request to the same Cluster.
+  // Lets this handle be passed as the placement hint AllocateOptions::near, in
+  // a request to the same Cluster.
   operator Near() const {  // NOLINT(google-explicit-constructor)
     return DeviceRef<T>(view_);
   }

@@ -26,9 +26,10 @@
 
 namespace berth {
 
-// A stream-ordered, device-accessible resource. It refers to an arena, which
-// must outlive it and its allocations, and whose rules for streams apply.
-// Copyable and thread-safe; two are equal if they share an arena.
+// A stream-ordered, device-accessible resource. It allocates from an Arena,
+// which must outlive the resource and its allocations. Arena's rules for
+// streams apply here too. Copyable and thread-safe; two resources are equal if
+// they share an arena.
 //
 // Allocating throws std::bad_alloc, with the reason in what(). A deallocation
 // that the arena refuses is logged.
@@ -54,7 +55,8 @@ class ArenaResource {
   void* allocate_sync(size_t bytes, size_t alignment = kAlignment) {
     return internal::AllocateSyncOrThrow(*arena_, bytes, alignment);
   }
-  // Uses on other streams than the default one must have finished.
+  // Frees in order on the default stream, so work that uses the memory on any
+  // other stream must already have finished.
   void deallocate_sync(void* pointer, size_t /*bytes*/,
                        size_t /*alignment*/ = kAlignment) noexcept {
     internal::FreeOrLog(*arena_, pointer, {});

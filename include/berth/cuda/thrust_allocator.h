@@ -20,7 +20,8 @@
 
 namespace berth {
 
-// For a thrust::device_vector, and for an algorithm's temporary storage:
+// An allocator for a thrust::device_vector, and for an algorithm's temporary
+// storage:
 //
 //   ThrustAllocator<char> scratch(arena, stream);
 //   thrust::sort(thrust::cuda::par(scratch).on(stream), first, last);

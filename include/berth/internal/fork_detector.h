@@ -14,7 +14,8 @@ namespace berth::internal {
 extern std::atomic<uint32_t> fork_count;
 
 // Tells an object whether it is in a forked child of the process that made it.
-// There its threads are gone and its locks may be held, so it is unusable.
+// In such a child the object's threads are gone and its locks may be held, so
+// the object is unusable.
 class ForkDetector {
  public:
   bool forked() const {

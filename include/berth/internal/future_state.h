@@ -45,30 +45,35 @@ inline void RunDirectly(const std::function<void()>& task) { task(); }
 // One consumer waits for the reply; any thread may cancel or reply.
 class FutureCore : public RefCounted {
  public:
-  // Also true in a forked child, where no reply can come and Take fails.
+  // Whether the reply has arrived. Also true in a forked child, where no reply
+  // can come and Take fails.
   bool ready() const { return replied() || fork_.forked(); }
-  // Returns ready().
+  // Blocks until the reply arrives or `timeout` passes, and returns ready().
   bool WaitFor(absl::Duration timeout);
-  // Returns `continuation` back if the reply has come already.
+  // Stores `continuation` to run when the reply arrives, and returns null. If
+  // the reply has already arrived, returns `continuation` for the caller to
+  // run.
   std::unique_ptr<Continuation> Attach(
       std::unique_ptr<Continuation> continuation);
-  // For a consumer that will never read the result, which is dropped now or
-  // when it comes. An error is logged and counted, since nobody else sees it.
+  // Declares that the consumer will never read the result, which is destroyed
+  // now or when it arrives. An error result is logged and counted, since nobody
+  // else sees it.
   void Abandon();
 
   void Cancel();
   bool cancelled() const { return (flags_.load() & kCancelled) != 0; }
 
  protected:
-  // `callbacks` must live until the reply. It may be null if no continuation
-  // can be attached before then.
+  // `callbacks`, which runs the continuation, must live until the reply. It may
+  // be null if no continuation can be attached before the reply.
   explicit FutureCore(CallbackRunner* callbacks) : callbacks_(callbacks) {}
 
   bool replied() const {
     return (flags_.load(std::memory_order_acquire) & kReady) != 0;
   }
 
-  // True for the first caller, which must store a result and then Publish().
+  // Claims the right to reply. Returns true only to the first caller, which
+  // must store a result and then Publish().
   bool Claim() { return (flags_.fetch_or(kClaimed) & kClaimed) == 0; }
   void Publish();
   void CountRefusal(const absl::Status& why);
@@ -84,7 +89,8 @@ class FutureCore : public RefCounted {
     kCancelling = 64,
   };
 
-  // Called by Cancel at most once, before the reply, so the service is alive.
+  // Cancel calls this at most once, and only before the reply, so an override
+  // can rely on the service still being alive.
   virtual void OnCancel() {}
   // Destroys the stored result, and returns its status.
   virtual absl::Status DropResult() = 0;
@@ -94,7 +100,9 @@ class FutureCore : public RefCounted {
   const ForkDetector fork_;
   CallbackRunner* callbacks_;
   std::unique_ptr<Continuation> continuation_;
-  // Error counters, held by a failed reply since it may outlive the service.
+  // The service's error counters. A future that failed holds a reference to
+  // them, because it may outlive the service and must still count an unread
+  // error.
   RefPtr<RefCounted> refusals_;
 };
 
@@ -103,7 +111,7 @@ class FutureState : public FutureCore {
  public:
   explicit FutureState(CallbackRunner* callbacks) : FutureCore(callbacks) {}
 
-  // The first reply counts, and later ones are dropped.
+  // Stores the result and wakes the consumer. Calls after the first do nothing.
   void Reply(Result<T> result) {
     if (!Claim()) return;
     if constexpr (std::is_void_v<T>) {
@@ -120,7 +128,7 @@ class FutureState : public FutureCore {
     if (!replied()) return ForkedError();
     return *std::move(result_);
   }
-  // The reply, which must have come, and is left for Take.
+  // Returns the result without consuming it. The reply must have arrived.
   const Result<T>& Peek() const { return *result_; }
 
  private:

@@ -22,13 +22,14 @@ concept KeepsConstOf = std::is_const_v<U> || !std::is_const_v<T>;
 template <typename U, typename T>
 concept ElementFor = std::same_as<U, T> || std::same_as<const U, T>;
 
-// A counted handle on `size()` elements. Copies and slices share the memory,
-// which is freed when the last handle and the last request let go of it.
-// Handles may be copied and dropped on any thread, and outlive the service.
+// A reference-counted handle on `size()` elements. Copies and slices of a
+// handle share the memory, which is freed once no handle or request refers to
+// it. Handles may be copied and dropped on any thread, and may outlive the
+// service.
 //
-// A failed Slice or As gives an invalid handle: null, empty, and with a
-// status() that any request on it returns. A default-constructed or moved-from
-// handle is invalid too.
+// A failed Slice or As gives an invalid handle: it is null and empty, and any
+// request on it fails with the handle's status(). A default-constructed or
+// moved-from handle is invalid too.
 template <template <typename> class Self, typename T>
 class Handle {
   static_assert(std::is_trivially_copyable_v<T>,
@@ -53,18 +54,19 @@ class Handle {
   bool ok() const { return status().ok(); }
   absl::Status status() const { return view_.status(); }
 
-  // `count` elements from `offset` on.
+  // Returns a handle on the `count` elements that start at index `offset`.
   Self<T> Slice(size_t offset, size_t count) const {
     return Self<T>(view_.Slice(offset, count, sizeof(T)));
   }
 
-  // The same bytes as elements of U, if their length and address suit U.
+  // Reinterprets the bytes as elements of U. The result is invalid unless the
+  // length is a multiple of sizeof(U) and the address is aligned for U.
   template <KeepsConstOf<T> U>
   Self<U> As() const {
     return Self<U>(view_.Cast(sizeof(U), alignof(U)));
   }
 
-  // A handle converts to one on const elements, as T* does to const T*.
+  // Converts to a read-only handle, as T* converts to const T*.
   template <std::same_as<const T> U>
   operator Self<U>() const {  // NOLINT(google-explicit-constructor)
     return Self<U>(view_);
@@ -80,7 +82,7 @@ class Handle {
   View view_;
 };
 
-// A handle that the CPU can read through: a contiguous range.
+// A handle on memory that the CPU can access, usable as a contiguous range.
 template <template <typename> class Self, typename T>
 class HostHandle : public Handle<Self, T> {
  public:
@@ -107,7 +109,8 @@ template <typename H>
 concept WritableHandle =
     AnyHandle<H> && !std::is_const_v<typename H::element_type>;
 
-// A copy needs a writable destination, one element type, and a device.
+// Whether From can be copied to To: To is writable, both have the same element
+// type, and at least one of them is device memory.
 template <typename From, typename To>
 concept SourceFor = AnyHandle<From> &&
     std::same_as<typename To::element_type, typename From::value_type> &&

@@ -15,7 +15,7 @@
 
 namespace berth::internal {
 
-// Futures of one type, and room for their replies.
+// Holds futures of one type, and a slot for the result of each.
 template <typename T>
 class MemberList {
  public:
@@ -54,7 +54,8 @@ class MemberList {
     }
   }
 
-  // The state after Take: a list of one empty future.
+  // The value that a consumed JoinedFuture holds: a list of one empty future,
+  // so that reading the result again gives FailedPrecondition.
   static MemberList Consumed() { return MemberList(std::vector<Future<T>>(1)); }
 
  private:

@@ -1,4 +1,5 @@
-// Piece is public interface as backend::Piece, though not by this name.
+// Piece is part of the public interface, but only under the name
+// backend::Piece.
 
 #ifndef BERTH_INTERNAL_PIECE_H_
 #define BERTH_INTERNAL_PIECE_H_

@@ -11,7 +11,7 @@
 namespace berth::internal {
 
 // An object that counts its own references, so that code which has only a raw
-// pointer to a request can take one.
+// pointer to the object, such as a request, can take a new reference.
 class RefCounted {
  public:
   RefCounted() = default;
@@ -67,7 +67,7 @@ class RefPtr {
 
 template <typename T, typename... Args>
 RefPtr<T> MakeRef(Args&&... args) {
-  // An object starts with this one reference.
+  // A new object's count starts at 1, so adopt that reference without a Ref().
   RefPtr<T> first;
   first.object_ = new T(std::forward<Args>(args)...);
   return first;

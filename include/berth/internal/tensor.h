@@ -1,5 +1,6 @@
-// Not part of the public interface: the checks behind <berth/dlpack.h>. They
-// use no DLPack type, so Berth builds without it and suits any version of it.
+// Not part of the public interface: the checks behind <berth/dlpack.h>. The
+// checks use no DLPack type, so Berth builds without DLPack's header and works
+// with any version of that header.
 
 #ifndef BERTH_INTERNAL_TENSOR_H_
 #define BERTH_INTERNAL_TENSOR_H_

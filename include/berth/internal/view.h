@@ -19,7 +19,8 @@ class Block;
 class View {
  public:
   View() = default;
-  // Adopts an existing user reference, such as the one a new block starts with.
+  // Takes over a handle reference that `block` has already counted, such as the
+  // one that a new block starts with. Does not increment the count.
   View(Block* block, std::byte* data, size_t bytes)
       : block_(block), data_(data), bytes_(bytes) {}
   View(const View& other);
@@ -33,7 +34,7 @@ class View {
   }
 
   static View Invalid(absl::Status why);
-  // Zeroed pageable memory.
+  // Allocates zeroed, pageable host memory.
   static View Allocate(size_t count, size_t element_bytes, size_t alignment);
   // Wraps pageable memory that `storage` owns and no other code accesses.
   static View Adopt(const void* data, size_t bytes,
@@ -46,7 +47,7 @@ class View {
   size_t bytes() const { return bytes_; }
   bool ok() const;
   absl::Status status() const;
-  // -1 unless this is valid device memory.
+  // The device's index, or -1 unless this is a valid view of device memory.
   int device() const;
 
   View Slice(size_t offset, size_t count, size_t element_bytes) const;
@@ -69,7 +70,8 @@ class View {
   Block* block_ = nullptr;
   std::byte* data_ = nullptr;
   size_t bytes_ = 0;
-  // Whether this reference is counted in the block's per-thread shards.
+  // Whether this reference is counted in the block's per-thread counters, which
+  // avoid contention between threads, rather than in its single shared count.
   bool sharded_ = false;
 };
 
