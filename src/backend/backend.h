@@ -28,7 +28,7 @@ using backend::QueueOptions;
 using backend::Region;
 using backend::Route;
 
-// Whether `processor` can wait for `after`: same back end, and it has streams.
+// Whether `processor` has streams, and `after` belongs to the same back end.
 inline bool CanWaitFor(const Processor& processor, After after) {
   const DeviceProperties& own = processor.properties();
   return own.capabilities.streams &&
@@ -46,8 +46,7 @@ inline absl::Status CheckCanWaitFor(const Processor& processor, After after) {
           : absl::StrCat("the ", own, " back end has no streams"));
 }
 
-// As CheckCanWaitFor, and also rejects a stream known to be another
-// processor's.
+// Like CheckCanWaitFor, but also rejects a stream of another device ordinal.
 inline absl::Status CheckOwns(const Processor& processor, StreamView stream) {
   BERTH_RETURN_IF_ERROR(CheckCanWaitFor(processor, stream));
   const DeviceProperties& own = processor.properties();

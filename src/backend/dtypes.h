@@ -7,7 +7,7 @@
 
 namespace berth::internal {
 
-// Marks every type native but the 16-bit floats, where processors differ.
+// Marks all types as native, except 16-bit floats whose argument is false.
 inline std::map<DType, Support> DTypesWith(bool native_float16,
                                            bool native_bfloat16) {
   std::map<DType, Support> dtypes;

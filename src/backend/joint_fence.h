@@ -11,7 +11,7 @@
 
 namespace berth::internal {
 
-// A fence that passes when all added fences have. Copies share those fences.
+// A fence that passes once all its parts have. A copy shares the same parts.
 class JointFence final : public backend::Fence {
  public:
   // Ignores a null `part`, which means that there is nothing to wait for.

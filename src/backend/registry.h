@@ -27,7 +27,7 @@ struct RegisteredBackend {
 
   // Calls Backend::Enumerate, and turns an empty list into NotFound.
   absl::StatusOr<std::vector<uint64_t>> Enumerate() const;
-  // InvalidArgument for a bad ordinal. Enumerates only if past `known_count`.
+  // InvalidArgument for a bad ordinal. Skips Enumerate if below `known_count`.
   absl::Status CheckOrdinal(int ordinal) const;
 };
 

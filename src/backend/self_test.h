@@ -19,10 +19,10 @@ inline constexpr size_t kSelfTestBytes = 16384;
 // Memory for a self-test, of at least the size asked for.
 class Scratch {
  public:
-  // Prefers a mapped page to a slab, since freeing a slab waits for kernels.
+  // Prefers a VMM page, since freeing a plain allocation waits for kernels.
   static absl::StatusOr<std::unique_ptr<Scratch>> Open(MemorySource& source,
                                                        uint64_t bytes);
-  // As Open, but never a slab. `source` must have virtual memory.
+  // Like Open, but always maps a VMM page, which `source` must support.
   static absl::StatusOr<std::unique_ptr<Scratch>> Page(MemorySource& source,
                                                        uint64_t bytes);
 
@@ -50,8 +50,8 @@ absl::Status CheckSelfTestBytes(const void* actual, const void* expected,
 // Blocks until `count` more batches have finished.
 absl::Status AwaitBatches(CopyQueue& queue, size_t count);
 
-// Copies up and down by `route` at each alignment, and checks the bytes.
-// `device` holds kSelfTestBytes, and `pinned` twice that.
+// Copies to the device and back by `route`, at several alignments, and checks
+// the bytes. `device` holds kSelfTestBytes, and `pinned` twice that.
 absl::Status TryRoute(CopyQueue& queue, Route route, std::byte* pinned,
                       std::byte* device);
 

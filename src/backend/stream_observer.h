@@ -9,9 +9,9 @@
 
 namespace berth::internal {
 
-// For objects that store stream handles, such as arenas. An observer adds
-// itself to WeakList<StreamObserver>, which is process-wide because a stream
-// can be used with any device's memory.
+// Tells objects that store stream handles, such as arenas, before a stream is
+// destroyed. An observer adds itself to WeakList<StreamObserver>, which is
+// process-wide because a stream can be used with any device's memory.
 class StreamObserver {
  public:
   virtual ~StreamObserver() = default;

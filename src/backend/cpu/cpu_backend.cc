@@ -33,7 +33,7 @@
 namespace berth::internal::cpu {
 namespace {
 
-// The size of a `cpu` device with no size given: half is left for other uses.
+// A `cpu` device's default size: half of the memory that the process may use.
 uint64_t DefaultDeviceBytes() {
   return RoundDown(ReadMemoryLimit().bytes / 2, kMiB);
 }
@@ -109,7 +109,7 @@ class CpuFence final : public Fence {
   const StreamMark mark_;
 };
 
-// Only records the range: without DMA, nothing needs pinning.
+// Stores the range but does not pin it, because the cpu back end uses no DMA.
 class PinnedRange final : public Region {
  public:
   explicit PinnedRange(std::span<const std::byte> range)
@@ -121,7 +121,7 @@ class CpuProcessor final : public Processor {
   const DeviceProperties& properties() const override { return properties_; }
 
   std::shared_ptr<MemorySource> device_memory() override { return memory_; }
-  // Ordinary pages: without DMA, nothing needs pinning.
+  // Returns pageable memory: the cpu back end uses no DMA, so it pins nothing.
   std::shared_ptr<MemorySource> pinned_memory() override { return memory_; }
 
   absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(

@@ -101,7 +101,8 @@ class CpuPages final : public PageRange {
   // Leaves the pages writable: PROT_NONE holes would exhaust vm.max_map_count.
   void Unmap(size_t first, size_t count) override {
     std::byte* const start = data() + first * page_bytes_;
-    // madvise cannot drop mlocked pages, which must be zero when next mapped.
+    // Pages must be zero when next mapped. madvise fails on mlocked pages, so
+    // zero those by hand.
     if (madvise(start, count * page_bytes_, MADV_DONTNEED) != 0)
       std::fill_n(start, count * page_bytes_, std::byte{0});
   }

@@ -35,7 +35,8 @@ class CpuGraph final : public backend::Graph {
 
 }  // namespace
 
-// A queued function may drop the last handle, and a thread cannot join itself.
+// A queued function may drop the last handle, which runs this destructor on the
+// stream's own thread. That thread cannot join itself, so another thread does.
 CpuStream::~CpuStream() {
   if (thread_->OwnsThisThread())
     StopOnAnotherThread([last = std::move(thread_)] {});

@@ -41,7 +41,7 @@ class StreamProgress {
   std::atomic<uint64_t> finished_ = 0;
 };
 
-// A point in a stream, valid even after the stream. Reached if `count` is 0.
+// The point after a stream's first `count` functions. May outlive the stream.
 struct StreamMark {
   std::shared_ptr<StreamProgress> progress = nullptr;
   uint64_t count = 0;
@@ -56,13 +56,13 @@ struct StreamMark {
 class CpuStream final : public backend::Stream,
                         public std::enable_shared_from_this<CpuStream> {
  public:
-  // `default_stream` is the processor's default stream, or null to create that.
+  // `default_stream` is null if this stream is itself the processor's default.
   explicit CpuStream(std::shared_ptr<CpuStream> default_stream)
       : default_stream_(std::move(default_stream)) {}
   ~CpuStream() override;
 
   CpuStream& Resolve(void* handle);
-  // The current end of the stream, or latest record of the event, in `after`.
+  // The point that `after` names: a stream's end, or an event's latest record.
   absl::StatusOr<StreamMark> MarkOf(After after);
   // The point after all work queued so far. Fails during graph capture.
   absl::StatusOr<StreamMark> End();
@@ -107,7 +107,7 @@ class CpuEvent final : public backend::Event {
  private:
   struct Stamp {
     StreamMark mark;
-    // When the stream reached `mark`. Valid only once it has.
+    // The time at which the stream reached `mark`. Valid once mark.reached().
     std::shared_ptr<const Instant> time;
   };
 

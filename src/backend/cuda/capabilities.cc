@@ -94,8 +94,8 @@ class FeatureChooser {
     return false;
   }
 
-  // Only asks the driver. TestPeerLink self-tests a link when a copy first
-  // needs it.
+  // Finds the peer GPUs by asking the driver, and copies no data. TestPeerLink
+  // tests each link later, when a copy first needs that link.
   void ChoosePeers() {
     const DriverApi& api = context_->api();
     std::vector<int> peers;
@@ -153,7 +153,7 @@ class FeatureChooser {
     EnableIf(kGpudirectRdma, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED), kNotOffered));
-      // If plain pages failed too, RDMA was not the cause.
+      // If pages without the RDMA flag also failed, do not blame RDMA.
       return paged ? rdma_pages : absl::OkStatus();
     });
     EnableIf(kShareableMemory, [&] {
@@ -188,8 +188,8 @@ class FeatureChooser {
     setup.register_slabs = EnableIf(kPinning, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED), kNotOffered));
-      // Routes treat all pinned memory alike, so registered memory must be
-      // usable by its host address, as VMM host pages are.
+      // Copies do not distinguish kinds of pinned memory, so the GPU must reach
+      // registered memory by its host address, as it does VMM host pages.
       BERTH_RETURN_IF_ERROR(Require(
           !capabilities_.pinned_virtual_memory ||
               Has(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
@@ -248,8 +248,8 @@ class FeatureChooser {
     });
     if (!capabilities_.copy_kernel) chosen_.copy_kernel = nullptr;
 
-    // Without the host's page tables, pageable access works by page faults,
-    // which is slower than staging.
+    // A GPU that does not use the host's page tables reads pageable memory by
+    // page faults, which is slower than staging through a pinned buffer.
     EnableIf(kCoherentHostMemory, [&] {
       BERTH_RETURN_IF_ERROR(Require(
           Has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) &&

@@ -20,7 +20,7 @@ absl::StatusOr<std::shared_ptr<const Context>> Context::Retain(
   BERTH_RETURN_IF_ERROR(
       api.Check(api.cuDeviceGet(&device, ordinal), "cuDeviceGet"));
   CUcontext handle = nullptr;
-  // The driver starts threads here, which must not take the process's signals.
+  // Block signals, so that the threads the driver starts here never handle any.
   const SignalsBlocked blocked;
   BERTH_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&handle, device),
                                   "cuDevicePrimaryCtxRetain"));

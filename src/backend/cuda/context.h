@@ -19,7 +19,7 @@ inline std::byte* Pointer(CUdeviceptr address) {
 }
 
 // A reference to a GPU's primary context, which the application shares. Every
-// object created in the context holds a shared_ptr to this.
+// object created in the context holds a shared_ptr to this Context.
 class Context {
  public:
   static absl::StatusOr<std::shared_ptr<const Context>> Retain(
@@ -44,13 +44,13 @@ class Context {
   // Creates an event, which the caller destroys. Needs a ContextScope.
   absl::StatusOr<CUevent> CreateEvent(bool timing = false) const;
   // Loads a kernel as a module of its own. Loading waits for all running
-  // kernels, and unloading may too, so it stays loaded as long as the context.
+  // kernels, and unloading may too, so the module is never unloaded.
   absl::StatusOr<CUfunction> LoadKernel(const void* image,
                                         const char* name) const;
   // Checks that `stream` belongs to this context. Default streams always do.
   absl::Status CheckOwns(CUstream stream) const;
 
-  // Makes this context current for good, so that a ContextScope costs nothing.
+  // Makes this context current permanently, so ContextScope skips the driver.
   void BindThisThread() const;
 
  private:

@@ -91,7 +91,7 @@ BERTH_KERNEL_FUNCTION void CopyTiles(const Tile* tiles, uint32_t count,
   uint32_t index = thread / kWarpThreads;
   if (index >= count) return;
   Tile tile = tiles[index];
-  // The table is in host memory, so prefetch the next entry to hide latency.
+  // `tiles` is in host memory, so prefetch the next tile to hide the latency.
   for (index += warps; index < count; index += warps) {
     const Tile next = tiles[index];
     CopyTile(tile, thread % kWarpThreads);

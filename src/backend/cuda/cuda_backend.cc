@@ -100,14 +100,14 @@ class CudaBackend final : public Backend {
                    "cuDevicePrimaryCtxGetState"));
     CUcontext context = nullptr;
     if (active != 0 || binding == backend::Binding::kCreate) {
-      // The driver's new threads must not take the process's signals.
+      // Block signals, so that the driver's new threads never handle any.
       std::optional<SignalsBlocked> blocked;
       if (active == 0) blocked.emplace();
       BERTH_RETURN_IF_ERROR(
           api->Check(api->cuDevicePrimaryCtxRetain(&context, device),
                      "cuDevicePrimaryCtxRetain"));
-      // Keep one reference for good: releasing the last would destroy all that
-      // the application has created in the context.
+      // Keep one reference to the context until exit: releasing the last one
+      // would destroy all that the application has created in the context.
       const std::lock_guard lock(mutex_);
       if (active == 0) retained_ordinals_.insert(ordinal);
       if (active != 0 && (binding == backend::Binding::kBorrow ||

@@ -28,7 +28,7 @@ std::unique_ptr<Fence> CudaEvent::FenceOf(CUevent event) {
   std::unique_lock live_lock(live.mutex);
   const auto found = live.by_handle.find(event);
   if (found == live.by_handle.end()) return nullptr;
-  // The application keeps the event alive during the call that is passed it.
+  // Safe to use unlocked: the caller keeps the event alive during this call.
   CudaEvent& own = *found->second;
   live_lock.unlock();
   const std::lock_guard lock(own.mutex_);
@@ -86,7 +86,7 @@ absl::Status CudaEvent::Synchronize() {
 }
 
 absl::StatusOr<absl::Duration> CudaEvent::Since(backend::Event& start) {
-  // The timing call can miss an error that a query reports.
+  // cuEventElapsedTime can miss an error that cuEventQuery reports.
   BERTH_RETURN_IF_ERROR(Query().status());
   const ContextScope scope(*context_);
   float milliseconds = 0;

@@ -16,7 +16,7 @@ namespace berth::internal::cuda {
 
 class CudaEvent final : public backend::Event {
  public:
-  // Returns a fence for the latest record of `event`, without a relay stream.
+  // Returns a fence for the latest record of `event`, using no extra stream.
   // Null unless `event` belongs to a CudaEvent that only Berth has recorded.
   static std::unique_ptr<Fence> FenceOf(CUevent event);
 

@@ -37,9 +37,9 @@ class CudaFence final : public Fence {
   }
 
  private:
-  // Counts a failed query, and returns whether to report the error. Reporting a
-  // non-sticky error fails the device, so it must first persist both for a
-  // number of queries (for slow pollers) and for a time (for fast pollers).
+  // Counts a failed query, and returns whether to report the error. Reporting
+  // it marks the device as failed, so a non-sticky error must first persist for
+  // both kMinFailures queries and kMinDuration, whatever the polling rate.
   bool KeepsFailing() {
     constexpr uint64_t kMinFailures = 3;
     constexpr std::chrono::seconds kMinDuration(1);

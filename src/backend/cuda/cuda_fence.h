@@ -41,7 +41,7 @@ class FenceEvent {
 
 std::unique_ptr<Fence> MakeFence(std::shared_ptr<const FenceEvent> recorded);
 
-// A fence at the end of `stream`, whose context must be current.
+// Records a fence after the work on `stream`, whose context must be current.
 absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
     std::shared_ptr<const Context> context, CUstream stream);
 
@@ -50,17 +50,17 @@ absl::StatusOr<std::unique_ptr<Fence>> RecordFence(
 absl::StatusOr<std::unique_ptr<Fence>> CaptureStream(
     std::shared_ptr<const Context> context, After after);
 
-// A fence behind the work on every stream of `context`. Drivers before CUDA
-// 12.5 lack cuCtxRecordEvent, so there this blocks and returns null. If one of
-// the streams is capturing a graph, this call and that capture both fail.
+// Records a fence after the work on every stream of `context`. Before CUDA 12.5
+// (no cuCtxRecordEvent), waits for that work and returns null. If one of the
+// streams is capturing a graph, this call and that capture both fail.
 absl::StatusOr<std::unique_ptr<Fence>> CaptureContext(
     const std::shared_ptr<const Context>& context);
 
 // The event of a fence from MakeFence, RecordFence or CaptureStream.
 CUevent EventOf(const Fence& fence);
 
-// InvalidArgument if `stream` is capturing a graph, which a query would
-// invalidate. A default stream needs a ContextScope.
+// InvalidArgument if `stream` is capturing a graph. Call before cuStreamQuery,
+// which would invalidate the capture. A default stream needs a ContextScope.
 absl::Status CheckNotCapturing(const DriverApi& api, CUstream stream);
 
 }  // namespace berth::internal::cuda

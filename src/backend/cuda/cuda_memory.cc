@@ -21,7 +21,7 @@
 namespace berth::internal::cuda {
 namespace {
 
-// What cuMemAlloc rounds to.
+// cuMemAlloc rounds large sizes up to a multiple of this.
 constexpr uint64_t kDeviceSlabGranule = 2 * kMiB;
 // A whole number of host pages on every architecture.
 constexpr uint64_t kHostSlabGranule = 64 * kKiB;
@@ -65,7 +65,7 @@ PageKind DevicePages(const Context& context) {
                  {context.ordinal()});
 }
 
-// A host without NUMA is node 0 to the driver.
+// On a host without NUMA, `numa_node` is -1, but the driver expects node 0.
 PageKind HostPages(int numa_node, const std::vector<int>& users) {
   return PagesAt(
       MakeLocation(CU_MEM_LOCATION_TYPE_HOST_NUMA, std::max(numa_node, 0)),
@@ -299,7 +299,7 @@ class DriverSlab final : public Region {
   const bool on_host_;
 };
 
-// cuMemHostRegister memory. Unlike cuMemHostAlloc's, it survives a GPU fault.
+// cuMemHostRegister memory, which unlike cuMemHostAlloc's survives a GPU fault.
 class RegisteredRange final : public Region {
  public:
   // `mapping`, which may be null, is unmapped after the range is unregistered.

@@ -18,7 +18,8 @@ namespace berth::internal::cuda {
 enum class RdmaPages : uint8_t {
   kNo,
   kYes,
-  // The GPU was too full to self-test: kYes until only a plain page works.
+  // The GPU was too full to test RDMA pages at startup. Acts as kYes until the
+  // driver refuses an RDMA page but accepts a plain one, and then as kNo.
   kUntested,
 };
 
@@ -38,8 +39,8 @@ struct PinnedMemorySetup {
   int numa_node = -1;
   // The ordinals of the GPUs that get access to the pages.
   std::vector<int> users = {};
-  // From HostPageGranule, or 0 to use slabs. Pinning or freeing a slab blocks
-  // every thread's copies.
+  // The page size from HostPageGranule, or 0 to pin large blocks (slabs) and
+  // map no pages. Pinning or freeing a slab blocks every thread's copies.
   uint64_t page_bytes = 0;
   // Use cuMemHostRegister, not cuMemHostAlloc, which cannot pick a NUMA node.
   bool register_slabs = false;

@@ -47,7 +47,8 @@ absl::StatusOr<AddressInfo> QueryAddress(const Context& context,
   return info;
 }
 
-// A fence behind all of a peer GPU's work. Null if it has no primary context.
+// Records a fence after all of a peer GPU's work. Returns null if the peer has
+// no primary context.
 absl::StatusOr<std::unique_ptr<Fence>> CapturePeer(const DriverApi& api,
                                                    int ordinal) {
   CUdevice device = 0;
@@ -148,8 +149,8 @@ absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::Capture(After after) {
   return CaptureStream(context_, after);
 }
 
-// Includes the peers, whose kernels can use this GPU's memory too. A GPU whose
-// context is lost has no work left.
+// The fence also covers the peer GPUs, whose kernels can use this GPU's memory.
+// A GPU whose context is lost (DataLoss) is skipped, as its work has stopped.
 absl::StatusOr<std::unique_ptr<Fence>> CudaProcessor::CaptureAll() {
   JointFence all;
   const auto add = [&all](absl::StatusOr<std::unique_ptr<Fence>> fence) {
@@ -239,7 +240,7 @@ absl::Status CudaProcessor::OpenLinkFrom(Processor& source) {
     return absl::UnimplementedError(absl::StrFormat(
         "GPU %d cannot reach GPU %d", context_->ordinal(), other.ordinal()));
   }
-  // Only cuMemAlloc memory needs this. Pages get peer access when mapped.
+  // Needed only for cuMemAlloc memory: VMM pages get peer access when mapped.
   const ContextScope scope(*context_);
   const CUresult result =
       context_->api().cuCtxEnablePeerAccess(other.handle(), 0);

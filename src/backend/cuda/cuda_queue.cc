@@ -10,7 +10,7 @@
 namespace berth::internal::cuda {
 namespace {
 
-// The most tiles in a batch: each piece can add a short tile at each end.
+// The most tiles in a batch. Each piece can add a partial tile at each end.
 constexpr size_t kMaxTiles =
     Batch::kMaxKernelBytes / kTileBytes + 2 * Batch::kMaxKernelPieces;
 
@@ -81,8 +81,8 @@ absl::StatusOr<size_t> CudaQueue::Retire() {
 
 absl::Status CudaQueue::Issue(const Batch& batch, size_t slot) {
   if (batch.pieces.empty()) return absl::OkStatus();
-  // Falling back is safe: the next route rewrites the same bytes, or meets the
-  // same fatal error.
+  // If the kernel or the batched call fails, the next method is tried. That is
+  // safe: it rewrites the same bytes, or meets the same fatal error.
   if (batch.route == Route::kKernel && kernel_ != nullptr) {
     const CUresult result = IssueKernel(batch.pieces, slot);
     if (result == CUDA_SUCCESS || batch.insist) {

@@ -19,7 +19,7 @@ namespace berth::internal::cuda {
 // A CopyQueue on one CUDA stream, which records an event after each batch.
 class CudaQueue final : public CopyQueue {
  public:
-  // `kernel` is the copy kernel, or null. Its tile tables come from `pinned`.
+  // `kernel` is the copy kernel, or null. `pinned` holds its lists of copies.
   static absl::StatusOr<std::unique_ptr<CopyQueue>> Create(
       std::shared_ptr<const Context> context, bool batch_call,
       CUfunction kernel, MemorySource& pinned);
@@ -38,7 +38,7 @@ class CudaQueue final : public CopyQueue {
  private:
   struct Slot {
     CUevent event = nullptr;
-    // If recording failed, only an idle stream shows that the batch is done.
+    // False if cuEventRecord failed. The batch is then done once `stream_` is.
     bool recorded = false;
   };
 
@@ -52,7 +52,7 @@ class CudaQueue final : public CopyQueue {
   const std::shared_ptr<const Context> context_;
   const bool batch_call_;
   CUfunc_st* const kernel_;
-  // For each slot, a table of tiles that the kernel reads until it finishes.
+  // For each slot, the list of copies (Tiles) that the running kernel reads.
   std::unique_ptr<Region> tables_;
   CUstream stream_ = nullptr;
   std::array<Slot, kDepth> slots_;

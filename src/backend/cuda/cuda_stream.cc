@@ -22,7 +22,7 @@ class CudaGraph final : public backend::Graph {
   }
 
   absl::Status Launch(StreamView stream) override {
-    // The driver does not make a graph thread-safe.
+    // CUDA graph objects are not thread-safe, so launch one at a time.
     const std::lock_guard lock(mutex_);
     const ContextScope scope(*context_);
     const DriverApi& api = context_->api();
@@ -34,7 +34,7 @@ class CudaGraph final : public backend::Graph {
  private:
   const std::shared_ptr<const Context> context_;
   CUgraphExec_st* const graph_;
-  // Host functions that the graph's nodes call, so they must outlive it.
+  // The host functions that the graph's nodes call. They must outlive `graph_`.
   const std::deque<HostFunction> functions_;
   std::mutex mutex_;
 };
@@ -86,9 +86,9 @@ absl::Status CudaStream::Wait(After after) {
                      "cuStreamWaitEvent");
 }
 
-// Uses cuLaunchHostFunc only in a capture: after a fault it never runs, which
-// would leak `function`. cuStreamAddCallback always runs, but is not
-// capturable.
+// Prefers cuStreamAddCallback, whose callback runs even after a GPU fault and
+// so can always free `function`. That call cannot be captured in a graph, so
+// during a capture this uses cuLaunchHostFunc.
 absl::Status CudaStream::Call(Task function) {
   const ContextScope scope(*context_);
   if (const std::lock_guard lock(mutex_); captured_) {

@@ -97,7 +97,7 @@ absl::Status Initialise(const SymbolLoader& symbols, DriverApi& api) {
   }
   api.cuGetErrorName =
       symbols.Exported<PFN_cuGetErrorName_v6000>("cuGetErrorName");
-  // cuInit starts a thread, which must not take the process's signals.
+  // Block signals, so that the thread that cuInit starts never handles any.
   const SignalsBlocked blocked;
   const CUresult result = init(0);
   if (result == CUDA_ERROR_STUB_LIBRARY) {
@@ -122,7 +122,7 @@ absl::Status DriverApi::Error(CUresult result, absl::string_view call) const {
 }
 
 absl::StatusOr<DriverApi> LoadDriverApi() {
-  // Never closed: the driver has threads of its own.
+  // Never dlclose the library: the driver's own threads keep running its code.
   void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return absl::NotFoundError(absl::StrCat("no CUDA driver: ", dlerror()));

@@ -96,8 +96,8 @@ struct DriverApi {
   BERTH_CUDA_REQUIRED_CALLS(BERTH_DECLARE_CALL)
 #undef BERTH_DECLARE_CALL
 
-  // cuMemcpyBatchAsync lost an argument in CUDA 13, so at most one of these is
-  // set. They are written out because a 12.8 toolkit declares only the first.
+  // cuMemcpyBatchAsync as in CUDA 12.8 and 13, which dropped an argument. At
+  // most one is set. The types are spelled out as a 12.8 toolkit lacks 13's.
   CUresult (*batch_12080)(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes,
                           size_t count, CUmemcpyAttributes* attributes,
                           size_t* attribute_starts, size_t attribute_count,

@@ -38,9 +38,9 @@ absl::StatusOr<std::unique_ptr<Fence>> EventRelays::Capture(CUevent event) {
   return RecordFence(context_, relay.stream);
 }
 
-// Returns an index into `relays_`. On a busy relay a fence also waits for
-// earlier events. If all are busy, reusing the most recent lets the others
-// drain, and avoids a relay that has long been stuck.
+// Returns an index into `relays_`, preferring an idle stream: on a busy one the
+// fence also waits for earlier events. If all are busy, picks the most recently
+// used, which lets the others drain and avoids one that has long been stuck.
 absl::StatusOr<size_t> EventRelays::ChooseRelay(CUevent event) {
   std::optional<size_t> idle;
   size_t waiting_for_event = 0;

@@ -14,9 +14,9 @@
 namespace berth::internal::cuda {
 
 // Makes fences from the application's events. The application may re-record or
-// destroy an event, so a fence needs its own. CUDA can copy a record only
-// through a stream, here called a relay, which waits for the application's
-// event and then records the fence's. Thread-safe.
+// destroy an event, so each fence needs a private event. CUDA cannot copy an
+// event, so a helper stream (a relay) waits for the application's event and
+// then records the private one. Thread-safe.
 class EventRelays {
  public:
   explicit EventRelays(std::shared_ptr<const Context> context)
@@ -29,12 +29,12 @@ class EventRelays {
   absl::StatusOr<std::unique_ptr<Fence>> Capture(CUevent event);
 
  private:
-  // A waiting stream blocks one of the GPU's hardware queues (8 by default),
-  // including other streams' work in that queue.
+  // Relays are few because a waiting stream blocks one of the GPU's hardware
+  // queues (8 by default), including other streams' work in that queue.
   static constexpr size_t kMaxRelays = 4;
-  // Copies that wait for one event mostly wait for the same record, and can
-  // share a relay. The driver does not report re-recording, so a second relay
-  // lets a new record complete before the old one.
+  // Copies that wait for one event can usually share a relay. But the event may
+  // have been re-recorded, which the driver does not report, so a second relay
+  // lets the newer record complete without waiting for the older.
   static constexpr size_t kMaxRelaysPerEvent = 2;
 
   struct Relay {

@@ -1,4 +1,4 @@
-// The driver features that Berth can do without, and BERTH_CUDA_DISABLE.
+// The optional driver features, which BERTH_CUDA_DISABLE can turn off.
 
 #ifndef BERTH_BACKEND_CUDA_FEATURES_H_
 #define BERTH_BACKEND_CUDA_FEATURES_H_

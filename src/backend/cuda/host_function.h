@@ -12,8 +12,8 @@
 namespace berth::internal::cuda {
 
 // A host function that a graph may call any number of times. After a GPU fault
-// there is no way to tell when the last call has ended, so destruction is safe
-// at any time: a running call keeps the function alive, and later calls do
+// nothing shows when the last call has ended, so a HostFunction may be
+// destroyed at any time: a running call finishes safely, and later calls do
 // nothing.
 class HostFunction {
  public:
@@ -33,7 +33,7 @@ class HostFunction {
     lock.unlock();
   }
 
-  // The function and the user data to pass to cuLaunchHostFunc.
+  // Pass Call to cuLaunchHostFunc as the function, and key() as the user data.
   static void Call(void* key) {
     LiveFunctions& live = LiveFunctions::Get();
     std::unique_lock lock(live.mutex);

@@ -26,7 +26,7 @@ constexpr uint64_t kPinnedScratchBytes = 3 * kSelfTestBytes;
 
 }  // namespace
 
-// Checks free memory, since drivers also report broken features as OOM.
+// Also checks free memory, as drivers report some broken features as OOM too.
 bool SelfTests::IsGpuFull(const absl::Status& failure) const {
   // Not 0, since some of what cuMemGetInfo calls free cannot be allocated.
   constexpr uint64_t kMinFreeBytes = 64 * kMiB;
@@ -100,7 +100,7 @@ absl::Status SelfTests::TestUniformFill(CUfunction kernel) {
 }
 
 absl::Status SelfTests::TestGraphs() {
-  // A separate stream, because a failure can leave it in capture mode.
+  // Use a new stream, because a failed test can leave its stream capturing.
   BERTH_ASSIGN_OR_RETURN(
       const std::shared_ptr<backend::Stream> stream,
       CudaStream::Create(context_, {.graphs = true}, /*high_priority=*/false));

@@ -40,16 +40,16 @@ class SelfTests {
   absl::Status TestRoute(CopyQueue& queue, Route route);
   absl::Status TestUniformFill(CUfunction kernel);
   absl::Status TestGraphs();
-  // Unimplemented if a copy call blocks until its stream is idle, which would
-  // block the device's actor.
+  // Returns Unimplemented if an asynchronous copy of pageable memory blocks
+  // until its stream is idle, as that would stall the device's request thread.
   absl::Status TestPageableCopies(CopyQueue& queue, Route route);
 
  private:
   // Scratch memory, made on first use. DeviceScratch is null on a full GPU.
   absl::StatusOr<std::byte*> DeviceScratch();
   absl::StatusOr<std::byte*> PinnedScratch();
-  // Memory for a kernel to write: on the device, or else pinned memory apart
-  // from what other tests use of PinnedScratch. Null if there is neither.
+  // Memory for a kernel to write: device memory or, on a full GPU, a part of
+  // PinnedScratch that no other test uses. Null if neither is available.
   absl::StatusOr<std::byte*> KernelScratch();
 
   // Copies kSelfTestBytes, and waits.
