@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <mutex>
 #include <utility>
 
 namespace berth::internal {
@@ -11,7 +10,7 @@ void Deadlines::Add(RefPtr<FutureCore> request, Instant deadline,
                     absl::AnyInvocable<bool()> expire) {
   // Destroyed after the unlock, since destroying a request can call the driver.
   std::vector<Entry> answered;
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   entries_.push_back({std::move(request), deadline, std::move(expire)});
   if (entries_.size() < sweep_at_) return;
   const auto rest = std::partition(
@@ -28,13 +27,13 @@ void Deadlines::Expire(Instant now) {
   std::erase_if(left, [now](Entry& entry) {
     return entry.request->ready() || (entry.deadline <= now && entry.expire());
   });
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   std::move(entries_.begin(), entries_.end(), std::back_inserter(left));
   entries_ = std::move(left);
 }
 
 std::vector<Deadlines::Entry> Deadlines::TakeAll() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return std::exchange(entries_, {});
 }
 

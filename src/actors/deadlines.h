@@ -37,8 +37,8 @@ class Deadlines {
   SpinLock mutex_;
   // Answered requests stay in this list, so that answering needs no lock. Add
   // removes the answered requests each time the list has doubled in size.
-  std::vector<Entry> entries_;
-  size_t sweep_at_ = kMinSweepSize;
+  std::vector<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = kMinSweepSize;
 };
 
 }  // namespace berth::internal

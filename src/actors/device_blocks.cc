@@ -1,6 +1,5 @@
 #include "actors/device_blocks.h"
 
-#include <mutex>
 #include <span>
 #include <utility>
 
@@ -98,7 +97,7 @@ class LeasedBlock final : public DeviceBlock {
   std::shared_ptr<Overdraft> OverdraftFor(
       const std::shared_ptr<Tenant>& tenant) {
     if (tenant.get() != record_.charge.tenant()) return nullptr;
-    const std::lock_guard lock(overdraft_mutex_);
+    const SpinLockHolder lock(overdraft_mutex_);
     if (overdraft_ == nullptr)
       overdraft_ = std::make_shared<Overdraft>(tenant, record_.charge.bytes());
     return overdraft_;
@@ -144,7 +143,7 @@ class LeasedBlock final : public DeviceBlock {
   const std::unique_ptr<Recording::Ticket> ticket_;
   const InheritedOptions inherited_;
   SpinLock overdraft_mutex_;
-  std::shared_ptr<Overdraft> overdraft_;
+  std::shared_ptr<Overdraft> overdraft_ ABSL_GUARDED_BY(overdraft_mutex_);
 };
 
 class WrappedBlock final : public DeviceBlock {

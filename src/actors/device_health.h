@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -20,7 +19,7 @@ class DeviceHealth {
   std::pair<Health, absl::Status> Get() const {
     if (!failed_ && !stalled_ && !drain_announced_)
       return {Health::kHealthy, absl::OkStatus()};
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     if (failed_) return {Health::kFailed, failure_};
     if (stalled_) return {Health::kStalled, stall_};
     return {drain_.ok() ? Health::kHealthy : Health::kDraining, drain_};
@@ -40,13 +39,13 @@ class DeviceHealth {
 
   // Marks the device as failed for good. Only the first cause is kept.
   void Fail(absl::Status why) {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     failure_.Update(std::move(why));
     failed_ = true;
   }
   // Marks the device as stalled, or as no longer stalled if `why` is OK.
   void SetStalled(absl::Status why) {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     stalled_ = !why.ok();
     stall_ = std::move(why);
   }
@@ -56,17 +55,17 @@ class DeviceHealth {
   // earlier are still served. Both do nothing if `resumes` differs from
   // resumes().
   void AnnounceDrain(uint64_t resumes, absl::Status why) {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     if (resumes != resumes_) return;
     drain_ = std::move(why);
     drain_announced_ = true;
   }
   void BeginDrain(uint64_t resumes) {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     if (resumes == resumes_) drain_begun_ = true;
   }
   void Resume() {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     drain_ = absl::OkStatus();
     drain_announced_ = drain_begun_ = false;
     ++resumes_;
@@ -74,9 +73,9 @@ class DeviceHealth {
 
  private:
   mutable SpinLock mutex_;
-  absl::Status failure_;
-  absl::Status stall_;
-  absl::Status drain_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  absl::Status stall_ ABSL_GUARDED_BY(mutex_);
+  absl::Status drain_ ABSL_GUARDED_BY(mutex_);
   // These are written under the lock.
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stalled_ = false;

@@ -26,6 +26,7 @@ namespace {
 using internal::Fence;
 using internal::RangeAllocator;
 using internal::SlabCache;
+using internal::SpinLockHolder;
 using internal::StreamCache;
 using internal::StreamCacheSet;
 using internal::View;
@@ -67,7 +68,8 @@ absl::Status CheckStream(StreamView stream) {
       absl::StrFormat("%p is not a live allocation of this arena", pointer));
 }
 
-void LeakSlabs(const StreamCache& cache, absl::string_view why) {
+void LeakSlabs(const StreamCache& cache, absl::string_view why)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex) {
   internal::Log(LogLevel::kWarning,
                 absl::StrFormat("an arena's slabs stay allocated, because a "
                                 "stream may still use them: %s",
@@ -102,7 +104,7 @@ class Arena::State final : public internal::Reclaimable,
                                  size_t alignment) {
     const Key key = KeyOf(stream, GroupOfThisThread());
     if (StreamCache* cache = caches_.Find(key); cache != nullptr) {
-      const std::lock_guard lock(cache->mutex);
+      const SpinLockHolder lock(cache->mutex);
       if (cache->Has(key)) [[likely]] {
         if (cache->may_capture)
           BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
@@ -118,7 +120,7 @@ class Arena::State final : public internal::Reclaimable,
   absl::Status Free(void* pointer, const StreamView& stream) {
     const Key key = KeyOf(stream, GroupOfThisThread());
     if (StreamCache* cache = caches_.Find(key); cache != nullptr) {
-      const std::lock_guard lock(cache->mutex);
+      const SpinLockHolder lock(cache->mutex);
       if (cache->Has(key)) [[likely]] {
         if (cache->may_capture)
           BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
@@ -139,7 +141,7 @@ class Arena::State final : public internal::Reclaimable,
   uint64_t Sum(uint64_t (SlabCache::*count)() const) const {
     uint64_t sum = 0;
     for (StreamCache* cache : caches_.All()) {
-      const std::lock_guard lock(cache->mutex);
+      const SpinLockHolder lock(cache->mutex);
       sum += (cache->slab_cache.*count)();
     }
     return sum;
@@ -160,7 +162,8 @@ class Arena::State final : public internal::Reclaimable,
     const Key key = KeyOf(stream);
     return {key.handle, key.ordinal};
   }
-  bool IsFor(const StreamCache& cache, StreamView stream) const {
+  bool IsFor(const StreamCache& cache, StreamView stream) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex) {
     return cache.stream && IdOf(*cache.stream) == IdOf(stream);
   }
 
@@ -176,22 +179,26 @@ class Arena::State final : public internal::Reclaimable,
   std::pair<StreamCache&, std::unique_lock<internal::SpinLock>> LockCacheFor(
       StreamView stream);
 
-  // The caller of the functions that take a `cache` holds `cache.mutex`.
-
   // Completes the frees whose fences have passed. Returns whether any frees are
   // left and their fences can still be queried.
-  bool Collect(StreamCache& cache) const;
+  bool Collect(StreamCache& cache) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Fails the device if a pending free's fence can no longer be queried.
-  void ReportError(const StreamCache& cache) const;
-  std::vector<View> TakeIdleSlabs(StreamCache& cache);
+  void ReportError(const StreamCache& cache) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
+  std::vector<View> TakeIdleSlabs(StreamCache& cache)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Frees the idle slabs of a detached cache, and recycles the cache if empty.
-  void DropIdleSlabs(StreamCache& cache);
+  void DropIdleSlabs(StreamCache& cache)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Keeps the cache's slabs from being reused until the work now on its stream
   // has finished. Does not block.
-  absl::Status FenceSlabs(StreamCache& cache);
+  absl::Status FenceSlabs(StreamCache& cache)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Separates the cache from its stream. First fence or leak the cache's slabs.
-  void Detach(StreamCache& cache);
-  void DetachOrLeak(StreamCache& cache);
+  void Detach(StreamCache& cache) ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
+  void DetachOrLeak(StreamCache& cache)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
 
   // False for another back end's stream, which serves only as a cache key.
   bool CanWaitFor(StreamView stream) const {
@@ -241,10 +248,14 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
                                                    size_t alignment) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
   if (MayCapture(stream)) BERTH_RETURN_IF_ERROR(CheckNotCapturing(stream));
-  if (const auto [own, lock] = LockCacheFor(stream); !own.slab_cache.empty()) {
-    if (void* pointer = own.slab_cache.Allocate(bytes, alignment))
-      return pointer;
-    ReportError(own);
+  {
+    const auto [own, lock] = LockCacheFor(stream);
+    own.mutex.AssumeHeld();
+    if (!own.slab_cache.empty()) {
+      if (void* pointer = own.slab_cache.Allocate(bytes, alignment))
+        return pointer;
+      ReportError(own);
+    }
   }
 
   // Allocate with no lock held, as the device may call ReleaseUnused meanwhile.
@@ -258,7 +269,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
   auto slab = lease(std::max(bytes, slab_bytes_));
   if (absl::IsResourceExhausted(slab.status())) {
     for (StreamCache* cache : caches_.OfStream(KeyOf(stream))) {
-      const std::lock_guard lock(cache->mutex);
+      const SpinLockHolder lock(cache->mutex);
       if (!IsFor(*cache, stream)) continue;
       if (void* pointer = cache->slab_cache.Allocate(bytes, alignment))
         return pointer;
@@ -283,6 +294,7 @@ absl::StatusOr<void*> Arena::State::AllocateSlowly(size_t bytes,
   const uint64_t room =
       handle_->ReadLoad(/*count_dropped_as_free=*/false).load.free_bytes;
   const auto [own, lock] = LockCacheFor(stream);
+  own.mutex.AssumeHeld();
   own.slab_cache.UseCache(room / kSpareSlabsForCache >= slab_bytes_);
   caches_.AddSlab(own, ViewOf(*slab));
   return own.slab_cache.Allocate(bytes, alignment);
@@ -292,7 +304,7 @@ absl::Status Arena::State::FreeSlowly(void* pointer, const StreamView& stream) {
   BERTH_RETURN_IF_ERROR(CheckStream(stream));
   StreamCache* const cache = caches_.OfAddress(pointer);
   if (cache == nullptr) return NotLive(pointer);
-  const std::lock_guard lock(cache->mutex);
+  const SpinLockHolder lock(cache->mutex);
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   std::unique_ptr<Fence> fence;
   if (!IsFor(*cache, stream) && CanWaitFor(stream)) {
@@ -308,7 +320,7 @@ absl::Status Arena::State::FreeSlowly(void* pointer, const StreamView& stream) {
 
 absl::Status Arena::State::Forget(StreamView stream) {
   for (StreamCache* cache : caches_.OfStream(KeyOf(stream))) {
-    const std::lock_guard lock(cache->mutex);
+    const SpinLockHolder lock(cache->mutex);
     if (!IsFor(*cache, stream)) continue;
     BERTH_RETURN_IF_ERROR(FenceSlabs(*cache));
     Detach(*cache);
@@ -320,14 +332,14 @@ void Arena::State::BeforeStreamIsDestroyed(void* handle) {
   if (fork_.forked()) return;
   const StreamView stream(handle, "");
   for (StreamCache* cache : caches_.OfStream(KeyOf(stream))) {
-    const std::lock_guard lock(cache->mutex);
+    const SpinLockHolder lock(cache->mutex);
     if (IsFor(*cache, stream)) DetachOrLeak(*cache);
   }
 }
 
 void Arena::State::ReleaseUnused() {
   for (StreamCache* cache : caches_.All()) {
-    const std::lock_guard lock(cache->mutex);
+    const SpinLockHolder lock(cache->mutex);
     if (cache->slab_cache.empty()) continue;
     if (!cache->stream) {
       DropIdleSlabs(*cache);
@@ -347,6 +359,7 @@ void Arena::State::Close() {
   const internal::Instant start = internal::Clock::now();
   for (StreamCache* cache : caches_.All()) {
     std::unique_lock lock(cache->mutex);
+    cache->mutex.AssumeHeld();
     while (Collect(*cache) && !internal::ExitWaitTimedOut(start)) {
       lock.unlock();
       internal::SleepBetweenPolls();
@@ -369,7 +382,7 @@ void Arena::State::Close() {
 bool Arena::State::AwaitReturnedSlabs(StreamView stream) {
   bool any = false;
   for (StreamCache* cache : caches_.OfStream(KeyOf(stream))) {
-    const std::lock_guard lock(cache->mutex);
+    const SpinLockHolder lock(cache->mutex);
     if (IsFor(*cache, stream) && std::exchange(cache->returned_slabs, false))
       any = true;
   }
@@ -383,6 +396,7 @@ bool Arena::State::AwaitReturnedSlabs(StreamView stream) {
 std::pair<StreamCache&, std::unique_lock<internal::SpinLock>>
 Arena::State::LockCacheFor(StreamView stream) {
   auto locked = caches_.Lock(KeyOf(stream, GroupOfThisThread()));
+  locked.first.mutex.AssumeHeld();
   locked.first.stream = stream;
   locked.first.may_capture = MayCapture(stream);
   return locked;
@@ -507,7 +521,7 @@ absl::Status ArenaAccess::FreeAfter(Arena& arena, void* pointer,
   if (!Arena::State::Usable(state)) return Arena::State::WhyUnusable(state);
   StreamCache* const cache = state->caches_.OfAddress(pointer);
   if (cache == nullptr) return NotLive(pointer);
-  const std::lock_guard lock(cache->mutex);
+  const SpinLockHolder lock(cache->mutex);
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   cache->slab_cache.FreeAfter(pointer, state->IdOf(queue), std::move(fence));
   // Collect now, or one event per free would pile up until the slabs are full.
@@ -520,11 +534,12 @@ void ArenaAccess::AwaitEarlierFrees(Arena& arena) {
   if (!Arena::State::Usable(state)) return;
   std::vector<std::pair<StreamCache*, uint64_t>> counts;
   for (StreamCache* cache : state->caches_.All()) {
-    const std::lock_guard lock(cache->mutex);
+    const SpinLockHolder lock(cache->mutex);
     counts.emplace_back(cache, cache->slab_cache.pending().added());
   }
   for (const auto& [cache, count] : counts) {
     std::unique_lock lock(cache->mutex);
+    cache->mutex.AssumeHeld();
     while (state->Collect(*cache) &&
            cache->slab_cache.pending().HasAnyOfFirst(count)) {
       lock.unlock();

@@ -24,19 +24,18 @@ namespace berth::internal {
 // An arena's slabs for one stream and one group of threads. The key changes
 // only under both `mutex` and the StreamCacheSet's lock.
 struct alignas(64) StreamCache : StreamTable::Entry {
-  // Guards the other members.
   SpinLock mutex;
   // Whether the stream can capture a graph. Stored for the fast path.
-  bool may_capture = false;
-  SlabCache slab_cache;
+  bool may_capture ABSL_GUARDED_BY(mutex) = false;
+  SlabCache slab_cache ABSL_GUARDED_BY(mutex);
   // Unset once the cache is detached from its stream. The cache then serves no
   // more allocations, and is recycled when its last slab is released.
-  std::optional<StreamView> stream;
+  std::optional<StreamView> stream ABSL_GUARDED_BY(mutex);
   // A fence after a detached stream's last work, set if the device could not be
   // asked to wait for that work. No slab is released until the fence completes.
-  std::shared_ptr<Fence> last_work;
+  std::shared_ptr<Fence> last_work ABSL_GUARDED_BY(mutex);
   // Slabs were returned to the device, and may still be waiting for the stream.
-  bool returned_slabs = false;
+  bool returned_slabs ABSL_GUARDED_BY(mutex) = false;
 };
 
 // Owns an arena's StreamCaches, and finds them by stream or by address.
@@ -68,13 +67,14 @@ class StreamCacheSet {
   // The only cache in which `pointer` can be live, or null.
   StreamCache* OfAddress(const void* pointer) const;
 
-  // The caller of the next four functions holds `cache.mutex`.
-  void AddSlab(StreamCache& cache, View slab);
-  std::vector<View> TakeIdleSlabs(StreamCache& cache);
+  void AddSlab(StreamCache& cache, View slab)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
+  std::vector<View> TakeIdleSlabs(StreamCache& cache)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Removes `cache` from the table, so that lookups by stream miss it.
-  void RemoveKey(StreamCache& cache);
+  void RemoveKey(StreamCache& cache) ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Lets another stream use a cache that has neither a key nor a slab.
-  void Recycle(StreamCache& cache);
+  void Recycle(StreamCache& cache) ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
 
  private:
   struct alignas(64) LastUsed {

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
+
 namespace berth::internal {
 
 // The pause in a busy-wait loop. It yields now and then, because the awaited
@@ -32,12 +34,17 @@ class Spinner {
 
 // For a lock that is nearly always free and is held for nanoseconds. It costs
 // one atomic operation where std::mutex costs two.
-class SpinLock {
+class ABSL_LOCKABLE SpinLock {
  public:
-  void lock() {
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
     while (held_.exchange(true, std::memory_order_acquire)) Wait();
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() ABSL_UNLOCK_FUNCTION() {
+    held_.store(false, std::memory_order_release);
+  }
+  // Tells clang's analysis that a std::unique_lock, which it cannot see, holds
+  // this lock. Checks nothing at run time.
+  void AssumeHeld() const ABSL_ASSERT_EXCLUSIVE_LOCK() {}
 
  private:
   // Spins, and then sleeps in case the holder is blocked or has lower priority.
@@ -55,6 +62,20 @@ class SpinLock {
   }
 
   std::atomic<bool> held_ = false;
+};
+
+// Like std::lock_guard, but visible to clang's thread-safety analysis.
+class ABSL_SCOPED_LOCKABLE SpinLockHolder {
+ public:
+  explicit SpinLockHolder(SpinLock& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex)
+      : mutex_(mutex) {
+    mutex_.lock();
+  }
+  SpinLockHolder(const SpinLockHolder&) = delete;
+  ~SpinLockHolder() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  SpinLock& mutex_;
 };
 
 }  // namespace berth::internal

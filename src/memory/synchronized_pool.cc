@@ -24,7 +24,7 @@ SynchronizedPool::SynchronizedPool(Pool pool) : pool_(std::move(pool)) {
     counts.booked_bytes -= counts.dropped_booked_bytes;
   }
   const uint64_t limit =
-      pool_.LimitFor(counts.booked_bytes, counts.ceiling_bytes);
+      unlocked().LimitFor(counts.booked_bytes, counts.ceiling_bytes);
   return {.free_bytes = SaturatingSub(
               limit, counts.allocated_bytes + counts.queued_bytes),
           .outside_bytes =
@@ -36,14 +36,14 @@ SynchronizedPool::SynchronizedPool(Pool pool) : pool_(std::move(pool)) {
 }
 
 std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return TryBypassQueue(spec);
 }
 
 // A function that grants a lease skips Publish, since the caller's Add does it.
 std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
     const AllocationSpec& spec, uint64_t booked_bytes, bool may_bypass_queue) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   counts_.arrived_bytes += booked_bytes;
   std::optional<Lease> lease =
       may_bypass_queue ? TryBypassQueue(spec) : std::nullopt;
@@ -55,7 +55,7 @@ std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
 }
 
 std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (!LeavesMinFree(queued)) return std::nullopt;
   std::optional<Lease> lease = pool_.TryAllocate(queued);
   if (lease) {
@@ -68,7 +68,7 @@ std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
 // A request whose job failed stays queued.
 absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
                                                const AllocationSpec* queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   const uint64_t old_limit = pool_.limit_bytes();
   if (tracks_tenants_) job.RecordNewMemory(history_);
   absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
@@ -83,14 +83,14 @@ absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
 }
 
 void SynchronizedPool::RemoveQueued(const AllocationSpec& queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   Dequeue(queued);
   Publish();
 }
 
 std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
     const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (!LeavesMinFree(spec)) return std::nullopt;
   std::optional<Pool::Job> job = pool_.PlanAllocation(spec);
   // Planning a reservation already takes its capacity, so publish the counts.
@@ -99,22 +99,22 @@ std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
 }
 
 Pool::Job SynchronizedPool::PlanTrim() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.PlanTrim();
 }
 
 Pool::Job SynchronizedPool::PlanUpkeep() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.PlanUpkeep();
 }
 
 absl::Status SynchronizedPool::Refuse(const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.Refuse(spec);
 }
 
 MemoryStats SynchronizedPool::stats() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   MemoryStats stats = pool_.stats();
   stats.largest_free_range_bytes = pool_.LargestFreeRange();
   stats.free_bytes =
@@ -123,24 +123,24 @@ MemoryStats SynchronizedPool::stats() const {
 }
 
 void SynchronizedPool::ResetStats(Reset reset) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   pool_.ResetStats(reset);
 }
 
 bool SynchronizedPool::Contains(const void* pointer) const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.Contains(reinterpret_cast<uintptr_t>(pointer));
 }
 
 void SynchronizedPool::Add(LeaseRecord& record) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   leases_.push_front(record);
   Publish();
 }
 
 void SynchronizedPool::NoteUse(LeaseRecord& record,
                                absl::FunctionRef<bool()> in_use) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   LeaseRecord::Drop& drop = record.drop;
   if (in_use()) {
     MarkInUse(record);
@@ -162,7 +162,7 @@ void SynchronizedPool::NoteUse(LeaseRecord& record,
 
 void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
   {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     MarkInUse(record);
     --counts_.leases_in_use;
     record.unlink();
@@ -181,31 +181,31 @@ void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
 }
 
 void SynchronizedPool::NoteMoreRoom() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   ++counts_.room_version;
   Publish();
 }
 
 uint64_t SynchronizedPool::last_drop() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return last_drop_;
 }
 
 bool SynchronizedPool::IsWorthWaiting(const AllocationSpec& spec,
                                       uint64_t last_drop) const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (dropped_.empty() || dropped_.front().number > last_drop) return false;
   return spec.is_whole() ? counts_.leases_in_use == 0
                          : BytesInUse() + spec.bytes <= pool_.limit_bytes();
 }
 
 bool SynchronizedPool::IsLimitedFromOutside() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.limited_by_driver();
 }
 
 bool SynchronizedPool::empty() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return leases_.empty() && counts_.queued_requests == 0;
 }
 
@@ -315,7 +315,7 @@ void SynchronizedPool::ForEachLease(
   LeaseRecord place;
   for (bool more = true; more; copied.clear()) {
     {
-      const std::lock_guard lock(mutex_);
+      const SpinLockHolder lock(mutex_);
       auto next = place.is_linked() ? leases_.erase(leases_.iterator_to(place))
                                     : leases_.begin();
       for (; next != leases_.end() && copied.size() < kLeasesPerLock; ++next) {

@@ -64,15 +64,15 @@ class SynchronizedPool {
   explicit SynchronizedPool(Pool pool);
 
   // These take no lock.
-  uint64_t capacity_bytes() const { return pool_.capacity_bytes(); }
+  uint64_t capacity_bytes() const { return unlocked().capacity_bytes(); }
   bool CouldEverFit(const AllocationSpec& spec) const {
-    return pool_.CouldEverFit(spec);
+    return unlocked().CouldEverFit(spec);
   }
   uint64_t BytesTakenBy(const AllocationSpec& spec) const {
-    return pool_.BytesTakenBy(spec);
+    return unlocked().BytesTakenBy(spec);
   }
   // Whether other processes can allocate from the same memory.
-  bool shared() const { return pool_.shared(); }
+  bool shared() const { return unlocked().shared(); }
   Load ReadLoad(bool count_dropped_as_free) const;
   // Rises whenever the pool may have more room than before.
   uint64_t room_version() const { return room_version_; }
@@ -110,7 +110,7 @@ class SynchronizedPool {
   std::vector<std::span<std::byte>> ForeignParts(const Lease& lease,
                                                  const Tenant* tenant) const {
     if (!tracks_tenants_) return {};
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     return history_.ForeignParts(
         lease.memory(), tenant == nullptr ? std::string_view() : tenant->name);
   }
@@ -157,13 +157,17 @@ class SynchronizedPool {
     uint64_t room_version = 0;
   };
 
-  // The caller of the next six functions holds `mutex_`.
-  void Publish();
-  std::optional<Lease> TryBypassQueue(const AllocationSpec& spec);
-  bool LeavesMinFree(const AllocationSpec& spec) const;
-  void Dequeue(const AllocationSpec& queued);
-  void MarkInUse(LeaseRecord& record);
-  uint64_t BytesInUse() const {
+  // Only for the functions of Pool that read constants, and so need no lock.
+  const Pool& unlocked() const ABSL_NO_THREAD_SAFETY_ANALYSIS { return pool_; }
+  void Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Lease> TryBypassQueue(const AllocationSpec& spec)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool LeavesMinFree(const AllocationSpec& spec) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Dequeue(const AllocationSpec& queued)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MarkInUse(LeaseRecord& record) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t BytesInUse() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return pool_.stats().allocated_bytes.current - counts_.dropped_bytes;
   }
 
@@ -174,15 +178,15 @@ class SynchronizedPool {
   void ForEachLease(absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit);
   void TrimNow();
 
-  Pool pool_;
+  Pool pool_ ABSL_GUARDED_BY(mutex_);
   alignas(64) mutable SpinLock mutex_;
-  Counts counts_;
+  Counts counts_ ABSL_GUARDED_BY(mutex_);
   // The live leases, newest first.
-  IntrusiveList<LeaseRecord> leases_;
+  IntrusiveList<LeaseRecord> leases_ ABSL_GUARDED_BY(mutex_);
   // Sorted by Drop::number.
-  IntrusiveList<LeaseRecord::Drop> dropped_;
-  uint64_t last_drop_ = 0;
-  TenantHistory history_;
+  IntrusiveList<LeaseRecord::Drop> dropped_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_drop_ ABSL_GUARDED_BY(mutex_) = 0;
+  TenantHistory history_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> room_version_ = 0;
 
   alignas(64) SeqLock<Counts> published_;

@@ -2,7 +2,6 @@
 #define BERTH_TRANSFER_PEER_WAITS_H_
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -19,14 +18,15 @@ class PeerWaits {
   using List = absl::InlinedVector<std::pair<const Processor*, Instant>, 2>;
 
   void Publish(List waits) {
-    if (waits == waits_) return;
-    const std::lock_guard lock(mutex_);
+    // Only this thread writes `waits_`, so it can read it without the lock.
+    if (waits == ABSL_TS_UNCHECKED_READ(waits_)) return;
+    const SpinLockHolder lock(mutex_);
     waits_.swap(waits);
   }
 
   // Since when the device has waited for `processor`, or kNever.
   Instant On(const Processor& processor) const {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     Instant earliest = kNever;
     for (const auto& [awaited, since] : waits_) {
       if (awaited == &processor) earliest = std::min(earliest, since);
@@ -36,7 +36,7 @@ class PeerWaits {
 
  private:
   mutable SpinLock mutex_;
-  List waits_;
+  List waits_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace berth::internal
