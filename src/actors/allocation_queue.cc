@@ -13,8 +13,8 @@ namespace {
 
 constexpr uint64_t kEverySequence = std::numeric_limits<uint64_t>::max();
 
-// Extends `parts`, the sorted ranges to zero, to cover a `zeroed` buffer and
-// the padding of shareable memory, which an importing process could read.
+// Extends `parts`, the sorted ranges to zero, to cover the buffer if zeros were
+// requested, and a shareable buffer's padding, which an importer could read.
 void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
                        std::vector<std::span<std::byte>>& parts) {
   if (lease.booking) return;
@@ -22,8 +22,8 @@ void AddRequestedZeros(const AllocateRequest& request, const Lease& lease,
   std::byte* const end_of_buffer = lease.data + lease.requested_bytes;
   std::byte* begin = request.zeroed ? lease.data : end_of_buffer;
   std::byte* end = shareable ? lease.data + lease.bytes : end_of_buffer;
-  // One range will do: shareable pages are new, so `parts` covers either the
-  // whole buffer or nothing.
+  // Merging into one range zeroes nothing extra: a `zeroed` buffer is zeroed
+  // whole, and for new shareable pages `parts` is the whole buffer or empty.
   if (!parts.empty()) {
     begin = std::min(begin, parts.front().data());
     end = std::max(end, std::to_address(parts.back().end()));
@@ -113,7 +113,7 @@ void AllocationQueue::Handle(message::Abandon /*message*/, Instant /*now*/) {
   while (!allocations_.empty())
     Fail(*allocations_.TakeOldest().request, AbandonedError());
   if (!running_) return;
-  // Reply now, but keep the permits, so that shutdown waits for the worker.
+  // Reply now, but leave the requests counted, so shutdown awaits the worker.
   if (running_->allocation)
     running_->allocation->request->AnswerEarly(AbandonedError());
   if (running_->trim) running_->trim->Reply(AbandonedError());
@@ -135,7 +135,7 @@ Instant AllocationQueue::Advance(Instant now) {
     if (running_ || allocations_.empty()) break;
     blocked = !ServeOldest();
   }
-  // Queries may overtake an allocation that waits for dropped buffers.
+  // Queries may overtake an allocation that waits for copies to release memory.
   if (blocked) RunQueries(kEverySequence);
   if (!blocked && device_->telemetry.waits_for_frees)
     device_->telemetry.waits_for_frees = false;
@@ -148,9 +148,8 @@ Instant AllocationQueue::Advance(Instant now) {
         /*ask_reclaimables=*/for_drains || device_->placement->has_waiters());
   }
   const Instant next = drains_.Advance(now);
-  // An upkeep job (Pool::PlanUpkeep) can block on other devices, so requests
-  // time out during one. The slack lets a quick job end before a short wait
-  // fails.
+  // A job that only reclaims memory can block on other devices, so allocations
+  // may time out during one. The slack gives a quick job time to finish first.
   constexpr std::chrono::milliseconds kUpkeepSlack(20);
   const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
   if (!blocked && !in_upkeep) return next;

@@ -19,11 +19,10 @@
 
 namespace berth::internal {
 
-// Handles the messages of an actor that owns a pool. An allocation that the
-// pool's cache can serve is answered at once. The others are served in order of
-// arrival, while a worker maps their memory one job at a time. A query never
-// overtakes an allocation being mapped. Not thread-safe; has no thread or
-// clock.
+// Handles the messages of an actor that owns a memory pool. An allocation that
+// the pool's cache can serve is answered at once. The others are served in
+// order of arrival, while a worker thread maps memory one job at a time. Later
+// queries wait for that mapping. Not thread-safe; has no thread or clock.
 class AllocationQueue {
  public:
   using Parts = std::vector<std::span<std::byte>>;
@@ -42,7 +41,7 @@ class AllocationQueue {
     virtual void OnFatalError(const absl::Status& why) = 0;
   };
 
-  // `mapper` runs the pool's jobs, and must be stopped before Close.
+  // `mapper` runs the pool's blocking driver calls. Stop it before Close.
   AllocationQueue(std::shared_ptr<DeviceHandle> device, TaskRunner& mapper,
                   Delegate& delegate)
       : device_(std::move(device)), mapper_(mapper), delegate_(delegate) {}
@@ -77,7 +76,7 @@ class AllocationQueue {
  private:
   using Allocation = PendingAllocations::Entry;
 
-  // A request other than an allocation, which must not overtake one.
+  // A request, such as for statistics, that runs after earlier allocations.
   struct Query {
     uint64_t sequence;
     // Called with OK to run the query, or with an error to fail the query.
@@ -90,7 +89,7 @@ class AllocationQueue {
     RefPtr<Request<void>> trim = {};
   };
 
-  // Returns false if the oldest allocation has to wait for dropped buffers.
+  // False if the oldest allocation must wait for copies to release memory.
   bool ServeOldest();
   void Serve(AllocateRequest& request, Lease lease);
   // Queues a query. `answer(Request<T>&)` must answer it, now or later.
@@ -99,7 +98,7 @@ class AllocationQueue {
   void RunQueries(uint64_t before_sequence);
   void StartJob(RunningJob running, bool ask_reclaimables = false);
   void FinishJob();
-  // Sends the request back to placement, which may try another device.
+  // Sends the request back to the placement actor, to try another device.
   void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
               uint64_t room_version);
   void Fail(AllocateRequest& request, absl::Status why);
@@ -115,8 +114,7 @@ class AllocationQueue {
   // Numbers the allocations and queries in order of arrival.
   uint64_t last_sequence_ = 0;
   // `last_sequence_` when the pool last read the driver's free memory and asked
-  // the Reclaimables for memory. Both are redone before a later request is
-  // refused.
+  // for unused memory back. Both are redone before refusing a later request.
   uint64_t reclaimed_after_sequence_ = 0;
   bool wants_sample_ = false;
   bool abandoned_ = false;

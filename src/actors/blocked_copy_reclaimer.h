@@ -23,8 +23,8 @@ class BlockedCopyReclaimer final : public Reclaimable {
                        Environment& environment)
       : devices_(std::move(devices)), environment_(environment) {}
 
-  // A token to send with an OpSignal that unblocks an op. ReleaseUnused waits
-  // for such signals, which can cross several devices before a buffer is freed.
+  // A token for a message that unblocks a copy. ReleaseUnused waits for these
+  // messages, which can cross several devices before a buffer is freed.
   std::shared_ptr<const AdmissionLimiter::Permit> TrackSignal() {
     return std::make_shared<AdmissionLimiter::Permit>(signals_.Enter());
   }

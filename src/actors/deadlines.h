@@ -15,7 +15,7 @@ namespace berth::internal {
 // device's actor is blocked in a driver call. Thread-safe.
 class Deadlines {
  public:
-  // `expire` replies to `request`, or returns false to be called again later.
+  // `expire` fails `request` as timed out, or returns false to be retried.
   void Add(RefPtr<FutureCore> request, Instant deadline,
            absl::AnyInvocable<bool()> expire);
 

@@ -44,7 +44,7 @@ class ZeroingTransfer final : public Transfer {
     request_->Answer(std::move(status));
   }
 
-  // The request keeps its permit, so that shutdown still waits for the zeroing.
+  // The request still counts as unfinished, so shutdown waits for the zeroing.
   void AnswerEarly(const absl::Status& why) override {
     request_->AnswerEarly(why);
   }
@@ -110,8 +110,8 @@ void DeviceActor::Handle(message::Abandon message, Instant now) {
   engine_->Abandon(AbandonedError(), now);
 }
 
-// The pool advances before the engine, because the pool can queue zeroing work.
-// Buffers that the engine releases come back to the pool as Free messages.
+// Serves allocations before polling the copy engine, since an allocation can
+// queue zeroing work. Buffers that the engine releases return as Free messages.
 Instant DeviceActor::Advance(Instant now) {
   MarkBusy(now);
   bool moved =
@@ -132,7 +132,7 @@ Instant DeviceActor::Advance(Instant now) {
   return std::min({recheck, pool_alarm, engine_->next_alarm(), NextPoll(now)});
 }
 
-// Publishes telemetry again, as no Advance may have followed the last message.
+// Publishes the device's load again, as the last message may have changed it.
 void DeviceActor::Close() {
   Publish();
   for (Use& use : std::exchange(unconfirmed_uses_, {})) {
@@ -175,8 +175,8 @@ bool DeviceActor::MayHoldOtherPool(const Use& use) const {
          });
 }
 
-// Releases a use's buffers, and returns true, if its stream has passed the
-// fence or has failed.
+// If the application's stream has passed `use`'s fence or has failed, stops
+// tracking `use` and returns true. Frees its buffers if the work has stopped.
 bool DeviceActor::EndUseIfDone(const Use& use) {
   const absl::StatusOr<bool> passed = HasPassed(*use->fence);
   if (!passed.value_or(true)) return false;

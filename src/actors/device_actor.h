@@ -13,9 +13,9 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that owns a device's pool and copy engine.
+// The message handlers of the actor that owns a device's pool and copy engine.
 // Handlers only queue work, and Advance submits it in batches. Not thread-safe;
-// it has no thread or clock of its own.
+// has no thread or clock of its own.
 class DeviceActor final : private AllocationQueue::Delegate {
  public:
   DeviceActor(std::shared_ptr<DeviceHandle> device,
@@ -77,9 +77,9 @@ class DeviceActor final : private AllocationQueue::Delegate {
   const std::unique_ptr<CopyEngine> engine_;
   TaskRunner& releaser_;
   PollList<Use> uses_;
-  // How many of `uses_` hold, or may hold, another pool's memory.
+  // How many of `uses_` may hold pinned memory or another device's memory.
   size_t other_pool_uses_ = 0;
-  // Uses whose fence could not be queried, so their work may still be running.
+  // Buffers held for stream work whose fence query failed, so it may still run.
   std::vector<Use> unconfirmed_uses_;
   Instant next_recheck_;
   std::vector<message::AwaitQueued> stream_queries_;

@@ -93,7 +93,7 @@ class LeasedBlock final : public DeviceBlock {
       inherit(&AllocateOptions::tenant, tenant->name);
   }
 
-  // The caller holds a handle to the buffer, so the charge is not yet refunded.
+  // The caller must hold a handle, so the buffer still counts against a quota.
   std::shared_ptr<Overdraft> OverdraftFor(
       const std::shared_ptr<Tenant>& tenant) {
     if (tenant.get() != record_.charge.tenant()) return nullptr;
@@ -108,7 +108,7 @@ class LeasedBlock final : public DeviceBlock {
   void Reclaim() {
     device()->pool.Free(std::move(lease_), record_);
     device()->placement->NoteRoom();
-    // Any thread frees pinned memory, so wake the pool's actor if needed.
+    // Pinned memory is freed without a message, so wake the actor if it waits.
     if (device()->info.is_host()) WakeIfAwaited();
     delete this;
   }

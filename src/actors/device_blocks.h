@@ -1,5 +1,5 @@
-// The blocks behind DeviceRef and PinnedBuf. A leased block returns its memory
-// to its pool when nothing uses it any more.
+// The reference-counted Blocks that own the memory of DeviceRef and PinnedBuf.
+// A block allocated from a pool returns its memory when the last use ends.
 
 #ifndef BERTH_ACTORS_DEVICE_BLOCKS_H_
 #define BERTH_ACTORS_DEVICE_BLOCKS_H_
@@ -32,7 +32,7 @@ struct BufferTags {
   std::unique_ptr<Recording::Ticket> ticket = nullptr;
   InheritedOptions inherited = {};
   std::shared_ptr<Overdraft> overdraft = nullptr;
-  // Whether the buffer holds another tenant's bytes, until NoteZeroed.
+  // Whether the memory still has another tenant's data. NoteZeroed clears this.
   bool has_foreign_bytes = false;
 };
 
@@ -47,8 +47,7 @@ View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
                      Block::Ownership ownership = Block::Ownership::kBlock);
 
 // Returns `options`, with each default replaced by the value that `buffer` was
-// allocated with, if `buffer` is pooled. The result is valid while `buffer`
-// lives.
+// allocated with, if it came from a pool. Valid only while `buffer` lives.
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 
 // The allowance by which `tenant` may exceed its quota while it migrates
@@ -56,7 +55,7 @@ AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
                                         const std::shared_ptr<Tenant>& tenant);
 
-// Frees the block of a message::Free.
+// Destroys an unreferenced `block`, and returns its memory to its pool.
 void ReclaimBlock(Block* block);
 
 }  // namespace berth::internal

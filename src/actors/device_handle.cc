@@ -29,8 +29,8 @@ void DeviceHandle::AwaitStreamFunctionsAfter(const absl::Status& status) const {
     absl::SleepFor(absl::Milliseconds(1));
 }
 
-// A cancellation that comes before `offered_to` is set is not lost, because the
-// pool's actor checks the request's cancelled flag when the request arrives.
+// A Cancel that runs before `offered_to` is set cannot reach this pool. It is
+// not lost, as the pool's actor checks each arriving request's cancelled flag.
 void DeviceHandle::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
                          const BackfillCounters& counters) {
   if (request->tenant != nullptr || !counters.empty()) {
@@ -77,7 +77,7 @@ void DeviceHandle::KeepUntilAfter(Transfer& transfer) {
 }
 
 LoadSnapshot DeviceHandle::ReadLoad(bool count_dropped_as_free) const {
-  // Read the pool first, so that the health is no older than the room version.
+  // A health change raises `room_version`, so read that first to miss neither.
   const SynchronizedPool::Load memory = pool.ReadLoad(count_dropped_as_free);
   auto [state, cause] = health.Get();
   LoadSnapshot snapshot = {.arrived_bytes = memory.arrived_bytes,

@@ -61,14 +61,13 @@ class DeviceHandle {
              const BackfillCounters& counters = {});
   // Keeps `buffers` in use until the work now on `stream` has finished.
   absl::Status RecordUse(StreamView stream, std::span<const View> buffers);
-  // Holds the buffers of `transfer` on this device until the stream work in
-  // CopyOptions::after has finished. Used when the transfer fails because that
-  // work's fence cannot be queried. Call on the device's actor, before the
-  // transfer's ops end.
+  // Keeps `transfer`'s buffers on this device alive until the stream work in
+  // CopyOptions::after ends. For a transfer that fails because that work's
+  // fence cannot be queried. Call on the device's actor, before its ops end.
   void KeepUntilAfter(Transfer& transfer);
 
-  // ReadLoad and State never wait for the pool's lock or the actor. Placement
-  // counts buffers with no handles left as free memory; State does not.
+  // Neither ReadLoad nor State waits for the pool's lock or the actor. By
+  // default only ReadLoad counts a buffer with no handles left as free memory.
   LoadSnapshot ReadLoad(bool count_dropped_as_free = true) const;
   DeviceState State() const;
   MemoryStats ReadMemoryStats() const;
@@ -77,14 +76,14 @@ class DeviceHandle {
   // Wakes the device's actor and placement, so that both reread the health.
   void NoteHealthChanged();
 
-  // Callers read these for each request, so they have their own cache lines.
+  // Every request reads these members, so they have their own cache lines.
   alignas(64) const DeviceInfo info;
   const std::shared_ptr<PlacementHandle> placement;
   const std::shared_ptr<SupervisorHandle> supervisor;
   DeviceHealth health;
-  // Counts the running Stream::Call functions. A device fault does not stop
-  // them, so after a fault the count is closed and awaited. A separate
-  // shared_ptr, so that a driver's thread never destroys the DeviceHandle.
+  // Counts the running Stream::Call host functions. A device fault does not
+  // stop them, so after a fault Berth refuses new ones and waits for these. A
+  // separate shared_ptr, so that a driver's thread never destroys this handle.
   const std::shared_ptr<AccessCount> stream_functions =
       std::make_shared<AccessCount>();
 

@@ -51,9 +51,8 @@ class DeviceHealth {
   }
 
   // After AnnounceDrain, placement stops choosing the device. Only after
-  // BeginDrain does the device's actor refuse allocations, so requests sent
-  // earlier are still served. Both do nothing if `resumes` differs from
-  // resumes().
+  // BeginDrain does its actor refuse allocations, so requests sent earlier are
+  // still served. Both do nothing if Resume ran since `resumes` was read.
   void AnnounceDrain(uint64_t resumes, absl::Status why) {
     const SpinLockHolder lock(mutex_);
     if (resumes != resumes_) return;
@@ -76,7 +75,7 @@ class DeviceHealth {
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   absl::Status stall_ ABSL_GUARDED_BY(mutex_);
   absl::Status drain_ ABSL_GUARDED_BY(mutex_);
-  // These are written under the lock.
+  // These atomics are written under `mutex_`, but read without it.
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stalled_ = false;
   std::atomic<bool> drain_announced_ = false;

@@ -21,7 +21,7 @@ struct DeviceInbox {
         queries(max_requests),
         recorded_uses(max_requests) {}
 
-  // True means that the actor will handle the message.
+  // Returns true if the actor will handle the message, false if it has stopped.
   template <typename Message>
   bool Send(Message message) {
     if constexpr (DeviceRing::kCarries<Message>) {
@@ -34,13 +34,13 @@ struct DeviceInbox {
     }
   }
 
-  // The ActorRuntime sets the next three. For a device, both ActorRefs lead to
-  // one actor. `ring` is null for the pinned pool, and in a simulation.
+  // ActorRuntime::Spawn sets these three members. For a device, both ActorRefs
+  // lead to one actor. `ring` is null for the pinned pool, and in a simulation.
   ActorRef<PoolMessage> pool_actor;
   ActorRef<CopyMessage> device_actor;
   std::unique_ptr<DeviceRing> ring;
 
-  // Separate limits, so that a device full of copies still takes queries.
+  // Limits on unfinished requests. Separate, so copies cannot shut out queries.
   AdmissionLimiter copies;
   AdmissionLimiter queries;
   AdmissionLimiter recorded_uses;

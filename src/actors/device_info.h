@@ -14,18 +14,17 @@ namespace berth::internal {
 // The constant properties of a device, or of the pinned pool.
 struct DeviceInfo {
   bool is_host() const { return index < 0; }
-  // The pool's index in its placement actor's list of pools.
+  // The index by which the placement actor knows this device or pinned pool.
   int slot() const { return is_host() ? 0 : index; }
   const char* backend_name() const { return backend->identity.name.c_str(); }
   // Whether this process is a forked child, which must not use the device.
   bool forked() const { return fork.forked(); }
 
-  // Identifies the device's service within the process.
+  // The ID, unique within the process, of the Service that opened the device.
   uint64_t service = 0;
-  // "device 2" or "pinned memory".
+  // The name used in error messages: "device 2" or "pinned memory".
   std::string name = {};
-  // The next three are -1 or null for the pinned pool. Backends are never
-  // freed.
+  // These three are -1 or null for the pinned pool. `backend` is never freed.
   int index = -1;
   std::shared_ptr<Processor> processor = nullptr;
   const RegisteredBackend* backend = nullptr;

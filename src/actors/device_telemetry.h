@@ -14,7 +14,7 @@ namespace berth::internal {
 // Statistics and timestamps that a device's actor writes. Any thread may read
 // them without a message or a lock.
 struct DeviceTelemetry {
-  // For metrics.
+  // Copy counts and allocation latencies, which are exported as metrics.
   alignas(64) EngineCounters traffic;
   Latencies allocations;
 
@@ -22,7 +22,7 @@ struct DeviceTelemetry {
   struct alignas(64) Heartbeat {
     // When the actor began its current round of work, or kNever between rounds.
     std::atomic<Instant> busy_since = kNever;
-    // When the oldest unfinished batch or mapping job began, or kNever.
+    // When the oldest unfinished copy batch or memory mapping began, or kNever.
     std::atomic<Instant> waiting_since = kNever;
     PeerWaits peer_waits;
   } heartbeat;
@@ -30,8 +30,8 @@ struct DeviceTelemetry {
   // Whether the oldest queued allocation is waiting for buffers that have no
   // handles left, but that unfinished requests still use.
   std::atomic<bool> waits_for_frees = false;
-  // Whether a copy on this device, or a recorded use of another pool's memory,
-  // waits for one of the application's streams.
+  // Whether this device waits for one of the application's streams, to start a
+  // copy or to release pinned memory or another device's memory.
   std::atomic<bool> waits_for_application = false;
 
   // The current values of the DeviceLoad fields of the same names.

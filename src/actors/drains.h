@@ -43,8 +43,8 @@ class Drains {
     return next;
   }
 
-  // Whether to ask the pool's Reclaimables for memory now. A drain has to ask
-  // repeatedly, since an arena does not announce that it has unused slabs.
+  // Whether to ask holders such as arenas to return unused memory now. A drain
+  // asks repeatedly, since an arena does not announce that it has unused slabs.
   bool IsTimeToReclaim(Instant now) {
     if (waiting_.empty() || now < next_ask_) return false;
     next_ask_ = now + kAskInterval;

@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that owns the pinned pool. Not thread-safe; it has
-// no thread or clock of its own.
+// The message handlers of the actor that owns the pool of pinned host memory.
+// Not thread-safe; has no thread or clock of its own.
 class HostActor final : private AllocationQueue::Delegate {
  public:
   // `mapper` pins and zeroes memory, and must be stopped before Close.

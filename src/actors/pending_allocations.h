@@ -23,8 +23,8 @@ class PendingAllocations {
     RefPtr<AllocateRequest> request;
     // Whether the driver has already refused this allocation once.
     bool retried = false;
-    // The pool's last_drop() when this allocation began to wait. Buffers whose
-    // last handle is destroyed later are not waited for.
+    // The pool's last_drop() when this allocation began to wait. The allocation
+    // waits only for buffers whose last handle was destroyed before then.
     std::optional<uint64_t> last_drop = std::nullopt;
   };
 
@@ -49,7 +49,7 @@ class PendingAllocations {
     return deadlines_.empty() ? kNever : deadlines_.begin()->first;
   }
 
-  // The next three need a non-empty queue; TakeFirstDue also needs a deadline.
+  // These three need a non-empty queue, and TakeFirstDue an entry's deadline.
   Entry& oldest() { return by_sequence_.begin()->second; }
   Entry TakeOldest() { return Take(by_sequence_.begin()->first); }
   Entry TakeFirstDue() { return Take(deadlines_.begin()->second); }

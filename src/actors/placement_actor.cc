@@ -13,8 +13,8 @@ namespace {
 // Neither another process nor an arena announces that it has memory to spare,
 // so while a request waits, the pools recheck their free memory this often.
 constexpr std::chrono::milliseconds kTick(50);
-// The pressure callback is repeated at most this often for each waiting
-// request, and for one request per tick.
+// Options::on_pressure is called again at most this often for each waiting
+// request, and for at most one request per kTick.
 constexpr std::chrono::milliseconds kNotifyInterval(100);
 
 bool IsCpu(const DeviceInfo& device) {
@@ -22,7 +22,7 @@ bool IsCpu(const DeviceInfo& device) {
          device.processor->properties().capabilities.host_addressable;
 }
 
-// Two cpu devices count as linked, so that they can stand in for two GPUs.
+// Finds which devices have peer access. Any two CPU devices do, to mimic GPUs.
 std::vector<DeviceTopology> TopologiesOf(
     const std::vector<std::shared_ptr<DeviceHandle>>& devices) {
   std::vector<DeviceTopology> topologies;
@@ -122,8 +122,8 @@ void PlacementActor::Handle(const message::Explain& message, Instant now) {
 
 void PlacementActor::Handle(message::Forward message, Instant /*now*/) {
   DeviceHandle& device = *devices_[message.device];
-  // Announce a drain here, since the next placement may come before the
-  // device's actor has handled the message.
+  // Mark the device as draining now, or the next allocation could be placed
+  // there before the device's actor has handled the message.
   if (const auto* drain = std::get_if<message::Drain>(&message.message)) {
     device.health.AnnounceDrain(
         drain->resumes,
@@ -144,7 +144,7 @@ void PlacementActor::Handle(message::EndWaits /*message*/, Instant now) {
 Instant PlacementActor::Advance(Instant now) {
   if (!placer_.has_waiters()) return kNever;
   const bool ticks = now >= next_tick_;
-  // Test idle() before reading loads, so they include what on_pressure freed.
+  // Check that on_pressure is idle first, so the loads include what it freed.
   const bool notifies = ticks && pressure_.idle();
   if (ticks) {
     next_tick_ = now + kTick;

@@ -15,7 +15,7 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that picks a pool for each allocation, and queues
+// The handlers of the actor that picks a pool for each allocation, and queues
 // the allocations that wait for memory. One instance serves the devices,
 // another the pinned pool. Not thread-safe; has no thread or clock of its own.
 class PlacementActor {

@@ -12,14 +12,14 @@
 
 namespace berth::internal {
 
-// How callers and pools reach a placement actor. Thread-safe.
+// The mailbox and shared flags of the actor that picks pools. Thread-safe.
 class PlacementHandle {
  public:
   PlacementHandle(uint64_t max_queued, uint64_t max_waiting)
       : immediate(max_queued), waiting(max_waiting) {}
 
   ActorRef<PlacementMessage> actor;
-  // Limits for allocations that fail at once if memory is short, or that wait.
+  // Limits on unfinished allocations: ones that never wait, and ones that may.
   AdmissionLimiter immediate;
   AdmissionLimiter waiting;
 
@@ -32,12 +32,12 @@ class PlacementHandle {
   }
   void NoteRouted() { --unrouted_; }
 
-  // While both are false, a request sent straight to a pool overtakes no other.
+  // While both are false, a request can skip this actor without overtaking any.
   bool is_routing() const { return unrouted_ != 0; }
   bool has_waiters() const { return has_waiters_; }
 
-  // The actor calls this before reading the pools' loads, so that a concurrent
-  // NoteRoom is not missed.
+  // Records whether any request waits for memory. The actor calls this before
+  // reading the pools' loads, so that a concurrent NoteRoom is not missed.
   void SetWaiters(bool any) {
     has_waiters_ = any;
     wants_wake_ = any;

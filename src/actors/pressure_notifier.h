@@ -25,7 +25,7 @@ class PressureNotifier {
   // Starts the thread, if there is a callback. Returns false on failure.
   bool Prepare() { return !callback_ || thread_->Prepare(); }
 
-  // False with no callback, and inside the callback, which would deadlock.
+  // False if there is no callback, or inside it, where waiting would deadlock.
   bool MayNotifyForThisThread() const { return callback_ && !OwnsThisThread(); }
 
   // Whether there is a callback, and no call of it is queued or running.

@@ -16,7 +16,7 @@ class Reclaimable {
   virtual ~Reclaimable() = default;
   // Whether ReleaseUnused could free anything. Must be quick.
   virtual bool MayHaveSpare() const { return true; }
-  // Returns unused memory to the pool. Called on a worker.
+  // Returns unused memory to the pool. Called on a worker thread.
   virtual void ReleaseUnused() = 0;
 };
 

@@ -47,7 +47,7 @@ class Recording : public std::enable_shared_from_this<Recording> {
     Instant granted_;
   };
 
-  // The most rows that are buffered. Later ones are lost, and counted.
+  // The most rows that are buffered. Further rows are discarded, and counted.
   static constexpr size_t kMaxRows = size_t{1} << 20;
 
   // `wake` is called, under a lock, when a row is added to an empty buffer.
@@ -58,7 +58,7 @@ class Recording : public std::enable_shared_from_this<Recording> {
   void AddRefused(const AllocateRequest& request);
 
   std::vector<Row> TakeRows();
-  // Adds a row for each live buffer, and stops. Returns the lost rows' count.
+  // Adds a row per live buffer, and stops. Returns how many rows were lost.
   uint64_t Close();
 
  private:

@@ -38,7 +38,7 @@ class Subscriber : public std::enable_shared_from_this<Subscriber> {
   std::mutex mutex_;
   std::vector<DeviceState> latest_;
   bool posted_ = false;
-  // Null once stopped.
+  // The thread that runs the callback. Null after Stop.
   std::unique_ptr<WorkerPool> thread_ =
       std::make_unique<WorkerPool>("berth-subscribe", 1);
 };

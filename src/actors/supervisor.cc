@@ -38,8 +38,8 @@ void Supervisor::Handle(message::StopBy message, Instant /*now*/) {
 Instant Supervisor::Advance(Instant now) {
   const bool was_active = handle_->TakeActivity();
   const Findings found = CheckDevices(now);
-  // Also expire deadlines once after an actor unblocks, since the actor can
-  // block again before reading the requests that piled up.
+  // Time out requests while an actor is blocked in the driver, and once more
+  // afterwards, as it can block again before reading the queued requests.
   if (std::exchange(was_blocked_, found.blocked) || found.blocked ||
       found.stalled)
     handle_->deadlines.Expire(now);
@@ -77,9 +77,8 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
     const Instant waiting =
         other->telemetry.heartbeat.peer_waits.On(*device.info.processor);
     if (waiting == kNever) continue;
-    // An actor blocked in the driver cannot update `peer_waits`, so its wait
-    // counts only if the wait had passed the stall timeout when the actor
-    // blocked.
+    // An actor blocked in the driver leaves `peer_waits` stale, so count its
+    // wait only if that had already reached the stall timeout when it blocked.
     if (busy_since > now - kTick ||
         Later(waiting, stall_timeout_) <= busy_since + kTick) {
       since = std::min(since, waiting);
@@ -88,9 +87,8 @@ Instant Supervisor::WaitingSince(const DeviceHandle& device,
   return since;
 }
 
-// Whether shutdown should stop waiting. Requests on a healthy device may be
-// waiting for a stalled device, or only for a slow stream, so they get a
-// timeout.
+// Whether shutdown should stop waiting. A healthy device's requests may depend
+// on a stalled device or just a slow stream, so they get `stall_timeout_` more.
 bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
   uint64_t unfinished = host_->State().load.queue_depth;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {

@@ -15,11 +15,10 @@
 
 namespace berth::internal {
 
-// The behaviour of the actor that monitors device health. The supervisor
-// spreads a failure to all devices on the same GPU, detects stalls, times out
-// the requests of an actor that is blocked in the driver, and notifies
-// subscribers. Never waits for a device. Not thread-safe; has no thread or
-// clock of its own.
+// The actor that monitors device health. It spreads a failure to all devices on
+// the same GPU, detects stalls, times out the requests of an actor that is
+// blocked in the driver, and notifies subscribers. It never waits for a device.
+// Not thread-safe; has no thread or clock of its own.
 class Supervisor {
  public:
   static constexpr std::chrono::milliseconds kTick{20};
@@ -50,12 +49,12 @@ class Supervisor {
     // Some device has work in flight that is younger than the stall timeout.
     bool progressing = false;
     bool stalled = false;
-    // Some actor has not read its mailbox for a tick.
+    // Some device's actor has been too busy to read its mailbox for kTick.
     bool blocked = false;
   };
 
   Findings CheckDevices(Instant now);
-  // When the oldest unfinished wait for `device` began, by itself or by a peer.
+  // When the oldest unfinished work on `device` began, including a peer's work.
   Instant WaitingSince(const DeviceHandle& device, Instant now) const;
   bool HasOnlyStalledWork(const Findings& found, Instant now);
   void AbandonAll();
@@ -68,7 +67,7 @@ class Supervisor {
   const std::shared_ptr<DeviceHandle> host_;
   const absl::Duration stall_timeout_;
   TaskRunner& logger_;
-  // Set once the service is shutting down.
+  // The shutdown's deadline. Unset until the service is shutting down.
   std::optional<Instant> stop_by_;
   // During shutdown: the number of requests on pools that are not stalled, and
   // when those requests last made progress.

@@ -11,7 +11,7 @@
 
 namespace berth::internal {
 
-// How devices and callers reach the supervisor. Thread-safe.
+// The mailbox and shared state of the device health monitor. Thread-safe.
 class SupervisorHandle {
  public:
   ActorRef<SupervisorMessage> actor;
@@ -32,7 +32,7 @@ class SupervisorHandle {
     return !active_.load() || !asleep_.exchange(false);
   }
 
-  // Has all devices probed for failure. Repeated calls send one message.
+  // Asks for a fault check of every device. Repeated calls send one message.
   void RequestProbe() {
     if (!probe_requested_.exchange(true)) actor.Send(message::Probe{});
   }

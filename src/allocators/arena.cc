@@ -171,9 +171,8 @@ class Arena::State final : public internal::Reclaimable,
                                                      const StreamView& stream,
                                                      size_t alignment);
   absl::Status FreeSlowly(void* pointer, const StreamView& stream);
-  // If slabs that `stream` could have reused were returned to the device, waits
-  // for `stream` so that the slabs become free. False if no slabs were
-  // returned.
+  // If `stream`'s idle slabs were returned to the device, waits for `stream`,
+  // so that the device can reuse them. Returns false if none were returned.
   bool AwaitReturnedSlabs(StreamView stream);
   // Locks this thread's cache for `stream`, which is created if there is none.
   std::pair<StreamCache&, std::unique_lock<internal::SpinLock>> LockCacheFor(
@@ -183,24 +182,24 @@ class Arena::State final : public internal::Reclaimable,
   // left and their fences can still be queried.
   bool Collect(StreamCache& cache) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
-  // Fails the device if a pending free's fence can no longer be queried.
+  // Marks the device as failed if a pending free's fence cannot be queried.
   void ReportError(const StreamCache& cache) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   std::vector<View> TakeIdleSlabs(StreamCache& cache)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
-  // Frees the idle slabs of a detached cache, and recycles the cache if empty.
+  // Frees the idle slabs of a cache with no stream, and recycles it if empty.
   void DropIdleSlabs(StreamCache& cache)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   // Keeps the cache's slabs from being reused until the work now on its stream
   // has finished. Does not block.
   absl::Status FenceSlabs(StreamCache& cache)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
-  // Separates the cache from its stream. First fence or leak the cache's slabs.
+  // Separates the cache from its stream. Call FenceSlabs or LeakSlabs first.
   void Detach(StreamCache& cache) ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
   void DetachOrLeak(StreamCache& cache)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(cache.mutex);
 
-  // False for another back end's stream, which serves only as a cache key.
+  // False if `stream` is another back end's: it is then only a key for a cache.
   bool CanWaitFor(StreamView stream) const {
     return handle_ != nullptr &&
            internal::CanWaitFor(*handle_->info.processor, stream);
@@ -235,7 +234,7 @@ class Arena::State final : public internal::Reclaimable,
 
   const internal::ForkDetector fork_;
   const Device device_;
-  // Null if the device is invalid, and then no slab is ever leased.
+  // Null if the device is invalid, and then no slab is ever allocated.
   const std::shared_ptr<internal::DeviceHandle> handle_;
   const int ordinal_;
   const size_t slab_bytes_;
@@ -354,7 +353,7 @@ void Arena::State::ReleaseUnused() {
   }
 }
 
-// Waits with the cache unlocked, because a worker may be in ReleaseUnused.
+// Unlocks each cache while waiting, since ReleaseUnused may need the lock.
 void Arena::State::Close() {
   const internal::Instant start = internal::Clock::now();
   for (StreamCache* cache : caches_.All()) {
@@ -476,7 +475,7 @@ Arena::~Arena() {
 absl::StatusOr<void*> Arena::AllocateOn(size_t bytes, const StreamView& stream,
                                         size_t alignment) {
   if (!State::Usable(state_.get())) return State::WhyUnusable(state_.get());
-  // Not std::has_single_bit, which is a library call without -mpopcnt.
+  // Tests for a power of two. std::has_single_bit is slow without -mpopcnt.
   if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
     return BadAlignment(alignment);
   }
@@ -524,7 +523,7 @@ absl::Status ArenaAccess::FreeAfter(Arena& arena, void* pointer,
   const SpinLockHolder lock(cache->mutex);
   if (!cache->slab_cache.Owns(pointer)) return NotLive(pointer);
   cache->slab_cache.FreeAfter(pointer, state->IdOf(queue), std::move(fence));
-  // Collect now, or one event per free would pile up until the slabs are full.
+  // Finish earlier frees now, or their events pile up until the slabs are full.
   state->Collect(*cache);
   return absl::OkStatus();
 }

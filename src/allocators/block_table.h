@@ -40,7 +40,7 @@ class BlockTable {
     }
   }
 
-  // `block.address` must be new to the table, and the table not crowded.
+  // `block.address` must be new to the table, and is_crowded() must be false.
   void Insert(const Block& block);
   void Erase(Block& block);
 

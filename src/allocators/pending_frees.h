@@ -46,11 +46,11 @@ class PendingFrees {
   };
   struct Queue {
     StreamId stream;
-    // Never empty.
+    // The stream's pending frees, oldest first. Never empty.
     std::list<Pending> frees;
   };
 
-  // A stream whose oldest fence is unfinished moves back, to be polled last.
+  // One queue per stream. A queue whose oldest fence is pending is polled last.
   std::list<Queue> queues_;
   absl::flat_hash_map<StreamId, std::list<Queue>::iterator> queue_of_;
   uint64_t added_ = 0;

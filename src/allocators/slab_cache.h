@@ -34,7 +34,7 @@ class SlabCache {
   std::vector<View> slabs() const;
   bool empty() const { return slabs_.empty(); }
 
-  // With false, later requests are neither rounded up to a class nor cached.
+  // If `use` is false, new blocks are not rounded up to a size class or cached.
   void UseCache(bool use) { uses_cache_ = use; }
 
   // Returns null if there is no room. `bytes` must not be 0.
@@ -45,9 +45,8 @@ class SlabCache {
   }
   // Returns false if `pointer` is not a live allocation of this cache.
   bool Free(void* pointer);
-  // Frees a live `pointer` once `fence` has completed, or now if `fence` is
-  // null. Calls for one stream must be made in the order that the fences were
-  // recorded.
+  // Frees a live `pointer` once `fence` has completed, or now if it is null.
+  // Calls for one stream must be in the order that their fences were recorded.
   void FreeAfter(void* pointer, PendingFrees::StreamId stream,
                  std::unique_ptr<Fence> fence);
   void FreeAll();

@@ -34,7 +34,7 @@ struct alignas(64) StreamCache : StreamTable::Entry {
   // A fence after a detached stream's last work, set if the device could not be
   // asked to wait for that work. No slab is released until the fence completes.
   std::shared_ptr<Fence> last_work ABSL_GUARDED_BY(mutex);
-  // Slabs were returned to the device, and may still be waiting for the stream.
+  // Whether slabs were given back to the device, to free after `stream`'s work.
   bool returned_slabs ABSL_GUARDED_BY(mutex) = false;
 };
 
@@ -49,7 +49,7 @@ class StreamCacheSet {
   // do not contend for one lock.
   static constexpr uint32_t kThreadGroups = 8;
 
-  // Takes no lock, and so may miss a cache while another is added or removed.
+  // The cache for `key`, or null. Lock-free, so may miss while the set changes.
   StreamCache* Find(Key key) {
     std::atomic<StreamCache*>& last = last_used_[key.group].cache;
     StreamCache* cache = last.load(std::memory_order_acquire);
@@ -94,7 +94,7 @@ class StreamCacheSet {
   // A deque never moves its elements.
   mutable std::deque<StreamCache> caches_;
   std::vector<StreamCache*> recycled_;
-  // Keyed by the address at which each slab ends.
+  // The cache that owns each slab, keyed by the address at which the slab ends.
   absl::btree_map<uint64_t, StreamCache*> slab_owners_;
 };
 

@@ -3,7 +3,7 @@
 namespace berth::internal {
 
 void StreamTable::Insert(Key key, Entry& entry) {
-  // Sparse, because every collision in a bucket costs a mispredicted branch.
+  // Keep the table sparse, as each collision costs a mispredicted branch.
   constexpr size_t kBucketsPerEntry = 16;
   if (++size_ * kBucketsPerEntry > arrays_.back().size()) Grow();
   entry.handle_ = key.handle;

@@ -15,9 +15,9 @@
 
 namespace berth::internal {
 
-// Suballocates one source's memory, and caches what is freed. Slow driver calls
-// are not made here, but returned as tasks for another thread to run in the
-// order given. The owning Pool enforces the capacity. Not thread-safe.
+// Suballocates a MemorySource's memory, and caches what is freed. Slow driver
+// calls are not made here, but returned as tasks for another thread to run in
+// the order given. The owning Pool enforces the capacity. Not thread-safe.
 class Heap {
  public:
   using Range = RangeAllocator::Range;
@@ -56,7 +56,7 @@ class Heap {
   // Allocates from memory that is already reserved, without calling the driver.
   virtual std::optional<Range> TryAllocate(uint64_t bytes,
                                            uint64_t alignment) = 0;
-  // Plans a Growth. Null if non-idle memory would rise by more than `room`.
+  // Plans a Growth. Null if the memory in use would rise by over `room` bytes.
   virtual std::unique_ptr<Growth> Grow(uint64_t bytes, uint64_t alignment,
                                        uint64_t room) = 0;
   virtual void Free(const Range& range) = 0;

@@ -16,8 +16,8 @@ namespace {
 constexpr uint64_t kLargestPageBytes = 8 * kMiB;
 constexpr uint64_t kFewestPages = 2048;
 
-// Spare address space for holes between buffers. Addresses are cheap, but a
-// process has only 128 TiB of them.
+// Address space reserved per byte of capacity, to allow for holes between
+// buffers. Addresses are cheap, but a process has only 128 TiB of them.
 constexpr uint64_t kAddressesPerByte = 8;
 
 // How many bytes of address space to reserve per byte of a heap of `bytes`.

@@ -57,7 +57,7 @@ void Pool::Job::RecordNewMemory(TenantHistory& history) const {
 }
 
 absl::Status Pool::Job::Acquire() {
-  // Check first, so that a doomed attempt never briefly exhausts the device.
+  // Check free memory first: a failing allocation could briefly take all of it.
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
   if (free_bytes < new_bytes_ + headroom_bytes_) {
     return absl::ResourceExhaustedError(absl::StrFormat(
@@ -251,7 +251,7 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
     ceiling_bytes_ = SaturatingSub(ceiling_bytes_, headroom_bytes_);
   }
   BERTH_RETURN_IF_ERROR(job.status_);
-  // Report a failed FreeBytes (a lost context) only if no lease would be lost.
+  // Report a failed FreeBytes (a lost context) only if nothing was allocated.
   if (!job.spec_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
   return lease;
 }

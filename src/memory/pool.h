@@ -21,12 +21,12 @@
 
 namespace berth::internal {
 
-// What a request needs of a pool.
+// The size, alignment and kind of memory that a request needs from a pool.
 struct AllocationSpec {
   uint64_t bytes = 0;
   uint64_t alignment = RangeAllocator::kQuantum;
   AllocationKind kind = AllocationKind::kPooled;
-  // An index into the pool's sources.
+  // The MemorySource to use, by index. The pinned pool has one per NUMA node.
   size_t source = 0;
   // For Reserve: take `bytes` (or kWholeDevice) of capacity, but no memory.
   bool booking = false;
@@ -128,9 +128,8 @@ class Pool {
   uint64_t BytesTakenBy(const AllocationSpec& spec) const;
 
   // The most the pool may hold: the lesser of the capacity minus reservations,
-  // and `ceiling_bytes_`. Reservations are not deducted from the ceiling too,
-  // as the process that uses a reservation already lowers the driver's free
-  // bytes.
+  // and `ceiling_bytes_`. Reservations are not deducted from the ceiling, since
+  // the process that uses one already lowers the driver's free bytes.
   uint64_t limit_bytes() const {
     return LimitFor(stats_.booked_bytes, ceiling_bytes_);
   }
@@ -143,7 +142,7 @@ class Pool {
   // Whether other processes can allocate from the same memory.
   bool shared() const { return shared_; }
   bool has_cache() const { return IdleBytes() != 0; }
-  // Leaves `free_bytes` and `largest_free_range_bytes` unset.
+  // The result's `free_bytes` and `largest_free_range_bytes` are not filled in.
   const MemoryStats& stats() const { return stats_; }
   void ResetStats(Reset reset) { Apply(reset, stats_); }
   uint64_t LargestFreeRange() const;
@@ -162,8 +161,8 @@ class Pool {
   void Count(const Lease& lease);
   void CountReserved();
 
-  // Constant after Create. Callers' threads read the next three members, which
-  // therefore have a cache line to themselves.
+  // These four members are constant after Create. Other threads read them, so
+  // they share no cache line with members that change.
   uint64_t capacity_bytes_ = 0;
   uint64_t unit_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;

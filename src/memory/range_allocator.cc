@@ -193,7 +193,7 @@ inline void RangeAllocator::AbsorbAbove(Id id) {
   node.bytes += nodes_[absorbed].bytes;
   node.above = nodes_[absorbed].above;
   if (node.above != kNone) nodes_[node.above].below = id;
-  // So that Free detects a double free of the absorbed node.
+  // Mark the absorbed node as free, so that Free detects a double free.
   nodes_[absorbed].free = true;
   spare_nodes_.push_back(absorbed);
 }

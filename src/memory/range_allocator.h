@@ -31,7 +31,7 @@ class RangeAllocator {
 
   RangeAllocator() { bins_.fill(kNone); }
 
-  // No range ever spans two regions, even adjacent ones.
+  // Adds free addresses. No range ever spans two regions, even adjacent ones.
   Id AddRegion(uint64_t address, uint64_t bytes);
   bool IsUnused(Id region) const {
     return nodes_[region].free && nodes_[region].above == kNone;

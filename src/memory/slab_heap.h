@@ -10,8 +10,8 @@
 
 namespace berth::internal {
 
-// A heap of plain allocations, for drivers without virtual memory. No buffer
-// crosses from one slab into another, and one live buffer keeps its whole slab.
+// A heap of cudaMalloc-style slabs, for drivers without virtual memory. No
+// buffer spans two slabs, and one live buffer keeps its whole slab allocated.
 class SlabHeap final : public Heap {
  public:
   SlabHeap(std::shared_ptr<MemorySource> source, uint64_t capacity);

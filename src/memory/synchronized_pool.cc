@@ -40,7 +40,7 @@ std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
   return TryBypassQueue(spec);
 }
 
-// A function that grants a lease skips Publish, since the caller's Add does it.
+// On success, skips Publish: the caller passes the lease to Add, which does it.
 std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
     const AllocationSpec& spec, uint64_t booked_bytes, bool may_bypass_queue) {
   const SpinLockHolder lock(mutex_);
@@ -65,7 +65,7 @@ std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
   return lease;
 }
 
-// A request whose job failed stays queued.
+// If the job failed, `queued` still counts as a queued request.
 absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
                                                const AllocationSpec* queued) {
   const SpinLockHolder lock(mutex_);
@@ -93,7 +93,7 @@ std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
   const SpinLockHolder lock(mutex_);
   if (!LeavesMinFree(spec)) return std::nullopt;
   std::optional<Pool::Job> job = pool_.PlanAllocation(spec);
-  // Planning a reservation already takes its capacity, so publish the counts.
+  // Planning a reservation deducts its bytes at once, so publish the counts.
   Publish();
   return job;
 }
@@ -226,7 +226,7 @@ std::string SynchronizedPool::DescribeHolders() {
     uint64_t count = 0;
     uint64_t bytes = 0;
   };
-  // By tenant, and whether they are reservations.
+  // Totals, keyed by tenant name and by whether the leases are reservations.
   std::map<std::pair<std::string, bool>, Sum> sums;
   bool any_dropped = false;
   ForEachLease([&](LiveBuffer& buffer, uint64_t booked_bytes) {
@@ -337,7 +337,7 @@ void SynchronizedPool::TrimNow() {
   const std::lock_guard one_at_a_time(trim_mutex_);
   Pool::Job job = PlanTrim();
   job.Run();
-  // Nobody is left to tell that the device has failed.
+  // Ignore a device error: the pool is closed, so no request can receive it.
   Finish(std::move(job), nullptr).IgnoreError();
 }
 

@@ -23,10 +23,10 @@
 namespace berth::internal {
 
 // A Pool behind a lock, with a count of queued requests and a list of live
-// leases. The lock is needed because handles are dropped on any thread, even
-// after the pool's actor has exited, and because cached pinned memory is
-// allocated on the caller's thread. The lock is never held for a blocking call
-// or a walk of all leases, and ReadLoad is lock-free.
+// allocations (leases). The lock is needed because handles are destroyed on any
+// thread, even after the pool's actor has exited, and because cached pinned
+// memory is allocated on the caller's thread. The lock is never held for a
+// blocking call or a walk of all leases, and ReadLoad is lock-free.
 //
 // A lease is *dropped* if its last handle is destroyed, but unfinished requests
 // still use the memory. Allocations wait for dropped memory rather than fail.
@@ -42,9 +42,9 @@ class SynchronizedPool {
     std::string label;
     // Whether the memory has another tenant's data that is not yet zeroed.
     bool has_foreign_bytes = false;
-    // In `dropped_` while the lease has no handles. `number` orders leases by
-    // their first drop, and does not change if the lease counts as in use again
-    // because a copy is waiting for one of the application's streams.
+    // Linked into `dropped_` while the lease has no handles. `number` orders
+    // leases by their first drop. It stays the same if the lease counts as in
+    // use again, because a copy waits for one of the application's streams.
     struct Drop : ListHook {
       uint64_t number = 0;
     } drop;
@@ -63,7 +63,7 @@ class SynchronizedPool {
 
   explicit SynchronizedPool(Pool pool);
 
-  // These take no lock.
+  // The functions from here to needs_upkeep take no lock.
   uint64_t capacity_bytes() const { return unlocked().capacity_bytes(); }
   bool CouldEverFit(const AllocationSpec& spec) const {
     return unlocked().CouldEverFit(spec);
@@ -84,7 +84,7 @@ class SynchronizedPool {
   // Registers a request that has reached the pool's actor. `booked_bytes`,
   // which placement deducted for the request, is added to Load::arrived_bytes.
   // If `may_bypass_queue`, tries TryAllocate. A request that gets no lease
-  // counts as queued until TryServe or Finish serves it, or Leave removes it.
+  // counts as queued until TryServe or Finish serves it, or until RemoveQueued.
   std::optional<Lease> AllocateOrEnqueue(const AllocationSpec& spec,
                                          uint64_t booked_bytes,
                                          bool may_bypass_queue);
@@ -120,7 +120,7 @@ class SynchronizedPool {
   // lock, so that the last of several racing calls records the current state.
   void NoteUse(LeaseRecord& record, absl::FunctionRef<bool()> in_use);
   void Free(Lease lease, LeaseRecord& record);
-  // Raises room_version(), so that placement retries the requests refused here.
+  // Raises room_version(), so that requests that this pool refused are retried.
   void NoteMoreRoom();
 
   // The Drop::number of the most recently dropped lease.
@@ -143,7 +143,7 @@ class SynchronizedPool {
   void Close();
 
  private:
-  // What ReadLoad needs. It is published after each change.
+  // The counts that ReadLoad reads, copied to `published_` after each change.
   struct Counts {
     uint64_t allocated_bytes = 0;
     uint64_t booked_bytes = 0;
@@ -183,14 +183,14 @@ class SynchronizedPool {
   Counts counts_ ABSL_GUARDED_BY(mutex_);
   // The live leases, newest first.
   IntrusiveList<LeaseRecord> leases_ ABSL_GUARDED_BY(mutex_);
-  // Sorted by Drop::number.
+  // The leases with no handles left, sorted by Drop::number.
   IntrusiveList<LeaseRecord::Drop> dropped_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_drop_ ABSL_GUARDED_BY(mutex_) = 0;
   TenantHistory history_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> room_version_ = 0;
 
   alignas(64) SeqLock<Counts> published_;
-  // These seldom change, and callers read them for each request.
+  // These flags have their own cache line, as they are mostly only read.
   alignas(64) std::atomic<bool> needs_upkeep_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> tracks_tenants_ = false;

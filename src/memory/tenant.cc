@@ -46,9 +46,9 @@ Charge::Charge(std::shared_ptr<Tenant> tenant, uint64_t bytes,
   tenant_->NoteChange();
 }
 
-// Lower the backfill counters before the tenant's usage. A concurrent reader
-// then takes the bytes for a buffer allocated before the waiting request
-// arrived, and refuses no request because of them.
+// Lowers the backfill counters before the tenant's usage. If placement reads
+// between the two, it takes the bytes for a buffer older than the waiting
+// request, and so refuses no request because of them.
 void Charge::Subtract() {
   const uint64_t bytes = std::exchange(bytes_, 0);
   if (counters_ != nullptr) {

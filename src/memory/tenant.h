@@ -59,11 +59,11 @@ class Tenant {
   std::shared_ptr<TenantChanges> changes_;
 };
 
-// The live bytes of the allocations that overtook one waiting request.
+// The bytes still held by allocations served ahead of one waiting request.
 using BackfillCounter = std::atomic<uint64_t>;
 using BackfillCounters = std::vector<std::shared_ptr<BackfillCounter>>;
 
-// Counts bytes against a tenant and some backfill counters until destroyed.
+// Adds bytes to a tenant's usage, and to any BackfillCounters, until destroyed.
 class Charge {
  public:
   Charge() = default;
@@ -97,7 +97,7 @@ class Charge {
   void Subtract();
 
   std::shared_ptr<Tenant> tenant_;
-  // Usually null, and a pointer is cheaper to move than a vector.
+  // A pointer, because there are usually no counters and it is cheaper to move.
   std::unique_ptr<BackfillCounters> counters_;
   uint64_t bytes_ = 0;
 };

@@ -18,7 +18,7 @@ namespace berth::internal {
 class TenantHistory {
  public:
   using Memory = std::span<std::byte>;
-  // Null for the requests that name no tenant.
+  // A tenant's name, or null for the requests that name no tenant.
   using Name = std::shared_ptr<const std::string>;
 
   // Each setter replaces the earlier record for `memory`.
@@ -27,7 +27,7 @@ class TenantHistory {
   void SetUnknown(Memory memory) { Set(memory, State::kUnknown, nullptr); }
   void SetZero(Memory memory) { Set(memory, State::kZero, nullptr); }
 
-  // The parts of `memory` that `tenant` must not see, in order and merged.
+  // The parts of `memory` that may hold other tenants' data, sorted and merged.
   std::vector<Memory> ForeignParts(Memory memory,
                                    std::string_view tenant) const;
 

@@ -18,7 +18,7 @@ class ActorRef {
 
   void Connect(Deliver deliver) { deliver_ = std::move(deliver); }
 
-  // True means that the actor will handle the message.
+  // Returns true if the actor will handle the message, false if it has stopped.
   bool Send(Message message) {
     const AdmissionLimiter::Permit sending = senders_.Enter();
     if (!sending || !deliver_) return false;

@@ -24,12 +24,12 @@ namespace message {
 struct Copy {
   RefPtr<Transfer> transfer;
 };
-// Tells op number `op` of `transfer` the state of an op that it waits for.
+// Tells copy operation `op` of `transfer` the state of one that it depends on.
 struct OpSignal {
   RefPtr<Transfer> transfer;
   uint32_t op;
   OpState state;
-  // If set, a permit held until this signal is handled, so senders can wait.
+  // If set, counts this signal as in flight, so that others can wait for it.
   std::shared_ptr<const AdmissionLimiter::Permit> in_flight = nullptr;
 };
 // Poll the application's streams now, and then reply.
@@ -78,7 +78,7 @@ using CopyMessage =
                  message::KeepUntil, message::CheckStreams,
                  message::AwaitQueued, message::Probe, message::Failed>;
 
-// The messages that can skip the mailbox of a device's actor while it is awake.
+// A faster queue than the mailbox, for a device actor's most frequent messages.
 using DeviceRing = RequestRing<message::Copy, message::Allocate, message::Free>;
 
 }  // namespace berth::internal

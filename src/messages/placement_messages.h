@@ -23,7 +23,7 @@ struct Refused {
   absl::Status why;
   uint64_t room_version;
 };
-// Relay `message` to a device, behind the allocations that were sent before it.
+// Relay `message` to a device, so that it arrives after earlier allocations.
 struct Forward {
   int device;
   PoolMessage message;

@@ -23,10 +23,10 @@ struct Wake {};
 
 struct Allocate {
   RefPtr<AllocateRequest> request;
-  // What placement deducted from its estimate of this device's free memory.
+  // The bytes that placement deducted from its estimate of free memory here.
   uint64_t booked_bytes = 0;
 };
-// The request was cancelled. Placement gets this too.
+// Stop waiting for a cancelled request. Also sent to the placement actor.
 struct Withdraw {
   RefPtr<AllocateRequest> request;
 };
@@ -60,11 +60,10 @@ struct Synchronize {
 struct Drain {
   RefPtr<Request<void>> request;
   Instant deadline;
-  // DeviceHealth::resumes() when sent. A later Resume cancels this drain.
+  // How often the device had been resumed. One more Resume cancels this drain.
   uint64_t resumes;
 };
-// The service is shutting down: end all waits for memory or for a drain.
-// Placement gets this too.
+// Shutdown has begun: end all waits for memory or for a drain, placement's too.
 struct EndWaits {};
 
 // The shutdown's deadline has passed: cancel everything that can be cancelled.
@@ -72,7 +71,7 @@ struct Abandon {};
 
 }  // namespace message
 
-// Hot messages come first, because CAF tries handlers in order.
+// The most frequent messages come first, because CAF tries handlers in order.
 using PoolMessage =
     std::variant<message::Allocate, message::Free, message::Wake,
                  message::Withdraw, message::Resample, message::GetLoad,

@@ -120,7 +120,7 @@ class RequestRing {
   bool IsBehindMail(const Slot& slot) const {
     return static_cast<int32_t>(slot.earlier_mail - mail_handled_) > 0;
   }
-  // Refreshes `limit_`. A position with kClosed set exceeds every limit.
+  // Whether `position` is free. Updates `limit_`. False if kClosed is set.
   bool HasRoomAt(uint64_t position) {
     const uint64_t limit = popped_.load(std::memory_order_acquire) + kCapacity;
     if (position >= limit) return false;
@@ -130,7 +130,7 @@ class RequestRing {
 
   // The senders' cache line.
   alignas(64) std::atomic<uint64_t> tail_ = kClosed;
-  // Positions below this are free. Cached, to avoid reading `popped_`.
+  // `popped_` + kCapacity, cached so that senders avoid the actor's cache line.
   std::atomic<uint64_t> limit_ = kCapacity;
   std::atomic<uint32_t> mail_sent_ = 0;
   std::mutex mail_mutex_;

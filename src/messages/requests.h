@@ -28,7 +28,7 @@ class Request : public FutureState<T> {
   Request(CallbackRunner* callbacks, AdmissionLimiter::Permit permit)
       : FutureState<T>(callbacks), permit_(std::move(permit)) {}
 
-  // Releases the permit first, so a caller who sees the reply can send another.
+  // Frees the request's queue slot before replying, so the caller can reuse it.
   void Answer(Result<T> result) {
     permit_ = {};
     if (!redirect) return this->Reply(std::move(result));
@@ -45,11 +45,11 @@ class Request : public FutureState<T> {
   AdmissionLimiter::Permit permit_;
 };
 
-// An allocation request, owned by one actor at a time: placement or a pool's.
+// An allocation request, which one actor owns at a time: placement or a pool.
 class AllocateRequest : public Request<View>, public PlacementClaim {
  public:
-  // State for allocating several buffers together. Placement keeps the parent
-  // request and sends the pools one per member. The parent's result is empty.
+  // State for allocating several buffers together. The placement actor sends
+  // the pools one member request per buffer. The parent's own result is empty.
   struct Group {
     // The caller's future, which `redirect` keeps alive.
     FutureState<std::vector<View>>* reply = nullptr;
@@ -87,7 +87,7 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
   // of the last such call.
   bool may_notify = true;
   Instant notified_at = Instant::min();
-  // Charges the tenant while a pool has the request.
+  // Counts the bytes against the tenant's quota while a pool has the request.
   Charge charge;
   // The pool that the request was last sent to, where a cancellation must go.
   std::atomic<int> offered_to = -1;

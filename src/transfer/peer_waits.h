@@ -24,7 +24,7 @@ class PeerWaits {
     waits_.swap(waits);
   }
 
-  // Since when the device has waited for `processor`, or kNever.
+  // When this device's oldest wait for `processor` began, or kNever.
   Instant On(const Processor& processor) const {
     const SpinLockHolder lock(mutex_);
     Instant earliest = kNever;

@@ -1,4 +1,4 @@
-// The CAF side of an actor. Written for, and tested with, CAF 0.17.
+// Runs Berth's actors on the C++ Actor Framework (CAF). Tested with CAF 0.17.
 
 #ifndef BERTH_ACTORS_RUNTIME_CAF_ACTOR_H_
 #define BERTH_ACTORS_RUNTIME_CAF_ACTOR_H_
@@ -71,7 +71,7 @@ BERTH_LOCAL_MESSAGE(Withdraw)
 
 namespace berth::internal {
 
-// No handler replies through CAF, so no reply can bounce or be dropped.
+// An actor's CAF type. Replies go through futures, since CAF could drop them.
 template <typename... Messages>
 using Interface = caf::typed_actor<caf::reacts_to<Messages>...,
                                    caf::reacts_to<message::Alarm>,
@@ -85,8 +85,8 @@ class CafActor final : public Interface<Messages...>::base {
  public:
   using Handle = Interface<Messages...>;
 
-  // The actor holds a permit of `running` until it has handled its last
-  // message. `ring` is null except for a device's actor.
+  // `running` counts this actor until it has handled its last message, so that
+  // shutdown can wait for it. `ring` is null except for a device's actor.
   CafActor(caf::actor_config& config, Behaviour* behaviour, DeviceRing* ring,
            const char* thread_name, std::shared_ptr<AdmissionLimiter> running)
       : Handle::base(config),
@@ -96,9 +96,8 @@ class CafActor final : public Interface<Messages...>::base {
         running_(std::move(running)),
         permit_(running_->Enter()) {}
 
-  // CAF counts a detached actor's thread, and takes a reference, before
-  // starting the thread. Undo both if the start fails, or the system's
-  // destructor hangs.
+  // CAF counts a detached actor's thread, and takes a reference, before it
+  // starts the thread. Undo both if that fails, or ~actor_system hangs.
   void launch(caf::execution_unit* unit, bool lazy, bool hide) override {
     try {
       Handle::base::launch(unit, lazy, hide);
@@ -141,13 +140,11 @@ class CafActor final : public Interface<Messages...>::base {
   }
 
  private:
-  // Advance is called after this many messages even if more are queued.
-  // Handling this many takes about as long as a small batch of copies runs on
-  // the device.
+  // Advance is called after this many messages even if more are queued. They
+  // take about as long to handle as a small batch of copies takes to run.
   static constexpr size_t kMaxBurst = 64;
   // How long the actor spins before sleeping. A wake-up takes as long as a
-  // small copy, and a caller that has just been answered often sends another
-  // request.
+  // small copy, and a caller that was just answered often sends more at once.
   static constexpr std::chrono::microseconds kLinger{50};
 
   static constexpr bool kHasRing =

@@ -37,7 +37,7 @@ class Scheduler final : public caf::scheduler::abstract_coordinator {
     threads_->clock.Stop();
   }
 
-  // Takes over a reference to `job`.
+  // Runs `job` on the worker, and then releases the reference that CAF passed.
   void enqueue(caf::resumable* job) override {
     threads_->worker.Post([this, job] {
       caf::scoped_execution_unit unit(&system());

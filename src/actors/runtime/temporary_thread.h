@@ -10,7 +10,7 @@ namespace berth::internal {
 
 // Runs `function` on a new thread and returns its result. A thread that makes a
 // CAF system, or spawns in one, keeps a reference that stops other threads from
-// destroying the system. Signals are blocked, which CAF's threads inherit.
+// destroying the system. The thread blocks signals, so CAF's threads do too.
 // Throws std::system_error if the thread cannot start.
 template <typename Function>
 auto OnTemporaryThread(Function function) {
