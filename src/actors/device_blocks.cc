@@ -1,6 +1,5 @@
 #include "actors/device_blocks.h"
 
-#include <mutex>
 #include <span>
 #include <utility>
 
@@ -94,11 +93,11 @@ class LeasedBlock final : public DeviceBlock {
       inherit(&AllocateOptions::tenant, tenant->name);
   }
 
-  // The caller holds a handle to the buffer, so the charge is not yet refunded.
+  // The caller must hold a handle, so the buffer still counts against a quota.
   std::shared_ptr<Overdraft> OverdraftFor(
       const std::shared_ptr<Tenant>& tenant) {
     if (tenant.get() != record_.charge.tenant()) return nullptr;
-    const std::lock_guard lock(overdraft_mutex_);
+    const SpinLockHolder lock(overdraft_mutex_);
     if (overdraft_ == nullptr)
       overdraft_ = std::make_shared<Overdraft>(tenant, record_.charge.bytes());
     return overdraft_;
@@ -109,7 +108,7 @@ class LeasedBlock final : public DeviceBlock {
   void Reclaim() {
     device()->pool.Free(std::move(lease_), record_);
     device()->placement->NoteRoom();
-    // Any thread frees pinned memory, so wake the pool's actor if needed.
+    // Pinned memory is freed without a message, so wake the actor if it waits.
     if (device()->info.is_host()) WakeIfAwaited();
     delete this;
   }
@@ -144,7 +143,7 @@ class LeasedBlock final : public DeviceBlock {
   const std::unique_ptr<Recording::Ticket> ticket_;
   const InheritedOptions inherited_;
   SpinLock overdraft_mutex_;
-  std::shared_ptr<Overdraft> overdraft_;
+  std::shared_ptr<Overdraft> overdraft_ ABSL_GUARDED_BY(overdraft_mutex_);
 };
 
 class WrappedBlock final : public DeviceBlock {

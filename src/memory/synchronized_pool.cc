@@ -24,7 +24,7 @@ SynchronizedPool::SynchronizedPool(Pool pool) : pool_(std::move(pool)) {
     counts.booked_bytes -= counts.dropped_booked_bytes;
   }
   const uint64_t limit =
-      pool_.LimitFor(counts.booked_bytes, counts.ceiling_bytes);
+      unlocked().LimitFor(counts.booked_bytes, counts.ceiling_bytes);
   return {.free_bytes = SaturatingSub(
               limit, counts.allocated_bytes + counts.queued_bytes),
           .outside_bytes =
@@ -36,14 +36,14 @@ SynchronizedPool::SynchronizedPool(Pool pool) : pool_(std::move(pool)) {
 }
 
 std::optional<Lease> SynchronizedPool::TryAllocate(const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return TryBypassQueue(spec);
 }
 
-// A function that grants a lease skips Publish, since the caller's Add does it.
+// On success, skips Publish: the caller passes the lease to Add, which does it.
 std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
     const AllocationSpec& spec, uint64_t booked_bytes, bool may_bypass_queue) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   counts_.arrived_bytes += booked_bytes;
   std::optional<Lease> lease =
       may_bypass_queue ? TryBypassQueue(spec) : std::nullopt;
@@ -55,7 +55,7 @@ std::optional<Lease> SynchronizedPool::AllocateOrEnqueue(
 }
 
 std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (!LeavesMinFree(queued)) return std::nullopt;
   std::optional<Lease> lease = pool_.TryAllocate(queued);
   if (lease) {
@@ -65,10 +65,10 @@ std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
   return lease;
 }
 
-// A request whose job failed stays queued.
+// If the job failed, `queued` still counts as a queued request.
 absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
                                                const AllocationSpec* queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   const uint64_t old_limit = pool_.limit_bytes();
   if (tracks_tenants_) job.RecordNewMemory(history_);
   absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
@@ -83,38 +83,38 @@ absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
 }
 
 void SynchronizedPool::RemoveQueued(const AllocationSpec& queued) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   Dequeue(queued);
   Publish();
 }
 
 std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
     const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (!LeavesMinFree(spec)) return std::nullopt;
   std::optional<Pool::Job> job = pool_.PlanAllocation(spec);
-  // Planning a reservation already takes its capacity, so publish the counts.
+  // Planning a reservation deducts its bytes at once, so publish the counts.
   Publish();
   return job;
 }
 
 Pool::Job SynchronizedPool::PlanTrim() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.PlanTrim();
 }
 
 Pool::Job SynchronizedPool::PlanUpkeep() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.PlanUpkeep();
 }
 
 absl::Status SynchronizedPool::Refuse(const AllocationSpec& spec) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.Refuse(spec);
 }
 
 MemoryStats SynchronizedPool::stats() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   MemoryStats stats = pool_.stats();
   stats.largest_free_range_bytes = pool_.LargestFreeRange();
   stats.free_bytes =
@@ -123,24 +123,24 @@ MemoryStats SynchronizedPool::stats() const {
 }
 
 void SynchronizedPool::ResetStats(Reset reset) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   pool_.ResetStats(reset);
 }
 
 bool SynchronizedPool::Contains(const void* pointer) const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.Contains(reinterpret_cast<uintptr_t>(pointer));
 }
 
 void SynchronizedPool::Add(LeaseRecord& record) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   leases_.push_front(record);
   Publish();
 }
 
 void SynchronizedPool::NoteUse(LeaseRecord& record,
                                absl::FunctionRef<bool()> in_use) {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   LeaseRecord::Drop& drop = record.drop;
   if (in_use()) {
     MarkInUse(record);
@@ -162,7 +162,7 @@ void SynchronizedPool::NoteUse(LeaseRecord& record,
 
 void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
   {
-    const std::lock_guard lock(mutex_);
+    const SpinLockHolder lock(mutex_);
     MarkInUse(record);
     --counts_.leases_in_use;
     record.unlink();
@@ -181,31 +181,31 @@ void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
 }
 
 void SynchronizedPool::NoteMoreRoom() {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   ++counts_.room_version;
   Publish();
 }
 
 uint64_t SynchronizedPool::last_drop() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return last_drop_;
 }
 
 bool SynchronizedPool::IsWorthWaiting(const AllocationSpec& spec,
                                       uint64_t last_drop) const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   if (dropped_.empty() || dropped_.front().number > last_drop) return false;
   return spec.is_whole() ? counts_.leases_in_use == 0
                          : BytesInUse() + spec.bytes <= pool_.limit_bytes();
 }
 
 bool SynchronizedPool::IsLimitedFromOutside() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return pool_.limited_by_driver();
 }
 
 bool SynchronizedPool::empty() const {
-  const std::lock_guard lock(mutex_);
+  const SpinLockHolder lock(mutex_);
   return leases_.empty() && counts_.queued_requests == 0;
 }
 
@@ -226,7 +226,7 @@ std::string SynchronizedPool::DescribeHolders() {
     uint64_t count = 0;
     uint64_t bytes = 0;
   };
-  // By tenant, and whether they are reservations.
+  // Totals, keyed by tenant name and by whether the leases are reservations.
   std::map<std::pair<std::string, bool>, Sum> sums;
   bool any_dropped = false;
   ForEachLease([&](LiveBuffer& buffer, uint64_t booked_bytes) {
@@ -315,7 +315,7 @@ void SynchronizedPool::ForEachLease(
   LeaseRecord place;
   for (bool more = true; more; copied.clear()) {
     {
-      const std::lock_guard lock(mutex_);
+      const SpinLockHolder lock(mutex_);
       auto next = place.is_linked() ? leases_.erase(leases_.iterator_to(place))
                                     : leases_.begin();
       for (; next != leases_.end() && copied.size() < kLeasesPerLock; ++next) {
@@ -337,7 +337,7 @@ void SynchronizedPool::TrimNow() {
   const std::lock_guard one_at_a_time(trim_mutex_);
   Pool::Job job = PlanTrim();
   job.Run();
-  // Nobody is left to tell that the device has failed.
+  // Ignore a device error: the pool is closed, so no request can receive it.
   Finish(std::move(job), nullptr).IgnoreError();
 }
 
