@@ -35,6 +35,8 @@ add_library(berth STATIC
   core/descriptors.cc
   core/error_counters.cc
   core/errors.cc
+  core/file.cc
+  core/file_block.cc
   core/fork.cc
   core/future_state.cc
   core/half.cc
@@ -42,6 +44,7 @@ add_library(berth STATIC
   core/log.cc
   core/profile_range.cc
   core/size.cc
+  core/temporary_file.cc
   core/thread.cc
   core/view.cc
   core/worker_pool.cc
@@ -117,6 +120,7 @@ target_link_libraries(berth
           absl::int128 absl::str_format absl::strings CAF::core Hwloc::hwloc
           Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
 
+add_subdirectory(checkpoint)
 add_subdirectory(interop)
 include(BerthBackends)
 # The library alone does without OpenSSL.

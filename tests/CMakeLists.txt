@@ -25,6 +25,8 @@ endfunction()
 
 berth_add_test_program(unit_test
   allocators/arena_test.cc
+  checkpoint/open_test.cc
+  checkpoint/split_test.cc
   core/admission_limiter_test.cc
   core/block_test.cc
   core/future_test.cc
@@ -54,7 +56,9 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 add_library(conformance_suite OBJECT
   conformance/allocation_test.cc
   conformance/backend_test.cc
+  conformance/checkpoint_test.cc
   conformance/copy_test.cc
+  conformance/file_test.cc
   conformance/launch_test.cc
   conformance/lifetime_test.cc
   conformance/order_test.cc
@@ -64,6 +68,7 @@ add_library(conformance_suite OBJECT
   conformance/process_test.cc
   conformance/random_test.cc
   conformance/registry_test.cc
+  conformance/rows_test.cc
   conformance/sharing_test.cc
   conformance/statistics_test.cc
   conformance/stream_test.cc
@@ -103,6 +108,7 @@ if(BERTH_HAS_CUDA)
 endif()
 if(BERTH_BUILD_CLI)
   add_subdirectory(workload)
+  add_subdirectory(checkpoint)
   add_subdirectory(cli)
   add_subdirectory(cluster)
   add_subdirectory(limits)

@@ -17,6 +17,7 @@
 #include "berth/device_ref.h"        // IWYU pragma: export
 #include "berth/device_set.h"        // IWYU pragma: export
 #include "berth/event.h"             // IWYU pragma: export
+#include "berth/file.h"              // IWYU pragma: export
 #include "berth/future.h"            // IWYU pragma: export
 #include "berth/half.h"              // IWYU pragma: export
 #include "berth/host_buf.h"          // IWYU pragma: export

@@ -30,8 +30,8 @@ class ClusterFrontend;
 
 namespace internal {
 template <typename H, typename T>
-concept HostSourceOf = AnyHandle<H> && !DeviceMemoryHandle<H> &&
-                       std::same_as<typename H::value_type, T>;
+concept HostSourceOf =
+    HostMemoryHandle<H> && std::same_as<typename H::value_type, T>;
 template <typename H, typename T>
 concept HostDestinationOf = HostSourceOf<H, std::remove_const_t<T>> &&
     !std::is_const_v<typename H::element_type>;

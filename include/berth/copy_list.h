@@ -46,6 +46,19 @@ class CopyList {
     return *this;
   }
 
+  // Adds a strided copy, as cudaMemcpy2D does, but with every length in
+  // elements: `rows` rows of `width` elements, which start `to_pitch` apart in
+  // `to` and `from_pitch` apart in `from`. It is one entry, however many rows
+  // it has. It is ordered with other copies as though it also accessed the gaps
+  // between its rows.
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList& AddRows(const To& to, size_t to_pitch, const From& from,
+                    size_t from_pitch, size_t width, size_t rows) & {
+    AddRowBytes(ViewOf(to), to_pitch, ViewOf(from), from_pitch, width, rows,
+                sizeof(typename To::value_type));
+    return *this;
+  }
+
   // Rvalue overloads, so that CopyMany(CopyList().Add(to, from)) moves the
   // list.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
@@ -56,6 +69,11 @@ class CopyList {
   CopyList AddBlocks(const To& to, const From& from, size_t block_size,
                      std::span<const BlockMove> moves) && {
     return std::move(AddBlocks(to, from, block_size, moves));
+  }
+  template <internal::AnyHandle To, internal::SourceFor<To> From>
+  CopyList AddRows(const To& to, size_t to_pitch, const From& from,
+                   size_t from_pitch, size_t width, size_t rows) && {
+    return std::move(AddRows(to, to_pitch, from, from_pitch, width, rows));
   }
 
   // The number of entries added so far.
@@ -69,7 +87,7 @@ class CopyList {
  private:
   friend class internal::Planner;
 
-  // Consecutive entries between the same two allocations.
+  // Consecutive entries between the same two allocations, or one strided entry.
   struct Run {
     internal::View to;
     internal::View from;
@@ -82,6 +100,7 @@ class CopyList {
     uintptr_t from_begin = UINTPTR_MAX;
     uintptr_t from_end = 0;
     uint64_t bytes = 0;
+    internal::Stride stride = {};
 
     void Cover(const internal::Piece& piece);
   };
@@ -91,6 +110,9 @@ class CopyList {
   void AddBlockBytes(const internal::View& to, const internal::View& from,
                      size_t element_bytes, size_t block_size,
                      std::span<const BlockMove> moves);
+  void AddRowBytes(const internal::View& to, size_t to_pitch,
+                   const internal::View& from, size_t from_pitch, size_t width,
+                   size_t rows, size_t element_bytes);
   void EnsureRun(const internal::View& to, const internal::View& from,
                  size_t entry);
   void Reject(size_t entry, const absl::Status& why);

@@ -11,28 +11,9 @@
 #include "absl/status/statusor.h"
 #include "berth/device.h"
 #include "berth/device_ref.h"
+#include "berth/file_descriptor.h"
 
 namespace berth {
-
-// Owns a file descriptor, and closes it. One thread may use it at a time.
-class FileDescriptor {
- public:
-  explicit FileDescriptor(int descriptor = -1) : descriptor_(descriptor) {}
-  FileDescriptor(FileDescriptor&& other) noexcept
-      : descriptor_(other.release()) {}
-  FileDescriptor& operator=(FileDescriptor other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~FileDescriptor();
-
-  int get() const { return descriptor_; }
-  // Gives up ownership: the caller must close the returned descriptor.
-  [[nodiscard]] int release() { return std::exchange(descriptor_, -1); }
-
- private:
-  int descriptor_;
-};
 
 namespace internal {
 

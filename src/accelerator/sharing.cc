@@ -17,10 +17,6 @@
 
 namespace berth {
 
-FileDescriptor::~FileDescriptor() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 absl::StatusOr<FileDescriptor> internal::ExportBytes(const View& buffer) {
   BERTH_RETURN_IF_ERROR(buffer.status());
   BERTH_ASSIGN_OR_RETURN(const int descriptor, buffer.block()->Export(buffer));

@@ -5,81 +5,70 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <random>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
-#include "berth/sharing.h"
+#include "berth/file_descriptor.h"
+#include "core/descriptors.h"
+#include "core/status_macros.h"
+#include "core/temporary_file.h"
 
 namespace berth::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-// WriteAll, WriteAndRename and Replace return 0 or an errno.
+absl::Status WriteError(const std::string& path, int error) {
+  return internal::FileError(error, absl::StrCat(path, ": cannot write"));
+}
 
-int WriteAll(const FileDescriptor& file, absl::string_view text) {
+absl::Status WriteAll(const std::string& path, int file,
+                      absl::string_view text) {
   while (!text.empty()) {
-    const ssize_t written = write(file.get(), text.data(), text.size());
-    if (written < 0) return errno;
+    const ssize_t written = write(file, text.data(), text.size());
+    if (written < 0) return WriteError(path, errno);
     text.remove_prefix(written);
   }
-  return 0;
+  return absl::OkStatus();
 }
 
-int WriteAndRename(fs::path target, const struct stat* old,
-                   absl::string_view text) {
-  // Resolve symlinks by hand, as fs::canonical fails if the target is missing.
+absl::Status WriteAndRename(fs::path target, absl::string_view text) {
+  // Unlike fs::canonical, this follows a link to a file that is yet to be made.
   for (std::error_code error; fs::is_symlink(target, error);) {
-    target = target.parent_path() / fs::read_symlink(target, error);
-    if (error) return error.value();
+    const fs::path linked = fs::read_symlink(target, error);
+    if (error) return WriteError(target, error.value());
+    target = target.parent_path() / linked;
   }
-  const fs::path temporary =
-      target.parent_path() / absl::StrCat(".berth-", std::random_device()());
-  const FileDescriptor file(
-      open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.get() < 0) return errno;
-  // Errors are ignored, because some file systems have no permissions.
-  if (old != nullptr) fchmod(file.get(), old->st_mode & ACCESSPERMS);
-  int error = WriteAll(file, text);
-  if (error == 0 && (fsync(file.get()) != 0 ||
-                     std::rename(temporary.c_str(), target.c_str()) != 0)) {
-    error = errno;
-  }
-  if (error != 0) unlink(temporary.c_str());
-  return error;
+  BERTH_ASSIGN_OR_RETURN(auto file, internal::TemporaryFile::Create(target));
+  BERTH_RETURN_IF_ERROR(WriteAll(target, file.block().descriptor(), text));
+  return file.Commit();
 }
 
-int Replace(const std::string& path, absl::string_view text) {
-  // Open the file first, to refuse a read-only one: rename would replace it.
+absl::Status Replace(const std::string& path, absl::string_view text) {
   const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-  if (file.get() < 0) {
-    return errno == ENOENT ? WriteAndRename(path, nullptr, text) : errno;
-  }
+  if (file.get() < 0 && errno == ENOENT) return WriteAndRename(path, text);
   struct stat old = {};
-  if (fstat(file.get(), &old) != 0) return errno;
-  // If the file is standard output or error, as in `--report /dev/stdout >>
-  // log`, write to that stream. A rename would lose the file's contents.
+  if (file.get() < 0 || fstat(file.get(), &old) != 0)
+    return WriteError(path, errno);
+  // Renaming over standard output or error would lose what they hold, as with
+  // `--report /dev/stdout >> log`.
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
     struct stat open_file = {};
     if (fstat(stream, &open_file) == 0 && open_file.st_dev == old.st_dev &&
         open_file.st_ino == old.st_ino) {
-      return WriteAll(FileDescriptor(dup(stream)), text);
+      return WriteAll(path, stream, text);
     }
   }
-  return S_ISREG(old.st_mode) ? WriteAndRename(path, &old, text)
-                              : WriteAll(file, text);
+  return S_ISREG(old.st_mode) ? WriteAndRename(path, text)
+                              : WriteAll(path, file.get(), text);
 }
 
 }  // namespace
 
 absl::Status ReplaceFile(const std::string& path, absl::string_view text) {
-  const int error = Replace(path, text);
-  if (error == 0) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat(
-      path, ": cannot write: ", std::generic_category().message(error)));
+  const absl::Status status = Replace(path, text);
+  return status.ok() ? status : absl::DataLossError(status.message());
 }
 
 }  // namespace berth::cli

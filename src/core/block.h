@@ -43,6 +43,8 @@ class Block {
     // Pageable memory that the block owns.
     kPageable,
     kBorrowed,
+    // A FileBlock, whose addresses must never be dereferenced.
+    kFile,
   };
 
   // What freeing the block costs. Actor threads may free only kQuick blocks.

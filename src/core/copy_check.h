@@ -26,6 +26,13 @@ absl::Status CheckCopy(const View& to, const View& from, size_t element_bytes);
 
 absl::Status OverlapError(const Piece& piece);
 
+// Checks one end of a strided copy, which has `size` elements and which the
+// message calls `end`. `pitch` and `width` are in elements too.
+absl::Status CheckRowsFit(const char* end, size_t size, size_t pitch,
+                          size_t width, size_t rows);
+// Checks that no row of a strided copy writes bytes that any row reads.
+absl::Status CheckRowsDoNotOverlap(Piece first_row, Stride stride);
+
 }  // namespace berth::internal
 
 #endif  // BERTH_CORE_COPY_CHECK_H_

@@ -88,9 +88,40 @@ void CopyList::AddBlockBytes(const View& to, const View& from,
   runs_.back().bytes += moves.size() * bytes;
 }
 
+void CopyList::AddRowBytes(const View& to, size_t to_pitch, const View& from,
+                           size_t from_pitch, size_t width, size_t rows,
+                           size_t element_bytes) {
+  const size_t entry = entries_;
+  absl::Status status = internal::CheckHandles(to, from);
+  status.Update(internal::CheckRowsFit(
+      "destination", to.bytes() / element_bytes, to_pitch, width, rows));
+  status.Update(internal::CheckRowsFit("source", from.bytes() / element_bytes,
+                                       from_pitch, width, rows));
+  if (!status.ok()) return Reject(entries_++, status);
+  if (rows <= 1 || width == 0 || (to_pitch == width && from_pitch == width)) {
+    return AddBytes(to.Slice(0, width * rows, element_bytes),
+                    from.Slice(0, width * rows, element_bytes), element_bytes);
+  }
+
+  ++entries_;
+  const Piece first{to.data(), from.data(), width * element_bytes};
+  const internal::Stride stride{rows - 1, to_pitch * element_bytes,
+                                from_pitch * element_bytes};
+  status = internal::CheckRowsDoNotOverlap(first, stride);
+  if (!status.ok()) return Reject(entry, status);
+  Run& run = runs_.emplace_back(Run{to, from, entry, pieces_.size()});
+  pieces_.push_back(first);
+  run.Cover(first);
+  run.to_end += stride.more_rows * stride.to_pitch;
+  run.from_end += stride.more_rows * stride.from_pitch;
+  run.bytes = rows * first.bytes;
+  run.stride = stride;
+}
+
 void CopyList::EnsureRun(const View& to, const View& from, size_t entry) {
   if (runs_.empty() || runs_.back().to.block() != to.block() ||
-      runs_.back().from.block() != from.block()) {
+      runs_.back().from.block() != from.block() ||
+      runs_.back().stride.more_rows != 0) {
     runs_.push_back({to, from, entry, pieces_.size()});
   }
 }

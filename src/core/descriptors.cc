@@ -2,12 +2,22 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "berth/sharing.h"
+#include "berth/file_descriptor.h"
+#include "core/errors.h"
+
+namespace berth {
+
+FileDescriptor::~FileDescriptor() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+}  // namespace berth
 
 namespace berth::internal {
 
@@ -23,6 +33,13 @@ absl::Status CheckDescriptorError(int error) {
   return absl::ResourceExhaustedError(
       absl::StrCat("too many open files: the process is at its limit of ",
                    limit.rlim_cur, " file descriptors (ulimit -n)"));
+}
+
+absl::Status FileError(int error, absl::string_view context) {
+  if (const absl::Status limit = CheckDescriptorError(error); !limit.ok())
+    return Annotate(limit, context);
+  const absl::Status status = absl::ErrnoToStatus(error, context);
+  return error == EIO ? absl::DataLossError(status.message()) : status;
 }
 
 absl::Status CheckDescriptorsLeft(int count) {

@@ -132,7 +132,8 @@ View View::Cast(size_t element_bytes, size_t alignment) const {
         absl::StrFormat("%d bytes are not a whole number of %d-byte elements",
                         bytes_, element_bytes)));
   }
-  if (reinterpret_cast<uintptr_t>(data_) % alignment != 0) {
+  if (block_->kind() != Block::Kind::kFile &&
+      reinterpret_cast<uintptr_t>(data_) % alignment != 0) {
     return Invalid(absl::InvalidArgumentError(
         absl::StrFormat("address %p is not aligned to the element's %d bytes",
                         data_, alignment)));
@@ -152,6 +153,7 @@ std::string View::Describe(const char* handle_name,
   std::string place = "pageable";
   if (block_->kind() == Block::Kind::kPinned) place = "pinned";
   if (block_->kind() == Block::Kind::kBorrowed) place = "borrowed";
+  if (block_->kind() == Block::Kind::kFile) place = "file";
   if (device() >= 0) place = absl::StrFormat("device %d", device());
   return absl::StrFormat("%s(%d x %d B, %s)", handle_name,
                          bytes_ / element_bytes, element_bytes, place);

@@ -110,6 +110,14 @@ void AddTraffic(PrometheusWriter& page, DeviceHandles devices) {
           "Bytes that passed through pinned chunks.", [&](size_t i) {
             return devices[i]->telemetry.traffic.staged_bytes.value();
           });
+  AddEach(page, devices, "file_read_bytes_total", "counter",
+          "Bytes that copies asked to read from files.", [&](size_t i) {
+            return devices[i]->telemetry.traffic.file_read_bytes.value();
+          });
+  AddEach(page, devices, "file_written_bytes_total", "counter",
+          "Bytes that copies asked to write to files.", [&](size_t i) {
+            return devices[i]->telemetry.traffic.file_written_bytes.value();
+          });
 
   page.Begin("batch_pieces", "histogram",
              "Pieces in one submission, after merging.");

@@ -45,7 +45,10 @@ std::string Describe(const PlacementClaim& claim) {
                  : absl::StrFormat("%d bytes (%s)", part, FormatSize(part)));
   };
   std::string text = absl::StrJoin(claim.parts, " + ", append_part);
-  if (claim.parts.size() > 1) {
+  if (!claim.part_devices.empty()) {
+    absl::StrAppend(&text, " on devices ",
+                    absl::StrJoin(claim.part_devices, ", "));
+  } else if (claim.parts.size() > 1) {
     absl::StrAppend(&text,
                     claim.linked ? " on linked GPUs" : " on distinct GPUs");
   }
@@ -131,7 +134,11 @@ std::string Matcher::Explain(const PlacementClaim& claim) const {
   const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   for (int device = 0; device < ledger_.size(); ++device) {
-    const std::string why = WhyNot(claim, largest, device);
+    const auto own = std::ranges::find(claim.part_devices, device);
+    const uint64_t part = own == claim.part_devices.end()
+                              ? largest
+                              : claim.parts[own - claim.part_devices.begin()];
+    const std::string why = WhyNot(claim, part, device);
     reasons.push_back(
         absl::StrCat(topologies_[device].name, ": ",
                      why.empty() ? "has room for one part" : why));
@@ -200,6 +207,8 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
 
 bool Matcher::FitsWithChosen(const Search& search, size_t depth,
                              int device) const {
+  if (const std::vector<int>& fixed = search.claim.part_devices; !fixed.empty())
+    return device == fixed[search.order[depth]];
   for (size_t i = 0; i < depth; ++i) {
     const DeviceTopology& taken = topologies_[search.devices[search.order[i]]];
     if (taken.gpu == topologies_[device].gpu ||

@@ -57,7 +57,7 @@ class WaitQueue {
  private:
   using BucketKey =
       std::tuple<std::optional<std::string>, uint64_t, uint64_t, size_t, bool,
-                 bool, bool, ComputeCapability, DeviceSet>;
+                 bool, bool, bool, ComputeCapability, DeviceSet>;
 
   static BucketKey KeyOf(const PlacementClaim& claim);
   Buckets& ListOf(const Bucket& bucket) {

@@ -1,6 +1,9 @@
 #ifndef BERTH_SERVICE_ALLOCATE_H_
 #define BERTH_SERVICE_ALLOCATE_H_
 
+#include <cstdint>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "service/runtime.h"
 
@@ -14,6 +17,13 @@ absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
 void SendAllocation(const Runtime& runtime,
                     const RefPtr<AllocateRequest>& request,
                     DeviceHandle* only_pool = nullptr);
+
+// Allocates `sizes[i]` bytes on `devices[i]`, all or none, as AllocateGroup
+// does. `devices` must ascend. If it is empty, `sizes` must have one element,
+// and placement chooses its device.
+absl::StatusOr<StatePtr<std::vector<View>>> AllocateOnDevices(
+    const Runtime& runtime, std::vector<uint64_t> sizes,
+    std::vector<int> devices, AllocateOptions options);
 
 // Implements Service::AllocatePinned. Cached memory is allocated inline.
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,

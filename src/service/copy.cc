@@ -213,6 +213,14 @@ absl::Status SendTransfer(const Runtime& runtime,
   return SendWithOptions(runtime, transfer, options);
 }
 
+Future<void> SendCopyList(const Runtime* runtime, CopyList list,
+                          const CopyOptions& options) {
+  return SendCopy(runtime, options,
+                  [&](const Planner& planner, Transfer& transfer) {
+                    return planner.Plan(std::move(list), transfer);
+                  });
+}
+
 void CancelTransfer(DeviceHandles devices, Transfer& transfer) {
   for (const DevicePart& part : transfer.parts)
     devices[part.device]->inbox.Send(message::CancelCopy{RefPtr(&transfer)});
@@ -265,10 +273,7 @@ using internal::Transfer;
 }
 
 Future<void> Service::CopyMany(CopyList list, CopyOptions options) const {
-  return internal::SendCopy(runtime_.get(), options,
-                            [&](const Planner& planner, Transfer& transfer) {
-                              return planner.Plan(std::move(list), transfer);
-                            });
+  return internal::SendCopyList(runtime_.get(), std::move(list), options);
 }
 
 Future<void> Service::FillBytes(const internal::View& to,

@@ -13,6 +13,10 @@ absl::Status SendTransfer(const Runtime& runtime,
                           const RefPtr<Transfer>& transfer,
                           const CopyOptions& options);
 
+// Implements Service::CopyMany. `runtime` is null for a moved-from Service.
+Future<void> SendCopyList(const Runtime* runtime, CopyList list,
+                          const CopyOptions& options);
+
 // Cancels the ops of a sent transfer that are not yet queued on a stream.
 void CancelTransfer(DeviceHandles devices, Transfer& transfer);
 

@@ -61,6 +61,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   HostRegistry& host_registry() const { return *host_registry_; }
   // The one thread that registers the application's memory with the driver.
   TaskRunner& pinning_worker() const { return pinning_; }
+  // Limits the unfinished loads and saves, whose steps run on these workers.
+  AdmissionLimiter& checkpoint_requests() const { return checkpoint_requests_; }
+  TaskRunner& checkpoint_workers() const { return checkpoint_workers_; }
   const PressureNotifier& pressure() const { return pressure_; }
   Launcher& launcher(int device) { return launchers_[device]; }
   // Null if no quota is set for that name.
@@ -138,11 +141,14 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   CallbackRunner callbacks_;
   PressureNotifier pressure_;
   Admission admission_;
-  // Owns the three worker pools below, and each device's own workers.
+  // Owns the worker pools below, and each device's own workers.
   std::vector<std::unique_ptr<Workers>> workers_;
   Workers& link_self_tests_;
   Workers& staging_;
+  Workers& files_;
   Workers& pinning_;
+  Workers& checkpoint_workers_;
+  mutable AdmissionLimiter checkpoint_requests_;
 
   PeerLinks links_{link_self_tests_};
   const Planner planner_{number_, opened_.processors, links_};

@@ -15,7 +15,7 @@
 namespace berth::internal {
 
 std::vector<AdmissionLimiter*> Runtime::Limiters() const {
-  std::vector<AdmissionLimiter*> limiters;
+  std::vector<AdmissionLimiter*> limiters = {&checkpoint_requests_};
   for (PlacementHandle* placement :
        {devices_.front()->placement.get(), host_->placement.get()}) {
     limiters.push_back(&placement->immediate);

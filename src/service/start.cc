@@ -23,6 +23,10 @@
 namespace berth::internal {
 namespace {
 
+// A save holds one of these threads while it syncs its file, and a load while
+// it calls on_progress. Neither holds one while it waits for copies or memory.
+constexpr size_t kCheckpointThreads = 16;
+
 absl::Status CheckLimit(absl::string_view name, size_t limit) {
   constexpr size_t kLargest = size_t{1} << 30;
   if (limit >= 1 && limit <= kLargest) return absl::OkStatus();
@@ -117,7 +121,10 @@ Runtime::Runtime(OpenedDevices opened,
                  options.max_queued_requests),
       link_self_tests_(AddWorkers("berth-link")),
       staging_(AddWorkers("berth-staging", staging_threads)),
-      pinning_(AddWorkers("berth-register")) {
+      files_(AddWorkers("berth-file", staging_threads)),
+      pinning_(AddWorkers("berth-register")),
+      checkpoint_workers_(AddWorkers("berth-load-save", kCheckpointThreads)),
+      checkpoint_requests_(options.max_queued_requests) {
   for (const auto& [name, quota] : options.tenant_quotas)
     tenants_.emplace(name, std::make_shared<Tenant>(name, quota));
 }
@@ -179,6 +186,7 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
       .staging_threads = staging_threads,
       .counters = &device->telemetry.traffic,
       .staging = &staging_,
+      .files = &files_,
       .releaser = &releaser,
       .wake = [device] { device->inbox.Send(message::Wake{}); },
       .signal =

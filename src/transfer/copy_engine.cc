@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> CopyEngine::Create(Setup setup) {
       StagingBuffers::Create(*own.processors[own.device]->pinned_memory(),
                              own.staging_threads));
   engine->stager_.emplace(std::move(buffers), engine->streams_, *own.staging,
-                          own.wake);
+                          *own.files, own.wake);
   return engine;
 }
 
@@ -163,6 +163,11 @@ inline void CopyEngine::AddNode(DevicePart& part, CopyOp& op) {
   node.op = &op;
   node.part = &part;
   if (!CopiesNothing(op.kind)) node.pieces = op.pieces;
+  if (op.stride.more_rows != 0) [[unlikely]] {
+    node.row = op.pieces.front();
+    node.stride = op.stride;
+    node.pieces = {&node.row, 1};
+  }
   if (IsDirect(op.kind) && op.pieces.size() > 1)
     node.unchecked = op.pieces.size();
   node.to = op.to.block();

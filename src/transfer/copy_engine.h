@@ -42,6 +42,8 @@ class CopyEngine {
     EngineCounters* counters = nullptr;
     // For copying and freeing pageable memory.
     TaskRunner* staging = nullptr;
+    // Workers that read and write files.
+    TaskRunner* files = nullptr;
     // One thread for dropping Owners, whose deleters are application code.
     TaskRunner* releaser = nullptr;
     // Makes the actor call Poll soon. Thread-safe.

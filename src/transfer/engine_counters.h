@@ -27,6 +27,9 @@ struct EngineCounters {
   std::array<std::array<Counter, kRoutes>, kDirections> bytes;
   // The part of `bytes` that went through staging chunks.
   Counter staged_bytes;
+  // Bytes requested of files.
+  Counter file_read_bytes;
+  Counter file_written_bytes;
   // Pieces per batch, with buckets up to Batch::kMaxKernelPieces.
   Histogram batch_pieces{1, 13};
   // The time from the caller's call until this device's part finished.

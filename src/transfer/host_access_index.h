@@ -44,10 +44,10 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
   // that unbinds a buffer sees the transfer in the queue. Thread-safe.
   bool MaySkip(const Transfer& transfer) const {
     for (const CopyOp& op : transfer.ops) {
-      // At most one side of an op is host memory.
-      const bool writes = IsHostMemory(op.to.block());
-      Block* const block = writes ? op.to.block() : op.from.block();
-      if (IsHostMemory(block) && !IsBound(*block, op.device, writes))
+      Block* const to = op.to.block();
+      Block* const from = op.from.block();
+      if ((IsHostMemory(to) && !IsBound(*to, op.device, /*writes=*/true)) ||
+          (IsHostMemory(from) && !IsBound(*from, op.device, /*writes=*/false)))
         return false;
     }
     return true;
@@ -91,6 +91,7 @@ class HostAccessIndex : public std::enable_shared_from_this<HostAccessIndex> {
     Binding all_memory;
   };
 
+  // True for a file too, whose accesses are ordered as host memory's are.
   static bool IsHostMemory(const Block* block) {
     return block != nullptr && block->origin().device < 0;
   }

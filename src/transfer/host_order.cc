@@ -1,5 +1,7 @@
 #include "transfer/host_order.h"
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -9,11 +11,15 @@
 namespace berth::internal {
 namespace {
 
-std::optional<Side> HostSideOf(OpKind kind) {
-  if (kind == OpKind::kUp || kind == OpKind::kStagedUp) return Side::kRead;
-  if (kind == OpKind::kDown || kind == OpKind::kStagedDown)
-    return Side::kWritten;
-  return std::nullopt;
+// The range that `op` accesses on `side`, or an empty range if that is only a
+// GPU's memory.
+Extent HostExtentOf(const CopyOp& op, Side side) {
+  const bool on_host =
+      op.kind == OpKind::kFileOnHost ||
+      (side == Side::kRead
+           ? op.kind == OpKind::kUp || op.kind == OpKind::kStagedUp
+           : op.kind == OpKind::kDown || op.kind == OpKind::kStagedDown);
+  return on_host ? op.footprint.On(side) : Extent();
 }
 
 // Adds an op that ends once all ops in `phase` have ended. Returns its index.
@@ -29,23 +35,34 @@ size_t AddJoin(Transfer& transfer, const std::vector<size_t>& phase,
 
 void OrderThroughHostMemory(Transfer& transfer) {
   ConflictIndex index;
-  std::vector<ConflictIndex::Access> accesses(transfer.ops.size());
+  // What each op reads, and what it writes.
+  std::vector<std::array<ConflictIndex::Access, 2>> accesses(
+      transfer.ops.size());
   std::vector<size_t> phase;
   std::optional<size_t> join;
+  const auto conflicts = [&](const ConflictIndex::Access& access) {
+    size_t next_piece = 0;
+    return index.FindEarlier(
+               access, next_piece,
+               [](const ConflictIndex::Access&) { return false; }) != nullptr;
+  };
   for (size_t i = 0; i < accesses.size(); ++i) {
     const CopyOp& op = transfer.ops[i];
-    const std::optional<Side> side = HostSideOf(op.kind);
-    if (!side) continue;
-    accesses[i].Set(*side, op.footprint.On(*side), op.pieces, i + 1);
-    size_t next_piece = 0;
-    if (index.FindEarlier(accesses[i], next_piece,
-                          [](const ConflictIndex::Access&) { return false; })) {
+    const Extent read = HostExtentOf(op, Side::kRead);
+    const Extent written = HostExtentOf(op, Side::kWritten);
+    if (read.empty() && written.empty()) continue;
+    accesses[i][0].Set(Side::kRead, read, op.pieces, i + 1);
+    accesses[i][1].Set(Side::kWritten, written, op.pieces, i + 1);
+    if (std::ranges::any_of(accesses[i], conflicts)) {
       join = AddJoin(transfer, phase, op.device);
-      for (const size_t earlier : phase) index.Remove(accesses[earlier]);
+      for (const size_t earlier : phase) {
+        for (ConflictIndex::Access& access : accesses[earlier])
+          index.Remove(access);
+      }
       phase.clear();
     }
     if (join) transfer.Link(*join, i);
-    index.Add(accesses[i]);
+    for (ConflictIndex::Access& access : accesses[i]) index.Add(access);
     phase.push_back(i);
   }
 }

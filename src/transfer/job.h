@@ -21,6 +21,9 @@ struct Job : ListHook {
   // The pieces left to submit, and the bytes of pieces[0] already submitted.
   std::span<const Piece> pieces;
   uint64_t cut_bytes = 0;
+  // For a strided copy, `pieces` refers to `row` alone, which Cut advances.
+  Piece row = {};
+  Stride stride;
   // How many pieces at the end of `pieces` are not yet checked for overlaps
   // with each other. All earlier pieces can share a batch.
   size_t unchecked = 0;
@@ -37,7 +40,7 @@ struct Job : ListHook {
 
   void Reset() {
     pieces = {};
-    cut_bytes = unchecked = check_window = 0;
+    cut_bytes = unchecked = check_window = stride.more_rows = 0;
     if (!status.ok()) status = absl::OkStatus();
   }
 
@@ -53,9 +56,14 @@ struct Job : ListHook {
     const Piece part{whole.to + cut_bytes, whole.from + cut_bytes,
                      std::min(whole.bytes - cut_bytes, max_bytes)};
     cut_bytes += part.bytes;
-    if (cut_bytes == whole.bytes) {
+    if (cut_bytes != whole.bytes) return part;
+    cut_bytes = 0;
+    if (stride.more_rows == 0) [[likely]] {
       pieces = pieces.subspan(1);
-      cut_bytes = 0;
+    } else {
+      --stride.more_rows;
+      row.to += stride.to_pitch;
+      row.from += stride.from_pitch;
     }
     return part;
   }

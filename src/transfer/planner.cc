@@ -61,7 +61,8 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     const Footprint footprint{
         {run.to_begin, run.to_end}, {run.from_begin, run.from_end}, run.bytes};
     if (IsDirect(assignment.kind) || AreIndependent(pieces, footprint)) {
-      AddOps(assignment, to, from, pieces, footprint, transfer);
+      AddOps(assignment, to, from, pieces, footprint, transfer).stride =
+          run.stride;
       continue;
     }
     // Staging may reorder conflicting pieces, so make each piece its own op.
@@ -148,6 +149,9 @@ inline Planner::Assignment Planner::Assign(const Block& to,
             (devices_[device].host_addressable ||
              devices_[device].coherent_host_memory));
   };
+  if (to.kind() == Block::Kind::kFile || from.kind() == Block::Kind::kFile)
+      [[unlikely]]
+    return AssignFileCopy(target, source);
   if (source < 0) {
     return {is_direct(from, target) ? OpKind::kUp : OpKind::kStagedUp, target};
   }
@@ -169,9 +173,17 @@ inline Planner::Assignment Planner::Assign(const Block& to,
           target, source};
 }
 
-void Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,
-                                  Block* from, std::span<const Piece> pieces,
-                                  Footprint footprint, Transfer& transfer) {
+// A copy with no device at either end is queued on the first device's engine.
+Planner::Assignment Planner::AssignFileCopy(int target, int source) const {
+  const int device = std::max(target, source);
+  if (device < 0) return {OpKind::kFileOnHost, 0};
+  if (devices_[device].host_addressable) return {OpKind::kFileOnHost, device};
+  return {device == target ? OpKind::kStagedUp : OpKind::kStagedDown, device};
+}
+
+CopyOp& Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,
+                                     Block* from, std::span<const Piece> pieces,
+                                     Footprint footprint, Transfer& transfer) {
   Footprint passive_footprint;
   if (assignment.passive_device == from->origin().device) {
     std::swap(passive_footprint.read, footprint.read);
@@ -189,6 +201,7 @@ void Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,
                    passive_footprint);
   transfer.Link(open, open + 1);
   transfer.Link(open + 1, open + 2);
+  return ops[open + 1];
 }
 
 }  // namespace berth::internal

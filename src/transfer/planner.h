@@ -69,25 +69,28 @@ class Planner {
   }
   absl::Status CheckOwners(const Block& to, const Block& from) const;
   Assignment Assign(const Block& to, const Block& from) const;
+  // Takes the device of each end, which is -1 for a file or host memory.
+  Assignment AssignFileCopy(int target, int source) const;
   static bool IsCallerOwned(const Block* block) {
     return block != nullptr &&
            block->origin().owner == Block::Ownership::kCaller;
   }
-  static void AddOps(const Assignment& assignment, Block* to, Block* from,
-                     std::span<const Piece> pieces, const Footprint& footprint,
-                     Transfer& transfer) {
+  // Returns the op that does the copy.
+  static CopyOp& AddOps(const Assignment& assignment, Block* to, Block* from,
+                        std::span<const Piece> pieces,
+                        const Footprint& footprint, Transfer& transfer) {
     if (IsCallerOwned(to) || IsCallerOwned(from)) [[unlikely]]
       transfer.uses_callers_memory = true;
     if (assignment.passive_device >= 0) {
       return AddOpsForTwoDevices(assignment, to, from, pieces, footprint,
                                  transfer);
     }
-    transfer.ops.emplace_back(assignment.kind, assignment.device, pieces,
-                              footprint, to, from);
+    return transfer.ops.emplace_back(assignment.kind, assignment.device, pieces,
+                                     footprint, to, from);
   }
-  static void AddOpsForTwoDevices(const Assignment& assignment, Block* to,
-                                  Block* from, std::span<const Piece> pieces,
-                                  Footprint footprint, Transfer& transfer);
+  static CopyOp& AddOpsForTwoDevices(const Assignment& assignment, Block* to,
+                                     Block* from, std::span<const Piece> pieces,
+                                     Footprint footprint, Transfer& transfer);
 
   const uint64_t service_;
   std::vector<DeviceFacts> devices_;

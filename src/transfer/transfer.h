@@ -39,6 +39,9 @@ enum class OpKind : uint8_t {
   kStagedUp,
   kStagedDown,
   kBounce,
+  // Between a file and either memory that the host can access or another file.
+  // Worker threads do all of the copy, with no stream.
+  kFileOnHost,
   // The last two kinds copy nothing, and order a copy between two devices on
   // the device that does not run the copy. kWaitForEarlier ends once that
   // device's earlier conflicting copies have ended. kHoldBackLater delays its
@@ -83,6 +86,8 @@ struct CopyOp {
   // No two pieces conflict, unless IsDirect(kind). If CopiesNothing(kind), the
   // pieces only say which bytes of the footprint count as accessed.
   std::span<const Piece> pieces;
+  // Only an op with one piece can be strided. Its footprint covers every row.
+  Stride stride;
   // The address ranges accessed, excluding other devices' memory.
   Footprint footprint;
   Hold to;

@@ -7,31 +7,10 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <sstream>
 
 #include "core/status_macros.h"
 
 namespace berth::cli {
-
-std::string ReadFile(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
-ScratchFolder::ScratchFolder() {
-  std::string path = std::filesystem::temp_directory_path() / "berth-XXXXXX";
-  BERTH_CHECK(mkdtemp(path.data()) != nullptr);
-  path_ = path;
-}
-
-ScratchFolder::~ScratchFolder() { std::filesystem::remove_all(path_); }
-
-std::string ScratchFolder::Write(const std::string& name,
-                                 const std::string& text) const {
-  std::ofstream(path_ / name) << text;
-  return path_ / name;
-}
 
 ProgramResult RunBerth(const std::vector<std::string>& arguments,
                        const RunOptions& options) {

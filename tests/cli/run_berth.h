@@ -4,29 +4,16 @@
 #define BERTH_TESTS_CLI_RUN_BERTH_H_
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "support/scratch_folder.h"
+
 namespace berth::cli {
 
-// A new folder, removed with its contents on destruction.
-class ScratchFolder {
- public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  // Creates a file, and returns its path.
-  std::string Write(const std::string& name, const std::string& text) const;
-
- private:
-  std::filesystem::path path_;
-};
-
-std::string ReadFile(const std::string& path);
+using test::ReadFile;
+using test::ScratchFolder;
 
 struct RunOptions {
   std::string input = {};

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace berth::test {
@@ -16,6 +17,14 @@ using Bytes = std::vector<uint8_t>;
 
 void FillPattern(std::span<uint8_t> bytes, uint64_t seed);
 Bytes Pattern(size_t size, uint64_t seed);
+
+// Convert between bytes and the contents of a file.
+inline std::string AsString(const Bytes& bytes) {
+  return {bytes.begin(), bytes.end()};
+}
+inline Bytes AsBytes(const std::string& text) {
+  return {text.begin(), text.end()};
+}
 
 // Reports the first differing byte. A container matcher would print megabytes.
 testing::AssertionResult SameBytes(std::span<const uint8_t> actual,

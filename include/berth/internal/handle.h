@@ -105,16 +105,22 @@ concept DeviceMemoryHandle = AnyHandle<H> && requires(const H& handle) {
   handle.device();
 };
 
+// A PinnedBuf or a HostBuf.
+template <typename H>
+concept HostMemoryHandle = AnyHandle<H> && requires(const H& handle) {
+  handle.begin();
+};
+
 template <typename H>
 concept WritableHandle =
     AnyHandle<H> && !std::is_const_v<typename H::element_type>;
 
 // Whether From can be copied to To: To is writable, both have the same element
-// type, and at least one of them is device memory.
+// type, and at least one of them is device memory or a file.
 template <typename From, typename To>
 concept SourceFor = AnyHandle<From> &&
     std::same_as<typename To::element_type, typename From::value_type> &&
-    (DeviceMemoryHandle<To> || DeviceMemoryHandle<From>);
+    !(HostMemoryHandle<To> && HostMemoryHandle<From>);
 
 }  // namespace berth::internal
 

@@ -36,6 +36,18 @@ berth_add_fuzzer(size berth core/size.cc)
 berth_add_fuzzer(device_list berth
   core/errors.cc core/size.cc service/device_list.cc)
 berth_add_fuzzer(random_state berth accelerator/random_state.cc)
+berth_add_fuzzer(checkpoint berth
+  checkpoint/element_types.cc
+  checkpoint/gguf.cc
+  checkpoint/header.cc
+  checkpoint/safetensors.cc
+  checkpoint/shard_index.cc
+  core/block.cc
+  core/descriptors.cc
+  core/errors.cc
+  core/file_block.cc
+  core/size.cc
+  core/view.cc)
 if(BERTH_BUILD_CLI)
   berth_add_fuzzer(trace berth_workload
     workload/traces/csv.cc
