@@ -1,5 +1,6 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 
 add_executable(berth_cli
   arguments.cc
@@ -12,6 +13,7 @@ add_executable(berth_cli
   figures.cc
   html_output.cc
   json_output.cc
+  load_command.cc
   main.cc
   replace_file.cc
   text_output.cc
@@ -24,7 +26,8 @@ set_target_properties(berth_cli PROPERTIES
 set_source_files_properties(arguments.cc PROPERTIES
   COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(berth_cli PRIVATE
-  berth::cluster berth_workload absl::str_format absl::strings absl::time
-  CLI11::CLI11 nlohmann_json::nlohmann_json)
+  berth::cluster berth_workload absl::flat_hash_map absl::str_format
+  absl::strings absl::time CLI11::CLI11 nlohmann_json::nlohmann_json
+  OpenSSL::Crypto)
 
 install(TARGETS berth_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

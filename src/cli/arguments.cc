@@ -101,6 +101,25 @@ absl::StatusOr<std::vector<uint64_t>> Counts(absl::string_view name,
   return counts;
 }
 
+absl::StatusOr<ShardFlag> RankWorldAndAxis(absl::string_view name,
+                                           absl::string_view text) {
+  using Halves = std::pair<absl::string_view, absl::string_view>;
+  const Halves rank = absl::StrSplit(text, absl::MaxSplits('/', 1));
+  const Halves world = absl::StrSplit(rank.second, absl::MaxSplits(':', 1));
+  ShardFlag shard;
+  if (absl::SimpleAtoi(rank.first, &shard.rank) &&
+      absl::SimpleAtoi(world.first, &shard.world_size) &&
+      absl::SimpleAtoi(world.second, &shard.axis) && shard.rank >= 0 &&
+      shard.rank < shard.world_size) {
+    return shard;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s must be RANK/WORLD:AXIS, such as 0/8:1, with RANK "
+                      "from 0 to WORLD - 1, "
+                      "not %s",
+                      name, workload::Quote(text)));
+}
+
 std::string MicrosecondsText(workload::Nanos time) {
   return absl::StrCat(std::chrono::duration<double, std::micro>(time).count());
 }
@@ -339,6 +358,28 @@ CLI::App* AddBench(CLI::App& program, BenchCommand& command) {
   return app;
 }
 
+CLI::App* AddLoadCommand(CLI::App& program, LoadCommand& command) {
+  CLI::App* app = program.add_subcommand(
+      "load", "Load a safetensors or GGUF checkpoint onto the devices");
+  app->footer("Example:\n  berth load models/gpt2 --shard 0/2:1 --checksums");
+  app->add_option("PATH", command.path,
+                  "A .safetensors, .safetensors.index.json or .gguf file, or a "
+                  "folder with one")
+      ->type_name("")
+      ->required();
+  AddDevicesFlag(*app, command.service);
+  AddFlag<std::optional<ShardFlag>>(*app, "--shard", command.shard,
+                                    RankWorldAndAxis,
+                                    "Slice every tensor that has that axis")
+      ->type_name("RANK/WORLD:AXIS");
+  app->add_flag("--split", command.split,
+                "Use several devices if the model fits on none");
+  app->add_flag("--checksums", command.checksums,
+                "Download each tensor, and print its SHA-256");
+  AddJsonFlag(*app, command.json);
+  return app;
+}
+
 CLI::App* AddCerts(CLI::App& program, CertsCommand& command) {
   CLI::App* app =
       program.add_subcommand("certs", "Make the certificates of a new cluster");
@@ -405,6 +446,7 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   SimulateCommand simulate;
   GenerateCommand generate;
   BenchCommand bench;
+  LoadCommand load;
   CertsCommand certs;
   ServeCommand serve;
   TopCommand top;
@@ -413,6 +455,7 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   const CLI::App* simulate_app = AddSimulate(program, simulate);
   const CLI::App* generate_app = AddGenerate(program, generate);
   const CLI::App* bench_app = AddBench(program, bench);
+  const CLI::App* load_app = AddLoadCommand(program, load);
   const CLI::App* certs_app = AddCerts(program, certs);
   const CLI::App* serve_app = AddServe(program, serve);
   const CLI::App* top_app = AddTop(program, top);
@@ -440,6 +483,7 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   if (simulate_app->parsed()) return simulate;
   if (generate_app->parsed()) return generate;
   if (bench_app->parsed()) return bench;
+  if (load_app->parsed()) return load;
   if (certs_app->parsed()) return certs;
   if (serve_app->parsed()) return serve;
   if (top_app->parsed()) return top;

@@ -84,6 +84,22 @@ struct BenchCommand {
   BenchOptions options;
 };
 
+// --shard RANK/WORLD:AXIS.
+struct ShardFlag {
+  int rank = 0;
+  int world_size = 1;
+  int axis = 0;
+};
+
+struct LoadCommand {
+  Options service = {.devices = "auto"};
+  std::string path;
+  std::optional<ShardFlag> shard;
+  bool split = false;
+  bool checksums = false;
+  bool json = false;
+};
+
 struct CertsCommand {
   std::string folder;
   uint64_t days = 365;
@@ -103,9 +119,10 @@ struct TopCommand {
   bool json = false;
 };
 
-using Command = std::variant<PrintCommand, DevicesCommand, ReplayCommand,
-                             SimulateCommand, GenerateCommand, BenchCommand,
-                             CertsCommand, ServeCommand, TopCommand>;
+using Command =
+    std::variant<PrintCommand, DevicesCommand, ReplayCommand, SimulateCommand,
+                 GenerateCommand, BenchCommand, LoadCommand, CertsCommand,
+                 ServeCommand, TopCommand>;
 
 // Takes main's arguments. InvalidArgument for bad usage.
 absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv);
@@ -118,6 +135,7 @@ absl::Status Run(const ReplayCommand& command);
 absl::Status Run(const SimulateCommand& command);
 absl::Status Run(const GenerateCommand& command);
 absl::Status Run(const BenchCommand& command);
+absl::Status Run(const LoadCommand& command);
 absl::Status Run(const CertsCommand& command);
 absl::Status Run(const ServeCommand& command);
 absl::Status Run(const TopCommand& command);

@@ -204,6 +204,30 @@ std::string ToJson(const BenchReport& report) {
                {"devices", devices}});
 }
 
+std::string ToJson(const LoadResult& result) {
+  Json devices = Json::array();
+  for (const auto& [properties, count, bytes] : result.devices) {
+    Json device = DeviceIdentity(devices.size(), properties);
+    device["tensors"] = count;
+    device["bytes"] = bytes;
+    devices.push_back(device);
+  }
+  Json tensors = Json::array();
+  for (const auto& [name, tensor, sha256] : result.tensors) {
+    tensors.push_back({{"name", name},
+                       {"dtype", tensor.dtype()},
+                       {"shape", tensor.shape()},
+                       {"bytes", tensor.bytes()},
+                       {"device", tensor.device()}});
+    if (!sha256.empty()) tensors.back()["sha256"] = sha256;
+  }
+  return Dump({{"path", result.path},
+               {"bytes", result.bytes},
+               {"seconds", result.seconds},
+               {"devices", std::move(devices)},
+               {"tensors", std::move(tensors)}});
+}
+
 std::string ToJson(const ServeResult& result) {
   return Dump({{"address", result.address}, {"devices", result.devices}},
               kOneLine);

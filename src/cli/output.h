@@ -18,6 +18,7 @@ std::string ToText(const ReplayResult& result);
 std::string ToText(const SimulateReport& report);
 std::string ToText(const ClusterReport& report);
 std::string ToText(const BenchReport& report);
+std::string ToText(const LoadResult& result);
 // One view of `berth top`, truncated to `most_lines`. The totals and the nodes
 // that are down come first, so that they survive truncation.
 std::string ToText(const std::vector<NodeStats>& nodes,
@@ -30,6 +31,7 @@ std::string ToJson(const ReplayResult& result);
 std::string ToJson(const SimulateReport& report);
 std::string ToJson(const ClusterReport& report);
 std::string ToJson(const BenchReport& report);
+std::string ToJson(const LoadResult& result);
 // These overloads give one line, so that a script can parse it before we exit.
 std::string ToJson(const ServeResult& result);
 std::string ToJson(const std::vector<NodeStats>& nodes);

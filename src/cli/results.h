@@ -12,6 +12,7 @@
 #include "berth/registry.h"
 #include "berth/simulate.h"
 #include "berth/stats.h"
+#include "berth/tensor_map.h"
 #include "cli/bench_transfers.h"
 #include "workload/cluster_simulator.h"
 #include "workload/replay.h"
@@ -32,6 +33,28 @@ struct DevicesResult {
   std::string fallback_reason = {};
   std::vector<Entry> devices = {};
   std::vector<Accelerator> backends = {};
+};
+
+struct LoadResult {
+  struct Entry {
+    std::string name;
+    Tensor tensor;
+    // In hexadecimal. Empty without --checksums.
+    std::string sha256 = {};
+  };
+  struct DeviceTotal {
+    DeviceProperties properties;
+    uint64_t tensors = 0;
+    uint64_t bytes = 0;
+  };
+
+  std::string path = {};
+  // Of the tensors alone, without the padding between them.
+  uint64_t bytes = 0;
+  // To open the checkpoint and load it.
+  double seconds = 0;
+  std::vector<Entry> tensors = {};
+  std::vector<DeviceTotal> devices = {};
 };
 
 struct ReplayResult {

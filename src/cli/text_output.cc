@@ -301,4 +301,26 @@ std::string ToText(const BenchReport& report) {
   return text;
 }
 
+std::string ToText(const LoadResult& result) {
+  std::string checksums;
+  for (const auto& [name, tensor, sha256] : result.tensors) {
+    if (!sha256.empty())
+      absl::StrAppend(&checksums, sha256, "  ", Printable(name), "\n");
+  }
+  TextTable table(
+      {{"device"}, {"on", kLeft}, {"name", kLeft}, {"tensors"}, {"size"}});
+  for (size_t i = 0; i < result.devices.size(); ++i) {
+    const auto& [properties, tensors, bytes] = result.devices[i];
+    table.AddRow({absl::StrCat(i), HardwareName(properties, /*node=*/""),
+                  Printable(properties.name), absl::StrCat(tensors),
+                  FormatSize(bytes)});
+  }
+  return absl::StrFormat(
+      "%s%sLoaded %d tensor%s, %s, in %.3f s (%.2f GB/s).\n\n%s", checksums,
+      checksums.empty() ? "" : "\n", result.tensors.size(),
+      result.tensors.size() == 1 ? "" : "s", FormatSize(result.bytes),
+      result.seconds, static_cast<double>(result.bytes) / result.seconds / 1e9,
+      table.ToString());
+}
+
 }  // namespace berth::cli

@@ -9,7 +9,7 @@ target_compile_definitions(cli_test PRIVATE
   BERTH_SHARED_DIR="${BERTH_SHARED_DIR}"
   BERTH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cli_test PRIVATE
-  absl::status GTest::gmock_main nlohmann_json::nlohmann_json)
+  absl::status absl::str_format GTest::gmock_main nlohmann_json::nlohmann_json)
 add_dependencies(cli_test berth_cli)
 
 if(BERTH_HAS_CUDA)

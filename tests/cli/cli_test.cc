@@ -10,10 +10,12 @@
 #include <fstream>
 #include <iterator>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cli/run_berth.h"
+#include "support/checkpoint_files.h"
 
 namespace berth::cli {
 namespace {
@@ -52,7 +54,7 @@ TEST(ProgramTest, PrintsItsVersion) {
 TEST(ProgramTest, EachHelpHasAnExample) {
   EXPECT_THAT(RunBerth({"--help"}).out, HasSubstr("Example:"));
   for (const std::string command : {"devices", "replay", "simulate", "generate",
-                                    "bench", "certs", "serve", "top"}) {
+                                    "bench", "load", "certs", "serve", "top"}) {
     const ProgramResult outcome = RunBerth({command, "--help"});
     EXPECT_EQ(outcome.status, 0);
     EXPECT_THAT(outcome.out, HasSubstr("Example:\n  berth " + command));
@@ -226,19 +228,28 @@ TEST(ReplayTest, EscapesAnyPathInJson) {
               EndsWith("é \"\\\n\uFFFD.csv"));
 }
 
-TEST(ReplayTest, ShowsProgressOnATerminal) {
+// What a successful run writes to standard error if that is a terminal. Unset
+// if this machine has no pseudo-terminals.
+std::optional<std::string> ShownOnATerminal(
+    const std::vector<std::string>& arguments, const std::string& input = "") {
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-  if (terminal < 0) GTEST_SKIP() << "this machine has no pseudo-terminals";
-  ASSERT_EQ(unlockpt(terminal), 0);
-  JsonOf(RunBerth({"replay", "-", "--devices=cpu=1GiB", "--json"},
-                  {.input = kSmallTrace, .err_path = ptsname(terminal)}));
+  if (terminal < 0) return std::nullopt;
+  EXPECT_EQ(unlockpt(terminal), 0);
+  JsonOf(RunBerth(arguments, {.input = input, .err_path = ptsname(terminal)}));
   std::string shown;
   std::array<char, 256> chunk;
   for (ssize_t n; (n = read(terminal, chunk.data(), chunk.size())) > 0;) {
     shown.append(chunk.data(), n);
   }
   close(terminal);
-  EXPECT_THAT(shown, ContainsRegex(" 50%.*100%\r +\r$"));
+  return shown;
+}
+
+TEST(ReplayTest, ShowsProgressOnATerminal) {
+  const auto shown = ShownOnATerminal(
+      {"replay", "-", "--devices=cpu=1GiB", "--json"}, kSmallTrace);
+  if (!shown) GTEST_SKIP() << "this machine has no pseudo-terminals";
+  EXPECT_THAT(*shown, ContainsRegex(" 50%.*100%\r +\r$"));
 }
 
 TEST(ReplayTest, PacesSeveralClients) {
@@ -255,6 +266,64 @@ TEST(ReplayTest, PacesSeveralClients) {
   ExpectFailure(RunBerth({"replay", "-", "--wait=1s"}), 2, "--speed");
   ExpectFailure(RunBerth({"replay", "-", "--speed=nan"}), 2, "--speed");
   ExpectFailure(RunBerth({"replay", "-", "--clients=0"}), 2, "from 1 to 64");
+}
+
+std::string WriteSmallModel(const ScratchFolder& folder) {
+  return folder.Write("model.safetensors",
+                      test::Safetensors({{"a\\u001b", "U8", {3}, "abc"},
+                                         {"b", "F16", {1, 2}, "1234"}}));
+}
+
+TEST(LoadTest, PrintsChecksumsAndASummaryByDevice) {
+  const ScratchFolder folder;
+  const ProgramResult outcome = RunBerth(
+      {"load", WriteSmallModel(folder), "--devices=cpu=2x1GiB", "--checksums"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  // The SHA-256 of "abc", and a name that cannot command the terminal.
+  EXPECT_THAT(
+      outcome.out,
+      HasSubstr("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff6"
+                "1f20015ad  a\\x1b\n"));
+  EXPECT_THAT(
+      outcome.out,
+      ContainsRegex("Loaded 2 tensors, 7 B.*\n +0 .* 2 +7 B\n +1 .* 0 +0 B"));
+}
+
+TEST(LoadTest, AShardSlicesOnlyTheTensorsWithThatAxis) {
+  const ScratchFolder folder;
+  const Json result =
+      JsonOf(RunBerth({"load", WriteSmallModel(folder), "--json",
+                       "--devices=cpu=1GiB", "--shard=1/2:1"}));
+  EXPECT_EQ(result.at("bytes"), 5);
+  EXPECT_GT(result.at("seconds"), 0);
+  EXPECT_EQ(result.at("tensors"), Json::parse(R"([
+    {"name": "a\u001b", "dtype": "U8", "shape": [3], "bytes": 3, "device": 0},
+    {"name": "b", "dtype": "F16", "shape": [1, 1], "bytes": 2, "device": 0}])"));
+}
+
+TEST(LoadTest, ShowsProgressOnATerminal) {
+  const ScratchFolder folder;
+  const auto shown = ShownOnATerminal(
+      {"load", WriteSmallModel(folder), "--devices=cpu=1GiB", "--json"});
+  if (!shown) GTEST_SKIP() << "this machine has no pseudo-terminals";
+  EXPECT_THAT(*shown, ContainsRegex("loading .*100%\r +\r$"));
+}
+
+TEST(LoadTest, BadInputGetsOneLine) {
+  const ScratchFolder folder;
+  const std::string path = WriteSmallModel(folder);
+  for (const char* shard : {"2/2:0", "0/2", "0:1", "-1/2:0", "0/2:1:1"})
+    ExpectFailure(RunBerth({"load", path, "--shard", shard}), 2, "RANK/WORLD");
+  ExpectFailure(RunBerth({"load", path + "x"}), 2, "No such file");
+  ExpectFailure(
+      RunBerth({"load", folder.Write("cut", ReadFile(path).substr(0, 20))}), 2,
+      "cut short");
+  const std::string large = folder.Write(
+      "large",
+      test::Safetensors({{"w", "U8", {3 << 20}, std::string(3 << 20, 'x')}}));
+  ExpectFailure(RunBerth({"load", large, "--devices=cpu=2x2MiB"}), 1,
+                "--split");
 }
 
 TEST(SimulateTest, ComparesEveryPolicyByDefault) {
