@@ -19,7 +19,7 @@ struct Settings {
 
   // Returns `tiny` under --quick, and otherwise `full`.
   template <typename T>
-  T Scale(T full, std::type_identity_t<T> tiny) const {
+  T Scale(const T& full, const std::type_identity_t<T>& tiny) const {
     return quick ? tiny : full;
   }
 

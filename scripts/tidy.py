@@ -1,6 +1,6 @@
 """Runs clang-tidy on every source of a build, many at a time.
 
-Nearly all of clang-tidy's time goes to the same system headers in each file, so
+Much of clang-tidy's time goes to parsing the same system headers in each file, so
 sources of one target are checked as one translation unit. Any
 whose private names collide are checked apart instead.
 
@@ -18,7 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# From version 22 on, checks skip system headers, which is three times as fast.
+CLANG_TIDY = "clang-tidy-22"
 MOST_SOURCES = 48
+NAME_COLLISION = r"\[clang-diagnostic-(error|shadow)"
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,16 @@ def read_groups(build: Path, prefixes: tuple[str, ...]) -> list[Group]:
 
 def findings(flags: tuple[str, ...], sources: list[Path]) -> str:
     """Returns what clang-tidy objects to, or nothing."""
-    command = ["clang-tidy", "--quiet", str(sources[-1]), "--", *flags]
+    command = [CLANG_TIDY, "--quiet", str(sources[-1]), "--", *flags]
     # The flags are g++'s.
     command += ["-Wno-unknown-warning-option", "-Qunused-arguments"]
+    # clang reports libstdc++ 12's own use of deprecated functions.
+    command += ["-Wno-deprecated-declarations"]
     command += [f"-include{source}" for source in sources[:-1]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         return ""
-    if len(sources) > 1 and "[clang-diagnostic-" in result.stdout:
+    if len(sources) > 1 and re.search(NAME_COLLISION, result.stdout):
         half = len(sources) // 2
         return findings(flags, sources[:half]) + findings(flags, sources[half:])
     return result.stdout + result.stderr

@@ -36,7 +36,7 @@ endforeach()
 
 add_library(berth_bench_rmm MODULE rmm_module.cc)
 berth_configure_target(berth_bench_rmm)
-# clang-tidy 14 cannot parse RMM's headers, so this file is hidden from it.
+# RMM is optional, so this file is hidden from clang-tidy.
 set_target_properties(berth_bench_rmm PROPERTIES
   EXPORT_COMPILE_COMMANDS OFF
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

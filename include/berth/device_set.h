@@ -33,7 +33,6 @@ class DeviceSet {
     return InRange(device) && (words_[device / 64] & Bit(device)) != 0;
   }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads `<=>`.
   friend auto operator<=>(const DeviceSet&, const DeviceSet&) = default;
 
  private:

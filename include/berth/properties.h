@@ -15,7 +15,6 @@ struct ComputeCapability {
   int major = 0;
   int minor = 0;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads `<=>`.
   friend auto operator<=>(ComputeCapability, ComputeCapability) = default;
 };
 

@@ -31,6 +31,7 @@ class DeviceActor final : private AllocationQueue::Delegate {
 
   // Messages with no overload below go to the pool's AllocationQueue.
   template <typename Message>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): most are moved on.
   void Handle(Message message, Instant now) {
     allocations_.Handle(std::move(message), now);
   }

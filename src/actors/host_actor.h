@@ -20,6 +20,7 @@ class HostActor final : private AllocationQueue::Delegate {
 
   void OnStart() {}
   template <typename Message>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): most are moved on.
   void Handle(Message message, Instant now) {
     allocations_.Handle(std::move(message), now);
   }

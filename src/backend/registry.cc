@@ -148,7 +148,7 @@ absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name) {
 absl::StatusOr<Detection> DetectBackend() {
   std::vector<std::string> reasons;
   for (const RegisteredBackend* entry : AllBackends()) {
-    const absl::Status available = entry->Enumerate().status();
+    absl::Status available = entry->Enumerate().status();
     if (available.ok()) return Detection{entry, absl::StrJoin(reasons, "; ")};
     // Report a broken driver, rather than fall back as if there were no GPU.
     if (!absl::IsNotFound(available)) return available;

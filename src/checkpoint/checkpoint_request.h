@@ -49,7 +49,7 @@ class CheckpointRequest : public FutureState<T> {
     }
     if (this->cancelled()) future.Cancel();
     future.Then(
-        [self = RefPtr<FutureCore>(this), step](Result<U> result) {
+        [self = RefPtr<FutureCore>(this), step](Result<U>&& result) {
           step(std::move(result));
         },
         [&workers = runtime_.checkpoint_workers()](std::function<void()> task) {

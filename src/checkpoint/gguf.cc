@@ -211,12 +211,13 @@ absl::Status ReadTensorFields(GgufReader& reader, uint32_t alignment,
     return absl::InvalidArgumentError(absl::StrFormat(
         "%d dimensions are over the limit of %d", dimensions, kMaxDimensions));
   }
-  // GGUF stores the innermost dimension first.
   std::vector<int64_t>& shape = tensor.info.shape;
   shape.resize(dimensions);
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    BERTH_ASSIGN_OR_RETURN(*size, reader.Read<int64_t>());
+  for (int64_t& size : shape) {
+    BERTH_ASSIGN_OR_RETURN(size, reader.Read<int64_t>());
   }
+  // GGUF stores the innermost dimension first.
+  std::ranges::reverse(shape);
   BERTH_ASSIGN_OR_RETURN(const uint32_t number, reader.Read<uint32_t>());
   const ElementType* const type = FindGgmlType(number);
   if (type == nullptr)

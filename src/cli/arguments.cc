@@ -127,7 +127,7 @@ std::string MicrosecondsText(workload::Nanos time) {
 // Adds a flag that is parsed by `parse`, since CLI11 would read "010" as 8.
 template <typename T>
 CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value,
-                     Parser<T> parse, const std::string& help) {
+                     const Parser<T>& parse, const std::string& help) {
   const auto store = [name, &value, parse](const std::string& text) {
     const absl::StatusOr<T> parsed = parse(name, text);
     if (!parsed.ok()) {
@@ -167,8 +167,8 @@ CLI::Option* AddDevicesFlag(CLI::App& app, Options& service) {
 
 CLI::Option* AddTime(CLI::App& app, const std::string& name,
                      absl::Duration& time, const std::string& help,
-                     Parser<absl::Duration> parse = Duration) {
-  return AddFlag(app, name, time, std::move(parse), help)
+                     const Parser<absl::Duration>& parse = Duration) {
+  return AddFlag(app, name, time, parse, help)
       ->type_name("TIME")
       ->default_str(absl::FormatDuration(time));
 }

@@ -20,8 +20,6 @@ namespace {
 
 using internal::FormatSize;
 
-constexpr TextTable::Align kLeft = TextTable::Align::kLeft;
-
 // "cuda:0", or "NODE/cuda:0" for a device of a cluster node.
 std::string HardwareName(const DeviceProperties& properties,
                          const std::string& node) {

@@ -30,6 +30,8 @@ class TextTable {
   std::vector<std::vector<std::string>> rows_;
 };
 
+inline constexpr TextTable::Align kLeft = TextTable::Align::kLeft;
+
 }  // namespace berth::cli
 
 #endif  // BERTH_CLI_TEXT_TABLE_H_

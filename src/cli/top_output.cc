@@ -42,7 +42,6 @@ std::string TruncateLines(const std::string& text, size_t most_lines) {
 }  // namespace
 
 std::string ToText(const std::vector<NodeStats>& nodes, size_t most_lines) {
-  constexpr TextTable::Align kLeft = TextTable::Align::kLeft;
   TextTable table({{"device"},
                    {"node", kLeft},
                    {"clients"},

@@ -49,7 +49,7 @@ void internal::Log(LogLevel level, absl::string_view message) {
   }
   try {
     (*sink)(level, line);
-  } catch (...) {
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
     // The sink threw, and there is nowhere else to report the exception.
   }
 }

@@ -252,6 +252,7 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
   if (devices_.size() == 1) return absl::OkStatus();
 
   std::vector<const AdmissionLimiter*> queues;
+  queues.reserve(devices_.size());
   for (const std::shared_ptr<DeviceHandle>& device : devices_)
     queues.push_back(&device->inbox.copies);
   host_accesses_ = std::make_shared<HostAccessIndex>(

@@ -131,13 +131,12 @@ TEST_F(FileTest, HostMemoryAndOtherFilesAreEndsToo) {
 TEST_F(FileTest, AFailedReadNamesTheFileAndFailsNoOtherRequest) {
   Start(1, 64 * kMiB);
   const File file = WithPattern(1000, 3);
-  std::vector<DeviceRef<uint8_t>> buffers;
-  for (int i = 0; i < 40; ++i) buffers.push_back(OnDevice(1000));
+  std::vector<DeviceRef<uint8_t>> buffers(40);
+  for (DeviceRef<uint8_t>& buffer : buffers) buffer = OnDevice(1000);
   // Small copies that are sent together share a staging chunk.
-  std::vector<Future<void>> copies;
+  std::vector<Future<void>> copies(buffers.size());
   for (size_t i = 0; i < buffers.size(); ++i)
-    copies.push_back(
-        service().Copy(buffers[i], file.Range<uint8_t>(i % 2, 1000)));
+    copies[i] = service().Copy(buffers[i], file.Range<uint8_t>(i % 2, 1000));
   for (size_t i = 0; i < buffers.size(); i += 2) {
     EXPECT_OK(copies[i].Get());
     EXPECT_TRUE(HasPattern(buffers[i], 3));

@@ -49,13 +49,13 @@ TEST_F(LifetimeTest, ABlockedCallbackDelaysNeitherGetNorAnExecutor) {
   std::latch entered(1);
   std::latch release(1);
   std::latch posted(1);
-  service().Allocate<uint8_t>(kMiB, {.wait = kLongWait}).Then([&](auto) {
+  service().Allocate<uint8_t>(kMiB, {.wait = kLongWait}).Then([&](const auto&) {
     entered.count_down();
     release.wait();
   });
   service()
       .Allocate<uint8_t>(kMiB, {.wait = kLongWait})
-      .Then([&](auto) { posted.count_down(); },
+      .Then([&](const auto&) { posted.count_down(); },
             [](const std::function<void()>& task) { task(); });
   held = {};
   entered.wait();
@@ -166,7 +166,7 @@ TEST_F(LifetimeTest, ACallbackMayShutTheServiceDown) {
   Start(1, 8 * kMiB);
   DeviceRef<uint8_t> held = OnDevice(8 * kMiB);
   std::promise<absl::Status> afterwards;
-  service().Allocate<uint8_t>(kMiB, {.wait = kLongWait}).Then([&](auto) {
+  service().Allocate<uint8_t>(kMiB, {.wait = kLongWait}).Then([&](const auto&) {
     service().Shutdown();
     afterwards.set_value(device().Synchronize().Get());
   });

@@ -177,7 +177,8 @@ TEST_F(EngineTest, StatsAndUrgentCopiesDoNotWaitForBulkCopies) {
       const PinnedBuf<uint8_t> pinned = Pinned(64 * kMiB);
       const DeviceRef<uint8_t> small = DevicePattern(4096, 1);
       const PinnedBuf<uint8_t> small_host = PinnedPattern(4096, 2);
-      const auto copy = [&](auto on_device, auto on_host, CopyOptions options) {
+      const auto copy = [&](const auto& on_device, const auto& on_host,
+                            CopyOptions options) {
         return up ? service().Copy(on_device, on_host, options)
                   : service().Copy(on_host, on_device, options);
       };

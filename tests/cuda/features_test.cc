@@ -57,6 +57,7 @@ class FeaturesTest : public FakeTest {
     const DeviceRef<uint8_t> buffer = DevicePattern(kBytes, 1);
     EXPECT_TRUE(HasPattern(buffer, 1));
     std::vector<BlockMove> reversed;
+    reversed.reserve(kBlocks);
     for (size_t i = 0; i < kBlocks; ++i)
       reversed.push_back({kBlocks - 1 - i, i});
     const PinnedBuf<uint8_t> back = Pinned(kBytes);

@@ -47,7 +47,8 @@ class EventLoopTest : public FullDeviceTest {
 
 TEST_F(EventLoopTest, TheDescriptorIsReadableWhileRepliesWait) {
   size_t bytes = 0;
-  Waiting(5).Then([&](auto buffer) { bytes = Must(buffer).size(); }, post_);
+  Waiting(5).Then([&](auto buffer) { bytes = Must(std::move(buffer)).size(); },
+                  post_);
   EXPECT_FALSE(Readable());
   MakeRoom();
   ASSERT_TRUE(Readable(kMinuteMs));

@@ -10,7 +10,7 @@
 #include "core/environment.h"
 
 namespace caf {
-class actor_system;
+class actor_system;  // NOLINT(readability-identifier-naming)
 }  // namespace caf
 
 namespace berth::internal {

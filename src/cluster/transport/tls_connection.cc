@@ -49,7 +49,7 @@ absl::StatusOr<caf::openssl::session_ptr> StartSession(
   };
   // CAF would detect bad credentials too, but leaks an SSL context each time.
   const caf::actor_system_config& config = system.config();
-  const absl::Status usable = CheckCredentials(
+  absl::Status usable = CheckCredentials(
       {config.openssl_cafile, config.openssl_certificate, config.openssl_key});
   if (absl::IsResourceExhausted(usable)) return usable;
   if (!usable.ok()) return changed(usable.message());

@@ -26,7 +26,6 @@ struct Shape {
   // Capacity needed on each GPU. Last, so that similar shapes sort together.
   uint64_t share = 0;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the default.
   friend auto operator<=>(const Shape&, const Shape&) = default;
 };
 

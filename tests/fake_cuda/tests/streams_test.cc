@@ -54,7 +54,7 @@ TEST_F(FakeCudaTest, NullStreamWaitsForBlockingStreamsOnly) {
 TEST_F(FakeCudaTest, FullStreamBlocksItsCaller) {
   const CUdeviceptr address = Allocate(1);
   PausedGpu pause(0);
-  auto flood = OnNewThread([&] {
+  [[maybe_unused]] auto flood = OnNewThread([&] {
     for (int i = 0; i < 1100; ++i) cuMemsetD8Async(address, 1, 1, stream_);
   });
   WaitForCalls("cuMemsetD8Async", 1025);
