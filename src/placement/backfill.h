@@ -86,7 +86,8 @@ class Backfill {
     uint64_t part = 0;
     std::shared_ptr<BackfillCounter> later;
   };
-  // The bytes of a device or of a quota, from one waiter's point of view.
+  // A device's or a quota's bytes, as they bear on one waiting request: `later`
+  // are held by requests that overtook it, and `needed` is what it asks for.
   struct Room {
     uint64_t total;
     uint64_t free;

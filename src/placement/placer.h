@@ -41,8 +41,9 @@ class Placer {
     // Bytes deducted from the device's estimated free memory. On receiving the
     // request, granted or not, the device adds them to its `arrived_bytes`.
     uint64_t booked_bytes = 0;
-    // Counters of bytes that overtake queued claims. Add the part to them with
-    // a Charge before the next placer call; keep that until the part is freed.
+    // For each waiting request that this one overtakes, the bytes that have
+    // overtaken it. Before calling the placer again, add this offer's bytes by
+    // creating a Charge, and keep the Charge until the memory is freed.
     BackfillCounters counters = {};
   };
 

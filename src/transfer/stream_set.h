@@ -43,7 +43,8 @@ class StreamSet {
   EngineCounters& counters() const { return counters_; }
   bool idle() const;
   uint32_t active_streams() const;
-  // The earliest StreamBatcher::waiting_since of the streams not on a peer.
+  // The earliest StreamBatcher::waiting_since of this GPU's own streams, and
+  // the same for the streams that this engine runs on each other GPU.
   Instant waiting_since() const;
   PeerWaits::List peer_waits() const;
   // The first fatal error on this device's own processor.
