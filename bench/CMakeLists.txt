@@ -36,6 +36,8 @@ add_subdirectory(host_cost)
 
 add_executable(berth_bench
   all_experiments.cc
+  checkpoint/experiments.cc
+  checkpoint/model_file.cc
   heap_experiments.cc
   instruction_count.cc
   ordering/arena_streams.cc
@@ -77,7 +79,7 @@ add_subdirectory(published)
 # These check that the benchmark runs and copies correctly, not its speed.
 if(BERTH_BUILD_TESTS)
   add_test(NAME bench.RunsOnTheCpu
-           COMMAND berth_bench --quick --filter cpu/,heap/,placement/
+           COMMAND berth_bench --quick --filter cpu/,checkpoint/,heap/,placement/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
   # berth_bench skips, with exit status 0, a folder that holds no traces.
   set_tests_properties(bench.RunsOnTheCpu PROPERTIES

@@ -7,8 +7,9 @@
 namespace berth::bench {
 
 std::vector<ExperimentGroup> ExperimentGroups() {
-  return {GpuExperiments,      CpuExperiments,  HostCostExperiments,
-          OrderingExperiments, HeapExperiments, PlacementExperiments};
+  return {GpuExperiments,      CpuExperiments,        HostCostExperiments,
+          OrderingExperiments, CheckpointExperiments, HeapExperiments,
+          PlacementExperiments};
 }
 
 }  // namespace berth::bench

@@ -55,6 +55,8 @@ std::vector<Experiment> CpuExperiments();
 std::vector<Experiment> HostCostExperiments();
 // On the cpu back end, with few and with many requests queued.
 std::vector<Experiment> OrderingExperiments();
+// On the cpu back end, from files in the page cache.
+std::vector<Experiment> CheckpointExperiments();
 // On the heap's bookkeeping alone. They count, not time, so machines agree.
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bench/berth_copies.h"
+#include "bench/checkpoint/model_file.h"
 #include "bench/gpu/direct_copies.h"
 #include "bench/gpu/rig.h"
 #include "core/size.h"
@@ -169,6 +170,21 @@ absl::Status PinnedBulk(const Rig& rig) {
   BERTH_ASSIGN_OR_RETURN(const double direct, DirectRateBothWays(rig, bytes));
   BERTH_ASSIGN_OR_RETURN(const double rate, BerthRateBothWays(rig, bytes));
   rig.report.Add(PinnedRow("gpu/pinned both ways", rate, direct));
+  return absl::OkStatus();
+}
+
+absl::Status LoadCheckpoint(const Rig& rig) {
+  BERTH_ASSIGN_OR_RETURN(const ModelFile file,
+                         ModelFile::Write(ModelFile::LargeShape(rig.settings)));
+  BERTH_ASSIGN_OR_RETURN(const Peer link, MeasureLink(rig, Direction::kUp));
+  BERTH_ASSIGN_OR_RETURN(const double seconds, Median(rig.settings, [&] {
+                           return file.TimeLoad(rig.service, rig.gpu);
+                         }));
+  rig.report.Add({.name = "gpu/checkpoint",
+                  .unit = "GB/s",
+                  .berth = Divide(file.shape().bytes(), seconds) / kGiga,
+                  .peer = link,
+                  .target = AtLeast(0.85)});
   return absl::OkStatus();
 }
 

@@ -52,6 +52,7 @@ std::vector<Experiment> GpuExperiments() {
       copy_many(256, 80),
       OnGpu("pageable", 25, PageableBulk),
       OnGpu("pinned", 20, PinnedBulk),
+      OnGpu("checkpoint", 45, LoadCheckpoint),
       OnGpu("latency", 15, LoneCopyLatency),
       urgent(Direction::kUp),
       urgent(Direction::kDown),

@@ -53,6 +53,7 @@ absl::Status UrgentBesideBulk(const Rig& rig, Direction direction);
 absl::Status ScatteredBlocks(const Rig& rig, size_t block_bytes);
 absl::Status PageableBulk(const Rig& rig);
 absl::Status PinnedBulk(const Rig& rig);
+absl::Status LoadCheckpoint(const Rig& rig);
 
 // In device_memory.cc.
 absl::Status AllocateByMessage(const Rig& rig);
