@@ -62,7 +62,8 @@ struct Options {
   bool copy_kernel = true;
 
   // The number of threads that copy pageable memory through pinned staging
-  // buffers. 0 means three quarters of the usable cores, from 2 to 12.
+  // buffers, and also of those that read and write files. 0 means three
+  // quarters of the usable cores, from 2 to 12.
   int staging_threads = 0;
 
   // Bytes to map on each device, and host bytes to pin, before Start returns,

@@ -173,11 +173,11 @@ class Service {
   absl::StatusOr<PointerInfo> Locate(const void* pointer) const;
 
   // Copies between handles with the same element type and length, at least one
-  // of them a DeviceRef. The request keeps both alive. Copies take effect in
-  // call order, even across devices, so the caller need not wait between them.
-  // A copy that fails leaves its destination unspecified, and later copies
-  // still run, so check each reply. InvalidArgument if the lengths differ, the
-  // ranges overlap, or a handle is another service's.
+  // of them a DeviceRef or a FileRange. The request keeps both alive. Copies
+  // take effect in call order, even across devices, so the caller need not wait
+  // between them. A copy that fails leaves its destination unspecified, and
+  // later copies still run, so check each reply. InvalidArgument if the lengths
+  // differ, the ranges overlap, or a handle is another service's.
   template <internal::AnyHandle To, internal::SourceFor<To> From>
   Future<void> Copy(const To& to, const From& from,
                     CopyOptions options = {}) const {
