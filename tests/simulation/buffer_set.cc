@@ -99,6 +99,16 @@ Buffer& BufferSet::AddOrdinary(size_t bytes, bool borrowed) {
               memory});
 }
 
+Buffer& BufferSet::AddFile(size_t bytes) {
+  const MappedFile& file = files_.emplace_back(bytes);
+  FillRandomly(file.memory());
+  return Add({.kind = Buffer::Kind::kFile,
+              .number = bytes_.AddBuffer(file.memory()),
+              .view = ViewOf(file.Open()),
+              .memory = file.memory(),
+              .file = &file});
+}
+
 Buffer* BufferSet::Pick(absl::FunctionRef<bool(const Buffer&)> suitable) {
   Buffer* picked = nullptr;
   int seen = 0;
@@ -137,7 +147,7 @@ void BufferSet::ObserveAndDropAll() {
   while (!held_.empty()) {
     Buffer& buffer = *held_.back();
     if (!buffer.memory.empty()) {
-      machine_.memory().OwnerOf(buffer.memory);
+      if (buffer.file == nullptr) machine_.memory().OwnerOf(buffer.memory);
       bytes_.ObserveLast(buffer.number, buffer.memory);
     }
     Drop(buffer);

@@ -14,6 +14,7 @@
 #include "simulation/byte_model.h"
 #include "simulation/free_memory_model.h"
 #include "simulation/machine.h"
+#include "simulation/mapped_file.h"
 
 namespace berth::simulation {
 
@@ -24,10 +25,12 @@ struct Buffer {
     kPinned,
     kPageable,
     kBorrowed,
+    kFile,
     kReservation,
   };
 
   bool held() const { return view.block() != nullptr; }
+  // True for a file too.
   bool on_host() const {
     return kind != Kind::kDevice && kind != Kind::kReservation;
   }
@@ -37,7 +40,7 @@ struct Buffer {
   size_t number;
   // The clients' handle.
   internal::View view = {};
-  // Empty for a reservation.
+  // Empty for a reservation. For a file, a mapping that Berth never sees.
   Bytes memory = {};
   // The pool and the bytes that the buffer holds in the FreeMemoryModel.
   Pools pools = {};
@@ -50,6 +53,7 @@ struct Buffer {
   // Set while a kernel that the service does not know of writes the buffer.
   bool under_kernel = false;
   Reservation reservation = {};
+  const MappedFile* file = nullptr;
 
   // The options of the allocation, including those inherited by a migration.
   AllocateOptions options = {};
@@ -77,6 +81,7 @@ class BufferSet {
                       size_t number);
   Buffer& AddReservation(Reservation reservation, uint64_t claimed_bytes);
   Buffer& AddOrdinary(size_t bytes, bool borrowed);
+  Buffer& AddFile(size_t bytes);
 
   // Returns a random live buffer that is `suitable` and that no kernel is
   // writing, or null.
@@ -106,6 +111,7 @@ class BufferSet {
   FreeMemoryModel& room_;
   // How many Owners of pageable memory have not been destroyed yet.
   int owners_ = 0;
+  std::deque<MappedFile> files_;
   std::deque<Buffer> buffers_;
   std::vector<Buffer*> held_;
 };

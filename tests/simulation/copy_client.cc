@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "berth/file.h"
 #include "berth/host_buf.h"
 #include "berth/reason.h"
 #include "simulation/simulated_runtime.h"
@@ -13,11 +14,12 @@ namespace {
 
 using internal::View;
 using DeviceBytes = DeviceRef<std::byte>;
+using FileBytes = FileRange<std::byte>;
 using HostBytes = HostBuf<std::byte>;
 
 // Calls `function` with the handles that a user would have.
 template <typename Function>
-auto WithHandles(const View& to, const View& from, Function function) {
+auto WithMemoryHandles(const View& to, const View& from, Function function) {
   if (to.device() < 0) return function(HostBytes(to), DeviceBytes(from));
   if (from.device() < 0) return function(DeviceBytes(to), HostBytes(from));
   return function(DeviceBytes(to), DeviceBytes(from));
@@ -25,8 +27,32 @@ auto WithHandles(const View& to, const View& from, Function function) {
 
 }  // namespace
 
+template <typename Function>
+auto CopyClient::WithHandles(const Pair& pair, Function function) {
+  const View to = ViewOrAlias(pair.to);
+  const View from = ViewOrAlias(pair.from);
+  const bool to_file = pair.to.buffer->file != nullptr;
+  const bool from_file = pair.from.buffer->file != nullptr;
+  if (!to_file && !from_file) return WithMemoryHandles(to, from, function);
+  if (to_file && from_file) {
+    world_.Count("copy: between files");
+    return function(FileBytes(to), FileBytes(from));
+  }
+  if (to.device() < 0 && from.device() < 0) {
+    world_.Count("copy: between a file and host memory");
+    return to_file ? function(FileBytes(to), HostBytes(from))
+                   : function(HostBytes(to), FileBytes(from));
+  }
+  world_.Count("copy: between a file and a device");
+  return to_file ? function(FileBytes(to), DeviceBytes(from))
+                 : function(DeviceBytes(to), FileBytes(from));
+}
+
 void CopyClient::Job::Add(const Pair& pair) {
   moves.push_back({pair.to.range(), pair.from.range()});
+  // A copy with no device at either end is queued on the first device.
+  if (pair.to.buffer->on_host() && pair.from.buffer->on_host())
+    request.pools.set(0);
   Use(*pair.to.buffer);
   Use(*pair.from.buffer);
 }
@@ -51,8 +77,7 @@ void CopyClient::CopyMany() {
     for (; pair; pair = DrawPair(*pair->to.buffer, *pair->from.buffer)) {
       job.Add(*pair);
       WithHandles(
-          pair->to.view(), pair->from.view(),
-          [&](const auto& to, const auto& from) { list.Add(to, from); });
+          *pair, [&](const auto& to, const auto& from) { list.Add(to, from); });
       if (world_.OneIn(2)) break;
     }
   }
@@ -84,12 +109,16 @@ void CopyClient::SendBlocks(const Pair& pair, size_t most_blocks) {
   }
   if (moves.empty()) return;
   CopyList list;
-  WithHandles(pair.to.view(), pair.from.view(),
-              [&](const auto& to, const auto& from) {
-                list.AddBlocks(to, from, block, moves);
-              });
+  WithHandles(pair, [&](const auto& to, const auto& from) {
+    list.AddBlocks(to, from, block, moves);
+  });
   const CopyOptions options = job.options;
   Watch(std::move(job), service_.CopyMany(std::move(list), options));
+}
+
+void CopyClient::AddFile() {
+  world_.Count("client: open a file",
+               context_.buffers.AddFile(context_.DrawSize()).number);
 }
 
 void CopyClient::Fill() {
@@ -126,11 +155,11 @@ void CopyClient::Submit() {
     if (world_.OneIn(16)) throw std::runtime_error(kInjected);
   };
   const Device device = service_.device(one->view.device());
-  Watch(job, WithHandles(pair->to.view(), pair->from.view(),
-                         [&](const auto& to, const auto& from) {
-                           return device.Submit(launch, {from}, {to},
-                                                job.options);
-                         }));
+  Watch(job, WithMemoryHandles(pair->to.view(), pair->from.view(),
+                               [&](const auto& to, const auto& from) {
+                                 return device.Submit(launch, {from}, {to},
+                                                      job.options);
+                               }));
 }
 
 void CopyClient::RunKernel() {
@@ -250,7 +279,10 @@ std::optional<CopyClient::Pair> CopyClient::DrawPair(Buffer& one,
 }
 
 std::optional<CopyClient::Pair> CopyClient::DrawPair() {
-  Buffer* const one = PickOnDevice();
+  // Berth copies between two buffers only if one is on a device or is a file.
+  Buffer* const one = context_.buffers.Pick([](const Buffer& next) {
+    return next.kind == Buffer::Kind::kDevice || next.file != nullptr;
+  });
   return one == nullptr ? std::nullopt : DrawPair(*one, PickPartner());
 }
 
@@ -300,13 +332,17 @@ void CopyClient::PushKernel(StreamModel& stream, StreamModel::Work work) {
 
 void CopyClient::SendCopy(Job job, const Pair& pair) {
   job.Add(pair);
-  Watch(job, WithHandles(ViewOrAlias(pair.to), ViewOrAlias(pair.from),
-                         [&](const auto& to, const auto& from) {
-                           return service_.Copy(to, from, job.options);
-                         }));
+  Watch(job, WithHandles(pair, [&](const auto& to, const auto& from) {
+          return service_.Copy(to, from, job.options);
+        }));
 }
 
 View CopyClient::ViewOrAlias(const Slice& slice) {
+  if (const MappedFile* const file = slice.buffer->file) {
+    if (!world_.OneIn(8)) return slice.view();
+    world_.Count("client: open a file again", slice.buffer->number);
+    return ViewOf(file->Open().Slice(slice.offset, slice.bytes));
+  }
   if (!slice.buffer->on_host() || !world_.OneIn(16)) return slice.view();
   world_.Count("client: borrow a buffer's memory", slice.buffer->number);
   context_.room.BeginHold();

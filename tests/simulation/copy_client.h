@@ -24,6 +24,8 @@ class CopyClient {
   void CopyMany();
   // Sends a list of equal blocks, at times more than fit in one batch.
   void CopyBlocks();
+  // Adds a file to the buffers that the other methods copy.
+  void AddFile();
   void Fill();
   void Submit();
   // Writes a buffer with a kernel on the client's own stream, and sends a copy
@@ -76,8 +78,12 @@ class CopyClient {
 
   void SendCopy(Job job, const Pair& pair);
   // Returns the slice's handle or, now and then, a borrowed alias of its host
-  // memory, to test ordering between two handles on the same bytes.
+  // memory or a second File on its file, to test ordering between two handles
+  // on the same bytes.
   internal::View ViewOrAlias(const Slice& slice);
+  // Calls `function(to, from)` with the handles of ViewOrAlias.
+  template <typename Function>
+  auto WithHandles(const Pair& pair, Function function);
   void SendBlocks(const Pair& pair, size_t most_blocks);
   void SendFill(Buffer& buffer);
   void Watch(Job job, Future<void> future);
