@@ -116,6 +116,39 @@ void CopyClient::SendBlocks(const Pair& pair, size_t most_blocks) {
   Watch(std::move(job), service_.CopyMany(std::move(list), options));
 }
 
+void CopyClient::CopyRows() {
+  std::optional<Pair> pair = DrawPair();
+  if (!pair) return;
+  Slice& to = pair->to;
+  Slice& from = pair->from;
+  const size_t rows =
+      world_.Skewed(std::min<size_t>(to.bytes, world_.OneIn(16) ? 600 : 24));
+  const size_t most_pitch = to.bytes / rows;
+  const size_t width = 1 + world_.Below(most_pitch);
+  const auto draw_pitch = [&] {
+    return world_.OneIn(3) ? width
+                           : width + world_.Below(most_pitch - width + 1);
+  };
+  size_t to_pitch = draw_pitch();
+  size_t from_pitch = draw_pitch();
+  if (to.buffer == from.buffer && 2 * width <= most_pitch) {
+    // Each row is read from the gap after the row that it is written to.
+    from = {to.buffer, to.offset + width, to.bytes - width};
+    to_pitch = from_pitch = most_pitch;
+  }
+  Job job = DrawJob("client: CopyMany of rows");
+  for (size_t row = 0; row < rows; ++row) {
+    job.Add({{to.buffer, to.offset + row * to_pitch, width},
+             {from.buffer, from.offset + row * from_pitch, width}});
+  }
+  CopyList list;
+  WithHandles(*pair, [&](const auto& target, const auto& source) {
+    list.AddRows(target, to_pitch, source, from_pitch, width, rows);
+  });
+  const CopyOptions options = job.options;
+  Watch(std::move(job), service_.CopyMany(std::move(list), options));
+}
+
 void CopyClient::AddFile() {
   world_.Count("client: open a file",
                context_.buffers.AddFile(context_.DrawSize()).number);

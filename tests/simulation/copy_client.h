@@ -24,6 +24,8 @@ class CopyClient {
   void CopyMany();
   // Sends a list of equal blocks, at times more than fit in one batch.
   void CopyBlocks();
+  // Sends a strided copy, at times between the columns of one matrix.
+  void CopyRows();
   // Adds a file to the buffers that the other methods copy.
   void AddFile();
   void Fill();

@@ -128,6 +128,7 @@ class ServiceRun {
     add(12, copies_, &CopyClient::Copy);
     add(3, copies_, &CopyClient::CopyMany);
     add(1, copies_, &CopyClient::CopyBlocks);
+    add(1, copies_, &CopyClient::CopyRows);
     if (world_.OneIn(2)) add(1, copies_, &CopyClient::AddFile);
     add(2, copies_, &CopyClient::Fill);
     add(2, copies_, &CopyClient::Submit);
