@@ -75,13 +75,15 @@ class BufferSet {
   void RequireNoForeignBytes(Bytes memory, std::string_view tenant) const;
   // Adds a buffer that the service has granted, and fills it with random bytes.
   Buffer& AddGranted(internal::View view, uint64_t claimed_bytes);
-  // Adds a migration's result, which is already buffer `number` in the
-  // ByteModel.
+  // Adds the result of a migration or a load, which is already buffer `number`
+  // in the ByteModel.
   Buffer& AddMigrated(internal::View view, uint64_t claimed_bytes,
                       size_t number);
   Buffer& AddReservation(Reservation reservation, uint64_t claimed_bytes);
   Buffer& AddOrdinary(size_t bytes, bool borrowed);
   Buffer& AddFile(size_t bytes);
+  // Writes bytes that cannot be mistaken for poison.
+  void FillRandomly(Bytes memory);
 
   // Returns a random live buffer that is `suitable` and that no kernel is
   // writing, or null.
@@ -102,7 +104,6 @@ class BufferSet {
 
  private:
   Buffer& Add(Buffer buffer);
-  void FillRandomly(Bytes memory);
   void PoisonIfReturned(Buffer& buffer);
 
   Machine& machine_;

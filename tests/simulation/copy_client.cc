@@ -1,13 +1,18 @@
 #include "simulation/copy_client.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
+#include "berth/checkpoint.h"
 #include "berth/file.h"
 #include "berth/host_buf.h"
 #include "berth/reason.h"
 #include "simulation/simulated_runtime.h"
+#include "support/scratch_folder.h"
 
 namespace berth::simulation {
 namespace {
@@ -152,6 +157,43 @@ void CopyClient::CopyRows() {
 void CopyClient::AddFile() {
   world_.Count("client: open a file",
                context_.buffers.AddFile(context_.DrawSize()).number);
+}
+
+void CopyClient::Save() {
+  Job job = {.request = {"client: Save", RequestInfo::Kind::kSave, {}}};
+  TensorMap tensors;
+  // The tensors have one dtype, so they are stored in the order of their names.
+  size_t total = 0;
+  for (int left = 1 + world_.Below(3); left != 0; --left) {
+    Buffer* const buffer = PickOnDevice();
+    if (buffer == nullptr) return;
+    const Slice from = DrawSlice(*buffer, world_.Skewed(buffer->memory.size()));
+    tensors.insert_or_assign(
+        std::to_string(tensors.size()),
+        Tensor(DeviceBytes(from.view()), {static_cast<int64_t>(from.bytes)}));
+    job.moves.push_back({{0, total, from.bytes}, from.range()});
+    job.Use(*buffer);
+    total += from.bytes;
+  }
+  std::vector<std::byte> blank(total);
+  const size_t saved = context_.bytes.AddBuffer(blank);
+  for (ByteModel::Move& move : job.moves) move.to.buffer = saved;
+
+  const auto folder = std::make_shared<test::ScratchFolder>();
+  const std::filesystem::path path = folder->path() / "saved.safetensors";
+  job.check = [=, this](const absl::Status& status, size_t write) {
+    if (!status.ok()) {
+      return world_.Require(std::filesystem::is_empty(folder->path()),
+                            "a failed save left a file");
+    }
+    std::string file = test::ReadFile(path);
+    world_.Require(file.size() > total && Checkpoint::Open(path).ok(),
+                   "a saved file is not whole");
+    context_.bytes.Observe(write, saved,
+                           std::as_writable_bytes(std::span(file)).last(total));
+    world_.Count("checked: a save");
+  };
+  Watch(std::move(job), SaveCheckpoint(service_, path, tensors));
 }
 
 void CopyClient::Fill() {
@@ -416,6 +458,7 @@ void CopyClient::OnReply(const Job& job, size_t write,
   if (job.request.kind == RequestInfo::Kind::kLaunch)
     context_.room.EndHold(early ? 50ms : 0ms);
   if (status.ok()) context_.bytes.NoteSuccess(write);
+  if (job.check) job.check(status, write);
   for (Buffer* const buffer : job.uses) {
     if (status.ok() && buffer->held())
       context_.bytes.Observe(write, buffer->number, buffer->memory);

@@ -2,6 +2,7 @@
 #define BERTH_TESTS_SIMULATION_COPY_CLIENT_H_
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -28,6 +29,8 @@ class CopyClient {
   void CopyRows();
   // Adds a file to the buffers that the other methods copy.
   void AddFile();
+  // Saves a few slices of device buffers as a checkpoint.
+  void Save();
   void Fill();
   void Submit();
   // Writes a buffer with a kernel on the client's own stream, and sends a copy
@@ -63,6 +66,8 @@ class CopyClient {
     std::vector<Buffer*> uses = {};
     // If not null, set to true when the reply comes.
     std::shared_ptr<bool> answered = nullptr;
+    // If not null, called with the reply and the number of the job's write.
+    std::function<void(const absl::Status&, size_t write)> check = nullptr;
 
     void Add(const Pair& pair);
     void Use(Buffer& buffer);

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -34,8 +35,10 @@ constexpr std::array kMustSee = {"batch: by kernel",
                                  "batch: over a link",
                                  "checked: a deadline",
                                  "checked: a freed pool",
+                                 "checked: a load",
                                  "checked: a migration",
                                  "checked: a range of bytes",
+                                 "checked: a save",
                                  "checked: a waiter",
                                  "checked: an idle service",
                                  "checked: no work after a reply",
@@ -112,6 +115,8 @@ int Run(const Arguments& arguments) {
   SetLogSink([](LogLevel /*level*/, std::string_view /*message*/) {});
   for (const int signal : {SIGABRT, SIGSEGV, SIGVTALRM})
     std::signal(signal, OnFatalSignal);
+  // A save syncs its file, which takes longer on a disk than a whole seed does.
+  if (access("/dev/shm", W_OK) == 0) setenv("TMPDIR", "/dev/shm", 1);
   if (arguments.trace) std::setvbuf(stdout, nullptr, _IOLBF, 0);
 
   Counts counts;

@@ -1,11 +1,16 @@
 #include "simulation/memory_client.h"
 
 #include <algorithm>
+#include <cstring>
+#include <span>
 #include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "berth/checkpoint.h"
 #include "core/size.h"
+#include "support/checkpoint_files.h"
+#include "support/scratch_folder.h"
 
 namespace berth::simulation {
 
@@ -110,14 +115,14 @@ void MemoryClient::Migrate() {
   const size_t write = context_.bytes.AddWrite(
       {{{target, 0, bytes}, ByteModel::Range{source->number, 0, bytes}}});
   ++source->users;
-  ++unseen_migrations_[order.options.tenant];
+  ++unseen_writes_[order.options.tenant];
   context_.room.BeginHold();
   context_.replies.Watch(
       request, service_.Migrate(DeviceRef<std::byte>(source->view), given),
       [=, this](const absl::StatusOr<DeviceRef<std::byte>>& moved) {
         context_.room.EndHold();
         if (!moved.ok()) return OnRefused(order, moved.status());
-        --unseen_migrations_[order.options.tenant];
+        --unseen_writes_[order.options.tenant];
         context_.buffers.EndUse(*source);
         Buffer& buffer = context_.buffers.AddMigrated(
             ViewOf(*moved), OnGranted(order, 0, moved->device()), target);
@@ -131,6 +136,64 @@ void MemoryClient::Migrate() {
         context_.bytes.NoteSuccess(write);
         context_.bytes.Observe(write, target, buffer.memory);
         if (!keeps_) context_.buffers.Drop(buffer);
+      });
+}
+
+void MemoryClient::Load() {
+  constexpr uint64_t kTensorAlignment = 256;
+  const bool split = context_.machine.devices() > 1 && world_.OneIn(3);
+  const int ranks = 1 + world_.Below(split ? 2 : 3);
+  const int rank = world_.Below(ranks);
+  const int axis = world_.Below(2);
+  std::vector<test::FileTensor> stored((split ? 4 : 1) + world_.Below(4));
+  std::map<std::string, std::string> expected;
+  uint64_t total = 0;
+  for (test::FileTensor& tensor : stored) {
+    // A model is split only if it is too large for any one device.
+    const uint64_t bytes =
+        split ? ranks * context_.machine.layout().device_bytes / 6
+              : context_.DrawSize();
+    // The sliced axis is a multiple of `ranks` long, so all shards are equal.
+    const int64_t rows = ranks * (1 + world_.Below(4));
+    const int64_t columns =
+        ranks * static_cast<int64_t>(1 + bytes / rows / ranks);
+    tensor = {absl::StrCat("layers.", expected.size()),
+              "U8",
+              {rows, columns},
+              std::string(rows * columns, 0)};
+    context_.buffers.FillRandomly(
+        std::as_writable_bytes(std::span(tensor.data)));
+    std::string& shard = expected[tensor.name];
+    const size_t pitch = axis == 0 ? tensor.data.size() : columns;
+    const size_t width = pitch / ranks;
+    for (size_t at = rank * width; at < tensor.data.size(); at += pitch)
+      shard.append(tensor.data, at, width);
+    total += internal::RoundUp(shard.size(), kTensorAlignment);
+  }
+  // The folder is removed before the load ends, which must not matter.
+  const absl::StatusOr<Checkpoint> checkpoint =
+      Checkpoint::Open(test::ScratchFolder().Write("model.safetensors",
+                                                   test::Safetensors(stored)));
+  world_.Require(checkpoint.ok(), checkpoint.status().message());
+
+  Order order = DrawOrder("client: Load", {total});
+  order.request.kind = Kind::kMigration;
+  Claim(order);
+  ++unseen_writes_[order.options.tenant];
+  const Shard shard = {rank, ranks,
+                       [axis](const std::string& /*name*/) { return axis; }};
+  context_.replies.Watch(
+      order.request,
+      checkpoint->Load(
+          service_,
+          {.allocate = order.options, .shard = shard, .split = split}),
+      [this, order,
+       tensors = std::move(expected)](const absl::StatusOr<TensorMap>& model) {
+        // Either way the claim ends, so later allocations and the audits fail
+        // if the load has kept any memory.
+        if (!model.ok()) return OnRefused(order, model.status());
+        OnLoaded(order, *model, tensors);
+        context_.room.Release(order.request.pools, order.ClaimFor(0));
       });
 }
 
@@ -273,13 +336,39 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
   world_.Require(
       !options.zeroed || IsAll({view.data(), view.bytes()}, std::byte{0}),
       "a new buffer was not zeroed");
-  if (unseen_migrations_[options.tenant] == 0)
+  if (unseen_writes_[options.tenant] == 0)
     context_.buffers.RequireNoForeignBytes({view.data(), view.bytes()},
                                            options.tenant);
   Buffer& buffer = context_.buffers.AddGranted(
       view, OnGranted(order, member, view.device()));
   Charge(order, member, buffer);
   if (!order.keep || !keeps_) context_.buffers.Drop(buffer);
+}
+
+void MemoryClient::OnLoaded(
+    const Order& order, const TensorMap& model,
+    const std::map<std::string, std::string>& expected) {
+  --unseen_writes_[order.options.tenant];
+  world_.Require(model.size() == expected.size(), "a load lost a tensor");
+  Pools used;
+  for (const auto& [name, bytes] : expected) {
+    const View view = ViewOf(model.at(name).As<std::byte>());
+    world_.Require(
+        view.bytes() == bytes.size() &&
+            std::memcmp(view.data(), bytes.data(), bytes.size()) == 0,
+        "a loaded tensor has the wrong bytes");
+    used.set(view.device());
+    // Adding the tensor checks its memory, and records whose bytes are there.
+    Buffer& buffer =
+        context_.buffers.AddMigrated(view, 0, context_.bytes.AddBuffer({}));
+    buffer.options = order.options;
+    // The order has one claim for all the tensors, so the drop releases none.
+    buffer.pools.reset();
+    context_.buffers.Drop(buffer);
+  }
+  world_.Require((used & ~order.request.pools).none(),
+                 "a load used a device that was ruled out");
+  world_.Count(used.count() == 1 ? "checked: a load" : "checked: a split load");
 }
 
 void MemoryClient::Charge(const Order& order, size_t member, Buffer& buffer) {

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "berth/service.h"
+#include "berth/tensor_map.h"
 #include "simulation/run_context.h"
 
 namespace berth::simulation {
@@ -23,6 +25,8 @@ class MemoryClient {
   void AllocateGroup();
   void Reserve();
   void Migrate();
+  // Loads a small checkpoint, checks its tensors and drops them.
+  void Load();
   void Drop();
   // Drops all buffers in one pool, and at once allocates the whole pool.
   void Reclaim();
@@ -59,6 +63,9 @@ class MemoryClient {
   // Returns the bytes that the new buffer holds in the FreeMemoryModel.
   uint64_t OnGranted(const Order& order, size_t member, int device);
   void Keep(const Order& order, size_t member, const internal::View& view);
+  // `expected` has the bytes that each tensor should hold, by name.
+  void OnLoaded(const Order& order, const TensorMap& model,
+                const std::map<std::string, std::string>& expected);
   // Records the buffer's tenant, and fails the run if it is over its quota.
   void Charge(const Order& order, size_t member, Buffer& buffer);
 
@@ -67,9 +74,10 @@ class MemoryClient {
   const Service& service_;
   Pools drained_;
   bool keeps_ = true;
-  // Pending or failed migrations, by tenant. They may leave the tenant's bytes
-  // in memory that the clients never saw, so that cannot be checked.
-  std::map<std::string_view, int> unseen_migrations_;
+  // Pending or failed migrations and loads, by tenant. They may leave the
+  // tenant's bytes in memory that the clients never saw, so that cannot be
+  // checked.
+  std::map<std::string_view, int> unseen_writes_;
 };
 
 }  // namespace berth::simulation

@@ -138,7 +138,10 @@ bool ReplyChecker::MayBeUnavailable(const Entry& entry,
   switch (ReasonOf(status)) {
     case Reason::kQueueFull:
       // A migration queues its copy after the call, so can be refused later.
-      return (entry.at_call || entry.kind == Kind::kMigration) &&
+      // A save's reply comes from a worker even if its copy was refused at
+      // once.
+      return (entry.at_call || entry.kind == Kind::kMigration ||
+              entry.kind == Kind::kSave) &&
              options_.max_queued_requests < Options().max_queued_requests;
     case Reason::kDraining:
       return has_drained_ && (entry.kind == Kind::kAllocation ||

@@ -19,8 +19,11 @@ namespace berth::simulation {
 struct RequestInfo {
   enum class Kind : uint8_t {
     kAllocation,
+    // An allocation and then copies into it: a migration or a load.
     kMigration,
     kCopy,
+    // A copy to a file, which a worker then commits.
+    kSave,
     kLaunch,
     kSynchronize,
     kDrain,

@@ -120,6 +120,8 @@ class ServiceRun {
     add(1, memory_, &MemoryClient::AllocateGroup);
     add(1, memory_, &MemoryClient::Reserve);
     add(2, memory_, &MemoryClient::Migrate);
+    // Real files are slow, so only some seeds have files, loads or saves.
+    if (world_.OneIn(12)) add(1, memory_, &MemoryClient::Load);
     add(4, memory_, &MemoryClient::Drop);
     add(1, memory_, &MemoryClient::Reclaim);
     add(2, memory_, &MemoryClient::Query);
@@ -128,8 +130,9 @@ class ServiceRun {
     add(12, copies_, &CopyClient::Copy);
     add(3, copies_, &CopyClient::CopyMany);
     add(1, copies_, &CopyClient::CopyBlocks);
-    add(1, copies_, &CopyClient::CopyRows);
-    if (world_.OneIn(2)) add(1, copies_, &CopyClient::AddFile);
+    if (world_.OneIn(2)) add(1, copies_, &CopyClient::CopyRows);
+    if (world_.OneIn(4)) add(1, copies_, &CopyClient::AddFile);
+    if (world_.OneIn(12)) add(1, copies_, &CopyClient::Save);
     add(2, copies_, &CopyClient::Fill);
     add(2, copies_, &CopyClient::Submit);
     add(2, copies_, &CopyClient::RunKernel);
