@@ -2,14 +2,18 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "berth/checkpoint.h"
+#include "berth/file.h"
 #include "berth/graph.h"
 #include "berth/random.h"
 #include "berth/sharing.h"
 #include "reliability/actions.h"
 #include "reliability/round_trip.h"
+#include "support/scratch_folder.h"
 
 namespace berth::test {
 namespace {
@@ -60,6 +64,53 @@ void CopyBlocks(CheckingClient& client) {
   list.AddBlocks(trip->there, trip->out, block_bytes, moves);
   list.AddBlocks(trip->back, trip->there, block_bytes, moves);
   trip->Finish(client.service().CopyMany(std::move(list)));
+}
+
+// Sends bytes from a device through a file to another device, and through the
+// file again to the host. Nothing waits, and the writes and the reads use two
+// Files, so only Berth's ordering makes the bytes arrive.
+void CopyThroughFile(CheckingClient& client) {
+  const Service& service = client.service();
+  const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
+  if (!trip) return;
+  const size_t bytes = trip->out.size();
+  const auto beyond = client.Check(client.AnyDevice().Allocate<uint8_t>(bytes));
+  const ScratchFolder folder;
+  // The file has its full length from the start. Otherwise a read after a
+  // refused write would fail with OutOfRange.
+  const std::string path = folder.Write("bytes", std::string(2 * bytes, 0));
+  const auto writer = client.Check(File::Open(path, File::Mode::kReadWrite));
+  const auto reader = client.Check(File::Open(path));
+  if (!beyond || !writer || !reader) return;
+  Future<void> up = trip->Up();
+  Future<void> write =
+      service.Copy(writer->Range<uint8_t>(0, bytes), trip->there);
+  Future<void> read = service.Copy(*beyond, reader->Range<uint8_t>(0, bytes));
+  Future<void> write_again =
+      service.Copy(writer->Range<uint8_t>(bytes, bytes), *beyond);
+  trip->Finish(std::move(up), std::move(write), std::move(read),
+               std::move(write_again),
+               service.Copy(trip->back, reader->Range<uint8_t>(bytes, bytes)));
+}
+
+// The save must see the upload before it, and not the fill after it.
+void SaveAndLoad(CheckingClient& client) {
+  const Service& service = client.service();
+  const auto trip = RoundTrip::Prepare(client, client.AnyDevice());
+  if (!trip) return;
+  const ScratchFolder folder;
+  const std::string path = folder.path() / "model.safetensors";
+  const Tensor tensor(trip->there, {std::ssize(trip->there)});
+  Future<void> up = trip->Up();
+  Future<void> save = SaveCheckpoint(service, path, {{"weight", tensor}});
+  if (!client.CheckAll(std::move(up), std::move(save),
+                       service.Fill(trip->there, 0)))
+    return;
+  const auto checkpoint = client.Check(Checkpoint::Open(path));
+  if (!checkpoint) return;
+  const auto model = client.Check(checkpoint->Load(service));
+  if (model)
+    trip->Finish(service.Copy(trip->back, model->at("weight").As<uint8_t>()));
 }
 
 void FillAndZero(CheckingClient& client) {
@@ -209,6 +260,8 @@ constexpr std::array kWorkActions = {
     Action{"CopyPageable", CopyPageable},
     Action{"CopyToPeer", CopyToPeer},
     Action{"CopyBlocks", CopyBlocks},
+    Action{"CopyThroughFile", CopyThroughFile},
+    Action{"SaveAndLoad", SaveAndLoad},
     Action{"FillAndZero", FillAndZero},
     Action{"UseDedicated", UseDedicated},
     Action{"Launch", Launch},
