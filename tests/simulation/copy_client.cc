@@ -1,23 +1,30 @@
 #include "simulation/copy_client.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <span>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
+#include "berth/checkpoint.h"
+#include "berth/file.h"
 #include "berth/host_buf.h"
 #include "berth/reason.h"
 #include "simulation/simulated_runtime.h"
+#include "support/scratch_folder.h"
 
 namespace berth::simulation {
 namespace {
 
 using internal::View;
 using DeviceBytes = DeviceRef<std::byte>;
+using FileBytes = FileRange<std::byte>;
 using HostBytes = HostBuf<std::byte>;
 
 // Calls `function` with the handles that a user would have.
 template <typename Function>
-auto WithHandles(const View& to, const View& from, Function function) {
+auto WithMemoryHandles(const View& to, const View& from, Function function) {
   if (to.device() < 0) return function(HostBytes(to), DeviceBytes(from));
   if (from.device() < 0) return function(DeviceBytes(to), HostBytes(from));
   return function(DeviceBytes(to), DeviceBytes(from));
@@ -25,8 +32,32 @@ auto WithHandles(const View& to, const View& from, Function function) {
 
 }  // namespace
 
+template <typename Function>
+auto CopyClient::WithHandles(const Pair& pair, Function function) {
+  const View to = ViewOrAlias(pair.to);
+  const View from = ViewOrAlias(pair.from);
+  const bool to_file = pair.to.buffer->file != nullptr;
+  const bool from_file = pair.from.buffer->file != nullptr;
+  if (!to_file && !from_file) return WithMemoryHandles(to, from, function);
+  if (to_file && from_file) {
+    world_.Count("copy: between files");
+    return function(FileBytes(to), FileBytes(from));
+  }
+  if (to.device() < 0 && from.device() < 0) {
+    world_.Count("copy: between a file and host memory");
+    return to_file ? function(FileBytes(to), HostBytes(from))
+                   : function(HostBytes(to), FileBytes(from));
+  }
+  world_.Count("copy: between a file and a device");
+  return to_file ? function(FileBytes(to), DeviceBytes(from))
+                 : function(DeviceBytes(to), FileBytes(from));
+}
+
 void CopyClient::Job::Add(const Pair& pair) {
   moves.push_back({pair.to.range(), pair.from.range()});
+  // A copy with no device at either end is queued on the first device.
+  if (pair.to.buffer->on_host() && pair.from.buffer->on_host())
+    request.pools.set(0);
   Use(*pair.to.buffer);
   Use(*pair.from.buffer);
 }
@@ -51,8 +82,7 @@ void CopyClient::CopyMany() {
     for (; pair; pair = DrawPair(*pair->to.buffer, *pair->from.buffer)) {
       job.Add(*pair);
       WithHandles(
-          pair->to.view(), pair->from.view(),
-          [&](const auto& to, const auto& from) { list.Add(to, from); });
+          *pair, [&](const auto& to, const auto& from) { list.Add(to, from); });
       if (world_.OneIn(2)) break;
     }
   }
@@ -84,12 +114,86 @@ void CopyClient::SendBlocks(const Pair& pair, size_t most_blocks) {
   }
   if (moves.empty()) return;
   CopyList list;
-  WithHandles(pair.to.view(), pair.from.view(),
-              [&](const auto& to, const auto& from) {
-                list.AddBlocks(to, from, block, moves);
-              });
+  WithHandles(pair, [&](const auto& to, const auto& from) {
+    list.AddBlocks(to, from, block, moves);
+  });
   const CopyOptions options = job.options;
   Watch(std::move(job), service_.CopyMany(std::move(list), options));
+}
+
+void CopyClient::CopyRows() {
+  std::optional<Pair> pair = DrawPair();
+  if (!pair) return;
+  Slice& to = pair->to;
+  Slice& from = pair->from;
+  const size_t rows =
+      world_.Skewed(std::min<size_t>(to.bytes, world_.OneIn(16) ? 600 : 24));
+  const size_t most_pitch = to.bytes / rows;
+  const size_t width = 1 + world_.Below(most_pitch);
+  const auto draw_pitch = [&] {
+    return world_.OneIn(3) ? width
+                           : width + world_.Below(most_pitch - width + 1);
+  };
+  size_t to_pitch = draw_pitch();
+  size_t from_pitch = draw_pitch();
+  if (to.buffer == from.buffer && 2 * width <= most_pitch) {
+    // Each row is read from the gap after the row that it is written to.
+    from = {to.buffer, to.offset + width, to.bytes - width};
+    to_pitch = from_pitch = most_pitch;
+  }
+  Job job = DrawJob("client: CopyMany of rows");
+  for (size_t row = 0; row < rows; ++row) {
+    job.Add({{to.buffer, to.offset + row * to_pitch, width},
+             {from.buffer, from.offset + row * from_pitch, width}});
+  }
+  CopyList list;
+  WithHandles(*pair, [&](const auto& target, const auto& source) {
+    list.AddRows(target, to_pitch, source, from_pitch, width, rows);
+  });
+  const CopyOptions options = job.options;
+  Watch(std::move(job), service_.CopyMany(std::move(list), options));
+}
+
+void CopyClient::AddFile() {
+  world_.Count("client: open a file",
+               context_.buffers.AddFile(context_.DrawSize()).number);
+}
+
+void CopyClient::Save() {
+  Job job = {.request = {"client: Save", RequestInfo::Kind::kSave, {}}};
+  TensorMap tensors;
+  // The tensors have one dtype, so they are stored in the order of their names.
+  size_t total = 0;
+  for (int left = 1 + world_.Below(3); left != 0; --left) {
+    Buffer* const buffer = PickOnDevice();
+    if (buffer == nullptr) return;
+    const Slice from = DrawSlice(*buffer, world_.Skewed(buffer->memory.size()));
+    tensors.insert_or_assign(
+        std::to_string(tensors.size()),
+        Tensor(DeviceBytes(from.view()), {static_cast<int64_t>(from.bytes)}));
+    job.moves.push_back({{0, total, from.bytes}, from.range()});
+    job.Use(*buffer);
+    total += from.bytes;
+  }
+  std::vector<std::byte> blank(total);
+  const size_t saved = context_.bytes.AddBuffer(blank);
+  for (ByteModel::Move& move : job.moves) move.to.buffer = saved;
+
+  const auto folder = std::make_shared<test::ScratchFolder>();
+  const std::filesystem::path path = folder->path() / "saved.safetensors";
+  job.check = [=, this](const absl::Status& status, size_t write) {
+    if (!status.ok()) {
+      return world_.Require(std::filesystem::is_empty(folder->path()),
+                            "a failed save left a file");
+    }
+    std::string file = test::ReadFile(path);
+    world_.Require(file.size() > total && Checkpoint::Open(path).ok(),
+                   "a saved file is not whole");
+    context_.bytes.Observe(write, saved,
+                           std::as_writable_bytes(std::span(file)).last(total));
+    world_.Count("checked: a save");
+  };
+  Watch(std::move(job), SaveCheckpoint(service_, path, tensors));
 }
 
 void CopyClient::Fill() {
@@ -126,11 +230,11 @@ void CopyClient::Submit() {
     if (world_.OneIn(16)) throw std::runtime_error(kInjected);
   };
   const Device device = service_.device(one->view.device());
-  Watch(job, WithHandles(pair->to.view(), pair->from.view(),
-                         [&](const auto& to, const auto& from) {
-                           return device.Submit(launch, {from}, {to},
-                                                job.options);
-                         }));
+  Watch(job, WithMemoryHandles(pair->to.view(), pair->from.view(),
+                               [&](const auto& to, const auto& from) {
+                                 return device.Submit(launch, {from}, {to},
+                                                      job.options);
+                               }));
 }
 
 void CopyClient::RunKernel() {
@@ -250,7 +354,10 @@ std::optional<CopyClient::Pair> CopyClient::DrawPair(Buffer& one,
 }
 
 std::optional<CopyClient::Pair> CopyClient::DrawPair() {
-  Buffer* const one = PickOnDevice();
+  // Berth copies between two buffers only if one is on a device or is a file.
+  Buffer* const one = context_.buffers.Pick([](const Buffer& next) {
+    return next.kind == Buffer::Kind::kDevice || next.file != nullptr;
+  });
   return one == nullptr ? std::nullopt : DrawPair(*one, PickPartner());
 }
 
@@ -300,13 +407,17 @@ void CopyClient::PushKernel(StreamModel& stream, StreamModel::Work work) {
 
 void CopyClient::SendCopy(Job job, const Pair& pair) {
   job.Add(pair);
-  Watch(job, WithHandles(ViewOrAlias(pair.to), ViewOrAlias(pair.from),
-                         [&](const auto& to, const auto& from) {
-                           return service_.Copy(to, from, job.options);
-                         }));
+  Watch(job, WithHandles(pair, [&](const auto& to, const auto& from) {
+          return service_.Copy(to, from, job.options);
+        }));
 }
 
 View CopyClient::ViewOrAlias(const Slice& slice) {
+  if (const MappedFile* const file = slice.buffer->file) {
+    if (!world_.OneIn(8)) return slice.view();
+    world_.Count("client: open a file again", slice.buffer->number);
+    return ViewOf(file->Open().Slice(slice.offset, slice.bytes));
+  }
   if (!slice.buffer->on_host() || !world_.OneIn(16)) return slice.view();
   world_.Count("client: borrow a buffer's memory", slice.buffer->number);
   context_.room.BeginHold();
@@ -347,6 +458,7 @@ void CopyClient::OnReply(const Job& job, size_t write,
   if (job.request.kind == RequestInfo::Kind::kLaunch)
     context_.room.EndHold(early ? 50ms : 0ms);
   if (status.ok()) context_.bytes.NoteSuccess(write);
+  if (job.check) job.check(status, write);
   for (Buffer* const buffer : job.uses) {
     if (status.ok() && buffer->held())
       context_.bytes.Observe(write, buffer->number, buffer->memory);

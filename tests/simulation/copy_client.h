@@ -2,6 +2,7 @@
 #define BERTH_TESTS_SIMULATION_COPY_CLIENT_H_
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,12 @@ class CopyClient {
   void CopyMany();
   // Sends a list of equal blocks, at times more than fit in one batch.
   void CopyBlocks();
+  // Sends a strided copy, at times between the columns of one matrix.
+  void CopyRows();
+  // Adds a file to the buffers that the other methods copy.
+  void AddFile();
+  // Saves a few slices of device buffers as a checkpoint.
+  void Save();
   void Fill();
   void Submit();
   // Writes a buffer with a kernel on the client's own stream, and sends a copy
@@ -59,6 +66,8 @@ class CopyClient {
     std::vector<Buffer*> uses = {};
     // If not null, set to true when the reply comes.
     std::shared_ptr<bool> answered = nullptr;
+    // If not null, called with the reply and the number of the job's write.
+    std::function<void(const absl::Status&, size_t write)> check = nullptr;
 
     void Add(const Pair& pair);
     void Use(Buffer& buffer);
@@ -76,8 +85,12 @@ class CopyClient {
 
   void SendCopy(Job job, const Pair& pair);
   // Returns the slice's handle or, now and then, a borrowed alias of its host
-  // memory, to test ordering between two handles on the same bytes.
+  // memory or a second File on its file, to test ordering between two handles
+  // on the same bytes.
   internal::View ViewOrAlias(const Slice& slice);
+  // Calls `function(to, from)` with the handles of ViewOrAlias.
+  template <typename Function>
+  auto WithHandles(const Pair& pair, Function function);
   void SendBlocks(const Pair& pair, size_t most_blocks);
   void SendFill(Buffer& buffer);
   void Watch(Job job, Future<void> future);
