@@ -62,7 +62,7 @@ Supervisor::Findings Supervisor::CheckDevices(Instant now) {
     const bool stalled = since != kNever && Later(since, stall_timeout_) <= now;
     found.progressing |= since != kNever && !stalled;
     found.stalled |= stalled;
-    found.blocked |= busy_since <= now - kTick;
+    found.blocked |= busy_since <= now - kTick / 4;
     if (stalled != device->health.stalled()) MarkStalled(*device, stalled);
   }
   return found;
