@@ -58,14 +58,11 @@ absl::StatusOr<FileFormat> RecogniseFormat(const CheckpointFile& file) {
                    absl::CHexEscape(start), "\""));
 }
 
-// Adds the file's path to an error, unless the error starts with it already.
 template <typename T>
 absl::StatusOr<T> AboutFile(const CheckpointFile& file,
                             absl::StatusOr<T> result) {
-  const std::string& path = file.block().path();
-  if (result.ok() || absl::StartsWith(result.status().message(), path + ":"))
-    return result;
-  return Annotate(result.status(), path);
+  if (result.ok()) return result;
+  return AboutPath(file.block().path(), result.status());
 }
 
 struct RecognisedFile {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/errors.h"
@@ -54,6 +55,13 @@ std::string QuoteName(absl::string_view name) {
 absl::Status AboutTensor(absl::string_view name, const absl::Status& status) {
   if (status.ok()) return status;
   return Annotate(status, absl::StrCat("tensor ", QuoteName(name)));
+}
+
+absl::Status AboutPath(const std::string& path, const absl::Status& status) {
+  return absl::StartsWith(status.message(), path + ":") ||
+                 absl::StartsWith(status.message(), path + "/")
+             ? status
+             : Annotate(status, path);
 }
 
 }  // namespace berth::internal

@@ -77,6 +77,9 @@ std::string QuoteName(absl::string_view name);
 // `status`, with the tensor's name before its message.
 absl::Status AboutTensor(absl::string_view name, const absl::Status& status);
 
+// `status`, with `path` before its message unless that starts with it already.
+absl::Status AboutPath(const std::string& path, const absl::Status& status);
+
 }  // namespace berth::internal
 
 #endif  // BERTH_CHECKPOINT_HEADER_H_

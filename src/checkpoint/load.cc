@@ -66,15 +66,14 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
       : CheckpointRequest(runtime, std::move(permit)),
         contents_(std::move(contents)),
         tensors_(std::move(tensors)),
-        on_progress_(options.on_progress),
-        wait_for_room_(options.allocate.wait_for_room) {
+        on_progress_(options.on_progress) {
     for (const PlannedTensor& tensor : tensors_) total_bytes_ += tensor.bytes();
   }
 
   void Start(Future<DeviceBuffers> allocation) {
     ContinueAfter(std::move(allocation),
                   [this](absl::StatusOr<DeviceBuffers> buffers) {
-                    status_ = Annotate(buffers.status(), contents_->path);
+                    status_ = buffers.status();
                     if (buffers.ok()) buffers_ = *std::move(buffers);
                     Continue();
                   });
@@ -135,9 +134,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
         tensor_bytes_sent_ = 0;
       }
     }
-    return {SendCopyList(&runtime(), std::move(list),
-                         {.wait_for_room = wait_for_room_}),
-            bytes};
+    return {SendCopyList(&runtime(), std::move(list), {}), bytes};
   }
 
   // Adds the next whole rows of `tensor`, or part of one row, up to
@@ -193,6 +190,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   void Complete() {
     if (status_.ok() && tensors_.empty()) ReportProgress();
     absl::StatusOr<TensorMap> result = TakeResult();
+    if (!result.ok()) result = AboutPath(contents_->path, result.status());
     buffers_.clear();
     tensors_ = std::vector<PlannedTensor>();
     contents_ = nullptr;
@@ -203,7 +201,6 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   std::shared_ptr<const CheckpointContents> contents_;
   std::vector<PlannedTensor> tensors_;
   std::function<void(uint64_t, uint64_t)> on_progress_;
-  const absl::Duration wait_for_room_;
   DeviceBuffers buffers_;
 
   // Where the next batch starts.

@@ -102,6 +102,7 @@ class SaveRequest final : public CheckpointRequest<void> {
     ContinueAfter(SendCopyList(&runtime(), std::move(list), {}),
                   [this](absl::Status status) {
                     if (status.ok()) status = Commit();
+                    status = AboutPath(file_->block().path(), status);
                     file_.reset();
                     Finish(std::move(status));
                   });

@@ -25,8 +25,9 @@ struct DeviceRoom {
 // as if the devices were empty, so that the allocation can wait for memory or
 // say what is lacking.
 //
-// Sets each tensor's `buffer`, and returns each buffer's device, in ascending
-// order. Returns no devices if one is enough, as placement should choose it.
+// Sets each tensor's `buffer`, and returns the device planned for each buffer,
+// in ascending order. Returns no devices if one is enough, as placement should
+// choose it.
 absl::StatusOr<std::vector<int>> SplitOverDevices(
     const std::vector<DeviceRoom>& rooms, std::vector<PlannedTensor>& tensors);
 

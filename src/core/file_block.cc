@@ -197,7 +197,7 @@ absl::Status FileBlock::WriteAt(uint64_t offset,
     const int error = count == 0 ? ENOSPC : errno;
     if (error == EBADF) {
       return absl::InvalidArgumentError(
-          absl::StrCat(path_, " was opened for reading only"));
+          absl::StrCat(path_, ": the file was opened for reading only"));
     }
     return FileError(
         error, absl::StrFormat("%s: cannot write %d bytes at offset %d", path_,

@@ -4,8 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <map>
+#include <mutex>
 #include <random>
 #include <string>
 #include <system_error>
@@ -16,14 +19,40 @@
 
 namespace berth::internal {
 
+// What this process's TemporaryFiles for one path share.
+struct TemporaryFile::Target {
+  static std::shared_ptr<Target> For(const std::filesystem::path& path) {
+    static std::mutex table_mutex;
+    static auto* const table =
+        new std::map<std::string, std::weak_ptr<Target>>();
+    const std::lock_guard lock(table_mutex);
+    std::erase_if(*table,
+                  [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Target>& entry = (*table)[path];
+    std::shared_ptr<Target> target = entry.lock();
+    if (target == nullptr) entry = target = std::make_shared<Target>(path);
+    return target;
+  }
+
+  explicit Target(std::filesystem::path its_path) : path(std::move(its_path)) {}
+
+  const std::filesystem::path path;
+  std::atomic<uint64_t> last_created = 0;
+  std::mutex commit_mutex;
+  uint64_t last_committed = 0;
+};
+
 absl::StatusOr<TemporaryFile> TemporaryFile::Create(
     const std::filesystem::path& target) {
   const std::string context = absl::StrCat(target.string(), ": cannot write");
   TemporaryFile result;
-  // Absolute, in case the process changes its working folder before Commit.
+  // Resolved now, as the process may change its working folder before Commit.
   std::error_code error;
-  result.target_ = std::filesystem::absolute(target, error);
+  const std::filesystem::path folder = std::filesystem::canonical(
+      target.has_parent_path() ? target.parent_path() : ".", error);
   if (error) return FileError(error.value(), context);
+  result.target_ = Target::For(folder / target.filename());
+  result.number_ = ++result.target_->last_created;
 
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
@@ -36,8 +65,7 @@ absl::StatusOr<TemporaryFile> TemporaryFile::Create(
     return FileError(errno, context);
 
   const std::filesystem::path temporary =
-      result.target_.parent_path() /
-      absl::StrCat(".berth-", std::random_device()());
+      folder / absl::StrCat(".berth-", std::random_device()());
   const mode_t mode = exists ? old.st_mode & ACCESSPERMS : 0666;
   FileDescriptor file(
       open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
@@ -58,13 +86,16 @@ TemporaryFile::~TemporaryFile() {
 absl::Status TemporaryFile::Commit() {
   BERTH_RETURN_IF_ERROR(block().Sync());
   const std::string context = absl::StrCat(block().path(), ": cannot write");
-  if (std::rename(temporary_.c_str(), target_.c_str()) != 0)
+  const std::lock_guard lock(target_->commit_mutex);
+  if (number_ < target_->last_committed) return absl::OkStatus();
+  if (std::rename(temporary_.c_str(), target_->path.c_str()) != 0)
     return FileError(errno, context);
+  target_->last_committed = number_;
   temporary_.clear();
   // Makes the new name durable. If this fails, a crash leaves the old file or
   // the new one, either of them whole.
-  const FileDescriptor folder(
-      open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const FileDescriptor folder(open(target_->path.parent_path().c_str(),
+                                   O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   fsync(folder.get());
   return absl::OkStatus();
 }

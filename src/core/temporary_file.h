@@ -1,7 +1,9 @@
 #ifndef BERTH_CORE_TEMPORARY_FILE_H_
 #define BERTH_CORE_TEMPORARY_FILE_H_
 
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -24,22 +26,28 @@ class TemporaryFile {
   TemporaryFile(TemporaryFile&& other) noexcept
       : view_(std::move(other.view_)),
         temporary_(std::exchange(other.temporary_, {})),
-        target_(std::move(other.target_)) {}
+        target_(std::move(other.target_)),
+        number_(other.number_) {}
   ~TemporaryFile();
 
   const View& view() const { return view_; }
   const FileBlock& block() const { return FileBlock::Of(view_); }
 
-  // Syncs the file, and renames it to the target.
+  // Syncs the file, and renames it to the target. If a TemporaryFile that was
+  // created later has replaced the target already, that one stays.
   absl::Status Commit();
 
  private:
+  struct Target;
+
   TemporaryFile() = default;
 
   View view_;
   // Empty if there is nothing to delete.
   std::filesystem::path temporary_;
-  std::filesystem::path target_;
+  std::shared_ptr<Target> target_;
+  // Counts the TemporaryFiles of `target_`, from 1.
+  uint64_t number_ = 0;
 };
 
 }  // namespace berth::internal

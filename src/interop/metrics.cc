@@ -145,6 +145,9 @@ void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
     page.Add({{"memory", memory}, {"may_wait", "true"}},
              pool->placement->waiting.depth());
   }
+  page.Begin("pending_checkpoint_requests", "gauge",
+             "Loads and saves admitted and not yet answered.");
+  page.Add({}, runtime.checkpoint_requests().depth());
   const internal::CallbackRunner& callbacks = *runtime.admission().callbacks();
   page.Begin("pending_callbacks", "gauge",
              "Callbacks that are due and have not ended.");

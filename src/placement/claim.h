@@ -42,8 +42,10 @@ struct PlacementClaim {
   absl::InlinedVector<uint64_t, 1> parts = {};
   // Whether the parts' GPUs must have peer access to each other.
   bool linked = false;
-  // If not empty, each part's device. These may be parts of one GPU.
-  std::vector<int> part_devices = {};
+  // If not empty, the device that each part should go near, in place of
+  // `near_device`. The parts then go to distinct devices, which may share a
+  // GPU.
+  std::vector<int> preferred_devices = {};
   // In a cluster: whether all parts must be on one machine.
   bool on_one_node = false;
 

@@ -45,9 +45,8 @@ std::string Describe(const PlacementClaim& claim) {
                  : absl::StrFormat("%d bytes (%s)", part, FormatSize(part)));
   };
   std::string text = absl::StrJoin(claim.parts, " + ", append_part);
-  if (!claim.part_devices.empty()) {
-    absl::StrAppend(&text, " on devices ",
-                    absl::StrJoin(claim.part_devices, ", "));
+  if (!claim.preferred_devices.empty()) {
+    absl::StrAppend(&text, " on distinct devices");
   } else if (claim.parts.size() > 1) {
     absl::StrAppend(&text,
                     claim.linked ? " on linked GPUs" : " on distinct GPUs");
@@ -134,11 +133,7 @@ std::string Matcher::Explain(const PlacementClaim& claim) const {
   const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   for (int device = 0; device < ledger_.size(); ++device) {
-    const auto own = std::ranges::find(claim.part_devices, device);
-    const uint64_t part = own == claim.part_devices.end()
-                              ? largest
-                              : claim.parts[own - claim.part_devices.begin()];
-    const std::string why = WhyNot(claim, part, device);
+    const std::string why = WhyNot(claim, largest, device);
     reasons.push_back(
         absl::StrCat(topologies_[device].name, ": ",
                      why.empty() ? "has room for one part" : why));
@@ -191,7 +186,8 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
     }
   }
   while (!candidates.empty() && search.steps_left-- > 0) {
-    BERTH_ASSIGN_OR_RETURN(const int device, Pick(search, part, candidates));
+    BERTH_ASSIGN_OR_RETURN(const int device,
+                           Pick(search, search.order[depth], candidates));
     search.devices[search.order[depth]] = device;
     BERTH_ASSIGN_OR_RETURN(
         const bool found,
@@ -207,11 +203,12 @@ absl::StatusOr<bool> Matcher::Extend(Search& search, size_t depth,
 
 bool Matcher::FitsWithChosen(const Search& search, size_t depth,
                              int device) const {
-  if (const std::vector<int>& fixed = search.claim.part_devices; !fixed.empty())
-    return device == fixed[search.order[depth]];
+  const bool may_share_gpu = !search.claim.preferred_devices.empty();
   for (size_t i = 0; i < depth; ++i) {
-    const DeviceTopology& taken = topologies_[search.devices[search.order[i]]];
-    if (taken.gpu == topologies_[device].gpu ||
+    const int chosen = search.devices[search.order[i]];
+    const DeviceTopology& taken = topologies_[chosen];
+    if ((may_share_gpu ? chosen == device
+                       : taken.gpu == topologies_[device].gpu) ||
         (search.claim.linked && !taken.links.contains(device))) {
       return false;
     }
@@ -219,10 +216,14 @@ bool Matcher::FitsWithChosen(const Search& search, size_t depth,
   return true;
 }
 
-absl::StatusOr<int> Matcher::Pick(const Search& search, uint64_t part,
+absl::StatusOr<int> Matcher::Pick(const Search& search, size_t part_index,
                                   std::span<const Candidate> candidates) {
-  if (const int near = search.claim.near_device;
-      near >= 0 && search.test == Test::kFits) {
+  const PlacementClaim& claim = search.claim;
+  const uint64_t part = claim.parts[part_index];
+  const int near = claim.preferred_devices.empty()
+                       ? claim.near_device
+                       : claim.preferred_devices[part_index];
+  if (near >= 0 && search.test == Test::kFits) {
     const auto distance = [&](const Candidate& candidate) {
       if (candidate.device == near) return 0;
       if (topologies_[candidate.device].gpu == topologies_[near].gpu) return 1;

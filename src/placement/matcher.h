@@ -88,7 +88,7 @@ class Matcher {
   // Places the parts from `order[depth]` on. The earlier parts total `bytes`.
   absl::StatusOr<bool> Extend(Search& search, size_t depth, uint64_t bytes);
   bool FitsWithChosen(const Search& search, size_t depth, int device) const;
-  absl::StatusOr<int> Pick(const Search& search, uint64_t part,
+  absl::StatusOr<int> Pick(const Search& search, size_t part_index,
                            std::span<const Candidate> candidates);
 
   const std::vector<DeviceTopology> topologies_;

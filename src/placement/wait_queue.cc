@@ -74,7 +74,7 @@ WaitQueue::BucketKey WaitQueue::KeyOf(const PlacementClaim& claim) {
           claim.parts.size() > 1 ? SizeClassOf(claim.total_bytes()) : 0,
           claim.parts.size(),
           claim.linked,
-          claim.part_devices.empty(),
+          claim.preferred_devices.empty(),
           claim.on_one_node,
           claim.overdraft != nullptr,
           claim.min_compute_capability,

@@ -234,7 +234,7 @@ absl::StatusOr<StatePtr<View>> SendWithDeadline(
 absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     const Runtime& runtime, std::vector<uint64_t> sizes, AllocationSpec spec,
     Spread spread, const AllocateOptions& options,
-    std::vector<int> part_devices = {}) {
+    std::vector<int> preferred_devices = {}) {
   if (sizes.empty() || sizes.size() > kMaxGroupSize) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the group has %d members, and must have from 1 to %d",
@@ -266,7 +266,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     }
   }
   request->linked = spread == Spread::kLinkedGpus;
-  request->part_devices = std::move(part_devices);
+  request->preferred_devices = std::move(preferred_devices);
   request->group = std::make_unique<AllocateRequest::Group>();
   request->group->sizes = std::move(sizes);
   auto reply = MakeRef<GroupReply>(runtime.admission().callbacks(), request);
@@ -321,14 +321,12 @@ void SendAllocation(const Runtime& runtime,
 
 absl::StatusOr<StatePtr<std::vector<View>>> AllocateOnDevices(
     const Runtime& runtime, std::vector<uint64_t> sizes,
-    std::vector<int> devices, AllocateOptions options) {
+    std::vector<int> preferred, const AllocateOptions& options) {
   BERTH_ASSIGN_OR_RETURN(
       const AllocationSpec spec,
       MakeSpec(Elements::Of<std::byte>(0), options.alignment, options.kind));
-  if (!devices.empty()) options.devices = DeviceSet::None();
-  for (const int device : devices) options.devices.Add(device);
   return SendGroup(runtime, std::move(sizes), spec, Spread::kDistinctGpus,
-                   options, std::move(devices));
+                   options, std::move(preferred));
 }
 
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,

@@ -18,12 +18,12 @@ void SendAllocation(const Runtime& runtime,
                     const RefPtr<AllocateRequest>& request,
                     DeviceHandle* only_pool = nullptr);
 
-// Allocates `sizes[i]` bytes on `devices[i]`, all or none, as AllocateGroup
-// does. `devices` must ascend. If it is empty, `sizes` must have one element,
-// and placement chooses its device.
+// Allocates each of `sizes` on a different device, all or none, as
+// AllocateGroup does. `sizes[i]` goes on device `preferred[i]` if that has
+// room. `preferred` may be empty if there is only one size.
 absl::StatusOr<StatePtr<std::vector<View>>> AllocateOnDevices(
     const Runtime& runtime, std::vector<uint64_t> sizes,
-    std::vector<int> devices, AllocateOptions options);
+    std::vector<int> preferred, const AllocateOptions& options);
 
 // Implements Service::AllocatePinned. Cached memory is allocated inline.
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,

@@ -398,7 +398,8 @@ void CopyEngine::EndNode(OpNode& node) {
 [[gnu::noinline]] bool CopyEngine::TryReleaseOnWorker(Hold& hold) const {
   if (hold.block()->origin().release == Block::Release::kUserCode) return false;
   // The application cannot observe this free, so the reply need not wait.
-  setup_.staging->Post([last = std::move(hold)] {});
+  const bool is_file = hold.block()->kind() == Block::Kind::kFile;
+  (is_file ? setup_.files : setup_.staging)->Post([last = std::move(hold)] {});
   return true;
 }
 

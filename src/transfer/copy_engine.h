@@ -42,7 +42,7 @@ class CopyEngine {
     EngineCounters* counters = nullptr;
     // For copying and freeing pageable memory.
     TaskRunner* staging = nullptr;
-    // Workers that read and write files.
+    // Workers that read, write and close files.
     TaskRunner* files = nullptr;
     // One thread for dropping Owners, whose deleters are application code.
     TaskRunner* releaser = nullptr;

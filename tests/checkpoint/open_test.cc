@@ -228,6 +228,11 @@ TEST_F(OpenCheckpointTest, AnIndexMustAgreeWithItsShards) {
   EXPECT_THAT(OpenPath(), Refused("\"a\" is repeated"));
   folder().Write(kSecond, OneTensor("b"));
   EXPECT_THAT(NamesIn(), ElementsAre("a", "b"));
+  folder().Write("m.safetensors.index.json",
+                 R"({"weight_map": {"a": "x", "a": "y"}})");
+  EXPECT_THAT(OpenPath(), Refused("\"a\": the name is repeated"));
+  folder().Write("m.safetensors.index.json", R"({"weight_map": {"a": ["x"]}})");
+  EXPECT_THAT(OpenPath(), Refused("gives an array"));
   folder().Write("m.safetensors.index.json", R"({"weight_map": {"a": "m-0)");
   EXPECT_THAT(OpenPath(), Refused("cut short", Code::kDataLoss));
 }

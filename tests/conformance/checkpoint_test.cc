@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 
+#include "berth/metrics.h"
 #include "conformance/conformance.h"
 #include "support/checkpoint_files.h"
 #include "support/scratch_folder.h"
@@ -209,6 +210,24 @@ TEST_F(CheckpointTest, ASplitWaitsForMemoryWithoutHoldingAny) {
   EXPECT_EQ(Must(std::move(model)).at("h.3.up").device(), 1);
 }
 
+TEST_F(CheckpointTest, SplitsThatPlanTheSameDevicesTakeOthers) {
+  Start(4, 10 * kMiB);
+  const Checkpoint checkpoint = OpenLayers(4);
+  std::vector<DeviceRef<uint8_t>> others(4);
+  for (int index = 0; index < 4; ++index)
+    others[index] = OnDevice(6 * kMiB, index);
+  const LoadOptions options = {.allocate = {.wait = kLongWait}, .split = true};
+  Future<TensorMap> first = checkpoint.Load(service(), options);
+  Future<TensorMap> second = checkpoint.Load(service(), options);
+  EXPECT_THAT(PrometheusMetrics(service()),
+              HasSubstr("pending_checkpoint_requests 2\n"));
+  others.clear();
+  const TensorMap kept = Must(std::move(first));
+  ASSERT_TRUE(second.WaitFor(absl::Seconds(15)));
+  EXPECT_TRUE(
+      HasPattern(Must(std::move(second)).at("h.3.up").As<uint8_t>(), 3));
+}
+
 TEST_F(CheckpointTest, ACancelledOrFailedLoadLeavesNothingAllocated) {
   Start(1, 8 * kMiB);
   const Checkpoint checkpoint = OpenLayers(1);
@@ -343,6 +362,23 @@ TEST_F(CheckpointTest, AFailedSaveLeavesTheEarlierFileAndNothingElse) {
 
   EXPECT_THAT(FileNames(), ElementsAre("model.safetensors"));
   EXPECT_TRUE(ReadFile(path()) == earlier);
+}
+
+TEST_F(CheckpointTest, TheLaterOfTwoSavesToOnePathStays) {
+  Start(1, 64 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
+  const DeviceRef<uint8_t> buffer = OnDevice(4096);
+  const Stream stream = Must(Stream::Create(device()));
+  Blocker blocker(stream);
+  Future<void> fill = service().Fill(buffer, 0, {.after = stream});
+  Future<void> earlier =
+      SaveCheckpoint(service(), path(), {{"w", Tensor(buffer, {4096})}});
+  // With no tensors this needs no copy, so it ends while the stream is blocked.
+  EXPECT_OK(SaveCheckpoint(service(), path(), {}).Get());
+  blocker.Release();
+  EXPECT_OK(earlier.Get());
+  EXPECT_THAT(Must(Checkpoint::Open(path())).tensors(), testing::IsEmpty());
+  EXPECT_THAT(FileNames(), ElementsAre("model.safetensors"));
 }
 
 TEST_F(CheckpointTest, ACancelledSaveLeavesNoFile) {
