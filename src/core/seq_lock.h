@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "core/spin.h"
 
@@ -16,16 +17,23 @@ namespace berth::internal {
 template <typename T>
 class SeqLock {
  public:
-  // Ends with a sequentially consistent store. So if the writer next reads a
-  // flag that a reader sets before Load, at least one sees the other's write.
+  // If `kOrder` is seq_cst and the writer next reads a flag that a reader sets
+  // before Load, at least one of them sees the other's write.
+  template <std::memory_order kOrder>
   void Store(const T& value) {
     const uint64_t version = version_.load(std::memory_order_relaxed);
     version_.store(version + 1, std::memory_order_relaxed);
-    const auto words = std::bit_cast<Words>(value);
+    // Read a word at a time. A wider load of words that were just written would
+    // wait until those stores had reached the cache.
 #pragma GCC unroll 16
-    for (size_t i = 0; i < kWords; ++i)
-      words_[i].store(words[i], std::memory_order_release);
-    version_.store(version + 2);
+    for (size_t i = 0; i < kWords; ++i) {
+      uint64_t word;
+      std::memcpy(&word,
+                  reinterpret_cast<const char*>(&value) + i * sizeof(word),
+                  sizeof(word));
+      words_[i].store(word, std::memory_order_release);
+    }
+    version_.store(version + 2, kOrder);
   }
 
   T Load() const {

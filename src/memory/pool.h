@@ -161,12 +161,15 @@ class Pool {
   void Count(const Lease& lease);
   void CountReserved();
 
-  // These four members are constant after Create. Other threads read them, so
+  // These five members are constant after Create. Other threads read them, so
   // they share no cache line with members that change.
   uint64_t capacity_bytes_ = 0;
   uint64_t unit_bytes_ = 0;
   std::vector<std::shared_ptr<MemorySource>> sources_;
   std::vector<std::unique_ptr<Heap>> heaps_;
+  // For each source: the error, if it has a SlabHeap only because reserving
+  // addresses for a PagedHeap failed.
+  std::vector<absl::Status> reservations_;
 
   // The total size of the dedicated regions of live leases.
   alignas(64) uint64_t own_region_bytes_ = 0;
@@ -180,9 +183,6 @@ class Pool {
   uint64_t headroom_bytes_ = 0;
   bool shared_ = false;
   MemoryStats stats_;
-  // For each source: the error, if it has a SlabHeap only because reserving
-  // addresses for a PagedHeap failed. Constant after Create.
-  std::vector<absl::Status> reservations_;
 };
 
 }  // namespace berth::internal

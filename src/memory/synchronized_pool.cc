@@ -59,7 +59,7 @@ std::optional<Lease> SynchronizedPool::TryServe(const AllocationSpec& queued) {
   if (!LeavesMinFree(queued)) return std::nullopt;
   std::optional<Lease> lease = pool_.TryAllocate(queued);
   if (lease) {
-    ++counts_.leases_in_use;
+    CountNewLease();
     Dequeue(queued);
   }
   return lease;
@@ -73,7 +73,7 @@ absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
   if (tracks_tenants_) job.RecordNewMemory(history_);
   absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
   if (lease.ok() && queued != nullptr) {
-    ++counts_.leases_in_use;
+    CountNewLease();
     Dequeue(*queued);
   }
   if (pool_.limit_bytes() > old_limit) ++counts_.room_version;
@@ -157,7 +157,10 @@ void SynchronizedPool::NoteUse(LeaseRecord& record,
     // Placement counts memory with no handles left as free, so room has grown.
     ++counts_.room_version;
   }
-  Publish();
+  // This runs on the application's threads. Reading `pool_`, whose cache lines
+  // the actor writes, or a full fence would keep the actor waiting for the
+  // lock.
+  PublishCounts<std::memory_order_release>();
 }
 
 void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
@@ -269,8 +272,13 @@ inline void SynchronizedPool::Publish() {
   counts_.allocated_bytes = pool_.stats().allocated_bytes.current;
   counts_.booked_bytes = pool_.stats().booked_bytes;
   counts_.ceiling_bytes = pool_.ceiling_bytes();
-  room_version_.store(counts_.room_version, std::memory_order_release);
-  published_.Store(counts_);
+  // Sequentially consistent, for a PlacementHandle::NoteRoom that follows.
+  PublishCounts<std::memory_order_seq_cst>();
+}
+
+void SynchronizedPool::CountNewLease() {
+  ++counts_.leases_in_use;
+  counts_.allocated_bytes = pool_.stats().allocated_bytes.current;
 }
 
 std::optional<Lease> SynchronizedPool::TryBypassQueue(
@@ -282,7 +290,7 @@ std::optional<Lease> SynchronizedPool::TryBypassQueue(
     return std::nullopt;
   }
   std::optional<Lease> lease = pool_.TryAllocate(spec);
-  if (lease) ++counts_.leases_in_use;
+  if (lease) CountNewLease();
   return lease;
 }
 

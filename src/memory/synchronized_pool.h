@@ -159,7 +159,14 @@ class SynchronizedPool {
 
   // Only for the functions of Pool that read constants, and so need no lock.
   const Pool& unlocked() const ABSL_NO_THREAD_SAFETY_ANALYSIS { return pool_; }
+  // Updates the counts that come from `pool_`, and publishes all the counts.
   void Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  template <std::memory_order kOrder>
+  void PublishCounts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    room_version_.store(counts_.room_version, std::memory_order_release);
+    published_.Store<kOrder>(counts_);
+  }
+  void CountNewLease() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Lease> TryBypassQueue(const AllocationSpec& spec)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool LeavesMinFree(const AllocationSpec& spec) const
@@ -187,9 +194,9 @@ class SynchronizedPool {
   IntrusiveList<LeaseRecord::Drop> dropped_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_drop_ ABSL_GUARDED_BY(mutex_) = 0;
   TenantHistory history_ ABSL_GUARDED_BY(mutex_);
-  std::atomic<uint64_t> room_version_ = 0;
 
   alignas(64) SeqLock<Counts> published_;
+  std::atomic<uint64_t> room_version_ = 0;
   // These flags have their own cache line, as they are mostly only read.
   alignas(64) std::atomic<bool> needs_upkeep_ = false;
   std::atomic<bool> closed_ = false;
