@@ -123,6 +123,25 @@ target_link_libraries(berth
 add_subdirectory(checkpoint)
 add_subdirectory(interop)
 include(BerthBackends)
+
+# Unity batches, each a regular expression for its sources. With batches of a
+# fixed size, adding a source anywhere would change what the compiler can inline
+# into a small copy. Service::Copy inlines the planner.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(berth PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources berth SOURCES)
+  string(REPLACE "${CMAKE_CURRENT_SOURCE_DIR}/" "" sources "${sources}")
+  foreach(batch actors "service|transfer/planner" transfer "backend|core"
+                "host|memory|placement" "accelerator|allocators|interop"
+                checkpoint)
+    set(members ${sources})
+    list(FILTER members INCLUDE REGEX "^(${batch}).*\\.cc$")
+    list(REMOVE_ITEM sources ${members})
+    string(MAKE_C_IDENTIFIER ${batch} name)
+    set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endif()
+
 # The library alone does without OpenSSL.
 if(BERTH_BUILD_CLI OR TARGET CAF::openssl)
   add_subdirectory(cluster)

@@ -149,15 +149,19 @@ inline Planner::Assignment Planner::Assign(const Block& to,
             (devices_[device].host_addressable ||
              devices_[device].coherent_host_memory));
   };
-  if (to.kind() == Block::Kind::kFile || from.kind() == Block::Kind::kFile)
-      [[unlikely]]
-    return AssignFileCopy(target, source);
+  // A file is never direct, so only staged copies pay for the test for one.
+  const auto has_file = [&] {
+    return to.kind() == Block::Kind::kFile || from.kind() == Block::Kind::kFile;
+  };
   if (source < 0) {
-    return {is_direct(from, target) ? OpKind::kUp : OpKind::kStagedUp, target};
+    if (target >= 0 && is_direct(from, target)) return {OpKind::kUp, target};
+    return has_file() ? AssignFileCopy(target, source)
+                      : Assignment{OpKind::kStagedUp, target};
   }
   if (target < 0) {
-    return {is_direct(to, source) ? OpKind::kDown : OpKind::kStagedDown,
-            source};
+    if (is_direct(to, source)) return {OpKind::kDown, source};
+    return has_file() ? AssignFileCopy(target, source)
+                      : Assignment{OpKind::kStagedDown, source};
   }
   if (target == source) return {OpKind::kWithin, target};
 
