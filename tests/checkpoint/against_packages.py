@@ -53,7 +53,7 @@ def read_gguf(path):
 def slices(path, rank, world, axis):
     expected = {}
     with safetensors.safe_open(path, "numpy") as file:
-        for name in file.keys():  # noqa: SIM118: it is not a dict.
+        for name in file.keys():  # noqa: SIM118 (it is not a dict)
             array = file.get_tensor(name)
             if -array.ndim <= axis < array.ndim:
                 array = np.array_split(array, world, axis)[rank]
