@@ -29,14 +29,16 @@ absl::StatusOr<Service> StartForLoading() {
 }
 
 // The median seconds of each of `trials`. They take turns, so that a change in
-// the machine's speed affects all alike. The first round is a warm-up.
+// the machine's speed affects all alike. Each timed run follows an untimed one:
+// a virtual machine is slow to fault in pages that have been free for a while,
+// so the time would otherwise depend on which trial ran before.
 absl::StatusOr<std::vector<double>> AlternatingMedians(
     const Settings& settings, const std::vector<Trial>& trials) {
   std::vector<std::vector<double>> samples(trials.size());
-  for (int round = 0; round <= settings.Scale(7, 1); ++round) {
+  for (int round = 0; round < settings.Scale(7, 1); ++round) {
     for (size_t i = 0; i < trials.size(); ++i) {
-      BERTH_ASSIGN_OR_RETURN(const double seconds, trials[i]());
-      if (round != 0) samples[i].push_back(seconds);
+      BERTH_RETURN_IF_ERROR(trials[i]().status());
+      BERTH_ASSIGN_OR_RETURN(samples[i].emplace_back(), trials[i]());
     }
   }
   std::vector<double> medians(trials.size());

@@ -77,12 +77,11 @@ absl::StatusOr<double> ModelFile::TimeLoad(const Service& service,
   if (column_shards > 1)
     options.shard = {column_shards - 1, column_shards,
                      [](const auto&) { return 1; }};
-  BERTH_RETURN_IF_ERROR(service.device(0).EmptyCache().Get());
   const Stopwatch watch;
   BERTH_ASSIGN_OR_RETURN(
       const Checkpoint checkpoint,
       Checkpoint::Open(absl::StrCat("/proc/self/fd/", file_.get())));
-  BERTH_ASSIGN_OR_RETURN(const TensorMap model,
+  BERTH_ASSIGN_OR_RETURN(TensorMap model,
                          checkpoint.Load(service, options).Get());
   const double seconds = watch.seconds();
 
@@ -102,6 +101,9 @@ absl::StatusOr<double> ModelFile::TimeLoad(const Service& service,
       }
     }
   }
+  // As the baselines do, so that every trial starts with the same free memory.
+  model = {};
+  BERTH_RETURN_IF_ERROR(service.device(0).EmptyCache().Get());
   return seconds;
 }
 

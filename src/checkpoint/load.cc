@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "backend/cpu/huge_page_scope.h"
 #include "berth/checkpoint.h"
 #include "checkpoint/checkpoint_request.h"
 #include "checkpoint/load_plan.h"
@@ -74,7 +76,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     ContinueAfter(std::move(allocation),
                   [this](absl::StatusOr<DeviceBuffers> buffers) {
                     status_ = buffers.status();
-                    if (buffers.ok()) buffers_ = *std::move(buffers);
+                    if (buffers.ok()) UseBuffers(*std::move(buffers));
                     Continue();
                   });
   }
@@ -84,6 +86,14 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     Future<void> copy;
     uint64_t bytes = 0;
   };
+
+  void UseBuffers(DeviceBuffers buffers) {
+    buffers_ = std::move(buffers);
+    for (const DeviceRef<std::byte>& buffer : buffers_) {
+      if (runtime().properties(buffer.device()).backend == "cpu")
+        huge_pages_.emplace_back(std::span(buffer.data(), buffer.size()));
+    }
+  }
 
   // Sends batches until enough are in flight, and waits for the oldest.
   void Continue() {
@@ -191,6 +201,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     if (status_.ok() && tensors_.empty()) ReportProgress();
     absl::StatusOr<TensorMap> result = TakeResult();
     if (!result.ok()) result = AboutPath(contents_->path, result.status());
+    huge_pages_.clear();
     buffers_.clear();
     tensors_ = std::vector<PlannedTensor>();
     contents_ = nullptr;
@@ -202,6 +213,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   std::vector<PlannedTensor> tensors_;
   std::function<void(uint64_t, uint64_t)> on_progress_;
   DeviceBuffers buffers_;
+  std::list<cpu::HugePageScope> huge_pages_;
 
   // Where the next batch starts.
   size_t next_tensor_ = 0;

@@ -7,8 +7,8 @@
 
 namespace berth::internal::cpu {
 
-// Host memory that is committed only when touched, and never as huge pages, so
-// devices can be far larger than the machine.
+// Host memory that is committed only when touched, and by default in small
+// pages, so devices can be far larger than the machine.
 std::shared_ptr<MemorySource> MakeMemorySource();
 
 // Whether this process may call memfd_create, which shareable memory needs.
