@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <set>
+#include <system_error>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
@@ -71,8 +72,17 @@ struct RecognisedFile {
 };
 
 absl::StatusOr<RecognisedFile> OpenAndRecognise(const std::string& path) {
+  absl::StatusOr<View> view = FileBlock::Open(path, O_RDONLY);
+  if (absl::IsNotFound(view.status())) {
+    std::error_code error;
+    const std::string linked = std::filesystem::read_symlink(path, error);
+    if (!error) {
+      return absl::NotFoundError(absl::StrCat(
+          path, ": this is a symbolic link to ", linked, ", which is missing"));
+    }
+  }
   CheckpointFile file = {};
-  BERTH_ASSIGN_OR_RETURN(file.view, FileBlock::Open(path, O_RDONLY));
+  BERTH_ASSIGN_OR_RETURN(file.view, std::move(view));
   BERTH_ASSIGN_OR_RETURN(file.version, file.block().ReadVersion());
   BERTH_ASSIGN_OR_RETURN(const FileFormat format,
                          AboutFile(file, RecogniseFormat(file)));
@@ -138,7 +148,7 @@ absl::Status AddIndexedFiles(const CheckpointFile& index_file,
 }
 
 std::string MetadataOr(const FileHeader& header, const char* key,
-                       const char* otherwise) {
+                       const std::string& otherwise) {
   const auto found = header.metadata.find(key);
   return found == header.metadata.end() ? otherwise : found->second;
 }
@@ -185,8 +195,11 @@ absl::Status AddFiles(const std::string& path, CheckpointContents& contents) {
   if (first.format == FileFormat::kShardIndex)
     return AddIndexedFiles(first.file, contents);
   BERTH_ASSIGN_OR_RETURN(FileHeader header, ReadHeader(first));
-  // llama.cpp sets split.count to 0 when it merges parts into one file.
-  const std::string parts = MetadataOr(header, "split.count", "1");
+  // Without the key, trust the name, so that one part never passes for a whole
+  // model. llama.cpp sets split.count to 0 when it merges parts into one file.
+  const std::optional<PartName> name = PartName::Parse(path);
+  const std::string parts =
+      MetadataOr(header, "split.count", absl::StrCat(name ? name->count : 1));
   if (first.format == FileFormat::kGguf && parts != "0" && parts != "1")
     return AddGgufParts(first.file, parts, contents);
   AddFile(std::move(first.file), std::move(header), contents);

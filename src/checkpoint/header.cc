@@ -41,7 +41,7 @@ absl::Status CutShortError(absl::string_view what, uint64_t needed_bytes,
                            uint64_t file_bytes) {
   return absl::DataLossError(absl::StrFormat(
       "the file is cut short, as by an unfinished download: it has %d bytes, "
-      "and needs %d for %s",
+      "and needs at least %d for %s",
       file_bytes, needed_bytes, what));
 }
 

@@ -106,8 +106,8 @@ absl::Status CannotSplitError(std::span<const Layer> layers,
                           room.total_bytes);
   };
   return NeverFits(absl::StrFormat(
-      "%d bytes (%s) can never fit, even if split. The largest layer, %s, has "
-      "%d bytes. %s",
+      "%d bytes (%s) can never fit, even if split, as each device must take "
+      "whole, consecutive layers. The largest layer, %s, has %d bytes. %s",
       total, FormatSize(total),
       QuoteName(LayerNameOf(largest.tensors.front()->info->name)),
       largest.bytes, absl::StrJoin(rooms, "; ", append_room)));

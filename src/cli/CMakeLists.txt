@@ -26,7 +26,7 @@ set_target_properties(berth_cli PROPERTIES
 set_source_files_properties(arguments.cc PROPERTIES
   COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(berth_cli PRIVATE
-  berth::cluster berth_workload absl::flat_hash_map absl::str_format
+  berth::cluster berth_workload absl::flat_hash_set absl::str_format
   absl::strings absl::time CLI11::CLI11 nlohmann_json::nlohmann_json
   OpenSSL::Crypto)
 

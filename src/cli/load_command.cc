@@ -6,7 +6,7 @@
 #include <array>
 #include <memory>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "berth/berth.h"
@@ -25,14 +25,19 @@ namespace {
 
 // Slices every tensor that has the flag's axis, and leaves the others whole.
 Shard ShardOf(const ShardFlag& flag, const Checkpoint& checkpoint) {
-  absl::flat_hash_map<absl::string_view, int> dimensions;
-  for (const TensorInfo& tensor : checkpoint.tensors())
-    dimensions[tensor.name] = static_cast<int>(tensor.shape.size());
+  absl::flat_hash_set<absl::string_view> sliced;
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    if (flag.axis >= -std::ssize(tensor.shape) &&
+        flag.axis < std::ssize(tensor.shape))
+      sliced.insert(tensor.name);
+  }
+  if (sliced.empty()) {
+    PrintMessage(absl::StrCat("no tensor has axis ", flag.axis,
+                              ", so --shard slices nothing"));
+  }
   return {flag.rank, flag.world_size,
-          [axis = flag.axis, dimensions](const std::string& name) {
-            const int count = dimensions.at(name);
-            return axis >= -count && axis < count ? std::optional(axis)
-                                                  : std::nullopt;
+          [axis = flag.axis, sliced](const std::string& name) {
+            return sliced.contains(name) ? std::optional(axis) : std::nullopt;
           }};
 }
 

@@ -45,12 +45,16 @@ struct TemporaryFile::Target {
 absl::StatusOr<TemporaryFile> TemporaryFile::Create(
     const std::filesystem::path& target) {
   const std::string context = absl::StrCat(target.string(), ": cannot write");
+  if (!target.has_filename()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the path \"", target.string(), "\" has no file name"));
+  }
   TemporaryFile result;
   // Resolved now, as the process may change its working folder before Commit.
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::canonical(
       target.has_parent_path() ? target.parent_path() : ".", error);
-  if (error) return FileError(error.value(), context);
+  if (error) return FileError(error.value(), context + " in its folder");
   result.target_ = Target::For(folder / target.filename());
   result.number_ = ++result.target_->last_created;
 

@@ -198,6 +198,8 @@ TEST_F(OpenCheckpointTest, RefusesAGgufHeaderThatIsWrong) {
 }
 
 TEST_F(OpenCheckpointTest, AnyPartOfASplitGgufOpensAll) {
+  folder().Write("m-00002-of-00002.gguf", Gguf({}, {}));
+  EXPECT_THAT(OpenPath(), Refused("is missing", Code::kNotFound));
   folder().Write("m-00002-of-00002.gguf", GgufPart(1, 2, "b"));
   EXPECT_THAT(OpenPath(),
               Refused("m-00001-of-00002.gguf: No such", Code::kNotFound));
@@ -262,6 +264,8 @@ TEST_F(OpenCheckpointTest, OpensHuggingFacesCache) {
   EXPECT_THAT(OpenPath(), Refused("2 checkpoints (new, old)"));
   folder().Write("refs/main", "new\n");
   EXPECT_THAT(NamesIn(), ElementsAre("a"));
+  std::filesystem::remove(folder().path() / "blobs/2");
+  EXPECT_THAT(OpenPath(), Refused("link to ../../blobs/2", Code::kNotFound));
 }
 
 }  // namespace

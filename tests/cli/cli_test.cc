@@ -300,6 +300,10 @@ TEST(LoadTest, AShardSlicesOnlyTheTensorsWithThatAxis) {
   EXPECT_EQ(result.at("tensors"), Json::parse(R"([
     {"name": "a\u001b", "dtype": "U8", "shape": [3], "bytes": 3, "device": 0},
     {"name": "b", "dtype": "F16", "shape": [1, 1], "bytes": 2, "device": 0}])"));
+  EXPECT_THAT(RunBerth({"load", WriteSmallModel(folder), "--devices=cpu=1GiB",
+                        "--shard=1/2:9"})
+                  .err,
+              HasSubstr("no tensor has axis 9"));
 }
 
 TEST(LoadTest, ShowsProgressOnATerminal) {

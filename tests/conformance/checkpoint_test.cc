@@ -348,6 +348,8 @@ TEST_F(CheckpointTest, AFailedSaveLeavesTheEarlierFileAndNothingElse) {
               invalid("no dtype Q8_0"));
   EXPECT_THAT(save("__metadata__", whole), invalid("reserves"));
   EXPECT_THAT(save("\xff", whole), invalid("UTF-8"));
+  EXPECT_THAT(SaveCheckpoint(service(), "", {}).Get(),
+              StatusIs(Code::kInvalidArgument, HasSubstr("no file name")));
 
   // A limit on the size of files stands in for a full disk.
   rlimit limit = {};
