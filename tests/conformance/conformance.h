@@ -23,11 +23,11 @@
 namespace berth::test {
 
 // If device 0 lacks `capability`, expects that `call` returns Unimplemented,
-// and ends the test.
+// and skips the rest of the test.
 #define NEEDS(capability, call)                        \
   if (!can().capability) {                             \
     EXPECT_THAT(call, StatusIs(Code::kUnimplemented)); \
-    return;                                            \
+    GTEST_SKIP() << "the back end lacks " #capability; \
   }
 
 // Keeps a stream busy with a host function, until it is released or destroyed.
