@@ -11,14 +11,14 @@
 namespace berth::published {
 namespace {
 
-using internal::Bid;
 using internal::Node;
+using internal::Rating;
 using internal::Shape;
 
 // Stops DrawTrial from running almost for ever on pods with next to no demand.
 constexpr size_t kMaxArrivals = 1'000'000;
 // Bounds the cache for lists in which few pods are alike.
-constexpr size_t kMaxCachedBids = 1'000'000;
+constexpr size_t kMaxCachedRatings = 1'000'000;
 
 // std::shuffle differs between platforms.
 template <typename T>
@@ -33,11 +33,11 @@ double PercentAllocated(const ClusterTrace& after, uint64_t capacity) {
          static_cast<double>(capacity);
 }
 
-// Every node's bid for one pod shape. A pod changes one node, so most stay
+// Every node's rating for one pod shape. A pod changes one node, so most stay
 // valid.
-struct CachedBids {
-  std::vector<Bid> bids;
-  // How many entries of the list of changed nodes `bids` already reflects.
+struct CachedRatings {
+  std::vector<Rating> ratings;
+  // How many entries of the list of changed nodes `ratings` already reflects.
   size_t changes_seen = 0;
 };
 
@@ -79,35 +79,35 @@ absl::StatusOr<ClusterTrace> DrawTrial(const ClusterTrace& listed,
       kMaxArrivals, " of these pods do not ask for 130% of the GPUs"));
 }
 
-double PackByBids(ClusterTrace trial, internal::Packer& packer) {
+double PackByRatings(ClusterTrace trial, internal::Packer& packer) {
   const uint64_t capacity = trial.Capacity();
   std::vector<Node>& nodes = trial.nodes;
-  std::map<Shape, CachedBids> cache;
+  std::map<Shape, CachedRatings> cache;
   std::vector<size_t> changed;
   for (const Shape& pod : trial.pods) {
-    if (packer.Learn(pod) || cache.size() * nodes.size() > kMaxCachedBids) {
+    if (packer.Learn(pod) || cache.size() * nodes.size() > kMaxCachedRatings) {
       cache.clear();
     }
     const auto rate = [&](const Node& node) {
-      return node.Fits(pod) ? packer.Rate(pod, node) : Bid();
+      return node.Fits(pod) ? packer.Rate(pod, node) : Rating();
     };
-    auto& [bids, changes_seen] = cache[pod];
-    if (bids.empty() || changed.size() - changes_seen > nodes.size()) {
-      bids.resize(nodes.size());
-      std::transform(nodes.begin(), nodes.end(), bids.begin(), rate);
+    auto& [ratings, changes_seen] = cache[pod];
+    if (ratings.empty() || changed.size() - changes_seen > nodes.size()) {
+      ratings.resize(nodes.size());
+      std::transform(nodes.begin(), nodes.end(), ratings.begin(), rate);
     } else {
       for (size_t i = changes_seen; i < changed.size(); ++i) {
-        bids[changed[i]] = rate(nodes[changed[i]]);
+        ratings[changed[i]] = rate(nodes[changed[i]]);
       }
     }
     changes_seen = changed.size();
 
     size_t best = 0;
-    for (size_t i = 1; i < bids.size(); ++i) {
-      if (bids[i].Beats(bids[best])) best = i;
+    for (size_t i = 1; i < ratings.size(); ++i) {
+      if (ratings[i].Beats(ratings[best])) best = i;
     }
     if (!nodes[best].Fits(pod)) continue;  // Then none does.
-    nodes[best].Take(pod, bids[best].first_gpu);
+    nodes[best].Take(pod, ratings[best].first_gpu);
     changed.push_back(best);
   }
   return PercentAllocated(trial, capacity);

@@ -21,7 +21,7 @@ absl::StatusOr<ClusterTrace> DrawTrial(const ClusterTrace& listed,
 // These place each pod that fits, and return the percentage of GPUs allocated.
 
 // Each pod goes to the node that `packer` rates best.
-double PackByBids(ClusterTrace trial, internal::Packer& packer);
+double PackByRatings(ClusterTrace trial, internal::Packer& packer);
 
 // For a policy that knows only devices. It is offered the nodes that fit, each
 // as one device, and then the chosen node's GPUs.

@@ -76,9 +76,9 @@ absl::StatusOr<PackingResults> Measure(const ClusterTrace& cluster,
     internal::LeastFragmentation least_fragmentation;
     results.least_loaded.percents.push_back(PackByChoices(trial, least_loaded));
     results.random.percents.push_back(PackByChoices(trial, random));
-    results.best_fit.percents.push_back(PackByBids(trial, best_fit));
+    results.best_fit.percents.push_back(PackByRatings(trial, best_fit));
     results.least_fragmentation.percents.push_back(
-        PackByBids(trial, least_fragmentation));
+        PackByRatings(trial, least_fragmentation));
   }
   return results;
 }

@@ -216,7 +216,7 @@ void AllocationQueue::Serve(AllocateRequest& request, Lease lease) {
                   .inherited = {request.spec.alignment, request.affinity_key,
                                 request.min_compute_capability,
                                 request.priority, request.spec.kind},
-                  .overdraft = std::move(request.overdraft),
+                  .allowance = std::move(request.allowance),
                   .has_foreign_bytes = has_foreign_bytes};
   if (const auto recording = device_->placement->recording.Get())
     tags.ticket = recording->AddGranted(request, bytes);

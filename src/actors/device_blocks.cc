@@ -50,7 +50,7 @@ class LeasedBlock final : public DeviceBlock {
         lease_(std::move(lease)),
         ticket_(std::move(tags.ticket)),
         inherited_(tags.inherited),
-        overdraft_(std::move(tags.overdraft)) {
+        allowance_(std::move(tags.allowance)) {
     record_.data = lease_.data;
     record_.requested_bytes = lease_.requested_bytes;
     record_.bytes = lease_.bytes;
@@ -94,13 +94,14 @@ class LeasedBlock final : public DeviceBlock {
   }
 
   // The caller must hold a handle, so the buffer still counts against a quota.
-  std::shared_ptr<Overdraft> OverdraftFor(
+  std::shared_ptr<MigrationAllowance> AllowanceFor(
       const std::shared_ptr<Tenant>& tenant) {
     if (tenant.get() != record_.charge.tenant()) return nullptr;
-    const SpinLockHolder lock(overdraft_mutex_);
-    if (overdraft_ == nullptr)
-      overdraft_ = std::make_shared<Overdraft>(tenant, record_.charge.bytes());
-    return overdraft_;
+    const SpinLockHolder lock(allowance_mutex_);
+    if (allowance_ == nullptr)
+      allowance_ =
+          std::make_shared<MigrationAllowance>(tenant, record_.charge.bytes());
+    return allowance_;
   }
 
   void NoteZeroed() { record_.has_foreign_bytes = false; }
@@ -142,8 +143,9 @@ class LeasedBlock final : public DeviceBlock {
   SynchronizedPool::LeaseRecord record_;
   const std::unique_ptr<Recording::Ticket> ticket_;
   const InheritedOptions inherited_;
-  SpinLock overdraft_mutex_;
-  std::shared_ptr<Overdraft> overdraft_ ABSL_GUARDED_BY(overdraft_mutex_);
+  SpinLock allowance_mutex_;
+  std::shared_ptr<MigrationAllowance> allowance_
+      ABSL_GUARDED_BY(allowance_mutex_);
 };
 
 class WrappedBlock final : public DeviceBlock {
@@ -192,10 +194,10 @@ AllocateOptions InheritOptions(const View& buffer, AllocateOptions options) {
   return options;
 }
 
-std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
-                                        const std::shared_ptr<Tenant>& tenant) {
+std::shared_ptr<MigrationAllowance> AllowanceFor(
+    const View& buffer, const std::shared_ptr<Tenant>& tenant) {
   auto* const block = dynamic_cast<LeasedBlock*>(buffer.block());
-  return block == nullptr ? nullptr : block->OverdraftFor(tenant);
+  return block == nullptr ? nullptr : block->AllowanceFor(tenant);
 }
 
 void ReclaimBlock(Block* block) { static_cast<LeasedBlock*>(block)->Reclaim(); }

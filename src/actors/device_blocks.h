@@ -31,7 +31,7 @@ struct BufferTags {
   std::string label = {};
   std::unique_ptr<Recording::Ticket> ticket = nullptr;
   InheritedOptions inherited = {};
-  std::shared_ptr<Overdraft> overdraft = nullptr;
+  std::shared_ptr<MigrationAllowance> allowance = nullptr;
   // Whether the memory still has another tenant's data. NoteZeroed clears this.
   bool has_foreign_bytes = false;
 };
@@ -52,8 +52,8 @@ AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 
 // The allowance by which `tenant` may exceed its quota while it migrates
 // `buffer`. Null unless the buffer is charged to that tenant.
-std::shared_ptr<Overdraft> OverdraftFor(const View& buffer,
-                                        const std::shared_ptr<Tenant>& tenant);
+std::shared_ptr<MigrationAllowance> AllowanceFor(
+    const View& buffer, const std::shared_ptr<Tenant>& tenant);
 
 // Destroys an unreferenced `block`, and returns its memory to its pool.
 void ReclaimBlock(Block* block);

@@ -17,11 +17,12 @@ std::vector<std::string> TenantChanges::Take() {
   return std::exchange(names_, {});
 }
 
-// The total overdraft is capped at the quota, because an Overdraft can outlive
-// its buffer, so the sum of all Overdrafts could grow without limit.
-uint64_t Tenant::QuotaWithOverdraft() const {
+// The total allowance is capped at the quota, because a MigrationAllowance can
+// outlive its buffer, so the sum of all MigrationAllowances could grow without
+// limit.
+uint64_t Tenant::QuotaWithAllowance() const {
   const uint64_t quota = *quota_bytes;
-  return quota + std::min({overdraft_bytes_.load(), quota,
+  return quota + std::min({allowance_bytes_.load(), quota,
                            std::numeric_limits<uint64_t>::max() - quota});
 }
 
@@ -60,14 +61,15 @@ void Charge::Subtract() {
   tenant_->NoteChange();
 }
 
-Overdraft::Overdraft(std::shared_ptr<Tenant> tenant, uint64_t bytes)
+MigrationAllowance::MigrationAllowance(std::shared_ptr<Tenant> tenant,
+                                       uint64_t bytes)
     : tenant_(std::move(tenant)), bytes_(bytes) {
-  tenant_->overdraft_bytes_ += bytes_;
+  tenant_->allowance_bytes_ += bytes_;
   tenant_->NoteChange();
 }
 
-Overdraft::~Overdraft() {
-  tenant_->overdraft_bytes_ -= bytes_;
+MigrationAllowance::~MigrationAllowance() {
+  tenant_->allowance_bytes_ -= bytes_;
   tenant_->NoteChange();
 }
 

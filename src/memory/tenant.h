@@ -37,9 +37,9 @@ class Tenant {
 
   uint64_t used_bytes() const { return used_bytes_; }
   // The limit on usage during a migration. The tenant must have a quota.
-  uint64_t QuotaWithOverdraft() const;
+  uint64_t QuotaWithAllowance() const;
 
-  // Adds the name to `changes` when the usage or the overdraft next changes.
+  // Adds the name to `changes` when the usage or the allowance next changes.
   // Only one thread may call this, always with the same `changes`.
   void ReportNextChange(const std::shared_ptr<TenantChanges>& changes);
 
@@ -48,12 +48,12 @@ class Tenant {
 
  private:
   friend class Charge;
-  friend class Overdraft;
+  friend class MigrationAllowance;
 
   void NoteChange();
 
   std::atomic<uint64_t> used_bytes_ = 0;
-  std::atomic<uint64_t> overdraft_bytes_ = 0;
+  std::atomic<uint64_t> allowance_bytes_ = 0;
   std::atomic<bool> reports_ = false;
   // Set once, before `reports_` first becomes true, and so needs no lock.
   std::shared_ptr<TenantChanges> changes_;
@@ -103,14 +103,15 @@ class Charge {
 };
 
 // While alive, lets a tenant's migrations exceed its quota by `bytes`, since a
-// migrating buffer exists twice. A buffer shares one Overdraft with all buffers
-// migrated from it, so keeping old handles cannot raise the allowance.
-class Overdraft {
+// migrating buffer exists twice. A buffer shares one MigrationAllowance with
+// all buffers migrated from it, so keeping old handles cannot raise the
+// allowance.
+class MigrationAllowance {
  public:
-  Overdraft(std::shared_ptr<Tenant> tenant, uint64_t bytes);
-  Overdraft(const Overdraft&) = delete;
-  Overdraft& operator=(const Overdraft&) = delete;
-  ~Overdraft();
+  MigrationAllowance(std::shared_ptr<Tenant> tenant, uint64_t bytes);
+  MigrationAllowance(const MigrationAllowance&) = delete;
+  MigrationAllowance& operator=(const MigrationAllowance&) = delete;
+  ~MigrationAllowance();
 
  private:
   const std::shared_ptr<Tenant> tenant_;

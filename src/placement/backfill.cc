@@ -199,10 +199,10 @@ bool Backfill::LacksDevices(const PlacementClaim& waiter) const {
   return ready < waiter.parts.size();
 }
 
-// A migration (`overdraft` set) only replaces a buffer, so it need not yield.
+// A migration (`allowance` set) only replaces a buffer, so it need not yield.
 const Backfill::Limit* Backfill::QuotaLimitBefore(
     const PlacementClaim& claim) const {
-  if (!claim.has_quota() || claim.overdraft != nullptr) return nullptr;
+  if (!claim.has_quota() || claim.allowance != nullptr) return nullptr;
   const auto kept = quotas_.find(claim.tenant.get());
   return kept != quotas_.end() && kept->second.Precedes(claim) ? &kept->second
                                                                : nullptr;

@@ -62,7 +62,7 @@ struct PlacementClaim {
   // The most that padding adds to `parts`. Counted only against a quota.
   uint64_t padding_bytes = 0;
   // Set for a migration within one tenant, which may exceed the quota.
-  std::shared_ptr<Overdraft> overdraft = nullptr;
+  std::shared_ptr<MigrationAllowance> allowance = nullptr;
 
   // The placer sets the remaining members. `number` is arrival order, from 1.
   uint64_t number = 0;
@@ -88,7 +88,7 @@ struct PlacementClaim {
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }
   // Requires has_quota().
   uint64_t quota_bytes() const {
-    return overdraft ? tenant->QuotaWithOverdraft() : *tenant->quota_bytes;
+    return allowance ? tenant->QuotaWithAllowance() : *tenant->quota_bytes;
   }
   uint64_t largest_part() const {
     return *std::max_element(parts.begin(), parts.end());

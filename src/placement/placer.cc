@@ -209,7 +209,7 @@ void Placer::UpdateTenantBackfill(const std::string& name) {
   const PlacementClaim* first = nullptr;
   for (const WaitQueue::Bucket* bucket : buckets) {
     const PlacementClaim& waiter = bucket->first();
-    if (waiter.overdraft == nullptr &&
+    if (waiter.allowance == nullptr &&
         (first == nullptr || waiter.rank() < first->rank())) {
       first = &waiter;
     }

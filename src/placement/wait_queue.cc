@@ -76,7 +76,7 @@ WaitQueue::BucketKey WaitQueue::KeyOf(const PlacementClaim& claim) {
           claim.linked,
           claim.preferred_devices.empty(),
           claim.on_one_node,
-          claim.overdraft != nullptr,
+          claim.allowance != nullptr,
           claim.min_compute_capability,
           claim.devices};
 }

@@ -102,7 +102,7 @@ absl::Status Migration::Start(const View& source) {
   allocation_->redirect = [self = RefPtr(this)](Result<View> target) {
     // Release the temporary extra quota here, because the supervisor's deadline
     // list can keep this request alive long after the reply.
-    self->allocation_->overdraft = nullptr;
+    self->allocation_->allowance = nullptr;
     self->OnAllocated(std::move(target));
   };
   if (const Instant deadline = allocation_->deadline.value_or(kNever);
@@ -189,7 +189,7 @@ absl::StatusOr<StatePtr<View>> SendMigration(const Runtime& runtime,
       RefPtr<AllocateRequest> allocation,
       AdmitAllocation(runtime, {source.bytes(), 1, alignment}, options));
   if (allocation->has_quota())
-    allocation->overdraft = OverdraftFor(source, allocation->tenant);
+    allocation->allowance = AllowanceFor(source, allocation->tenant);
   auto migration = MakeRef<Migration>(runtime, source, std::move(allocation));
   BERTH_RETURN_IF_ERROR(migration->Start(source));
   return StatePtr<View>(std::move(migration));

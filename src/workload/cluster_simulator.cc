@@ -19,7 +19,7 @@
 namespace berth::workload {
 namespace {
 
-using cluster::Reading;
+using cluster::ReportedLoad;
 using internal::Instant;
 using Kind = cluster::ClusterPlacer::Decision::Kind;
 
@@ -44,7 +44,7 @@ class ClusterSimulator {
         next_report_(scenario.nodes),
         is_reporting_(scenario.nodes) {
     std::vector<DeviceProperties> properties;
-    std::vector<Reading> empty;
+    std::vector<ReportedLoad> empty;
     for (int i = 0; i < per_node_; ++i) {
       const uint64_t bytes = node.devices[i].capacity_bytes();
       properties.push_back({.ordinal = node.topologies[i].gpu});
@@ -85,7 +85,7 @@ class ClusterSimulator {
     cluster::ClusterPlacer placer;
     // By device, running totals of the bytes that this client deducted from its
     // free-memory estimate, and freed, in messages that the node has received.
-    std::vector<Reading> counts;
+    std::vector<ReportedLoad> counts;
     Instant alarm = internal::kNever;
   };
 
@@ -238,7 +238,7 @@ class ClusterSimulator {
   void SendReport(int node) {
     ++result_.reports;
     result_.span = now_;
-    std::vector<Reading> readings;
+    std::vector<ReportedLoad> readings;
     readings.reserve(clients_.size() * per_node_);
     for (const Client& client : clients_) {
       for (int i = node * per_node_; i < (node + 1) * per_node_; ++i) {
@@ -248,7 +248,7 @@ class ClusterSimulator {
     const Nanos delay = absl::ToChronoNanoseconds(options_.snapshot_delay);
     RunAt(after(CappedSum(latency_, delay)),
           [this, node, readings = std::move(readings)] {
-            std::span<const Reading> rest = readings;
+            std::span<const ReportedLoad> rest = readings;
             for (Client& client : clients_) {
               client.placer.Update(node, rest.first(per_node_));
               rest = rest.subspan(per_node_);

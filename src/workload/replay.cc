@@ -45,7 +45,7 @@ struct ReplayRun {
 
 // A thread-safe queue of replies. Callbacks share it, and may outlive a client.
 template <typename Reply>
-class Inbox {
+class ReplyQueue {
  public:
   void Put(Reply reply) {
     const std::lock_guard lock(mutex_);
@@ -239,7 +239,8 @@ class ReplayClient {
   // Whether any trace request's buffers have been freed since this client last
   // started an allocation.
   bool has_departed_ = false;
-  const std::shared_ptr<Inbox<Reply>> inbox_ = std::make_shared<Inbox<Reply>>();
+  const std::shared_ptr<ReplyQueue<Reply>> inbox_ =
+      std::make_shared<ReplyQueue<Reply>>();
   size_t unanswered_ = 0;
   // The allocated buffers, keyed by when to free them and by request index.
   std::map<std::pair<Nanos, size_t>, Buffers> live_;

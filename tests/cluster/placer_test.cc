@@ -19,7 +19,7 @@ using Kind = ClusterPlacer::Decision::Kind;
 constexpr Instant kStart = {};
 constexpr Instant kLate = kStart + std::chrono::hours(1);
 
-Reading With(uint64_t free, uint64_t booked = 0, uint64_t freed = 0) {
+ReportedLoad With(uint64_t free, uint64_t booked = 0, uint64_t freed = 0) {
   return {{.free_bytes = free, .total_bytes = 100}, booked, freed};
 }
 
@@ -35,7 +35,7 @@ class ClusterPlacerTest : public testing::Test {
  protected:
   // Adds a node with a device for each reading, each on its own GPU unless
   // `ordinals` says otherwise.
-  void AddNode(int node, const std::vector<Reading>& readings,
+  void AddNode(int node, const std::vector<ReportedLoad>& readings,
                const std::vector<int>& ordinals = {}) {
     std::vector<DeviceProperties> devices(readings.size());
     for (int i = 0; i < std::ssize(devices); ++i) {
@@ -43,7 +43,7 @@ class ClusterPlacerTest : public testing::Test {
     }
     placer_.AddNode(node, "node", devices, readings);
   }
-  void Report(int node, const Reading& reading) {
+  void Report(int node, const ReportedLoad& reading) {
     placer_.Update(node, {&reading, 1});
   }
   uint64_t Free(int device) const {

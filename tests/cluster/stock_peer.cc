@@ -86,8 +86,8 @@ void StockPeer::SendHeader(const std::string& bytes) {
 }
 
 cluster::Message StockPeer::Receive(uint32_t* version) {
-  cluster::Message message = {cluster::wire::Report()};
-  while (std::holds_alternative<cluster::wire::Report>(message.header)) {
+  cluster::Message message = {cluster::wire::LoadReport()};
+  while (std::holds_alternative<cluster::wire::LoadReport>(message.header)) {
     parts_->self->receive([&](uint32_t theirs, const std::string& header,
                               const std::string& data) {
       if (version != nullptr) *version = theirs;

@@ -30,7 +30,7 @@ class StockPeer {
   // Names the actor of `other` as the sender, as CAF does when it forwards.
   void SendAs(const StockPeer& other, const cluster::Message& message);
   void SendHeader(const std::string& bytes);
-  // The next message that is not a Report, and its version.
+  // The next message that is not a LoadReport, and its version.
   cluster::Message Receive(uint32_t* version = nullptr);
 
   void KillGateway();

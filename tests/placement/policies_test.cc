@@ -151,12 +151,12 @@ TEST(PoliciesTest, BestFitLeavesFewestBytes) {
 }
 
 TEST(PoliciesTest, BestFitCountsExtrasAndTakesTheTightestGpu) {
-  const Bid bid =
+  const Rating rating =
       BestFit({.share = 10, .extras = {4, 0}})
           .Rate({.extras = {2, 2}, .share = 30},
                 {.gpus = 3, .free = {20, 40, 100}, .extras = {7, 99}});
-  EXPECT_EQ(bid.cost, 15);  // 130 / 10 + 5 / 4, rounded up.
-  EXPECT_EQ(bid.first_gpu, 1U);
+  EXPECT_EQ(rating.cost, 15);  // 130 / 10 + 5 / 4, rounded up.
+  EXPECT_EQ(rating.first_gpu, 1U);
 }
 
 TEST(PoliciesTest, LeastFragmentationKeepsRoomThatRecentRequestsFit) {
@@ -174,8 +174,8 @@ TEST(PoliciesTest, LeastFragmentationRatesADeviceAsItRatesANodeOfOneGpu) {
     const uint64_t share = 1 + random() % 1000;
     const uint64_t free = share + random() % 2000;
     policy.Learn({.share = share});
-    const Bid fast = policy.RateDevice(share, free);
-    const Bid plain = policy.Rate({.share = share}, {.free = {free}});
+    const Rating fast = policy.RateDevice(share, free);
+    const Rating plain = policy.Rate({.share = share}, {.free = {free}});
     ASSERT_DOUBLE_EQ(fast.cost, plain.cost);
     ASSERT_EQ(fast.tie_break, plain.tie_break);
   }

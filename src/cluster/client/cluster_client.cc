@@ -49,7 +49,7 @@ bool ClusterClient::Deliver(PeerId peer, Message& message) {
   if (const auto* granted = std::get_if<wire::Granted>(header)) {
     return allocator_.OnGranted(peer, *granted);
   }
-  if (auto* report = std::get_if<wire::Report>(header)) {
+  if (auto* report = std::get_if<wire::LoadReport>(header)) {
     return membership_.OnReport(peer, std::move(*report));
   }
   if (const auto* reply = std::get_if<wire::StatsReply>(header)) {

@@ -19,7 +19,7 @@ bool ShareAGpu(const DeviceProperties& a, const DeviceProperties& b) {
 
 void ClusterLedger::AddNode(int node, std::string name,
                             std::span<const DeviceProperties> devices,
-                            std::span<const Reading> readings) {
+                            std::span<const ReportedLoad> readings) {
   if (node >= std::ssize(nodes_)) {
     nodes_.resize(node + 1, {.absence = absl::UnavailableError("not seen")});
   }
@@ -49,7 +49,7 @@ void ClusterLedger::MarkLost(int node, absl::Status why) {
   }
 }
 
-bool ClusterLedger::Update(int device, const Reading& reading) {
+bool ClusterLedger::Update(int device, const ReportedLoad& reading) {
   const DeviceLoad before = loads_[device];
   accounts_[device].last = reading;
   Recount(device);
@@ -69,7 +69,7 @@ void ClusterLedger::Credit(int device, uint64_t bytes) {
 
 void ClusterLedger::Recount(int device) {
   const Account& account = accounts_[device];
-  const Reading& last = account.last;
+  const ReportedLoad& last = account.last;
   DeviceLoad& load = loads_[device];
   load = last.load;
   load.free_bytes =

@@ -31,11 +31,11 @@ class ClusterLedger {
   // entry for each of its devices.
   void AddNode(int node, std::string name,
                std::span<const DeviceProperties> devices,
-               std::span<const Reading> readings);
+               std::span<const ReportedLoad> readings);
   void MarkLost(int node, absl::Status why);
 
   // Returns whether the estimate of free memory rose, or the health changed.
-  bool Update(int device, const Reading& reading);
+  bool Update(int device, const ReportedLoad& reading);
   void Book(int device, uint64_t bytes);
   void Credit(int device, uint64_t bytes);
 
@@ -51,7 +51,7 @@ class ClusterLedger {
   struct Account {
     int node = 0;
     int gpu = 0;
-    Reading last = {};
+    ReportedLoad last = {};
     // Running totals for the current session.
     uint64_t booked_bytes = 0;
     uint64_t freed_bytes = 0;

@@ -36,7 +36,7 @@ ClusterPlacer::ClusterPlacer(std::shared_ptr<Policy> policy, bool explain)
 
 void ClusterPlacer::AddNode(int node, std::string name,
                             std::span<const DeviceProperties> devices,
-                            std::span<const Reading> readings) {
+                            std::span<const ReportedLoad> readings) {
   ledger_.AddNode(node, std::move(name), devices, readings);
   ResetBackfill();
 }
@@ -46,9 +46,9 @@ void ClusterPlacer::MarkLost(int node, absl::Status why) {
   ResetBackfill();
 }
 
-void ClusterPlacer::Update(int node, std::span<const Reading> readings) {
+void ClusterPlacer::Update(int node, std::span<const ReportedLoad> readings) {
   int device = ledger_.nodes()[node].first;
-  for (const Reading& reading : readings) {
+  for (const ReportedLoad& reading : readings) {
     if (ledger_.Update(device, reading)) NoteRoom(device);
     backfill_.NoteLoad(device++);
   }

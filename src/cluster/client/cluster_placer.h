@@ -56,9 +56,9 @@ class ClusterPlacer {
   // since some may have no device left to wait for.
   void AddNode(int node, std::string name,
                std::span<const DeviceProperties> devices,
-               std::span<const Reading> readings);
+               std::span<const ReportedLoad> readings);
   void MarkLost(int node, absl::Status why);
-  void Update(int node, std::span<const Reading> readings);
+  void Update(int node, std::span<const ReportedLoad> readings);
   void Credit(int device, uint64_t bytes);
 
   // Call this for a new claim, for a claim whose offer was refused (after

@@ -19,8 +19,8 @@ uint64_t CostOf(std::pair<PeerId, PeerId> route, uint64_t bytes) {
 }  // namespace
 
 void CopyScheduler::Start(Ticket ticket, RemoteCopyRequest request) {
-  const Copy& kept =
-      copies_.emplace(ticket, Copy{std::move(request)}).first->second;
+  const ScheduledCopy& kept =
+      copies_.emplace(ticket, ScheduledCopy{std::move(request)}).first->second;
   for (const RemoteBlock* block : {kept.to.remote, kept.from.remote}) {
     if (block == nullptr) continue;
     if (!block->session().loss.ok())
@@ -63,7 +63,7 @@ bool CopyScheduler::OnDone(PeerId peer, const wire::Done& done,
     if (live != copies_.end()) Finish(piece.ticket, done.status);
     return true;
   }
-  Copy& copy = live->second;
+  ScheduledCopy& copy = live->second;
   if (piece.is_read && copy.to.remote != nullptr) {
     Write(piece, copy, std::move(data));
     return true;
@@ -95,7 +95,7 @@ void CopyScheduler::OnLost(const NodeSession& session) {
 Instant CopyScheduler::Advance(Instant now) {
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     const Ticket ticket = deadlines_.begin()->second;
-    const Copy& copy = copies_.at(ticket);
+    const ScheduledCopy& copy = copies_.at(ticket);
     Finish(ticket, absl::DeadlineExceededError(absl::StrFormat(
                        "the deadline passed with %d of %d bytes copied",
                        copy.done, copy.bytes)));
@@ -119,7 +119,7 @@ std::optional<Ticket> CopyScheduler::FindCopyOfDroppedBuffer(
 }
 
 void CopyScheduler::MakeReadyIfFirst(Ticket ticket) {
-  Copy& copy = copies_.at(ticket);
+  ScheduledCopy& copy = copies_.at(ticket);
   for (const RemoteBlock* block : {copy.to.remote, copy.from.remote}) {
     if (block != nullptr && *unsent_.at(block).begin() != ticket) return;
   }
@@ -129,13 +129,13 @@ void CopyScheduler::MakeReadyIfFirst(Ticket ticket) {
   routes_to_pump_.insert(copy.route());
 }
 
-void CopyScheduler::TakeTurn(Ticket ticket, const Copy& copy) {
+void CopyScheduler::TakeTurn(Ticket ticket, const ScheduledCopy& copy) {
   RouteQueue& queue = route_queues_[copy.route()];
   (copy.priority == Priority::kUrgent ? queue.urgent : queue.normal)
       .push_back(ticket);
 }
 
-void CopyScheduler::LeaveQueues(Ticket ticket, const Copy& copy) {
+void CopyScheduler::LeaveQueues(Ticket ticket, const ScheduledCopy& copy) {
   std::vector<Ticket> next;
   for (const RemoteBlock* block : {copy.to.remote, copy.from.remote}) {
     const auto queue = unsent_.find(block);
@@ -167,14 +167,15 @@ void CopyScheduler::Pump(Route route) {
     turns.pop_front();
     const auto live = copies_.find(ticket);
     if (live == copies_.end()) continue;
-    Copy& copy = live->second;
+    ScheduledCopy& copy = live->second;
     Begin(ticket, copy, queue);
     if (copy.begun < copy.bytes) TakeTurn(ticket, copy);
   }
   if (queue.pieces == 0) route_queues_.erase(route);
 }
 
-void CopyScheduler::Begin(Ticket ticket, Copy& copy, RouteQueue& queue) {
+void CopyScheduler::Begin(Ticket ticket, ScheduledCopy& copy,
+                          RouteQueue& queue) {
   const auto [source, destination] = copy.route();
   const uint64_t offset = copy.begun;
   const uint64_t bytes = source == destination
@@ -200,7 +201,7 @@ void CopyScheduler::Begin(Ticket ticket, Copy& copy, RouteQueue& queue) {
   if (source == destination || destination == 0) NoteSent(ticket, copy, bytes);
 }
 
-void CopyScheduler::Write(Piece piece, Copy& copy, std::string data) {
+void CopyScheduler::Write(Piece piece, ScheduledCopy& copy, std::string data) {
   piece.peer = copy.to.peer();
   piece.is_read = false;
   network_.Send(piece.peer, {wire::Write{Track(piece), copy.to.at(piece.offset),
@@ -209,7 +210,8 @@ void CopyScheduler::Write(Piece piece, Copy& copy, std::string data) {
   NoteSent(piece.ticket, copy, piece.bytes);
 }
 
-void CopyScheduler::NoteSent(Ticket ticket, Copy& copy, uint64_t bytes) {
+void CopyScheduler::NoteSent(Ticket ticket, ScheduledCopy& copy,
+                             uint64_t bytes) {
   copy.sent += bytes;
   if (copy.sent != copy.bytes) return;
   LeaveQueues(ticket, copy);
@@ -231,7 +233,7 @@ void CopyScheduler::Retire(const Piece& piece) {
 // Ends a copy. Its pieces in flight still count against the route's limit, but
 // their replies are discarded. Releases the buffers, then answers the caller.
 void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
-  Copy copy = std::move(copies_.extract(ticket).mapped());
+  ScheduledCopy copy = std::move(copies_.extract(ticket).mapped());
   ++ended_;
   deadlines_.erase({copy.deadline, ticket});
   LeaveQueues(ticket, copy);

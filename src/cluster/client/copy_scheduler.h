@@ -72,7 +72,7 @@ class CopyScheduler {
     int pieces = 0;
   };
 
-  struct Copy : RemoteCopyRequest {
+  struct ScheduledCopy : RemoteCopyRequest {
     Route route() const { return {from.peer(), to.peer()}; }
 
     // Bytes started, bytes sent to the last node involved, and bytes completed.
@@ -94,20 +94,20 @@ class CopyScheduler {
   };
 
   void MakeReadyIfFirst(Ticket ticket);
-  void TakeTurn(Ticket ticket, const Copy& copy);
-  void LeaveQueues(Ticket ticket, const Copy& copy);
+  void TakeTurn(Ticket ticket, const ScheduledCopy& copy);
+  void LeaveQueues(Ticket ticket, const ScheduledCopy& copy);
   void LeaveHostMemory(Ticket ticket);
   void Pump(Route route);
-  void Begin(Ticket ticket, Copy& copy, RouteQueue& queue);
-  void Write(Piece piece, Copy& copy, std::string data);
-  void NoteSent(Ticket ticket, Copy& copy, uint64_t bytes);
+  void Begin(Ticket ticket, ScheduledCopy& copy, RouteQueue& queue);
+  void Write(Piece piece, ScheduledCopy& copy, std::string data);
+  void NoteSent(Ticket ticket, ScheduledCopy& copy, uint64_t bytes);
   Id Track(const Piece& piece);
   void Retire(const Piece& piece);
   void Finish(Ticket ticket, absl::Status status);
 
   Network& network_;
   internal::TaskRunner& releaser_;
-  std::map<Ticket, Copy> copies_;
+  std::map<Ticket, ScheduledCopy> copies_;
   // For each remote buffer, the copies on it that have pieces left to send.
   absl::flat_hash_map<const RemoteBlock*, absl::btree_set<Ticket>> unsent_;
   HostConflicts host_conflicts_;

@@ -15,9 +15,9 @@ namespace {
 constexpr absl::Duration kFirstPause = absl::Milliseconds(125);
 constexpr absl::Duration kLongestPause = absl::Seconds(2);
 
-bool AreValid(const std::vector<Reading>& readings, size_t devices) {
+bool AreValid(const std::vector<ReportedLoad>& readings, size_t devices) {
   return readings.size() == devices &&
-         std::ranges::all_of(readings, [](const Reading& reading) {
+         std::ranges::all_of(readings, [](const ReportedLoad& reading) {
            return reading.load.total_bytes > 0;
          });
 }
@@ -89,7 +89,7 @@ bool Membership::OnWelcome(PeerId peer, wire::Welcome welcome) {
   return true;
 }
 
-bool Membership::OnReport(PeerId peer, wire::Report report) {
+bool Membership::OnReport(PeerId peer, wire::LoadReport report) {
   const int node = node_of_.at(peer);
   Entry& entry = entries_[node];
   // Ignore a report that belongs to an earlier session.

@@ -47,7 +47,7 @@ class Membership {
   void OnConnected(PeerId peer);
   // OnWelcome and OnReport return false for a malformed or unexpected message.
   bool OnWelcome(PeerId peer, wire::Welcome welcome);
-  bool OnReport(PeerId peer, wire::Report report);
+  bool OnReport(PeerId peer, wire::LoadReport report);
   // Returns the session that the lost connection carried, or null.
   std::shared_ptr<const NodeSession> OnLost(PeerId peer,
                                             const absl::Status& why);
@@ -67,7 +67,7 @@ class Membership {
     // The connection to the node, or 0 if none is open or being opened.
     PeerId peer = 0;
     // The node's latest loads, held from its Welcome until AddNode.
-    std::vector<Reading> readings = {};
+    std::vector<ReportedLoad> readings = {};
     int failures = 0;
     // When to reconnect, or to give up on a node that sends no Welcome.
     Instant due = internal::kNever;

@@ -50,8 +50,8 @@ absl::StatusOr<std::vector<T>> AsList(absl::StatusOr<T> one) {
   return std::vector<T>{*std::move(one)};
 }
 
-std::vector<Reading> ReadingsOf(std::vector<Reading> counts,
-                                const std::vector<DeviceLoad>& loads) {
+std::vector<ReportedLoad> ReportedLoadsOf(
+    std::vector<ReportedLoad> counts, const std::vector<DeviceLoad>& loads) {
   for (size_t i = 0; i < loads.size(); ++i) counts[i].load = loads[i];
   return counts;
 }
@@ -156,7 +156,8 @@ void NodeServer::Open(PeerId peer) {
   const auto session = std::make_shared<Session>(peer, network_.NameOf(peer),
                                                  service_.device_count());
   sessions_[peer] = session;
-  wire::Welcome welcome = {.readings = ReadingsOf(session->counts(), loads_)};
+  wire::Welcome welcome = {.readings =
+                               ReportedLoadsOf(session->counts(), loads_)};
   for (int i = 0; i < service_.device_count(); ++i) {
     welcome.devices.push_back(service_.device(i).properties());
   }
@@ -333,7 +334,8 @@ void NodeServer::Finish(Session& session, Id id, absl::Status status,
 void NodeServer::Sample() {
   is_sampling_ = true;
   has_changed_ = false;
-  std::vector<std::pair<std::weak_ptr<Session>, std::vector<Reading>>> counts;
+  std::vector<std::pair<std::weak_ptr<Session>, std::vector<ReportedLoad>>>
+      counts;
   counts.reserve(sessions_.size());
   for (const auto& [peer, session] : sessions_) {
     counts.emplace_back(session, session->counts());
@@ -351,7 +353,7 @@ void NodeServer::Sample() {
         for (const auto& [weak, count] : counts) {
           if (const SessionPtr session = weak.lock()) {
             network_.Send(session->peer(),
-                          {wire::Report{ReadingsOf(count, loads_)}});
+                          {wire::LoadReport{ReportedLoadsOf(count, loads_)}});
           }
         }
       }));

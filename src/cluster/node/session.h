@@ -39,7 +39,7 @@ class Session {
   // then tells the client to stop deducting them. Ignores unknown devices.
   void CountBookings(std::span<const Booking> bookings);
   // By device, the bytes from CountBookings and Free. `load` is not filled in.
-  const std::vector<Reading>& counts() const { return counts_; }
+  const std::vector<ReportedLoad>& counts() const { return counts_; }
 
   // Adds `bytes` to the client's staging memory in use, until Release. Fails if
   // `bytes` exceeds kPieceBytes, or the client has too many bytes in flight.
@@ -50,7 +50,7 @@ class Session {
   const PeerId peer_;
   const std::string name_;
   absl::flat_hash_map<Id, Buffer> buffers_;
-  std::vector<Reading> counts_;
+  std::vector<ReportedLoad> counts_;
   uint64_t held_bytes_ = 0;
 };
 

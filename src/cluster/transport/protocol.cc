@@ -46,7 +46,7 @@ auto Fields(MemoryStats& x) {
                   x.buffers, x.capacity_bytes, x.refusals, x.booked_bytes,
                   x.segments, x.largest_free_range_bytes, x.free_bytes);
 }
-auto Fields(Reading& x) {
+auto Fields(ReportedLoad& x) {
   return std::tie(x.load, x.booked_bytes, x.freed_bytes);
 }
 auto Fields(Booking& x) { return std::tie(x.device, x.bytes); }
@@ -66,7 +66,7 @@ auto Fields(wire::Move& x) {
 }
 auto Fields(wire::GetStats& x) { return std::tie(x.id); }
 auto Fields(wire::Welcome& x) { return std::tie(x.devices, x.readings); }
-auto Fields(wire::Report& x) { return std::tie(x.readings); }
+auto Fields(wire::LoadReport& x) { return std::tie(x.readings); }
 auto Fields(wire::Granted& x) { return std::tie(x.id, x.status, x.devices); }
 auto Fields(wire::Done& x) { return std::tie(x.id, x.status); }
 auto Fields(wire::StatsReply& x) {
@@ -81,66 +81,66 @@ Header BlankHeader(size_t index, std::index_sequence<kIndices...> /*all*/) {
 }
 
 // Serializes or deserializes a value, depending on `Archive`. The same code
-// does both, so the two cannot disagree. Each Walk returns false on failure.
+// does both, so the two cannot disagree. Each Apply returns false on failure.
 template <typename Archive>
-class Walker {
+class Serializer {
  public:
-  explicit Walker(Archive& archive) : archive_(archive) {}
+  explicit Serializer(Archive& archive) : archive_(archive) {}
 
-  bool Walk(Header& header) {
+  bool Apply(Header& header) {
     constexpr size_t kKinds = std::variant_size_v<Header>;
     auto kind = static_cast<uint8_t>(header.index());
-    if (!Walk(kind) || kind >= kKinds) return false;
+    if (!Apply(kind) || kind >= kKinds) return false;
     if (kReads) header = BlankHeader(kind, std::make_index_sequence<kKinds>());
-    return std::visit([this](auto& one) { return this->Walk(one); }, header);
+    return std::visit([this](auto& one) { return this->Apply(one); }, header);
   }
 
  private:
   static constexpr bool kReads = Archive::writes_state;
 
   template <typename T>
-  bool Walk(T& value) {
+  bool Apply(T& value) {
     if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
       return !archive_.apply(value);
     } else {
-      return std::apply([&](auto&... field) { return (Walk(field) && ...); },
+      return std::apply([&](auto&... field) { return (Apply(field) && ...); },
                         Fields(value));
     }
   }
 
-  bool Walk(std::string& text) { return !archive_.apply(text); }
+  bool Apply(std::string& text) { return !archive_.apply(text); }
 
   // Grows `list` element by element, so a bogus length cannot exhaust memory.
   template <typename T>
-  bool Walk(std::vector<T>& list) {
+  bool Apply(std::vector<T>& list) {
     auto size = static_cast<uint32_t>(list.size());
-    if (!Walk(size)) return false;
+    if (!Apply(size)) return false;
     for (uint32_t i = 0; i < size; ++i) {
-      if (!Walk(kReads ? list.emplace_back() : list[i])) return false;
+      if (!Apply(kReads ? list.emplace_back() : list[i])) return false;
     }
     return true;
   }
 
   template <typename Key, typename Value>
-  bool Walk(std::map<Key, Value>& map) {
+  bool Apply(std::map<Key, Value>& map) {
     std::vector<std::pair<Key, Value>> entries(map.begin(), map.end());
-    if (!Walk(entries)) return false;
+    if (!Apply(entries)) return false;
     if (kReads) map.insert(entries.begin(), entries.end());
     return true;
   }
 
-  bool Walk(absl::Time& time) {
+  bool Apply(absl::Time& time) {
     int64_t nanoseconds = absl::ToUnixNanos(time);
-    if (!Walk(nanoseconds)) return false;
+    if (!Apply(nanoseconds)) return false;
     if (kReads) time = absl::FromUnixNanos(nanoseconds);
     return true;
   }
 
-  bool Walk(absl::Status& status) {
+  bool Apply(absl::Status& status) {
     auto code = static_cast<uint8_t>(status.code());
     std::string text(status.message());
     Reason reason = ReasonOf(status);
-    if (!Walk(code) || !Walk(text) || !Walk(reason)) return false;
+    if (!Apply(code) || !Apply(text) || !Apply(reason)) return false;
     if (kReads) {
       status = internal::WithReason({static_cast<absl::StatusCode>(code), text},
                                     reason);
@@ -156,14 +156,14 @@ class Walker {
 std::string Encode(Header header) {
   std::vector<char> bytes;
   caf::binary_serializer archive(nullptr, bytes);
-  Walker<caf::serializer>(archive).Walk(header);
+  Serializer<caf::serializer>(archive).Apply(header);
   return {bytes.begin(), bytes.end()};
 }
 
 absl::StatusOr<Header> Decode(const std::string& bytes) {
   caf::binary_deserializer archive(nullptr, bytes.data(), bytes.size());
   Header header;
-  if (Walker<caf::deserializer>(archive).Walk(header) &&
+  if (Serializer<caf::deserializer>(archive).Apply(header) &&
       archive.remaining() == 0) {
     return header;
   }

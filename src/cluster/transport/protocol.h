@@ -33,7 +33,7 @@ inline constexpr std::chrono::milliseconds kReportPeriod(20);
 using Id = uint64_t;
 
 // One device's load, as reported to one client.
-struct Reading {
+struct ReportedLoad {
   DeviceLoad load = {};
   // Running totals of the bytes that this client has requested (see Booking)
   // and freed on the device, as far as `load` already includes them.
@@ -110,12 +110,12 @@ struct GetStats {
 
 struct Welcome {
   std::vector<DeviceProperties> devices = {};
-  std::vector<Reading> readings = {};
+  std::vector<ReportedLoad> readings = {};
 };
 
 // Sent periodically, and soon after the loads change.
-struct Report {
-  std::vector<Reading> readings = {};
+struct LoadReport {
+  std::vector<ReportedLoad> readings = {};
 };
 
 struct Granted {
@@ -144,7 +144,7 @@ struct StatsReply {
 using Header =
     std::variant<wire::Hello, wire::Allocate, wire::Free, wire::Write,
                  wire::Read, wire::Move, wire::GetStats, wire::Welcome,
-                 wire::Report, wire::Granted, wire::Done, wire::StatsReply>;
+                 wire::LoadReport, wire::Granted, wire::Done, wire::StatsReply>;
 
 struct Message {
   Header header = {};

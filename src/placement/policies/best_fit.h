@@ -21,7 +21,7 @@ class BestFit final : public Packer {
  public:
   explicit BestFit(PointSizes points = {}) : points_(points) {}
 
-  Bid Rate(const Shape& shape, const Node& node) const override {
+  Rating Rate(const Shape& shape, const Node& node) const override {
     double left =
         Points(node.TotalFree() - shape.gpus * shape.share, points_.share);
     for (size_t kind = 0; kind < kExtraKinds; ++kind) {

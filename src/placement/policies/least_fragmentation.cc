@@ -35,14 +35,14 @@ bool LeastFragmentation::Learn(const Shape& shape) {
   return true;
 }
 
-Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
+Rating LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
   const double usable = Usable(node);
   const double stranded = Stranded(node);
   const auto taken = static_cast<double>(shape.gpus * shape.share);
   const auto requests = static_cast<double>(std::max<uint64_t>(requests_, 1));
   const size_t tightest = node.FullestGpuWithRoom(shape);
   const size_t loosest = shape.gpus == 0 ? tightest : node.gpus - shape.gpus;
-  Bid best = {.tie_break = node.TotalFree()};
+  Rating best = {.tie_break = node.TotalFree()};
   for (size_t gpu = tightest; gpu <= loosest; ++gpu) {
     // Skip GPUs as full as those just tried: the cost would be the same.
     if (gpu > tightest &&
@@ -63,7 +63,7 @@ Bid LeastFragmentation::Rate(const Shape& shape, const Node& node) const {
 }
 
 // Like Rate, but builds no Node, which would triple the time of a decision.
-Bid LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
+Rating LeastFragmentation::RateDevice(uint64_t share, uint64_t free) const {
   if (families_.size() != 1 ||
       families_.front().shape !=
           Shape{.share = families_.front().shape.share}) {

@@ -24,8 +24,8 @@ class LeastFragmentation final : public Packer {
 
   bool Learn(const Shape& shape) override;
   // The cost is the rise in waste, which may be negative.
-  Bid Rate(const Shape& shape, const Node& node) const override;
-  Bid RateDevice(uint64_t share, uint64_t free) const override;
+  Rating Rate(const Shape& shape, const Node& node) const override;
+  Rating RateDevice(uint64_t share, uint64_t free) const override;
 
  private:
   // Requests whose shapes differ only in `share`. All the service's requests

@@ -11,24 +11,24 @@ void Packer::Observe(const PlacementRequest& request) {
 
 double Packer::Score(const PlacementRequest& request,
                      const Candidate& candidate) const {
-  return BidOf(candidate, request.bytes).cost;
+  return RatingOf(candidate, request.bytes).cost;
 }
 
 int Packer::Choose(const PlacementRequest& request,
                    std::span<const Candidate> candidates) {
   int best = candidates.front().device;
-  Bid best_bid;
+  Rating best_rating;
   for (const Candidate& candidate : candidates) {
-    const Bid bid = BidOf(candidate, request.bytes);
-    if (bid.Beats(best_bid)) {
+    const Rating rating = RatingOf(candidate, request.bytes);
+    if (rating.Beats(best_rating)) {
       best = candidate.device;
-      best_bid = bid;
+      best_rating = rating;
     }
   }
   return best;
 }
 
-Bid Packer::BidOf(const Candidate& candidate, uint64_t bytes) const {
+Rating Packer::RatingOf(const Candidate& candidate, uint64_t bytes) const {
   // Rate a candidate with too little room as if the request filled it exactly.
   const uint64_t free = candidate.load->free_bytes;
   return RateDevice(std::min(bytes, free), free);

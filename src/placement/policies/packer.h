@@ -12,18 +12,18 @@
 namespace berth::internal {
 
 // The cheapest way to place a shape on one node. The default means no fit.
-struct Bid {
+struct Rating {
   double cost = std::numeric_limits<double>::infinity();
   uint64_t tie_break = 0;
   size_t first_gpu = 0;
 
-  bool Beats(const Bid& other) const {
+  bool Beats(const Rating& other) const {
     return cost != other.cost ? cost < other.cost : tie_break < other.tie_break;
   }
 };
 
 // Base class for bin-packing policies, which rate a Shape on a Node. Treats
-// each device as a one-GPU node, and picks the first with the cheapest Bid.
+// each device as a one-GPU node, and picks the first with the cheapest Rating.
 class Packer : public Policy {
  public:
   void Observe(const PlacementRequest& request) final;
@@ -33,18 +33,18 @@ class Packer : public Policy {
   int Choose(const PlacementRequest& request,
              std::span<const Candidate> candidates) final;
 
-  // Records a request. Returns whether earlier bids are now out of date.
+  // Records a request. Returns whether earlier ratings are now out of date.
   virtual bool Learn(const Shape& /*shape*/) { return false; }
-  // Returns the best bid for `shape` on `node`. Requires node.Fits(shape).
-  virtual Bid Rate(const Shape& shape, const Node& node) const = 0;
+  // Returns the best rating for `shape` on `node`. Requires node.Fits(shape).
+  virtual Rating Rate(const Shape& shape, const Node& node) const = 0;
   // Does what Rate does, for one GPU and no other resources. Requires `share`
-  // <= `free`. An override must return the same Bid, only faster.
-  virtual Bid RateDevice(uint64_t share, uint64_t free) const {
+  // <= `free`. An override must return the same Rating, only faster.
+  virtual Rating RateDevice(uint64_t share, uint64_t free) const {
     return Rate({.share = share}, {.free = {free}});
   }
 
  private:
-  Bid BidOf(const Candidate& candidate, uint64_t bytes) const;
+  Rating RatingOf(const Candidate& candidate, uint64_t bytes) const;
 };
 
 }  // namespace berth::internal

@@ -46,6 +46,7 @@ berth_add_fuzzer(checkpoint berth
   core/descriptors.cc
   core/errors.cc
   core/file_block.cc
+  core/host_limits.cc
   core/size.cc
   core/view.cc)
 if(BERTH_BUILD_CLI)
