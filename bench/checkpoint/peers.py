@@ -11,6 +11,7 @@ import argparse
 import hashlib
 import importlib.util
 import json
+import mmap
 import os
 import statistics
 import subprocess
@@ -100,12 +101,26 @@ def settings_for(device: str) -> list[tuple[str, str]]:
     return [pair for pair in settings if importlib.util.find_spec(pair[0])]
 
 
-def run_peer(package: str, setting: str, device: str, path: str) -> None:
+def touch_and_free(size: int) -> None:
+    """Leaves the kernel with pages of both sizes that were in use just now.
+
+    A virtual machine may hand free pages back to its host, and then takes several
+    times as long to fault them in. Without this, that wait is most of each run.
+    """
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as huge:
+        huge.madvise(mmap.MADV_HUGEPAGE)
+        huge[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
+def run_peer(package: str, setting: str, device: str, path: str, cold: bool) -> None:
     """Prints what `berth load --json --checksums` would."""
     import torch
 
     load = LOADERS[package](setting, device)
     torch.zeros(1, device=device).cpu()
+    if not cold:
+        touch_and_free(os.path.getsize(path))
     start = time.perf_counter()
     tensors = load(path)
     if device != "cpu":
@@ -129,17 +144,19 @@ def write_model(path: Path) -> None:
     os.sync()
 
 
-def compare(berth: str, device: str, path: Path, rounds: int) -> None:
+def compare(berth: str, device: str, path: Path, rounds: int, cold: bool) -> None:
     flags = ["--devices", device, "--json", "--checksums"]
     commands = {("berth", "defaults"): [berth, "load", str(path), *flags]}
     for pair in settings_for(device):
         peer = ["--device", device, "--file", str(path), "--peer", *pair]
-        commands[pair] = [sys.executable, __file__, berth, *peer]
+        commands[pair] = [sys.executable, __file__, berth, *peer] + ["--cold"] * cold
     times: dict[tuple[str, str], list[float]] = {pair: [] for pair in commands}
     expected = None
     path.read_bytes()  # Fills the page cache.
     for _ in range(rounds):
         for pair, command in commands.items():
+            if pair[0] == "berth" and not cold:
+                touch_and_free(path.stat().st_size)
             output = subprocess.check_output(command, text=True)
             result = json.loads(output[output.index("{") :])
             hashes = {tensor["name"]: tensor["sha256"] for tensor in result["tensors"]}
@@ -166,6 +183,9 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="cpu or cuda:0")
     parser.add_argument("--file", type=Path, help="by default, 1 GiB is generated")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--cold", action="store_true", help="do not touch memory before each run"
+    )
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for package in ["torch", "safetensors", "numpy"]:
@@ -179,13 +199,17 @@ def main() -> int:
         return SKIPPED
     if arguments.peer:
         package, setting = arguments.peer
-        run_peer(package, setting, arguments.device, str(arguments.file))
+        run_peer(
+            package, setting, arguments.device, str(arguments.file), arguments.cold
+        )
         return 0
     with tempfile.TemporaryDirectory() as folder:
         path = arguments.file or Path(folder) / "model.safetensors"
         if arguments.file is None:
             write_model(path)
-        compare(arguments.berth, arguments.device, path, arguments.rounds)
+        compare(
+            arguments.berth, arguments.device, path, arguments.rounds, arguments.cold
+        )
     return 0
 
 
