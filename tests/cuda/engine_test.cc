@@ -95,6 +95,20 @@ TEST_F(EngineTest, ALoneCopyAndMergedNeighboursAreOneDmaEach) {
   EXPECT_TRUE(HasPattern(buffer, 1));
 }
 
+TEST_F(EngineTest, AStridedUploadTakesALaunchForThousandsOfRows) {
+  constexpr size_t kRows = 4096;
+  Start({.devices = "cuda:0"});
+  const PinnedBuf<uint8_t> matrix = PinnedPattern(kRows * 64, 1);
+  const DeviceRef<uint8_t> columns = OnDevice(kRows * 8);
+  const uint64_t before = Submissions();
+  ASSERT_OK(service()
+                .CopyMany(CopyList().AddRows(columns, 8, matrix, 64, 8, kRows))
+                .Get());
+  EXPECT_EQ(Submissions() - before, 2);
+  EXPECT_TRUE(SameBytes(Download(columns.Slice(columns.size() - 8, 8)),
+                        matrix.Slice(matrix.size() - 64, 8)));
+}
+
 TEST_F(EngineTest, SixtyThousandPiecesAreCopiedByEachDriversBestRoute) {
   struct Case {
     fake_cuda::Config driver;
