@@ -19,16 +19,13 @@
 #include "cluster/transport/address.h"
 #include "cluster/transport/openssl.h"
 #include "cluster/transport/socket.h"
+#include "limits/process.h"
 
 namespace berth::test {
 namespace {
 
 namespace fs = std::filesystem;
 using cluster::Owned;
-
-auto OpenDescriptors() {
-  return std::distance(fs::directory_iterator("/proc/self/fd"), {});
-}
 
 // A valid client connects first, and TearDown checks that it was not disturbed.
 class UnauthenticatedPeersTest : public LoggedNodeTest {

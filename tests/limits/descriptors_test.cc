@@ -34,7 +34,7 @@ void ExpectNeeds(int enough, const std::function<absl::Status()>& call) {
         << left << " left";
   }
   EXPECT_OK(WithDescriptorsLeft(enough, call));
-  EXPECT_EQ(OpenDescriptors(), before);
+  EXPECT_TRUE(Eventually([&] { return OpenDescriptors() <= before; }));
 }
 
 class DescriptorsTest : public ClusterTest {

@@ -28,6 +28,9 @@ class LoweredLimit {
   rlimit before_ = {};
 };
 
+// Another thread can have a descriptor open for a moment: UBSan opens a pipe to
+// check a virtual call, and malloc reads /sys to size a thread's arena. So to
+// find a leak, wait for this count to fall.
 inline ptrdiff_t OpenDescriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"),
                        {});

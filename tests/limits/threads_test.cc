@@ -61,7 +61,7 @@ void ExpectWorksOrNamesTheLimit(const std::function<absl::Status()>& call) {
     const absl::Status status = call();
     const bool was_refused = threads_left.exchange(INT_MAX) < 0;
     ASSERT_TRUE(Eventually([&] { return RunningThreads() <= threads; }));
-    EXPECT_EQ(OpenDescriptors(), descriptors);
+    ASSERT_TRUE(Eventually([&] { return OpenDescriptors() <= descriptors; }));
     if (!was_refused) {
       EXPECT_OK(status);
       EXPECT_GT(allowed, 0);
