@@ -16,6 +16,16 @@ add_library(berth STATIC
   actors/recording.cc
   actors/runtime/caf_runtime.cc
   actors/runtime/caf_scheduler.cc
+  actors/spill/hold_arbiter.cc
+  actors/spill/hold_queue.cc
+  actors/spill/page_hold.cc
+  actors/spill/page_mover.cc
+  actors/spill/pending_hold.cc
+  actors/spill/spill_actor.cc
+  actors/spill/spill_context.cc
+  actors/spill/spill_handle.cc
+  actors/spill/spill_queue.cc
+  actors/spill/spillable_copy.cc
   actors/subscriber.cc
   actors/supervisor.cc
   allocators/arena.cc
@@ -56,6 +66,10 @@ add_library(berth STATIC
   memory/pool.cc
   memory/range_allocator.cc
   memory/slab_heap.cc
+  memory/spill/file_backing.cc
+  memory/spill/host_copy.cc
+  memory/spill/spill_table.cc
+  memory/spill/spillable_buffer.cc
   memory/synchronized_pool.cc
   memory/tenant.cc
   memory/tenant_history.cc
@@ -79,7 +93,9 @@ add_library(berth STATIC
   service/pointers.cc
   service/process_exit.cc
   service/queries.cc
+  service/residency.cc
   service/shutdown.cc
+  service/spill.cc
   service/start.cc
   service/submit.cc
   transfer/conflict_index.cc
@@ -93,6 +109,7 @@ add_library(berth STATIC
   transfer/host_order.cc
   transfer/job.cc
   transfer/peer_links.cc
+  transfer/piece_groups.cc
   transfer/planner.cc
   transfer/route_chooser.cc
   transfer/stager.cc
@@ -131,7 +148,8 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set_target_properties(berth PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources berth SOURCES)
   string(REPLACE "${CMAKE_CURRENT_SOURCE_DIR}/" "" sources "${sources}")
-  foreach(batch actors "service|transfer/planner" transfer "backend|core"
+  foreach(batch "actors/spill|memory/spill|service/(residency|spill)"
+                actors "service|transfer/planner" transfer "backend|core"
                 "host|memory|placement" "accelerator|allocators|interop"
                 checkpoint)
     set(members ${sources})

@@ -35,6 +35,7 @@ berth_add_test_program(unit_test
   host/pinned_cap_test.cc
   memory/pool_test.cc
   memory/range_allocator_test.cc
+  memory/spill_table_test.cc
   memory/synchronized_pool_test.cc
   memory/tenant_history_test.cc
   messages/request_ring_test.cc
@@ -43,6 +44,7 @@ berth_add_test_program(unit_test
   placement/policies_test.cc
   service/deep_queue_test.cc
   service/options_test.cc
+  service/spill_on_cpu_test.cc
   transfer/conflicts_test.cc
   transfer/host_order_test.cc
   transfer/poll_list_test.cc
@@ -68,8 +70,11 @@ add_library(conformance_suite OBJECT
   conformance/process_test.cc
   conformance/random_test.cc
   conformance/registry_test.cc
+  conformance/residency_test.cc
   conformance/rows_test.cc
   conformance/sharing_test.cc
+  conformance/spill_test.cc
+  conformance/spillable_checkpoint_test.cc
   conformance/statistics_test.cc
   conformance/stream_test.cc
   conformance/supervision_test.cc

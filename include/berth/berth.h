@@ -30,6 +30,7 @@
 #include "berth/properties.h"        // IWYU pragma: export
 #include "berth/reason.h"            // IWYU pragma: export
 #include "berth/registry.h"          // IWYU pragma: export
+#include "berth/residency.h"         // IWYU pragma: export
 #include "berth/resume_on.h"         // IWYU pragma: export
 #include "berth/service.h"           // IWYU pragma: export
 #include "berth/stats.h"             // IWYU pragma: export

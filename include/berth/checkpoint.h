@@ -92,6 +92,10 @@ class Checkpoint {
   // the last of its tensors is dropped. Fails as Allocate and Copy do, and with
   // DataLoss if a file has been written since Open. The request does not need
   // this object to stay alive.
+  //
+  // With AllocationKind::kSpillable, pages that have not been written need no
+  // host copy: they are read from the files again. If a file has changed by
+  // then, the request that needs those pages gives DataLoss.
   Future<TensorMap> Load(const Service& service,
                          const LoadOptions& options = {}) const;
 

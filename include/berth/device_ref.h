@@ -24,7 +24,8 @@ class DeviceRef : public internal::Handle<DeviceRef, T> {
   // finished. Call it after launching a kernel that uses data(); the handle can
   // then be dropped at once. If the call fails, keep the handle until the
   // kernel has finished. It fails for another back end's stream or a capturing
-  // stream, if too many recorded uses are pending, and after Shutdown.
+  // stream, if too many recorded uses are pending, and after Shutdown. Pages
+  // that are under a Residency also stay resident until the work has finished.
   absl::Status RecordUse(StreamView stream) const {
     return ViewOf(*this).RecordUse(stream);
   }

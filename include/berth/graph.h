@@ -39,7 +39,8 @@ class Graph {
   // another device's. To order the replay with copies, call this inside
   // Device::Submit. Replay normally returns at once, and keeps the buffers
   // alive as DeviceRef::RecordUse does. When RecordUse would fail, as after
-  // Shutdown, Replay instead blocks until the work finishes.
+  // Shutdown, Replay instead blocks until the work finishes. A replay is a
+  // kernel: its kSpillable buffers need a Residency, or to be listed in Submit.
   absl::Status Replay(const Stream& stream) const;
 
  private:

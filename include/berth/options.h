@@ -24,7 +24,7 @@ namespace berth {
 
 class Policy;
 
-// Describes an allocation for which no device has room. Options::on_pressure
+// Describes a request for which no device has room. Options::on_pressure
 // receives it by a reference that is valid only during the call.
 struct Pressure {
   uint64_t bytes = 0;
@@ -88,7 +88,7 @@ struct Options {
   // driver with less free memory than this.
   uint64_t headroom_bytes = 0;
 
-  // Called when an allocation finds no room on any device, so that the
+  // Called when a request finds no room, even by spilling, so that the
   // application can drop buffers that it only caches. The allocation is retried
   // afterwards. While the allocation waits for memory, the call is repeated, at
   // most every 100 ms. An allocation that is over its tenant's quota causes no
@@ -104,6 +104,10 @@ struct Options {
   // How long a device may make no progress before it counts as stalled. Set it
   // above the application's longest kernel, since a copy may wait for a kernel.
   absl::Duration stall_timeout = absl::Seconds(5);
+
+  // The most host memory that copies of spilled pages may take, over all
+  // devices. 0 means half of the host's memory, or of the cgroup's limit.
+  uint64_t max_spilled_bytes = 0;
 };
 
 enum class AllocationKind : uint8_t {
@@ -115,6 +119,11 @@ enum class AllocationKind : uint8_t {
   // A separate driver allocation, for RDMA and storage libraries. Freeing one
   // on CUDA waits for every running kernel, and blocks all copies meanwhile.
   kDedicated,
+  // Berth may move the buffer's pages to host memory (spill them) to make room,
+  // and brings them back at the same address. Berth's own requests work on the
+  // buffer at any time. Your kernels may use data() only under a Residency, or
+  // inside Device::Submit. Needs Capabilities::virtual_memory.
+  kSpillable,
 };
 
 // A placement hint that names a buffer's device, without keeping the buffer
@@ -153,6 +162,7 @@ struct AllocateOptions {
   // The `affinity` policy sends requests with equal keys to the same device.
   std::optional<uint64_t> affinity_key = std::nullopt;
   // Among allocations that wait for memory, the highest priority goes first.
+  // Among kSpillable buffers, the lowest priority is spilled first.
   int priority = 0;
   // The tenant (a named user of the service) whose quota in
   // Options::tenant_quotas is charged. Read only during the call. Memory is
@@ -178,6 +188,14 @@ struct PinnedOptions {
   absl::Duration wait_for_room = absl::ZeroDuration();
   // As AllocateOptions::tenant, but pinned memory counts against no quota.
   std::string_view tenant = {};
+};
+
+struct ResidencyOptions {
+  // How long to wait for memory that other buffers and residencies hold. Zero
+  // fails at once. This does not limit the time that moving the pages takes.
+  absl::Duration wait = absl::ZeroDuration();
+  // Among the requests that wait, the highest priority goes first.
+  int priority = 0;
 };
 
 enum class Priority : uint8_t {
@@ -206,6 +224,7 @@ struct CopyOptions {
 // whose argument is an aggregate with a non-trivial member.
 static_assert(std::is_trivially_copyable_v<AllocateOptions>);
 static_assert(std::is_trivially_copyable_v<PinnedOptions>);
+static_assert(std::is_trivially_copyable_v<ResidencyOptions>);
 static_assert(std::is_trivially_copyable_v<CopyOptions>);
 
 }  // namespace berth

@@ -48,7 +48,8 @@ enum class Support : uint8_t {
 // What a device and its driver can do, as found when the service started.
 struct Capabilities {
   // Device memory is mapped page by page, on demand, with the virtual memory
-  // API. Otherwise it is allocated in large blocks (slabs), as by cuMemAlloc.
+  // API. Otherwise it is allocated in large blocks (slabs), as by cuMemAlloc,
+  // and AllocationKind::kSpillable is not supported.
   bool virtual_memory = false;
   // Like `virtual_memory`, for the pool of pinned host memory.
   bool pinned_virtual_memory = false;

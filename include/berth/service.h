@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "berth/any_buffer.h"
 #include "berth/copy_list.h"
 #include "berth/device.h"
 #include "berth/device_ref.h"
@@ -24,6 +25,7 @@
 #include "berth/pinned_buf.h"
 #include "berth/placement.h"
 #include "berth/pointers.h"
+#include "berth/residency.h"
 #include "berth/stats.h"
 #include "berth/subscription.h"
 
@@ -128,6 +130,30 @@ class Service {
     return Future<DeviceRef<T>>(
         MigrateBytes(ViewOf(buffer), alignof(T), options));
   }
+
+  // Brings the pages of `reads` and `writes` back to their devices, spilling
+  // others if it must, and keeps them there for the life of the Residency. It
+  // gets all of them or none, and holds nothing while it waits. The reply comes
+  // after earlier requests that conflict with these accesses. If there are
+  // none, and the pages are resident, the future is ready() at once.
+  //
+  // The lists may have slices, and buffers of other kinds, which are ignored. A
+  // write to a buffer that is only in `reads` can be lost. Fails for lack of
+  // memory as Allocate does, and with DataLoss if the pages were to be read
+  // from a checkpoint's file that has changed.
+  Future<Residency> MakeResident(const std::vector<AnyBuffer>& reads,
+                                 const std::vector<WritableBuffer>& writes,
+                                 ResidencyOptions options = {}) const;
+
+  // Spills the pages of `buffers`, once their earlier requests and residencies
+  // have ended, and returns the memory to the driver. InvalidArgument for a
+  // buffer that is not kSpillable, and ResourceExhausted if the bytes would
+  // exceed Options::max_spilled_bytes.
+  Future<void> Spill(const std::vector<AnyBuffer>& buffers) const;
+
+  // Like Spill, but does not keep the bytes, which read as zeros afterwards.
+  // It is ordered as a Fill is, so later requests on `buffers` wait for it.
+  Future<void> Discard(const std::vector<WritableBuffer>& buffers) const;
 
   // Refuses new allocations on a device, while copies continue, and replies
   // once no buffer or reservation is live there. After `timeout` the reply is

@@ -40,6 +40,12 @@ struct DeviceLoad {
   uint64_t bytes_in_flight = 0;
   Health health = Health::kHealthy;
   absl::Time taken_at = absl::InfinitePast();
+  // The pages of kSpillable buffers that are on the device, and that no
+  // Residency or launch keeps there. These are not part of `free_bytes`.
+  uint64_t spillable_bytes = 0;
+  // The pages of kSpillable buffers whose bytes are only in host memory or in a
+  // checkpoint's file. Discarded pages do not count.
+  uint64_t spilled_bytes = 0;
 };
 
 // A device's load, with the reason for its health.
@@ -60,11 +66,32 @@ struct Gauge {
   uint64_t freed = 0;
 };
 
+// Statistics of one device's kSpillable buffers. The totals are since the
+// service started, and are never reset.
+struct SpillStats {
+  // As in DeviceLoad.
+  uint64_t spillable_bytes = 0;
+  uint64_t spilled_bytes = 0;
+  // The host memory that counts against Options::max_spilled_bytes. Pages that
+  // have come back keep their host copy while there is room for it.
+  uint64_t host_bytes = 0;
+  // How many moves took pages off the device and brought pages back, and the
+  // bytes that those moves copied. A move is a run of up to 32 MiB of pages.
+  uint64_t moves_out = 0;
+  uint64_t moves_in = 0;
+  uint64_t copied_out_bytes = 0;
+  uint64_t copied_in_bytes = 0;
+  // How many requests waited for moves or for room, and for how long in all.
+  uint64_t waits = 0;
+  uint64_t wait_nanoseconds = 0;
+};
+
 // Statistics of one device's heap, or of the pinned pool.
 struct MemoryStats {
   // The bytes of live buffers, at their requested sizes.
   Gauge requested_bytes = {};
-  // The bytes of live buffers, after the allocator's rounding.
+  // The bytes of live buffers, after the allocator's rounding. Spilled pages do
+  // not count.
   Gauge allocated_bytes = {};
   // Memory taken from the driver: live buffers and the cache.
   Gauge reserved_bytes = {};
@@ -81,6 +108,7 @@ struct MemoryStats {
   uint64_t largest_free_range_bytes = 0;
   // As DeviceLoad::free_bytes.
   uint64_t free_bytes = 0;
+  SpillStats spill = {};
 };
 
 // Returns every statistic by name. Those that PyTorch's
@@ -100,6 +128,9 @@ struct LiveBuffer {
   std::string tenant = {};
   // The buffer's handles are all gone, and only unfinished copies hold it.
   bool dropped = false;
+  // The buffer's part of the DeviceLoad fields of the same names.
+  uint64_t spillable_bytes = 0;
+  uint64_t spilled_bytes = 0;
 };
 
 }  // namespace berth

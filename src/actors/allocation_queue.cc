@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "actors/device_blocks.h"
 
@@ -84,8 +85,12 @@ void AllocationQueue::Handle(message::GetMemoryStats message, Instant /*now*/) {
 }
 
 void AllocationQueue::Handle(message::GetSnapshot message, Instant /*now*/) {
-  AddQuery(std::move(message.request),
-           [this](auto& request) { request.Answer(device_->pool.Snapshot()); });
+  AddQuery(std::move(message.request), [this](auto& request) {
+    request.Answer(device_->pool.Snapshot(
+        [this](const SpillableBuffer& buffer, LiveBuffer& live) {
+          device_->spill->Describe(buffer, live);
+        }));
+  });
 }
 
 void AllocationQueue::Handle(message::ResetStats message, Instant /*now*/) {
@@ -128,6 +133,7 @@ Instant AllocationQueue::Advance(Instant now) {
     for (Query& query : std::exchange(queries_, {}))
       query.run(AbandonedError());
   }
+  if (!page_jobs_.empty() && !last_job_was_for_pages_) StartPageJob();
   bool blocked = false;
   while (!running_ && !blocked) {
     RunQueries(allocations_.empty() ? kEverySequence
@@ -141,6 +147,12 @@ Instant AllocationQueue::Advance(Instant now) {
     device_->telemetry.waits_for_frees = false;
 
   const bool for_drains = !running_ && drains_.IsTimeToReclaim(now);
+  if (!page_jobs_.empty() && !for_drains) StartPageJob();
+  if (const uint64_t version = device_->pool.room_version();
+      std::exchange(noted_room_version_, version) != version &&
+      device_->spill) {
+    device_->spill->NoteChange();
+  }
   if (!running_ &&
       (for_drains || wants_sample_ || device_->pool.needs_upkeep())) {
     StartJob(
@@ -151,8 +163,12 @@ Instant AllocationQueue::Advance(Instant now) {
   // A job that only reclaims memory can block on other devices, so allocations
   // may time out during one. The slack gives a quick job time to finish first.
   constexpr std::chrono::milliseconds kUpkeepSlack(20);
-  const bool in_upkeep = running_ && !running_->allocation && !running_->trim;
+  const bool in_upkeep =
+      running_ && !running_->allocation && !running_->trim &&
+      (!running_->pages || running_->pages->kind == PageJob::Kind::kReclaim);
   if (!blocked && !in_upkeep) return next;
+  // Like mapping, spilling is work toward an allocation, and is not a wait.
+  if (!allocations_.empty() && allocations_.oldest().room) return next;
   const Clock::duration slack =
       blocked ? Clock::duration::zero() : kUpkeepSlack;
   if (allocations_.first_deadline() == kNever) return next;
@@ -185,6 +201,7 @@ bool AllocationQueue::ServeOldest() {
     StartJob({.job = *std::move(job), .allocation = take()});
     return true;
   }
+  if (allocations_.oldest().room) return SpillOrRefuseOldest(room_version);
   if (!last_drop) {
     delegate_.ReleaseWhatIsDone();
     last_drop = pool.last_drop();
@@ -200,8 +217,60 @@ bool AllocationQueue::ServeOldest() {
     StartJob({.job = pool.PlanUpkeep()}, /*ask_reclaimables=*/true);
     return true;
   }
-  Refuse(take().request, pool.Refuse(spec), room_version);
+  return SpillOrRefuseOldest(room_version);
+}
+
+bool AllocationQueue::SpillOrRefuseOldest(uint64_t room_version) {
+  SynchronizedPool& pool = device_->pool;
+  Allocation& oldest = allocations_.oldest();
+  const AllocationSpec spec = oldest.request->spec;
+  absl::Status spilled;
+  if (oldest.room) {
+    const std::optional<absl::Status> outcome = oldest.room->outcome();
+    if (!outcome) return false;
+    spilled = *outcome;
+    oldest.room = nullptr;
+  }
+  // If the room was made, another allocation has taken it from the cache.
+  if (const std::optional<uint64_t> bytes = pool.RoomToSpillFor(spec);
+      bytes && spilled.ok()) {
+    oldest.room = std::make_unique<RoomRequest>(*device_, *bytes,
+                                                oldest.request->priority);
+    return false;
+  }
+  if (spilled.ok() || absl::IsResourceExhausted(spilled)) {
+    const absl::Status full = pool.Refuse(spec);
+    spilled = spilled.message().empty()
+                  ? full
+                  : absl::ResourceExhaustedError(absl::StrCat(
+                        full.message(), ", and ", spilled.message()));
+  }
+  Refuse(allocations_.TakeOldest().request, std::move(spilled), room_version);
   return true;
+}
+
+void AllocationQueue::StartPageJob() {
+  SynchronizedPool& pool = device_->pool;
+  while (!running_ && !page_jobs_.empty()) {
+    std::shared_ptr<PageJob> next = std::move(page_jobs_.front());
+    page_jobs_.pop_front();
+    const PageJob::Kind kind = next->kind;
+    std::optional<Pool::Job> job;
+    if (kind == PageJob::Kind::kMap) {
+      job = pool.PlanMapping(*next->buffer, next->pages);
+    } else if (kind == PageJob::Kind::kUnmap) {
+      job = pool.PlanUnmapping(*next->buffer, next->pages);
+    } else {
+      delegate_.ReleaseWhatIsDone();
+      job = pool.PlanUpkeep();
+    }
+    if (!job) {
+      next->done(absl::AbortedError("an allocation took the room"));
+      continue;
+    }
+    StartJob({.job = *std::move(job), .pages = std::move(next)},
+             /*ask_reclaimables=*/kind == PageJob::Kind::kReclaim);
+  }
 }
 
 void AllocationQueue::Serve(AllocateRequest& request, Lease lease) {
@@ -210,6 +279,11 @@ void AllocationQueue::Serve(AllocateRequest& request, Lease lease) {
   const bool has_foreign_bytes = !to_zero.empty();
   if (request.zeroed || request.spec.kind == AllocationKind::kShareable)
     AddRequestedZeros(request, lease, to_zero);
+  // A spillable buffer that starts with no page mapped reads as zeros.
+  if (!to_zero.empty() && lease.spillable() != nullptr &&
+      lease.spillable()->mapped_bytes == 0) {
+    to_zero.clear();
+  }
   device_->telemetry.allocations.Add(request.sent, now_);
   BufferTags tags{.charge = std::move(request.charge),
                   .label = std::move(request.label),
@@ -236,6 +310,7 @@ void AllocationQueue::RunQueries(uint64_t before_sequence) {
 
 void AllocationQueue::StartJob(RunningJob running, bool ask_reclaimables) {
   wants_sample_ = false;
+  last_job_was_for_pages_ = running.pages != nullptr;
   running_.emplace(std::move(running));
   mapping_since_ = now_;
   job_done_.store(false, std::memory_order_relaxed);
@@ -255,6 +330,8 @@ void AllocationQueue::FinishJob() {
   running_.reset();
   SynchronizedPool& pool = device_->pool;
   const uint64_t room_version = pool.room_version();
+  // Release the room first, or the spill actor could count it twice.
+  if (done.allocation) done.allocation->room = nullptr;
   absl::StatusOr<Lease> lease =
       pool.Finish(std::move(done.job),
                   done.allocation ? &done.allocation->request->spec : nullptr);
@@ -263,6 +340,7 @@ void AllocationQueue::FinishJob() {
   const absl::Status status =
       device_->health.failed() ? device_->health.failure() : lease.status();
   if (done.trim) done.trim->Answer(status);
+  if (done.pages) done.pages->done(lease.status());
   if (!done.allocation) return;
 
   Allocation& allocation = *done.allocation;

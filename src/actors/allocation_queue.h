@@ -64,6 +64,9 @@ class AllocationQueue {
     drains_.EndWaits();
   }
   void Handle(message::Abandon message, Instant now);
+  void Handle(message::RunPageJob message, Instant /*now*/) {
+    page_jobs_.push_back(std::move(message.job));
+  }
 
   // Serves queued requests. Returns the time at which to call Advance again.
   Instant Advance(Instant now);
@@ -82,15 +85,21 @@ class AllocationQueue {
     // Called with OK to run the query, or with an error to fail the query.
     absl::AnyInvocable<void(const absl::Status&)> run;
   };
-  // The running job, and the allocation or trim that started it, if any.
+  // The running job, and the allocation, trim or page job that started it, if
+  // any.
   struct RunningJob {
     Pool::Job job;
     std::optional<Allocation> allocation = std::nullopt;
     RefPtr<Request<void>> trim = {};
+    std::shared_ptr<PageJob> pages = nullptr;
   };
 
-  // False if the oldest allocation must wait for copies to release memory.
+  // False if the oldest allocation must wait for copies to release memory, or
+  // for pages to be spilled.
   bool ServeOldest();
+  // Like ServeOldest, once only spilling can make room.
+  bool SpillOrRefuseOldest(uint64_t room_version);
+  void StartPageJob();
   void Serve(AllocateRequest& request, Lease lease);
   // Queues a query. `answer(Request<T>&)` must answer it, now or later.
   template <typename T, typename Answer>
@@ -111,6 +120,11 @@ class AllocationQueue {
   Drains drains_{*device_};
   PendingAllocations allocations_;
   std::deque<Query> queries_;
+  std::deque<std::shared_ptr<PageJob>> page_jobs_;
+  // Page jobs and other work take turns at the worker.
+  bool last_job_was_for_pages_ = false;
+  // The pool's room_version() when the spill actor was last told of a change.
+  uint64_t noted_room_version_ = 0;
   // Numbers the allocations and queries in order of arrival.
   uint64_t last_sequence_ = 0;
   // `last_sequence_` when the pool last read the driver's free memory and asked

@@ -169,7 +169,7 @@ bool DeviceActor::ProbeForFault() {
 }
 
 bool DeviceActor::MayHoldOtherPool(const Use& use) const {
-  return use->then ||
+  return use->then || use->hold ||
          std::ranges::any_of(use->buffers, [this](const View& buffer) {
            return buffer.device() != device_->info.index;
          });
@@ -197,6 +197,7 @@ bool DeviceActor::EndUseIfDone(const Use& use) {
     if (use->then) use->then(passed.status());
     return true;
   }
+  use->hold = nullptr;
   for (View& buffer : use->buffers) {
     Hold hold(buffer.block());
     buffer = {};

@@ -34,7 +34,6 @@ class DeviceBlock : public Block {
     return device_->RecordUse(stream, {&view, 1});
   }
 
- protected:
   const std::shared_ptr<DeviceHandle>& device() const { return device_; }
 
  private:
@@ -45,7 +44,9 @@ class LeasedBlock final : public DeviceBlock {
  public:
   LeasedBlock(std::shared_ptr<DeviceHandle> owner, Lease lease,
               BufferTags&& tags)
-      : DeviceBlock(std::move(owner), Release::kQuick, Ownership::kPool,
+      : DeviceBlock(std::move(owner), Release::kQuick,
+                    lease.spillable() == nullptr ? Ownership::kPool
+                                                 : Ownership::kSpillable,
                     {lease.data, lease.requested_bytes}),
         lease_(std::move(lease)),
         ticket_(std::move(tags.ticket)),
@@ -58,6 +59,8 @@ class LeasedBlock final : public DeviceBlock {
     record_.charge = std::move(tags.charge);
     record_.label = std::move(tags.label);
     record_.has_foreign_bytes = tags.has_foreign_bytes;
+    if (is_spillable()) [[unlikely]]
+      AddToSpillTable();
     device()->pool.Add(record_);
   }
 
@@ -104,9 +107,17 @@ class LeasedBlock final : public DeviceBlock {
     return allowance_;
   }
 
+  SpillableBuffer* spillable() const { return lease_.spillable(); }
+  std::shared_ptr<AccessCounts> unfinished_accesses() const override {
+    return is_spillable() ? spillable()->accesses : nullptr;
+  }
+
   void NoteZeroed() { record_.has_foreign_bytes = false; }
 
   void Reclaim() {
+    // If pages are moving, the spill actor sends another Free when they stop.
+    if (is_spillable() && !RemoveFromSpillTable()) [[unlikely]]
+      return;
     device()->pool.Free(std::move(lease_), record_);
     device()->placement->NoteRoom();
     // Pinned memory is freed without a message, so wake the actor if it waits.
@@ -115,6 +126,29 @@ class LeasedBlock final : public DeviceBlock {
   }
 
  private:
+  [[gnu::noinline]] void AddToSpillTable() {
+    SpillableBuffer& buffer = *spillable();
+    buffer.Attach(*this);
+    buffer.priority = inherited_.priority;
+    buffer.label = record_.label;
+    if (const Tenant* const tenant = record_.charge.tenant())
+      buffer.tenant = tenant->name;
+    Processor& processor = *device()->info.processor;
+    const Capabilities& can = processor.properties().capabilities;
+    const std::shared_ptr<MemorySource> pinned = processor.pinned_memory();
+    buffer.may_pin_host = !can.host_addressable && !can.coherent_host_memory &&
+                          pinned->has_virtual_memory() &&
+                          pinned->granule() <= buffer.page_bytes;
+    record_.spillable = &buffer;
+    SpillHandle::Lock(*device()->spill)
+        .table.Add(buffer, /*resident=*/buffer.mapped_bytes != 0);
+    device()->spill->NoteMoreSpillable();
+  }
+
+  [[gnu::noinline]] bool RemoveFromSpillTable() {
+    return SpillHandle::Lock(*device()->spill).table.Remove(*spillable());
+  }
+
   void OnUseChanged() override {
     if (device()->info.forked()) return;
     device()->pool.NoteUse(record_, [this] { return in_use(); });
@@ -198,6 +232,14 @@ std::shared_ptr<MigrationAllowance> AllowanceFor(
     const View& buffer, const std::shared_ptr<Tenant>& tenant) {
   auto* const block = dynamic_cast<LeasedBlock*>(buffer.block());
   return block == nullptr ? nullptr : block->AllowanceFor(tenant);
+}
+
+SpillableBuffer& SpillableOf(const Block& block) {
+  return *static_cast<const LeasedBlock&>(block).spillable();
+}
+
+DeviceHandle& DeviceOf(const Block& block) {
+  return *static_cast<const LeasedBlock&>(block).device();
 }
 
 void ReclaimBlock(Block* block) { static_cast<LeasedBlock*>(block)->Reclaim(); }

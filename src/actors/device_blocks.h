@@ -55,6 +55,10 @@ AllocateOptions InheritOptions(const View& buffer, AllocateOptions options);
 std::shared_ptr<MigrationAllowance> AllowanceFor(
     const View& buffer, const std::shared_ptr<Tenant>& tenant);
 
+// `block` must be spillable.
+SpillableBuffer& SpillableOf(const Block& block);
+DeviceHandle& DeviceOf(const Block& block);
+
 // Destroys an unreferenced `block`, and returns its memory to its pool.
 void ReclaimBlock(Block* block);
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "actors/spill/page_hold.h"
 #include "core/errors.h"
 #include "core/status_macros.h"
 
@@ -14,10 +15,12 @@ DeviceHandle::DeviceHandle(DeviceInfo device_info, Pool memory,
                            const Options& options,
                            std::shared_ptr<PlacementHandle> placement_handle,
                            std::shared_ptr<SupervisorHandle> supervisor_handle,
+                           std::shared_ptr<SpillHandle> spill_handle,
                            Instant now)
     : info(std::move(device_info)),
       placement(std::move(placement_handle)),
       supervisor(std::move(supervisor_handle)),
+      spill(std::move(spill_handle)),
       pool(std::move(memory)),
       inbox(options.max_queued_requests,
             std::min(options.max_queued_bytes, AdmissionLimiter::kNoLimit)),
@@ -42,7 +45,8 @@ void DeviceHandle::Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
 }
 
 absl::Status DeviceHandle::RecordUse(StreamView stream,
-                                     std::span<const View> buffers) {
+                                     std::span<const View> buffers,
+                                     std::shared_ptr<PageHold> hold) {
   if (info.forked()) return ForkedError();
   BERTH_RETURN_IF_ERROR(CheckCanWaitFor(*info.processor, stream));
   AdmissionLimiter::Permit permit = inbox.recorded_uses.Enter();
@@ -55,8 +59,13 @@ absl::Status DeviceHandle::RecordUse(StreamView stream,
                          }));
   if (fence == nullptr) return absl::OkStatus();
   using Use = message::KeepUntil::Use;
-  inbox.Send(message::KeepUntil{std::make_shared<Use>(Use{
-      std::move(fence), {buffers.begin(), buffers.end()}, std::move(permit)})});
+  auto use = std::make_shared<Use>(Use{
+      std::move(fence), {buffers.begin(), buffers.end()}, std::move(permit)});
+  // A Residency can span devices, so its stream may be another GPU's.
+  use->followed = buffers.empty();
+  use->hold = hold != nullptr ? std::move(hold)
+                              : PageHold::ExtendResidencies(spill, buffers);
+  inbox.Send(message::KeepUntil{std::move(use)});
   return absl::OkStatus();
 }
 
@@ -92,8 +101,11 @@ LoadSnapshot DeviceHandle::ReadLoad(bool count_dropped_as_free) const {
   load.bytes_in_flight = telemetry.bytes_in_flight;
   load.active_streams = telemetry.active_streams;
   load.health = state;
-  if (!info.is_host())
-    load.compute_capability = info.processor->properties().compute_capability;
+  if (info.is_host()) return snapshot;
+  load.compute_capability = info.processor->properties().compute_capability;
+  const SpillTable::Load& pages = spill->load(info.index);
+  load.spillable_bytes = pages.spillable_bytes.load(std::memory_order_relaxed);
+  load.spilled_bytes = pages.spilled_bytes.load(std::memory_order_relaxed);
   return snapshot;
 }
 
@@ -107,6 +119,7 @@ DeviceState DeviceHandle::State() const {
 MemoryStats DeviceHandle::ReadMemoryStats() const {
   MemoryStats stats = pool.stats();
   if (health.failed()) stats.free_bytes = 0;
+  if (spill != nullptr) stats.spill = spill->ReadStats(info.index);
   return stats;
 }
 

@@ -17,6 +17,7 @@
 #include "actors/device_telemetry.h"
 #include "actors/placement_handle.h"
 #include "actors/reclaimable.h"
+#include "actors/spill/spill_handle.h"
 #include "actors/supervisor_handle.h"
 #include "berth/random.h"
 #include "core/access_count.h"
@@ -33,7 +34,7 @@ class DeviceHandle {
   DeviceHandle(DeviceInfo device_info, Pool memory, const Options& options,
                std::shared_ptr<PlacementHandle> placement_handle,
                std::shared_ptr<SupervisorHandle> supervisor_handle,
-               Instant now);
+               std::shared_ptr<SpillHandle> spill_handle, Instant now);
 
   // Runs `call`, a driver call for the application that returns a status. Turns
   // exceptions into a status, and reports fatal errors.
@@ -59,8 +60,10 @@ class DeviceHandle {
   // `booked_bytes` is what placement deducted from its estimate of free memory.
   void Offer(RefPtr<AllocateRequest> request, uint64_t booked_bytes,
              const BackfillCounters& counters = {});
-  // Keeps `buffers` in use until the work now on `stream` has finished.
-  absl::Status RecordUse(StreamView stream, std::span<const View> buffers);
+  // Keeps `buffers` in use until the work now on `stream` has finished, and
+  // prolongs `hold` or else the residencies of those buffers.
+  absl::Status RecordUse(StreamView stream, std::span<const View> buffers,
+                         std::shared_ptr<PageHold> hold = nullptr);
   // Keeps `transfer`'s buffers on this device alive until the stream work in
   // CopyOptions::after ends. For a transfer that fails because that work's
   // fence cannot be queried. Call on the device's actor, before its ops end.
@@ -80,6 +83,8 @@ class DeviceHandle {
   alignas(64) const DeviceInfo info;
   const std::shared_ptr<PlacementHandle> placement;
   const std::shared_ptr<SupervisorHandle> supervisor;
+  // Null for the pinned pool.
+  const std::shared_ptr<SpillHandle> spill;
   DeviceHealth health;
   // Counts the running Stream::Call host functions. A device fault does not
   // stop them, so after a fault Berth refuses new ones and waits for these. A

@@ -2,12 +2,14 @@
 #define BERTH_ACTORS_PENDING_ALLOCATIONS_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
+#include "actors/spill/room_request.h"
 #include "core/clock.h"
 #include "messages/requests.h"
 
@@ -26,6 +28,8 @@ class PendingAllocations {
     // The pool's last_drop() when this allocation began to wait. The allocation
     // waits only for buffers whose last handle was destroyed before then.
     std::optional<uint64_t> last_drop = std::nullopt;
+    // Set once the allocation has asked for pages to be spilled.
+    std::unique_ptr<RoomRequest> room = nullptr;
   };
 
   void Add(Entry entry) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <string>
 #include <utility>
 #include <variant>
 
+#include "absl/strings/str_cat.h"
 #include "core/errors.h"
 
 namespace berth::internal {
@@ -158,7 +160,7 @@ Instant PlacementActor::Advance(Instant now) {
   handle_->SetWaiters(true);
   ReadLoads(now);
   while (PlacementClaim* claim = placer_.TakeExpired(now)) {
-    absl::Status why = placer_.TimedOut(*claim);
+    absl::Status why = WithHolds(placer_.TimedOut(*claim), claim->devices);
     Deny(*TakeWaiter(claim), std::move(why));
   }
   // An expired request may have been blocking later requests in the queue.
@@ -214,6 +216,19 @@ void PlacementActor::NotifyOrDeny(const RefPtr<AllocateRequest>& request,
   pressure_.Notify(std::move(pressure), [handle = handle_, request] {
     handle->Route(message::Place{request});
   });
+}
+
+absl::Status PlacementActor::WithHolds(const absl::Status& why,
+                                       const DeviceSet& allowed) const {
+  std::string text(why.message());
+  for (const std::shared_ptr<DeviceHandle>& device : devices_) {
+    if (device->spill == nullptr || !allowed.contains(device->info.index))
+      continue;
+    const std::string holds = device->spill->DescribeHolds(device->info.index);
+    if (!holds.empty())
+      absl::StrAppend(&text, "; on ", device->info.name, ", ", holds);
+  }
+  return {why.code(), text};
 }
 
 void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {

@@ -45,6 +45,9 @@ class PlacementActor {
   void Place(RefPtr<AllocateRequest> request, Instant now);
   void NotifyOrDeny(const RefPtr<AllocateRequest>& request, absl::Status why,
                     Instant now);
+  // `why`, with what residencies hold on the `allowed` devices.
+  absl::Status WithHolds(const absl::Status& why,
+                         const DeviceSet& allowed) const;
   void Deny(AllocateRequest& request, absl::Status why);
   void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
   // Calls on_pressure for the waiting request that was notified longest ago.

@@ -3,6 +3,7 @@
 #include <hwloc.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -33,12 +34,14 @@ void Unmapper::operator()(std::byte* data) const { munmap(data, bytes); }
 
 absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
                                          int protection) {
-  void* mapped = mmap(nullptr, bytes + alignment, protection,
+  // Mappings with no gap between them count as one against vm.max_map_count.
+  const uint64_t slack = alignment > HostPageBytes() ? alignment : 0;
+  void* mapped = mmap(nullptr, bytes + slack, protection,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapped == MAP_FAILED) {
     const int error = errno;
     if (const auto limit = ReadAddressLimit();
-        limit && limit->left_bytes < bytes + alignment) {
+        limit && limit->left_bytes < bytes + slack) {
       return absl::ResourceExhaustedError(
           absl::StrFormat("cannot map %d bytes: %s", bytes, limit->ToString()));
     }
@@ -50,8 +53,14 @@ absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
   const uint64_t head = RoundUp(start, alignment) - start;
   std::byte* data = static_cast<std::byte*>(mapped) + head;
   if (head != 0) munmap(mapped, head);
-  munmap(data + bytes, alignment - head);
+  if (slack != 0) munmap(data + bytes, slack - head);
   return HostMapping(data, Unmapper{bytes});
+}
+
+void DropPages(std::byte* data, uint64_t bytes) {
+  // madvise fails on pages that are locked by mlock.
+  if (madvise(data, bytes, MADV_DONTNEED) != 0)
+    std::fill_n(data, bytes, std::byte{0});
 }
 
 bool PreferNumaNode(std::byte* data, uint64_t bytes, int node) {

@@ -22,6 +22,9 @@ using HostMapping = std::unique_ptr<std::byte, Unmapper>;
 absl::StatusOr<HostMapping> MapAnonymous(uint64_t bytes, uint64_t alignment,
                                          int protection);
 
+// Frees writable pages of such a mapping, which then read as zeros.
+void DropPages(std::byte* data, uint64_t bytes);
+
 // Asks that pages not yet touched come from a NUMA node. Returns false if that
 // is denied or there is no such node; the memory is still usable.
 bool PreferNumaNode(std::byte* data, uint64_t bytes, int node);

@@ -11,6 +11,7 @@ target_sources(berth PRIVATE
   safetensors.cc
   save.cc
   shard_index.cc
+  spillable_load.cc
   split.cc
   tensor_map.cc)
 target_link_libraries(berth PRIVATE

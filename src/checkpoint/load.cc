@@ -12,6 +12,7 @@
 #include "berth/checkpoint.h"
 #include "checkpoint/checkpoint_request.h"
 #include "checkpoint/load_plan.h"
+#include "checkpoint/spillable_load.h"
 #include "checkpoint/split.h"
 #include "core/user_code.h"
 #include "service/access.h"
@@ -39,7 +40,9 @@ std::vector<DeviceRoom> RoomsFor(const Runtime& runtime,
     if (options.devices.contains(device) && load.health == Health::kHealthy &&
         load.compute_capability >= options.min_compute_capability) {
       rooms.push_back(
-          {device, SaturatingSub(load.free_bytes, options.min_free_bytes),
+          {device,
+           SaturatingSub(load.free_bytes + load.spillable_bytes,
+                         options.min_free_bytes),
            SaturatingSub(load.total_bytes, options.min_free_bytes)});
     }
   }
@@ -73,12 +76,12 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   }
 
   void Start(Future<DeviceBuffers> allocation) {
-    ContinueAfter(std::move(allocation),
-                  [this](absl::StatusOr<DeviceBuffers> buffers) {
-                    status_ = buffers.status();
-                    if (buffers.ok()) UseBuffers(*std::move(buffers));
-                    Continue();
-                  });
+    ContinueAfter(
+        std::move(allocation), [this](absl::StatusOr<DeviceBuffers> buffers) {
+          status_ =
+              buffers.ok() ? UseBuffers(*std::move(buffers)) : buffers.status();
+          Continue();
+        });
   }
 
  private:
@@ -87,12 +90,19 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     uint64_t bytes = 0;
   };
 
-  void UseBuffers(DeviceBuffers buffers) {
+  absl::Status UseBuffers(DeviceBuffers buffers) {
     buffers_ = std::move(buffers);
-    for (const DeviceRef<std::byte>& buffer : buffers_) {
-      if (runtime().properties(buffer.device()).backend == "cpu")
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      const DeviceRef<std::byte>& buffer = buffers_[i];
+      if (ViewOf(buffer).block()->is_spillable()) {
+        BERTH_ASSIGN_OR_RETURN(FileBacking files,
+                               BackingOf(*contents_, tensors_, i));
+        spillable_.emplace_back(ViewOf(buffer), std::move(files));
+      } else if (runtime().properties(buffer.device()).backend == "cpu") {
         huge_pages_.emplace_back(std::span(buffer.data(), buffer.size()));
+      }
     }
+    return absl::OkStatus();
   }
 
   // Sends batches until enough are in flight, and waits for the oldest.
@@ -202,6 +212,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     absl::StatusOr<TensorMap> result = TakeResult();
     if (!result.ok()) result = AboutPath(contents_->path, result.status());
     huge_pages_.clear();
+    spillable_.clear();
     buffers_.clear();
     tensors_ = std::vector<PlannedTensor>();
     contents_ = nullptr;
@@ -214,6 +225,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   std::function<void(uint64_t, uint64_t)> on_progress_;
   DeviceBuffers buffers_;
   std::list<cpu::HugePageScope> huge_pages_;
+  std::list<SpillableLoad> spillable_;
 
   // Where the next batch starts.
   size_t next_tensor_ = 0;

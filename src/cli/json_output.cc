@@ -42,6 +42,8 @@ std::string Backends(const workload::ReplayReport& report) {
 void AddLoad(const DeviceLoad& load, Json& device) {
   device["total_bytes"] = load.total_bytes;
   device["free_bytes"] = load.free_bytes;
+  device["spillable_bytes"] = load.spillable_bytes;
+  device["spilled_bytes"] = load.spilled_bytes;
   device["active_streams"] = load.active_streams;
   device["queue_depth"] = load.queue_depth;
   device["bytes_in_flight"] = load.bytes_in_flight;
@@ -242,6 +244,10 @@ std::string ToJson(const std::vector<NodeStats>& nodes) {
       AddLoad(load, device);
       device["buffers"] = memory.buffers.current;
       device["allocated_bytes"] = memory.allocated_bytes.current;
+      device["spill_moves_out"] = memory.spill.moves_out;
+      device["spill_moves_in"] = memory.spill.moves_in;
+      device["spill_wait_seconds"] =
+          static_cast<double>(memory.spill.wait_nanoseconds) / 1e9;
       devices.push_back(device);
     }
     rows.push_back({{"address", node.address},

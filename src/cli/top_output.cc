@@ -29,6 +29,34 @@ std::string UsageBar(const DeviceLoad& load) {
                          100 * share);
 }
 
+// A table of the devices that have had spillable buffers, or nothing.
+std::string SpillingToText(const std::vector<NodeStats>& nodes) {
+  TextTable table({{"device"},
+                   {"spillable"},
+                   {"spilled"},
+                   {"moves out"},
+                   {"moves in"},
+                   {"waited"}});
+  bool any = false;
+  for (const NodeStats& node : nodes) {
+    for (const auto& device : node.devices) {
+      const SpillStats& spill = device.memory.spill;
+      if (spill.spillable_bytes == 0 && spill.spilled_bytes == 0 &&
+          spill.moves_out == 0) {
+        continue;
+      }
+      any = true;
+      table.AddRow(
+          {absl::StrCat(device.index), FormatSize(spill.spillable_bytes),
+           FormatSize(spill.spilled_bytes), absl::StrCat(spill.moves_out),
+           absl::StrCat(spill.moves_in),
+           absl::StrFormat("%.3f s",
+                           static_cast<double>(spill.wait_nanoseconds) / 1e9)});
+    }
+  }
+  return any ? absl::StrCat("\n", table.ToString()) : "";
+}
+
 std::string TruncateLines(const std::string& text, size_t most_lines) {
   std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
   lines.pop_back();
@@ -72,9 +100,9 @@ std::string ToText(const std::vector<NodeStats>& nodes, size_t most_lines) {
     }
   }
   return TruncateLines(
-      absl::StrFormat("%d of %d nodes are up, with %s of %s in use\n%s\n%s", up,
-                      nodes.size(), FormatSize(used), FormatSize(total), down,
-                      table.ToString()),
+      absl::StrFormat("%d of %d nodes are up, with %s of %s in use\n%s\n%s%s",
+                      up, nodes.size(), FormatSize(used), FormatSize(total),
+                      down, table.ToString(), SpillingToText(nodes)),
       most_lines);
 }
 

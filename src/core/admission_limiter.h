@@ -84,6 +84,8 @@ class AdmissionLimiter {
   void Drain() const;
 
   bool closed() const { return (entered_.load() & kClosed) != 0; }
+  // The ticket that the next permit will have.
+  uint64_t next_ticket() const { return entered_.load() & ~kClosed; }
   uint64_t limit() const { return limit_; }
   uint64_t byte_limit() const { return byte_limit_; }
   uint64_t depth() const {

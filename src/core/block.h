@@ -24,7 +24,19 @@ class Registration {
   Registration() = default;
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
-  virtual ~Registration() = default;
+  virtual ~Registration() {
+    // Not recursive, since a chain can be long.
+    while (next != nullptr) next = std::move(next->next);
+  }
+
+  // The object's other registrations.
+  std::unique_ptr<Registration> next;
+};
+
+// How many unfinished requests read and write a buffer.
+struct AccessCounts {
+  std::atomic<uint64_t> reads = 0;
+  std::atomic<uint64_t> writes = 0;
 };
 
 // One allocation, with two reference counts: *users* are the application's
@@ -58,6 +70,8 @@ class Block {
     kPool,
     // The caller owns the memory, and may free it after the last reply.
     kCaller,
+    // Like kPool, for a kSpillable buffer, whose pages may be unmapped.
+    kSpillable,
   };
 
   struct Origin {
@@ -92,6 +106,12 @@ class Block {
 
   const Origin& origin() const { return origin_; }
   Kind kind() const { return origin_.kind; }
+  bool is_spillable() const { return origin_.owner == Ownership::kSpillable; }
+
+  // Null unless is_spillable().
+  virtual std::shared_ptr<AccessCounts> unfinished_accesses() const {
+    return nullptr;
+  }
 
   // Not OK if the block is kInvalid, or its device has failed.
   virtual absl::Status status() const { return absl::OkStatus(); }

@@ -1,6 +1,7 @@
 #ifndef BERTH_CORE_EXTENT_H_
 #define BERTH_CORE_EXTENT_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "berth/internal/piece.h"
@@ -21,6 +22,9 @@ struct Extent {
   bool empty() const { return begin == end; }
   bool Overlaps(Extent other) const {
     return begin < other.end && other.begin < end;
+  }
+  Extent Intersection(Extent other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
   }
   bool Covers(Extent other) const {
     return begin <= other.begin && other.end <= end;

@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <ctime>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -15,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/extent.h"
@@ -112,6 +114,19 @@ std::span<const Piece> PiecesToCombine(std::span<const Piece> pieces, Side side,
   return pieces.first(count);
 }
 
+// Linux stamps files from a clock that ticks every 1 to 10 ms. Waits until a
+// write would get a later timestamp than `time`. The wait is bounded, since a
+// file server's clock may be ahead of this host's.
+void AwaitTimestampAfter(absl::Time time) {
+  constexpr int kMostMilliseconds = 20;
+  for (int slept = 0; slept < kMostMilliseconds; ++slept) {
+    timespec now = {};
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    if (absl::TimeFromTimespec(now) > time) return;
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<View> FileBlock::Open(const std::string& path, int flags) {
@@ -156,6 +171,37 @@ absl::StatusOr<FileBlock::Version> FileBlock::ReadVersion() const {
   if (fstat(file_.get(), &status) != 0) return FileError(errno, path_);
   return Version{static_cast<uint64_t>(status.st_size),
                  absl::TimeFromTimespec(status.st_mtim)};
+}
+
+absl::StatusOr<View> FileBlock::OpenUnchanging() const {
+  FileDescriptor copy(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+  struct stat status = {};
+  if (copy.get() < 0 || fstat(copy.get(), &status) != 0)
+    return FileError(errno, path_);
+  AwaitTimestampAfter(absl::TimeFromTimespec(status.st_ctim));
+  BERTH_ASSIGN_OR_RETURN(View view, Adopt(std::move(copy), path_));
+  static_cast<FileBlock*>(view.block())->expected_ = status;
+  return view;
+}
+
+absl::Status FileBlock::CheckUnchanged() const {
+  if (!expected_) return absl::OkStatus();
+  struct stat now = {};
+  if (fstat(file_.get(), &now) != 0) return FileError(errno, path_);
+  const auto same = [&](timespec stat::*time) {
+    return absl::TimeFromTimespec(now.*time) ==
+           absl::TimeFromTimespec(*expected_.*time);
+  };
+  // `cp -p` and rsync can restore the modification time, but not the change
+  // time. Deleting or replacing the file also sets the change time, and that
+  // leaves the bytes behind an open descriptor as they were.
+  if (now.st_size == expected_->st_size && same(&stat::st_mtim) &&
+      (same(&stat::st_ctim) || now.st_nlink != expected_->st_nlink)) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError(absl::StrFormat(
+      "%s has changed since it was loaded: it had %d bytes, and now has %d",
+      path_, expected_->st_size, now.st_size));
 }
 
 absl::Status FileBlock::Sync() const {
@@ -207,6 +253,14 @@ absl::Status FileBlock::WriteAt(uint64_t offset,
 }
 
 absl::Status FileBlock::Read(std::span<const Piece> pieces) const {
+  const absl::Status read = ReadUnchecked(pieces);
+  // Check afterwards, to notice a write during the read too. A change also
+  // explains a failed read better than the read's own error.
+  BERTH_RETURN_IF_ERROR(CheckUnchanged());
+  return read;
+}
+
+absl::Status FileBlock::ReadUnchecked(std::span<const Piece> pieces) const {
   CombiningBuffer buffer;
   while (!pieces.empty()) {
     const std::span<const Piece> group =

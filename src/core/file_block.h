@@ -1,8 +1,11 @@
 #ifndef BERTH_CORE_FILE_BLOCK_H_
 #define BERTH_CORE_FILE_BLOCK_H_
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -35,6 +38,12 @@ class FileBlock final : public Block {
   static absl::StatusOr<View> Open(const std::string& path, int flags);
   static absl::StatusOr<View> Adopt(FileDescriptor file, std::string path);
 
+  // Opens the file again, as it is now. Once the file is written, Read and
+  // CheckUnchanged on the result give DataLoss. May sleep for a few
+  // milliseconds if the file has only just been written.
+  absl::StatusOr<View> OpenUnchanging() const;
+  absl::Status CheckUnchanged() const;
+
   // Null if `block` is not a file.
   static const FileBlock* Of(const Block& block) {
     return block.kind() == Kind::kFile ? static_cast<const FileBlock*>(&block)
@@ -64,12 +73,16 @@ class FileBlock final : public Block {
             std::span<const std::byte> addresses);
   ~FileBlock() override;
 
+  absl::Status ReadUnchecked(std::span<const Piece> pieces) const;
+
   uint64_t OffsetOf(const std::byte* address) const {
     return address - origin().memory.data();
   }
 
   const FileDescriptor file_;
   const std::string path_;
+  // Set by OpenUnchanging, before the block is shared.
+  std::optional<struct stat> expected_;
 };
 
 }  // namespace berth::internal

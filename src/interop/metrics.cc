@@ -135,6 +135,43 @@ void AddTraffic(PrometheusWriter& page, DeviceHandles devices) {
              kNanosecondsPerSecond);
 }
 
+void AddSpilling(PrometheusWriter& page, DeviceHandles devices) {
+  std::vector<SpillStats> stats;
+  for (const std::shared_ptr<DeviceHandle>& device : devices)
+    stats.push_back(device->spill->ReadStats(device->info.index));
+  AddEach(page, devices, "memory_spillable_bytes", "gauge",
+          "Pages that could be spilled now.",
+          [&](size_t i) { return stats[i].spillable_bytes; });
+  AddEach(page, devices, "memory_spilled_bytes", "gauge",
+          "Pages whose bytes are only on the host or in a file.",
+          [&](size_t i) { return stats[i].spilled_bytes; });
+  AddEach(page, devices, "spill_host_bytes", "gauge",
+          "Host memory that holds copies of spillable pages.",
+          [&](size_t i) { return stats[i].host_bytes; });
+  const auto add_each_way = [&](const char* name, const char* help,
+                                uint64_t SpillStats::*out,
+                                uint64_t SpillStats::*in) {
+    page.Begin(name, "counter", help);
+    for (size_t i = 0; i < devices.size(); ++i) {
+      const auto device = LabelsOf(*devices[i]).front();
+      page.Add({device, {"direction", "out"}}, stats[i].*out);
+      page.Add({device, {"direction", "in"}}, stats[i].*in);
+    }
+  };
+  add_each_way("spill_moves_total",
+               "Runs of pages that left the device, or came back.",
+               &SpillStats::moves_out, &SpillStats::moves_in);
+  add_each_way("spill_copied_bytes_total", "Bytes that those moves copied.",
+               &SpillStats::copied_out_bytes, &SpillStats::copied_in_bytes);
+  page.Begin("spill_wait_seconds", "histogram",
+             "How long requests waited for moves, or for room to move into.");
+  for (const auto& device : devices) {
+    page.Add(LabelsOf(*device),
+             device->spill->counters(device->info.index).waits,
+             kNanosecondsPerSecond);
+  }
+}
+
 void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
   page.Begin("pending_allocations", "gauge",
              "Allocations admitted and not yet answered.");
@@ -148,6 +185,12 @@ void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
   page.Begin("pending_checkpoint_requests", "gauge",
              "Loads and saves admitted and not yet answered.");
   page.Add({}, runtime.checkpoint_requests().depth());
+  page.Begin("pending_spill_requests", "gauge",
+             "MakeResident, Spill and Discard requests admitted and not yet "
+             "answered.");
+  const internal::SpillHandle& spill = *runtime.spill().handle;
+  page.Add({{"may_wait", "false"}}, spill.immediate.depth());
+  page.Add({{"may_wait", "true"}}, spill.waiting.depth());
   const internal::CallbackRunner& callbacks = *runtime.admission().callbacks();
   page.Begin("pending_callbacks", "gauge",
              "Callbacks that are due and have not ended.");
@@ -175,6 +218,7 @@ std::string PrometheusMetrics(const Service& service) {
   AddLoad(page, runtime->devices(), service.Health());
   AddMemory(page, pools);
   AddTraffic(page, runtime->devices());
+  AddSpilling(page, runtime->devices());
   AddQueues(page, *runtime);
   return std::move(page).Take();
 }

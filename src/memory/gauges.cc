@@ -32,6 +32,15 @@ std::map<std::string, uint64_t> Flatten(const MemoryStats& stats) {
       {"free_bytes", stats.free_bytes},
       {"booked_bytes", stats.booked_bytes},
       {"largest_free_range_bytes", stats.largest_free_range_bytes},
+      {"spill.spillable_bytes", stats.spill.spillable_bytes},
+      {"spill.spilled_bytes", stats.spill.spilled_bytes},
+      {"spill.host_bytes", stats.spill.host_bytes},
+      {"spill.moves_out", stats.spill.moves_out},
+      {"spill.moves_in", stats.spill.moves_in},
+      {"spill.copied_out_bytes", stats.spill.copied_out_bytes},
+      {"spill.copied_in_bytes", stats.spill.copied_in_bytes},
+      {"spill.waits", stats.spill.waits},
+      {"spill.wait_nanoseconds", stats.spill.wait_nanoseconds},
   };
   for (const auto& [name, member] : kGauges) {
     const Gauge& gauge = stats.*member;

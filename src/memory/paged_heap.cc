@@ -174,6 +174,15 @@ std::unique_ptr<Heap::Growth> PagedHeap::Grow(uint64_t bytes,
   return std::make_unique<PageGrowth>(*this, *range);
 }
 
+uint64_t PagedHeap::RoomToGrow(uint64_t bytes, uint64_t alignment) {
+  uint64_t room = RoundUp(bytes, unit_bytes());
+  if (const std::optional<Range> range = ranges_.Allocate(bytes, alignment)) {
+    room = std::min(room, UnusedBytesUnder(*range));
+    ranges_.Free(range->id);
+  }
+  return room;
+}
+
 void PagedHeap::Free(const Range& range) {
   for (Page& page : PagesOf(range)) {
     if (--page.users == 0 && page.mapped) ++idle_;
@@ -216,13 +225,15 @@ std::optional<Heap::Range> PagedHeap::Place(uint64_t bytes, uint64_t alignment,
                                             uint64_t room) {
   const std::optional<Range> range = ranges_.Allocate(bytes, alignment);
   if (!range) return std::nullopt;
-  const std::span<Page> pages = PagesOf(*range);
-  const auto unused = static_cast<uint64_t>(
-      std::count_if(pages.begin(), pages.end(),
-                    [](const Page& page) { return page.users == 0; }));
-  if (unused << page_shift_ <= room) return range;
+  if (UnusedBytesUnder(*range) <= room) return range;
   ranges_.Free(range->id);
   return std::nullopt;
+}
+
+uint64_t PagedHeap::UnusedBytesUnder(const Range& range) {
+  const auto unused = static_cast<uint64_t>(
+      std::ranges::count(PagesOf(range), uint32_t{0}, &Page::users));
+  return unused << page_shift_;
 }
 
 void PagedHeap::Use(const Range& range) {

@@ -38,6 +38,8 @@ class PagedHeap final : public Heap {
   std::optional<Range> TryAllocate(uint64_t bytes, uint64_t alignment) override;
   std::unique_ptr<Growth> Grow(uint64_t bytes, uint64_t alignment,
                                uint64_t room) override;
+  // The least `room` with which Grow succeeds, if there are addresses left.
+  uint64_t RoomToGrow(uint64_t bytes, uint64_t alignment);
   void Free(const Range& range) override;
   Task Evict(uint64_t bytes) override;
 
@@ -58,6 +60,7 @@ class PagedHeap final : public Heap {
   std::span<Page> PagesOf(const Range& range);
   // Allocates a range, unless the pages newly put in use exceed `room` bytes.
   std::optional<Range> Place(uint64_t bytes, uint64_t alignment, uint64_t room);
+  uint64_t UnusedBytesUnder(const Range& range);
   void Use(const Range& range);
 
   const std::unique_ptr<PageRange> reservation_;

@@ -37,7 +37,7 @@ void Pool::Job::Run() {
     }).IgnoreError();
   }
   releases_.clear();
-  if (spec_ && !spec_->booking) {
+  if (spec_ ? !spec_->booking : new_bytes_ != 0) {
     status_ = Annotate(
         CallBackend([this] { return Acquire(); }),
         absl::StrFormat("cannot get %d bytes from the driver", new_bytes_));
@@ -59,15 +59,30 @@ void Pool::Job::RecordNewMemory(TenantHistory& history) const {
 absl::Status Pool::Job::Acquire() {
   // Check free memory first: a failing allocation could briefly take all of it.
   BERTH_ASSIGN_OR_RETURN(const uint64_t free_bytes, source_->FreeBytes());
-  if (free_bytes < new_bytes_ + headroom_bytes_) {
+  if (new_bytes_ > SaturatingSub(free_bytes, headroom_bytes_)) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "it has %d to spare", SaturatingSub(free_bytes, headroom_bytes_)));
   }
   if (growth_ != nullptr) return growth_->Run();
+  if (buffer_ != nullptr) return buffer_->Map(pages_);
+  if (spec_->kind == AllocationKind::kSpillable) return CreateSpillable();
   BERTH_ASSIGN_OR_RETURN(own_region_, spec_->kind == AllocationKind::kShareable
                                           ? source_->AllocateShareable(
                                                 new_bytes_, spec_->alignment)
                                           : source_->AllocateSlab(new_bytes_));
+  return absl::OkStatus();
+}
+
+absl::Status Pool::Job::CreateSpillable() {
+  BERTH_ASSIGN_OR_RETURN(
+      std::unique_ptr<PageRange> range,
+      source_->ReserveSpillable(
+          page_bytes_, RoundUp(spec_->bytes, page_bytes_) / page_bytes_,
+          spec_->alignment));
+  auto buffer =
+      std::make_unique<SpillableBuffer>(std::move(range), page_bytes_);
+  if (new_bytes_ != 0) BERTH_RETURN_IF_ERROR(buffer->Map(buffer->pages));
+  own_region_ = std::move(buffer);
   return absl::OkStatus();
 }
 
@@ -161,6 +176,11 @@ void Pool::Free(Lease lease) {
   Lower(stats_.buffers, 1);
   if (lease.own_region != nullptr) {
     own_region_bytes_ -= lease.bytes;
+    retired_bytes_ += lease.bytes;
+    if (SpillableBuffer* const buffer = lease.spillable()) {
+      retired_bytes_ += buffer->mapped_bytes;
+      CountMapped(*buffer, -static_cast<int64_t>(buffer->mapped_bytes));
+    }
     own_regions_.erase(reinterpret_cast<uintptr_t>(lease.own_region->data()));
     retired_.push_back(std::move(lease.own_region));
     CountReserved();
@@ -172,8 +192,7 @@ void Pool::Free(Lease lease) {
 
 std::optional<Pool::Job> Pool::PlanAllocation(const AllocationSpec& spec) {
   if (!CouldEverFit(spec)) return std::nullopt;
-  const uint64_t room =
-      SaturatingSub(limit_bytes(), ReservedBytes() - IdleBytes());
+  const uint64_t room = Room();
   if (spec.booking) return PlanBooking(spec, room);
   std::unique_ptr<Heap::Growth> growth;
   uint64_t new_bytes = 0;
@@ -182,15 +201,56 @@ std::optional<Pool::Job> Pool::PlanAllocation(const AllocationSpec& spec) {
     if (growth == nullptr) return std::nullopt;
     new_bytes = growth->new_bytes();
   } else {
-    new_bytes = OwnRegionBytes(spec, sources_[spec.source]->granule());
+    new_bytes = NewRegionBytes(spec);
     if (new_bytes > room) return std::nullopt;
   }
-  Job job = PlanUpkeep();
-  job.source_ = sources_[spec.source].get();
+
+  Job job = PlanAcquisition(spec.source, new_bytes);
   job.spec_ = spec;
+  job.growth_ = std::move(growth);
+  if (spec.kind == AllocationKind::kSpillable)
+    job.page_bytes_ = PageBytesFor(spec);
+  return job;
+}
+
+std::optional<Pool::Job> Pool::PlanMapping(SpillableBuffer& buffer,
+                                           Extent pages) {
+  if (pages.bytes() > Room()) return std::nullopt;
+  Job job = PlanAcquisition(/*source=*/0, pages.bytes());
+  job.buffer_ = &buffer;
+  job.pages_ = pages;
+  return job;
+}
+
+Pool::Job Pool::PlanUnmapping(SpillableBuffer& buffer, Extent pages) {
+  Job job = PlanUpkeep();
+  job.releases_.emplace_back([&buffer, pages] { buffer.Unmap(pages); });
+  job.buffer_ = &buffer;
+  job.pages_ = pages;
+  return job;
+}
+
+std::optional<uint64_t> Pool::RoomToSpillFor(const AllocationSpec& spec) {
+  if (spillable_bytes_ == 0 || spec.is_whole() || !CouldEverFit(spec))
+    return std::nullopt;
+  uint64_t needed = spec.min_free_bytes;
+  if (spec.booking || spec.bytes == 0) {
+    needed += spec.bytes;
+  } else if (spec.kind == AllocationKind::kPooled) {
+    // Only a pool with a PagedHeap has spillable pages.
+    needed += static_cast<PagedHeap&>(*heaps_[spec.source])
+                  .RoomToGrow(spec.bytes, spec.alignment);
+  } else {
+    needed += NewRegionBytes(spec);
+  }
+  return needed > Room() ? std::optional(needed) : std::nullopt;
+}
+
+Pool::Job Pool::PlanAcquisition(size_t source, uint64_t new_bytes) {
+  Job job = PlanUpkeep();
+  job.source_ = sources_[source].get();
   job.new_bytes_ = new_bytes;
   job.headroom_bytes_ = headroom_bytes_;
-  job.growth_ = std::move(growth);
   Evict(SaturatingSub(ReservedBytes() + new_bytes, limit_bytes()), job);
   return job;
 }
@@ -221,6 +281,7 @@ Pool::Job Pool::PlanUpkeep() {
   if (needs_upkeep()) {
     job.releases_.emplace_back(
         [regions = std::exchange(retired_, {})]() mutable { regions.clear(); });
+    retired_bytes_ = 0;
   }
   return job;
 }
@@ -238,25 +299,33 @@ absl::StatusOr<Lease> Pool::Finish(Job job) {
     lease.data = job.own_region_->data() +
                  (RoundUp(start, job.spec_->alignment) - start);
     lease.requested_bytes = job.spec_->bytes;
-    lease.bytes = job.new_bytes_;
+    lease.bytes = job.page_bytes_ == 0 ? job.new_bytes_ : 0;
     lease.own_region = std::move(job.own_region_);
     own_region_bytes_ += lease.bytes;
-    own_regions_.emplace(start, lease.bytes);
+    own_regions_.emplace(start, lease.own_region->bytes());
     Count(lease);
+    if (SpillableBuffer* const buffer = lease.spillable())
+      CountMapped(*buffer, static_cast<int64_t>(job.new_bytes_));
+  } else if (job.buffer_ != nullptr && job.status_.ok()) {
+    const auto bytes = static_cast<int64_t>(job.pages_.bytes());
+    CountMapped(*job.buffer_, job.new_bytes_ == 0 ? -bytes : bytes);
   }
   CountReserved();
   if (shared_ && job.driver_free_bytes_.ok()) {
-    ceiling_bytes_ = *job.driver_free_bytes_ + ReservedBytes();
-    for (const auto& region : retired_) ceiling_bytes_ += region->bytes();
-    ceiling_bytes_ = SaturatingSub(ceiling_bytes_, headroom_bytes_);
+    ceiling_bytes_ = SaturatingSub(
+        *job.driver_free_bytes_ + ReservedBytes() + retired_bytes_,
+        headroom_bytes_);
   }
   BERTH_RETURN_IF_ERROR(job.status_);
-  // Report a failed FreeBytes (a lost context) only if nothing was allocated.
-  if (!job.spec_) BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
+  // Report a failed FreeBytes (a lost context) only if nothing else was done.
+  if (!job.spec_ && job.buffer_ == nullptr)
+    BERTH_RETURN_IF_ERROR(job.driver_free_bytes_.status());
   return lease;
 }
 
 absl::Status Pool::Refuse(const AllocationSpec& spec) {
+  if (spec.kind == AllocationKind::kSpillable && !supports_spilling())
+    return absl::UnimplementedError("it has no virtual memory to spill with");
   ++stats_.refusals;
   const uint64_t free =
       SaturatingSub(limit_bytes(), stats_.allocated_bytes.current);
@@ -270,15 +339,15 @@ absl::Status Pool::Refuse(const AllocationSpec& spec) {
   if (spec.min_free_bytes != 0) {
     absl::StrAppendFormat(&why, ", and %d must stay so", spec.min_free_bytes);
   } else if (free >= spec.bytes) {
-    absl::StrAppendFormat(
-        &why, ", but only %d in whole pages",
-        SaturatingSub(limit_bytes(), ReservedBytes() - IdleBytes()));
+    absl::StrAppendFormat(&why, ", but only %d in whole pages", Room());
   }
   return absl::ResourceExhaustedError(why);
 }
 
 bool Pool::CouldEverFit(const AllocationSpec& spec) const {
   if (spec.bytes == 0 || spec.is_whole()) return true;
+  if (spec.kind == AllocationKind::kSpillable)
+    return supports_spilling() && spec.bytes <= kMaxCapacity;
   if (spec.bytes > capacity_bytes()) return false;
   if (spec.booking) return true;
   const MemorySource& source = *sources_[spec.source];
@@ -293,6 +362,8 @@ bool Pool::CouldEverFit(const AllocationSpec& spec) const {
 uint64_t Pool::BytesTakenBy(const AllocationSpec& spec) const {
   if (spec.is_whole()) return capacity_bytes();
   if (spec.booking || spec.bytes == 0) return spec.bytes;
+  if (spec.kind == AllocationKind::kSpillable)
+    return RoundUp(spec.bytes, PageBytesFor(spec));
   if (spec.kind != AllocationKind::kPooled)
     return OwnRegionBytes(spec, sources_[spec.source]->granule());
   // Alignment gaps stay mapped, and so count, except for whole pages in them.
@@ -322,8 +393,25 @@ uint64_t Pool::LimitFor(uint64_t booked_bytes, uint64_t ceiling_bytes) const {
                    unit_bytes_);
 }
 
+uint64_t Pool::PageBytesFor(const AllocationSpec& spillable) const {
+  return SpillableBuffer::PageBytesFor(
+      spillable.bytes, sources_.front()->granule(), unit_bytes_);
+}
+
+// A spillable buffer that is larger than the pool starts with no page mapped.
+uint64_t Pool::NewRegionBytes(const AllocationSpec& spec) const {
+  const uint64_t bytes = BytesTakenBy(spec);
+  return bytes <= capacity_bytes() ? bytes : 0;
+}
+
+void Pool::CountMapped(SpillableBuffer& buffer, int64_t bytes) {
+  buffer.mapped_bytes += bytes;
+  spillable_bytes_ += bytes;
+  Set(stats_.allocated_bytes, stats_.allocated_bytes.current + bytes);
+}
+
 uint64_t Pool::ReservedBytes() const {
-  uint64_t bytes = own_region_bytes_;
+  uint64_t bytes = own_region_bytes_ + spillable_bytes_;
   for (const auto& heap : heaps_) bytes += heap->reserved_bytes();
   return bytes;
 }

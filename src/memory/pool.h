@@ -15,8 +15,11 @@
 #include "berth/options.h"
 #include "berth/placement.h"
 #include "berth/stats.h"
+#include "core/extent.h"
+#include "core/size.h"
 #include "memory/gauges.h"
 #include "memory/heap.h"
+#include "memory/spill/spillable_buffer.h"
 #include "memory/tenant_history.h"
 
 namespace berth::internal {
@@ -40,7 +43,7 @@ struct AllocationSpec {
 struct Lease {
   std::byte* data = nullptr;
   uint64_t requested_bytes = 0;
-  // The size including padding.
+  // The size including padding. 0 for a kSpillable buffer, whose size varies.
   uint64_t bytes = 0;
   size_t source = 0;
   RangeAllocator::Id id = 0;
@@ -48,6 +51,12 @@ struct Lease {
   std::unique_ptr<Region> own_region = nullptr;
   // Set for a reservation: `requested_bytes` of capacity, but no memory.
   bool booking = false;
+
+  // Null unless this is a kSpillable buffer, and is not empty.
+  SpillableBuffer* spillable() const {
+    return bytes == 0 ? static_cast<SpillableBuffer*>(own_region.get())
+                      : nullptr;
+  }
 
   // The buffer, with the padding that follows it in a heap.
   std::span<std::byte> memory() const {
@@ -75,6 +84,7 @@ class Pool {
     friend class Pool;
 
     absl::Status Acquire();
+    absl::Status CreateSpillable();
 
     MemorySource* source_ = nullptr;
     std::vector<Task> releases_;
@@ -83,6 +93,11 @@ class Pool {
     uint64_t headroom_bytes_ = 0;
     std::unique_ptr<Heap::Growth> growth_;
     std::unique_ptr<Region> own_region_;
+    // For a new kSpillable buffer.
+    uint64_t page_bytes_ = 0;
+    // The spillable pages to map or, if `new_bytes_` is 0, to unmap.
+    SpillableBuffer* buffer_ = nullptr;
+    Extent pages_;
     absl::Status status_;
     absl::StatusOr<uint64_t> driver_free_bytes_;
   };
@@ -104,6 +119,18 @@ class Pool {
 
   // Returns nullopt, and changes nothing, if there is no room.
   std::optional<Job> PlanAllocation(const AllocationSpec& spec);
+  // A job that maps or unmaps pages of a spillable buffer. PlanMapping returns
+  // nullopt if there is no room.
+  std::optional<Job> PlanMapping(SpillableBuffer& buffer, Extent pages);
+  Job PlanUnmapping(SpillableBuffer& buffer, Extent pages);
+
+  // The bytes that spilling must leave free so that `spec` fits. Returns
+  // nullopt if those are free already, or no spillable page is mapped.
+  std::optional<uint64_t> RoomToSpillFor(const AllocationSpec& spec);
+  // The bytes of mapped spillable pages, and the most that there is room for.
+  uint64_t spillable_bytes() const { return spillable_bytes_; }
+  uint64_t SpillableBudget() const { return spillable_bytes_ + Room(); }
+
   // A job that returns all cached memory to the driver.
   Job PlanTrim();
   // A job that only frees released regions and samples the driver's free bytes.
@@ -117,11 +144,14 @@ class Pool {
   // Counts a refusal, and says why there is no room.
   absl::Status Refuse(const AllocationSpec& spec);
 
-  // The next four functions read only constants, so they are thread-safe.
+  // The next five functions read only constants, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
     return reservations_[source];
   }
   uint64_t capacity_bytes() const { return capacity_bytes_; }
+  bool supports_spilling() const {
+    return sources_.front()->has_virtual_memory() && reservation_status(0).ok();
+  }
   bool CouldEverFit(const AllocationSpec& spec) const;
   // The size of `spec` with the padding for its kind and alignment. `spec` must
   // be for a whole device, or for at most kMaxCapacity.
@@ -153,6 +183,16 @@ class Pool {
   Pool() = default;
 
   std::optional<Job> PlanBooking(AllocationSpec spec, uint64_t room);
+  uint64_t PageBytesFor(const AllocationSpec& spillable) const;
+  // The memory that a buffer which is not kPooled takes when it is allocated.
+  uint64_t NewRegionBytes(const AllocationSpec& spec) const;
+  // The bytes that are in no page or region that is in use.
+  uint64_t Room() const {
+    return SaturatingSub(limit_bytes(), ReservedBytes() - IdleBytes());
+  }
+  Job PlanAcquisition(size_t source, uint64_t new_bytes);
+  // Adds `bytes`, which may be negative, to the pages that `buffer` has mapped.
+  void CountMapped(SpillableBuffer& buffer, int64_t bytes);
   uint64_t ReservedBytes() const;
   uint64_t IdleBytes() const;
   // Adds to `job` the eviction of this many bytes of cache.
@@ -171,12 +211,15 @@ class Pool {
   // addresses for a PagedHeap failed.
   std::vector<absl::Status> reservations_;
 
-  // The total size of the dedicated regions of live leases.
+  // The total size of the dedicated regions of live leases, without the
+  // spillable ones, and the pages that those have mapped.
   alignas(64) uint64_t own_region_bytes_ = 0;
+  uint64_t spillable_bytes_ = 0;
   // The size of each live dedicated region, by address.
   std::map<uint64_t, uint64_t> own_regions_;
   // Dedicated regions that were released, for the next job to free.
   std::vector<std::unique_ptr<Region>> retired_;
+  uint64_t retired_bytes_ = 0;
   // The most that the driver could give this pool, as of the last job: the
   // pool's reserved bytes, plus the driver's free bytes, less the headroom.
   uint64_t ceiling_bytes_ = MemorySource::kUnlimited;

@@ -70,13 +70,17 @@ absl::StatusOr<Lease> SynchronizedPool::Finish(Pool::Job job,
                                                const AllocationSpec* queued) {
   const SpinLockHolder lock(mutex_);
   const uint64_t old_limit = pool_.limit_bytes();
+  const uint64_t old_spillable_bytes = pool_.spillable_bytes();
   if (tracks_tenants_) job.RecordNewMemory(history_);
   absl::StatusOr<Lease> lease = pool_.Finish(std::move(job));
   if (lease.ok() && queued != nullptr) {
     CountNewLease();
     Dequeue(*queued);
   }
-  if (pool_.limit_bytes() > old_limit) ++counts_.room_version;
+  if (pool_.limit_bytes() > old_limit ||
+      pool_.spillable_bytes() < old_spillable_bytes) {
+    ++counts_.room_version;
+  }
   needs_upkeep_ = pool_.needs_upkeep();
   Publish();
   return lease;
@@ -96,6 +100,29 @@ std::optional<Pool::Job> SynchronizedPool::PlanAllocation(
   // Planning a reservation deducts its bytes at once, so publish the counts.
   Publish();
   return job;
+}
+
+std::optional<Pool::Job> SynchronizedPool::PlanMapping(SpillableBuffer& buffer,
+                                                       Extent pages) {
+  const SpinLockHolder lock(mutex_);
+  return pool_.PlanMapping(buffer, pages);
+}
+
+Pool::Job SynchronizedPool::PlanUnmapping(SpillableBuffer& buffer,
+                                          Extent pages) {
+  const SpinLockHolder lock(mutex_);
+  return pool_.PlanUnmapping(buffer, pages);
+}
+
+std::optional<uint64_t> SynchronizedPool::RoomToSpillFor(
+    const AllocationSpec& spec) {
+  const SpinLockHolder lock(mutex_);
+  return pool_.RoomToSpillFor(spec);
+}
+
+uint64_t SynchronizedPool::SpillableBudget() const {
+  const SpinLockHolder lock(mutex_);
+  return pool_.SpillableBudget();
 }
 
 Pool::Job SynchronizedPool::PlanTrim() {
@@ -194,12 +221,18 @@ uint64_t SynchronizedPool::last_drop() const {
   return last_drop_;
 }
 
+bool SynchronizedPool::HasDropsUpTo(uint64_t last_drop) const {
+  const SpinLockHolder lock(mutex_);
+  return !dropped_.empty() && dropped_.front().number <= last_drop;
+}
+
 bool SynchronizedPool::IsWorthWaiting(const AllocationSpec& spec,
                                       uint64_t last_drop) const {
   const SpinLockHolder lock(mutex_);
   if (dropped_.empty() || dropped_.front().number > last_drop) return false;
   return spec.is_whole() ? counts_.leases_in_use == 0
-                         : BytesInUse() + spec.bytes <= pool_.limit_bytes();
+                         : BytesInUse() + QueuedBytesOf(spec) <=
+                               pool_.limit_bytes() + pool_.spillable_bytes();
 }
 
 bool SynchronizedPool::IsLimitedFromOutside() const {
@@ -212,10 +245,12 @@ bool SynchronizedPool::empty() const {
   return leases_.empty() && counts_.queued_requests == 0;
 }
 
-std::vector<LiveBuffer> SynchronizedPool::Snapshot() {
+std::vector<LiveBuffer> SynchronizedPool::Snapshot(
+    absl::FunctionRef<void(const SpillableBuffer&, LiveBuffer&)> describe) {
   std::vector<LiveBuffer> live;
-  ForEachLease([&](LiveBuffer& buffer, uint64_t /*booked_bytes*/) {
-    live.push_back(std::move(buffer));
+  ForEachLease([&](LeaseCopy& lease) {
+    if (lease.spillable != nullptr) describe(*lease.spillable, lease.buffer);
+    live.push_back(std::move(lease.buffer));
   });
   // Empty buffers and reservations have no address, and are listed by age.
   std::ranges::reverse(live);
@@ -232,7 +267,8 @@ std::string SynchronizedPool::DescribeHolders() {
   // Totals, keyed by tenant name and by whether the leases are reservations.
   std::map<std::pair<std::string, bool>, Sum> sums;
   bool any_dropped = false;
-  ForEachLease([&](LiveBuffer& buffer, uint64_t booked_bytes) {
+  ForEachLease([&](LeaseCopy& lease) {
+    auto& [buffer, booked_bytes, spillable] = lease;
     any_dropped |= buffer.dropped;
     if (buffer.dropped) return;
     Sum& sum = sums[{std::move(buffer.tenant), booked_bytes != 0}];
@@ -296,7 +332,8 @@ std::optional<Lease> SynchronizedPool::TryBypassQueue(
 
 bool SynchronizedPool::LeavesMinFree(const AllocationSpec& spec) const {
   if (spec.min_free_bytes == 0) return true;
-  const uint64_t taken = spec.is_whole() ? 0 : BytesInUse() + spec.bytes;
+  const uint64_t taken =
+      spec.is_whole() ? 0 : BytesInUse() + QueuedBytesOf(spec);
   return spec.min_free_bytes <= SaturatingSub(pool_.limit_bytes(), taken);
 }
 
@@ -316,10 +353,9 @@ void SynchronizedPool::MarkInUse(LeaseRecord& record) {
 // There can be millions of leases, and other devices' actors need the lock to
 // drop a buffer. So the lock is held for a few leases at a time, and a dummy
 // record in the list marks where to resume.
-void SynchronizedPool::ForEachLease(
-    absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit) {
+void SynchronizedPool::ForEachLease(absl::FunctionRef<void(LeaseCopy&)> visit) {
   constexpr size_t kLeasesPerLock = 64;
-  std::vector<std::pair<LiveBuffer, uint64_t>> copied;
+  std::vector<LeaseCopy> copied;
   LeaseRecord place;
   for (bool more = true; more; copied.clear()) {
     {
@@ -328,16 +364,19 @@ void SynchronizedPool::ForEachLease(
                                     : leases_.begin();
       for (; next != leases_.end() && copied.size() < kLeasesPerLock; ++next) {
         const Tenant* const tenant = next->charge.tenant();
-        copied.emplace_back(
-            LiveBuffer{next->data, next->requested_bytes, next->bytes,
-                       next->label, tenant == nullptr ? "" : tenant->name,
-                       next->drop.is_linked()},
-            next->booked_bytes);
+        const SpillableBuffer* const spillable = next->spillable;
+        copied.push_back(
+            {{next->data, next->requested_bytes,
+              spillable == nullptr ? next->bytes : spillable->bytes(),
+              next->label, tenant == nullptr ? "" : tenant->name,
+              next->drop.is_linked()},
+             next->booked_bytes,
+             spillable});
       }
       more = next != leases_.end();
       if (more) leases_.insert(next, place);
     }
-    for (auto& [buffer, booked_bytes] : copied) visit(buffer, booked_bytes);
+    for (LeaseCopy& lease : copied) visit(lease);
   }
 }
 

@@ -38,6 +38,7 @@ class SynchronizedPool {
     uint64_t requested_bytes = 0;
     uint64_t bytes = 0;
     uint64_t booked_bytes = 0;
+    const SpillableBuffer* spillable = nullptr;
     Charge charge;
     std::string label;
     // Whether the memory has another tenant's data that is not yet zeroed.
@@ -71,6 +72,7 @@ class SynchronizedPool {
   uint64_t BytesTakenBy(const AllocationSpec& spec) const {
     return unlocked().BytesTakenBy(spec);
   }
+  bool supports_spilling() const { return unlocked().supports_spilling(); }
   // Whether other processes can allocate from the same memory.
   bool shared() const { return unlocked().shared(); }
   Load ReadLoad(bool count_dropped_as_free) const;
@@ -94,6 +96,10 @@ class SynchronizedPool {
 
   // These call Pool's functions of the same names under the lock.
   std::optional<Pool::Job> PlanAllocation(const AllocationSpec& spec);
+  std::optional<Pool::Job> PlanMapping(SpillableBuffer& buffer, Extent pages);
+  Pool::Job PlanUnmapping(SpillableBuffer& buffer, Extent pages);
+  std::optional<uint64_t> RoomToSpillFor(const AllocationSpec& spec);
+  uint64_t SpillableBudget() const;
   Pool::Job PlanTrim();
   Pool::Job PlanUpkeep();
   absl::Status Refuse(const AllocationSpec& spec);
@@ -125,9 +131,12 @@ class SynchronizedPool {
 
   // The Drop::number of the most recently dropped lease.
   uint64_t last_drop() const;
-  // Whether a lease with a drop number up to `last_drop` is still to be freed,
-  // and `spec` would fit with all dropped leases freed. Later drops do not
-  // count, or steady traffic could keep a request waiting for ever.
+  // Whether a lease with a drop number up to `last_drop` is still to be freed.
+  // Later drops do not count, or steady traffic could keep a request waiting
+  // for ever.
+  bool HasDropsUpTo(uint64_t last_drop) const;
+  // HasDropsUpTo, if `spec` would fit with all dropped leases freed, and all
+  // spillable pages spilled.
   bool IsWorthWaiting(const AllocationSpec& spec, uint64_t last_drop) const;
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
@@ -135,7 +144,9 @@ class SynchronizedPool {
   // Whether the pool has no lease and no queued request.
   bool empty() const;
   // Only the pool's actor may call Snapshot and DescribeHolders.
-  std::vector<LiveBuffer> Snapshot();
+  // `describe` completes the entry of each spillable buffer.
+  std::vector<LiveBuffer> Snapshot(
+      absl::FunctionRef<void(const SpillableBuffer&, LiveBuffer&)> describe);
   std::string DescribeHolders();
 
   // Call after the pool's actor has exited. From then on, the thread that frees
@@ -179,10 +190,17 @@ class SynchronizedPool {
   }
 
   uint64_t QueuedBytesOf(const AllocationSpec& spec) const {
-    return spec.is_whole() ? capacity_bytes() : spec.bytes;
+    if (spec.bytes <= capacity_bytes()) return spec.bytes;
+    // A spillable buffer that is larger than the pool starts with no memory.
+    return spec.kind == AllocationKind::kSpillable ? 0 : capacity_bytes();
   }
-  // Calls `visit(buffer, booked_bytes)` for each lease, without the lock.
-  void ForEachLease(absl::FunctionRef<void(LiveBuffer&, uint64_t)> visit);
+  struct LeaseCopy {
+    LiveBuffer buffer;
+    uint64_t booked_bytes;
+    const SpillableBuffer* spillable;
+  };
+  // Calls `visit` for each lease, without the lock.
+  void ForEachLease(absl::FunctionRef<void(LeaseCopy&)> visit);
   void TrimNow();
 
   Pool pool_ ABSL_GUARDED_BY(mutex_);

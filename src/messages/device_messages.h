@@ -12,12 +12,33 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "backend/backend.h"
+#include "core/extent.h"
 #include "messages/pool_messages.h"
 #include "messages/request_ring.h"
 #include "messages/requests.h"
 #include "transfer/transfer.h"
 
 namespace berth::internal {
+
+class PageHold;
+class SpillableBuffer;
+
+// Work for a device's pool, on behalf of the spill actor.
+struct PageJob {
+  enum class Kind : uint8_t {
+    kMap,
+    kUnmap,
+    // Polls the application's streams, takes back unused memory from arenas,
+    // and reads the driver's free memory. Uses no buffer.
+    kReclaim,
+  };
+
+  Kind kind;
+  SpillableBuffer* buffer = nullptr;
+  Extent pages = {};
+  // Called on the device's actor. Aborted means that kMap found no room.
+  absl::AnyInvocable<void(absl::Status)> done = nullptr;
+};
 
 namespace message {
 
@@ -47,9 +68,11 @@ struct KeepUntil {
     AdmissionLimiter::Permit permit = {};
     // If set, called on the actor with the stream's status at the fence.
     absl::AnyInvocable<void(absl::Status)> then = nullptr;
-    // Set if the fence is from a copy's `after` stream. That stream may be on
+    // Set for a copy's `after` stream, or a Residency's. That stream may be on
     // another GPU, so an error from the fence does not fail this device.
     bool followed = false;
+    // If set, keeps spillable pages resident for the stream's work.
+    std::shared_ptr<PageHold> hold = nullptr;
   };
   std::shared_ptr<Use> use;
 };
@@ -59,6 +82,10 @@ struct KeepUntil {
 struct AwaitQueued {
   RefPtr<Transfer> transfer;
   RefPtr<Request<std::vector<StreamView>>> request;
+};
+
+struct RunPageJob {
+  std::shared_ptr<PageJob> job;
 };
 
 // Ask the driver whether the device has failed.
@@ -76,7 +103,8 @@ struct Failed {
 using CopyMessage =
     std::variant<message::Copy, message::OpSignal, message::CancelCopy,
                  message::KeepUntil, message::CheckStreams,
-                 message::AwaitQueued, message::Probe, message::Failed>;
+                 message::AwaitQueued, message::RunPageJob, message::Probe,
+                 message::Failed>;
 
 // A faster queue than the mailbox, for a device actor's most frequent messages.
 using DeviceRing = RequestRing<message::Copy, message::Allocate, message::Free>;

@@ -5,6 +5,18 @@
 #include "core/size.h"
 
 namespace berth::internal {
+namespace {
+
+// Takes `bytes` from the free memory, and the rest by spilling.
+void Deduct(uint64_t bytes, DeviceLoad& load) {
+  const uint64_t spilled =
+      std::min(SaturatingSub(bytes, load.free_bytes), load.spillable_bytes);
+  load.free_bytes = SaturatingSub(load.free_bytes, bytes);
+  load.spillable_bytes -= spilled;
+  load.spilled_bytes += spilled;
+}
+
+}  // namespace
 
 bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
   Account& account = accounts_[device];
@@ -12,17 +24,21 @@ bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
   const uint64_t free_bytes =
       SaturatingSub(snapshot.load.free_bytes, in_transit);
   const bool vacant = snapshot.vacant && in_transit == 0;
-  const bool is_newer = snapshot.room_version > account.room_version;
+  const bool is_newer =
+      snapshot.room_version > account.room_version ||
+      snapshot.load.spillable_bytes > account.reported_spillable_bytes;
+  account.reported_spillable_bytes = snapshot.load.spillable_bytes;
   const bool has_more = is_newer || free_bytes > account.load.free_bytes ||
                         vacant != account.vacant ||
                         snapshot.load.health != account.load.health;
   account.load = snapshot.load;
-  account.load.free_bytes = free_bytes;
+  Deduct(in_transit, account.load);
   account.failure = snapshot.failure;
   account.vacant = vacant;
   account.outside_bytes = snapshot.outside_bytes;
   if (is_newer) {
-    account.room_version = snapshot.room_version;
+    account.room_version =
+        std::max(account.room_version, snapshot.room_version);
     account.refused_bytes.reset();
   }
   return has_more;
@@ -31,7 +47,7 @@ bool Ledger::Update(int device, const LoadSnapshot& snapshot) {
 void Ledger::Book(int device, uint64_t bytes) {
   Account& account = accounts_[device];
   account.booked_bytes += bytes;
-  account.load.free_bytes = SaturatingSub(account.load.free_bytes, bytes);
+  Deduct(bytes, account.load);
   if (bytes != 0) account.vacant = false;
 }
 
@@ -48,10 +64,11 @@ void Ledger::ForgetRefusals() {
   for (Account& account : accounts_) account.refused_bytes.reset();
 }
 
-uint64_t Ledger::MostFreeBytes() const {
+uint64_t Ledger::MostRoomBySpilling() const {
   uint64_t most = 0;
   for (const Account& account : accounts_)
-    most = std::max(most, account.load.free_bytes);
+    most =
+        std::max(most, account.load.free_bytes + account.load.spillable_bytes);
   return most;
 }
 

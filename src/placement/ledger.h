@@ -53,14 +53,17 @@ class Ledger {
   uint64_t outside_bytes(int device) const {
     return accounts_[device].outside_bytes;
   }
-  // Whether the device appears to have room for `bytes`, or for kWholeDevice.
-  bool Fits(int device, uint64_t bytes) const {
+  // Whether the device appears to have room for `bytes`, or for kWholeDevice,
+  // if `spilled_bytes` are spilled.
+  bool Fits(int device, uint64_t bytes, uint64_t spilled_bytes = 0) const {
     const Account& account = accounts_[device];
-    return (bytes == kWholeDevice ? account.vacant
-                                  : bytes <= account.load.free_bytes) &&
+    return (bytes == kWholeDevice
+                ? account.vacant
+                : bytes <= account.load.free_bytes + spilled_bytes) &&
            (!account.refused_bytes || bytes < *account.refused_bytes);
   }
-  uint64_t MostFreeBytes() const;
+  // The most free and spillable bytes that any device has.
+  uint64_t MostRoomBySpilling() const;
 
  private:
   struct Account {
@@ -68,6 +71,7 @@ class Ledger {
     absl::Status failure;
     uint64_t booked_bytes = 0;
     uint64_t outside_bytes = 0;
+    uint64_t reported_spillable_bytes = 0;
     uint64_t room_version = 0;
     std::optional<uint64_t> refused_bytes;
     bool vacant = false;

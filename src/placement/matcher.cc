@@ -70,8 +70,10 @@ Matcher::Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
 bool Matcher::Passes(const PlacementClaim& claim, uint64_t part, int device,
                      Test test) const {
   const DeviceLoad& load = ledger_.load(device);
-  if (test == Test::kFits && !(HasRoom(load.free_bytes, claim, part) &&
-                               ledger_.Fits(device, claim.NeedFor(part)))) {
+  const uint64_t spilled = test == Test::kFits ? 0 : load.spillable_bytes;
+  if (test >= Test::kFitsBySpilling &&
+      !(HasRoom(load.free_bytes + spilled, claim, part) &&
+        ledger_.Fits(device, claim.NeedFor(part), spilled))) {
     return false;
   }
   if (!claim.devices.contains(device) ||
@@ -119,6 +121,8 @@ std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
   if (Passes(claim, part, device, Test::kFits)) return "";
   std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
                                     load.total_bytes);
+  if (load.spillable_bytes != 0)
+    absl::StrAppend(&why, ", with ", load.spillable_bytes, " more spillable");
   if (claim.min_free_bytes != 0) {
     absl::StrAppend(&why, ", and ", claim.min_free_bytes, " must stay so");
   }
@@ -223,7 +227,7 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, size_t part_index,
   const int near = claim.preferred_devices.empty()
                        ? claim.near_device
                        : claim.preferred_devices[part_index];
-  if (near >= 0 && search.test == Test::kFits) {
+  if (near >= 0 && search.test >= Test::kFitsBySpilling) {
     const auto distance = [&](const Candidate& candidate) {
       if (candidate.device == near) return 0;
       if (topologies_[candidate.device].gpu == topologies_[near].gpu) return 1;
@@ -243,11 +247,12 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, size_t part_index,
     candidates = nearest_;
   }
   if (search.policy == nullptr) {
-    return std::max_element(candidates.begin(), candidates.end(),
-                            [](const Candidate& a, const Candidate& b) {
-                              return a.load->free_bytes < b.load->free_bytes;
-                            })
-        ->device;
+    // Spilled pages will want the device's memory back.
+    const auto room = [](const Candidate& candidate) {
+      return static_cast<int64_t>(candidate.load->free_bytes -
+                                  candidate.load->spilled_bytes);
+    };
+    return std::ranges::max_element(candidates, std::less(), room)->device;
   }
   return CallPolicy([&]() -> absl::StatusOr<int> {
     const int device =

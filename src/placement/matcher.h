@@ -43,6 +43,8 @@ class Matcher {
     kCouldServe,
     // The device has not refused, and earlier queued claims would still fit.
     kWorthAsking,
+    // The ledger shows enough free and spillable memory on the device.
+    kFitsBySpilling,
     // The ledger shows enough free memory on the device.
     kFits,
   };

@@ -47,8 +47,7 @@ Placer::Decision Placer::Place(PlacementClaim& claim, Instant now) {
     if (!observed.ok()) return Refuse(std::move(observed));
   }
   if (has_waiters()) UpdateBackfill();
-  absl::StatusOr<Matcher::Devices> devices =
-      matcher_.Match(claim, Test::kFits, policy_.get());
+  absl::StatusOr<Matcher::Devices> devices = MatchWithRoom(claim);
   if (!devices.ok()) return Refuse(devices.status());
   if (!devices->empty()) return MakeOffers(claim, *devices, /*fits=*/true);
   // The load estimates may be stale, so try devices that look full too.
@@ -79,12 +78,12 @@ PlacementClaim* Placer::TakeServable() {
   if (!has_waiters()) return nullptr;
   UpdateBackfill();
   if (!may_serve_) return nullptr;
-  const uint64_t most_free = ledger_.MostFreeBytes();
+  const uint64_t most_free = ledger_.MostRoomBySpilling();
   const auto is_servable = [&](const PlacementClaim& claim) {
     const uint64_t part = claim.parts.front();
     return (part <= most_free || part == kWholeDevice) &&
            claim.retry_round <= retry_round_ &&
-           matcher_.CanMatch(claim, Test::kFits);
+           matcher_.CanMatch(claim, Test::kFitsBySpilling);
   };
   for (const auto& [rank, bucket] : waiting_.buckets()) {
     if (is_servable(bucket->first())) return Take(&bucket->first());
@@ -142,8 +141,7 @@ absl::Status Placer::TimedOut(const PlacementClaim& claim) const {
 absl::StatusOr<int> Placer::Choose(PlacementClaim& claim) {
   claim.number = last_number_ + 1;
   if (has_waiters()) UpdateBackfill();
-  BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices,
-                         matcher_.Match(claim, Test::kFits, policy_.get()));
+  BERTH_ASSIGN_OR_RETURN(const Matcher::Devices devices, MatchWithRoom(claim));
   if (devices.empty()) return Refusal(claim);
   return devices.front();
 }
@@ -165,6 +163,15 @@ absl::StatusOr<Explanation> Placer::Explain(PlacementClaim& claim) {
     }
     return verdicts;
   });
+}
+
+absl::StatusOr<Matcher::Devices> Placer::MatchWithRoom(
+    const PlacementClaim& claim) {
+  absl::StatusOr<Matcher::Devices> devices =
+      matcher_.Match(claim, Test::kFits, policy_.get());
+  if (devices.ok() && devices->empty())
+    devices = matcher_.Match(claim, Test::kFitsBySpilling, nullptr);
+  return devices;
 }
 
 Placer::Decision Placer::MakeOffers(const PlacementClaim& claim,

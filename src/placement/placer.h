@@ -103,6 +103,8 @@ class Placer {
   bool CouldServe(const PlacementClaim& claim) {
     return matcher_.CanMatch(claim, Matcher::Test::kCouldServe);
   }
+  // Prefers devices with free memory to devices that would have to spill.
+  absl::StatusOr<Matcher::Devices> MatchWithRoom(const PlacementClaim& claim);
   Decision MakeOffers(const PlacementClaim& claim,
                       const Matcher::Devices& devices, bool fits);
   // Updates what is set aside for waiting requests. Requires has_waiters().

@@ -83,9 +83,11 @@ absl::StatusOr<AllocationSpec> MakeSpec(
                         kind};
 }
 
-bool SupportsKind(const DeviceInfo& device, AllocationKind kind) {
+bool SupportsKind(const DeviceHandle& device, AllocationKind kind) {
+  if (kind == AllocationKind::kSpillable)
+    return device.pool.supports_spilling();
   return kind != AllocationKind::kShareable ||
-         device.processor->properties().capabilities.shareable_memory;
+         device.info.processor->properties().capabilities.shareable_memory;
 }
 
 // Fails if no allowed device could ever serve `spec`, even when empty.
@@ -93,8 +95,7 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
                                const AllocationSpec& spec) {
   for (const std::shared_ptr<DeviceHandle>& device : all) {
     if (allowed.contains(device->info.slot()) &&
-        SupportsKind(device->info, spec.kind) &&
-        device->pool.CouldEverFit(spec)) {
+        SupportsKind(*device, spec.kind) && device->pool.CouldEverFit(spec)) {
       return absl::OkStatus();
     }
   }
@@ -103,7 +104,7 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
   for (const std::shared_ptr<DeviceHandle>& device : all) {
     if (!allowed.contains(device->info.slot())) continue;
     any_allowed = true;
-    if (!SupportsKind(device->info, spec.kind)) continue;
+    if (!SupportsKind(*device, spec.kind)) continue;
     sizes.push_back(absl::StrFormat("%s: %d bytes in all", device->info.name,
                                     device->pool.capacity_bytes()));
   }
@@ -113,11 +114,47 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
   }
   if (sizes.empty()) {
     return absl::UnimplementedError(
-        "no device that was asked can make shareable memory");
+        spec.kind == AllocationKind::kSpillable
+            ? "no device that was asked has the virtual memory that spilling "
+              "needs"
+            : "no device that was asked can make shareable memory");
   }
   return NeverFits(absl::StrFormat(
       "%d bytes (%s), aligned to %d, can never fit. %s", spec.bytes,
       FormatSize(spec.bytes), spec.alignment, absl::StrJoin(sizes, "; ")));
+}
+
+uint64_t LargestCapacity(const Runtime& runtime, const DeviceSet& allowed) {
+  uint64_t largest = 0;
+  for (const std::shared_ptr<DeviceHandle>& device : runtime.devices()) {
+    if (allowed.contains(device->info.index))
+      largest = std::max(largest, device->pool.capacity_bytes());
+  }
+  return largest;
+}
+
+// Fails for a spillable buffer that a device and the host could not hold even
+// together. A checkpoint is exempt, as its files can hold it.
+absl::Status CheckSpillableSize(const Runtime& runtime,
+                                const AllocationSpec& spec,
+                                const DeviceSet& allowed) {
+  if (spec.kind != AllocationKind::kSpillable) return absl::OkStatus();
+  const uint64_t on_device = LargestCapacity(runtime, allowed);
+  const uint64_t on_host = runtime.spill().handle->max_host_bytes();
+  if (spec.bytes <= on_device + on_host) return absl::OkStatus();
+  return NeverFits(absl::StrFormat(
+      "%d spillable bytes (%s) can never fit: the largest device has %d, and "
+      "max_spilled_bytes is %d",
+      spec.bytes, FormatSize(spec.bytes), on_device, on_host));
+}
+
+// A spillable part that is larger than any device is allocated with no device
+// memory. So placement looks for none, but the part counts against the quota.
+void ExemptOversizeParts(const Runtime& runtime, PlacementClaim& claim) {
+  const uint64_t largest = LargestCapacity(runtime, claim.devices);
+  for (uint64_t& part : claim.parts) {
+    if (part > largest) claim.padding_bytes += std::exchange(part, 0);
+  }
 }
 
 // The most padding that `spec` needs on any allowed device. The quota check
@@ -265,6 +302,8 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
           MaxPadding(runtime.devices(), options.devices, spec);
     }
   }
+  if (spec.kind == AllocationKind::kSpillable)
+    ExemptOversizeParts(runtime, *request);
   request->linked = spread == Spread::kLinkedGpus;
   request->preferred_devices = std::move(preferred_devices);
   request->group = std::make_unique<AllocateRequest::Group>();
@@ -303,7 +342,14 @@ absl::StatusOr<RefPtr<AllocateRequest>> AdmitAllocation(
     const Runtime& runtime, Elements elements, const AllocateOptions& options) {
   BERTH_ASSIGN_OR_RETURN(const AllocationSpec spec,
                          MakeSpec(elements, options.alignment, options.kind));
-  return Admit(runtime, runtime.devices(), spec, {&spec.bytes, 1}, options);
+  if (spec.kind != AllocationKind::kSpillable)
+    return Admit(runtime, runtime.devices(), spec, {&spec.bytes, 1}, options);
+  BERTH_RETURN_IF_ERROR(CheckSpillableSize(runtime, spec, options.devices));
+  BERTH_ASSIGN_OR_RETURN(
+      RefPtr<AllocateRequest> request,
+      Admit(runtime, runtime.devices(), spec, {&spec.bytes, 1}, options));
+  ExemptOversizeParts(runtime, *request);
+  return request;
 }
 
 void SendAllocation(const Runtime& runtime,
@@ -418,6 +464,8 @@ StatePtr<std::vector<View>> Service::AllocateGroupBytes(
       element.count = count;
       BERTH_ASSIGN_OR_RETURN(
           each, internal::MakeSpec(element, options.alignment, options.kind));
+      BERTH_RETURN_IF_ERROR(
+          internal::CheckSpillableSize(runtime, each, options.devices));
       sizes.push_back(each.bytes);
     }
     return internal::SendGroup(runtime, std::move(sizes), each, spread,

@@ -17,7 +17,8 @@ namespace berth::internal {
 class OrderingBarrier : public Transfer {
  public:
   // `devices` lists every device of the service, and must stay valid until the
-  // barrier's future completes. `buffers` must not be empty.
+  // barrier's future completes. `buffers` must not be empty. Those that are on
+  // no device are ordered on `device`.
   OrderingBarrier(CallbackRunner* callbacks, DeviceHandles devices, int device,
                   std::span<const Planner::BufferAccess> buffers)
       : Transfer(callbacks), devices_(devices), buffer_count_(buffers.size()) {
@@ -28,8 +29,8 @@ class OrderingBarrier : public Transfer {
   // future may complete before Release returns.
   void Release() {
     const RefPtr<Transfer> self(this);
-    DeviceInbox& inbox = devices_[ops.back().device]->inbox;
     for (size_t op = ops.size() - buffer_count_; op < ops.size(); ++op) {
+      DeviceInbox& inbox = devices_[ops[op].device]->inbox;
       for (const OpState state : {OpState::kUnblocked, OpState::kDone}) {
         inbox.Send(message::OpSignal{self, static_cast<uint32_t>(op), state});
       }

@@ -19,6 +19,7 @@
 #include "actors/device_actor.h"
 #include "actors/placement_actor.h"
 #include "actors/runtime/actor_runtime.h"
+#include "actors/spill/spill_actor.h"
 #include "berth/options.h"
 #include "berth/stream.h"
 #include "core/callback_runner.h"
@@ -65,6 +66,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   AdmissionLimiter& checkpoint_requests() const { return checkpoint_requests_; }
   TaskRunner& checkpoint_workers() const { return checkpoint_workers_; }
   const PressureNotifier& pressure() const { return pressure_; }
+  const SpillContext& spill() const { return spill_; }
   Launcher& launcher(int device) { return launchers_[device]; }
   // Null if no quota is set for that name.
   std::shared_ptr<Tenant> TenantWithQuota(std::string_view name) const {
@@ -152,6 +154,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
   PeerLinks links_{link_self_tests_};
   const Planner planner_{number_, opened_.processors, links_};
+  SpillContext spill_{planner_};
   std::shared_ptr<HostAccessIndex> host_accesses_;
   const std::shared_ptr<HostRegistry> host_registry_ =
       std::make_shared<HostRegistry>(opened_.processors);
@@ -162,6 +165,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::unique_ptr<HostActor> host_actor_;
   std::unique_ptr<PlacementActor> placement_;
   std::unique_ptr<PlacementActor> host_placement_;
+  std::unique_ptr<SpillActor> spill_actor_;
   std::unique_ptr<Supervisor> supervisor_;
   std::once_flag stopped_;
   ShutdownThread shutdown_thread_;

@@ -15,7 +15,9 @@
 namespace berth::internal {
 
 std::vector<AdmissionLimiter*> Runtime::Limiters() const {
-  std::vector<AdmissionLimiter*> limiters = {&checkpoint_requests_};
+  std::vector<AdmissionLimiter*> limiters = {&checkpoint_requests_,
+                                             &spill_.handle->immediate,
+                                             &spill_.handle->waiting};
   for (PlacementHandle* placement :
        {devices_.front()->placement.get(), host_->placement.get()}) {
     limiters.push_back(&placement->immediate);
@@ -36,13 +38,16 @@ void Runtime::CloseAdmission() {
   for (AdmissionLimiter* limiter : Limiters()) limiter->Close();
   devices_.front()->placement->actor.Send(message::EndWaits{});
   host_->placement->actor.Send(message::EndWaits{});
+  spill_.handle->actor.Send(message::EndWaits{});
   for (const auto& device : devices_) device->inbox.Send(message::EndWaits{});
 }
 
 bool Runtime::HasRequests() const {
-  return std::ranges::any_of(Limiters(), [](const AdmissionLimiter* limiter) {
-    return limiter->depth() != 0;
-  });
+  return std::ranges::any_of(Limiters(),
+                             [](const AdmissionLimiter* limiter) {
+                               return limiter->depth() != 0;
+                             }) ||
+         spill_.handle->moves.depth() != 0;
 }
 
 bool Runtime::OwnsThisThread() const {
@@ -123,6 +128,8 @@ void Runtime::Stop() {
         limiter->Close();
         limiter->Drain();
       }
+      // Admitted requests can start moves, so these are never refused.
+      spill_.handle->moves.Drain();
     }
     actor_runtime_->Close();
     pressure_.Stop();

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "actors/spill/spillable_copy.h"
 #include "berth/service.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
@@ -44,6 +45,11 @@ absl::StatusOr<T> WithContext(absl::string_view context,
 uint64_t NextServiceNumber() {
   static std::atomic<uint64_t> last = 0;
   return ++last;
+}
+
+uint64_t SpilledCap(uint64_t asked) {
+  const uint64_t limit = ReadMemoryLimit().bytes;
+  return asked == 0 ? limit / 2 : std::min(asked, limit);
 }
 
 std::shared_ptr<PlacementHandle> MakePlacementHandle(const Options& options) {
@@ -138,6 +144,9 @@ absl::Status Runtime::OpenDevices(const Options& options,
                                   std::shared_ptr<Policy> policy) {
   const std::shared_ptr<PlacementHandle> placement =
       MakePlacementHandle(options);
+  spill_.handle = LeakInChild(std::make_shared<SpillHandle>(
+      static_cast<int>(opened_.processors.size()), options,
+      SpilledCap(options.max_spilled_bytes), placement));
   for (size_t i = 0; i < opened_.processors.size(); ++i) {
     const auto device = static_cast<int>(i);
     const std::string name = absl::StrCat("device ", device);
@@ -158,7 +167,7 @@ absl::Status Runtime::OpenDevices(const Options& options,
         Annotate(pool.Prefill(options.prefill_device_bytes), name));
     devices_.push_back(LeakInChild(std::make_shared<DeviceHandle>(
         DeviceInfo{number_, name, device, processor, opened_.backends[i]},
-        std::move(pool), options, placement, supervisor_handle_,
+        std::move(pool), options, placement, supervisor_handle_, spill_.handle,
         actor_runtime_->Now())));
     // Each device has its own workers, so that a slow driver call, launch or
     // buffer owner's destructor delays no other device.
@@ -170,7 +179,10 @@ absl::Status Runtime::OpenDevices(const Options& options,
     device_actors_.push_back(std::make_unique<DeviceActor>(
         devices_.back(), std::move(engine), AddWorkers("berth-map"), releaser));
     launchers_.push_back({AddWorkers("berth-launch")});
+    spill_.workers.push_back(&AddWorkers("berth-host-copy"));
   }
+  spill_.devices = devices_;
+  spill_actor_ = std::make_unique<SpillActor>(spill_, pressure_);
 
   placement_ = std::make_unique<PlacementActor>(placement, devices_,
                                                 std::move(policy), pressure_);
@@ -211,6 +223,10 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> Runtime::OpenEngine(
       .request_probe = [device] { device->supervisor->RequestProbe(); },
       .keep_buffers =
           [device](Transfer& transfer) { device->KeepUntilAfter(transfer); },
+      .copy_spillable =
+          [this](RefPtr<Transfer> transfer, uint32_t op) {
+            SpillableCopy::Start(spill_, std::move(transfer), op);
+          },
   });
 }
 
@@ -241,7 +257,7 @@ absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
       MakePlacementHandle(options);
   host_ = LeakInChild(std::make_shared<DeviceHandle>(
       DeviceInfo{number_, "pinned memory"}, std::move(pinned.pool), options,
-      placement, supervisor_handle_, actor_runtime_->Now()));
+      placement, supervisor_handle_, nullptr, actor_runtime_->Now()));
   host_actor_ = std::make_unique<HostActor>(host_, AddWorkers("berth-pin"));
   // There is only one pinned pool, so its placement actor just queues waiters.
   BERTH_ASSIGN_OR_RETURN(std::unique_ptr<Policy> policy,
@@ -287,6 +303,7 @@ absl::Status Runtime::SpawnActors(const Options& options) {
     for (size_t i = 0; i < devices_.size(); ++i) {
       actor_runtime_->Spawn(*device_actors_[i], devices_[i]->inbox);
     }
+    actor_runtime_->Spawn(*spill_actor_, *spill_.handle);
     actor_runtime_->Spawn(*host_actor_, host_->inbox);
     actor_runtime_->Spawn(*placement_, *devices_.front()->placement);
     actor_runtime_->Spawn(*host_placement_, *host_->placement);

@@ -1,6 +1,7 @@
 // Submit. A launch is an OrderingBarrier on its buffers. When earlier requests
-// on them have ended, a worker calls the application's function. The barrier is
-// released when the GPU work that the function queued has ended too.
+// on them have ended, and the spillable ones are resident, a worker calls the
+// application's function. The barrier is released when the GPU work that the
+// function queued has ended too.
 
 #include <array>
 #include <atomic>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "actors/spill/page_hold.h"
 #include "backend/stream_observer.h"
 #include "berth/current.h"
 #include "core/errors.h"
@@ -18,6 +20,7 @@
 #include "core/user_code.h"
 #include "service/access.h"
 #include "service/ordering_barrier.h"
+#include "service/residency.h"
 
 namespace berth::internal {
 namespace {
@@ -32,7 +35,24 @@ class Launch final : public OrderingBarrier {
                         device, buffers),
         device_(runtime.devices()[device]),
         launcher_(runtime.launcher(device)),
-        function_(std::move(function)) {}
+        function_(std::move(function)) {
+    for (const auto& [buffer, written] : buffers) {
+      if (buffer->bytes() == 0 || !buffer->block()->is_spillable()) continue;
+      if (hold_ == nullptr) {
+        hold_ = std::make_shared<PageHold>(device_->spill,
+                                           PageHold::Holder::kLaunch);
+      }
+      hold_->Add(*buffer, written);
+    }
+    if (hold_ == nullptr) return;
+    hold_->Seal();
+    hold_request_ = std::make_shared<HoldRequest>();
+    hold_request_->may_notify = runtime.pressure().MayNotifyForThisThread();
+    hold_request_->number = device_->spill->NextNumber();
+  }
+
+  // The pages of the launch's spillable buffers. Null if there are none.
+  const PageHold* hold() const { return hold_.get(); }
 
  private:
   // The buffers and captures that a launch's GPU work may still be using.
@@ -42,12 +62,26 @@ class Launch final : public OrderingBarrier {
   };
 
   void OnCancel() override {
-    if (!begun_) StopWaiting();
+    if (begun_) return;
+    StopWaiting();
+    if (hold_request_ != nullptr) device_->spill->Withdraw(hold_request_);
   }
 
-  // Posts to the worker even on failure: `function_`'s destructor is user code,
-  // which an actor must not run.
   void OnEarlierDone() override {
+    if (hold_ == nullptr || failed() || hold_->TryTake(/*priority=*/0))
+      return PostToWorker();
+    hold_request_->hold = hold_;
+    hold_request_->deadline = deadline;
+    hold_request_->done = [self = RefPtr(this)](const auto& hold) {
+      if (!hold.ok()) self->Fail(hold.status());
+      self->PostToWorker();
+    };
+    device_->spill->Send(hold_request_);
+  }
+
+  // Call it even on failure: `function_`'s destructor is user code, which an
+  // actor must not run.
+  void PostToWorker() {
     launcher_.worker.Post([self = RefPtr(this)] { self->Run(); });
   }
 
@@ -63,6 +97,7 @@ class Launch final : public OrderingBarrier {
     if (fence == nullptr) return Finish();
     auto use = std::make_shared<message::KeepUntil::Use>();
     use->fence = std::move(fence);
+    use->hold = std::move(hold_);
     use->then = [self = RefPtr(this),
                  kept = InUse()](const absl::Status& outcome) mutable {
       if (!outcome.ok()) self->Fail(outcome);
@@ -76,6 +111,7 @@ class Launch final : public OrderingBarrier {
   // Destroys `function_` only after the GPU work, which may use its captures.
   void Finish() {
     function_ = nullptr;
+    hold_ = nullptr;
     Release();
   }
 
@@ -100,6 +136,8 @@ class Launch final : public OrderingBarrier {
   const std::shared_ptr<DeviceHandle>& device_;
   Runtime::Launcher& launcher_;
   LaunchFunction function_;
+  std::shared_ptr<PageHold> hold_;
+  std::shared_ptr<HoldRequest> hold_request_;
   std::atomic<bool> begun_ = false;
 };
 
@@ -171,9 +209,11 @@ absl::StatusOr<StatePtr<void>> SendLaunch(Runtime& runtime, int device,
   // A barrier needs at least one buffer, so use an empty one if there is none.
   const View nothing;
   const Planner::BufferAccess placeholder{&nothing, /*written=*/false};
-  RefPtr<Transfer> launch = MakeRef<Launch>(
+  RefPtr<Launch> launch = MakeRef<Launch>(
       runtime, device, buffers.empty() ? std::span(&placeholder, 1) : buffers,
       std::move(function));
+  if (launch->hold() != nullptr)
+    BERTH_RETURN_IF_ERROR(CheckCouldBeResident(runtime, *launch->hold()));
   BERTH_RETURN_IF_ERROR(SendTransfer(runtime, launch, options));
   return StatePtr<void>(std::move(launch));
 }

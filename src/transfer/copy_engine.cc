@@ -79,6 +79,10 @@ void CopyEngine::Admit(RefPtr<Transfer> transfer) {
 void CopyEngine::OnSignal(Transfer& transfer, uint32_t op, OpState state) {
   CopyOp& successor = transfer.ops[op];
   OpNode* const node = successor.node;
+  if (state == OpState::kCopied) {
+    node->submissions_in_flight = 0;
+    return EndNode(*node);
+  }
   if (state != OpState::kDone) {
     const bool blocked = state == OpState::kBlocked;
     blocked ? ++successor.blocked_signals : --successor.blocked_signals;
@@ -224,8 +228,17 @@ inline void CopyEngine::Start(OpNode& node) {
   } else if (node.batcher != nullptr) {
     node.batcher->Push(node);
   } else {
-    stager_->Push(node);
+    StartWithoutStream(node);
   }
+}
+
+[[gnu::noinline]] void CopyEngine::StartWithoutStream(OpNode& node) {
+  if (node.op->kind != OpKind::kSpillable) return stager_->Push(node);
+  // This keeps Drop from ending the node while the copy runs.
+  node.submissions_in_flight = 1;
+  const RefPtr<Transfer>& transfer = node.part->transfer;
+  setup_.copy_spillable(transfer,
+                        static_cast<uint32_t>(node.op - transfer->ops.data()));
 }
 
 // Returns whether the transfer no longer waits for the application's stream.

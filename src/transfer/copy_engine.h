@@ -59,6 +59,8 @@ class CopyEngine {
     // Holds the buffers of a transfer that is about to fail, until the
     // transfer's `after` fence has completed.
     std::function<void(Transfer&)> keep_buffers = nullptr;
+    // Runs op number `op`, of kind kSpillable, and then signals kCopied to it.
+    std::function<void(RefPtr<Transfer>, uint32_t op)> copy_spillable = nullptr;
   };
 
   // A Synchronize callback. Receives OK, or the status passed to Abandon.
@@ -119,6 +121,7 @@ class CopyEngine {
   void ChooseBatcher(OpNode& node);
   StreamBatcher* BatcherFromSource(const OpNode& node, Direction direction);
   void Start(OpNode& node);
+  void StartWithoutStream(OpNode& node);
 
   // Waiting for the application's streams.
   bool CheckFence(Transfer& transfer);

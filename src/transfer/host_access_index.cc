@@ -43,14 +43,13 @@ class HostAccessIndex::TransferEntry final : public Registration {
       queued_on_.push_back(part.device);
       ++index_.devices_[part.device].indexed_requests;
     }
-    Indexed* next = accesses_.data();
+    Indexed* entry = accesses_.data();
     VisitHostAccesses(transfer, [&](size_t number, Side side, Block&) {
       const CopyOp& op = transfer.ops[number];
-      next->device = op.device;
-      if (!IsDirect(op.kind) && !CopiesNothing(op.kind))
-        next->staged_by = &transfer;
-      next->Set(side, op.footprint.On(side), op.pieces, ++index_.last_serial_);
-      index_.devices_[op.device].accessed.Add(*next++);
+      entry->device = op.device;
+      if (IsStaged(op.kind)) entry->staged_by = &transfer;
+      entry->Set(side, op.footprint.On(side), op.pieces, ++index_.last_serial_);
+      index_.devices_[op.device].accessed.Add(*entry++);
     });
   }
 
@@ -155,8 +154,7 @@ void HostAccessIndex::Add(Transfer& transfer) {
   size_t count = 0;
   VisitHostAccesses(transfer, [&](size_t, Side, Block&) { ++count; });
   if (count == 0) return;
-  transfer.host_accesses =
-      std::make_unique<TransferEntry>(*this, transfer, count);
+  transfer.Register(std::make_unique<TransferEntry>(*this, transfer, count));
   VisitHostAccesses(transfer, [&](size_t number, Side, Block& block) {
     // The count is atomic, so a block binds once even if services share it.
     if (!BindsAtFirstCopy(block) &&

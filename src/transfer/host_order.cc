@@ -14,8 +14,12 @@ namespace {
 // The range that `op` accesses on `side`, or an empty range if that is only a
 // GPU's memory.
 Extent HostExtentOf(const CopyOp& op, Side side) {
+  if (op.kind == OpKind::kSpillable) {
+    const Block& end = *(side == Side::kRead ? op.from : op.to).block();
+    return end.origin().device < 0 ? op.footprint.On(side) : Extent();
+  }
   const bool on_host =
-      op.kind == OpKind::kFileOnHost ||
+      op.kind == OpKind::kOnHost ||
       (side == Side::kRead
            ? op.kind == OpKind::kUp || op.kind == OpKind::kStagedUp
            : op.kind == OpKind::kDown || op.kind == OpKind::kStagedDown);

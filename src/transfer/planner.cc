@@ -10,6 +10,24 @@
 #include "transfer/host_order.h"
 
 namespace berth::internal {
+namespace {
+
+// Counts one access to a spillable buffer while this object lives.
+class CountedAccess final : public Registration {
+ public:
+  CountedAccess(std::shared_ptr<AccessCounts> counts, Side side)
+      : counts_(std::move(counts)),
+        count_(side == Side::kRead ? counts_->reads : counts_->writes) {
+    ++count_;
+  }
+  ~CountedAccess() override { --count_; }
+
+ private:
+  const std::shared_ptr<AccessCounts> counts_;
+  std::atomic<uint64_t>& count_;
+};
+
+}  // namespace
 
 Planner::Planner(uint64_t service,
                  std::span<const std::shared_ptr<Processor>> processors,
@@ -60,12 +78,14 @@ absl::Status Planner::Plan(CopyList list, Transfer& transfer) const {
     const Assignment assignment = Assign(*to, *from);
     const Footprint footprint{
         {run.to_begin, run.to_end}, {run.from_begin, run.from_end}, run.bytes};
-    if (IsDirect(assignment.kind) || AreIndependent(pieces, footprint)) {
+    if ((IsDirect(assignment.kind) && !to->is_spillable() &&
+         !from->is_spillable()) ||
+        AreIndependent(pieces, footprint)) {
       AddOps(assignment, to, from, pieces, footprint, transfer).stride =
           run.stride;
       continue;
     }
-    // Staging may reorder conflicting pieces, so make each piece its own op.
+    // Only a stream keeps conflicting pieces in order, so make each its own op.
     for (const Piece& piece : pieces) {
       AddOps(assignment, to, from, {&piece, 1}, Footprint::Of(piece), transfer);
     }
@@ -97,21 +117,57 @@ void Planner::PlanZero(Block& block,
   transfer.Seal();
 }
 
+void Planner::PlanWaits(int device, std::span<const BufferAccess> buffers,
+                        Transfer& transfer) {
+  for (const auto& [buffer, written] : buffers) {
+    Footprint footprint;
+    (written ? footprint.written : footprint.read) =
+        Extent::Of(buffer->data(), buffer->bytes());
+    AddOps({OpKind::kWaitForEarlier,
+            buffer->device() >= 0 ? buffer->device() : device},
+           written ? buffer->block() : nullptr,
+           written ? nullptr : buffer->block(), {}, footprint, transfer);
+  }
+}
+
 void Planner::PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer) {
   // Add the ops that wait for earlier copies before those that block later
   // copies. Otherwise a barrier on overlapping buffers could wait for itself.
-  for (const uint32_t pending_signals : {0, 1}) {
-    for (const auto& [buffer, written] : buffers) {
-      Footprint footprint;
-      (written ? footprint.written : footprint.read) =
-          Extent::Of(buffer->data(), buffer->bytes());
-      AddOps({OpKind::kWaitForEarlier, device},
-             written ? buffer->block() : nullptr,
-             written ? nullptr : buffer->block(), {}, footprint, transfer);
-      transfer.ops.back().pending_signals = pending_signals;
-      transfer.ops.back().blocked_signals = pending_signals;
+  PlanWaits(device, buffers, transfer);
+  PlanWaits(device, buffers, transfer);
+  for (CopyOp& op : std::span(transfer.ops).last(buffers.size()))
+    op.pending_signals = op.blocked_signals = 1;
+  transfer.Seal();
+}
+
+void Planner::PlanUnordered(const PieceGroups& copies, int device,
+                            Transfer& transfer) const {
+  for (const PieceGroups::Group& group : copies.groups()) {
+    transfer.pieces.insert(transfer.pieces.end(), group.pieces.begin(),
+                           group.pieces.end());
+  }
+  std::span<const Piece> rest = transfer.pieces;
+  for (const auto& [to, from, group] : copies.groups()) {
+    const std::span<const Piece> pieces = rest.first(group.size());
+    rest = rest.subspan(group.size());
+    const int target = to->origin().device;
+    if (from == nullptr) {
+      // A piece to zero seems to read itself, so each needs its own op.
+      for (const Piece& piece : pieces) {
+        transfer.ops.emplace_back(OpKind::kZero, target, std::span(&piece, 1),
+                                  Footprint{.bytes = piece.bytes}, to);
+      }
+      continue;
     }
+    const int source = from->origin().device;
+    const Assignment assignment = target < 0 && source < 0
+                                      ? Assignment{OpKind::kOnHost, device}
+                                      : Assign(*to, *from);
+    transfer.ops
+        .emplace_back(assignment.kind, assignment.device, pieces,
+                      Footprint{.bytes = Footprint::Of(pieces).bytes}, to, from)
+        .source_device = static_cast<int16_t>(source);
   }
   transfer.Seal();
 }
@@ -125,6 +181,17 @@ void Planner::PlanBehindBarrier(const View& to, Block& from,
          {&transfer.piece, 1}, {.bytes = to.bytes()}, transfer);
   transfer.ops.front().source_device =
       static_cast<int16_t>(from.origin().device);
+  transfer.Seal();
+}
+
+void Planner::PlanZeroBehindBarrier(std::span<const View> ranges,
+                                    Transfer& transfer) {
+  transfer.pieces.reserve(ranges.size());
+  for (const View& range : ranges) {
+    transfer.pieces.push_back({range.data(), range.data(), range.bytes()});
+    AddOps({OpKind::kZero, range.device()}, range.block(), nullptr,
+           {&transfer.pieces.back(), 1}, {.bytes = range.bytes()}, transfer);
+  }
   transfer.Seal();
 }
 
@@ -180,9 +247,26 @@ inline Planner::Assignment Planner::Assign(const Block& to,
 // A copy with no device at either end is queued on the first device's engine.
 Planner::Assignment Planner::AssignFileCopy(int target, int source) const {
   const int device = std::max(target, source);
-  if (device < 0) return {OpKind::kFileOnHost, 0};
-  if (devices_[device].host_addressable) return {OpKind::kFileOnHost, device};
+  if (device < 0) return {OpKind::kOnHost, 0};
+  if (devices_[device].host_addressable) return {OpKind::kOnHost, device};
   return {device == target ? OpKind::kStagedUp : OpKind::kStagedDown, device};
+}
+
+[[gnu::noinline]] OpKind Planner::NoteOwners(OpKind kind, const Block* to,
+                                             const Block* from,
+                                             Transfer& transfer) {
+  for (const auto& [block, side] :
+       {std::pair(to, Side::kWritten), std::pair(from, Side::kRead)}) {
+    if (!IsCallersOrSpillable(block)) continue;
+    if (!block->is_spillable()) {
+      transfer.uses_callers_memory = true;
+      continue;
+    }
+    transfer.Register(
+        std::make_unique<CountedAccess>(block->unfinished_accesses(), side));
+    if (!CopiesNothing(kind)) kind = OpKind::kSpillable;
+  }
+  return kind;
 }
 
 CopyOp& Planner::AddOpsForTwoDevices(const Assignment& assignment, Block* to,

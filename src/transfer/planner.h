@@ -11,6 +11,7 @@
 #include "backend/backend.h"
 #include "berth/copy_list.h"
 #include "transfer/peer_links.h"
+#include "transfer/piece_groups.h"
 #include "transfer/transfer.h"
 
 namespace berth::internal {
@@ -37,16 +38,31 @@ class Planner {
     const View* buffer;
     bool written;
   };
-  // Plans a barrier: two ops per buffer, which copy nothing. Each op in the
-  // first half of `transfer.ops` ends after earlier conflicting copies. Each op
-  // in the second half blocks later copies, as an application's stream would,
-  // until the op is sent OpState::kUnblocked and OpState::kDone.
+  // Plans an op for each buffer, which copies nothing, and ends after earlier
+  // conflicting requests. The op is on the buffer's device, or on `device` for
+  // any other buffer. Does not seal `transfer`.
+  static void PlanWaits(int device, std::span<const BufferAccess> buffers,
+                        Transfer& transfer);
+
+  // Plans a barrier: the ops of PlanWaits, twice. Each op in the second half of
+  // `transfer.ops` blocks later copies, as an application's stream would, until
+  // the op is sent OpState::kUnblocked and OpState::kDone.
   static void PlanBarrier(int device, std::span<const BufferAccess> buffers,
                           Transfer& transfer);
+
+  // Plans copies that the caller has ordered already. The ops declare no
+  // addresses. Copies with no device at either end run on `device`.
+  void PlanUnordered(const PieceGroups& copies, int device,
+                     Transfer& transfer) const;
+
   // Plans a copy from memory behind a barrier to a buffer that no other request
   // can use yet. The op declares no addresses, so the barrier cannot block it.
   void PlanBehindBarrier(const View& to, Block& from, const std::byte* data,
                          Transfer& transfer) const;
+
+  // Likewise plans the zeroing of device memory behind a barrier.
+  static void PlanZeroBehindBarrier(std::span<const View> ranges,
+                                    Transfer& transfer);
 
   // Fails if `block` is another service's. `role` names it in the message.
   absl::Status CheckOwner(const Block& block, const char* role) const;
@@ -71,16 +87,17 @@ class Planner {
   Assignment Assign(const Block& to, const Block& from) const;
   // Takes the device of each end, which is -1 for a file or host memory.
   Assignment AssignFileCopy(int target, int source) const;
-  static bool IsCallerOwned(const Block* block) {
+  static bool IsCallersOrSpillable(const Block* block) {
     return block != nullptr &&
-           block->origin().owner == Block::Ownership::kCaller;
+           block->origin().owner >= Block::Ownership::kCaller;
   }
+
   // Returns the op that does the copy.
-  static CopyOp& AddOps(const Assignment& assignment, Block* to, Block* from,
+  static CopyOp& AddOps(Assignment assignment, Block* to, Block* from,
                         std::span<const Piece> pieces,
                         const Footprint& footprint, Transfer& transfer) {
-    if (IsCallerOwned(to) || IsCallerOwned(from)) [[unlikely]]
-      transfer.uses_callers_memory = true;
+    if (IsCallersOrSpillable(to) || IsCallersOrSpillable(from)) [[unlikely]]
+      assignment.kind = NoteOwners(assignment.kind, to, from, transfer);
     if (assignment.passive_device >= 0) {
       return AddOpsForTwoDevices(assignment, to, from, pieces, footprint,
                                  transfer);
@@ -88,6 +105,10 @@ class Planner {
     return transfer.ops.emplace_back(assignment.kind, assignment.device, pieces,
                                      footprint, to, from);
   }
+  // Records in `transfer` that it uses the caller's memory or a spillable
+  // buffer. Returns the kind that the op must have.
+  static OpKind NoteOwners(OpKind kind, const Block* to, const Block* from,
+                           Transfer& transfer);
   static CopyOp& AddOpsForTwoDevices(const Assignment& assignment, Block* to,
                                      Block* from, std::span<const Piece> pieces,
                                      Footprint footprint, Transfer& transfer);

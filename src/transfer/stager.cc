@@ -139,14 +139,14 @@ void Stager::Pack(IntrusiveList<Job>& jobs, StagingChunk& chunk) {
         node.cut_bytes;
     used += (on_device - used) % kWordBytes;
     const Piece piece = node.Cut(limit - used);
-    if (kind == OpKind::kFileOnHost) {
+    if (kind == OpKind::kOnHost) {
       chunk.inbound.push_back(piece);
     } else {
       chunk.inbound.push_back({chunk.memory + used, piece.from, piece.bytes});
       chunk.outbound.push_back({piece.to, chunk.memory + used, piece.bytes});
     }
     chunk.nodes.push_back(&node);
-    chunk.transfers.push_back(node.part->transfer.get());
+    chunk.transfers.push_back(&node.part->transfer->whole());
     used += piece.bytes;
     ++node.submissions_in_flight;
     if (node.pieces.empty()) jobs.pop_front();
@@ -176,7 +176,7 @@ void Stager::RunStage(StagingChunk& chunk, Progress& progress) {
   const OpKind host_kind =
       chunk.draining ? OpKind::kStagedDown : OpKind::kStagedUp;
   const auto [kind, source, has_file] = chunk.traffic;
-  if (kind != host_kind && kind != OpKind::kFileOnHost) {
+  if (kind != host_kind && kind != OpKind::kOnHost) {
     chunk.pieces = chunk.draining ? chunk.outbound : chunk.inbound;
     chunk.cut_bytes = 0;
     if (kind == OpKind::kBounce && !chunk.draining) return source->Push(chunk);
@@ -213,7 +213,7 @@ void Stager::EndStage(StagingChunk& chunk, Progress& progress) {
   }
   for (OpNode* node : chunk.nodes) {
     // A file's error fails its own request alone. Skip the rest of that one.
-    if (node->part->transfer->failed() && node->is_linked()) {
+    if (node->is_linked() && node->part->transfer->whole().failed()) {
       node->pieces = {};
       node->unlink();
     }

@@ -20,7 +20,7 @@ namespace berth::internal {
 // Copies through pinned staging chunks when the hardware cannot reach the
 // memory directly. A chunk carries part of one large copy, or many small
 // copies. Each chunk is filled and then drained, by the host or by a stream,
-// and the fills of some chunks overlap the drains of others. A kFileOnHost copy
+// and the fills of some chunks overlap the drains of others. A kOnHost copy
 // has only the first stage, which bypasses the chunk's memory. Not thread-safe.
 class Stager {
  public:
@@ -29,7 +29,7 @@ class Stager {
   Stager(StagingBuffers buffers, StreamSet& streams, TaskRunner& workers,
          TaskRunner& file_workers, std::function<void()> wake);
 
-  // Queues a kStagedUp, kStagedDown, kBounce or kFileOnHost node.
+  // Queues a kStagedUp, kStagedDown, kBounce or kOnHost node.
   void Push(OpNode& node);
 
   // Both methods append the nodes that have finished to `progress.finished`.

@@ -80,8 +80,8 @@ void Transfer::OpDone(const CopyOp& op) {
   if (ops_left_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   // Leave the HostAccessIndex before freeing queue slots, because the index
   // assumes that every request it holds still occupies a slot.
-  if (host_accesses != nullptr) [[unlikely]]
-    host_accesses.reset();
+  if (registrations != nullptr) [[unlikely]]
+    registrations.reset();
   for (DevicePart& part : parts) part.permit.Release();
   if (failed()) [[unlikely]] {
     for (Spinner spinner; outcome_.load() != Outcome::kFailed;) spinner.Pause();

@@ -39,9 +39,13 @@ enum class OpKind : uint8_t {
   kStagedUp,
   kStagedDown,
   kBounce,
-  // Between a file and either memory that the host can access or another file.
+  // Between two ends that are each a file or memory that the host can access.
   // Worker threads do all of the copy, with no stream.
-  kFileOnHost,
+  kOnHost,
+  // To or from a spillable buffer. The engine only orders this op. It is run by
+  // a SpillableCopy, which finds out where the bytes are. With no source block,
+  // it writes zeros.
+  kSpillable,
   // The last two kinds copy nothing, and order a copy between two devices on
   // the device that does not run the copy. kWaitForEarlier ends once that
   // device's earlier conflicting copies have ended. kHoldBackLater delays its
@@ -53,6 +57,9 @@ enum class OpKind : uint8_t {
 
 // Whether an op's pieces go straight to one stream, which keeps their order.
 inline bool IsDirect(OpKind kind) { return kind <= OpKind::kZero; }
+inline bool IsStaged(OpKind kind) {
+  return kind >= OpKind::kStagedUp && kind <= OpKind::kOnHost;
+}
 inline bool CopiesNothing(OpKind kind) {
   return kind >= OpKind::kWaitForEarlier;
 }
@@ -102,8 +109,9 @@ struct Signal {
   uint32_t successor;
 };
 
-// The state change that an op reports to the ops that wait for it.
-enum class OpState : uint8_t { kBlocked, kUnblocked, kDone };
+// The state change that an op reports to the ops that wait for it. kCopied
+// instead tells a kSpillable op that its SpillableCopy has ended.
+enum class OpState : uint8_t { kBlocked, kUnblocked, kDone, kCopied };
 
 // Op number `op` must wait for earlier requests on another device, `device`,
 // that use the host memory which the op reads or writes (`side`).
@@ -159,8 +167,18 @@ class Transfer : public FutureState<void> {
   // Storage for the ops' pieces: `piece` for one copy, `pieces` for a list.
   Piece piece = {};
   std::vector<Piece> pieces;
-  // Set while the transfer is in a HostAccessIndex.
-  std::unique_ptr<Registration> host_accesses;
+  // The transfer's entries in a HostAccessIndex, and in the AccessCounts of its
+  // spillable buffers. They are removed before the reply.
+  std::unique_ptr<Registration> registrations;
+
+  void Register(std::unique_ptr<Registration> registration) {
+    registration->next = std::move(registrations);
+    registrations = std::move(registration);
+  }
+
+  // The request that this transfer is a part of. Its failure or early reply
+  // stops this transfer's memcpys too.
+  virtual Transfer& whole() { return *this; }
 
   // Makes op number `successor` wait for op number `predecessor`.
   void Link(size_t predecessor, size_t successor);

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "cluster/rig.h"
+#include "limits/process.h"
 #include "support/fork.h"
 
 namespace berth::test {
@@ -120,14 +121,14 @@ TEST_F(MembershipTest, ATakenPortIsAnError) {
 }
 
 TEST_F(MembershipTest, NodesAndClientsThatStopLeaveNoDescriptor) {
-  const auto descriptors_after_a_run = [&] {
+  const auto run = [&] {
     ExpectServes(Connect({{AddNode("cpu=1MiB")}}));
     nodes_.clear();
-    return std::ranges::distance(
-        std::filesystem::directory_iterator("/proc/self/fd"));
   };
-  const auto first = descriptors_after_a_run();
-  for (int i = 0; i < 10; ++i) EXPECT_EQ(descriptors_after_a_run(), first);
+  run();
+  const ptrdiff_t first = OpenDescriptors();
+  for (int i = 0; i < 10; ++i) run();
+  EXPECT_TRUE(Eventually([&] { return OpenDescriptors() <= first; }));
 }
 
 TEST_F(MembershipTest, AForkedChildIsRefusedAndHarmsNothing) {

@@ -62,6 +62,8 @@ TEST_F(ProcessTest, AForkedChildIsRefusedAndTheParentGoesOn) {
     expect_refused(service().Copy(host, buffer));
     expect_refused(service().Fill(buffer, 1));
     expect_refused(service().Migrate(buffer));
+    expect_refused(service().MakeResident({buffer}, {}));
+    expect_refused(service().Spill({buffer}));
     expect_refused(service().Drain(0));
     expect_refused(device().Stats());
     expect_refused(device().Submit([](const Stream&) {}, {}, {}));

@@ -57,9 +57,10 @@ TEST_F(StatisticsTest, ThePinnedPoolHasStatsResetsAndASnapshot) {
   EXPECT_EQ(HostStats().free_bytes, 64 * kMiB - 256);
   const auto cached =
       Must(service().AllocatePinned<float>(64, {.label = "cached"}));
-  EXPECT_THAT(Must(service().HostSnapshot()),
-              ElementsAre(FieldsAre(kept.data(), 256, 256, "logits", "", false),
-                          FieldsAre(_, _, _, "cached", _, _)));
+  EXPECT_THAT(
+      Must(service().HostSnapshot()),
+      ElementsAre(FieldsAre(kept.data(), 256, 256, "logits", "", false, 0, 0),
+                  FieldsAre(_, _, _, "cached", _, _, _, _)));
 }
 
 TEST_F(StatisticsTest, TheLargestFreeRangeIsTheLargestHoleInTheCache) {
@@ -84,9 +85,9 @@ TEST_F(StatisticsTest, ASnapshotListsLiveBuffersWithLabelAndTenant) {
   const Reservation booked = Must(service().Reserve(kMiB, {.label = "job"}));
   Must(service().Allocate<float>(10, {.label = "gone"}));
   EXPECT_THAT(Must(device().Snapshot()),
-              ElementsAre(FieldsAre(nullptr, kMiB, 0, "job", "", false),
+              ElementsAre(FieldsAre(nullptr, kMiB, 0, "job", "", false, 0, 0),
                           FieldsAre(leak.data(), 40, 256, "kv <cache>",
-                                    "search", false)));
+                                    "search", false, 0, 0)));
 
   const std::string long_label(257, 'x');
   EXPECT_THAT(service().Allocate<float>(1, {.label = long_label}).Get(),

@@ -13,7 +13,8 @@ berth_add_test_program(fake_driver_test
   host_process_test.cc
   memory_test.cc
   query_error_test.cc
-  shared_host_memory_test.cc)
+  shared_host_memory_test.cc
+  spill_test.cc)
 target_link_libraries(fake_driver_test PRIVATE fake_cuda)
 gtest_discover_tests(fake_driver_test)
 

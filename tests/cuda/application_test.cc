@@ -537,6 +537,33 @@ TEST_F(ApplicationTest, AGraphCaptureSurvivesTheServicesWork) {
   cuGraphDestroy(graph);
 }
 
+TEST_F(ApplicationTest, AGraphCapturedBeforeASpillReplaysAfterIt) {
+  StartWith({.devices = "cuda:0=8MiB"});
+  const AllocateOptions spillable = {.kind = AllocationKind::kSpillable};
+  const auto input = Must(device().Allocate<uint8_t>(4 * kMiB, spillable));
+  const auto output = Must(device().Allocate<uint8_t>(4 * kMiB, spillable));
+  const Stream stream = Must(Stream::Create(device()));
+  const Graph graph =
+      Must(Graph::Capture(stream, {input, output}, [&](const Stream& on) {
+        Check(cuMemcpyDtoDAsync(Address(output.data()), Address(input.data()),
+                                4 * kMiB, on.cuda()));
+        return absl::OkStatus();
+      }));
+  for (uint64_t seed = 1; seed <= 3; ++seed) {
+    OnDevice(8 * kMiB);
+    EXPECT_EQ(DeviceStats().spill.spilled_bytes, 8 * kMiB);
+    service().Copy(input, HostBuf(Pattern(4 * kMiB, seed))).Detach();
+    {
+      const Residency resident =
+          Must(service().MakeResident({input}, {output}));
+      ASSERT_OK(graph.Replay(stream));
+    }
+    // The replay has prolonged the residency, so this waits for it.
+    EXPECT_OK(service().Spill({input, output}).Get());
+    EXPECT_TRUE(HasPattern(output, seed));
+  }
+}
+
 TEST_F(ApplicationTest, DeviceWorkIsCapturedAndReplayedAmongTheCopies) {
   StartWith({.devices = "cuda:0=64MiB"});
   const DeviceRef<uint8_t> input = OnDevice(kMiB);

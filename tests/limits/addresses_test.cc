@@ -45,8 +45,34 @@ TEST_F(AddressesTest, ADeviceOverTheAddressLimitWorksUpToItAndThenNamesIt) {
                   "virtual_memory"),
               HasSubstr("ulimit -v"));
   EXPECT_OK(service.Allocate<char>(kGiB).Get());
+  EXPECT_THAT(
+      service.Allocate<char>(1, {.kind = AllocationKind::kSpillable}).Get(),
+      StatusIs(Code::kUnimplemented));
   EXPECT_THAT(service.Allocate<char>(40 * kGiB).Get(),
               StatusIs(Code::kResourceExhausted, HasSubstr("ulimit -v")));
+}
+
+TEST_F(AddressesTest, ASpillThatTheHostRefusesLosesNothing) {
+  constexpr size_t kBytes = 512 * internal::kMiB;
+  const Service service = Must(Service::Start({.devices = "cpu=512MiB"}));
+  const auto model = Must(
+      service.Allocate<char>(kBytes, {.kind = AllocationKind::kSpillable}));
+  const DeviceRef<char> first = model.Slice(0, 1);
+  ASSERT_OK(service.Fill(first, 7).Get());
+  {
+    const internal::AddressLimit now = *internal::ReadAddressLimit();
+    const LoweredLimit lower(RLIMIT_AS,
+                             now.bytes - now.left_bytes + kBytes / 2);
+    const auto refused =
+        StatusIs(Code::kResourceExhausted,
+                 AllOf(HasSubstr("536870912 bytes"), HasSubstr("ulimit -v")));
+    EXPECT_THAT(service.Spill({first}).Get(), refused);
+    EXPECT_THAT(service.Allocate<char>(1).Get(), refused);
+  }
+  EXPECT_EQ(Must(service.device(0).MemoryStats()).spill.host_bytes, 0);
+  EXPECT_OK(service.Spill({first}).Get());
+  const Residency resident = Must(service.MakeResident({first}, {}));
+  EXPECT_EQ(*first.data(), 7);
 }
 
 TEST_F(AddressesTest, TheAddressLimitBoundsTheMemoryLimit) {

@@ -2,7 +2,8 @@ add_library(clients STATIC
   client.cc client_pool.cc control_actions.cc work_actions.cc)
 berth_configure_test_code(clients)
 
-berth_add_test_program(stress_test planted_race_test.cc stress_test.cc)
+berth_add_test_program(stress_test
+  planted_race_test.cc spill_stress_test.cc stress_test.cc)
 target_link_libraries(stress_test PRIVATE clients)
 gtest_discover_tests(stress_test PROPERTIES LABELS stress)
 

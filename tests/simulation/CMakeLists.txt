@@ -12,6 +12,8 @@ add_executable(berth_simulation
   simulated_backend.cc
   simulated_runtime.cc
   simulation.cc
+  spill_client.cc
+  spillable_bytes.cc
   world.cc)
 berth_configure_target(berth_simulation)
 target_include_directories(berth_simulation PRIVATE ..)

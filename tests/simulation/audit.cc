@@ -112,6 +112,12 @@ void AuditDevices(
     require_zero("allocated bytes", stats.allocated_bytes.current);
     require_zero("reserved bytes", stats.reserved_bytes.current);
     require_zero("booked bytes", stats.booked_bytes);
+    const SpillStats spill = handle->ReadMemoryStats().spill;
+    require_zero("spillable bytes", spill.spillable_bytes);
+    require_zero("spilled bytes", spill.spilled_bytes);
+    require_zero("bytes of host copies", spill.host_bytes);
+    if (spill.copied_out_bytes != 0 && spill.copied_in_bytes != 0)
+      context.world.Count("spill: pages went out and came back");
     const DeviceLoad load = handle->State().load;
     require_zero("queued requests", load.queue_depth);
     require_zero("queued bytes", handle->inbox.copies.bytes());

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "berth/owner.h"
+#include "core/block.h"
+#include "simulation/spillable_bytes.h"
 
 namespace berth::simulation {
 
@@ -44,8 +46,9 @@ void BufferSet::RequireNoForeignBytes(Bytes memory,
 Buffer& BufferSet::AddGranted(View view, uint64_t claimed_bytes) {
   const Bytes memory(view.data(), view.bytes());
   Buffer& buffer = AddMigrated(std::move(view), claimed_bytes, 0);
-  FillRandomly(memory);
-  buffer.number = bytes_.AddBuffer(memory);
+  std::vector<std::byte> zeros(buffer.spillable ? memory.size() : 0);
+  if (!buffer.spillable) FillRandomly(memory);
+  buffer.number = bytes_.AddBuffer(buffer.spillable ? zeros : memory);
   world_.Note("  as buffer", buffer.number);
   return buffer;
 }
@@ -55,19 +58,25 @@ Buffer& BufferSet::AddMigrated(View view, uint64_t claimed_bytes,
   const int device = view.device();
   const bool pinned = device < 0;
   const Bytes memory(view.data(), view.bytes());
-  world_.Require(
-      machine_.memory().OwnerOf(memory) ==
-          (pinned ? AddressSpace::kPinned : machine_.layout().ordinals[device]),
-      "a new buffer is in the wrong memory");
-  world_.Require(!machine_.IsInUse(memory),
+  // A spillable buffer may have been spilled already, or be moving.
+  const bool spillable = view.block()->is_spillable();
+  world_.Require(spillable || machine_.memory().OwnerOf(memory) ==
+                                  (pinned ? AddressSpace::kPinned
+                                          : machine_.layout().ordinals[device]),
+                 "a new buffer is in the wrong memory");
+  world_.Require(spillable || !machine_.IsInUse(memory),
                  "memory was granted again under unfinished work");
   for (const Buffer* other : held_) {
     world_.Require(!Overlap(memory, other->memory),
                    "a new buffer overlaps a live one");
   }
-  return Add({pinned ? Buffer::Kind::kPinned : Buffer::Kind::kDevice, number,
-              std::move(view), memory, Only(pinned ? kPinnedPool : device),
-              claimed_bytes});
+  return Add({.kind = pinned ? Buffer::Kind::kPinned : Buffer::Kind::kDevice,
+              .number = number,
+              .view = std::move(view),
+              .memory = memory,
+              .pools = Only(pinned ? kPinnedPool : device),
+              .claimed_bytes = claimed_bytes,
+              .spillable = spillable});
 }
 
 Buffer& BufferSet::AddReservation(Reservation reservation,
@@ -129,6 +138,29 @@ void BufferSet::Drop(Buffer& buffer) {
   PoisonIfReturned(buffer);
 }
 
+std::vector<std::byte> BufferSet::Read(const View& view) const {
+  if (view.block()->is_spillable()) return PeekAtSpillable(machine_, view);
+  return {view.data(), view.data() + view.bytes()};
+}
+
+void BufferSet::Observe(size_t write, const Buffer& buffer) {
+  if (!buffer.held()) return;
+  if (!buffer.spillable)
+    return bytes_.Observe(write, buffer.number, buffer.memory);
+  std::vector<std::byte> bytes = Read(buffer.view);
+  bytes_.Observe(write, buffer.number, bytes);
+}
+
+void BufferSet::ObserveLast(const Buffer& buffer) {
+  if (buffer.memory.empty()) return;
+  if (buffer.spillable) {
+    std::vector<std::byte> bytes = Read(buffer.view);
+    return bytes_.ObserveLast(buffer.number, bytes);
+  }
+  if (buffer.file == nullptr) machine_.memory().OwnerOf(buffer.memory);
+  bytes_.ObserveLast(buffer.number, buffer.memory);
+}
+
 void BufferSet::EndUse(Buffer& buffer) {
   --buffer.users;
   PoisonIfReturned(buffer);
@@ -146,10 +178,7 @@ uint64_t BufferSet::QuotaBytesExceptMigratedSince(Instant time) const {
 void BufferSet::ObserveAndDropAll() {
   while (!held_.empty()) {
     Buffer& buffer = *held_.back();
-    if (!buffer.memory.empty()) {
-      if (buffer.file == nullptr) machine_.memory().OwnerOf(buffer.memory);
-      bytes_.ObserveLast(buffer.number, buffer.memory);
-    }
+    ObserveLast(buffer);
     Drop(buffer);
   }
 }

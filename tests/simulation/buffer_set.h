@@ -52,6 +52,10 @@ struct Buffer {
   int users = 0;
   // Set while a kernel that the service does not know of writes the buffer.
   bool under_kernel = false;
+  // Set while only the client's own Residency keeps that kernel's pages mapped.
+  bool needs_residency = false;
+  // If set, `memory` is only an address range, and may not be mapped.
+  bool spillable = false;
   Reservation reservation = {};
   const MappedFile* file = nullptr;
 
@@ -74,6 +78,7 @@ class BufferSet {
   // Fails the run if `memory`, just granted to `tenant`, holds another's bytes.
   void RequireNoForeignBytes(Bytes memory, std::string_view tenant) const;
   // Adds a buffer that the service has granted, and fills it with random bytes.
+  // A spillable buffer must have been zeroed, and stays so.
   Buffer& AddGranted(internal::View view, uint64_t claimed_bytes);
   // Adds the result of a migration or a load, which is already buffer `number`
   // in the ByteModel.
@@ -89,6 +94,12 @@ class BufferSet {
   // writing, or null.
   Buffer* Pick(absl::FunctionRef<bool(const Buffer&)> suitable);
   void Drop(Buffer& buffer);
+  // The bytes that a live buffer has now.
+  std::vector<std::byte> Read(const internal::View& view) const;
+  // Calls the ByteModel's functions of the same names, if the buffer is live.
+  void Observe(size_t write, const Buffer& buffer);
+  void ObserveLast(const Buffer& buffer);
+
   // Notes that an answered request no longer accesses `buffer`.
   void EndUse(Buffer& buffer);
 

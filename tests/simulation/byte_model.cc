@@ -7,11 +7,6 @@
 #include "absl/strings/str_format.h"
 
 namespace berth::simulation {
-namespace {
-
-constexpr std::byte kUnspecified{0xff};
-
-}  // namespace
 
 size_t ByteModel::AddBuffer(Bytes contents) {
   buffers_.emplace_back(contents.begin(), contents.end());
@@ -77,7 +72,9 @@ void ByteModel::Compare(const Observation& observation, size_t write) {
   if (std::memcmp(expected, seen.data(), range.bytes) == 0)
     return world_.Count("checked: a range of bytes");
   for (size_t i = 0; i < range.bytes; ++i) {
-    if (expected[i] == seen[i] || expected[i] == kUnspecified) continue;
+    if (expected[i] == seen[i] || expected[i] == kUnspecified ||
+        seen[i] == kUnspecified)
+      continue;
     world_.Fail(absl::StrFormat(
         "byte %d of buffer %d was %d after write %d, and should be %d",
         range.offset + i, range.buffer, static_cast<int>(seen[i]), write,

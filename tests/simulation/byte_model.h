@@ -15,6 +15,9 @@ namespace berth::simulation {
 // observed bytes, and Verify replays the log at the end.
 class ByteModel {
  public:
+  // A byte that may have any value. Client data never has the top bit set.
+  static constexpr std::byte kUnspecified{0xff};
+
   struct Range {
     size_t buffer;
     size_t offset;
@@ -41,6 +44,7 @@ class ByteModel {
 
   // Records the bytes of `memory` that a successful write wrote, except for
   // ranges that a later write may have changed.
+  // `memory` may have kUnspecified for bytes that could not be read.
   void Observe(size_t write, size_t buffer, Bytes memory);
   // Records all of a buffer, once nothing more can write to it.
   void ObserveLast(size_t buffer, Bytes memory);

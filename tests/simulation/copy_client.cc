@@ -64,6 +64,7 @@ void CopyClient::Job::Add(const Pair& pair) {
 
 void CopyClient::Job::Use(Buffer& buffer) {
   if (!buffer.on_host()) request.pools |= buffer.pools;
+  request.uses_spillable |= buffer.spillable;
   if (std::find(uses.begin(), uses.end(), &buffer) == uses.end())
     uses.push_back(&buffer);
 }
@@ -239,7 +240,8 @@ void CopyClient::Submit() {
 
 void CopyClient::RunKernel() {
   Buffer* const buffer = context_.buffers.Pick([](const Buffer& one) {
-    return one.kind == Buffer::Kind::kDevice && one.users == 0;
+    return one.kind == Buffer::Kind::kDevice && one.users == 0 &&
+           !one.spillable;
   });
   if (buffer == nullptr) return;
   StreamModel* const stream = StreamOf(buffer->view.device());
@@ -460,8 +462,7 @@ void CopyClient::OnReply(const Job& job, size_t write,
   if (status.ok()) context_.bytes.NoteSuccess(write);
   if (job.check) job.check(status, write);
   for (Buffer* const buffer : job.uses) {
-    if (status.ok() && buffer->held())
-      context_.bytes.Observe(write, buffer->number, buffer->memory);
+    if (status.ok()) context_.buffers.Observe(write, *buffer);
     if (buffer->kind == Buffer::Kind::kBorrowed) {
       if (!status.ok() && buffer->held()) context_.buffers.Drop(*buffer);
     } else if (early) {
@@ -475,7 +476,11 @@ void CopyClient::OnReply(const Job& job, size_t write,
 // still touch them. BufferSet would notice only if an allocation came in time.
 void CopyClient::RequireWorkEnded(const Job& job) const {
   for (Buffer* const buffer : job.uses) {
-    if (!buffer->held() || buffer->users != 1 || buffer->under_kernel) continue;
+    // The service may be moving a spillable buffer's pages.
+    if (!buffer->held() || buffer->users != 1 || buffer->under_kernel ||
+        buffer->spillable) {
+      continue;
+    }
     world_.Count("checked: no work after a reply");
     world_.Require(!context_.machine.IsInUse(buffer->memory),
                    "a request let its buffers go under unfinished work");

@@ -42,6 +42,10 @@ class CopyClient {
   void QueueDeeply();
   void Synchronize();
 
+  // The client's stream on `device`, or null if it cannot be created.
+  StreamModel* StreamOf(int device);
+  void PushKernel(StreamModel& stream, StreamModel::Work work);
+
  private:
   struct Slice {
     Buffer* buffer;
@@ -79,9 +83,6 @@ class CopyClient {
   std::optional<Pair> DrawPair();
   Slice DrawSlice(Buffer& buffer, size_t bytes);
   Job DrawJob(const char* name);
-  // The client's stream on `device`, or null if it cannot be created.
-  StreamModel* StreamOf(int device);
-  void PushKernel(StreamModel& stream, StreamModel::Work work);
 
   void SendCopy(Job job, const Pair& pair);
   // Returns the slice's handle or, now and then, a borrowed alias of its host

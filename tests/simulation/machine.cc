@@ -87,6 +87,8 @@ void StreamModel::RunOldest() {
   for (size_t left = work.pieces.size(); left != 0; --left) {
     std::swap(work.pieces[world.Below(left)], work.pieces[left - 1]);
     const auto [to, from, bytes] = work.pieces[left - 1];
+    machine_.memory().OwnerOf({to, bytes});
+    machine_.memory().OwnerOf({from, bytes});
     if (to == from) {
       std::memset(to, 0, bytes);
       continue;

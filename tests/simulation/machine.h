@@ -116,6 +116,12 @@ class Machine {
   StreamModel& AddStream(int ordinal) {
     return streams_.emplace_back(*this, ordinal);
   }
+  // The ranges that the clients have a Residency for, which must stay mapped.
+  std::vector<Bytes>& resident_ranges() { return resident_ranges_; }
+  // How long a batch of copies may take. In some seeds that is far longer than
+  // the threads' delays, so that memory which is given up too early is reused
+  // or unmapped while the batch is still queued.
+  Duration longest_copy() const { return longest_copy_; }
   bool IsInUse(std::span<const std::byte> range) const;
   bool idle() const;
 
@@ -155,6 +161,8 @@ class Machine {
   World& world_;
   const Layout layout_;
   AddressSpace memory_{world_};
+  const Duration longest_copy_ = world_.OneIn(4) ? 2000us : 200us;
+  std::vector<Bytes> resident_ranges_;
   std::vector<Condition> processors_;
   std::deque<StreamModel> streams_;
   // The kinds of trouble that this seed may inject.

@@ -46,6 +46,11 @@ void MemoryClient::Watch(Order order, Future<T> future) {
 
 void MemoryClient::Allocate() {
   Order order = DrawOrder("client: Allocate", {context_.DrawSize()});
+  // Large buffers make the others spill. Some are larger than a device.
+  if (order.options.kind == AllocationKind::kSpillable && world_.OneIn(2)) {
+    const uint64_t device_bytes = context_.machine.layout().device_bytes;
+    order.sizes[0] += world_.Below(device_bytes / (world_.OneIn(8) ? 1 : 2));
+  }
   if (world_.OneIn(12)) {
     order.options.wait = absl::InfiniteDuration();
     order.request.deadline = internal::kNever;
@@ -111,7 +116,8 @@ void MemoryClient::Migrate() {
   RequestInfo request = order.request;
   request.pools |= source->pools;
 
-  const size_t target = context_.bytes.AddBuffer(source->memory);
+  std::vector<std::byte> blank(bytes);
+  const size_t target = context_.bytes.AddBuffer(blank);
   const size_t write = context_.bytes.AddWrite(
       {{{target, 0, bytes}, ByteModel::Range{source->number, 0, bytes}}});
   ++source->users;
@@ -134,7 +140,7 @@ void MemoryClient::Migrate() {
         buffer.migrated_at = world_.now();
         Charge(order, 0, buffer);
         context_.bytes.NoteSuccess(write);
-        context_.bytes.Observe(write, target, buffer.memory);
+        context_.buffers.Observe(write, buffer);
         if (!keeps_) context_.buffers.Drop(buffer);
       });
 }
@@ -283,6 +289,10 @@ MemoryClient::Order MemoryClient::DrawOrder(const char* name,
   options.priority = world_.Below(3);
   if (world_.OneIn(8)) options.alignment = 2048;
   if (world_.OneIn(8)) options.kind = AllocationKind::kDedicated;
+  if (context_.spills && !world_.OneIn(3)) {
+    options.kind = AllocationKind::kSpillable;
+    options.zeroed = true;
+  }
   if (world_.OneIn(10)) options.min_free_bytes = context_.DrawSize();
   if (world_.OneIn(5)) options.tenant = kTenant;
   if (world_.OneIn(10)) options.tenant = kTenantWithoutQuota;
@@ -333,12 +343,14 @@ void MemoryClient::Keep(const Order& order, size_t member, const View& view) {
       view.bytes() == order.sizes[member] &&
           reinterpret_cast<uintptr_t>(view.data()) % options.alignment == 0,
       "a new buffer has the wrong size or alignment");
-  world_.Require(
-      !options.zeroed || IsAll({view.data(), view.bytes()}, std::byte{0}),
-      "a new buffer was not zeroed");
-  if (unseen_writes_[options.tenant] == 0)
-    context_.buffers.RequireNoForeignBytes({view.data(), view.bytes()},
-                                           options.tenant);
+  // The ByteModel checks a spillable buffer's zeros.
+  if (!view.block()->is_spillable()) {
+    const Bytes memory(view.data(), view.bytes());
+    world_.Require(!options.zeroed || IsAll(memory, std::byte{0}),
+                   "a new buffer was not zeroed");
+    if (unseen_writes_[options.tenant] == 0)
+      context_.buffers.RequireNoForeignBytes(memory, options.tenant);
+  }
   Buffer& buffer = context_.buffers.AddGranted(
       view, OnGranted(order, member, view.device()));
   Charge(order, member, buffer);
@@ -353,18 +365,24 @@ void MemoryClient::OnLoaded(
   Pools used;
   for (const auto& [name, bytes] : expected) {
     const View view = ViewOf(model.at(name).As<std::byte>());
-    world_.Require(
-        view.bytes() == bytes.size() &&
-            std::memcmp(view.data(), bytes.data(), bytes.size()) == 0,
-        "a loaded tensor has the wrong bytes");
+    world_.Require(view.bytes() == bytes.size(), "a tensor has the wrong size");
     used.set(view.device());
+    std::string stored = bytes;
     // Adding the tensor checks its memory, and records whose bytes are there.
-    Buffer& buffer =
-        context_.buffers.AddMigrated(view, 0, context_.bytes.AddBuffer({}));
+    Buffer& buffer = context_.buffers.AddMigrated(
+        view, 0,
+        context_.bytes.AddBuffer(std::as_writable_bytes(std::span(stored))));
+    context_.buffers.ObserveLast(buffer);
     buffer.options = order.options;
-    // The order has one claim for all the tensors, so the drop releases none.
-    buffer.pools.reset();
-    context_.buffers.Drop(buffer);
+    if (buffer.spillable && keeps_) {
+      // The FreeMemoryModel cannot count tensors that share an allocation.
+      context_.room.BeginHold();
+      world_.Count("client: keep a spillable tensor", buffer.number);
+    } else {
+      // The order has one claim for all the tensors, so the drop releases none.
+      buffer.pools.reset();
+      context_.buffers.Drop(buffer);
+    }
   }
   world_.Require((used & ~order.request.pools).none(),
                  "a load used a device that was ruled out");

@@ -99,8 +99,9 @@ void ReplyChecker::RequireCause(const Entry& entry,
 bool ReplyChecker::HasCause(const Entry& entry,
                             const absl::Status& status) const {
   const bool injected = absl::StrContains(status.message(), kInjected);
-  const bool allocates =
-      entry.kind == Kind::kAllocation || entry.kind == Kind::kMigration;
+  const bool allocates = entry.kind == Kind::kAllocation ||
+                         entry.kind == Kind::kMigration ||
+                         entry.kind == Kind::kSpilling || entry.uses_spillable;
   switch (status.code()) {
     case absl::StatusCode::kCancelled:
       if (entry.cancelled || (entry.kind == Kind::kDrain && has_resumed_))
@@ -159,6 +160,8 @@ void ReplyChecker::CheckDeadline(const Entry& entry,
   // A migration's `wait` limits only its allocation, not the copy after it.
   if (entry.kind == Kind::kMigration && !absl::IsDeadlineExceeded(status))
     return;
+  // Nor does MakeResident's limit its wait for earlier requests and for moves.
+  if (entry.kind == Kind::kSpilling) return;
   // A launch is not answered while its function runs, and that can block.
   if (entry.kind == Kind::kLaunch && machine_.HasMet(Machine::Trouble::kBlock))
     return;

@@ -25,6 +25,8 @@ struct RequestInfo {
     // A copy to a file, which a worker then commits.
     kSave,
     kLaunch,
+    // MakeResident, Spill or Discard.
+    kSpilling,
     kSynchronize,
     kDrain,
     kQuery,
@@ -38,6 +40,8 @@ struct RequestInfo {
   Instant deadline = internal::kNever;
   // The device of the stream that the request is ordered after, if any.
   Pools followed = {};
+  // If set, even a copy or a launch can need memory, and may wait for it.
+  bool uses_spillable = false;
 };
 
 // Checks that each request is answered once, in time, and fails only for a

@@ -34,6 +34,8 @@ struct RunContext {
 
   World& world;
   Machine machine{world};
+  // Whether the clients use spillable buffers.
+  const bool spills = machine.layout().virtual_memory && world.OneIn(2);
   Options options;
   // How often `options.on_pressure` has been called.
   int pressure_calls = 0;

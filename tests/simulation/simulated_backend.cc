@@ -18,6 +18,10 @@ void Unmap(Machine& machine, Bytes pages) {
                           "an actor gave memory back, which can block");
   machine.world().Require(!machine.IsInUse(pages),
                           "memory was given back under unfinished work");
+  for (const Bytes resident : machine.resident_ranges()) {
+    machine.world().Require(!Overlap(pages, resident),
+                            "a page was unmapped under a Residency");
+  }
   machine.memory().Unmap(pages);
 }
 
@@ -76,12 +80,18 @@ class SimulatedMemory final : public backend::MemorySource {
 
   absl::StatusOr<std::unique_ptr<backend::PageRange>> Reserve(
       uint64_t page_bytes, size_t pages) override {
+    return ReserveSpillable(page_bytes, pages, kBaseAlignment);
+  }
+  absl::StatusOr<std::unique_ptr<backend::PageRange>> ReserveSpillable(
+      uint64_t page_bytes, size_t pages, uint64_t alignment) override {
     BERTH_RETURN_IF_ERROR(Enter("call: Reserve"));
     return std::make_unique<SimulatedPages>(
         machine_, ordinal_,
-        machine_.memory().Reserve(owner_, page_bytes, pages, kBaseAlignment),
+        machine_.memory().Reserve(owner_, page_bytes, pages,
+                                  std::max(alignment, page_bytes)),
         page_bytes);
   }
+
   absl::StatusOr<std::unique_ptr<backend::Region>> AllocateSlab(
       uint64_t bytes) override {
     BERTH_RETURN_IF_ERROR(Enter("call: AllocateSlab"));
@@ -119,7 +129,8 @@ class SimulatedQueue final : public backend::CopyQueue {
                   "a queue was given too many batches");
     Check(batch);
     StreamModel::Work work = {
-        .pieces = {batch.pieces.begin(), batch.pieces.end()}};
+        .pieces = {batch.pieces.begin(), batch.pieces.end()},
+        .longest = machine_.longest_copy()};
     if (batch.direction == Direction::kZero) {
       for (backend::Piece& piece : work.pieces) piece.from = piece.to;
     }

@@ -184,6 +184,10 @@ class SimulatedRuntime final : public internal::ActorRuntime {
     actors_.emplace_back(world_, "placement", placements_++, behaviour,
                          handle.actor);
   }
+  void Spawn(internal::SpillActor& behaviour,
+             internal::SpillHandle& handle) override {
+    actors_.emplace_back(world_, "spilling", 0, behaviour, handle.actor);
+  }
   void Spawn(internal::Supervisor& behaviour,
              internal::SupervisorHandle& handle) override {
     actors_.emplace_back(world_, "supervisor", 0, behaviour, handle.actor);

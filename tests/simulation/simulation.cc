@@ -17,6 +17,7 @@
 #include "simulation/run_context.h"
 #include "simulation/simulated_backend.h"
 #include "simulation/simulated_runtime.h"
+#include "simulation/spill_client.h"
 
 namespace berth::simulation {
 namespace {
@@ -53,6 +54,8 @@ void DrawOptions(RunContext& context) {
     options.prefill_device_bytes = bytes / 4;
     options.prefill_pinned_bytes = bytes / 4;
   }
+  options.max_spilled_bytes =
+      world.OneIn(3) ? 1 + world.Below(2 * bytes) : 64 * bytes;
   if (world.OneIn(4)) {
     options.on_pressure = [&context](const Pressure& pressure) {
       context.world.Count("client: on_pressure");
@@ -138,6 +141,12 @@ class ServiceRun {
     add(2, copies_, &CopyClient::RunKernel);
     if (world_.OneIn(12)) add(1, copies_, &CopyClient::QueueDeeply);
     add(1, copies_, &CopyClient::Synchronize);
+    if (context_.spills) {
+      add(6, spills_, &SpillClient::MakeResident);
+      add(6, spills_, &SpillClient::EndResidency);
+      add(3, spills_, &SpillClient::Spill);
+      add(1, spills_, &SpillClient::Discard);
+    }
     add(3, context_.replies, &ReplyChecker::CancelAny);
   }
 
@@ -165,12 +174,14 @@ class ServiceRun {
     memory_.StopKeeping();
     world_.RunUntil(
         [this] {
+          spills_.StopKeeping();
           if (context_.machine.idle()) DropUnused();
           return context_.replies.all_answered();
         },
         world_.now() + kForever);
     context_.replies.RequireAllAnswered();
     Await([this] { return world_.quiet(); }, "an idle service keeps waking");
+    spills_.StopKeeping();
     context_.buffers.ObserveAndDropAll();
     // Waits until any simulated other process has returned its memory.
     world_.Sleep(1s);
@@ -181,8 +192,7 @@ class ServiceRun {
   void DropUnused() {
     while (Buffer* buffer = context_.buffers.Pick(
                [](const Buffer& one) { return one.pools.any(); })) {
-      if (buffer->users == 0 && !buffer->memory.empty())
-        context_.bytes.ObserveLast(buffer->number, buffer->memory);
+      if (buffer->users == 0) context_.buffers.ObserveLast(*buffer);
       context_.buffers.Drop(*buffer);
     }
   }
@@ -211,6 +221,7 @@ class ServiceRun {
     context_.replies.RequireAllAnswered();
 
     Await([this] { return world_.quiet(); }, "a kernel never ended");
+    spills_.StopKeeping();
     context_.buffers.ObserveAndDropAll();
     AuditDevices(context_, devices);
   }
@@ -225,6 +236,7 @@ class ServiceRun {
   Service service_;
   MemoryClient memory_{context_, service_};
   CopyClient copies_{context_, service_};
+  SpillClient spills_{context_, service_, copies_};
   std::vector<std::function<void()>> mix_;
 };
 

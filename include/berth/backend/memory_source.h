@@ -74,6 +74,15 @@ class MemorySource {
     return absl::UnimplementedError("this memory is not virtual");
   }
 
+  // Like Reserve, for one kSpillable buffer. The range needs to be aligned only
+  // to `alignment` and granule(). An access to an unmapped page should fault.
+  virtual absl::StatusOr<std::unique_ptr<PageRange>> ReserveSpillable(
+      uint64_t page_bytes, size_t pages, uint64_t alignment) {
+    if (alignment <= kBaseAlignment) return Reserve(page_bytes, pages);
+    return absl::UnimplementedError(
+        "a spillable buffer in this memory can be aligned to at most 2 MiB");
+  }
+
   // A plain allocation, aligned to at least 256 bytes.
   virtual absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) = 0;

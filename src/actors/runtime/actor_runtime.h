@@ -6,6 +6,7 @@
 #include "actors/device_actor.h"
 #include "actors/host_actor.h"
 #include "actors/placement_actor.h"
+#include "actors/spill/spill_actor.h"
 #include "actors/supervisor.h"
 #include "core/environment.h"
 
@@ -23,6 +24,7 @@ class ActorRuntime : public Environment {
   virtual void Spawn(DeviceActor& behaviour, DeviceInbox& inbox) = 0;
   virtual void Spawn(HostActor& behaviour, DeviceInbox& inbox) = 0;
   virtual void Spawn(PlacementActor& behaviour, PlacementHandle& handle) = 0;
+  virtual void Spawn(SpillActor& behaviour, SpillHandle& handle) = 0;
   virtual void Spawn(Supervisor& behaviour, SupervisorHandle& handle) = 0;
 
   // Closes the ActorRefs, and waits for each actor to empty its mailbox.

@@ -21,6 +21,7 @@
 #include "core/worker_pool.h"
 #include "messages/device_messages.h"
 #include "messages/placement_messages.h"
+#include "messages/spill_messages.h"
 #include "messages/supervisor_messages.h"
 
 namespace berth::internal::message {
@@ -39,6 +40,7 @@ struct Quit {};
 BERTH_LOCAL_MESSAGE(Abandon)
 BERTH_LOCAL_MESSAGE(Alarm)
 BERTH_LOCAL_MESSAGE(Allocate)
+BERTH_LOCAL_MESSAGE(AwaitPage)
 BERTH_LOCAL_MESSAGE(AwaitQueued)
 BERTH_LOCAL_MESSAGE(CancelCopy)
 BERTH_LOCAL_MESSAGE(CheckStreams)
@@ -56,6 +58,7 @@ BERTH_LOCAL_MESSAGE(GetSnapshot)
 BERTH_LOCAL_MESSAGE(KeepUntil)
 BERTH_LOCAL_MESSAGE(OpSignal)
 BERTH_LOCAL_MESSAGE(MemberAnswered)
+BERTH_LOCAL_MESSAGE(MoveEnded)
 BERTH_LOCAL_MESSAGE(Place)
 BERTH_LOCAL_MESSAGE(Probe)
 BERTH_LOCAL_MESSAGE(Quit)
@@ -63,10 +66,15 @@ BERTH_LOCAL_MESSAGE(Refused)
 BERTH_LOCAL_MESSAGE(Forward)
 BERTH_LOCAL_MESSAGE(Resample)
 BERTH_LOCAL_MESSAGE(ResetStats)
+BERTH_LOCAL_MESSAGE(RunPageJob)
+BERTH_LOCAL_MESSAGE(SpillPages)
 BERTH_LOCAL_MESSAGE(StopBy)
 BERTH_LOCAL_MESSAGE(Synchronize)
+BERTH_LOCAL_MESSAGE(TakeHold)
 BERTH_LOCAL_MESSAGE(Wake)
 BERTH_LOCAL_MESSAGE(Withdraw)
+BERTH_LOCAL_MESSAGE(WithdrawHold)
+BERTH_LOCAL_MESSAGE(WithdrawSpill)
 #undef BERTH_LOCAL_MESSAGE
 
 namespace berth::internal {

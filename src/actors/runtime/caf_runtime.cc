@@ -57,6 +57,10 @@ class CafRuntime final : public ActorRuntime {
     Start(behaviour, nullptr, "berth-placement", Of<PlacementMessage>(),
           Of<std::variant<>>(), handle.actor);
   }
+  void Spawn(SpillActor& behaviour, SpillHandle& handle) override {
+    Start(behaviour, nullptr, "berth-spill", Of<SpillMessage>(),
+          Of<std::variant<>>(), handle.actor);
+  }
   void Spawn(Supervisor& behaviour, SupervisorHandle& handle) override {
     Start(behaviour, nullptr, "berth-watchdog", Of<SupervisorMessage>(),
           Of<std::variant<>>(), handle.actor);

@@ -81,7 +81,7 @@ class SharedSlab final : public Region {
   const FileDescriptor file_;
 };
 
-class CpuPages final : public PageRange {
+class CpuPages : public PageRange {
  public:
   CpuPages(HostMapping mapping, uint64_t page_bytes)
       : PageRange(mapping.get(), mapping.get_deleter().bytes),
@@ -100,16 +100,26 @@ class CpuPages final : public PageRange {
 
   // Leaves the pages writable: PROT_NONE holes would exhaust vm.max_map_count.
   void Unmap(size_t first, size_t count) override {
-    std::byte* const start = data() + first * page_bytes_;
-    // Pages must be zero when next mapped. madvise fails on mlocked pages, so
-    // zero those by hand.
-    if (madvise(start, count * page_bytes_, MADV_DONTNEED) != 0)
-      std::fill_n(start, count * page_bytes_, std::byte{0});
+    DropPages(data() + first * page_bytes_, count * page_bytes_);
   }
+
+ protected:
+  uint64_t page_bytes() const { return page_bytes_; }
 
  private:
   HostMapping mapping_;
   const uint64_t page_bytes_;
+};
+
+// Pages that fault while they are unmapped, as a GPU's do.
+class FaultingPages final : public CpuPages {
+ public:
+  using CpuPages::CpuPages;
+
+  void Unmap(size_t first, size_t count) override {
+    CpuPages::Unmap(first, count);
+    mprotect(data() + first * page_bytes(), count * page_bytes(), PROT_NONE);
+  }
 };
 
 class CpuMemory final : public MemorySource {
@@ -125,6 +135,18 @@ class CpuMemory final : public MemorySource {
         MapSmallPages(pages * page_bytes, std::max(page_bytes, kBaseAlignment),
                       PROT_NONE));
     return std::make_unique<CpuPages>(std::move(mapping), page_bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<PageRange>> ReserveSpillable(
+      uint64_t page_bytes, size_t pages, uint64_t alignment) override {
+    const uint64_t bytes = pages * page_bytes;
+    BERTH_ASSIGN_OR_RETURN(
+        HostMapping mapping,
+        MapAnonymous(bytes, std::max(alignment, granule()), PROT_NONE));
+    // Pages that come back are written whole, so huge pages waste nothing, and
+    // they take a fraction of the time to fault in.
+    madvise(mapping.get(), bytes, MADV_HUGEPAGE);
+    return std::make_unique<FaultingPages>(std::move(mapping), page_bytes);
   }
 
   absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(

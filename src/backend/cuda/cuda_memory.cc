@@ -362,6 +362,11 @@ class PagedSource : public MemorySource {
     return CudaPages::Reserve(context_, kind_, page_bytes, pages,
                               std::max(page_bytes, kBaseAlignment));
   }
+  absl::StatusOr<std::unique_ptr<PageRange>> ReserveSpillable(
+      uint64_t page_bytes, size_t pages, uint64_t alignment) final {
+    return CudaPages::Reserve(context_, kind_, page_bytes, pages,
+                              std::max(page_bytes, alignment));
+  }
 
  protected:
   const std::shared_ptr<const Context>& context() const { return context_; }

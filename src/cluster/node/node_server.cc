@@ -294,7 +294,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
 // Checks the enum values and device numbers. The service checks the rest.
 absl::Status NodeServer::Check(const wire::Allocate& request) const {
   if (request.spread > Spread::kLinkedGpus ||
-      request.kind > AllocationKind::kDedicated) {
+      request.kind > AllocationKind::kSpillable) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "spread %d with kind %d is no way to allocate",
         static_cast<int>(request.spread), static_cast<int>(request.kind)));

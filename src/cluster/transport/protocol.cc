@@ -35,8 +35,13 @@ auto Fields(DeviceProperties& x) {
 }
 auto Fields(DeviceLoad& x) {
   return std::tie(x.free_bytes, x.total_bytes, x.active_streams, x.queue_depth,
-                  x.compute_capability, x.bytes_in_flight, x.health,
-                  x.taken_at);
+                  x.compute_capability, x.bytes_in_flight, x.health, x.taken_at,
+                  x.spillable_bytes, x.spilled_bytes);
+}
+auto Fields(SpillStats& x) {
+  return std::tie(x.spillable_bytes, x.spilled_bytes, x.host_bytes, x.moves_out,
+                  x.moves_in, x.copied_out_bytes, x.copied_in_bytes, x.waits,
+                  x.wait_nanoseconds);
 }
 auto Fields(Gauge& x) {
   return std::tie(x.current, x.peak, x.accumulated, x.freed);
@@ -44,7 +49,8 @@ auto Fields(Gauge& x) {
 auto Fields(MemoryStats& x) {
   return std::tie(x.requested_bytes, x.allocated_bytes, x.reserved_bytes,
                   x.buffers, x.capacity_bytes, x.refusals, x.booked_bytes,
-                  x.segments, x.largest_free_range_bytes, x.free_bytes);
+                  x.segments, x.largest_free_range_bytes, x.free_bytes,
+                  x.spill);
 }
 auto Fields(ReportedLoad& x) {
   return std::tie(x.load, x.booked_bytes, x.freed_bytes);

@@ -20,7 +20,7 @@
 namespace berth::cluster {
 
 // Raise the version with any change to this file or to the encoding.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;

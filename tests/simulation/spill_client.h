@@ -1,0 +1,74 @@
+#ifndef BERTH_TESTS_SIMULATION_SPILL_CLIENT_H_
+#define BERTH_TESTS_SIMULATION_SPILL_CLIENT_H_
+
+#include <cstddef>
+#include <list>
+#include <vector>
+
+#include "berth/residency.h"
+#include "berth/service.h"
+#include "simulation/copy_client.h"
+#include "simulation/run_context.h"
+
+namespace berth::simulation {
+
+// A client that makes spillable buffers resident, runs kernels on them, and
+// spills and discards them. Each method sends a random request, or none if
+// there are no suitable buffers.
+class SpillClient {
+ public:
+  // `context` and `copies` must outlive the client, and `service` every call on
+  // the client.
+  SpillClient(RunContext& context, const Service& service, CopyClient& copies)
+      : context_(context),
+        world_(context.world),
+        service_(service),
+        copies_(copies) {}
+
+  void MakeResident();
+  // Drops a Residency, at times right after starting a kernel under it.
+  void EndResidency();
+  void Spill();
+  void Discard();
+
+  // From now on the client drops each Residency as soon as it is granted.
+  void StopKeeping();
+
+ private:
+  struct Slice {
+    Buffer* buffer;
+    size_t offset;
+    size_t bytes;
+    bool written = false;
+
+    ByteModel::Range range() const { return {buffer->number, offset, bytes}; }
+    Bytes memory() const { return buffer->memory.subspan(offset, bytes); }
+    DeviceRef<std::byte> handle() const {
+      return DeviceRef<std::byte>(buffer->view.Slice(offset, bytes, 1));
+    }
+  };
+
+  struct Held {
+    Residency residency;
+    std::vector<Slice> slices;
+  };
+
+  // Slices of up to three buffers, which count as used until EndUses.
+  std::vector<Slice> DrawSlices(RequestInfo& request);
+  void EndUses(const std::vector<Slice>& slices);
+  void OnResident(Held held, size_t marker);
+  void RunKernel(const Held& held);
+  // Does nothing while a kernel whose RecordUse failed is running.
+  void Drop(std::list<Held>::iterator held);
+
+  RunContext& context_;
+  World& world_;
+  const Service& service_;
+  CopyClient& copies_;
+  std::list<Held> held_;
+  bool keeps_ = true;
+};
+
+}  // namespace berth::simulation
+
+#endif  // BERTH_TESTS_SIMULATION_SPILL_CLIENT_H_
