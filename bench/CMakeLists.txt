@@ -46,8 +46,10 @@ add_executable(berth_bench
   ordering/experiments.cc
   ordering/lists.cc
   ordering/snapshot.cc
-  placement_experiments.cc)
-target_link_libraries(berth_bench PRIVATE berth_workload absl::btree)
+  placement_experiments.cc
+  spill/experiments.cc
+  spill/model.cc)
+target_link_libraries(berth_bench PRIVATE berth_workload absl::btree Boost::headers)
 
 # Compiling payload.cc in directly saves linking to berth_workload.
 add_executable(berth_bench_compared
@@ -79,7 +81,8 @@ add_subdirectory(published)
 # These check that the benchmark runs and copies correctly, not its speed.
 if(BERTH_BUILD_TESTS)
   add_test(NAME bench.RunsOnTheCpu
-           COMMAND berth_bench --quick --filter cpu/,checkpoint/,heap/,placement/
+           COMMAND berth_bench --quick
+                   --filter cpu/,checkpoint/,spill/,heap/,placement/
                    --model-traces ${CMAKE_CURRENT_SOURCE_DIR}/traces)
   # berth_bench skips, with exit status 0, a folder that holds no traces.
   set_tests_properties(bench.RunsOnTheCpu PROPERTIES

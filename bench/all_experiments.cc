@@ -8,8 +8,8 @@ namespace berth::bench {
 
 std::vector<ExperimentGroup> ExperimentGroups() {
   return {GpuExperiments,      CpuExperiments,        HostCostExperiments,
-          OrderingExperiments, CheckpointExperiments, HeapExperiments,
-          PlacementExperiments};
+          OrderingExperiments, CheckpointExperiments, SpillExperiments,
+          HeapExperiments,     PlacementExperiments};
 }
 
 }  // namespace berth::bench

@@ -57,6 +57,8 @@ std::vector<Experiment> HostCostExperiments();
 std::vector<Experiment> OrderingExperiments();
 // On the cpu back end, from files in the page cache.
 std::vector<Experiment> CheckpointExperiments();
+// On the cpu back end, with more spillable buffers than fit.
+std::vector<Experiment> SpillExperiments();
 // On the heap's bookkeeping alone. They count, not time, so machines agree.
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.

@@ -43,6 +43,21 @@ absl::StatusOr<double> Median(const Settings& settings, const Trial& trial) {
   return Quantile(std::move(samples), 0.5);
 }
 
+absl::StatusOr<std::vector<double>> AlternatingMedians(
+    const Settings& settings, const std::vector<Trial>& trials) {
+  std::vector<std::vector<double>> samples(trials.size());
+  for (int round = 0; round < settings.Scale(7, 1); ++round) {
+    for (size_t i = 0; i < trials.size(); ++i) {
+      BERTH_RETURN_IF_ERROR(trials[i]().status());
+      BERTH_ASSIGN_OR_RETURN(samples[i].emplace_back(), trials[i]());
+    }
+  }
+  std::vector<double> medians(trials.size());
+  std::ranges::transform(samples, medians.begin(),
+                         [](const auto& all) { return Quantile(all, 0.5); });
+  return medians;
+}
+
 absl::StatusOr<double> CpuPercent(
     const Settings& settings,
     const std::function<absl::Status(absl::Duration)>& wait) {

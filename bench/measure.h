@@ -52,6 +52,13 @@ using Trial = std::function<absl::StatusOr<double>()>;
 // The median of 3 to 15 repeats: as many as fit in about a second.
 absl::StatusOr<double> Median(const Settings& settings, const Trial& trial);
 
+// The median seconds of each of `trials`. They take turns, so that a change in
+// the machine's speed affects all alike. Each timed run follows an untimed one:
+// a virtual machine is slow to fault in pages that have been free for a while,
+// so the time would otherwise depend on which trial ran before.
+absl::StatusOr<std::vector<double>> AlternatingMedians(
+    const Settings& settings, const std::vector<Trial>& trials);
+
 // The process's CPU use, in per cent of one core, while `wait` blocks for the
 // duration that it is given.
 absl::StatusOr<double> CpuPercent(

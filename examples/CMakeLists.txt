@@ -22,9 +22,12 @@ target_link_libraries(tensor_server PRIVATE PkgConfig::Httplib)
 
 berth_add_example(scheduler scheduler/main.cc)
 target_link_libraries(scheduler PRIVATE berth::caf)
+berth_add_example(model_server model_server/main.cc)
 if(BERTH_HAS_CUDA)
   berth_add_cuda_source(scheduler scheduler/collatz.cu)
+  berth_add_cuda_source(model_server model_server/score.cu)
 else()
+  target_sources(model_server PRIVATE model_server/no_gpu.cc)
   target_sources(scheduler PRIVATE scheduler/no_gpu.cc)
 endif()
 
@@ -32,6 +35,7 @@ endif()
 add_test(NAME example.Readme COMMAND readme)
 add_test(NAME example.KvOffload COMMAND kv_offload auto)
 add_test(NAME example.Scheduler COMMAND scheduler auto)
+add_test(NAME example.ModelServer COMMAND model_server cpu)
 # Too small for all the jobs at once, so most wait for memory.
 add_test(NAME example.SchedulerWhenFull COMMAND scheduler cpu=4x2MiB)
 set(check_server ${CMAKE_CURRENT_SOURCE_DIR}/tensor_server/check
@@ -41,7 +45,8 @@ add_test(NAME example.TensorServer COMMAND ${check_server} cpu=2x16MiB)
 set_tests_properties(example.Readme PROPERTIES
   PASS_REGULAR_EXPRESSION "^1.5 came back")
 
-# The scheduler is left out, because the fake driver runs no kernel but Berth's.
+# The scheduler and the model server are left out, because the fake driver runs
+# no kernel but Berth's.
 if(TARGET fake_cuda)
   # The program would pass on the CPU too. So a second run sets a bad value that
   # only the cuda back end reads, and must report it.

@@ -1,7 +1,6 @@
 // Loads checkpoints onto the cpu back end. bench/checkpoint/peers.py compares
 // Berth with other loaders.
 
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -10,9 +9,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "backend/host_mapping.h"
 #include "bench/checkpoint/model_file.h"
 #include "bench/experiment.h"
+#include "bench/fresh_memory.h"
 #include "bench/measure.h"
 #include "bench/team.h"
 #include "core/host_limits.h"
@@ -26,35 +25,6 @@ using internal::kMiB;
 
 absl::StatusOr<Service> StartForLoading() {
   return Service::Start({.devices = "cpu=8GiB"});
-}
-
-// The median seconds of each of `trials`. They take turns, so that a change in
-// the machine's speed affects all alike. Each timed run follows an untimed one:
-// a virtual machine is slow to fault in pages that have been free for a while,
-// so the time would otherwise depend on which trial ran before.
-absl::StatusOr<std::vector<double>> AlternatingMedians(
-    const Settings& settings, const std::vector<Trial>& trials) {
-  std::vector<std::vector<double>> samples(trials.size());
-  for (int round = 0; round < settings.Scale(7, 1); ++round) {
-    for (size_t i = 0; i < trials.size(); ++i) {
-      BERTH_RETURN_IF_ERROR(trials[i]().status());
-      BERTH_ASSIGN_OR_RETURN(samples[i].emplace_back(), trials[i]());
-    }
-  }
-  std::vector<double> medians(trials.size());
-  std::ranges::transform(samples, medians.begin(),
-                         [](const auto& all) { return Quantile(all, 0.5); });
-  return medians;
-}
-
-absl::StatusOr<internal::HostMapping> FreshMemory(size_t bytes,
-                                                  bool huge_pages) {
-  BERTH_ASSIGN_OR_RETURN(
-      internal::HostMapping memory,
-      internal::MapAnonymous(internal::RoundUp(bytes, 2 * kMiB), 2 * kMiB,
-                             PROT_READ | PROT_WRITE));
-  madvise(memory.get(), bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  return memory;
 }
 
 // The seconds that `team` takes to read all of `file`'s tensors into `to`.

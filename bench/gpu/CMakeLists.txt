@@ -9,7 +9,8 @@ add_library(berth_bench_gpu OBJECT
   pinned_memory.cc
   rig.cc
   route_sweep.cc
-  small_copies.cc)
+  small_copies.cc
+  spilling.cc)
 berth_configure_target(berth_bench_gpu)
 target_include_directories(berth_bench_gpu PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(berth_bench_gpu SYSTEM PRIVATE

@@ -53,6 +53,8 @@ std::vector<Experiment> GpuExperiments() {
       OnGpu("pageable", 25, PageableBulk),
       OnGpu("pinned", 20, PinnedBulk),
       OnGpu("checkpoint", 45, LoadCheckpoint),
+      OnGpu("spill/move", 60, SpillAndWake),
+      OnGpu("spill/swap", 45, SwapWrittenModels),
       OnGpu("latency", 15, LoneCopyLatency),
       urgent(Direction::kUp),
       urgent(Direction::kDown),

@@ -55,6 +55,10 @@ absl::Status PageableBulk(const Rig& rig);
 absl::Status PinnedBulk(const Rig& rig);
 absl::Status LoadCheckpoint(const Rig& rig);
 
+// In spilling.cc.
+absl::Status SpillAndWake(const Rig& rig);
+absl::Status SwapWrittenModels(const Rig& rig);
+
 // In device_memory.cc.
 absl::Status AllocateByMessage(const Rig& rig);
 absl::Status AllocateFromArena(const Rig& rig);

@@ -187,6 +187,10 @@ bool AllocationQueue::ServeOldest() {
   SynchronizedPool& pool = device_->pool;
   const AllocationSpec spec = allocations_.oldest().request->spec;
   const auto take = [this] { return allocations_.TakeOldest(); };
+  // The pool has room a moment before the spill actor has counted the last
+  // move. Wait for that, so that the statistics are right at the reply.
+  if (const auto& room = allocations_.oldest().room; room && !room->outcome())
+    return false;
   // Read these before allocating, so that a concurrent free is not missed.
   device_->telemetry.waits_for_frees = true;
   const uint64_t room_version = pool.room_version();
@@ -226,9 +230,7 @@ bool AllocationQueue::SpillOrRefuseOldest(uint64_t room_version) {
   const AllocationSpec spec = oldest.request->spec;
   absl::Status spilled;
   if (oldest.room) {
-    const std::optional<absl::Status> outcome = oldest.room->outcome();
-    if (!outcome) return false;
-    spilled = *outcome;
+    spilled = oldest.room->outcome().value_or(absl::OkStatus());
     oldest.room = nullptr;
   }
   // If the room was made, another allocation has taken it from the cache.

@@ -4,7 +4,8 @@ target_compile_options(load_and_save PRIVATE -O0)
 target_link_libraries(load_and_save PRIVATE berth)
 
 set(programs BERTH_PROGRAM=$<TARGET_FILE:berth_cli>
-             BERTH_LOAD_AND_SAVE=$<TARGET_FILE:load_and_save>)
+             BERTH_LOAD_AND_SAVE=$<TARGET_FILE:load_and_save>
+             BERTH_MODEL_SERVER=$<TARGET_FILE:model_server>)
 if(BERTH_HAS_CUDA)
   list(APPEND programs BERTH_FAKE_CUDA_DIR=${PROJECT_BINARY_DIR}/fake_cuda)
 endif()

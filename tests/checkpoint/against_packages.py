@@ -1,6 +1,6 @@
 """Compares `berth load` and SaveCheckpoint with the safetensors and gguf packages.
 
-The programs are named by BERTH_PROGRAM and BERTH_LOAD_AND_SAVE. If
+The programs are named by BERTH_PROGRAM, BERTH_LOAD_AND_SAVE and BERTH_MODEL_SERVER. If
 BERTH_FAKE_CUDA_DIR is set, each load also runs on `cuda`, over the fake driver.
 The exit status is 77 if a test was skipped and none failed.
 """
@@ -194,12 +194,15 @@ class WrittenFiles(Comparison):
 
 
 class HubModels(Comparison):
-    def check_model(self, model):
-        """Returns the model's folder in the cache, and its tensors."""
+    def download(self, model):
         try:
-            path = Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
+            return Path(huggingface_hub.hf_hub_download(model, "model.safetensors"))
         except OSError as error:
             self.skipTest(f"cannot download {model}: {error}")
+
+    def check_model(self, model):
+        """Returns the model's folder in the cache, and its tensors."""
+        path = self.download(model)
         expected = read_safetensors(path)
         self.assert_loads(path.parent, expected)
         self.assert_shard_loads(path, 2, 3, 0)
@@ -217,6 +220,15 @@ class HubModels(Comparison):
         result = self.assert_loads(folder, expected, "--split", sizes="=3x64MiB")
         self.assertEqual({t["device"] for t in result["tensors"]}, {0, 1})
         self.assertEqual(read_safetensors(self.load_and_save(folder)), expected)
+
+    def test_the_model_server_answers_from_all_three(self):
+        models = [
+            "distilbert/distilgpt2",
+            "google/flan-t5-small",
+            "sentence-transformers/all-MiniLM-L6-v2",
+        ]
+        command = [os.environ["BERTH_MODEL_SERVER"], "cpu", *map(self.download, models)]
+        self.assertIn(b"32 answers were right", subprocess.check_output(command))
 
 
 if __name__ == "__main__":

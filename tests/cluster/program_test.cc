@@ -115,6 +115,24 @@ TEST_F(ProgramTest, DevicesAndTopShowEveryNode) {
               testing::AllOf(HasSubstr(addresses_[0]), HasSubstr("refused")));
 }
 
+TEST_F(ProgramTest, TopShowsWhatANodeHasSpilled) {
+  AddNode("cpu=8MiB");
+  const Cluster cluster = Connect();
+  const std::vector<std::string> top = Command({"top", "--count", "1"});
+  EXPECT_THAT(Output(Child(top)), testing::Not(HasSubstr("spilled")));
+  const Remote model =
+      Allocate(cluster, 8 * kMiB, {.kind = AllocationKind::kSpillable});
+  const Remote other = Allocate(cluster, 2 * kMiB);
+
+  EXPECT_THAT(Output(Child(top)),
+              testing::ContainsRegex("spillable +spilled.*0 +6 ?MiB +2 ?MiB"));
+  const Json device = Json::parse(Output(Child(
+      Command({"top", "--count", "1", "--json"}))))["nodes"][0]["devices"][0];
+  EXPECT_EQ(device["spillable_bytes"], 6 * kMiB);
+  EXPECT_EQ(device["spilled_bytes"], 2 * kMiB);
+  EXPECT_GT(device["spill_moves_out"], 0);
+}
+
 TEST_F(ProgramTest, CertsMakesWhatServeNeedsAndServeEndsCleanly) {
   const std::string folder = authority_.folder() + "/new";
   EXPECT_THAT(Output(Child({BERTH_PROGRAM, "certs", folder})),

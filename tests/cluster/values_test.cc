@@ -43,11 +43,11 @@ TEST(ProtocolTest, KeepsAStatusAndItsReason) {
 
 // If this fails, raise kProtocolVersion.
 TEST(ProtocolTest, HasNotChanged) {
-  EXPECT_EQ(kProtocolVersion, 1);
+  EXPECT_EQ(kProtocolVersion, 2);
   EXPECT_EQ(std::variant_size_v<Header>, 12);
   EXPECT_EQ(Encode(wire::Free{0x0102}), std::string("\2\0\0\0\0\0\0\1\2", 9));
   EXPECT_EQ(Encode(wire::Allocate()).size(), 45);
-  EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 131);
+  EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 147);
 }
 
 TEST(ProtocolTest, RefusesAHeaderThatIsCutShortOrTooLong) {

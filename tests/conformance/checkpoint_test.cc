@@ -205,7 +205,8 @@ TEST_F(CheckpointTest, ASplitWaitsForMemoryWithoutHoldingAny) {
   Future<TensorMap> model = checkpoint.Load(
       service(), {.allocate = {.wait = kLongWait}, .split = true});
   EXPECT_FALSE(model.WaitFor(kMoment));
-  EXPECT_EQ(LiveBuffers(0), 0);
+  // Device 0 may grant its part before device 1 refuses.
+  EXPECT_TRUE(Eventually([&] { return LiveBuffers(0) == 0; }));
   other = {};
   EXPECT_EQ(Must(std::move(model)).at("h.3.up").device(), 1);
 }

@@ -61,6 +61,7 @@ TEST_F(ResidencyTest, ComesAfterEarlierCopies) {
 
 TEST_F(ResidencyTest, HeldPagesAreNeverSpilledAndARefusalSaysWhoseTheyAre) {
   START_SPILLING(1, 8 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
   const auto waiting = Spilled(4 * kMiB, 1);
   const auto model = Spillable(6 * kMiB, 2, {.tenant = "a\"b", .label = "gpt"});
   Residency resident = Hold(model);
@@ -89,6 +90,7 @@ TEST_F(ResidencyTest, HeldPagesAreNeverSpilledAndARefusalSaysWhoseTheyAre) {
 
 TEST_F(ResidencyTest, RecordUseKeepsThePagesUntilTheStreamHasPassed) {
   START_SPILLING(1, 8 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
   const auto model = Spillable(8 * kMiB, 1);
   const Stream stream = Must(Stream::Create(device()));
   for (const bool on_buffer : {false, true}) {
@@ -143,6 +145,7 @@ TEST_F(ResidencyTest, AWaitingRequestIsNotStarvedByLaterOnes) {
 
 TEST_F(ResidencyTest, ALaunchWaitsForResidenciesButNotForOtherBuffers) {
   START_SPILLING(1, 8 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
   const auto input = Spilled(6 * kMiB, 1);
   const auto held = Spillable(6 * kMiB, 2);
   const auto launch = [&](CopyOptions options) {
@@ -203,6 +206,7 @@ TEST_F(ResidencyTest, ADiscardWaitsForAnEarlierRequestAndItsResidency) {
 
 TEST_F(ResidencyTest, WaitsAreBoundedAndEndWithACancelOrAShutdown) {
   START_SPILLING(1, 8 * kMiB, {.max_waiting_requests = 2});
+  NEEDS(streams, Stream::Create(device()));
   const auto waiting = Spilled(8 * kMiB, 1);
   const auto held = Spillable(8 * kMiB, 2);
   const Residency resident = Hold(held);

@@ -119,8 +119,11 @@ TEST_F(SpillTest, ABufferLargerThanTheDeviceIsCopiedInPartsAndUsedInSlices) {
                                 AllOf(HasSubstr("20971520 bytes"),
                                       HasSubstr("8388608 bytes in all"))));
   EXPECT_EQ(ReasonOf(refused), Reason::kNeverFits);
-  EXPECT_EQ(ReasonOf(device().Submit([](const Stream&) {}, {large}, {}).Get()),
-            Reason::kNeverFits);
+  if (device().properties().capabilities.streams) {
+    EXPECT_EQ(
+        ReasonOf(device().Submit([](const Stream&) {}, {large}, {}).Get()),
+        Reason::kNeverFits);
+  }
   for (size_t offset = 0; offset < large.size(); offset += 4 * kMiB)
     EXPECT_OK(
         service().MakeResident({large.Slice(offset, 4 * kMiB)}, {}).Get());
@@ -319,6 +322,7 @@ TEST_F(SpillTest, ALaunchBringsItsBuffersBackAtTheSameAddress) {
 
 TEST_F(SpillTest, AShutdownFinishesRequestsOnSpilledBuffers) {
   START_SPILLING(1, 8 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
   const auto first = Spilled(8 * kMiB, 1);
   const auto second = Spillable(8 * kMiB, 2);
   const HostBuf<uint8_t> host(8 * kMiB);

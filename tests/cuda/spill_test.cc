@@ -102,10 +102,9 @@ TEST_F(FakeSpillTest, AFailureAtAnyStepOfASwapLeavesBothModelsWhole) {
     ASSERT_OK(service().MakeResident({}, {second}).Get());
     fake_cuda::FailCalls(call, CUDA_ERROR_INVALID_VALUE, /*skip=*/1,
                          /*count=*/-1);
-    EXPECT_THAT(
-        service().MakeResident({first}, {}).Get(),
-        StatusIs(Code::kInvalidArgument,
-                 AllOf(HasSubstr("bytes of device 0"), HasSubstr(call))));
+    EXPECT_THAT(service().MakeResident({first}, {}).Get(),
+                StatusIs(Code::kInternal, AllOf(HasSubstr("bytes of device 0"),
+                                                HasSubstr(call))));
     // Moves that were under way fail too.
     EXPECT_TRUE(Eventually([&] {
       const SpillStats stats = DeviceStats().spill;
@@ -122,15 +121,9 @@ TEST_F(FakeSpillTest, AFailureAtAnyStepOfASwapLeavesBothModelsWhole) {
 TEST_F(FakeSpillTest, WorkOnASpilledPageFaults) {
   const DeviceRef<uint8_t> model = Model(1);
   const DeviceRef<uint8_t> alias = device().Wrap(model.data(), kMiB);
-  const PinnedBuf<uint8_t> host = Pinned(kMiB);
-  fake_cuda::PausedGpu paused(0);
-  const uint64_t submissions = fake_cuda::Submissions();
-  // Berth cannot know that this copy uses the model.
-  Future<void> copy = service().Copy(host, alias);
-  fake_cuda::WaitForSubmissions(submissions + 1);
-  ASSERT_OK(service().Discard({model.Slice(0, kModelBytes)}).Get());
-  paused.Resume();
-  EXPECT_THAT(copy.Get(),
+  ASSERT_OK(service().Spill({model}).Get());
+  // Like a kernel, this copy uses the address with no Residency.
+  EXPECT_THAT(service().Copy(Pinned(kMiB), alias).Get(),
               StatusIs(Code::kDataLoss, HasSubstr("ILLEGAL_ADDRESS")));
 }
 

@@ -166,8 +166,9 @@ TEST_F(GatewayTest, AGatewayThatWasKilledStillAnswersWhatItTook) {
 TEST_F(GatewayTest, TheServicesActorsRunInTheApplicationsSystem) {
   const size_t before = system_.registry().running();
   Service second = Must(StartService(system_, {.devices = "cpu=3x16MiB"}));
-  // Three devices, the pinned pool, two placement actors and the supervisor.
-  EXPECT_EQ(system_.registry().running(), before + 7);
+  // Three devices, the pinned pool, two placement actors, the spill actor and
+  // the supervisor.
+  EXPECT_EQ(system_.registry().running(), before + 8);
   second.Shutdown();
   EXPECT_TRUE(
       Eventually([&] { return system_.registry().running() == before; }));

@@ -54,9 +54,12 @@ TEST_F(AddressesTest, ADeviceOverTheAddressLimitWorksUpToItAndThenNamesIt) {
 
 TEST_F(AddressesTest, ASpillThatTheHostRefusesLosesNothing) {
   constexpr size_t kBytes = 512 * internal::kMiB;
-  const Service service = Must(Service::Start({.devices = "cpu=512MiB"}));
-  const auto model = Must(
-      service.Allocate<char>(kBytes, {.kind = AllocationKind::kSpillable}));
+  ASSERT_OK_AND_ASSIGN(const Service service,
+                       Service::Start({.devices = "cpu=512MiB"}));
+  ASSERT_OK_AND_ASSIGN(
+      const auto model,
+      service.Allocate<char>(kBytes, {.kind = AllocationKind::kSpillable})
+          .Get());
   const DeviceRef<char> first = model.Slice(0, 1);
   ASSERT_OK(service.Fill(first, 7).Get());
   {
@@ -69,9 +72,10 @@ TEST_F(AddressesTest, ASpillThatTheHostRefusesLosesNothing) {
     EXPECT_THAT(service.Spill({first}).Get(), refused);
     EXPECT_THAT(service.Allocate<char>(1).Get(), refused);
   }
-  EXPECT_EQ(Must(service.device(0).MemoryStats()).spill.host_bytes, 0);
+  EXPECT_EQ(service.device(0).MemoryStats().Get()->spill.host_bytes, 0);
   EXPECT_OK(service.Spill({first}).Get());
-  const Residency resident = Must(service.MakeResident({first}, {}));
+  ASSERT_OK_AND_ASSIGN(const Residency resident,
+                       service.MakeResident({first}, {}).Get());
   EXPECT_EQ(*first.data(), 7);
 }
 

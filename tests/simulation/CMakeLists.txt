@@ -26,3 +26,5 @@ add_test(NAME simulation.QuickSet COMMAND berth_simulation --seeds 300)
 add_test(NAME simulation.ASeedReplaysExactly
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replays
                  $<TARGET_FILE:berth_simulation> 20)
+add_test(NAME simulation.TheFaultsCanStillBePlanted
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/planted_faults.py --dry-run)
