@@ -1,5 +1,6 @@
 // Spilling, while the fake driver fails, stalls or has no memory.
 
+#include "berth/random.h"
 #include "cuda/fake_test.h"
 
 namespace berth::test {
@@ -94,6 +95,8 @@ TEST_F(FakeSpillTest, AWakeThatIsCancelledHalfwayLosesNothing) {
 }
 
 TEST_F(FakeSpillTest, AFailureAtAnyStepOfASwapLeavesBothModelsWhole) {
+  // With no batch call and no copy kernel, every copy is a plain DMA call.
+  Start({.devices = "cuda:0=16MiB", .copy_kernel = false}, {.version = 12060});
   const DeviceRef<uint8_t> first = Model(1);
   const DeviceRef<uint8_t> second = Model(2);
   for (const char* call : {"cuMemCreate", "cuMemMap", "cuMemSetAccess",
@@ -122,8 +125,8 @@ TEST_F(FakeSpillTest, WorkOnASpilledPageFaults) {
   const DeviceRef<uint8_t> model = Model(1);
   const DeviceRef<uint8_t> alias = device().Wrap(model.data(), kMiB);
   ASSERT_OK(service().Spill({model}).Get());
-  // Like a kernel, this copy uses the address with no Residency.
-  EXPECT_THAT(service().Copy(Pinned(kMiB), alias).Get(),
+  // This kernel uses the address with no Residency.
+  EXPECT_THAT(Generator(device()).Uniform(alias.As<float>()).Get(),
               StatusIs(Code::kDataLoss, HasSubstr("ILLEGAL_ADDRESS")));
 }
 
