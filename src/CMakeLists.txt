@@ -47,6 +47,7 @@ add_library(berth STATIC
   core/errors.cc
   core/file.cc
   core/file_block.cc
+  core/inode_watch.cc
   core/fork.cc
   core/future_state.cc
   core/half.cc

@@ -198,12 +198,13 @@ void Serve(const std::string& backend, const std::vector<Source>& sources) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc < 2) {
+  const std::string backend = argc < 2 ? "" : argv[1];
+  if (backend != "cpu" && backend != "cuda") {
     std::cerr << "usage: model_server cpu|cuda [CHECKPOINT...]\n";
     return 2;
   }
   try {
-    Serve(argv[1], OpenAll({argv + 2, argv + argc}));
+    Serve(backend, OpenAll({argv + 2, argv + argc}));
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -81,7 +81,8 @@ struct SpillStats {
   uint64_t moves_in = 0;
   uint64_t copied_out_bytes = 0;
   uint64_t copied_in_bytes = 0;
-  // How many requests waited for moves or for room, and for how long in all.
+  // How many times a request waited for moves or for room, and for how long in
+  // all. A large copy can wait several times.
   uint64_t waits = 0;
   uint64_t wait_nanoseconds = 0;
 };

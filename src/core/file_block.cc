@@ -175,12 +175,15 @@ absl::StatusOr<FileBlock::Version> FileBlock::ReadVersion() const {
 
 absl::StatusOr<View> FileBlock::OpenUnchanging() const {
   FileDescriptor copy(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+  if (copy.get() < 0) return FileError(errno, path_);
+  auto watch = std::make_unique<const InodeWatch>(copy.get());
   struct stat status = {};
-  if (copy.get() < 0 || fstat(copy.get(), &status) != 0)
-    return FileError(errno, path_);
+  if (fstat(copy.get(), &status) != 0) return FileError(errno, path_);
   AwaitTimestampAfter(absl::TimeFromTimespec(status.st_ctim));
   BERTH_ASSIGN_OR_RETURN(View view, Adopt(std::move(copy), path_));
-  static_cast<FileBlock*>(view.block())->expected_ = status;
+  auto& block = static_cast<FileBlock&>(*view.block());
+  block.expected_ = status;
+  block.watch_ = std::move(watch);
   return view;
 }
 
@@ -188,20 +191,28 @@ absl::Status FileBlock::CheckUnchanged() const {
   if (!expected_) return absl::OkStatus();
   struct stat now = {};
   if (fstat(file_.get(), &now) != 0) return FileError(errno, path_);
-  const auto same = [&](timespec stat::*time) {
-    return absl::TimeFromTimespec(now.*time) ==
-           absl::TimeFromTimespec(*expected_.*time);
+  const auto changed = [&](const char* what, auto before, auto after) {
+    return absl::DataLossError(absl::StrFormat(
+        "%s has changed since it was loaded: its %s was %s, and is now %s",
+        path_, what, absl::FormatStreamed(before),
+        absl::FormatStreamed(after)));
   };
-  // `cp -p` and rsync can restore the modification time, but not the change
-  // time. Deleting or replacing the file also sets the change time, and that
-  // leaves the bytes behind an open descriptor as they were.
-  if (now.st_size == expected_->st_size && same(&stat::st_mtim) &&
-      (same(&stat::st_ctim) || now.st_nlink != expected_->st_nlink)) {
-    return absl::OkStatus();
+  if (now.st_size != expected_->st_size)
+    return changed("size in bytes", expected_->st_size, now.st_size);
+  const absl::Time modified = absl::TimeFromTimespec(now.st_mtim);
+  if (const absl::Time before = absl::TimeFromTimespec(expected_->st_mtim);
+      modified != before) {
+    return changed("modification time", before, modified);
   }
-  return absl::DataLossError(absl::StrFormat(
-      "%s has changed since it was loaded: it had %d bytes, and now has %d",
-      path_, expected_->st_size, now.st_size));
+  // `cp -p` and rsync can restore the modification time, but not this time.
+  // Moving, deleting or replacing the file also sets it, and leaves the bytes
+  // behind an open descriptor as they were.
+  const absl::Time status_changed = absl::TimeFromTimespec(now.st_ctim);
+  if (const absl::Time before = absl::TimeFromTimespec(expected_->st_ctim);
+      status_changed != before && !watch_->OnlyMetadataChanged()) {
+    return changed("status-change time", before, status_changed);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FileBlock::Sync() const {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@
 #include "berth/file_descriptor.h"
 #include "berth/internal/piece.h"
 #include "core/block.h"
+#include "core/inode_watch.h"
 
 namespace berth::internal {
 
@@ -83,6 +85,7 @@ class FileBlock final : public Block {
   const std::string path_;
   // Set by OpenUnchanging, before the block is shared.
   std::optional<struct stat> expected_;
+  std::unique_ptr<const InodeWatch> watch_;
 };
 
 }  // namespace berth::internal

@@ -122,7 +122,8 @@ std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
   std::string why = absl::StrFormat("%d of %d bytes are free", load.free_bytes,
                                     load.total_bytes);
   if (load.spillable_bytes != 0)
-    absl::StrAppend(&why, ", with ", load.spillable_bytes, " more spillable");
+    absl::StrAppend(&why, ", and ", load.spillable_bytes,
+                    " more can be spilled as far as max_spilled_bytes allows");
   if (claim.min_free_bytes != 0) {
     absl::StrAppend(&why, ", and ", claim.min_free_bytes, " must stay so");
   }

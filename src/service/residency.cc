@@ -4,10 +4,15 @@
 
 #include "service/residency.h"
 
+#include <algorithm>
+#include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "actors/device_blocks.h"
 #include "berth/residency.h"
@@ -15,7 +20,6 @@
 #include "core/errors.h"
 #include "core/size.h"
 #include "core/status_macros.h"
-#include "core/user_code.h"
 #include "service/access.h"
 #include "service/copy.h"
 
@@ -45,13 +49,14 @@ class ResidencyRequest final : public FutureState<Residency> {
     const std::lock_guard in_order(spill.order_mutex);
     request_->number = spill.NextNumber();
     pending_.emplace(spill, &SpillableBuffer::pending_residencies,
-                     request_->number,
+                     request_->number, request_->hold->pages(),
                      std::vector(buffers.begin(), buffers.end()));
     if (conflicting.empty()) return TakeHold(absl::OkStatus());
     wait_ = PlanWaitForEarlier(
         conflicting, [self = RefPtr(this)](const absl::Status& waited) {
           self->TakeHold(waited);
         });
+    ListOrderedWaits();
     if (absl::Status sent = SendTransfer(runtime_, wait_, {}); !sent.ok()) {
       wait_ = {};
       TakeHold(sent);
@@ -64,10 +69,63 @@ class ResidencyRequest final : public FutureState<Residency> {
     runtime_.spill().handle->Withdraw(request_);
   }
 
+  void ListOrderedWaits() {
+    give_up_ = std::make_shared<const std::function<void()>>(
+        [self = RefPtr(this)] { self->GiveUp(); });
+    const PageHold& hold = *request_->hold;
+    SpillHandle& spill = *runtime_.spill().handle;
+    for (const bool written : {false, true}) {
+      const SpillHandle::Lock lock(spill);
+      for (const auto& [buffer, pages] :
+           written ? hold.written() : hold.pages()) {
+        ordered_waits_.emplace_back(
+            &buffer->ordered_waits,
+            buffer->ordered_waits.emplace(
+                request_->deadline,
+                OrderedWait{request_->number, pages, written, give_up_}));
+      }
+    }
+    spill.NoteChange();
+  }
+
+  void UnlistOrderedWaits() {
+    if (give_up_ == nullptr) return;
+    {
+      const SpillHandle::Lock lock(*runtime_.spill().handle);
+      for (const auto& [list, entry] : ordered_waits_) list->erase(entry);
+    }
+    give_up_ = nullptr;
+  }
+
+  void GiveUp() {
+    if (gave_up_.exchange(true)) return;
+    // Waits until Start has sent the transfer.
+    const std::lock_guard in_order(runtime_.spill().handle->order_mutex);
+    if (wait_) CancelTransfer(runtime_.devices(), *wait_);
+  }
+
+  // Why the wait for earlier requests was cancelled.
+  absl::Status WhyCancelled() const {
+    if (!gave_up_)
+      return absl::CancelledError("the wait for resident pages was cancelled");
+    const int device = request_->hold->pages().front().buffer->device;
+    const std::string holds = runtime_.spill().handle->DescribeHolds(device);
+    return {request_->deadline == kAtOnce ? absl::StatusCode::kResourceExhausted
+                                          : absl::StatusCode::kDeadlineExceeded,
+            absl::StrCat("cannot make the pages resident, since an earlier "
+                         "Discard or Submit of them is waiting for a Residency "
+                         "to end",
+                         holds.empty() ? "" : ": ", holds)};
+  }
+
   void TakeHold(const absl::Status& waited) {
+    UnlistOrderedWaits();
     if (!waited.ok()) {
+      const bool is_ours =
+          absl::IsCancelled(waited) && (gave_up_ || cancelled());
+      const absl::Status why = is_ours ? WhyCancelled() : waited;
       request_->hold = nullptr;
-      return Finish(waited);
+      return Finish(why);
     }
     request_->done =
         [self = RefPtr(this)](absl::StatusOr<std::shared_ptr<PageHold>> hold) {
@@ -88,7 +146,21 @@ class ResidencyRequest final : public FutureState<Residency> {
   const std::shared_ptr<HoldRequest> request_ = std::make_shared<HoldRequest>();
   std::optional<PendingCall> pending_;
   RefPtr<Transfer> wait_;
+  // Set while `wait_` is unfinished.
+  OrderedWait::GiveUp give_up_;
+  std::vector<std::pair<OrderedWaits*, OrderedWaits::iterator>> ordered_waits_;
+  std::atomic<bool> gave_up_ = false;
 };
+
+bool IsListedInRunningLaunch(const Planner::BufferAccess& access) {
+  const Extent bytes =
+      Extent::Of(access.buffer->data(), access.buffer->bytes());
+  return std::ranges::any_of(running_launch_accesses,
+                             [&](const LaunchAccess& listed) {
+                               return listed.bytes.Covers(bytes) &&
+                                      (listed.written || !access.written);
+                             });
+}
 
 absl::StatusOr<StatePtr<Residency>> SendResidency(
     const Runtime& runtime, const std::vector<AnyBuffer>& reads,
@@ -115,8 +187,16 @@ absl::StatusOr<StatePtr<Residency>> SendResidency(
   if (accesses.empty()) return admission.Answer<Residency>(Residency());
   hold->Seal();
 
-  // Inside a Submit function, the unfinished request may be that very launch.
-  if (in_launch || !hold->HasConflictingRequests()) accesses.clear();
+  // A Submit function must not wait for its own launch, or for a request that
+  // is waiting for that launch.
+  accesses.erase(
+      std::ranges::remove_if(accesses, IsListedInRunningLaunch).begin(),
+      accesses.end());
+  if (accesses.empty()) {
+    hold->Take(SpillHandle::Lock(*spill), /*overtakes=*/false);
+    return admission.Answer<Residency>(Residency(std::move(hold)));
+  }
+  if (!hold->HasConflictingRequests()) accesses.clear();
   if (accesses.empty() && hold->TryTake(options.priority))
     return admission.Answer<Residency>(Residency(std::move(hold)));
 
@@ -173,14 +253,15 @@ RefPtr<Transfer> PlanWaitForEarlier(
 }
 
 PendingCall::PendingCall(SpillHandle& spill, List list, uint64_t number,
+                         std::span<const BufferRange> ranges,
                          std::vector<View> buffers)
     : spill_(spill),
       list_(list),
       number_(number),
       buffers_(std::move(buffers)) {
   const SpillHandle::Lock lock(spill_);
-  for (const View& buffer : buffers_)
-    (SpillableOf(*buffer.block()).*list_).insert(number_);
+  for (const auto& [buffer, range] : ranges)
+    (buffer->*list_).emplace(number_, buffer->PagesAround(range));
 }
 
 PendingCall::~PendingCall() {

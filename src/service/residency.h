@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <span>
 #include <vector>
 
@@ -34,14 +33,15 @@ RefPtr<Transfer> PlanWaitForEarlier(
     std::span<const Planner::BufferAccess> buffers,
     CallbackTransfer::Done done);
 
-// Lists a request's number in its spillable buffers while this object lives, so
-// that later requests on those buffers can wait for the request.
+// Lists a request's number and pages in its spillable buffers while this object
+// lives, so that later requests on those pages can wait for the request.
 class PendingCall {
  public:
-  using List = std::set<uint64_t> SpillableBuffer::*;
+  using List = PendingCalls SpillableBuffer::*;
 
+  // `buffers` keeps the buffers of `ranges` allocated.
   PendingCall(SpillHandle& spill, List list, uint64_t number,
-              std::vector<View> buffers);
+              std::span<const BufferRange> ranges, std::vector<View> buffers);
   PendingCall(const PendingCall&) = delete;
   PendingCall& operator=(const PendingCall&) = delete;
   ~PendingCall();
@@ -52,6 +52,16 @@ class PendingCall {
   const uint64_t number_;
   const std::vector<View> buffers_;
 };
+
+// An access to a spillable buffer that a launch has listed.
+struct LaunchAccess {
+  Extent bytes;
+  bool written;
+};
+
+// While this thread runs a Submit function: the accesses that its launch has
+// listed. Their pages are resident, and their earlier requests have ended.
+inline thread_local std::span<const LaunchAccess> running_launch_accesses;
 
 }  // namespace berth::internal
 

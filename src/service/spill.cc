@@ -52,6 +52,7 @@ class SpillCall final : public FutureState<void> {
   void OnPagesGone();
   // The bytes to discard that share a page with other bytes.
   std::vector<View> PartialPages() const;
+  bool IsDiscarded(const SpillableBuffer& buffer, Extent bytes) const;
   void Finish(const absl::Status& status);
 
   const Runtime& runtime_;
@@ -137,7 +138,7 @@ void SpillCall::DivideByDevice(uint64_t number) {
     own.request->number = number;
     if (discard_) continue;
     own.pending.emplace(spill_, &SpillableBuffer::pending_spills, number,
-                        std::move(buffers[device]));
+                        own.request->ranges, std::move(buffers[device]));
   }
 }
 
@@ -177,7 +178,7 @@ std::vector<View> SpillCall::PartialPages() const {
       if (whole.empty()) whole = {range.end, range.end};
       for (const Extent rest :
            {Extent{range.begin, whole.begin}, Extent{whole.end, range.end}}) {
-        if (rest.begin >= rest.end) continue;
+        if (rest.begin >= rest.end || IsDiscarded(*buffer, rest)) continue;
         buffer->block->AddUser();
         partial.emplace_back(buffer->block, buffer->OnDevice(rest.begin).data,
                              rest.bytes());
@@ -185,6 +186,13 @@ std::vector<View> SpillCall::PartialPages() const {
     }
   }
   return partial;
+}
+
+bool SpillCall::IsDiscarded(const SpillableBuffer& buffer, Extent bytes) const {
+  const SpillHandle::Lock lock(spill_);
+  const auto [run, state] = SpillTable::RunAt(buffer, bytes.begin);
+  return run.Covers(bytes) && state.place == SpillTable::Place::kAbsent &&
+         state.backing == SpillTable::Backing::kZeros;
 }
 
 // A Canceller can keep this object alive, so let go of the buffers.

@@ -43,6 +43,8 @@ class Launch final : public OrderingBarrier {
                                            PageHold::Holder::kLaunch);
       }
       hold_->Add(*buffer, written);
+      accesses_.push_back(
+          {Extent::Of(buffer->data(), buffer->bytes()), written});
     }
     if (hold_ == nullptr) return;
     hold_->Seal();
@@ -136,6 +138,7 @@ class Launch final : public OrderingBarrier {
   const std::shared_ptr<DeviceHandle>& device_;
   Runtime::Launcher& launcher_;
   LaunchFunction function_;
+  std::vector<LaunchAccess> accesses_;
   std::shared_ptr<PageHold> hold_;
   std::shared_ptr<HoldRequest> hold_request_;
   std::atomic<bool> begun_ = false;
@@ -155,9 +158,11 @@ std::unique_ptr<Fence> Launch::CallFunction() {
         const StreamGuard current(*stream);
         BERTH_RETURN_IF_ERROR(current.status());
         in_launch = true;
+        running_launch_accesses = accesses_;
         return function_(*stream);
       });
   in_launch = false;
+  running_launch_accesses = {};
   device_->ReportIfFatal(status);
   if (!status.ok()) Fail(status);
   if (!stream) return nullptr;

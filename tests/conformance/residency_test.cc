@@ -204,6 +204,87 @@ TEST_F(ResidencyTest, ADiscardWaitsForAnEarlierRequestAndItsResidency) {
   EXPECT_TRUE(SameBytes(Download(cache), Bytes(8 * kMiB)));
 }
 
+TEST_F(ResidencyTest, ItsWaitLimitsTheTimeBehindARequestThatAResidencyBlocks) {
+  START_SPILLING(1, 8 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
+  const auto absent = Spilled(6 * kMiB, 1);
+  const auto held = Spillable(6 * kMiB, 2);
+  Residency resident = Hold(held);
+  Future<void> launch = device().Submit([](const Stream&) {}, {}, {absent});
+  Future<void> discard = service().Discard({held});
+  for (const DeviceRef<uint8_t>& buffer : {absent, held}) {
+    const auto why = HasSubstr("is waiting for a Residency");
+    EXPECT_THAT(service().MakeResident({buffer}, {}).Get(),
+                StatusIs(Code::kResourceExhausted, why));
+    EXPECT_THAT(service().MakeResident({buffer}, {}, {.wait = kMoment}).Get(),
+                StatusIs(Code::kDeadlineExceeded, why));
+  }
+  resident = {};
+  EXPECT_OK(launch.Get());
+  EXPECT_OK(discard.Get());
+}
+
+TEST_F(ResidencyTest, InALaunchItWaitsOnlyForRequestsOnUnlistedBuffers) {
+  START_SPILLING(1, 16 * kMiB);
+  NEEDS(streams, Stream::Create(device()));
+  const auto listed = Spillable(4 * kMiB, 1);
+  const auto other = Spillable(4 * kMiB, 2);
+  Residency blocks_discard = Hold(other);
+  Future<void> discard = service().Discard({other});
+  std::latch spill_was_sent(1);
+  Future<void> launch = device().Submit(
+      [&](const Stream&) {
+        spill_was_sent.wait();
+        EXPECT_TRUE(service().MakeResident({listed}, {}).ready());
+        EXPECT_THAT(service().MakeResident({other}, {}).Get(),
+                    StatusIs(Code::kResourceExhausted));
+      },
+      {listed}, {});
+  Future<void> spill = service().Spill({listed});
+  spill_was_sent.count_down();
+  EXPECT_OK(launch.Get());
+  EXPECT_OK(spill.Get());
+  blocks_discard = {};
+  EXPECT_OK(discard.Get());
+}
+
+TEST_F(ResidencyTest, ASpillOfOtherPagesDoesNotDelayIt) {
+  START_SPILLING(1, 16 * kMiB);
+  const auto model = Spillable(8 * kMiB, 1);
+  Residency resident = Hold(model.Slice(0, kMiB));
+  Future<void> spill = service().Spill({model.Slice(0, kMiB)});
+  Future<Residency> rest = Await(model.Slice(4 * kMiB, kMiB));
+  EXPECT_TRUE(rest.WaitFor(kLongWait / 2));
+  resident = {};
+  EXPECT_OK(spill.Get());
+}
+
+TEST_F(ResidencyTest, AtTheHostCapItWaitsForPagesThatNeedNoHostCopy) {
+  START_SPILLING(1, 8 * kMiB, {.max_spilled_bytes = 1});
+  const auto discarded = [&] {
+    DeviceRef<uint8_t> buffer = Spillable(4 * kMiB, 1);
+    EXPECT_OK(service().Discard({buffer}).Get());
+    return buffer;
+  };
+  const auto wanted = discarded();
+  const auto clean = discarded();
+  const auto dirty = Spillable(4 * kMiB, 2);
+  Residency resident = Hold(clean);
+  EXPECT_THAT(service().MakeResident({wanted}, {}).Get(),
+              StatusIs(Code::kResourceExhausted,
+                       HasSubstr("residencies hold 4194304 bytes")));
+  EXPECT_THAT(
+      service().Fill(wanted, 1).Get(),
+      StatusIs(Code::kResourceExhausted, HasSubstr("max_spilled_bytes")));
+  EXPECT_OK(service().Discard({wanted.Slice(0, 10)}).Get());
+
+  Future<Residency> waiting = Await(wanted);
+  EXPECT_TRUE(IsKeptBack(clean));
+  resident = {};
+  EXPECT_OK(waiting.Get());
+  EXPECT_TRUE(HasPattern(dirty, 2));
+}
+
 TEST_F(ResidencyTest, WaitsAreBoundedAndEndWithACancelOrAShutdown) {
   START_SPILLING(1, 8 * kMiB, {.max_waiting_requests = 2});
   NEEDS(streams, Stream::Create(device()));

@@ -109,6 +109,10 @@ TEST_F(SpillableCheckpointTest, ARewrittenFileIsDataLossOnlyForWhatWasDropped) {
   EXPECT_THAT(service().MakeResident({weights}, {}).Get(), lost);
   EXPECT_THAT(service().Copy(Pinned(kMiB), dropped).Get(), lost);
   EXPECT_EQ(device().Health().load.health, Health::kHealthy);
+  // Deleting a file is harmless, but must not hide the write.
+  std::filesystem::remove(path);
+  EXPECT_THAT(service().MakeResident({weights}, {}).Get(), lost);
+  folder().Write("a.safetensors", Model(8 * kMiB, 2));
 
   EXPECT_OK(service().Spill({weights}).Get());
   EXPECT_TRUE(HasPattern(kept, 1));
@@ -120,6 +124,11 @@ TEST_F(SpillableCheckpointTest, AReplacedFileStillGivesTheBytesThatWereLoaded) {
   const std::string path = folder().Write("a.safetensors", Model(4 * kMiB, 1));
   const DeviceRef<uint8_t> weights = Weights(Load(path));
   ASSERT_OK(service().Spill({weights}).Get());
+  std::filesystem::create_hard_link(path, path + ".link");
+  std::filesystem::rename(path + ".link", path + ".old");
+  std::filesystem::remove(path + ".old");
+  std::filesystem::permissions(path, std::filesystem::perms::owner_read);
+  EXPECT_TRUE(HasPattern(weights, 1));
   std::filesystem::rename(folder().Write("new", Model(4 * kMiB, 2)), path);
   const Residency resident = Must(service().MakeResident({weights}, {}));
   EXPECT_TRUE(DeviceHasPattern(weights, 1));

@@ -119,12 +119,21 @@ Buffer& BufferSet::AddFile(size_t bytes) {
 }
 
 Buffer* BufferSet::Pick(absl::FunctionRef<bool(const Buffer&)> suitable) {
+  if (repeats_picks_ && !world_.OneIn(4)) {
+    for (Buffer* buffer : recent_) {
+      if (buffer != nullptr && buffer->held() && !buffer->under_kernel &&
+          suitable(*buffer) && !world_.OneIn(4)) {
+        return buffer;
+      }
+    }
+  }
   Buffer* picked = nullptr;
   int seen = 0;
   for (Buffer* buffer : held_) {
     if (!buffer->under_kernel && suitable(*buffer) && world_.OneIn(++seen))
       picked = buffer;
   }
+  if (picked != nullptr) recent_[picked->on_host() ? 1 : 0] = picked;
   return picked;
 }
 

@@ -1,6 +1,7 @@
 #ifndef BERTH_TESTS_SIMULATION_BUFFER_SET_H_
 #define BERTH_TESTS_SIMULATION_BUFFER_SET_H_
 
+#include <array>
 #include <cstddef>
 #include <deque>
 #include <optional>
@@ -126,6 +127,10 @@ class BufferSet {
   std::deque<MappedFile> files_;
   std::deque<Buffer> buffers_;
   std::vector<Buffer*> held_;
+  // Races need several requests on one buffer, so some seeds prefer the device
+  // buffer and the host buffer that were picked last.
+  const bool repeats_picks_ = world_.OneIn(2);
+  std::array<Buffer*, 2> recent_ = {};
 };
 
 }  // namespace berth::simulation

@@ -58,10 +58,10 @@ FAULTS = [
         "{}",
     ),
     Fault(
-        "early reuse: a cancelled copy frees buffers under the stream it followed",
-        "src/actors/device_handle.cc",
-        "if (op.device != info.index || op.ended) continue;",
-        "continue;",
+        "early reuse: a cancelled launch gives up its buffers under its kernels",
+        "src/service/submit.cc",
+        "if (fence == nullptr) return Finish();",
+        "if (fence == nullptr || cancelled()) return Finish();",
     ),
 ]
 

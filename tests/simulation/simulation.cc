@@ -204,6 +204,7 @@ class ServiceRun {
     world_.Count(has_deadline ? "shutdown: by a deadline"
                               : "shutdown: with no deadline");
     context_.replies.NoteShutdown(deadline);
+    spills_.StopFollowingUp();
     runtime_.BeginShutdown(has_deadline ? WallTimeAt(deadline)
                                         : absl::InfiniteFuture());
     Act(3);

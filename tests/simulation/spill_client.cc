@@ -5,10 +5,12 @@
 
 namespace berth::simulation {
 
-void SpillClient::MakeResident() {
+void SpillClient::MakeSlicesResident(std::vector<Slice> slices) {
   RequestInfo request = {
       "client: MakeResident", RequestInfo::Kind::kSpilling, {}};
-  std::vector<Slice> slices = DrawSlices(request);
+  std::erase_if(slices,
+                [](const Slice& one) { return one.buffer->under_kernel; });
+  BeginUses(slices, request);
   if (slices.empty()) return;
   std::vector<AnyBuffer> reads;
   std::vector<WritableBuffer> writes;
@@ -38,21 +40,27 @@ void SpillClient::MakeResident() {
       [this, slices, marker](absl::StatusOr<Residency> granted) {
         if (granted.ok()) OnResident({*std::move(granted), slices}, marker);
         EndUses(slices);
-        if (!keeps_) StopKeeping();
+        if (!keeps_) return StopKeeping();
+        if (granted.ok() && FollowsUp()) End(std::prev(held_.end()));
       });
 }
 
 void SpillClient::EndResidency() {
   if (held_.empty()) return;
-  const auto held = std::next(
-      held_.begin(), world_.Below(static_cast<ptrdiff_t>(held_.size())));
-  if (!world_.OneIn(3)) RunKernel(*held);
-  Drop(held);
+  End(std::next(held_.begin(),
+                world_.Below(static_cast<ptrdiff_t>(held_.size()))));
 }
 
-void SpillClient::Spill() {
+void SpillClient::End(std::list<Held>::iterator held) {
+  if (!world_.OneIn(3)) RunKernel(*held);
+  const std::vector<Slice> slices = held->slices;
+  Drop(held);
+  if (FollowsUp()) SpillSlices(slices);
+}
+
+void SpillClient::SpillSlices(std::vector<Slice> slices) {
   RequestInfo request = {"client: Spill", RequestInfo::Kind::kSpilling, {}};
-  const std::vector<Slice> slices = DrawSlices(request);
+  BeginUses(slices, request);
   if (slices.empty()) return;
   std::vector<AnyBuffer> buffers;
   buffers.reserve(slices.size());
@@ -61,12 +69,15 @@ void SpillClient::Spill() {
                          [this, slices](const absl::Status& status) {
                            if (status.ok()) world_.Count("checked: a spill");
                            EndUses(slices);
+                           if (status.ok() && FollowsUp())
+                             MakeSlicesResident(slices);
                          });
 }
 
 void SpillClient::Discard() {
   RequestInfo request = {"client: Discard", RequestInfo::Kind::kSpilling, {}};
-  const std::vector<Slice> slices = DrawSlices(request);
+  std::vector<Slice> slices = DrawSlices();
+  BeginUses(slices, request);
   if (slices.empty()) return;
   std::vector<WritableBuffer> buffers;
   std::vector<ByteModel::Move> zeros;
@@ -92,7 +103,7 @@ void SpillClient::StopKeeping() {
   for (auto next = held_.begin(); next != held_.end();) Drop(next++);
 }
 
-std::vector<SpillClient::Slice> SpillClient::DrawSlices(RequestInfo& request) {
+std::vector<SpillClient::Slice> SpillClient::DrawSlices() {
   std::vector<Slice> slices;
   for (uint64_t left = world_.Skewed(3); left != 0; --left) {
     Buffer* const buffer =
@@ -101,12 +112,18 @@ std::vector<SpillClient::Slice> SpillClient::DrawSlices(RequestInfo& request) {
     const size_t size = buffer->memory.size();
     const size_t bytes = world_.OneIn(2) ? size : 1 + world_.Below(size);
     slices.push_back({buffer, world_.Below(size - bytes + 1), bytes});
-    ++buffer->users;
-    request.pools |= buffer->pools;
+  }
+  return slices;
+}
+
+void SpillClient::BeginUses(std::vector<Slice>& slices, RequestInfo& request) {
+  std::erase_if(slices, [](const Slice& one) { return !one.buffer->held(); });
+  for (const Slice& slice : slices) {
+    ++slice.buffer->users;
+    request.pools |= slice.buffer->pools;
     // The request keeps the buffer allocated, even if its handle is dropped.
     context_.room.BeginHold();
   }
-  return slices;
 }
 
 void SpillClient::EndUses(const std::vector<Slice>& slices) {

@@ -25,14 +25,16 @@ class SpillClient {
         service_(service),
         copies_(copies) {}
 
-  void MakeResident();
+  void MakeResident() { MakeSlicesResident(DrawSlices()); }
   // Drops a Residency, at times right after starting a kernel under it.
   void EndResidency();
-  void Spill();
+  void Spill() { SpillSlices(DrawSlices()); }
   void Discard();
 
   // From now on the client drops each Residency as soon as it is granted.
   void StopKeeping();
+  // From now on no reply leads to another request.
+  void StopFollowingUp() { follows_up_ = false; }
 
  private:
   struct Slice {
@@ -53,8 +55,18 @@ class SpillClient {
     std::vector<Slice> slices;
   };
 
-  // Slices of up to three buffers, which count as used until EndUses.
-  std::vector<Slice> DrawSlices(RequestInfo& request);
+  // A lost write shows only if the same pages are spilled, brought back,
+  // written and spilled again. So each of those steps often leads to the next.
+  bool FollowsUp() { return keeps_ && follows_up_ && !world_.OneIn(3); }
+  void MakeSlicesResident(std::vector<Slice> slices);
+  void End(std::list<Held>::iterator held);
+  void SpillSlices(std::vector<Slice> slices);
+
+  // Slices of up to three buffers.
+  std::vector<Slice> DrawSlices();
+  // Removes the slices of dropped buffers. The rest count as used until
+  // EndUses.
+  void BeginUses(std::vector<Slice>& slices, RequestInfo& request);
   void EndUses(const std::vector<Slice>& slices);
   void OnResident(Held held, size_t marker);
   void RunKernel(const Held& held);
@@ -67,6 +79,7 @@ class SpillClient {
   CopyClient& copies_;
   std::list<Held> held_;
   bool keeps_ = true;
+  bool follows_up_ = true;
 };
 
 }  // namespace berth::simulation

@@ -21,9 +21,13 @@ void HoldArbiter::Protect(std::span<const Demand> demands, Rank rank,
   for (const Demand& demand : demands) {
     std::optional<Waiter>& waiter = waiters_[demand.device];
     if (waiter && waiter->rank < rank) continue;
+    const SpillTable::Totals& totals = table_.totals(demand.device);
+    const uint64_t stuck = BeyondHostCap(
+        demand, totals.resident - totals.reloadable -
+                    (demand.pages.resident - demand.pages.reloadable));
     waiter = {rank,
               SaturatingSub(devices_[demand.device].budget,
-                            demand.page_bytes + demand.room_bytes),
+                            demand.page_bytes + demand.room_bytes + stuck),
               decision.waits_for_residencies};
   }
 }
@@ -39,6 +43,13 @@ uint64_t HoldArbiter::Shortfall(int device, uint64_t more) const {
       devices_[device].budget);
 }
 
+uint64_t HoldArbiter::BeyondHostCap(const Demand& demand,
+                                    uint64_t bytes) const {
+  return SaturatingSub(
+      table_.host_needed_bytes() - demand.pages.host_needed + bytes,
+      table_.max_host_bytes());
+}
+
 HoldArbiter::Verdict HoldArbiter::DecideOn(const Demand& demand, Holder holder,
                                            Rank rank,
                                            Decision& decision) const {
@@ -46,9 +57,11 @@ HoldArbiter::Verdict HoldArbiter::DecideOn(const Demand& demand, Holder holder,
   const auto& [budget, room_bytes] = devices_[demand.device];
   const Totals& totals = table_.totals(demand.device);
   const uint64_t bytes = demand.page_bytes + demand.room_bytes;
-  // The size of the request together with the device's pages of one kind.
+  // The pages that nobody holds, but that the host has no room for.
+  uint64_t stuck = 0;
+  // The size of the request together with those, and with one kind of page.
   const auto together_with = [&](uint64_t Totals::*kind) {
-    return totals.*kind + bytes - demand.pages.*kind;
+    return totals.*kind + bytes + stuck - demand.pages.*kind;
   };
   if (bytes > budget) return Verdict::kNoRoom;
 
@@ -56,13 +69,11 @@ HoldArbiter::Verdict HoldArbiter::DecideOn(const Demand& demand, Holder holder,
   if (const uint64_t shortfall = Shortfall(demand.device, incoming);
       incoming != 0 && shortfall != 0) {
     decision.must_spill = true;
-    // Compares the host memory that is needed once all the moves have ended.
     const uint64_t to_host =
         SaturatingSub(shortfall, totals.reloadable - demand.pages.reloadable);
-    if (table_.host_needed_bytes() - demand.pages.host_needed + to_host >
-        table_.max_host_bytes()) {
-      return Verdict::kHostFull;
-    }
+    if (BeyondHostCap(demand, to_host) != 0) return Verdict::kHostFull;
+    stuck = BeyondHostCap(
+        demand, totals.spillable_to_host - demand.pages.spillable_to_host);
   }
 
   if (together_with(&Totals::held_by_application) > budget) {
@@ -76,7 +87,8 @@ HoldArbiter::Verdict HoldArbiter::DecideOn(const Demand& demand, Holder holder,
   if (const std::optional<Waiter>& waiter = waiters_[demand.device];
       waiter && waiter->rank < rank && holder != Holder::kInternal) {
     decision.overtakes = true;
-    if (together_with(&Totals::held_by_overtaking) > waiter->spare_bytes &&
+    if (together_with(&Totals::held_by_overtaking) - stuck >
+            waiter->spare_bytes &&
         !(holder == Holder::kLaunch && waiter->waits_for_residencies)) {
       return Verdict::kBehindWaiter;
     }

@@ -92,6 +92,9 @@ class HoldArbiter {
     bool waits_for_residencies;
   };
 
+  // How many of `bytes` the host has no room for, once the pages of `demand`
+  // have come back and given up their host copies.
+  uint64_t BeyondHostCap(const Demand& demand, uint64_t bytes) const;
   Verdict DecideOn(const Demand& demand, Holder holder, Rank rank,
                    Decision& decision) const;
 

@@ -85,13 +85,15 @@ absl::Status HoldQueue::NoRoom(const PendingHold& entry, Verdict verdict,
   const DeviceHandle& handle = *context_.devices[device];
   std::string why;
   if (verdict == Verdict::kNoRoom) {
-    why = absl::StrFormat("spilling every page would leave only %d free",
-                          handle.pool.SpillableBudget());
+    why = absl::StrFormat(
+        "spilling every page would leave only %d free, since buffers of other "
+        "kinds, reservations or other processes have the rest",
+        handle.pool.SpillableBudget());
   } else if (verdict == Verdict::kHostFull) {
     const SpillHandle::Lock lock(*context_.handle);
     why = absl::StrFormat(
-        "spilled pages take %d bytes of host memory, and max_spilled_bytes is "
-        "%d",
+        "the host has no room for the pages to spill: spilled pages take %d "
+        "bytes of host memory, and max_spilled_bytes is %d",
         lock.table.host_needed_bytes(), lock.table.max_host_bytes());
   } else if (verdict == Verdict::kBehindWaiter) {
     why = "an earlier request is waiting for the memory";
@@ -155,6 +157,14 @@ bool HoldQueue::Try(const Entry& entry, Instant now) {
     return true;
   }
   if (behind_spill || decision.verdict <= Verdict::kFitsSoon) return false;
+  if (const PageHold& hold = entry->hold();
+      hold.holder() == Holder::kLaunch && decision.waits_for_residencies) {
+    SpillHandle& spill = *context_.handle;
+    spill.ExpireWaitsBehind(request.number, hold.pages(), /*written=*/false,
+                            now);
+    spill.ExpireWaitsBehind(request.number, hold.written(), /*written=*/true,
+                            now);
+  }
 
   const bool waits = MayWait(*entry, decision, now);
   const bool timed_out = request.deadline != kAtOnce && now >= request.deadline;
@@ -181,8 +191,9 @@ bool HoldQueue::IsBehindSpill(const PendingHold& entry, Instant now,
   return std::ranges::any_of(entry.hold().pages(), [&](const BufferRange& one) {
     const SpillableBuffer& buffer = *one.buffer;
     if (holder == Holder::kLaunch) return buffer.active_spills != 0;
-    return holder == Holder::kResidency && !buffer.pending_spills.empty() &&
-           *buffer.pending_spills.begin() < entry.request->number &&
+    return holder == Holder::kResidency &&
+           HasEarlierCall(buffer.pending_spills, entry.request->number,
+                          one.range) &&
            (waits || buffer.blocked_spills == 0);
   });
 }

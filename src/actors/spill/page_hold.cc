@@ -78,17 +78,18 @@ bool PageHold::HasConflictingRequests() const {
 }
 
 bool PageHold::TryTake(int priority) {
+  constexpr uint64_t kLast = std::numeric_limits<uint64_t>::max();
   const Lock lock(*spill_);
   for (const BufferRange& one : pages_) {
-    if (!one.buffer->pending_spills.empty()) return false;
+    if (HasEarlierCall(one.buffer->pending_spills, kLast, one.range))
+      return false;
   }
   const Demands demands = ReadDemands(lock);
   for (const HoldArbiter::Demand& demand : demands) {
     if (demand.pages.resident != demand.page_bytes) return false;
   }
-  const HoldArbiter::Decision decision = lock.arbiter.Decide(
-      demands, holder_,
-      {-int64_t{priority}, std::numeric_limits<uint64_t>::max()});
+  const HoldArbiter::Decision decision =
+      lock.arbiter.Decide(demands, holder_, {-int64_t{priority}, kLast});
   if (decision.verdict != HoldArbiter::Verdict::kFits) return false;
   Take(lock, decision.overtakes);
   MarkWritten(lock);

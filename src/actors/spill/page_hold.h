@@ -58,6 +58,7 @@ class PageHold {
   std::span<const View> buffers() const { return buffers_; }
   // Sorted by device.
   std::span<const BufferRange> pages() const { return pages_; }
+  std::span<const BufferRange> written() const { return written_; }
   int room_device() const { return room_.first; }
   uint64_t room_bytes() const { return room_.second; }
 

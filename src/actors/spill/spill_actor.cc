@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "actors/spill/spillable_copy.h"
+#include "core/errors.h"
 #include "core/size.h"
 
 namespace berth::internal {
@@ -102,7 +104,7 @@ Instant SpillActor::Advance(Instant now) {
       });
     }
   }
-  for (Device& device : devices_) device.spills.Advance();
+  for (Device& device : devices_) device.spills.Advance(now);
   for (const Entry& entry : queue_.Advance(now)) Serve(entry, now);
 
   bool has_requests = false;
@@ -146,9 +148,13 @@ bool SpillActor::IsComplete(const PendingHold& entry,
   }
   for (; !part.missing.empty(); part.missing = part.missing.subspan(1)) {
     const auto [buffer, pages] = part.missing.front();
-    SpillTable::Totals totals;
-    SpillTable::AddTotals(*buffer, pages, totals);
-    if (totals.resident != pages.bytes()) return false;
+    bool resident = true;
+    SpillTable::Visit(*buffer, pages,
+                      [&](Extent /*run*/, const SpillTable::PageState& state) {
+                        resident = state.place == SpillTable::Place::kResident;
+                        return resident;
+                      });
+    if (!resident) return false;
   }
   return true;
 }
@@ -212,6 +218,8 @@ void SpillActor::MoveOut(int device, Instant now) {
   if (shortfall == 0 || !mover_.idle(device)) return;
   // The room that the holds were taken for has gone, so the newest gives way.
   const Entry newest = devices_[device].holds.back();
+  // Release it first, or the message would count it as an obstacle.
+  newest->hold().Release();
   const absl::Status why =
       queue_.NoRoom(*newest,
                     has_victims ? HoldArbiter::Verdict::kHostFull
@@ -302,7 +310,19 @@ bool SpillActor::FindMemory(const std::shared_ptr<SpillableCopy>& copy,
   request->number = context_.handle->NextNumber();
   request->done = [copy, &spill = *context_.handle](
                       absl::StatusOr<std::shared_ptr<PageHold>> hold) {
-    hold.ok() ? copy->Keep(*std::move(hold)) : copy->Fail(hold.status());
+    if (hold.ok()) {
+      copy->Keep(*std::move(hold));
+    } else if (absl::IsResourceExhausted(hold.status())) {
+      copy->Fail(
+          Annotate(hold.status(),
+                   absl::StrFormat(
+                       "a page that is not on its device has no memory to be "
+                       "written in, since host copies are limited to "
+                       "max_spilled_bytes, which is %d",
+                       spill.max_host_bytes())));
+    } else {
+      copy->Fail(hold.status());
+    }
     spill.actor.Send(message::AwaitPage{copy});
   };
   context_.handle->Send(std::move(request));

@@ -35,6 +35,23 @@ void SpillHandle::Describe(const SpillableBuffer& buffer, LiveBuffer& live) {
   live.spilled_bytes = totals.spilled;
 }
 
+void SpillHandle::ExpireWaitsBehind(uint64_t number,
+                                    std::span<const BufferRange> ranges,
+                                    bool written, Instant now) {
+  std::vector<OrderedWait::GiveUp> expired;
+  for (const auto& [buffer, range] : ranges) {
+    const Lock lock(*this);
+    for (const auto& [deadline, wait] : buffer->ordered_waits) {
+      if (deadline > now) break;
+      if (wait.number > number && (written || wait.written) &&
+          wait.pages.Overlaps(range)) {
+        expired.push_back(wait.give_up);
+      }
+    }
+  }
+  for (const OrderedWait::GiveUp& give_up : expired) (*give_up)();
+}
+
 std::string SpillHandle::DescribeHolds(int device) {
   constexpr size_t kMostRunsRead = 256;
   constexpr size_t kMostNamed = 8;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -77,6 +78,11 @@ class SpillHandle {
     request->cancelled = true;
     actor.Send(message::WithdrawHold{std::move(request)});
   }
+
+  // Call while request `number`, which reads or writes `ranges`, waits for a
+  // Residency. Fails each MakeResident behind it whose `wait` has ended.
+  void ExpireWaitsBehind(uint64_t number, std::span<const BufferRange> ranges,
+                         bool written, Instant now);
 
   // Fills in the spillable and spilled bytes of `live`.
   void Describe(const SpillableBuffer& buffer, LiveBuffer& live);

@@ -42,7 +42,7 @@ void SpillQueue::Fail(const SpillRequest& request, const absl::Status& why) {
     Finish(found->second, why);
 }
 
-void SpillQueue::Advance() {
+void SpillQueue::Advance(Instant now) {
   const absl::Status failure = context_.devices[device_]->health.failure();
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next++->second;
@@ -52,6 +52,11 @@ void SpillQueue::Advance() {
     if (!outcome && entry.stage == Stage::kMoving) outcome = MovePages(entry);
     if (outcome) {
       Finish(entry, *outcome);
+    } else if (entry.request->discard &&
+               entry.stage == Stage::kAfterResidencies) {
+      context_.handle->ExpireWaitsBehind(entry.request->number,
+                                         entry.request->ranges,
+                                         /*written=*/true, now);
     } else if (!mover_.MayMoveOut(device_)) {
       return;
     }
@@ -63,10 +68,10 @@ std::optional<absl::Status> SpillQueue::Begin(Entry& entry) const {
   SpillTable::Totals totals;
   bool after_residencies = false;
   for (const auto& [buffer, range] : entry.request->ranges) {
-    SpillTable::AddTotals(*buffer, buffer->PagesAround(range), totals);
-    const auto& pending = buffer->pending_residencies;
-    after_residencies |=
-        !pending.empty() && *pending.begin() < entry.request->number;
+    const Extent pages = buffer->PagesAround(range);
+    SpillTable::AddTotals(*buffer, pages, totals);
+    after_residencies |= HasEarlierCall(buffer->pending_residencies,
+                                        entry.request->number, pages);
   }
   if (after_residencies || totals.held_by_residencies != 0) {
     SetStage(entry, Stage::kAfterResidencies, lock);
@@ -79,7 +84,7 @@ std::optional<absl::Status> SpillQueue::Begin(Entry& entry) const {
   if (entry.stage == Stage::kMoving && !entry.request->discard &&
       lock.table.host_needed_bytes() + totals.resident - totals.reloadable >
           lock.table.max_host_bytes()) {
-    return AtHostCap(entry, lock);
+    return AtHostCap(entry, lock.table.host_needed_bytes(), lock);
   }
   return std::nullopt;
 }
@@ -97,14 +102,16 @@ std::optional<absl::Status> SpillQueue::MovePages(Entry& entry) {
       const uint64_t most = mover_.move_bytes(device_);
       started = discard ? lock.table.StartDiscard(*buffer, pages, most, moves)
                         : lock.table.StartSpill(*buffer, pages, most, moves);
-      SpillTable::AddTotals(*buffer, pages, totals);
+      // The totals take time for each run of pages, so not for every move.
+      if (started == 0) SpillTable::AddTotals(*buffer, pages, totals);
       if (moves.empty() && totals.spillable != 0 && mover_.idle(device_))
-        return AtHostCap(entry, lock);
+        return AtHostCap(entry, lock.table.host_bytes(), lock);
     }
     mover_.Run(moves, entry.request);
+    if (started != 0) continue;
     if (totals.mapped == 0 && (!discard || totals.spilled == 0)) {
       next = entry.left.erase(next);
-    } else if (started == 0) {
+    } else {
       ++next;
     }
   }
@@ -136,14 +143,14 @@ void SpillQueue::SetStage(Entry& entry, Stage stage,
   if (counts) count(1);
 }
 
-absl::Status SpillQueue::AtHostCap(const Entry& entry,
+absl::Status SpillQueue::AtHostCap(const Entry& entry, uint64_t host_bytes,
                                    const SpillHandle::Lock& lock) {
   const SpillTable::Totals totals = TotalsOf(entry.left);
   return absl::ResourceExhaustedError(absl::StrFormat(
       "cannot spill %d more bytes of device %d: spilled pages take %d bytes of "
       "host memory, and max_spilled_bytes is %d",
-      totals.resident - totals.reloadable, entry.request->device,
-      lock.table.host_needed_bytes(), lock.table.max_host_bytes()));
+      totals.resident - totals.reloadable, entry.request->device, host_bytes,
+      lock.table.max_host_bytes()));
 }
 
 void SpillQueue::Finish(Entry& entry, const absl::Status& status) {

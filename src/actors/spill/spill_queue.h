@@ -30,7 +30,7 @@ class SpillQueue {
   // For shutdown: from now on, no request waits for a Residency.
   void EndWaits() { waits_ended_ = true; }
 
-  void Advance();
+  void Advance(Instant now);
   bool empty() const { return entries_.empty(); }
 
  private:
@@ -54,7 +54,7 @@ class SpillQueue {
 
   static void SetStage(Entry& entry, Stage stage,
                        const SpillHandle::Lock& lock);
-  static absl::Status AtHostCap(const Entry& entry,
+  static absl::Status AtHostCap(const Entry& entry, uint64_t host_bytes,
                                 const SpillHandle::Lock& lock);
   void Finish(Entry& entry, const absl::Status& status);
 

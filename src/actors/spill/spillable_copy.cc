@@ -54,9 +54,8 @@ std::optional<SpillableCopy::Obstacle> SpillableCopy::TryContinue() {
       const std::optional<Location> from =
           Locate(from_, Extent::Of(whole.from + rest_.cut_bytes, left));
       if (!from) break;
-      const std::optional<Location> to = Locate(
-          to_,
-          Extent::Of(whole.to + rest_.cut_bytes, std::min(left, from->bytes)));
+      const std::optional<Location> to =
+          Locate(to_, Extent::Of(whole.to + rest_.cut_bytes, left));
       if (!to) break;
       const uint64_t cut =
           rest_.Cut(std::min({left, from->bytes, to->bytes})).bytes;

@@ -17,8 +17,9 @@ namespace berth::internal {
 
 // Runs one op of kind kSpillable, which its copy engine has found ready. The
 // op's bytes are read and written wherever they are: on the device, in the host
-// copy or in a file. So a copy needs no device memory, and spills nothing. It
-// goes in parts, and a part keeps its pages from moving while it runs.
+// copy or in a file. Only a write to an absent page with no host copy needs
+// memory, on the device or the host. The copy goes in parts, and a part keeps
+// its pages from moving while it runs.
 //
 // One thread at a time has the copy: a device's actor, or the spill actor.
 class SpillableCopy : public std::enable_shared_from_this<SpillableCopy> {

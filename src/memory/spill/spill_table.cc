@@ -30,8 +30,11 @@ void AddPages(const PageState& state, uint64_t bytes, SpillTable::Totals& sum) {
   if (resident) {
     sum.resident += bytes;
     if (state.holds == 0) sum.spillable += bytes;
-    if (state.backing == Backing::kFile || state.backing == Backing::kZeros)
+    if (state.backing == Backing::kFile || state.backing == Backing::kZeros) {
       sum.reloadable += bytes;
+    } else if (state.holds == 0) {
+      sum.spillable_to_host += bytes;
+    }
   } else if (!leaves && state.backing != Backing::kZeros) {
     sum.spilled += bytes;
   }
@@ -64,7 +67,8 @@ void SpillTable::Update(Buffer& buffer, Extent pages, Change change) {
     Run& run = next->second;
     Unlink(run);
     change(run.state);
-    if (run.state.place != Place::kResident) run.state.used_at = 0;
+    // Only victims need the time, and without it more runs can merge.
+    if (!IsVictim(run.state)) run.state.used_at = 0;
     Link(run);
   }
   // Merges each run into the next one, if their states are now equal.

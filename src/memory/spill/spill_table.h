@@ -72,7 +72,8 @@ class SpillTable {
     uint32_t overtaking_holds = 0;
     // The copies that are accessing the page, wherever it is.
     uint32_t copies = 0;
-    // When the page was last used, in calls to this table. 0 if it is absent.
+    // When the page was last used, in calls to this table. 0 unless it is
+    // resident and not held.
     uint64_t used_at = 0;
   };
 
@@ -93,6 +94,8 @@ class SpillTable {
     uint64_t spilled = 0;
     // Resident pages that can be spilled without host memory.
     uint64_t reloadable = 0;
+    // The spillable pages that are not reloadable.
+    uint64_t spillable_to_host = 0;
     // Host memory, and the part of it that belongs to pages that are not
     // wanted.
     uint64_t host = 0;
@@ -197,7 +200,8 @@ class SpillTable {
                  absl::FunctionRef<void(const Buffer&, uint64_t)> visit) const;
 
   uint64_t max_host_bytes() const { return max_host_bytes_; }
-  // Totals::host_needed, over all devices.
+  // Totals::host and host_needed, over all devices.
+  uint64_t host_bytes() const { return host_bytes_; }
   uint64_t host_needed_bytes() const { return host_needed_bytes_; }
 
   // Adds or, if `change` is -1, removes a hold.

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +15,7 @@
 #include "memory/spill/file_backing.h"
 #include "memory/spill/host_copy.h"
 #include "memory/spill/location.h"
+#include "memory/spill/pending_calls.h"
 #include "memory/spill/spill_table.h"
 
 namespace berth::internal {
@@ -75,9 +75,10 @@ class SpillableBuffer final : public Region, public SpillTable::Buffer {
   // Set while a checkpoint is being loaded. The load's copies write what the
   // files hold, so they leave pages clean, and skip the absent ones.
   bool loading = false;
-  // The call numbers of the unanswered MakeResident and Spill requests.
-  std::set<uint64_t> pending_residencies;
-  std::set<uint64_t> pending_spills;
+  OrderedWaits ordered_waits;
+  // The unanswered MakeResident and Spill requests.
+  PendingCalls pending_residencies;
+  PendingCalls pending_spills;
   // How many of those Spill requests wait for a Residency or a launch, and how
   // many wait for no Residency, so that new launches can wait for them.
   size_t blocked_spills = 0;
