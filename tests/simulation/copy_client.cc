@@ -238,6 +238,13 @@ void CopyClient::Submit() {
                                }));
 }
 
+void CopyClient::Overwrite(Buffer& buffer) {
+  const size_t bytes = buffer.memory.size();
+  Buffer& source = context_.buffers.AddOrdinary(bytes, /*borrowed=*/false);
+  SendCopy(DrawJob("client: Copy over a buffer"),
+           {DrawSlice(buffer, bytes), DrawSlice(source, bytes)});
+}
+
 void CopyClient::RunKernel() {
   Buffer* const buffer = context_.buffers.Pick([](const Buffer& one) {
     return one.kind == Buffer::Kind::kDevice && one.users == 0 &&

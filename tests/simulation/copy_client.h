@@ -22,6 +22,8 @@ class CopyClient {
       : context_(context), world_(context.world), service_(service) {}
 
   void Copy();
+  // Copies new random bytes to all of `buffer`.
+  void Overwrite(Buffer& buffer);
   void CopyMany();
   // Sends a list of equal blocks, at times more than fit in one batch.
   void CopyBlocks();

@@ -172,6 +172,8 @@ void ReplyChecker::CheckDeadline(const Entry& entry,
     // zeroed. Only devices have a watchdog to end that, and the watchdog times
     // each stall separately.
     if (entry.pools[kPinnedPool]) return;
+    // A spill can wait behind a call that is pinning a host copy.
+    if (spills_ && machine_.HasMet(Machine::Trouble::kBlock)) return;
     allowed += machine_.stalls_and_blocks() *
                absl::ToChronoNanoseconds(options_.stall_timeout);
   }

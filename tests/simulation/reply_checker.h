@@ -49,8 +49,11 @@ struct RequestInfo {
 class ReplyChecker {
  public:
   // `options` must outlive the checker.
-  ReplyChecker(Machine& machine, const Options& options)
-      : machine_(machine), world_(machine.world()), options_(options) {}
+  ReplyChecker(Machine& machine, const Options& options, bool spills)
+      : machine_(machine),
+        world_(machine.world()),
+        options_(options),
+        spills_(spills) {}
 
   // Calls `on_reply` with the result: from Poll, or as the future's callback.
   template <typename T, typename OnReply>
@@ -121,6 +124,7 @@ class ReplyChecker {
   Machine& machine_;
   World& world_;
   const Options& options_;
+  const bool spills_;
   // In the order of the calls.
   Entries entries_;
   uint64_t sent_ = 0;

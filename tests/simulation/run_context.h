@@ -39,7 +39,7 @@ struct RunContext {
   Options options;
   // How often `options.on_pressure` has been called.
   int pressure_calls = 0;
-  ReplyChecker replies{machine, options};
+  ReplyChecker replies{machine, options, spills};
   ByteModel bytes{world};
   FreeMemoryModel room{machine};
   BufferSet buffers{machine, bytes, room};

@@ -41,7 +41,9 @@ void SpillClient::MakeSlicesResident(std::vector<Slice> slices) {
         if (granted.ok()) OnResident({*std::move(granted), slices}, marker);
         EndUses(slices);
         if (!keeps_) return StopKeeping();
-        if (granted.ok() && FollowsUp()) End(std::prev(held_.end()));
+        MaybeFollowWith([this] {
+          if (!held_.empty()) End(std::prev(held_.end()));
+        });
       });
 }
 
@@ -52,10 +54,21 @@ void SpillClient::EndResidency() {
 }
 
 void SpillClient::End(std::list<Held>::iterator held) {
-  if (!world_.OneIn(3)) RunKernel(*held);
   const std::vector<Slice> slices = held->slices;
+  if (!world_.OneIn(3)) RunKernel(*held);
   Drop(held);
-  if (FollowsUp()) SpillSlices(slices);
+  // Kernels write only zeros, so the buffer needs other bytes at times.
+  if (Buffer& buffer = *slices.front().buffer;
+      buffer.held() && !buffer.under_kernel && !world_.OneIn(3)) {
+    copies_.Overwrite(buffer);
+  }
+  MaybeFollowWith([this, slices] { SpillSlices(slices); });
+}
+
+void SpillClient::MaybeFollowWith(std::function<void()> step) {
+  if (!keeps_ || !follows_up_ || world_.OneIn(5)) return;
+  next_steps_.push_back(std::move(step));
+  timer_.FireIn(world_.UpTo(20us));
 }
 
 void SpillClient::SpillSlices(std::vector<Slice> slices) {
@@ -65,13 +78,13 @@ void SpillClient::SpillSlices(std::vector<Slice> slices) {
   std::vector<AnyBuffer> buffers;
   buffers.reserve(slices.size());
   for (const Slice& slice : slices) buffers.emplace_back(slice.handle());
-  context_.replies.Watch(request, service_.Spill(buffers),
-                         [this, slices](const absl::Status& status) {
-                           if (status.ok()) world_.Count("checked: a spill");
-                           EndUses(slices);
-                           if (status.ok() && FollowsUp())
-                             MakeSlicesResident(slices);
-                         });
+  context_.replies.Watch(
+      request, service_.Spill(buffers),
+      [this, slices](const absl::Status& status) {
+        if (status.ok()) world_.Count("checked: a spill");
+        EndUses(slices);
+        MaybeFollowWith([this, slices] { MakeSlicesResident(slices); });
+      });
 }
 
 void SpillClient::Discard() {

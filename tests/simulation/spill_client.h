@@ -2,7 +2,9 @@
 #define BERTH_TESTS_SIMULATION_SPILL_CLIENT_H_
 
 #include <cstddef>
+#include <functional>
 #include <list>
+#include <utility>
 #include <vector>
 
 #include "berth/residency.h"
@@ -57,7 +59,7 @@ class SpillClient {
 
   // A lost write shows only if the same pages are spilled, brought back,
   // written and spilled again. So each of those steps often leads to the next.
-  bool FollowsUp() { return keeps_ && follows_up_ && !world_.OneIn(3); }
+  void MaybeFollowWith(std::function<void()> step);
   void MakeSlicesResident(std::vector<Slice> slices);
   void End(std::list<Held>::iterator held);
   void SpillSlices(std::vector<Slice> slices);
@@ -80,6 +82,13 @@ class SpillClient {
   std::list<Held> held_;
   bool keeps_ = true;
   bool follows_up_ = true;
+  std::vector<std::function<void()>> next_steps_;
+  World::Timer timer_{
+      world_, Role::kApplication, [this] {
+        for (const auto& step : std::exchange(next_steps_, {})) {
+          if (keeps_ && follows_up_) step();
+        }
+      }};
 };
 
 }  // namespace berth::simulation

@@ -64,6 +64,8 @@ std::vector<HoldQueue::Entry> HoldQueue::Advance(Instant now) {
   std::ranges::sort(ranks);
   ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
 
+  // A request that is taken and added again at every tick needs reclaims too.
+  StartReclaims(now);
   std::vector<Entry> taken;
   for (const Rank& rank : ranks) {
     const auto found = entries_.find(rank);
