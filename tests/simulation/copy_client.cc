@@ -228,6 +228,8 @@ void CopyClient::Submit() {
   const auto launch = [this, piece](const Stream& stream) {
     world_.Require(world_.role() == Role::kWorker, "a launch ran on no worker");
     PushKernel(StreamModel::Of(stream.handle()), {.pieces = {piece}});
+    // This may cancel the launch itself, when it is too late to stop it.
+    if (world_.OneIn(2)) context_.replies.CancelAny();
     if (world_.OneIn(16)) throw std::runtime_error(kInjected);
   };
   const Device device = service_.device(one->view.device());
