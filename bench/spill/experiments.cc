@@ -35,6 +35,15 @@ absl::StatusOr<SpillStats> SpillStatsOf(const Service& service) {
   return stats.spill;
 }
 
+// A virtual machine is slow to fault in pages that have been free for a second
+// or two, which is as long as creating a model takes. So Berth and its peer
+// both call this just before they are timed.
+absl::Status TouchAndFree(size_t bytes) {
+  BERTH_ASSIGN_OR_RETURN(const auto memory, FreshMemory(bytes, true));
+  std::memset(memory.get(), 1, bytes);
+  return absl::OkStatus();
+}
+
 absl::Status WakeAndFirstSpill(const Settings& settings,
                                const RowSink& report) {
   const size_t bytes = ModelBytes(settings);
@@ -43,6 +52,7 @@ absl::Status WakeAndFirstSpill(const Settings& settings,
   std::memset(source.get(), 1, bytes);
   const auto copy_into = [&](bool huge_pages) {
     return [&, huge_pages]() -> absl::StatusOr<double> {
+      BERTH_RETURN_IF_ERROR(TouchAndFree(bytes));
       BERTH_ASSIGN_OR_RETURN(const auto to, FreshMemory(bytes, huge_pages));
       const Stopwatch watch;
       std::memcpy(to.get(), source.get(), bytes);
@@ -54,7 +64,9 @@ absl::Status WakeAndFirstSpill(const Settings& settings,
       BERTH_ASSIGN_OR_RETURN(
           const auto model,
           SpillableModel::Create(service, kHostAccess, bytes, 1));
+      BERTH_RETURN_IF_ERROR(TouchAndFree(bytes));
       BERTH_ASSIGN_OR_RETURN(const double spill, model.TimeSpill());
+      BERTH_RETURN_IF_ERROR(TouchAndFree(bytes));
       BERTH_ASSIGN_OR_RETURN(const double wake, model.TimeWake());
       return times_wake ? wake : spill;
     };

@@ -9,9 +9,13 @@ namespace {
 
 // Takes `bytes` from the free memory, and the rest by spilling.
 void Deduct(uint64_t bytes, DeviceLoad& load) {
+  if (bytes <= load.free_bytes) {
+    load.free_bytes -= bytes;
+    return;
+  }
   const uint64_t spilled =
-      std::min(SaturatingSub(bytes, load.free_bytes), load.spillable_bytes);
-  load.free_bytes = SaturatingSub(load.free_bytes, bytes);
+      std::min(bytes - load.free_bytes, load.spillable_bytes);
+  load.free_bytes = 0;
   load.spillable_bytes -= spilled;
   load.spilled_bytes += spilled;
 }

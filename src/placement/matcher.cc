@@ -70,10 +70,13 @@ Matcher::Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
 bool Matcher::Passes(const PlacementClaim& claim, uint64_t part, int device,
                      Test test) const {
   const DeviceLoad& load = ledger_.load(device);
-  const uint64_t spilled = test == Test::kFits ? 0 : load.spillable_bytes;
-  if (test >= Test::kFitsBySpilling &&
-      !(HasRoom(load.free_bytes + spilled, claim, part) &&
-        ledger_.Fits(device, claim.NeedFor(part), spilled))) {
+  const auto fits = [&](uint64_t spilled) {
+    return HasRoom(load.free_bytes + spilled, claim, part) &&
+           ledger_.Fits(device, claim.NeedFor(part), spilled);
+  };
+  if (test == Test::kFits
+          ? !fits(0)
+          : test == Test::kFitsBySpilling && !fits(load.spillable_bytes)) {
     return false;
   }
   if (!claim.devices.contains(device) ||

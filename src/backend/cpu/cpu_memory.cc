@@ -140,11 +140,12 @@ class CpuMemory final : public MemorySource {
   absl::StatusOr<std::unique_ptr<PageRange>> ReserveSpillable(
       uint64_t page_bytes, size_t pages, uint64_t alignment) override {
     const uint64_t bytes = pages * page_bytes;
+    // Pages that come back are written whole, so huge pages waste nothing, and
+    // they take a fraction of the time to fault in. They must be aligned.
+    const uint64_t least = bytes >= kBaseAlignment ? kBaseAlignment : granule();
     BERTH_ASSIGN_OR_RETURN(
         HostMapping mapping,
-        MapAnonymous(bytes, std::max(alignment, granule()), PROT_NONE));
-    // Pages that come back are written whole, so huge pages waste nothing, and
-    // they take a fraction of the time to fault in.
+        MapAnonymous(bytes, std::max(alignment, least), PROT_NONE));
     madvise(mapping.get(), bytes, MADV_HUGEPAGE);
     return std::make_unique<FaultingPages>(std::move(mapping), page_bytes);
   }
