@@ -1,5 +1,7 @@
 #include "actors/spill/page_mover.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -135,10 +137,15 @@ void PageMover::CountInFlight(const PageMove& move, int change) {
 void PageMover::Begin(const MovePtr& move) const {
   if (move->kind == MoveKind::kIn) {
     // Listing the rows of a tensor's shard can take too long for an actor.
-    return RunPageJob(move, PageJob::Kind::kMap,
-                      move->backing == Backing::kFile
-                          ? &PageMover::CopyPagesOnWorker
-                          : &PageMover::CopyPages);
+    Step next = move->backing == Backing::kFile ? &PageMover::CopyPagesOnWorker
+                                                : &PageMover::CopyPages;
+    const Processor& processor =
+        *context_.devices[move->buffer->device]->info.processor;
+    if (move->backing == Backing::kHost &&
+        processor.properties().capabilities.host_addressable) {
+      next = &PageMover::FaultInOnWorker;
+    }
+    return RunPageJob(move, PageJob::Kind::kMap, next);
   }
   if (move->kind == MoveKind::kDiscard) return Unmap(move);
   OnWorker(move, &PageMover::PrepareHost);
@@ -167,6 +174,16 @@ void PageMover::PrepareHost(const MovePtr& move) const {
   }
   move->status = buffer.host_copy.Reserve();
   move->status.ok() ? CopyPages(move) : Finish(move);
+}
+
+// Faulting in host pages takes about as long as copying to them, so do it while
+// the previous move is being copied.
+void PageMover::FaultInOnWorker(const MovePtr& move) const {
+  context_.workers[move->buffer->device]->Post([this, move] {
+    madvise(move->storage().OnDevice(move->pages.begin).data,
+            move->pages.bytes(), MADV_POPULATE_WRITE);
+    CopyPages(move);
+  });
 }
 
 void PageMover::CopyPagesOnWorker(const MovePtr& move) const {

@@ -83,6 +83,7 @@ class PageMover {
   void Begin(const MovePtr& move) const;
   void PrepareHost(const MovePtr& move) const;
   void CopyPages(const MovePtr& move) const;
+  void FaultInOnWorker(const MovePtr& move) const;
   void CopyPagesOnWorker(const MovePtr& move) const;
   void Unmap(const MovePtr& move) const;
   void Finish(const MovePtr& move) const;
