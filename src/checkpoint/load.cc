@@ -76,12 +76,15 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
   }
 
   void Start(Future<DeviceBuffers> allocation) {
-    ContinueAfter(
-        std::move(allocation), [this](absl::StatusOr<DeviceBuffers> buffers) {
-          status_ =
-              buffers.ok() ? UseBuffers(*std::move(buffers)) : buffers.status();
-          Continue();
-        });
+    ContinueAfter(std::move(allocation),
+                  [this](absl::StatusOr<DeviceBuffers> buffers) {
+                    status_ = buffers.status();
+                    if (buffers.ok()) {
+                      buffers_ = *std::move(buffers);
+                      status_ = PrepareBuffers();
+                    }
+                    Continue();
+                  });
   }
 
  private:
@@ -90,8 +93,7 @@ class LoadRequest final : public CheckpointRequest<TensorMap> {
     uint64_t bytes = 0;
   };
 
-  absl::Status UseBuffers(DeviceBuffers buffers) {
-    buffers_ = std::move(buffers);
+  absl::Status PrepareBuffers() {
     for (size_t i = 0; i < buffers_.size(); ++i) {
       const DeviceRef<std::byte>& buffer = buffers_[i];
       if (ViewOf(buffer).block()->is_spillable()) {

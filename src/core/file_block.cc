@@ -264,7 +264,7 @@ absl::Status FileBlock::WriteAt(uint64_t offset,
 }
 
 absl::Status FileBlock::Read(std::span<const Piece> pieces) const {
-  const absl::Status read = ReadUnchecked(pieces);
+  absl::Status read = ReadUnchecked(pieces);
   // Check afterwards, to notice a write during the read too. A change also
   // explains a failed read better than the read's own error.
   BERTH_RETURN_IF_ERROR(CheckUnchanged());

@@ -44,6 +44,7 @@ class SpillableCheckpointTest : public Spilling {
 TEST_F(SpillableCheckpointTest, ModelsTakeTurnsWithNoHostCopy) {
   START_SPILLING(1, 8 * kMiB, {.max_spilled_bytes = kNoHostMemory});
   std::vector<TensorMap> models;
+  models.reserve(4);
   for (uint64_t seed = 0; seed < 4; ++seed) {
     models.push_back(Load(folder().Write(absl::StrCat(seed, ".safetensors"),
                                          Model(6 * kMiB, seed))));

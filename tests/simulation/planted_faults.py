@@ -104,7 +104,9 @@ def main():
     if parser.parse_args().dry_run:
         return
     copy_tree()
-    subprocess.run(["cmake", "--preset", "dev"], cwd=TREE, stdout=sys.stderr, check=True)
+    subprocess.run(
+        ["cmake", "--preset", "dev"], cwd=TREE, stdout=sys.stderr, check=True
+    )
     if seeds := build_and_find_failing_seeds():
         sys.exit(f"seed {seeds[0]} fails with no fault planted")
     missed = 0
