@@ -215,8 +215,9 @@ TEST_F(CheckpointTest, SplitsThatPlanTheSameDevicesTakeOthers) {
   Start(4, 10 * kMiB);
   const Checkpoint checkpoint = OpenLayers(4);
   std::vector<DeviceRef<uint8_t>> others(4);
+  // No layer fits now, so both loads plan for two empty devices.
   for (int index = 0; index < 4; ++index)
-    others[index] = OnDevice(6 * kMiB, index);
+    others[index] = OnDevice(8 * kMiB, index);
   const LoadOptions options = {.allocate = {.wait = kLongWait}, .split = true};
   Future<TensorMap> first = checkpoint.Load(service(), options);
   Future<TensorMap> second = checkpoint.Load(service(), options);
