@@ -10,14 +10,13 @@ namespace berth::internal {
 namespace {
 
 using Holder = PageHold::Holder;
-using Verdict = HoldArbiter::Verdict;
 
 // Each Advance tries this many of a device's waiting requests. The rest wait
 // their turn, so that the cost of a change does not grow with the queue.
 constexpr size_t kMostTriedPerDevice = 64;
 constexpr std::chrono::milliseconds kPressureInterval(100);
 
-uint64_t BytesOf(std::span<const BufferRange> pages) {
+uint64_t SizeOfPages(std::span<const BufferRange> pages) {
   uint64_t bytes = 0;
   for (const BufferRange& one : pages) bytes += one.range.bytes();
   return bytes;
@@ -82,22 +81,22 @@ Instant HoldQueue::NextDeadline(Instant now) const {
   return next == deadlines_.end() ? kNever : next->first;
 }
 
-absl::Status HoldQueue::NoRoom(const PendingHold& entry, Verdict verdict,
-                               int device) const {
+absl::Status HoldQueue::NoRoom(const PendingHold& entry,
+                               HoldArbiter::Verdict verdict, int device) const {
   const DeviceHandle& handle = *context_.devices[device];
   std::string why;
-  if (verdict == Verdict::kNoRoom) {
+  if (verdict == HoldArbiter::Verdict::kNoRoom) {
     why = absl::StrFormat(
         "spilling every page would leave only %d free, since buffers of other "
         "kinds, reservations or other processes have the rest",
         handle.pool.SpillableBudget());
-  } else if (verdict == Verdict::kHostFull) {
+  } else if (verdict == HoldArbiter::Verdict::kHostFull) {
     const SpillHandle::Lock lock(*context_.handle);
     why = absl::StrFormat(
         "the host has no room for the pages to spill: spilled pages take %d "
         "bytes of host memory, and max_spilled_bytes is %d",
         lock.table.host_needed_bytes(), lock.table.max_host_bytes());
-  } else if (verdict == Verdict::kBehindWaiter) {
+  } else if (verdict == HoldArbiter::Verdict::kBehindWaiter) {
     why = "an earlier request is waiting for the memory";
   }
   if (const std::string holds = context_.handle->DescribeHolds(device);
@@ -106,9 +105,9 @@ absl::Status HoldQueue::NoRoom(const PendingHold& entry, Verdict verdict,
   }
   // The pool says the rest about an allocation.
   if (entry.hold().room_bytes() != 0) return absl::ResourceExhaustedError(why);
-  const uint64_t bytes =
-      BytesOf(std::ranges::find(entry.parts, device, &PendingHold::Part::device)
-                  ->pages);
+  const uint64_t bytes = SizeOfPages(
+      std::ranges::find(entry.parts, device, &PendingHold::Part::device)
+          ->pages);
   const DeviceLoad load = handle.ReadLoad().load;
   return absl::ResourceExhaustedError(absl::StrFormat(
       "no room to make %d bytes (%s) resident. %s: %d of %d bytes are free, "
@@ -137,14 +136,15 @@ bool HoldQueue::Try(const Entry& entry, Instant now) {
     const PageHold::Demands demands = entry->hold().ReadDemands(lock);
     decision =
         lock.arbiter.Decide(demands, entry->hold().holder(), request.rank());
-    if (backs_off) decision.verdict = Verdict::kNoRoom;
+    if (backs_off) decision.verdict = HoldArbiter::Verdict::kNoRoom;
     behind_spill = IsBehindSpill(*entry, now, lock);
-    takes = decision.verdict == Verdict::kFits && !behind_spill &&
+    takes = decision.verdict == HoldArbiter::Verdict::kFits && !behind_spill &&
             !(decision.must_spill && awaits_room);
     // Only a request that other holds stand in the way of can be starved.
-    const bool may_starve = decision.verdict == Verdict::kHeld
-                                ? MayWait(*entry, decision, now)
-                                : decision.verdict <= Verdict::kFitsSoon;
+    const bool may_starve =
+        decision.verdict == HoldArbiter::Verdict::kHeld
+            ? MayWait(*entry, decision, now)
+            : decision.verdict <= HoldArbiter::Verdict::kFitsSoon;
     if (takes) {
       entry->hold().Take(lock, decision.overtakes);
     } else if (may_starve && !behind_spill) {
@@ -158,7 +158,8 @@ bool HoldQueue::Try(const Entry& entry, Instant now) {
     Remove(*entry);
     return true;
   }
-  if (behind_spill || decision.verdict <= Verdict::kFitsSoon) return false;
+  if (behind_spill || decision.verdict <= HoldArbiter::Verdict::kFitsSoon)
+    return false;
   if (const PageHold& hold = entry->hold();
       hold.holder() == Holder::kLaunch && decision.waits_for_residencies) {
     SpillHandle& spill = *context_.handle;
@@ -170,7 +171,7 @@ bool HoldQueue::Try(const Entry& entry, Instant now) {
 
   const bool waits = MayWait(*entry, decision, now);
   const bool timed_out = request.deadline != kAtOnce && now >= request.deadline;
-  if (decision.verdict != Verdict::kBehindWaiter && !timed_out &&
+  if (decision.verdict != HoldArbiter::Verdict::kBehindWaiter && !timed_out &&
       (awaits_room || SeekRoom(*entry, decision, waits, now))) {
     return false;
   }
@@ -206,7 +207,7 @@ bool HoldQueue::MayWait(const PendingHold& entry,
   if (now >= entry.request->deadline) return false;
   if (entry.hold().holder() != Holder::kLaunch) return !waits_ended_;
   // A launch has no `wait` option, so it waits only for other holds.
-  return decision.verdict <= Verdict::kHeld &&
+  return decision.verdict <= HoldArbiter::Verdict::kHeld &&
          !(waits_ended_ && decision.waits_for_residencies);
 }
 
@@ -251,7 +252,7 @@ bool HoldQueue::SeekRoom(PendingHold& entry,
       now < entry.retry_at ? entry.setback
                            : NoRoom(entry, decision.verdict, decision.device);
   const std::span<const BufferRange> pages = entry.hold().pages();
-  Pressure pressure{BytesOf(pages), DeviceSet::None(),
+  Pressure pressure{SizeOfPages(pages), DeviceSet::None(),
                     pages.front().buffer->tenant, std::string(why.message())};
   for (const PendingHold::Part& part : entry.parts)
     pressure.devices.Add(part.device);
