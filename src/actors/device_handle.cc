@@ -62,7 +62,7 @@ absl::Status DeviceHandle::RecordUse(StreamView stream,
   auto use = std::make_shared<Use>(Use{
       std::move(fence), {buffers.begin(), buffers.end()}, std::move(permit)});
   // A Residency can span devices, so its stream may be another GPU's.
-  use->followed = buffers.empty();
+  use->followed = hold != nullptr;
   use->hold = hold != nullptr ? std::move(hold)
                               : PageHold::ExtendResidencies(spill, buffers);
   inbox.Send(message::KeepUntil{std::move(use)});

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "core/size.h"
 
@@ -78,6 +79,13 @@ int AllowedCores() {
 }
 
 }  // namespace
+
+absl::Status MemoryLimit::Check(uint64_t asked_bytes) const {
+  if (asked_bytes <= bytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%d bytes (%s) is more than %s, which is %d (%s)", asked_bytes,
+      FormatSize(asked_bytes), source, bytes, FormatSize(bytes)));
+}
 
 MemoryLimit ReadMemoryLimit(const fs::path& root, uint64_t physical_bytes) {
   MemoryLimit limit{physical_bytes, "the host's memory"};

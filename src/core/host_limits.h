@@ -8,12 +8,17 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/status.h"
+
 namespace berth::internal {
 
 struct MemoryLimit {
   uint64_t bytes = 0;
   // For messages: "the host's memory", or the cgroup file that sets it.
   std::string source;
+
+  // InvalidArgument, with the numbers, if `asked_bytes` is over the limit.
+  absl::Status Check(uint64_t asked_bytes) const;
 };
 
 // In this file, the limits of the process's cgroup and its ancestors apply, in

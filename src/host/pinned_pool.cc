@@ -13,11 +13,8 @@ namespace berth::internal {
 absl::StatusOr<uint64_t> PinnedCap(uint64_t asked_bytes,
                                    const MemoryLimit& limit) {
   if (asked_bytes == 0) return limit.bytes / 4;
-  if (asked_bytes <= limit.bytes) return asked_bytes;
-  return absl::InvalidArgumentError(
-      absl::StrFormat("%d bytes (%s) is more than %s, which is %d (%s)",
-                      asked_bytes, FormatSize(asked_bytes), limit.source,
-                      limit.bytes, FormatSize(limit.bytes)));
+  BERTH_RETURN_IF_ERROR(limit.Check(asked_bytes));
+  return asked_bytes;
 }
 
 absl::StatusOr<PinnedPool> MakePinnedPool(

@@ -35,6 +35,10 @@ struct HoldRequest {
   // Queue order, lowest first: by priority, then by arrival.
   using Rank = std::pair<int64_t, uint64_t>;
 
+  static absl::Status CancelledError() {
+    return absl::CancelledError("the wait for resident pages was cancelled");
+  }
+
   Rank rank() const { return {-int64_t{priority}, number}; }
 
   std::shared_ptr<PageHold> hold;

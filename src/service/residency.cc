@@ -106,8 +106,7 @@ class ResidencyRequest final : public FutureState<Residency> {
 
   // Why the wait for earlier requests was cancelled.
   absl::Status WhyCancelled() const {
-    if (!gave_up_)
-      return absl::CancelledError("the wait for resident pages was cancelled");
+    if (!gave_up_) return HoldRequest::CancelledError();
     const int device = request_->hold->pages().front().buffer->device;
     const std::string holds = runtime_.spill().handle->DescribeHolds(device);
     return {request_->deadline == kAtOnce ? absl::StatusCode::kResourceExhausted

@@ -47,9 +47,11 @@ uint64_t NextServiceNumber() {
   return ++last;
 }
 
-uint64_t SpilledCap(uint64_t asked) {
-  const uint64_t limit = ReadMemoryLimit().bytes;
-  return asked == 0 ? limit / 2 : std::min(asked, limit);
+absl::StatusOr<uint64_t> SpilledCap(uint64_t asked_bytes) {
+  const MemoryLimit limit = ReadMemoryLimit();
+  if (asked_bytes == 0) return limit.bytes / 2;
+  BERTH_RETURN_IF_ERROR(limit.Check(asked_bytes));
+  return asked_bytes;
 }
 
 std::shared_ptr<PlacementHandle> MakePlacementHandle(const Options& options) {
@@ -144,9 +146,12 @@ absl::Status Runtime::OpenDevices(const Options& options,
                                   std::shared_ptr<Policy> policy) {
   const std::shared_ptr<PlacementHandle> placement =
       MakePlacementHandle(options);
-  spill_.handle = LeakInChild(std::make_shared<SpillHandle>(
-      static_cast<int>(opened_.processors.size()), options,
-      SpilledCap(options.max_spilled_bytes), placement));
+  BERTH_ASSIGN_OR_RETURN(
+      const uint64_t spilled_cap,
+      WithContext("max_spilled_bytes", SpilledCap(options.max_spilled_bytes)));
+  spill_.handle = LeakInChild(
+      std::make_shared<SpillHandle>(static_cast<int>(opened_.processors.size()),
+                                    options, spilled_cap, placement));
   for (size_t i = 0; i < opened_.processors.size(); ++i) {
     const auto device = static_cast<int>(i);
     const std::string name = absl::StrCat("device ", device);

@@ -45,6 +45,8 @@ TEST(OptionsTest, InvalidOptionsAreRefusedByName) {
   EXPECT_THAT(start({}, "cpu=256x1MiB,cpu"), IsInvalid("more than 256"));
   EXPECT_THAT(start({.policy = "fastest"}), IsInvalid("no policy \"fastest\""));
   EXPECT_THAT(start({.max_pinned_bytes = 1}), IsInvalid("pinned memory"));
+  EXPECT_THAT(start({.max_spilled_bytes = uint64_t{1} << 60}),
+              IsInvalid("max_spilled_bytes: 1152921504606846976 bytes"));
   EXPECT_THAT(start({.max_queued_requests = 0}),
               IsInvalid("max_queued_requests is 0"));
   EXPECT_THAT(start({.staging_threads = -1}),

@@ -17,8 +17,7 @@ PendingHold::PendingHold(std::shared_ptr<HoldRequest> its_request, Instant now)
 
 absl::Status PendingHold::WhyGiveUp(const SpillContext& context,
                                     Instant now) const {
-  if (request->cancelled)
-    return absl::CancelledError("the wait for resident pages was cancelled");
+  if (request->cancelled) return HoldRequest::CancelledError();
   for (const Part& part : parts) {
     auto [health, cause] = context.devices[part.device]->health.Get();
     if (health == Health::kFailed ||
