@@ -112,3 +112,9 @@ if(TARGET fake_cuda)
   set_property(TEST bench.RunsOverAnOlderFakeDriver APPEND PROPERTY
     ENVIRONMENT FAKE_CUDA_VERSION=12080)
 endif()
+
+add_executable(berth_python_peer python/peer.cc)
+berth_configure_target(berth_python_peer)
+set_target_properties(berth_python_peer PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(berth_python_peer PRIVATE berth::berth)

@@ -12,6 +12,9 @@
 #include "berth/stream.h"
 
 namespace berth {
+namespace internal {
+class GraphCapture;
+}  // namespace internal
 
 // A reference-counted handle on stream work that was captured once and can be
 // replayed, as a CUDA graph is. Thread-safe. The graph keeps its buffers alive,
@@ -44,6 +47,7 @@ class Graph {
   absl::Status Replay(const Stream& stream) const;
 
  private:
+  friend class internal::GraphCapture;
   struct Parts;
 
   explicit Graph(std::shared_ptr<const Parts> parts)

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "accelerator/graph_capture.h"
 #include "actors/device_blocks.h"
 #include "berth/current.h"
 #include "core/errors.h"
@@ -12,6 +13,7 @@
 namespace berth {
 
 using internal::Access;
+using internal::GraphCapture;
 using internal::View;
 
 struct Graph::Parts {
@@ -21,40 +23,49 @@ struct Graph::Parts {
   backend::Graph* graph = nullptr;
 };
 
-absl::StatusOr<Graph> Graph::Capture(
-    const Stream& stream, const std::vector<AnyBuffer>& buffers,
-    absl::FunctionRef<absl::Status(const Stream&)> record) {
-  auto parts = std::make_shared<Parts>();
+absl::StatusOr<GraphCapture> GraphCapture::Begin(
+    const Stream& stream, const std::vector<AnyBuffer>& buffers) {
+  auto parts = std::make_shared<Graph::Parts>();
   parts->device = Access::HandleOf(stream);
   parts->buffers.emplace_back();
   for (const AnyBuffer& buffer : buffers) {
     const View& view = Access::BytesOf(buffer);
     if (!view.ok())
-      return internal::Annotate(
-          view.status(),
-          absl::StrFormat("buffers[%d]", &buffer - buffers.data()));
+      return Annotate(view.status(),
+                      absl::StrFormat("buffers[%d]", &buffer - buffers.data()));
     parts->buffers.push_back(view);
   }
   if (stream.handle() == nullptr)
     return absl::InvalidArgumentError(
         "a default stream cannot capture a graph");
+  BERTH_RETURN_IF_ERROR(parts->device->CallDriver(
+      [&] { return Access::BackendOf(stream).BeginCapture(); }));
+  return GraphCapture(stream, std::move(parts));
+}
 
+absl::StatusOr<Graph> GraphCapture::End() && {
+  BERTH_ASSIGN_OR_RETURN(std::shared_ptr<backend::Graph> graph,
+                         parts_->device->CallDriver([&] {
+                           return Access::BackendOf(stream_).EndCapture();
+                         }));
+  parts_->graph = graph.get();
+  parts_->buffers.front() =
+      MakeWrappedView(parts_->device, nullptr, 0, std::move(graph));
+  return Graph(std::move(parts_));
+}
+
+absl::StatusOr<Graph> Graph::Capture(
+    const Stream& stream, const std::vector<AnyBuffer>& buffers,
+    absl::FunctionRef<absl::Status(const Stream&)> record) {
   const StreamGuard current(stream);
   BERTH_RETURN_IF_ERROR(current.status());
-  internal::DeviceHandle& device = *parts->device;
-  backend::Stream& capturing = Access::BackendOf(stream);
-  BERTH_RETURN_IF_ERROR(
-      device.CallDriver([&] { return capturing.BeginCapture(); }));
+  BERTH_ASSIGN_OR_RETURN(GraphCapture capture,
+                         GraphCapture::Begin(stream, buffers));
   const absl::Status recorded =
       internal::CatchAsStatus("the capture", [&] { return record(stream); });
-  auto graph = device.CallDriver([&] { return capturing.EndCapture(); });
+  absl::StatusOr<Graph> graph = std::move(capture).End();
   BERTH_RETURN_IF_ERROR(recorded);
-  BERTH_RETURN_IF_ERROR(graph.status());
-  parts->graph = graph->get();
-  parts->buffers.front() = internal::MakeWrappedView(
-      parts->device, nullptr, 0,
-      std::shared_ptr<backend::Graph>(*std::move(graph)));
-  return Graph(std::move(parts));
+  return graph;
 }
 
 absl::Status Graph::Replay(const Stream& stream) const {

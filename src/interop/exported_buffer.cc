@@ -8,13 +8,16 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "actors/device_blocks.h"
 #include "berth/internal/tensor.h"
+#include "berth/residency.h"
 #include "core/leak.h"
 #include "core/log.h"
 #include "core/status_macros.h"
 #include "service/access.h"
 #include "service/await_fence.h"
 #include "service/pending_requests.h"
+#include "service/residency.h"
 
 namespace berth::internal {
 namespace {
@@ -87,15 +90,29 @@ class ExportedBuffer {
 
 }  // namespace
 
-absl::StatusOr<Owner> HoldForConsumer(const View& buffer,
-                                      const Device& device) {
-  BERTH_RETURN_IF_ERROR(AwaitRequestsOn(buffer));
-  // A consumer of host memory has finished with it when it calls the deleter.
-  if (!device.ok() || device.properties().capabilities.host_addressable)
-    return Owner(std::make_shared<View>(buffer));
+absl::StatusOr<Owner> HoldForConsumer(const View& buffer, const Device& device,
+                                      const ConsumerOptions& options) {
+  if (options.synchronize)
+    BERTH_RETURN_IF_ERROR(AwaitRequestsOn(buffer, options.check_interrupt));
+  const auto held = std::make_shared<std::pair<View, Residency>>();
+  held->first = buffer;
+  if (!device.ok()) return Owner(held);
+  if (options.keep_resident && buffer.block()->is_spillable()) {
+    BERTH_ASSIGN_OR_RETURN(
+        held->second, ShareOrMakeResident(Access::RuntimeOf(device), buffer,
+                                          /*written=*/!options.read_only));
+  }
+  return OutlastQueuedWork(device, held);
+}
+
+absl::StatusOr<Owner> OutlastQueuedWork(const Device& device, Owner owner) {
+  // A consumer of host memory has finished with it when it drops the owner.
+  if (device.properties().capabilities.host_addressable) return owner;
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(device));
-  return Owner(std::make_shared<ExportedBuffer>(std::move(handle), buffer));
+  View carrier = MakeWrappedView(handle, nullptr, 0, std::move(owner));
+  return Owner(
+      std::make_shared<ExportedBuffer>(std::move(handle), std::move(carrier)));
 }
 
 }  // namespace berth::internal

@@ -100,6 +100,16 @@ ProcessArenas& ProcessArenas::Get() {
   return *arenas;
 }
 
+void ProcessArenas::SetOptions(Options options) {
+  const std::lock_guard lock(open_mutex_);
+  options_ = std::move(options);
+}
+
+absl::StatusOr<const Service*> ProcessArenas::ServiceOf(int gpu) {
+  BERTH_ASSIGN_OR_RETURN(Gpu* const opened, Open(gpu));
+  return &opened->service;
+}
+
 absl::StatusOr<void*> ProcessArenas::Allocate(int gpu, size_t bytes,
                                               StreamView stream, Reuse reuse) {
   // PyTorch's own allocator aligns to this, and its kernels may count on it.
@@ -143,13 +153,8 @@ absl::StatusOr<ProcessArenas::Gpu*> ProcessArenas::Open(int gpu) {
   }
   const std::lock_guard lock(open_mutex_);
   if (Gpu* const opened = Opened(gpu)) return opened;
-  BERTH_ASSIGN_OR_RETURN(const std::string devices, DeviceList(gpu));
-  // The hooks never copy, and loading the copy kernel would wait for the
-  // application's running kernels.
-  BERTH_ASSIGN_OR_RETURN(
-      Service service,
-      Service::Start(
-          {.devices = devices, .copy_kernel = false, .staging_threads = 1}));
+  BERTH_ASSIGN_OR_RETURN(options_.devices, DeviceList(gpu));
+  BERTH_ASSIGN_OR_RETURN(Service service, Service::Start(options_));
   BERTH_ASSIGN_OR_RETURN(std::shared_ptr<DeviceHandle> handle,
                          Access::HandleOf(service.device(0)));
   // PyTorch and CuPy call cudaDeviceEnablePeerAccess, which does not cover

@@ -32,6 +32,11 @@ class ProcessArenas {
   // Never destroyed, as Python may free tensors after static destructors run.
   static ProcessArenas& Get();
 
+  // The options, other than `devices`, for the services that start from now on.
+  void SetOptions(Options options);
+  // The service whose one device is `gpu`. Starts it on first use.
+  absl::StatusOr<const Service*> ServiceOf(int gpu);
+
   // Starts the GPU's service on first use. A failed start is retried next time.
   absl::StatusOr<void*> Allocate(int gpu, size_t bytes, StreamView stream,
                                  Reuse reuse);
@@ -57,6 +62,9 @@ class ProcessArenas {
   std::vector<StreamView> TakeRecordedStreams(void* pointer);
 
   std::mutex open_mutex_;
+  // The hooks alone never copy, and loading the copy kernel would wait for the
+  // application's running kernels.
+  Options options_ = {.copy_kernel = false, .staging_threads = 1};
   std::array<std::atomic<Gpu*>, kMaxGpus> gpus_ = {};
 
   std::mutex recorded_mutex_;

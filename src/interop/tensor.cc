@@ -54,17 +54,6 @@ std::string Text(TensorPlace place) {
   return absl::StrCat("DLPack device type ", static_cast<int>(place.memory));
 }
 
-absl::StatusOr<TensorPlace> PlaceOf(const Device& device) {
-  BERTH_RETURN_IF_ERROR(device.status());
-  const DeviceProperties& properties = device.properties();
-  if (properties.backend == "cuda") {
-    return TensorPlace{TensorMemory::kCuda, properties.ordinal};
-  }
-  if (properties.capabilities.host_addressable) return TensorPlace{};
-  return absl::UnimplementedError(absl::StrCat(
-      "DLPack has no name for the ", properties.backend, " back end"));
-}
-
 absl::Status CheckPlace(TensorPlace found, TensorPlace wanted) {
   const bool suits =
       wanted.memory == TensorMemory::kHost
@@ -153,6 +142,17 @@ absl::StatusOr<DenseTensor> CheckImport(const ForeignTensor& tensor,
   }
   return DenseTensor{reinterpret_cast<void*>(address), layout.count,
                      std::move(shape)};
+}
+
+absl::StatusOr<TensorPlace> PlaceOf(const Device& device) {
+  BERTH_RETURN_IF_ERROR(device.status());
+  const DeviceProperties& properties = device.properties();
+  if (properties.backend == "cuda") {
+    return TensorPlace{TensorMemory::kCuda, properties.ordinal};
+  }
+  if (properties.capabilities.host_addressable) return TensorPlace{};
+  return absl::UnimplementedError(absl::StrCat(
+      "DLPack has no name for the ", properties.backend, " back end"));
 }
 
 absl::StatusOr<TensorPlace> PlaceOf(const Service& service,

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "berth/berth.h"
+#include "berth/cluster/remote_ref.h"
 #include "core/status_macros.h"
 #include "service/runtime.h"
 
@@ -48,9 +49,18 @@ struct Access {
     return *backend.entry_;
   }
   static const View& BytesOf(const AnyBuffer& buffer) { return buffer.view_; }
+  template <typename T>
+  static const View& BytesOf(const RemoteRef<T>& buffer) {
+    return buffer.view_;
+  }
   // Null if `future` has been consumed.
   static const StatePtr<void>& StateOf(const Future<void>& future) {
     return future.state_;
+  }
+  // Empties `future` without abandoning its request.
+  template <typename T>
+  static StatePtr<T> TakeState(Future<T>& future) {
+    return std::move(future.state_);
   }
 };
 

@@ -27,19 +27,28 @@ class WaitForEarlierRequests final : public OrderingBarrier {
   void OnEarlierDone() override { Release(); }
 };
 
-absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
-                           const View& buffer) {
-  if (handle.inbox.copies.depth() == 0) return absl::OkStatus();
+// Returns whether the barrier ended well, or else the interruption.
+absl::StatusOr<bool> AwaitBarrier(Runtime& runtime, int device,
+                                  const View& buffer,
+                                  absl::Status (*check_interrupt)()) {
   const RefPtr<Transfer> barrier =
-      MakeRef<WaitForEarlierRequests>(runtime, handle.info.index, buffer);
-  if (SendTransfer(runtime, barrier,
-                   {.wait_for_room = absl::InfiniteDuration()})
-          .ok() &&
-      Future<void>(StatePtr<void>(barrier)).Get().ok()) {
-    return absl::OkStatus();
+      MakeRef<WaitForEarlierRequests>(runtime, device, buffer);
+  if (!SendTransfer(runtime, barrier,
+                    {.wait_for_room = absl::InfiniteDuration()})
+           .ok()) {
+    return false;
   }
-  // The barrier failed, so the device has failed or the service is stopping.
-  // Poll until the queue empties, which it will unless the device is stalled.
+  Future<void> done{StatePtr<void>(barrier)};
+  while (check_interrupt != nullptr && !done.WaitFor(absl::Milliseconds(50)))
+    BERTH_RETURN_IF_ERROR(check_interrupt());
+  return done.Get().ok();
+}
+
+// For when a barrier has failed, so the device has failed or the service is
+// stopping. Polls until the queue empties, which it will unless the device is
+// stalled.
+absl::Status AwaitEmptyQueue(const Runtime& runtime,
+                             const DeviceHandle& handle) {
   while (handle.inbox.copies.depth() != 0 && !handle.health.failed()) {
     if (runtime.has_given_up()) {
       return absl::FailedPreconditionError(
@@ -53,7 +62,8 @@ absl::Status AwaitOnDevice(Runtime& runtime, DeviceHandle& handle,
 
 }  // namespace
 
-absl::Status AwaitRequestsOn(const View& buffer) {
+absl::Status AwaitRequestsOn(const View& buffer,
+                             absl::Status (*check_interrupt)()) {
   if (buffer.bytes() == 0 || in_launch) return absl::OkStatus();
   const Block::Origin& origin = buffer.block()->origin();
   for (const std::weak_ptr<Runtime>& weak : WeakList<Runtime>::Get().All()) {
@@ -61,10 +71,15 @@ absl::Status AwaitRequestsOn(const View& buffer) {
     if (runtime == nullptr || runtime->forked()) continue;
     for (const std::shared_ptr<DeviceHandle>& handle : runtime->devices()) {
       if ((origin.service != 0 && origin.service != handle->info.service) ||
-          (origin.device >= 0 && origin.device != handle->info.index)) {
+          (origin.device >= 0 && origin.device != handle->info.index) ||
+          handle->inbox.copies.depth() == 0) {
         continue;
       }
-      const absl::Status status = AwaitOnDevice(*runtime, *handle, buffer);
+      BERTH_ASSIGN_OR_RETURN(
+          const bool ended,
+          AwaitBarrier(*runtime, handle->info.index, buffer, check_interrupt));
+      if (ended) continue;
+      const absl::Status status = AwaitEmptyQueue(*runtime, *handle);
       // Ignore errors for ordinary host memory, or one service that was shut
       // down while stalled would fail every such export. That service's
       // requests have already been answered with an error.

@@ -14,7 +14,11 @@ namespace berth::internal {
 //
 // Inside a Submit function, returns at once: the launch's buffers are ready,
 // and later requests on those buffers may be waiting for the launch.
-absl::Status AwaitRequestsOn(const View& buffer);
+//
+// `check_interrupt`, unless null, is called every 50 ms. An error from it ends
+// the wait, and is returned.
+absl::Status AwaitRequestsOn(const View& buffer,
+                             absl::Status (*check_interrupt)() = nullptr);
 
 }  // namespace berth::internal
 

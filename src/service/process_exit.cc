@@ -63,10 +63,14 @@ class ExitWait {
 // The services that the exit handler has yet to shut down.
 WeakList<Runtime>& ExitList() { return WeakList<Runtime>::Get<ExitWait>(); }
 
-void OnExit() {
+void OnExit() { ShutDownForExit(ExitList().TakeAll()); }
+
+}  // namespace
+
+void ShutDownForExit(const std::vector<std::weak_ptr<Runtime>>& runtimes) {
   process_is_exiting = true;
   std::vector<ExitWait> waits;
-  for (const std::weak_ptr<Runtime>& weak : ExitList().TakeAll()) {
+  for (const std::weak_ptr<Runtime>& weak : runtimes) {
     std::shared_ptr<Runtime> runtime = weak.lock();
     if (runtime == nullptr || runtime->forked()) continue;
     runtime->BeginShutdown(absl::InfiniteFuture());
@@ -79,8 +83,6 @@ void OnExit() {
   while (std::ranges::count_if(waits, is_progressing) != 0) Pause();
   for (ExitWait& wait : waits) wait.Finish();
 }
-
-}  // namespace
 
 void ShutDownAtExit(const std::shared_ptr<Runtime>& runtime) {
   std::vector<const RegisteredBackend*> drivers;

@@ -215,6 +215,28 @@ absl::StatusOr<StatePtr<Residency>> SendResidency(
 
 }  // namespace
 
+absl::StatusOr<Residency> ShareOrMakeResident(const Runtime& runtime,
+                                              const View& buffer,
+                                              bool written) {
+  if (runtime.forked()) return ForkedError();
+  if (buffer.bytes() == 0) return Residency();
+  auto hold = std::make_shared<PageHold>(runtime.spill().handle,
+                                         PageHold::Holder::kResidency);
+  hold->Add(buffer, written);
+  if (hold->TryShare()) return Residency(std::move(hold));
+
+  std::vector<AnyBuffer> reads;
+  std::vector<WritableBuffer> writes;
+  if (written) {
+    writes.emplace_back(DeviceRef<std::byte>(buffer));
+  } else {
+    reads.emplace_back(DeviceRef<std::byte>(buffer));
+  }
+  BERTH_ASSIGN_OR_RETURN(StatePtr<Residency> reply,
+                         SendResidency(runtime, reads, writes, {}));
+  return Future<Residency>(std::move(reply)).Get();
+}
+
 absl::Status CheckCouldBeResident(const Runtime& runtime,
                                   const PageHold& hold) {
   std::vector<uint64_t> bytes(runtime.device_count());

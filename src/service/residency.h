@@ -12,12 +12,20 @@
 #include "absl/status/statusor.h"
 #include "actors/spill/page_hold.h"
 #include "berth/internal/view.h"
+#include "berth/residency.h"
 #include "service/runtime.h"
 #include "transfer/callback_transfer.h"
 #include "transfer/planner.h"
 #include "transfer/transfer.h"
 
 namespace berth::internal {
+
+// Blocks until `buffer`, which is spillable, is resident. If residencies or
+// launches already hold all its pages, shares those pages at once, since the
+// caller is probably their holder and must not queue behind a waiting request.
+// Otherwise acts as MakeResident with no `wait`.
+absl::StatusOr<Residency> ShareOrMakeResident(const Runtime& runtime,
+                                              const View& buffer, bool written);
 
 // Fails if `hold` has more pages on a device than the device has memory.
 absl::Status CheckCouldBeResident(const Runtime& runtime, const PageHold& hold);

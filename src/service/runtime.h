@@ -103,6 +103,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   bool HasCallbacksToRun() const;
   // Whether a shutdown has timed out and cancelled the unfinished requests.
   bool has_given_up() const { return supervisor_handle_->abandoned; }
+  bool OwnsThisThread() const;
   // A non-empty value that changes when a request, a batch or a callback ends.
   using Progress = std::vector<uint64_t>;
   Progress ReadProgress() const;
@@ -122,7 +123,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   absl::Status SpawnActors(const Options& options);
   Workers& AddWorkers(const char* name, size_t threads = 1);
   // Whether the calling thread is one on which the service runs user code.
-  bool OwnsThisThread() const;
   std::vector<AdmissionLimiter*> Limiters() const;
   void CloseAdmission();
   void Stop();

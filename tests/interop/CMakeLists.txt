@@ -9,7 +9,9 @@ berth_add_test_program(interop_test
 # This file defines a macro that changes Berth's headers.
 set_source_files_properties(../allocators/per_thread_stream_test.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(interop_test PRIVATE berth::caf dlpack::dlpack)
+# Only the Python build has a header with DLPack 1.x.
+target_link_libraries(interop_test PRIVATE
+  berth::caf $<IF:$<BOOL:${BERTH_BUILD_PYTHON}>,berth_dlpack1,dlpack::dlpack>)
 gtest_discover_tests(interop_test)
 if(BERTH_BUILD_CLI)
   target_sources(interop_test PRIVATE observability_test.cc)

@@ -152,6 +152,60 @@ TEST_F(DLPackTest, ABadImportSaysWhyAndReleasesTheTensor) {
   EXPECT_THAT(FromDLPack<float>(nullptr), StatusIs(Code::kInvalidArgument));
 }
 
+#ifdef DLPACK_MAJOR_VERSION
+
+TEST_F(DLPackTest, AVersionedTensorKeepsItsReadOnlyFlag) {
+  const DeviceRef<const uint8_t> constant = OnDevice(6);
+  const auto read_only = [&] {
+    return Must(ToDLPackVersioned(service(), constant, {2, 3}));
+  };
+  EXPECT_EQ(read_only()->version.major, 1);
+  EXPECT_EQ(read_only()->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+  EXPECT_THAT(FromDLPackVersioned<uint8_t>(device(), read_only()),
+              StatusIs(Code::kInvalidArgument, HasSubstr("read-only")));
+  ASSERT_OK_AND_ASSIGN(const auto back, FromDLPackVersioned<const uint8_t>(
+                                            device(), read_only()));
+  EXPECT_EQ(back.data.data(), constant.data());
+  EXPECT_THAT(back.shape, ElementsAre(2, 3));
+
+  const PinnedBuf<uint8_t> pinned = Pinned(4);
+  EXPECT_EQ(
+      Must(FromDLPackVersioned<uint8_t>(Must(ToDLPackVersioned(pinned, {4}))))
+          .data.data(),
+      pinned.data());
+}
+
+TEST_F(DLPackTest, AnotherMajorVersionIsRefusedAndReleased) {
+  DLPackVersionedTensor tensor =
+      Must(ToDLPackVersioned(service(), OnDevice(6), {6}));
+  tensor->version.major = 2;
+  EXPECT_THAT(FromDLPackVersioned<uint8_t>(std::move(tensor)),
+              StatusIs(Code::kInvalidArgument, HasSubstr("version 2")));
+  EXPECT_EQ(DeviceStats().buffers.current, 0);
+}
+
+#endif  // DLPACK_MAJOR_VERSION
+
+TEST_F(DLPackTest, ATensorKeepsASpillableBufferResident) {
+  constexpr int64_t kBytes = 12 * kMiB;
+  constexpr AllocateOptions kSpillable = {.kind = AllocationKind::kSpillable};
+  const auto first = Must(service().Allocate<uint8_t>(kBytes, kSpillable));
+  ASSERT_OK(service().Fill(first, 7).Get());
+  const auto second = Must(service().Allocate<uint8_t>(kBytes, kSpillable));
+  DLPackTensor tensor = Must(ToDLPack(service(), first, {kBytes}));
+  EXPECT_EQ(first.data()[0], 7);
+  EXPECT_THAT(ToDLPack(service(), second, {kBytes}),
+              StatusIs(Code::kResourceExhausted));
+
+  // The holder of the pages can export them again while another request waits.
+  Future<Residency> waiting =
+      service().MakeResident({second}, {}, {.wait = kLongWait});
+  EXPECT_FALSE(waiting.WaitFor(absl::Milliseconds(10)));
+  EXPECT_OK(ToDLPack(service(), first, {kBytes}));
+  tensor.reset();
+  EXPECT_OK(waiting.Get());
+}
+
 // Exports a buffer while a copy is pending. The copy starts only once the
 // export is waiting for it, or has returned.
 class PendingCopyTest : public DLPackTest {

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "berth/device_ref.h"
+#include "berth/internal/access.h"
 #include "berth/internal/handle.h"
 #include "berth/internal/view.h"
 #include "berth/options.h"
@@ -76,6 +77,7 @@ class RemoteRef {
 
  private:
   friend class Cluster;
+  friend struct internal::Access;
 
   internal::View view_;
 };

@@ -93,12 +93,30 @@ absl::StatusOr<DenseTensor> CheckImport(const ForeignTensor& tensor,
                                         TensorElement element, size_t alignment,
                                         const std::optional<Device>& device);
 
+// The DLPack device of `device`'s memory.
+absl::StatusOr<TensorPlace> PlaceOf(const Device& device);
 // The DLPack device of `buffer`, which must be a device buffer of `service`.
 absl::StatusOr<TensorPlace> PlaceOf(const Service& service, const View& buffer);
 
-// Waits for the earlier requests on `buffer`, and returns an Owner that keeps
-// it allocated for a DLPack consumer. `device` is invalid for host memory.
-absl::StatusOr<Owner> HoldForConsumer(const View& buffer, const Device& device);
+struct ConsumerOptions {
+  bool read_only = false;
+  // Whether to keep a kSpillable buffer's pages on the device.
+  bool keep_resident = true;
+  // Whether to wait for the earlier requests on the buffer.
+  bool synchronize = true;
+  // Called every 50 ms of that wait. An error ends the wait, and is returned.
+  absl::Status (*check_interrupt)() = nullptr;
+};
+
+// Returns an Owner that keeps `buffer` usable by another library. `device` is
+// invalid for host memory.
+absl::StatusOr<Owner> HoldForConsumer(const View& buffer, const Device& device,
+                                      const ConsumerOptions& options);
+
+// Returns an Owner whose destruction drops `owner`, once all the work that is
+// then queued on the GPU `device` has finished. For a device in host memory,
+// returns `owner` itself.
+absl::StatusOr<Owner> OutlastQueuedWork(const Device& device, Owner owner);
 
 // The strides of `shape`. InvalidArgument unless it has `count` elements.
 absl::StatusOr<std::vector<int64_t>> RowMajorStrides(

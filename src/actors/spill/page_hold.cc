@@ -96,6 +96,19 @@ bool PageHold::TryTake(int priority) {
   return true;
 }
 
+bool PageHold::TryShare() {
+  const Lock lock(*spill_);
+  for (const HoldArbiter::Demand& demand : ReadDemands(lock)) {
+    if (demand.pages.resident != demand.page_bytes ||
+        demand.pages.held_by_application != demand.page_bytes) {
+      return false;
+    }
+  }
+  Take(lock, /*overtakes=*/false);
+  MarkWritten(lock);
+  return true;
+}
+
 PageHold::Demands PageHold::ReadDemands(const Lock& /*lock*/) const {
   Demands demands;
   if (room_bytes() != 0)

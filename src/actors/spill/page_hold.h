@@ -68,6 +68,9 @@ class PageHold {
   // Takes the hold if its pages are resident, no Spill of them is pending, and
   // the arbiter allows it.
   bool TryTake(int priority);
+  // Takes the hold if its pages are resident, and residencies or launches
+  // already hold them all.
+  bool TryShare();
 
   // One for each device, in index order.
   Demands ReadDemands(const Lock& lock) const;

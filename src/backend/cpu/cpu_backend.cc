@@ -19,9 +19,11 @@
 #include "backend/cpu/cpu_memory.h"
 #include "backend/cpu/cpu_stream.h"
 #include "backend/dtypes.h"
+#include "backend/joint_fence.h"
 #include "core/host_limits.h"
 #include "core/size.h"
 #include "core/status_macros.h"
+#include "core/weak_list.h"
 #include "core/worker_pool.h"
 
 #if defined(__x86_64__)
@@ -131,7 +133,9 @@ class CpuProcessor final : public Processor {
 
   absl::StatusOr<std::shared_ptr<backend::Stream>> CreateStream(
       bool /*high_priority*/) override {
-    return std::make_shared<CpuStream>(default_stream_);
+    auto stream = std::make_shared<CpuStream>(default_stream_);
+    streams_.Add(stream);
+    return stream;
   }
   absl::StatusOr<std::shared_ptr<backend::Stream>> WrapStream(
       StreamView stream) override {
@@ -145,6 +149,18 @@ class CpuProcessor final : public Processor {
     BERTH_ASSIGN_OR_RETURN(StreamMark mark, default_stream_->MarkOf(after));
     if (mark.reached()) return nullptr;
     return std::make_unique<CpuFence>(std::move(mark));
+  }
+  absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() override {
+    std::vector<std::weak_ptr<CpuStream>> streams = streams_.All();
+    streams.emplace_back(default_stream_);
+    JointFence all;
+    for (const std::weak_ptr<CpuStream>& weak : streams) {
+      const std::shared_ptr<CpuStream> stream = weak.lock();
+      if (stream == nullptr) continue;
+      BERTH_ASSIGN_OR_RETURN(StreamMark end, stream->End());
+      if (!end.reached()) all.Add(std::make_shared<CpuFence>(std::move(end)));
+    }
+    return all.Copy();
   }
   absl::Status CheckNotCapturing(StreamView stream) override {
     return default_stream_->Resolve(stream.handle()).End().status();
@@ -192,6 +208,7 @@ class CpuProcessor final : public Processor {
   const std::shared_ptr<MemorySource> memory_ = MakeMemorySource();
   const std::shared_ptr<CpuStream> default_stream_ =
       std::make_shared<CpuStream>(nullptr);
+  WeakList<CpuStream> streams_;
 };
 
 class CpuBackend final : public Backend {

@@ -1,0 +1,63 @@
+#include "bindings/callback.h"
+
+#include <exception>
+#include <stdexcept>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "bindings/errors.h"
+
+namespace berth::python {
+
+std::shared_ptr<Callback> Callback::Of(const char* what, nb::handle function) {
+  if (PyCallable_Check(function.ptr()) == 0)
+    RaiseWrongType(what, "callable", function);
+  return Retain(std::make_unique<Callback>(nb::borrow(function)));
+}
+
+std::shared_ptr<Callback> Callback::OfSeveral(nb::tuple functions) {
+  return Retain(std::make_unique<Callback>(std::move(functions)));
+}
+
+absl::Status Callback::Run(Invoke invoke) {
+  absl::Status status = absl::FailedPreconditionError(
+      "Python is exiting, or the service has shut down");
+  RunWithGil([&] {
+    // A reference of our own, since Clear can run during the call.
+    const nb::object function = function_;
+    if (!function.is_valid()) return;
+    try {
+      invoke(function);
+      status = absl::OkStatus();
+    } catch (const nb::python_error& error) {
+      // The text has the traceback.
+      status = absl::InternalError(error.what());
+      if (!exception_.is_valid()) exception_ = nb::borrow(error.value());
+    } catch (const std::exception& error) {
+      status = absl::InternalError(error.what());
+    }
+  });
+  return status;
+}
+
+void Callback::RunOrThrow(Invoke invoke) {
+  if (const absl::Status status = Run(invoke); !status.ok())
+    throw std::runtime_error(std::string{status.message()});
+}
+
+void Callback::Reraise() {
+  if (const nb::object raised = TakeException(); raised.is_valid())
+    RaiseException(raised);
+}
+
+void Callback::RunAndReport(Invoke invoke) {
+  Run([&](nb::handle function) {
+    try {
+      invoke(function);
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(function);
+    }
+  }).IgnoreError();
+}
+
+}  // namespace berth::python

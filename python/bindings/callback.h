@@ -1,0 +1,58 @@
+#ifndef BERTH_PYTHON_CALLBACK_H_
+#define BERTH_PYTHON_CALLBACK_H_
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "bindings/interpreter.h"
+
+namespace berth::python {
+
+// A Python function, or a tuple of them, that Berth's threads may call and
+// drop.
+class Callback final : public PythonResource {
+ public:
+  // Calls the function, which it is given, and converts the result.
+  using Invoke = absl::FunctionRef<void(nb::handle function)>;
+
+  // Raises unless `function` is callable. `what` names it in the message.
+  static std::shared_ptr<Callback> Of(const char* what, nb::handle function);
+  static std::shared_ptr<Callback> OfSeveral(nb::tuple functions);
+
+  // Runs `invoke` with the GIL. An exception gives an Internal status, and the
+  // first one is kept for TakeException.
+  absl::Status Run(Invoke invoke);
+  // Like Run, but throws the failure as a C++ exception. Berth turns that into
+  // the status of the request.
+  void RunOrThrow(Invoke invoke);
+  // Like Run, where no request can fail. An exception goes to
+  // sys.unraisablehook.
+  void RunAndReport(Invoke invoke);
+
+  // These need the GIL.
+
+  // Null if the function has not raised.
+  nb::object TakeException() { return std::move(exception_); }
+  // Raises that exception, if there is one.
+  void Reraise();
+  // Drops the function, which the garbage collector cannot see in here. Later
+  // calls fail.
+  void Clear() {
+    const nb::object function = std::move(function_);
+    const nb::object exception = std::move(exception_);
+  }
+
+  explicit Callback(nb::object function) : function_(std::move(function)) {}
+
+ private:
+  nb::object function_;
+  nb::object exception_;
+};
+
+}  // namespace berth::python
+
+#endif  // BERTH_PYTHON_CALLBACK_H_

@@ -1,0 +1,69 @@
+#ifndef BERTH_PYTHON_SERVICE_H_
+#define BERTH_PYTHON_SERVICE_H_
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "berth/device.h"
+#include "berth/service.h"
+#include "bindings/arguments.h"
+#include "bindings/callback.h"
+
+namespace berth::python {
+
+// The Python class Service.
+class PyService {
+ public:
+  // Starts a service.
+  PyService(const std::string& devices, nb::kwargs options);
+  // Refers to a service that `owner`, or the process, keeps and shuts down.
+  PyService(const Service& service, nb::handle owner)
+      : service_(&service), owner_(nb::borrow(owner)) {}
+
+  const Service& service() const { return *service_; }
+  bool is_borrowed() const { return own_.get() == nullptr; }
+  void Shutdown(std::optional<double> deadline);
+
+ private:
+  std::vector<std::shared_ptr<Callback>> callbacks_;
+  BlockingHandle<Service> own_;
+  const Service* service_ = nullptr;
+  nb::object owner_;
+};
+
+// A reference to a Python Service, which keeps the service running.
+class ServiceRef : public nb::object {
+ public:
+  // NOLINTNEXTLINE(readability-identifier-naming): nanobind's name.
+  static constexpr auto Name = nb::detail::const_name<PyService>();
+  static bool check_(nb::handle object) {
+    return nb::isinstance<PyService>(object) && nb::inst_ready(object);
+  }
+
+  using nb::object::object;
+
+  // Needs no GIL.
+  const Service& get() const {
+    return nb::inst_ptr<PyService>(*this)->service();
+  }
+};
+
+// The Python class Device.
+struct PyDevice {
+  Device get() const { return service.get().device(index); }
+
+  ServiceRef service;
+  int index = 0;
+};
+
+// Reads an index or a Device.
+int ToDeviceIndex(const char* what, nb::handle device);
+
+// Shuts down every service that Python has started, as at process exit.
+void ShutDownServicesForExit();
+
+}  // namespace berth::python
+
+#endif  // BERTH_PYTHON_SERVICE_H_
