@@ -83,6 +83,6 @@ nanobind_add_stub(berth_python_stub
 if(SKBUILD)
   install(TARGETS berth_python LIBRARY DESTINATION berth COMPONENT python)
   install(FILES ${package}/_core.pyi DESTINATION berth COMPONENT python)
-  install(PROGRAMS $<TARGET_FILE:berth_cli> DESTINATION ${SKBUILD_SCRIPTS_DIR}
+  install(TARGETS berth_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR}
           COMPONENT python)
 endif()

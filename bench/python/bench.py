@@ -74,6 +74,25 @@ class CountingSelector(selectors.DefaultSelector):
         return ready
 
 
+def await_copies(service: berth.Service, size: int, tasks: int) -> tuple[int, float]:
+    """Returns the wakes and the seconds. Each task awaits one copy at a time."""
+    to = service.allocate(size).result()
+    source = service.allocate_pinned(size).result()
+
+    async def task() -> None:
+        for _ in range(REQUESTS // tasks):
+            await service.copy(to, source)
+
+    async def all_tasks() -> None:
+        await asyncio.gather(*(task() for _ in range(tasks)))
+
+    selector = CountingSelector()
+    with contextlib.closing(asyncio.SelectorEventLoop(selector)) as loop:
+        start = time.perf_counter()
+        loop.run_until_complete(all_tasks())
+        return selector.wakes, time.perf_counter() - start
+
+
 class Bench:
     def __init__(self, devices: str, peer: Path) -> None:
         self._devices = devices
@@ -94,12 +113,17 @@ class Bench:
             to = service.allocate(SMALL_BYTES).result()
             pinned = service.allocate_pinned(SMALL_BYTES).result()
 
+            array = np.ones(SMALL_BYTES, "uint8")
+
             def from_(source: Any) -> float:
                 return 1e6 * seconds_to_submit(service.copy, to, source, lambda: None)
 
             figures = {
                 "submit from a pinned Buffer, us": from_(pinned),
-                "submit from a NumPy array, us": from_(np.ones(SMALL_BYTES, "uint8")),
+                "submit from a NumPy array, us": from_(array),
+                "submit from that array as a Buffer, us": from_(
+                    service.from_dlpack(array)
+                ),
             }
             if importlib.util.find_spec("torch"):
                 figures |= self._beside_torch(to, pinned, from_)
@@ -110,12 +134,11 @@ class Bench:
             cpp = 1e6 * self._in_cpp(measure, SMALL_BYTES)
             extra = figures[f"submit from {source}, us"] - cpp
             figures[f"submit from {source}, us over C++ (target 1.5)"] = extra
-        for source in ("a pinned Buffer", "a NumPy array", "a tensor"):
-            if "Tensor.copy_, us" in figures:
-                ratio = (
-                    figures[f"submit from {source}, us"] / figures["Tensor.copy_, us"]
-                )
-                figures[f"submit from {source}, over Tensor.copy_ (target 1)"] = ratio
+        if theirs := figures.get("Tensor.copy_, us"):
+            for name, ours in list(figures.items()):
+                if name.startswith("submit") and name.endswith(", us"):
+                    ratio = f"{name.removesuffix(', us')}, over Tensor.copy_ (target 1)"
+                    figures[ratio] = ours / theirs
         return figures
 
     @staticmethod
@@ -165,29 +188,13 @@ class Bench:
         }
 
     def awaited_copies(self) -> Round:
-        with self._service() as service:
-            to = service.allocate(SMALL_BYTES).result()
-            source = service.allocate_pinned(SMALL_BYTES).result()
-
-            async def in_turn(count: int) -> None:
-                for _ in range(count):
-                    await service.copy(to, source)
-
-            async def in_tasks(tasks: int) -> None:
-                await asyncio.gather(
-                    *(in_turn(REQUESTS // tasks) for _ in range(tasks))
-                )
-
-            figures = {}
-            for tasks in (REQUESTS, 100, 1):
-                selector = CountingSelector()
-                with contextlib.closing(asyncio.SelectorEventLoop(selector)) as loop:
-                    start = time.perf_counter()
-                    loop.run_until_complete(in_tasks(tasks))
-                    seconds = time.perf_counter() - start
-                name = f"10,000 copies awaited by {tasks:,} tasks"
-                figures[f"{name}, wakes of the loop"] = float(selector.wakes)
-                figures[f"{name}, us for each"] = 1e6 * seconds / REQUESTS
+        figures = {}
+        for kib, tasks in [(4, 1), (4, REQUESTS), (256, 1), (256, 100)]:
+            with self._service() as service:
+                wakes, seconds = await_copies(service, kib << 10, tasks)
+            name = f"10,000 copies of {kib} KiB, {tasks:,} at a time"
+            figures[f"{name}, wakes of the loop"] = float(wakes)
+            figures[f"{name}, us for each"] = 1e6 * seconds / REQUESTS
         return figures
 
     def bulk_copy(self) -> Round:

@@ -65,12 +65,16 @@ def _waiter_for(future: Future[Any]) -> asyncio.Future[None]:
 
 def wait(future: Future[T]) -> Generator[Any, None, T]:
     """Future.__await__."""
-    if not future.done():
-        try:
+    try:
+        # A small copy takes about as long as one turn of the loop, and a turn costs
+        # much less than putting the loop to sleep and waking it.
+        if not future.done():
+            yield
+        if not future.done():
             yield from _waiter_for(future)
-        except asyncio.CancelledError:
-            future.cancel()
-            raise
+    except asyncio.CancelledError:
+        future.cancel()
+        raise
     return future.result()
 
 

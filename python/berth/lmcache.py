@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from lmcache.v1.platform.base.pin_memory import PinMemoryBackend
 from lmcache.v1.platform.devices.cpu import CpuDeviceSpec
+from lmcache.v1.platform.devices.cpu.stub_cpu_device import StubCPUDevice
 from lmcache.v1.platform.devices.cuda import CudaDeviceSpec
 
 from berth import Buffer, Error, accelerator
@@ -75,6 +76,15 @@ class BerthDeviceSpec(_BuiltInSpec):
     @property
     def backend_name(self) -> str:
         return "berth"
+
+    @property
+    def torch_module_name(self) -> str:
+        if self.device_type != "cpu":
+            return str(super().torch_module_name)
+        # LMCache looks this name up in torch. Its own cpu back end uses this class
+        # there, because torch.cpu lacks much of a device module.
+        vars(torch).setdefault("berth_cpu", StubCPUDevice("cpu"))
+        return "berth_cpu"
 
     def is_available(self) -> bool:
         # LMCache refuses to start if two back ends for a device type are available,

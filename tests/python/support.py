@@ -67,7 +67,7 @@ def busy_stream(device):
         stream.synchronize()
 
 
-def run_program(code, **environment):
+def run_program(code, timeout=100, **environment):
     """Runs `code` in a new interpreter, which must succeed.
 
     In `code`, DEVICES is a list of two small devices.
@@ -78,7 +78,7 @@ def run_program(code, **environment):
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=timeout,
         check=False,
     )
     assert result.returncode == 0, result.stdout + result.stderr

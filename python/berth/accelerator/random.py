@@ -4,7 +4,7 @@ These are the generators of berth.accelerator.service(), and not PyTorch's.
 """
 
 import operator
-import secrets
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -76,12 +76,12 @@ def manual_seed_all(seed: int) -> None:
 
 def seed() -> None:
     """Gives the current device's generator a random seed."""
-    manual_seed(secrets.randbits(64))
+    manual_seed(int.from_bytes(os.urandom(8)))
 
 
 def seed_all() -> None:
     """Gives every device's generator the same random seed."""
-    manual_seed_all(secrets.randbits(64))
+    manual_seed_all(int.from_bytes(os.urandom(8)))
 
 
 def initial_seed(device: DeviceLike = None) -> int:
