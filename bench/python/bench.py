@@ -63,6 +63,23 @@ def seconds_to_finish(request: Callable[[], berth.Future[Any]]) -> float:
     return statistics.median(times)
 
 
+def spin(future: berth.Future[Any]) -> None:
+    """Waits as a thread that is running Python code would, with the GIL."""
+    while not future.done():
+        pass
+
+
+def seconds_to_allocate(
+    service: berth.Service, wait: Callable[[berth.Future[berth.Buffer]], object]
+) -> float:
+    times = []
+    for _ in range(BURSTS):
+        start = time.perf_counter()
+        wait(service.allocate(SMALL_BYTES))
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 class CountingSelector(selectors.DefaultSelector):
     """Counts the times that a descriptor wakes the loop."""
 
@@ -197,6 +214,19 @@ class Bench:
             figures[f"{name}, us for each"] = 1e6 * seconds / REQUESTS
         return figures
 
+    def python_policy(self) -> Round:
+        figures = {}
+        policies: dict[str, berth.typing.Policy] = {
+            "built-in": "least-loaded",
+            "Python": lambda request, candidate: -candidate.load.free_bytes,
+        }
+        for name, policy in policies.items():
+            with berth.Service("cpu=8x64MiB", policy=policy) as service:
+                for state, wait in [("free", berth.Future.result), ("held", spin)]:
+                    seconds = seconds_to_allocate(service, wait)
+                    figures[f"allocate, {name} policy, GIL {state}, us"] = 1e6 * seconds
+        return figures
+
     def bulk_copy(self) -> Round:
         with self._service() as service:
             to = service.allocate(BULK_BYTES).result()
@@ -245,6 +275,7 @@ def main() -> None:
         bench.small_copies,
         bench.block_list,
         bench.awaited_copies,
+        bench.python_policy,
         bench.bulk_copy,
     ):
         report(measure, arguments.rounds)
