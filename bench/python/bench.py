@@ -63,6 +63,10 @@ def seconds_to_finish(request: Callable[[], berth.Future[Any]]) -> float:
     return statistics.median(times)
 
 
+def block(future: berth.Future[Any]) -> None:
+    future.result()
+
+
 def spin(future: berth.Future[Any]) -> None:
     """Waits as a thread that is running Python code would, with the GIL."""
     while not future.done():
@@ -222,7 +226,7 @@ class Bench:
         }
         for name, policy in policies.items():
             with berth.Service("cpu=8x64MiB", policy=policy) as service:
-                for state, wait in [("free", berth.Future.result), ("held", spin)]:
+                for state, wait in [("free", block), ("held", spin)]:
                     seconds = seconds_to_allocate(service, wait)
                     figures[f"allocate, {name} policy, GIL {state}, us"] = 1e6 * seconds
         return figures

@@ -12,7 +12,7 @@ The modules berth.torch, berth.cupy, berth.lmcache and berth.modelexpress import
 those packages, so import them yourself.
 """
 
-from berth import _exit, accelerator, typing
+from berth import _core, _exit, accelerator, typing
 from berth._core import (
     PROMETHEUS_CONTENT_TYPE,
     WHOLE_DEVICE,
@@ -52,7 +52,6 @@ from berth._core import (
     Subscription,
     TensorInfo,
     Verdict,
-    __version__,
     make_credentials,
     prometheus_metrics,
     save_checkpoint,
@@ -80,7 +79,11 @@ from berth._errors import (
 from berth._simulate import simulate
 from berth.typing import Shard
 
+__version__ = _core.VERSION
+
 __all__ = [
+    "PROMETHEUS_CONTENT_TYPE",
+    "WHOLE_DEVICE",
     "Accelerator",
     "AlreadyExistsError",
     "Buffer",
@@ -117,7 +120,6 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "OutOfRangeError",
-    "PROMETHEUS_CONTENT_TYPE",
     "PermissionDeniedError",
     "PlacementRequest",
     "PointerInfo",
@@ -136,7 +138,6 @@ __all__ = [
     "UnavailableError",
     "UnimplementedError",
     "Verdict",
-    "WHOLE_DEVICE",
     "__version__",
     "accelerator",
     "make_credentials",

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, NoReturn, TypeVar
 
-from berth._core import CompletionQueue, Future
+from berth._core import CompletionQueue, Future, withdraw
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def wait(future: Future[T]) -> Generator[Any, None, T]:
         if not future.done():
             yield from _waiter_for(future)
     except asyncio.CancelledError:
-        future.cancel()
+        withdraw(future)
         raise
     return future.result()
 
@@ -85,7 +85,12 @@ def wait(future: Future[T]) -> Generator[Any, None, T]:
 def send(future: Future[Any], _value: object) -> object:
     """Future.send."""
     if future.done():
-        raise StopIteration(future.result())
+        try:
+            value = future.result()
+        except StopIteration as error:
+            # asyncio would take it for the coroutine's return.
+            raise RuntimeError("the request raised StopIteration") from error
+        raise StopIteration(value)
     return next(iter(_waiter_for(future)))
 
 
@@ -95,7 +100,7 @@ def throw(
     """Future.throw."""
     raised = error() if isinstance(error, type) else error
     if isinstance(raised, asyncio.CancelledError):
-        future.cancel()
+        withdraw(future)
     raise raised
 
 

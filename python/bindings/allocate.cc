@@ -214,6 +214,9 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
              nb::kwargs keywords) {
             const AllocateKeywords options(std::move(keywords));
             const Array& array = buffer.array;
+            if (array.place != Array::Place::kDevice)
+              RaiseInvalid(
+                  "the buffer is in host memory, and must be on a device");
             return RequestBuffer(self, *array.type, array.shape, [&] {
               return self.get().Migrate(array.bytes, *options);
             });

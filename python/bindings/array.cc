@@ -2,16 +2,48 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/block.h"
+#include "service/access.h"
 
 namespace berth::python {
+namespace {
+
+// The cpu device whose memory a host array is a view of. Copies of the view
+// must be ordered with those of the buffer, which only that device's actor can
+// do.
+Device CpuDeviceHolding(const Service& service, const Array& array) {
+  if (!cpu_device_was_exported || array.bytes.empty() ||
+      ViewOf(array.bytes).block()->kind() != internal::Block::Kind::kBorrowed) {
+    return {};
+  }
+  const internal::Runtime& runtime = *internal::Access::RuntimeOf(service);
+  if (runtime.forked()) return {};
+  for (const std::shared_ptr<internal::DeviceHandle>& device :
+       runtime.devices()) {
+    if (device->pool.Contains(array.bytes.data()))
+      return service.device(device->info.index);
+  }
+  return {};
+}
+
+}  // namespace
 
 std::string Array::Describe() const {
   return untyped ? absl::StrCat(nbytes, " bytes")
                  : python::Describe(*type, shape);
 }
 
+bool Array::NeedsWrapping(const Service& service) const {
+  return foreign || CpuDeviceHolding(service, *this).index() >= 0;
+}
+
 Bytes Array::BytesIn(const Service& service) const {
-  if (!foreign) return bytes;
+  if (!foreign) {
+    const Device device = CpuDeviceHolding(service, *this);
+    if (device.index() < 0) return bytes;
+    return device.Wrap(bytes.data(), bytes.size(),
+                       std::make_shared<Bytes>(bytes));
+  }
   if (foreign->bytes == 0) return service.device(0).Wrap(foreign->data, 0);
   const absl::StatusOr<PointerInfo> found = service.Locate(foreign->data);
   if (found.ok() && found->device >= 0) {
@@ -29,7 +61,8 @@ Bytes Array::BytesIn(const Service& service) const {
                     : absl::StrCat(found->backend, ":", found->ordinal)))));
 }
 
-ArrayOf::ArrayOf(const char* what, nb::handle object, Copier copier) {
+ArrayOf::ArrayOf(const char* what, nb::handle object, Copier copier)
+    : object_(object) {
   PyArray* own = nullptr;
   array_ = nb::try_cast(object, own, /*convert=*/false) && own != nullptr
                ? &own->array

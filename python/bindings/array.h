@@ -3,6 +3,7 @@
 #ifndef BERTH_PYTHON_ARRAY_H_
 #define BERTH_PYTHON_ARRAY_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -56,10 +57,16 @@ struct Array {
   bool contiguous() const { return pitch == 0; }
   std::string Describe() const;
 
-  // `bytes`, or else `foreign` as memory of one of the service's devices.
-  // Blocks in the driver, so call it without the GIL.
+  // Whether this is another library's view of a device's memory.
+  bool NeedsWrapping(const Service& service) const;
+  // `bytes`, or such a view as memory of one of the service's devices. Blocks
+  // in the driver, so call it without the GIL.
   Bytes BytesIn(const Service& service) const;
 };
+
+// Set once another library has been given a cpu device's memory. Until then no
+// host array can be a view of that memory, and copies need not look.
+inline std::atomic<bool> cpu_device_was_exported = false;
 
 // The base of the Python classes Buffer, FileRange and RemoteBuffer.
 struct PyArray {
@@ -80,10 +87,17 @@ class ArrayOf {
   ArrayOf(const char* what, nb::handle object,
           Copier copier = Copier::kService);
 
+  // The argument, if it is another library's array on a GPU, and otherwise
+  // null.
+  nb::handle gpu_object() const {
+    return array_->foreign ? object_ : nb::handle();
+  }
+
   const Array& operator*() const { return *array_; }
   const Array* operator->() const { return array_; }
 
  private:
+  nb::handle object_;
   std::optional<Array> imported_;
   const Array* array_ = nullptr;
 };

@@ -100,7 +100,7 @@ PyBuffer::PyBuffer(ServiceRef owning_service, Bytes bytes,
       service(std::move(owning_service)) {}
 
 PyBuffer::~PyBuffer() {
-  if (exported != nullptr) DropWithoutGil(std::move(exported));
+  exported = nullptr;
   const Block* const block = ViewOf(array.bytes).block();
   if (block == nullptr || block->origin().release == Block::Release::kQuick) {
     // Before `service`, whose destructor releases the GIL to stop its threads.

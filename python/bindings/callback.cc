@@ -32,7 +32,8 @@ absl::Status Callback::Run(Invoke invoke) {
     } catch (const nb::python_error& error) {
       // The text has the traceback.
       status = absl::InternalError(error.what());
-      if (!exception_.is_valid()) exception_ = nb::borrow(error.value());
+      if (!raised_->value.is_valid())
+        raised_->value = nb::borrow(error.value());
     } catch (const std::exception& error) {
       status = absl::InternalError(error.what());
     }
@@ -45,8 +46,8 @@ void Callback::RunOrThrow(Invoke invoke) {
     throw std::runtime_error(std::string{status.message()});
 }
 
-void Callback::Reraise() {
-  if (const nb::object raised = TakeException(); raised.is_valid())
+void Callback::Reraise() const {
+  if (const nb::object raised = std::move(raised_->value); raised.is_valid())
     RaiseException(raised);
 }
 

@@ -12,6 +12,11 @@
 
 namespace berth::python {
 
+// The first exception that a Callback has raised, if any.
+struct RaisedException final : PythonResource {
+  nb::object value;
+};
+
 // A Python function, or a tuple of them, that Berth's threads may call and
 // drop.
 class Callback final : public PythonResource {
@@ -24,7 +29,7 @@ class Callback final : public PythonResource {
   static std::shared_ptr<Callback> OfSeveral(nb::tuple functions);
 
   // Runs `invoke` with the GIL. An exception gives an Internal status, and the
-  // first one is kept for TakeException.
+  // first one is kept in raised().
   absl::Status Run(Invoke invoke);
   // Like Run, but throws the failure as a C++ exception. Berth turns that into
   // the status of the request.
@@ -35,22 +40,22 @@ class Callback final : public PythonResource {
 
   // These need the GIL.
 
-  // Null if the function has not raised.
-  nb::object TakeException() { return std::move(exception_); }
+  const std::shared_ptr<RaisedException>& raised() const { return raised_; }
   // Raises that exception, if there is one.
-  void Reraise();
+  void Reraise() const;
   // Drops the function, which the garbage collector cannot see in here. Later
   // calls fail.
   void Clear() {
     const nb::object function = std::move(function_);
-    const nb::object exception = std::move(exception_);
+    const nb::object exception = std::move(raised_->value);
   }
 
   explicit Callback(nb::object function) : function_(std::move(function)) {}
 
  private:
   nb::object function_;
-  nb::object exception_;
+  const std::shared_ptr<RaisedException> raised_ =
+      Retain(std::make_unique<RaisedException>());
 };
 
 }  // namespace berth::python

@@ -106,7 +106,7 @@ FutureOf<TensorDict> Load(const ServiceRef& service, nb::handle source,
         }
         return TensorDict(std::move(buffers));
       });
-  future.set_callback(callback);
+  future.set_callback(*callback);
   return future;
 }
 

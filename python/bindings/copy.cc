@@ -28,11 +28,12 @@ FutureOfNone Copy(const ServiceRef& service, const ArrayArgument& destination,
   const ArrayOf from("the source", source);
   CopyOptions options = ToCopyOptions(priority, deadline, wait_for_room);
   options.after = ToAfter(after);
-  if (to->foreign || from->foreign || !to->contiguous() ||
-      !from->contiguous()) {
+  if (to->NeedsWrapping(service.get()) || from->NeedsWrapping(service.get()) ||
+      !to->contiguous() || !from->contiguous()) {
     PyCopyList list;
-    list.Add(*to, *from);
-    return ToPython(list.Send(service.get(), options), service);
+    list.Add(to, from);
+    return ToPython(list.Send(service.get(), options, std::array{*to, *from}),
+                    service);
   }
   CheckTypesAndShapes(*to, *from);
   const auto send = [&] {
@@ -127,8 +128,8 @@ void BindCopyList(nb::module_& module) {
       .def(
           "add",
           [](Self self, const ArrayArgument& to, const ArrayArgument& from) {
-            self.p->Add(*ArrayOf("the destination", to),
-                        *ArrayOf("the source", from));
+            self.p->Add(ArrayOf("the destination", to),
+                        ArrayOf("the source", from));
             return SameList(nb::borrow(self.h));
           },
           "destination"_a, "source"_a, "Adds a copy, as Service.copy takes it.")
@@ -137,8 +138,8 @@ void BindCopyList(nb::module_& module) {
           [](Self self, const ArrayArgument& to, const ArrayArgument& from,
              const Indices& to_blocks, const Indices& from_blocks,
              std::optional<size_t> block_size) {
-            self.p->AddBlocks(*ArrayOf("the destination", to),
-                              *ArrayOf("the source", from), to_blocks,
+            self.p->AddBlocks(ArrayOf("the destination", to),
+                              ArrayOf("the source", from), to_blocks,
                               from_blocks, block_size);
             return SameList(nb::borrow(self.h));
           },
@@ -152,8 +153,8 @@ void BindCopyList(nb::module_& module) {
           [](Self self, const ArrayArgument& to, size_t to_pitch,
              const ArrayArgument& from, size_t from_pitch, size_t width,
              size_t rows) {
-            self.p->AddRows(*ArrayOf("the destination", to), to_pitch,
-                            *ArrayOf("the source", from), from_pitch, width,
+            self.p->AddRows(ArrayOf("the destination", to), to_pitch,
+                            ArrayOf("the source", from), from_pitch, width,
                             rows);
             return SameList(nb::borrow(self.h));
           },
@@ -257,7 +258,8 @@ void BindCopies(nb::module_& module, SharedClasses& classes) {
         ReleasePending();
         CopyOptions options = ToCopyOptions(priority, deadline, wait_for_room);
         options.after = ToAfter(after);
-        return ToPython(copies.Send(self.get(), options), self);
+        return ToPython(
+            copies.Send(self.get(), options, copies.ReadGpuArrays()), self);
       },
       "Runs a CopyList as one request. The options are those of copy.",
       "copies"_a);

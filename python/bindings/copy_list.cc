@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "berth/stream.h"
@@ -72,107 +73,125 @@ size_t BytesPerRow(const Array& array) {
   return BytesOf(*array.type, std::span(array.shape).subspan(1));
 }
 
-// A request follows one stream. If there are several, `joined` waits for them.
-absl::StatusOr<After> JoinStreams(const Device& device, After after,
-                                  const std::vector<StreamView>& streams,
-                                  std::optional<Stream>& joined) {
-  if (streams.empty()) return after;
-  if (streams.size() == 1 && after.kind() == After::Kind::kNothing)
-    return After(streams.front());
-  BERTH_ASSIGN_OR_RETURN(joined, Stream::Create(device));
-  BERTH_RETURN_IF_ERROR(joined->Wait(after));
-  for (const StreamView stream : streams)
+// Returns what covers both `after` and the streams of `arrays`. A request
+// follows only one stream, so if there are several, `joined` is made to wait
+// for them.
+absl::StatusOr<After> AfterStreamsOf(const Service& service,
+                                     std::span<const Array> arrays, After after,
+                                     std::optional<Stream>& joined) {
+  // Each stream, with its GPU's ordinal, and a device on that GPU.
+  std::map<std::pair<void*, int>, Device> streams;
+  for (const Array& array : arrays) {
+    if (!array.foreign || !array.foreign->stream || array.nbytes == 0) continue;
+    BERTH_ASSIGN_OR_RETURN(const PointerInfo found,
+                           service.Locate(array.foreign->data));
+    // An array on another GPU is reported when it is wrapped.
+    if (found.device >= 0)
+      streams[{array.foreign->stream->handle(), found.ordinal}] =
+          service.device(found.device);
+  }
+  for (const auto& [key, device] : streams) {
+    const StreamView stream(key.first, "cuda", key.second);
+    if (streams.size() == 1 && after.kind() == After::Kind::kNothing)
+      return After(stream);
+    if (!joined) {
+      BERTH_ASSIGN_OR_RETURN(joined, Stream::Create(device));
+      BERTH_RETURN_IF_ERROR(joined->Wait(after));
+    }
     BERTH_RETURN_IF_ERROR(joined->Wait(stream));
-  return After(*joined);
+  }
+  return joined ? After(*joined) : after;
 }
 
 }  // namespace
 
-void PyCopyList::Add(const Array& to, const Array& from) {
-  CheckTypesAndShapes(to, from);
-  if (to.contiguous() && from.contiguous()) return Append({to, from, {}}, 1);
-  const size_t width = std::max(to.row_bytes, from.row_bytes);
-  if (!to.contiguous() && !from.contiguous() &&
-      to.row_bytes != from.row_bytes) {
+void PyCopyList::Add(const ArrayOf& to, const ArrayOf& from) {
+  CheckTypesAndShapes(*to, *from);
+  if (to->contiguous() && from->contiguous()) return Append(to, from, {}, 1);
+  if (!to->contiguous() && !from->contiguous() &&
+      to->row_bytes != from->row_bytes) {
     RaiseInvalid(
         "both ends are strided, in rows of %d and of %d bytes. Make one "
         "contiguous first",
-        to.row_bytes, from.row_bytes);
+        to->row_bytes, from->row_bytes);
   }
-  Append({to, from,
-          Rows{std::max(to.pitch, width), std::max(from.pitch, width), width,
-               to.nbytes / width}},
+  const size_t width = std::max(to->row_bytes, from->row_bytes);
+  Append(to, from,
+         Rows{std::max(to->pitch, width), std::max(from->pitch, width), width,
+              to->nbytes / width},
          1);
 }
 
-void PyCopyList::AddBlocks(const Array& to, const Array& from,
+void PyCopyList::AddBlocks(const ArrayOf& to, const ArrayOf& from,
                            nb::handle to_blocks, nb::handle from_blocks,
                            std::optional<size_t> block_size) {
-  CheckTypes(to, from);
-  CheckContiguous("the destination", to);
-  CheckContiguous("the source", from);
-  Blocks blocks{block_size ? ElementsToBytes(to, from, *block_size)
-                           : BytesPerRow(TypedEnd(to, from)),
-                {}};
-  if (!block_size && !to.untyped && !from.untyped &&
-      BytesPerRow(from) != blocks.block_bytes) {
+  CheckTypes(*to, *from);
+  CheckContiguous("the destination", *to);
+  CheckContiguous("the source", *from);
+  const size_t block_bytes = block_size
+                                 ? ElementsToBytes(*to, *from, *block_size)
+                                 : BytesPerRow(TypedEnd(*to, *from));
+  if (!block_size && !to->untyped && !from->untyped &&
+      BytesPerRow(*from) != block_bytes) {
     RaiseInvalid("the rows of %s and %s differ in size, so pass block_size",
-                 to.Describe(), from.Describe());
+                 to->Describe(), from->Describe());
+  }
+  for (const nb::handle indices : {to_blocks, from_blocks}) {
+    if (!nb::hasattr(indices, "__len__"))
+      RaiseWrongType("the blocks", "a list or an array of indices", indices);
   }
   const size_t count = nb::len(to_blocks);
   if (count != nb::len(from_blocks)) {
     RaiseInvalid("there are %d destination blocks and %d source blocks", count,
                  nb::len(from_blocks));
   }
-  blocks.moves.resize(count);
-  ReadIndices("destination_blocks", to_blocks, &BlockMove::to, blocks.moves);
-  ReadIndices("source_blocks", from_blocks, &BlockMove::from, blocks.moves);
-  Append({to, from, std::move(blocks)}, count);
+  std::vector<BlockMove> moves(count);
+  ReadIndices("destination_blocks", to_blocks, &BlockMove::to, moves);
+  ReadIndices("source_blocks", from_blocks, &BlockMove::from, moves);
+  Append(to, from, Blocks{block_bytes, std::move(moves)}, count);
 }
 
-void PyCopyList::AddRows(const Array& to, size_t to_pitch, const Array& from,
-                         size_t from_pitch, size_t width, size_t rows) {
-  CheckTypes(to, from);
-  CheckContiguous("the destination", to);
-  CheckContiguous("the source", from);
+void PyCopyList::AddRows(const ArrayOf& to, size_t to_pitch,
+                         const ArrayOf& from, size_t from_pitch, size_t width,
+                         size_t rows) {
+  CheckTypes(*to, *from);
+  CheckContiguous("the destination", *to);
+  CheckContiguous("the source", *from);
   const auto bytes = [&](size_t count) {
-    return ElementsToBytes(to, from, count);
+    return ElementsToBytes(*to, *from, count);
   };
-  Append(
-      {to, from, Rows{bytes(to_pitch), bytes(from_pitch), bytes(width), rows}},
-      1);
+  Append(to, from, Rows{bytes(to_pitch), bytes(from_pitch), bytes(width), rows},
+         1);
 }
 
-void PyCopyList::Append(Entry entry, size_t count) {
+void PyCopyList::Append(const ArrayOf& to, const ArrayOf& from, Part part,
+                        size_t count) {
+  for (const nb::handle object : {to.gpu_object(), from.gpu_object()}) {
+    if (object)
+      gpu_objects_[nb::int_(reinterpret_cast<uintptr_t>(object.ptr()))] =
+          object;
+  }
   if (entries_.use_count() > 1)
     entries_ = std::make_shared<std::vector<Entry>>(*entries_);
-  entries_->push_back(std::move(entry));
+  entries_->push_back({*to, *from, std::move(part)});
   size_ += count;
 }
 
-Future<void> PyCopyList::Send(const Service& service,
-                              CopyOptions options) const {
+std::vector<Array> PyCopyList::ReadGpuArrays() const {
+  std::vector<Array> arrays;
+  for (const nb::handle object : gpu_objects_.values())
+    arrays.push_back(ImportArray("an array of the list", object));
+  return arrays;
+}
+
+Future<void> PyCopyList::Send(const Service& service, CopyOptions options,
+                              std::span<const Array> gpu_arrays) const {
   const std::shared_ptr<const std::vector<Entry>> entries = entries_;
   const GilReleased released;
-  std::vector<StreamView> streams;
-  Device gpu;
-  const auto bytes_of = [&](const Array& array) {
-    Bytes bytes = array.BytesIn(service);
-    if (!array.foreign || !array.foreign->stream || bytes.empty()) return bytes;
-    gpu = service.device(bytes.device());
-    const StreamView stream(array.foreign->stream->handle(), "cuda",
-                            gpu.properties().ordinal);
-    if (std::ranges::none_of(streams, [&](StreamView other) {
-          return other == stream && other.ordinal() == stream.ordinal();
-        })) {
-      streams.push_back(stream);
-    }
-    return bytes;
-  };
   CopyList list;
   for (const Entry& entry : *entries) {
-    const Bytes to = bytes_of(entry.to);
-    const Bytes from = bytes_of(entry.from);
+    const Bytes to = entry.to.BytesIn(service);
+    const Bytes from = entry.from.BytesIn(service);
     if (const auto* blocks = std::get_if<Blocks>(&entry.part)) {
       list.AddBlocks(to, from, blocks->block_bytes, blocks->moves);
     } else if (const auto* rows = std::get_if<Rows>(&entry.part)) {
@@ -184,7 +203,7 @@ Future<void> PyCopyList::Send(const Service& service,
   }
   std::optional<Stream> joined;
   const absl::StatusOr<After> after =
-      JoinStreams(gpu, options.after, streams, joined);
+      AfterStreamsOf(service, gpu_arrays, options.after, joined);
   if (!after.ok()) return Future<void>(internal::Ready<void>(after.status()));
   options.after = *after;
   return service.CopyMany(std::move(list), options);

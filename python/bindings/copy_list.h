@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -18,18 +19,29 @@ namespace berth::python {
 // because only a service can wrap another library's GPU memory.
 class PyCopyList {
  public:
-  void Add(const Array& to, const Array& from);
-  void AddBlocks(const Array& to, const Array& from, nb::handle to_blocks,
+  PyCopyList() = default;
+  PyCopyList(const PyCopyList&) = delete;
+  PyCopyList& operator=(const PyCopyList&) = delete;
+  // An entry may have the last handle on pinned memory, and unpinning blocks.
+  ~PyCopyList() { DropWithoutGil(std::move(entries_)); }
+
+  void Add(const ArrayOf& to, const ArrayOf& from);
+  void AddBlocks(const ArrayOf& to, const ArrayOf& from, nb::handle to_blocks,
                  nb::handle from_blocks, std::optional<size_t> block_size);
-  void AddRows(const Array& to, size_t to_pitch, const Array& from,
+  void AddRows(const ArrayOf& to, size_t to_pitch, const ArrayOf& from,
                size_t from_pitch, size_t width, size_t rows);
 
   // Counted as in berth::CopyList.
   size_t size() const { return size_; }
 
-  // Sends the list, after `options.after` and the streams of its arrays. Call
+  // Describes the other libraries' GPU arrays again, to learn which streams are
+  // using them now.
+  std::vector<Array> ReadGpuArrays() const;
+
+  // Sends the list, after `options.after` and the streams of `gpu_arrays`. Call
   // with the GIL, which it releases.
-  Future<void> Send(const Service& service, CopyOptions options) const;
+  Future<void> Send(const Service& service, CopyOptions options,
+                    std::span<const Array> gpu_arrays) const;
 
  private:
   // Lengths are in bytes.
@@ -43,18 +55,21 @@ class PyCopyList {
     size_t width;
     size_t rows;
   };
+  // The first alternative copies everything.
+  using Part = std::variant<std::monostate, Blocks, Rows>;
   struct Entry {
     Array to;
     Array from;
-    // The first alternative copies everything.
-    std::variant<std::monostate, Blocks, Rows> part;
+    Part part;
   };
 
-  void Append(Entry entry, size_t count);
+  void Append(const ArrayOf& to, const ArrayOf& from, Part part, size_t count);
 
   // Shared with the calls of Send that are running without the GIL.
   std::shared_ptr<std::vector<Entry>> entries_ =
       std::make_shared<std::vector<Entry>>();
+  // Keyed by id(), since arrays cannot be hashed.
+  nb::dict gpu_objects_;
   size_t size_ = 0;
 };
 

@@ -54,7 +54,10 @@ absl::StatusOr<Owner> OutlastWorkOnEveryGpu(const Service& service,
 
 Owner Hold(const PyBuffer& buffer, bool synchronize = true) {
   ValueOrRaise(buffer.array.bytes.status());
-  return CallBlocking([&]() -> absl::StatusOr<Owner> {
+  if (buffer.device().properties().capabilities.host_addressable)
+    cpu_device_was_exported = true;
+  // Once the service has shut down, dropping the owner waits for the GPU.
+  return DroppedWithoutGil(CallBlocking([&]() -> absl::StatusOr<Owner> {
     BERTH_ASSIGN_OR_RETURN(
         const Owner owner,
         internal::HoldForConsumer(ViewOf(buffer.array.bytes), buffer.device(),
@@ -66,7 +69,7 @@ Owner Hold(const PyBuffer& buffer, bool synchronize = true) {
         internal::Block::Kind::kPinned)
       return owner;
     return OutlastWorkOnEveryGpu(buffer.service.get(), owner);
-  });
+  }));
 }
 
 // A copy of `buffer`, in pageable host memory or on the buffer's device.
@@ -262,9 +265,7 @@ nb::dict ExportCudaArrayInterface(PyBuffer& buffer) {
         "__cuda_array_interface__ cannot keep a spillable buffer resident; use "
         "DLPack, or unmanaged()");
   }
-  Owner owner = Hold(buffer);
-  buffer.exported.swap(owner);
-  DropWithoutGil(std::move(owner));
+  buffer.exported = Hold(buffer);
   const Stream current =
       CallBlocking([&] { return CurrentStream(buffer.device()); });
 

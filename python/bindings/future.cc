@@ -71,7 +71,36 @@ struct PyFuture::Watchers {
 };
 
 PyFuture::~PyFuture() {
-  if (core_ && take_) core_->Abandon();
+  if (core_ && take_) Abandon();
+}
+
+void PyFuture::Abandon() {
+  if (!has_value_) return core_->Abandon();
+  // Dropping a value can block, as unpinning does.
+  WithoutGil([this] { core_->Abandon(); });
+}
+
+void PyFuture::Withdraw() {
+  Cancel();
+  if (!has_value_ || !take_) return;
+  const auto unused = std::exchange(take_, nullptr);
+  reply_ =
+      absl::CancelledError("the task that awaited the request was cancelled");
+  Abandon();
+}
+
+int PyFuture::Traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  if (const auto& raised = nb::inst_ptr<PyFuture>(self)->raised_)
+    Py_VISIT(raised->value.ptr());
+  return 0;
+}
+
+int PyFuture::Clear(PyObject* self) {
+  if (const auto& raised = nb::inst_ptr<PyFuture>(self)->raised_)
+    const nb::object dropped = std::move(raised->value);
+  return 0;
 }
 
 bool PyFuture::Cancel() {
@@ -117,7 +146,7 @@ void PyFuture::TakeReply() {
     } catch (const std::exception& error) {
       reply_ = absl::InternalError(error.what());
     }
-    if (reply_->ok()) callback_ = nullptr;
+
     // The request has let go of its arrays, and the caller may count on that.
     ReleasePending();
   }
@@ -129,12 +158,9 @@ nb::object PyFuture::Exception(std::optional<double> timeout) {
   Wait(timeout);
   TakeReply();
   if (reply_->ok()) return nb::none();
-  // The exception is not kept here. Its traceback would soon refer to this
-  // future, in a cycle that the garbage collector cannot see.
-  if (const std::shared_ptr<Callback> callback = std::move(callback_)) {
-    if (nb::object raised = callback->TakeException(); raised.is_valid())
-      return raised;
-  }
+  if (raised_ != nullptr && raised_->value.is_valid()) return raised_->value;
+  // A new exception each time. A kept one's traceback would hold the caller's
+  // buffers until the next garbage collection.
   return MakeError(reply_->status(), subject_);
 }
 
@@ -192,9 +218,18 @@ void BindFuture(nb::module_& module) {
       return WaitingModule().attr(name)(self, *arguments);
     };
   };
+  static PyType_Slot slots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(PyFuture::Traverse)},
+      {Py_tp_clear, reinterpret_cast<void*>(PyFuture::Clear)},
+      {0, nullptr}};
+  module.def(
+      "withdraw", [](PyFuture& future) { future.Withdraw(); }, "future"_a,
+      nb::sig("def withdraw(future: Future[typing.Any]) -> None"),
+      "Cancels a request whose task was cancelled, and drops its unread "
+      "value.");
   module.attr("T") = nb::type_var("T", "covariant"_a = true);
   nb::class_<PyFuture>(
-      module, "Future", nb::is_generic(),
+      module, "Future", nb::is_generic(), nb::type_slots(slots),
       nb::sig(
           "class Future(collections.abc.Coroutine[typing.Any, typing.Any, T])"),
       "The eventual reply to a request, which is already under way.\n\n"

@@ -28,6 +28,7 @@ class PyFuture {
   template <typename T, typename Convert>
   PyFuture(Future<T> future, nb::handle sender, Convert convert)
       : core_(internal::Access::TakeState(future)),
+        has_value_(!std::is_void_v<T>),
         sender_(nb::borrow(sender)),
         take_([convert = std::move(convert)](
                   internal::FutureCore& core) -> absl::StatusOr<nb::object> {
@@ -48,14 +49,16 @@ class PyFuture {
   ~PyFuture();
 
   // If the request fails after `callback` raised, Result raises that exception.
-  void set_callback(std::shared_ptr<Callback> callback) {
-    callback_ = std::move(callback);
-  }
+  void set_callback(const Callback& callback) { raised_ = callback.raised(); }
   void set_subject(Subject subject) { subject_ = subject; }
 
-  bool done() const { return core_->ready(); }
+  bool done() const { return reply_ || core_->ready(); }
   bool Cancel();
   bool Cancelled();
+  // Cancels the request, and drops its value if it has one that nobody has
+  // read. A cancelled task would otherwise keep a residency or a buffer for as
+  // long as the task object lives.
+  void Withdraw();
   nb::object Result(std::optional<double> timeout);
   // None if the request succeeded.
   nb::object Exception(std::optional<double> timeout);
@@ -65,18 +68,27 @@ class PyFuture {
   // As Stream::Wait, or else a blocking wait. Call without the GIL.
   absl::Status MakeStreamWait(const Stream& stream) const;
 
+  // The garbage collector's slots. A kept exception's traceback can refer to
+  // the future.
+  static int Traverse(PyObject* self, visitproc visit, void* arg);
+  static int Clear(PyObject* self);
+
  private:
   struct Watchers;
+
+  // Drops the reply, which has not been taken, now or when it arrives.
+  void Abandon();
 
   void Wait(std::optional<double> timeout);
   void TakeReply();
 
   internal::RefPtr<internal::FutureCore> core_;
+  bool has_value_;
   nb::object sender_;
   // Null once the reply is being taken.
   absl::AnyInvocable<absl::StatusOr<nb::object>(internal::FutureCore&)> take_;
   std::optional<absl::StatusOr<nb::object>> reply_;
-  std::shared_ptr<Callback> callback_;
+  std::shared_ptr<RaisedException> raised_;
   std::shared_ptr<Watchers> watchers_;
   Subject subject_ = Subject::kOther;
 };
@@ -101,9 +113,6 @@ FutureOf<T> ToPython(Future<T> future, nb::handle sender) {
 inline FutureOfNone ToPython(Future<void> future, nb::handle sender) {
   return {std::move(future), sender, [] { return nb::object(nb::none()); }};
 }
-
-// Set while this thread runs a Python policy, which must not wait for a reply.
-inline thread_local bool in_policy = false;
 
 }  // namespace berth::python
 

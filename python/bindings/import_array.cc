@@ -140,12 +140,19 @@ struct HeldTensor final : PythonResource {
   explicit HeldTensor(Managed* managed) : tensor(managed) {}
 
   const internal::DLPackPtr<Managed> tensor;
+  // PyTorch's managed tensor refers to the torch.Tensor, whose memory is freed
+  // all the same by `tensor.data = other` or by `module.to(...)`.
+  nb::object storage;
 };
 
-// Takes ownership of `managed`.
+// Takes ownership of `managed`, which `producer` exported.
 template <typename Managed>
-Description ReadTensor(const char* what, Managed* managed) {
+Description ReadTensor(const char* what, nb::handle producer,
+                       Managed* managed) {
   auto held = std::make_unique<HeldTensor<Managed>>(managed);
+  const nb::object storage_of =
+      nb::getattr(producer.type(), "untyped_storage", nb::handle());
+  if (storage_of.is_valid()) held->storage = storage_of(producer);
   Description source;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     ValueOrRaise(internal::CheckVersion(held->tensor, /*will_write=*/false));
@@ -209,7 +216,7 @@ std::optional<Description> ReadExchangeApi(const char* what,
   DLManagedTensorVersioned* managed = nullptr;
   if (api->managed_tensor_from_py_object_no_sync(object.ptr(), &managed) != 0)
     throw nb::python_error();
-  Description source = ReadTensor(what, managed);
+  Description source = ReadTensor(what, object, managed);
   if (source.on_gpu) {
     const int ordinal = managed->dl_tensor.device.device_id;
     void* stream = nullptr;
@@ -222,13 +229,13 @@ std::optional<Description> ReadExchangeApi(const char* what,
 }
 
 template <typename Managed>
-std::optional<Description> ReadCapsule(const char* what, nb::handle capsule,
-                                       const char* name,
+std::optional<Description> ReadCapsule(const char* what, nb::handle producer,
+                                       nb::handle capsule, const char* name,
                                        const char* used_name) {
   if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return std::nullopt;
   void* const managed = PyCapsule_GetPointer(capsule.ptr(), name);
   PyCapsule_SetName(capsule.ptr(), used_name);
-  return ReadTensor(what, static_cast<Managed*>(managed));
+  return ReadTensor(what, producer, static_cast<Managed*>(managed));
 }
 
 std::optional<Description> ReadDLPack(const char* what, nb::handle object) {
@@ -248,9 +255,9 @@ std::optional<Description> ReadDLPack(const char* what, nb::handle object) {
     capsule = object.attr("__dlpack__")("stream"_a = stream);
   }
   std::optional<Description> source = ReadCapsule<DLManagedTensorVersioned>(
-      what, capsule, "dltensor_versioned", "used_dltensor_versioned");
+      what, object, capsule, "dltensor_versioned", "used_dltensor_versioned");
   if (!source) {
-    source = ReadCapsule<DLManagedTensor>(what, capsule, "dltensor",
+    source = ReadCapsule<DLManagedTensor>(what, object, capsule, "dltensor",
                                           "used_dltensor");
     if (!source)
       RaiseWrongType("the result of __dlpack__", "an unused DLPack capsule",

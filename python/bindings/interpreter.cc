@@ -46,6 +46,15 @@ void BlockIfPythonEndsThread(Function function) {
   }
 }
 
+bool HoldsGil() {
+#ifdef Py_LIMITED_API
+  // From Python 3.12 on, a thread has a current state only with the GIL.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 // Waits before taking the GIL, so that it takes the GIL at most 100 times a
 // second, and not at all while the application's calls release the resources.
 void RunReleaseThread() {
@@ -137,11 +146,19 @@ void StartReleaseThread() {
 void DropWithoutGil(Owner object) {
   // A thread that the destructor would wait for may never get the GIL again.
   if (interpreter_closed) return internal::LeakOnPurpose(std::move(object));
-  // The garbage collector can run in a callback, on a thread that the
-  // destructor would wait for.
-  if (own_calls_with_gil != 0)
+  // The garbage collector can run in a policy.
+  if (in_policy)
     return internal::StopOnAnotherThread([last = std::move(object)] {});
   WithoutGil([&] { object = nullptr; });
+}
+
+Owner DroppedWithoutGil(Owner object) {
+  const void* const address = object.get();
+  return {address, [held = std::move(object)](const void* /*address*/) mutable {
+            if (interpreter_closed || HoldsGil())
+              DropWithoutGil(std::move(held));
+            held = nullptr;
+          }};
 }
 
 void CloseAtExit(nb::handle object, const char* method) {

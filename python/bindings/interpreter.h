@@ -76,9 +76,17 @@ std::shared_ptr<Resource> Retain(std::unique_ptr<Resource> resource) {
   return {resource.release(), ReleaseLater};
 }
 
+// Set while this thread runs a Python policy. The thread is then an actor's, so
+// it must not wait for the service.
+inline thread_local bool in_policy = false;
+
 // Drops `object`, whose destructor may wait for Berth's threads. Call with the
 // GIL.
 void DropWithoutGil(Owner object);
+
+// Returns an Owner that any thread may drop, with or without the GIL, and that
+// drops `object` without it.
+Owner DroppedWithoutGil(Owner object);
 
 // Holds a T whose destructor may wait for Berth's threads, as a member of a
 // Python object.

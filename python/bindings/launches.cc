@@ -50,7 +50,7 @@ FutureOfNone Submit(const PyDevice& device, const LaunchArgument& launch,
                      read, written, options);
                }),
                device.service);
-  future.set_callback(callback);
+  future.set_callback(*callback);
   return future;
 }
 

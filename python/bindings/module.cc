@@ -7,7 +7,7 @@ NB_MODULE(_core, module) {
   namespace python = berth::python;
 
   module.doc() = "The compiled part of Berth. Import its names from `berth`.";
-  module.attr("__version__") = BERTH_VERSION;
+  module.attr("VERSION") = BERTH_VERSION;
   // Objects that Berth's threads still hold at exit are left alone on purpose.
   nanobind::set_leak_warnings(false);
   berth::internal::WatchForks();

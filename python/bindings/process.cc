@@ -133,10 +133,10 @@ void BindHooks(nb::module_& module) {
   module.def(
       "process_service",
       [](const std::string& devices) {
-        return PyService(*new Service(CallBlocking([&] {
-          return Service::Start({.devices = devices});
-        })),
-                         {});
+        const auto* const service = new Service(
+            CallBlocking([&] { return Service::Start({.devices = devices}); }));
+        ShutDownAtPythonExit(*service);
+        return PyService(*service, {});
       },
       "devices"_a, "Starts a service that lasts as long as the process.");
   module.def(

@@ -50,7 +50,7 @@ PyService::PyService(const std::string& devices, nb::kwargs options)
         return CallBlocking([&] { return Service::Start(read); });
       }()),
       service_(own_.get()) {
-  StartedServices().Add(internal::Access::RuntimeOf(*service_));
+  ShutDownAtPythonExit(*service_);
 }
 
 void PyService::Shutdown(std::optional<double> deadline) {
@@ -76,6 +76,10 @@ int ToDeviceIndex(const char* what, nb::handle device) {
   if (nb::isinstance<PyDevice>(device))
     return nb::cast<const PyDevice&>(device).index;
   return static_cast<int>(ToInteger(what, device, 0, INT32_MAX));
+}
+
+void ShutDownAtPythonExit(const Service& service) {
+  StartedServices().Add(internal::Access::RuntimeOf(service));
 }
 
 void ShutDownServicesForExit() {

@@ -61,7 +61,9 @@ struct PyDevice {
 // Reads an index or a Device.
 int ToDeviceIndex(const char* what, nb::handle device);
 
-// Shuts down every service that Python has started, as at process exit.
+// Makes ShutDownServicesForExit shut `service` down.
+void ShutDownAtPythonExit(const Service& service);
+// Lets the requests of those services finish, as the C++ exit handler does.
 void ShutDownServicesForExit();
 
 }  // namespace berth::python

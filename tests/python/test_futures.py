@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import queue
+import sys
 import threading
 import weakref
 
@@ -41,7 +42,11 @@ def test_callbacks_run_once_each_even_if_one_raises(full, caplog):
     service, held = full
     seen = queue.Queue()
     future = service.allocate(1, wait=LONG)
-    for callback in (lambda _: 1 / 0, lambda _: exit(), lambda f: seen.put(f.result())):
+    for callback in (
+        lambda _: 1 / 0,
+        lambda _: sys.exit(),
+        lambda f: seen.put(f.result()),
+    ):
         future.add_done_callback(callback)
     held.clear()
     assert seen.get(timeout=LONG) is future.result()
@@ -112,6 +117,49 @@ def test_cancelling_the_task_cancels_the_request(full, wrapped, started):
 
     asyncio.run(main())
     assert isinstance(future.exception(), berth.CancelledError)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_cancelled_task_keeps_no_value_that_had_arrived(full, wrapped):
+    service, held = full
+    future = service.allocate(1, wait=LONG)
+
+    async def wrapper():
+        await future
+
+    async def main():
+        task = asyncio.create_task(wrapper() if wrapped else future)
+        await asyncio.sleep(0)
+        held.clear()
+        assert eventually(future.done)
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+        assert live_buffers(service) == 0
+
+    asyncio.run(main())
+    assert future.cancelled()
+
+
+def test_stop_iteration_from_a_launch_is_not_taken_for_success(service):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(service.device(0).submit(lambda stream: next(iter([]))))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_object_that_keeps_its_own_launch_is_collected(service, fails):
+    class Job:
+        def run(self, stream):
+            if fails:
+                raise KeyError
+
+    job = Job()
+    job.future = service.device(0).submit(job.run)
+    assert isinstance(job.future.exception(), KeyError) == fails
+    assert job.future.exception() is job.future.exception()
+    alive = weakref.ref(job)
+    del job
+    assert eventually(lambda: gc.collect() >= 0 and alive() is None)
 
 
 def test_wait_for_cancels_the_request(full):

@@ -61,6 +61,11 @@ def test_drain_migrate_and_resume(service):
     assert service.device(0).health().load.health == "healthy"
 
 
+def test_only_a_devices_buffer_can_migrate(service):
+    with pytest.raises(ValueError, match="host memory"):
+        service.migrate(service.allocate_pinned(16).result())
+
+
 def test_on_pressure_makes_room():
     cache, heard = [], []
 

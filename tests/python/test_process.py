@@ -1,7 +1,7 @@
 """Exit, fork and Ctrl-C, each in a process of its own."""
 
 import pytest
-from support import on_cpu, run_program
+from support import on_cpu, on_cuda, run_program
 
 import berth
 
@@ -160,6 +160,40 @@ def test_copies_finish_while_another_thread_holds_the_gil():
         while not copies[-1].done():
             assert time.monotonic() < give_up
     """)
+
+
+@on_cuda
+@pytest.mark.parametrize(
+    "held",
+    [
+        "numpy.asarray(service.allocate_pinned(8).result())",
+        "numpy.from_dlpack(service.allocate_pinned(8).result())",
+        "buffer.__dlpack__()",
+        "berth.CopyList().add(buffer, service.pin(bytearray(8)).result())",
+        "service.pin(bytearray(8))",
+    ],
+)
+def test_a_drop_that_waits_for_the_gpu_lets_go_of_the_gil(held):
+    run_program(f"""
+        import numpy, time
+
+        with berth.Service(DEVICES) as service:
+            buffer = service.allocate(8).result()
+            stream = berth.Stream(service.device(0))
+            held = {held}
+        stream.call(lambda: time.sleep(0.05))
+        del held
+    """)
+
+
+@on_cpu
+def test_exit_finishes_the_process_wide_services_work(tmp_path):
+    run_program(f"""
+        service = berth.accelerator.service()
+        tensors = {{"a": service.allocate("64MiB", zeroed=True).result()}}
+        berth.save_checkpoint(service, {str(tmp_path / "saved")!r}, tensors)
+    """)
+    assert (tmp_path / "saved").stat().st_size > 64 << 20
 
 
 def test_importing_needs_no_other_package():

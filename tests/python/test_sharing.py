@@ -232,3 +232,28 @@ def test_shared_memory_outlasts_the_consumers_kernels(service, allocate, share):
         del shared
         assert count() == 1
     assert eventually(lambda: count() == 0)
+
+
+@on_cuda
+def test_a_list_waits_for_the_streams_that_are_in_use_when_it_is_sent(service):
+    source = CudaArray(upload(service, pattern(4), devices=0))
+    copies = berth.CopyList().add(np.empty(4, "float32"), source)
+    with busy_stream(service.device(0)) as busy:
+        source.__cuda_array_interface__["stream"] = busy.cuda_stream
+        future = service.copy_many(copies)
+        with pytest.raises(TimeoutError):
+            future.result(0.05)
+    future.result(LONG)
+
+
+@on_cpu
+def test_a_view_of_a_buffer_is_ordered_with_it_on_another_device(service):
+    first = upload(service, pattern(4, seed=1), devices=0)
+    second = service.device(1).allocate(4, "float32").result()
+    view = np.from_dlpack(first)
+    with busy_stream(service.device(0)) as busy:
+        service.copy(first, pattern(4, seed=2), after=busy)
+        future = service.copy(second, view)
+        with pytest.raises(TimeoutError):
+            future.result(0.05)
+    assert np.array_equal(download(service, second), pattern(4, seed=2))

@@ -49,9 +49,9 @@ def use_allocator() -> None:
     )
     allocator.allocator().set_record_stream_fn(address_of("berth_torch_record_stream"))
     allocator.allocator().set_reset_fn(address_of("berth_empty_cache"))
+    _keep_cudnn_benchmark_off()
     torch.cuda.memory.change_current_allocator(allocator)
     _in_use = True
-    _keep_cudnn_benchmark_off()
 
 
 def _keep_cudnn_benchmark_off() -> None:

@@ -25,7 +25,8 @@ def empty_pinned(
 
     By default the service is berth.accelerator.service(). When the tensor is freed,
     its memory is not reused until the work then queued on the service's GPUs has
-    finished, so a copy with non_blocking=True may outlive it.
+    finished, so a copy with non_blocking=True may outlive it. Service.copy takes
+    the tensor for any other array, and stages it; give that a pinned Buffer instead.
     """
     pool = service or accelerator.service()
     buffer = pool.allocate_pinned(size, dtype or torch.get_default_dtype()).result()

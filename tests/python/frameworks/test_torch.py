@@ -3,7 +3,16 @@ import inspect
 import weakref
 
 import pytest
-from support import BACKEND, MIB, eventually, live_buffers, on_cpu, on_cuda, run_program
+from support import (
+    BACKEND,
+    MIB,
+    busy_stream,
+    eventually,
+    live_buffers,
+    on_cpu,
+    on_cuda,
+    run_program,
+)
 
 import berth
 
@@ -74,6 +83,31 @@ def test_a_tensor_keeps_its_buffer_and_a_buffer_its_tensor(service):
     assert alive().data_ptr() == buffer.data_ptr()
     del buffer
     assert eventually(lambda: alive() is None)
+
+
+def test_a_copy_keeps_a_parameters_memory_when_its_data_is_replaced(service):
+    weight = torch.nn.Parameter(values((1000,)))
+    storage = weakref.ref(weight.untyped_storage())
+    buffer = service.device(0).allocate(1000, "float32").result()
+    with busy_stream(service.device(0)) as stream:
+        service.copy(buffer, weight, after=stream)
+        weight.data = torch.empty(0)
+        assert storage() is not None
+    assert same_bytes(torch.from_dlpack(buffer), values((1000,)))
+
+
+@on_cuda
+def test_cudnn_benchmark_still_needs_to_be_kept_off():
+    """Fails once PyTorch can do it, so that use_allocator can stop forbidding it."""
+    run_program("""
+        import berth.torch, pytest, torch
+
+        set_benchmark = torch._C._set_cudnn_benchmark
+        berth.torch.use_allocator()
+        set_benchmark(True)
+        with pytest.raises(RuntimeError, match="cacheInfo"):
+            torch.nn.Conv2d(3, 8, 3).cuda()(torch.randn(4, 3, 32, 32, device="cuda"))
+    """)
 
 
 @on_cuda
