@@ -7,6 +7,7 @@ An event loop, or the callback thread, then looks up what waits for each.
 
 import asyncio
 import contextvars
+import inspect
 import itertools
 import logging
 import os
@@ -17,6 +18,7 @@ from collections.abc import Callable, Generator
 from typing import Any, NoReturn, TypeVar
 
 from berth._core import CompletionQueue, Future, withdraw
+from berth._errors import InvalidTypeError
 
 T = TypeVar("T")
 
@@ -158,6 +160,8 @@ def add_done_callback(
 ) -> None:
     """Future.add_done_callback."""
     global _callback_thread
+    if inspect.iscoroutinefunction(callback):
+        raise InvalidTypeError("a done callback cannot be an async function")
     if future.done():
         _call(callback, future)
         return

@@ -2,7 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict
+from typing import (
+    Any,
+    Literal,
+    NamedTuple,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+)
 
 from berth._core import (
     Buffer,
@@ -15,10 +23,10 @@ from berth._core import (
     Stream,
 )
 
-Size: TypeAlias = int | str
+Size: TypeAlias = SupportsIndex | str
 """Bytes, as an integer or a string such as "20GiB"."""
 
-Shape: TypeAlias = Sequence[int] | Size
+Shape: TypeAlias = Sequence[SupportsIndex] | Size
 """The size of each axis, a number of elements, or a size such as "20GiB"."""
 
 DType: TypeAlias = Any

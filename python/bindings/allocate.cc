@@ -30,7 +30,7 @@ template <typename Allocator>
 FutureOf<PyBuffer> Allocate(const ServiceRef& service,
                             const Allocator& allocator, const Layout& layout,
                             nb::kwargs keywords) {
-  const AllocateKeywords options(std::move(keywords));
+  const AllocateKeywords options(service, std::move(keywords));
   return RequestBuffer(service, *layout.type, layout.shape, [&] {
     return allocator.template Allocate<std::byte>(layout.bytes, *options);
   });
@@ -41,11 +41,11 @@ FutureOf<std::vector<PyBuffer>> AllocateGroup(const ServiceRef& service,
                                               nb::handle dtype,
                                               std::string_view spread,
                                               nb::kwargs keywords) {
-  const AllocateKeywords options(std::move(keywords));
+  const AllocateKeywords options(service, std::move(keywords));
   const Spread how = ToSpread(spread);
   std::vector<Layout> layouts;
   std::vector<size_t> bytes;
-  for (const nb::handle shape : shapes)
+  for (const nb::handle shape : ListOfSizes(shapes))
     bytes.push_back(layouts.emplace_back(shape, dtype).bytes);
   return ToPython(
       WithoutGil([&] {
@@ -96,10 +96,11 @@ FutureOf<std::vector<PyReservation>> ReserveGroup(const ServiceRef& service,
                                                   const nb::iterable& sizes,
                                                   std::string_view spread,
                                                   nb::kwargs keywords) {
-  const AllocateKeywords options(std::move(keywords));
+  const AllocateKeywords options(service, std::move(keywords));
   const Spread how = ToSpread(spread);
   std::vector<uint64_t> bytes;
-  for (const nb::handle size : sizes) bytes.push_back(ToReservedBytes(size));
+  for (const nb::handle size : ListOfSizes(sizes))
+    bytes.push_back(ToReservedBytes(size));
   return ToPython(
       WithoutGil(
           [&] { return service.get().ReserveGroup(bytes, how, *options); }),
@@ -138,7 +139,7 @@ void BindReservations(nb::module_& module, SharedClasses& classes) {
       .def(
           "reserve",
           [](const ServiceRef& self, nb::handle size, nb::kwargs keywords) {
-            const AllocateKeywords options(std::move(keywords));
+            const AllocateKeywords options(self, std::move(keywords));
             const uint64_t bytes = ToReservedBytes(size);
             return ToPython(
                 WithoutGil([&] { return self.get().Reserve(bytes, *options); }),
@@ -187,7 +188,7 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
       .def(
           "choose",
           [](const ServiceRef& self, nb::kwargs keywords) {
-            const AllocateKeywords hints(std::move(keywords));
+            const AllocateKeywords hints(self, std::move(keywords));
             return ToPython(
                 WithoutGil([&] { return self.get().Choose(*hints); }), self);
           },
@@ -197,7 +198,7 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
           "explain",
           [](const ServiceRef& self, nb::handle shape, nb::handle dtype,
              nb::kwargs keywords) {
-            const AllocateKeywords options(std::move(keywords));
+            const AllocateKeywords options(self, std::move(keywords));
             const Layout layout(shape, dtype);
             return ToPython(WithoutGil([&] {
                               return self.get().Explain<std::byte>(layout.bytes,
@@ -212,7 +213,7 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
           "migrate",
           [](const ServiceRef& self, const PyBuffer& buffer,
              nb::kwargs keywords) {
-            const AllocateKeywords options(std::move(keywords));
+            const AllocateKeywords options(self, std::move(keywords));
             const Array& array = buffer.array;
             if (array.place != Array::Place::kDevice)
               RaiseInvalid(
@@ -229,7 +230,7 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
           "drain",
           [](const ServiceRef& self, const DeviceArgument& device,
              std::optional<double> timeout) {
-            const int index = ToDeviceIndex("device", device);
+            const int index = ToDeviceIndex("device", device, self);
             const absl::Duration limit = ToTimeout("timeout", timeout);
             return ToPython(
                 WithoutGil([&] { return self.get().Drain(index, limit); }),
@@ -242,7 +243,7 @@ void BindPlacement(nb::module_& module, SharedClasses& classes) {
       .def(
           "resume",
           [](const ServiceRef& self, const DeviceArgument& device) {
-            const int index = ToDeviceIndex("device", device);
+            const int index = ToDeviceIndex("device", device, self);
             CallBlocking([&] { return self.get().Resume(index); });
           },
           "device"_a, "Lets a drained device take allocations again.");

@@ -22,6 +22,12 @@ uint64_t ToSize(const char* what, nb::handle size) {
   return ToInteger(what, size, 0);
 }
 
+nb::list ListOfSizes(const nb::iterable& sizes) {
+  if (nb::isinstance<nb::str>(sizes))
+    RaiseWrongType("a group", "a list with a size for each member", sizes);
+  return nb::list(sizes);
+}
+
 absl::Duration ToDuration(const char* what, double seconds) {
   if (std::isnan(seconds) || seconds < 0)
     RaiseInvalid("%s is %g seconds, and must be at least 0", what, seconds);

@@ -58,6 +58,8 @@ using SizeArgument = Annotated<"berth.typing.Size">;
 
 // An integer, or a string such as "20GiB".
 uint64_t ToSize(const char* what, nb::handle size);
+// Refuses a single string, whose characters would be read as sizes.
+nb::list ListOfSizes(const nb::iterable& sizes);
 // Seconds, which may be infinite.
 absl::Duration ToDuration(const char* what, double seconds);
 // No limit if unset.

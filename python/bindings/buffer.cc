@@ -39,7 +39,7 @@ PyBuffer FromDLPack(const ServiceRef& service, std::optional<int> device,
                      const ForeignMemory memory = array.foreign.value_or(
                          ForeignMemory{array.bytes.data(), array.nbytes,
                                        std::make_shared<Bytes>(array.bytes)});
-                     const Bytes bytes =
+                     Bytes bytes =
                          device ? service.get().device(*device).Wrap(
                                       memory.data, memory.bytes, memory.owner)
                                 : array.BytesIn(service.get());
@@ -89,7 +89,7 @@ std::string Repr(const PyBuffer& buffer) {
 
 }  // namespace
 
-PyBuffer::PyBuffer(ServiceRef owning_service, Bytes bytes,
+PyBuffer::PyBuffer(ServiceRef owning_service, const Bytes& bytes,
                    const ElementType& type, Shape shape)
     : PyArray{{.place = bytes.device() >= 0 ? Array::Place::kDevice
                                             : Array::Place::kHost,

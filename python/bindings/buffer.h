@@ -12,8 +12,8 @@ namespace berth::python {
 
 // The Python class Buffer: a contiguous array in device or host memory.
 struct PyBuffer : PyArray {
-  PyBuffer(ServiceRef owning_service, Bytes bytes, const ElementType& type,
-           Shape shape);
+  PyBuffer(ServiceRef owning_service, const Bytes& bytes,
+           const ElementType& type, Shape shape);
   PyBuffer(const PyBuffer& whole, Array part)
       : PyArray{std::move(part)},
         service(whole.service),
@@ -72,7 +72,8 @@ void BindViews(Class& type) {
            })
       .def(
           "__getitem__",
-          [](const Self& self, const Annotated<"int | slice">& index) {
+          [](const Self& self,
+             const Annotated<"typing.SupportsIndex | slice">& index) {
             return Self(self, SliceArray(self.array, index));
           },
           "index"_a,

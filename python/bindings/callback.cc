@@ -12,6 +12,11 @@ namespace berth::python {
 std::shared_ptr<Callback> Callback::Of(const char* what, nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0)
     RaiseWrongType(what, "callable", function);
+  // Calling one only makes a coroutine, which nothing would run.
+  if (nb::cast<bool>(nb::module_::import_("inspect").attr(
+          "iscoroutinefunction")(function)))
+    RaiseNamed("InvalidTypeError",
+               absl::StrCat(what, " cannot be an async function"));
   return Retain(std::make_unique<Callback>(nb::borrow(function)));
 }
 

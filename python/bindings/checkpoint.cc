@@ -82,7 +82,7 @@ std::shared_ptr<Callback> SetFunctions(nb::handle filter, nb::handle shard,
 FutureOf<TensorDict> Load(const ServiceRef& service, nb::handle source,
                           nb::handle filter, nb::handle shard, bool split,
                           nb::handle on_progress, nb::kwargs keywords) {
-  const AllocateKeywords allocate(std::move(keywords));
+  const AllocateKeywords allocate(service, std::move(keywords));
   LoadOptions options{.allocate = *allocate, .split = split};
   const std::shared_ptr<Callback> callback =
       SetFunctions(filter, shard, on_progress, options);

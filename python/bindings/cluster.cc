@@ -57,7 +57,9 @@ class PyCluster {
     if (std::string list; nb::try_cast(addresses, list)) {
       options.addresses = absl::StrSplit(list, ',');
     } else if (!nb::try_cast(addresses, options.addresses)) {
-      RaiseWrongType("addresses", "strings of the form HOST:PORT", addresses);
+      RaiseWrongType("addresses",
+                     "a string, or a list of strings, of the form HOST:PORT",
+                     addresses);
     }
     if (const nb::handle policy = keywords.Find("policy"))
       policy_ = ReadPolicy(policy, options.policy, options.custom_policy);
@@ -93,7 +95,7 @@ struct PyRemoteBuffer : PyArray {
 
 FutureOf<PyRemoteBuffer> AllocateRemote(ClusterRef cluster, nb::handle shape,
                                         nb::handle dtype, nb::kwargs keywords) {
-  const AllocateKeywords options(std::move(keywords));
+  const AllocateKeywords options(cluster.h, std::move(keywords));
   const Layout layout(shape, dtype);
   return ToPython(
       WithoutGil([&] {
@@ -107,13 +109,13 @@ FutureOf<PyRemoteBuffer> AllocateRemote(ClusterRef cluster, nb::handle shape,
 FutureOf<std::vector<PyRemoteBuffer>> AllocateRemoteGroup(
     ClusterRef cluster, const nb::iterable& shapes, nb::handle dtype,
     std::string_view spread, std::string_view locality, nb::kwargs keywords) {
-  const AllocateKeywords options(std::move(keywords));
+  const AllocateKeywords options(cluster.h, std::move(keywords));
   const Spread how = ToSpread(spread);
   const auto where =
       ToChoice<Locality>("locality", locality, {"any_nodes", "one_node"});
   std::vector<Layout> layouts;
   std::vector<size_t> bytes;
-  for (const nb::handle shape : shapes)
+  for (const nb::handle shape : ListOfSizes(shapes))
     bytes.push_back(layouts.emplace_back(shape, dtype).bytes);
   return ToPython(WithoutGil([&] {
                     return cluster.p->get().AllocateGroup<std::byte>(
@@ -160,6 +162,18 @@ void BindClient(nb::module_& module) {
           "device",
           [](const PyRemoteBuffer& self) { return self.array.bytes.device(); },
           "The client's number for the device.")
+      // Without this, NumPy would make an array of the buffer's rows as
+      // objects.
+      .def(
+          "__array__",
+          [](const PyRemoteBuffer& /*self*/, const nb::args& /*dtype*/,
+             const nb::kwargs& /*copy*/) {
+            RaiseNamed(
+                "ExportError",
+                "the buffer is on another machine: read it with Cluster.copy");
+          },
+          nb::sig("def __array__(self, *dtype: object, **copy: object) -> "
+                  "typing.NoReturn"))
       .def("__repr__", [](const PyRemoteBuffer& self) {
         return absl::StrFormat("<berth.RemoteBuffer %s on device %d>",
                                self.array.Describe(),

@@ -145,9 +145,11 @@ void BindCopyList(nb::module_& module) {
           },
           "destination"_a, "source"_a, "destination_blocks"_a,
           "source_blocks"_a, nb::kw_only(), "block_size"_a = nb::none(),
-          "Adds `destination[destination_blocks] = source[source_blocks]`.\n\n"
+          "Adds `destination[d] = source[s]` for each pair of indices, one "
+          "after the other.\n\n"
           "A block is one index of the first axis, or else `block_size` "
-          "elements.")
+          "elements. Within one buffer, a pair reads what earlier pairs wrote, "
+          "and may not name the same block twice.")
       .def(
           "add_rows",
           [](Self self, const ArrayArgument& to, size_t to_pitch,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <type_traits>
 #include <utility>
 
 #include "berth/stream.h"
@@ -23,7 +24,7 @@ void ReadIndicesOf(const char* what, const Array& indices,
     if (std::cmp_less(index, 0))
       RaiseInvalid("%s[%d] is %d, and must be at least 0", what,
                    &move - moves.data(), index);
-    move.*side = static_cast<size_t>(index);
+    move.*side = static_cast<std::make_unsigned_t<Integer>>(index);
     next += stride;
   }
 }
@@ -58,13 +59,13 @@ void ReadIndices(const char* what, nb::handle object, size_t BlockMove::*side,
 }
 
 // The end whose elements and rows the lengths count.
-const Array& TypedEnd(const Array& to, const Array& from) {
-  return to.untyped ? from : to;
+const Array& TypedEnd(const Array* to, const Array* from) {
+  return to->untyped ? *from : *to;
 }
 
 size_t ElementsToBytes(const Array& to, const Array& from, size_t count) {
   return BytesOf(
-      *TypedEnd(to, from).type,
+      *TypedEnd(&to, &from).type,
       Shape{static_cast<int64_t>(std::min<size_t>(count, INT64_MAX))});
 }
 
@@ -130,7 +131,7 @@ void PyCopyList::AddBlocks(const ArrayOf& to, const ArrayOf& from,
   CheckContiguous("the source", *from);
   const size_t block_bytes = block_size
                                  ? ElementsToBytes(*to, *from, *block_size)
-                                 : BytesPerRow(TypedEnd(*to, *from));
+                                 : BytesPerRow(TypedEnd(&*to, &*from));
   if (!block_size && !to->untyped && !from->untyped &&
       BytesPerRow(*from) != block_bytes) {
     RaiseInvalid("the rows of %s and %s differ in size, so pass block_size",

@@ -59,14 +59,16 @@ const ElementType* FindUnpacked(Matches matches) {
 }
 
 // A checkpoint's packed type, such as "Q4_K", has that name in lower case.
+// "F4" is "fp4" instead, because "f4" is NumPy's name for float32.
 const ElementType* FindPacked(std::string_view name) {
-  const internal::ElementType* const stored =
-      internal::FindElementType(absl::AsciiStrToUpper(std::string{name}));
+  if (name == "f4") return nullptr;
+  const internal::ElementType* const stored = internal::FindElementType(
+      name == "fp4" ? "F4" : absl::AsciiStrToUpper(std::string{name}));
   if (stored == nullptr || stored->block_elements == 1) return nullptr;
   // Guarded by the GIL.
   static auto* const types = new std::map<std::string, ElementType>();
-  const auto [entry, added] =
-      types->try_emplace(absl::AsciiStrToLower(stored->name));
+  const std::string lower = absl::AsciiStrToLower(stored->name);
+  const auto [entry, added] = types->try_emplace(lower == "f4" ? "fp4" : lower);
   if (added)
     entry->second = {entry->first.c_str(), 0, stored->name, nullptr, {}};
   return &entry->second;

@@ -88,15 +88,19 @@ void RaiseNamed(const char* type, std::string_view message) {
 
 void RaiseWrongType(std::string_view what, std::string_view expected,
                     nb::handle actual) {
+  const bool is_future = nb::hasattr(actual, "add_done_callback");
   RaiseNamed(
       "InvalidTypeError",
-      absl::StrFormat("%s must be %s, not %s", std::string{what},
-                      std::string{expected}, nb::inst_name(actual).c_str()));
+      absl::StrFormat("%s must be %s, not %s%s", std::string{what},
+                      std::string{expected}, nb::inst_name(actual).c_str(),
+                      is_future ? ". Await it, or call its result()" : ""));
 }
 
 nb::str ToText(std::string_view text) {
+  const auto size = static_cast<Py_ssize_t>(text.size());
   PyObject* const decoded =
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): has a size.
+      PyUnicode_DecodeUTF8(text.data(), size, "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }

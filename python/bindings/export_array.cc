@@ -59,7 +59,7 @@ Owner Hold(const PyBuffer& buffer, bool synchronize = true) {
   // Once the service has shut down, dropping the owner waits for the GPU.
   return DroppedWithoutGil(CallBlocking([&]() -> absl::StatusOr<Owner> {
     BERTH_ASSIGN_OR_RETURN(
-        const Owner owner,
+        Owner owner,
         internal::HoldForConsumer(ViewOf(buffer.array.bytes), buffer.device(),
                                   {.read_only = buffer.array.read_only,
                                    .keep_resident = buffer.managed,

@@ -214,7 +214,7 @@ void BindFuture(nb::module_& module) {
 
   // What needs asyncio or threading is written in Python.
   const auto in_python = [](const char* name) {
-    return [name](nb::handle self, nb::args arguments) {
+    return [name](nb::handle self, const nb::args& arguments) {
       return WaitingModule().attr(name)(self, *arguments);
     };
   };

@@ -32,7 +32,7 @@ class GilReleased {
 };
 
 template <typename Function>
-auto WithoutGil(Function function) {
+auto WithoutGil(const Function& function) {
   const GilReleased released;
   return function();
 }
@@ -94,6 +94,7 @@ template <typename T>
 class BlockingHandle {
  public:
   BlockingHandle() = default;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): some T only move.
   explicit BlockingHandle(T value)
       : value_(std::make_shared<T>(std::move(value))) {}
   BlockingHandle(BlockingHandle&&) noexcept = default;

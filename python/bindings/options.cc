@@ -5,25 +5,33 @@
 #include <utility>
 
 #include "bindings/array.h"
+#include "bindings/buffer.h"
 #include "bindings/policy.h"
 #include "bindings/service.h"
 
 namespace berth::python {
 namespace {
 
-DeviceSet ToDeviceSet(nb::handle devices) {
+DeviceSet ToDeviceSet(nb::handle devices, nb::handle owner) {
   if (!nb::isinstance<nb::iterable>(devices))
-    return {ToDeviceIndex("devices", devices)};
+    return {ToDeviceIndex("devices", devices, owner)};
   DeviceSet set = DeviceSet::None();
   for (const nb::handle device : devices)
-    set.Add(ToDeviceIndex("each of `devices`", device));
+    set.Add(ToDeviceIndex("each of `devices`", device, owner));
   return set;
 }
 
-Near ToNear(nb::handle buffer) {
+Near ToNear(nb::handle buffer, nb::handle owner) {
   if (!nb::isinstance<PyArray>(buffer))
     RaiseWrongType("near", "a buffer", buffer);
-  return nb::cast<const PyArray&>(buffer).array.bytes;
+  const auto& near = nb::cast<const PyArray&>(buffer);
+  const bool is_own =
+      nb::isinstance<PyBuffer>(buffer)
+          ? IsSameService(owner, nb::cast<const PyBuffer&>(buffer).service)
+          : near.array.place == Array::Place::kRemote &&
+                !ServiceRef::check_(owner);
+  if (!is_own) RaiseInvalid("near: the buffer belongs to another service");
+  return near.array.bytes;
 }
 
 ComputeCapability ToComputeCapability(nb::handle version) {
@@ -90,7 +98,7 @@ Options ReadServiceOptions(Keywords& keywords,
   return options;
 }
 
-AllocateKeywords::AllocateKeywords(nb::kwargs keywords)
+AllocateKeywords::AllocateKeywords(nb::handle owner, nb::kwargs keywords)
     : keywords_(std::move(keywords)) {
   keywords_.Read("wait", options_.wait);
   keywords_.Read("zeroed", options_.zeroed);
@@ -99,9 +107,9 @@ AllocateKeywords::AllocateKeywords(nb::kwargs keywords)
   keywords_.Read("label", options_.label);
   keywords_.Read("priority", options_.priority);
   if (const nb::handle devices = keywords_.Find("devices"))
-    options_.devices = ToDeviceSet(devices);
+    options_.devices = ToDeviceSet(devices, owner);
   if (const nb::handle buffer = keywords_.Find("near"))
-    options_.near = ToNear(buffer);
+    options_.near = ToNear(buffer, owner);
   // Any 64 bits make a key, and hash() gives negative numbers.
   if (const nb::handle key = keywords_.Find("affinity_key")) {
     if (PyIndex_Check(key.ptr()) == 0)

@@ -23,7 +23,8 @@ Options ReadServiceOptions(Keywords& keywords,
 // AllocateOptions, and the Python strings that they refer to.
 class AllocateKeywords {
  public:
-  explicit AllocateKeywords(nb::kwargs keywords);
+  // `owner` is the Service or Cluster that is asked.
+  AllocateKeywords(nb::handle owner, nb::kwargs keywords);
 
   const AllocateOptions& operator*() const { return options_; }
 

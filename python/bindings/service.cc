@@ -72,10 +72,20 @@ void PyService::Shutdown(std::optional<double> deadline) {
   ReleasePending();
 }
 
-int ToDeviceIndex(const char* what, nb::handle device) {
-  if (nb::isinstance<PyDevice>(device))
-    return nb::cast<const PyDevice&>(device).index;
-  return static_cast<int>(ToInteger(what, device, 0, INT32_MAX));
+bool IsSameService(nb::handle owner, const ServiceRef& service) {
+  using internal::Access;
+  return ServiceRef::check_(owner) &&
+         &Access::RuntimeOf(nb::borrow<ServiceRef>(owner).get()) ==
+             &Access::RuntimeOf(service.get());
+}
+
+int ToDeviceIndex(const char* what, nb::handle device, nb::handle owner) {
+  if (!nb::isinstance<PyDevice>(device))
+    return static_cast<int>(ToInteger(what, device, 0, INT32_MAX));
+  const auto& given = nb::cast<const PyDevice&>(device);
+  if (!IsSameService(owner, given.service))
+    RaiseInvalid("%s: the device belongs to another service", what);
+  return given.index;
 }
 
 void ShutDownAtPythonExit(const Service& service) {
@@ -105,7 +115,8 @@ SharedClasses BindService(nb::module_& module) {
            "\"cpu=4x1GiB\".")
       .def("shutdown", &PyService::Shutdown, "deadline"_a = nb::none(),
            "Refuses new requests, cancels those that wait for memory, and "
-           "finishes the rest. Buffers stay valid.\n\n"
+           "finishes the rest. Buffers keep their memory, but a spillable one "
+           "can no longer be made resident.\n\n"
            "Requests that are unfinished `deadline` seconds from now are "
            "cancelled.")
       .def("__enter__", [](ServiceRef self) { return self; })

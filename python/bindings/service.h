@@ -58,8 +58,11 @@ struct PyDevice {
   int index = 0;
 };
 
-// Reads an index or a Device.
-int ToDeviceIndex(const char* what, nb::handle device);
+// Whether `owner`, which is a Service or a Cluster, is `service`.
+bool IsSameService(nb::handle owner, const ServiceRef& service);
+
+// Reads an index, or one of `owner`'s Devices.
+int ToDeviceIndex(const char* what, nb::handle device, nb::handle owner);
 
 // Makes ShutDownServicesForExit shut `service` down.
 void ShutDownAtPythonExit(const Service& service);

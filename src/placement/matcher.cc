@@ -114,7 +114,8 @@ std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
         std::max(backfill_.QuotaNeededBy(claim), SizeOn(part, device));
     if (needed > backfill_.QuotaLeftFor(claim)) {
       return absl::StrFormat(
-          "tenant \"%s\" has %d bytes of its quota of %d, this would take %d, "
+          "tenant \"%s\" holds %d bytes of its quota of %d, this would take "
+          "%d, "
           "and %d are kept for an earlier request",
           absl::Utf8SafeCHexEscape(claim.tenant->name),
           claim.tenant->used_bytes(), *claim.tenant->quota_bytes, needed,

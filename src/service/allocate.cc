@@ -110,7 +110,8 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
   }
   if (!any_allowed) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "the request allows none of the %d devices", all.size()));
+        "the request allows none of the %d devices, which are numbered from 0",
+        all.size()));
   }
   if (sizes.empty()) {
     return absl::UnimplementedError(

@@ -40,6 +40,7 @@ def test_shapes_and_dtypes_have_several_spellings(service, shape, dtype, expecte
         (("lots",), {}, ValueError, "lots"),
         (((2**40, 2**40),), {}, ValueError, "more than 2^63"),
         ((1, ">f4"), {}, ValueError, 'no dtype ">f4"'),
+        ((1, "f4"), {}, ValueError, 'no dtype "f4"'),
         ((1,), {"wiat": 1}, TypeError, 'no option "wiat"; the options are: wait'),
         ((1,), {"wait": -1}, ValueError, "wait is -1 seconds"),
         ((1,), {"wait": "1s"}, TypeError, "wait must be a number of seconds"),
@@ -131,3 +132,35 @@ def test_statistics_and_metrics(service):
     pinned = service.allocate_pinned(100, label="staging").result()
     assert pinned.device is None
     assert [live.label for live in service.host_snapshot().result()] == ["staging"]
+
+
+def test_another_services_devices_and_buffers_are_refused(service):
+    with berth.Service("cpu=1MiB") as other:
+        device = other.device(0)
+        for request in (
+            lambda: service.drain(device),
+            lambda: service.allocate(4, devices=[device]),
+            lambda: service.allocate(4, near=other.allocate(4).result()),
+        ):
+            with pytest.raises(ValueError, match="belongs to another service"):
+                request()
+
+
+def test_one_size_is_not_a_group(service):
+    with pytest.raises(TypeError, match="a size for each member"):
+        service.allocate_group("128", spread="one_device")
+
+
+def test_a_future_in_place_of_its_buffer_says_to_wait(service):
+    with pytest.raises(TypeError, match="call its result"):
+        service.copy(service.allocate(4), bytes(4))
+
+
+def test_an_async_callback_is_refused(service):
+    async def callback(_):
+        pass
+
+    with pytest.raises(TypeError, match="async function"):
+        service.allocate(4).add_done_callback(callback)
+    with pytest.raises(TypeError, match="async function"):
+        berth.Service("cpu=1MiB", on_pressure=callback)

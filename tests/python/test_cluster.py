@@ -75,3 +75,13 @@ def test_a_python_policy_and_wrong_credentials(nodes, credentials, tmp_path):
         assert cluster.allocate(1).result().device == 1
     with pytest.raises(PermissionError):
         berth.Cluster(addresses, berth.make_credentials(tmp_path / "other"))
+
+
+def test_a_remote_buffer_is_not_a_local_one(cluster, service):
+    remote = cluster.allocate((4, 4)).result()
+    with pytest.raises(BufferError, match=r"Cluster\.copy"):
+        np.asarray(remote)
+    with pytest.raises(ValueError, match="belongs to another service"):
+        service.allocate(4, near=remote)
+    with pytest.raises(ValueError, match="belongs to another service"):
+        cluster.allocate(4, near=service.allocate(4).result())

@@ -148,6 +148,25 @@ def test_ctrl_c_ends_a_wait(wait):
     assert result.stdout == "interrupted\n"
 
 
+def test_ctrl_c_ends_an_export_that_waits_for_pages():
+    result = run_program("""
+        import os, signal, threading
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        service = berth.Service(DEVICES)
+        buffer = service.allocate("2MiB", spillable=True).result()
+        with service.make_resident(buffer).result():
+            # It waits for the residency, and holds back later requests.
+            service.discard(buffer)
+            try:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                buffer.__dlpack__()
+            except KeyboardInterrupt:
+                print("interrupted")
+    """)
+    assert result.stdout == "interrupted\n"
+
+
 def test_copies_finish_while_another_thread_holds_the_gil():
     run_program("""
         import sys, time

@@ -47,7 +47,7 @@ def index_of(device: DeviceLike, *, optional: bool = True) -> int:
 def _split(device: object) -> tuple[str, int | None]:
     if not isinstance(device, str) and not hasattr(device, "type"):
         raise InvalidTypeError(
-            f"a device must be an integer, a name or a device object, not {device!r}"
+            f"a device must be an integer, a name such as 'cuda:0' or a torch.device, not {device!r}"
         )
     kind, colon, number = str(device).partition(":")
     if colon and not number.isdecimal():
