@@ -39,7 +39,7 @@ def pin_memory(tensor: torch.Tensor, *, service: Service | None = None) -> torch
 
 
 def _to_tensor(buffer: Buffer) -> torch.Tensor:
-    if buffer.dtype == "f4":
+    if buffer.dtype == "fp4":
         return torch.from_dlpack(buffer.view("uint8")).view(torch.float4_e2m1fn_x2)
     return torch.from_dlpack(buffer)
 
