@@ -78,6 +78,7 @@ add_library(berth STATIC
   placement/ledger.cc
   placement/matcher.cc
   placement/placer.cc
+  placement/policies/balanced.cc
   placement/policies/least_fragmentation.cc
   placement/policies/least_loaded.cc
   placement/policies/packer.cc

@@ -221,7 +221,7 @@ class Bench:
     def python_policy(self) -> Round:
         figures = {}
         policies: dict[str, berth.typing.Policy] = {
-            "built-in": "least-loaded",
+            "built-in": "balanced",
             "Python": lambda request, candidate: -candidate.load.free_bytes,
         }
         for name, policy in policies.items():

@@ -45,7 +45,7 @@ struct ClusterOptions {
   // `policy`, `custom_policy` and `policy_seed` mean the same as in
   // berth::Options. The policy runs on the client's network thread, so it must
   // be quick.
-  std::string policy = "least-loaded";
+  std::string policy = "balanced";
   std::shared_ptr<Policy> custom_policy = nullptr;
   uint64_t policy_seed = 1;
 

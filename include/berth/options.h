@@ -41,9 +41,9 @@ struct Options {
   // as `cuda`, `cuda:0,cuda:2`, `cuda:0=4x8GiB` or `cpu=4x2GiB`.
   std::string devices = "cuda";
 
-  // How a device is chosen: `least-loaded`, `round-robin`, `random`,
-  // `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
-  std::string policy = "least-loaded";
+  // How a device is chosen: `balanced`, `least-loaded`, `round-robin`,
+  // `random`, `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
+  std::string policy = "balanced";
 
   // The size limit of the pinned host memory pool. 0 means a quarter of the
   // host's memory, or of the cgroup's limit, as pinned pages cannot be swapped.

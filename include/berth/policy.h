@@ -22,6 +22,9 @@ struct PlacementRequest {
   int priority = 0;
   // Valid only during the call to the policy.
   std::string_view tenant = {};
+  // For Choose: how many devices were left out of the candidates for lack of
+  // room, and not because of the request's hints.
+  int full_devices = 0;
 };
 
 // A device that meets the request's hints and seems to have room.
@@ -58,8 +61,8 @@ class Policy {
                      std::span<const Candidate> candidates);
 };
 
-// Creates a built-in policy: `least-loaded`, `round-robin`, `random`,
-// `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
+// Creates a built-in policy: `balanced`, `least-loaded`, `round-robin`,
+// `random`, `two-choices`, `best-fit`, `least-fragmentation` or `affinity`.
 // InvalidArgument for another name. A given seed gives the same choices on
 // every platform. Thread-safe.
 absl::StatusOr<std::unique_ptr<Policy>> MakePolicy(std::string_view name,

@@ -46,6 +46,9 @@ struct DeviceLoad {
   // The pages of kSpillable buffers whose bytes are only in host memory or in a
   // checkpoint's file. Discarded pages do not count.
   uint64_t spilled_bytes = 0;
+  // The launches from Device::Submit that have not finished. Their stream
+  // counts as one of `active_streams`.
+  uint32_t launches = 0;
 };
 
 // A device's load, with the reason for its health.

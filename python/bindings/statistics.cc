@@ -119,6 +119,8 @@ void BindLoad(nb::module_& module) {
               "What could be spilled now.")
       .def_ro("spilled_bytes", &DeviceLoad::spilled_bytes)
       .def_ro("active_streams", &DeviceLoad::active_streams)
+      .def_ro("launches", &DeviceLoad::launches,
+              "The launches that have not finished.")
       .def_ro("queue_depth", &DeviceLoad::queue_depth,
               "The requests that have not finished.")
       .def_ro("bytes_in_flight", &DeviceLoad::bytes_in_flight)

@@ -99,7 +99,8 @@ LoadSnapshot DeviceHandle::ReadLoad(bool count_dropped_as_free) const {
   load.total_bytes = pool.capacity_bytes();
   load.queue_depth = memory.queued_requests + inbox.copies.depth();
   load.bytes_in_flight = telemetry.bytes_in_flight;
-  load.active_streams = telemetry.active_streams;
+  load.launches = telemetry.launches;
+  load.active_streams = telemetry.active_streams + (load.launches != 0 ? 1 : 0);
   load.health = state;
   if (info.is_host()) return snapshot;
   load.compute_capability = info.processor->properties().compute_capability;

@@ -34,9 +34,11 @@ struct DeviceTelemetry {
   // copy or to release pinned memory or another device's memory.
   std::atomic<bool> waits_for_application = false;
 
-  // The current values of the DeviceLoad fields of the same names.
+  // The current values of the DeviceLoad fields of the same names, except that
+  // `active_streams` leaves out the launches' stream.
   alignas(64) std::atomic<uint64_t> bytes_in_flight = 0;
   std::atomic<uint32_t> active_streams = 0;
+  std::atomic<uint32_t> launches = 0;
 };
 
 }  // namespace berth::internal

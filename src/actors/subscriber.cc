@@ -12,7 +12,7 @@ namespace {
 bool IsSame(const DeviceState& a, const DeviceState& b) {
   const auto figures = [](const DeviceLoad& load) {
     return std::tie(load.free_bytes, load.active_streams, load.queue_depth,
-                    load.bytes_in_flight, load.health);
+                    load.bytes_in_flight, load.launches, load.health);
   };
   return figures(a.load) == figures(b.load);
 }

@@ -67,6 +67,9 @@ void AddLoad(PrometheusWriter& page, DeviceHandles devices,
   AddEach(page, devices, "active_streams", "gauge",
           "Berth's streams that have work in flight.",
           [&](size_t i) { return states[i].load.active_streams; });
+  AddEach(page, devices, "launches", "gauge",
+          "Launches that have not finished.",
+          [&](size_t i) { return states[i].load.launches; });
 }
 
 void AddMemory(PrometheusWriter& page, DeviceHandles pools) {

@@ -259,9 +259,20 @@ absl::StatusOr<int> Matcher::Pick(const Search& search, size_t part_index,
     };
     return std::ranges::max_element(candidates, std::less(), room)->device;
   }
+  PlacementRequest request = RequestFor(claim, part);
+  // With `near`, the other devices are out of the question anyway.
+  if (near < 0 && std::ssize(candidates) < ledger_.size()) {
+    for (int device = 0; device < ledger_.size(); ++device) {
+      const DeviceLoad& load = ledger_.load(device);
+      if (load.free_bytes < request.bytes && load.health == Health::kHealthy &&
+          claim.devices.contains(device) &&
+          load.compute_capability >= claim.min_compute_capability) {
+        ++request.full_devices;
+      }
+    }
+  }
   return CallPolicy([&]() -> absl::StatusOr<int> {
-    const int device =
-        search.policy->Choose(RequestFor(search.claim, part), candidates);
+    const int device = search.policy->Choose(request, candidates);
     for (const Candidate& candidate : candidates) {
       if (candidate.device == device) return device;
     }

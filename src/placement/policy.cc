@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "placement/policies/affinity.h"
+#include "placement/policies/balanced.h"
 #include "placement/policies/best_fit.h"
 #include "placement/policies/least_fragmentation.h"
 #include "placement/policies/least_loaded.h"
@@ -30,6 +31,7 @@ struct BuiltInPolicy {
 };
 
 constexpr BuiltInPolicy kBuiltInPolicies[] = {
+    {"balanced", MakeUnseeded<internal::Balanced>},
     {"least-loaded", MakeUnseeded<internal::LeastLoaded>},
     {"round-robin", MakeUnseeded<internal::RoundRobin>},
     {"random", MakeSampler<1>},
@@ -63,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Policy>> MakePolicy(std::string_view name,
   }
   return absl::InvalidArgumentError(
       absl::StrFormat("there is no policy \"%s\"; the choices are %s",
-                      absl::CHexEscape(std::string(name)), names));
+                      absl::Utf8SafeCHexEscape(std::string(name)), names));
 }
 
 }  // namespace berth

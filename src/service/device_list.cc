@@ -18,7 +18,7 @@ namespace {
 // The start of `text`, escaped for an error message.
 std::string Excerpt(absl::string_view text) {
   constexpr size_t kMaxQuoted = 60;
-  return absl::CHexEscape(text.substr(0, kMaxQuoted));
+  return absl::Utf8SafeCHexEscape(text.substr(0, kMaxQuoted));
 }
 
 struct Halves {

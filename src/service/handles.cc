@@ -38,7 +38,7 @@ absl::StatusOr<Device> Service::FindDevice(std::string_view name) const {
   if (found != nullptr) return device(found->info.index);
   return absl::NotFoundError(
       absl::StrFormat("none of the service's %d devices is on \"%s\"",
-                      device_count(), absl::CHexEscape(text)));
+                      device_count(), absl::Utf8SafeCHexEscape(text)));
 }
 
 std::string Service::fallback_reason() const {

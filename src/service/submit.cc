@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,21 @@ namespace {
 
 using BufferAccesses = std::span<const Planner::BufferAccess>;
 
+// Counts one launch in a device's load for as long as it exists.
+class CountedLaunch {
+ public:
+  explicit CountedLaunch(std::shared_ptr<DeviceHandle> device)
+      : device_(std::move(device)) {
+    ++device_->telemetry.launches;
+  }
+  CountedLaunch(const CountedLaunch&) = delete;
+  CountedLaunch& operator=(const CountedLaunch&) = delete;
+  ~CountedLaunch() { --device_->telemetry.launches; }
+
+ private:
+  const std::shared_ptr<DeviceHandle> device_;
+};
+
 class Launch final : public OrderingBarrier {
  public:
   Launch(Runtime& runtime, int device, BufferAccesses buffers,
@@ -35,7 +51,8 @@ class Launch final : public OrderingBarrier {
                         device, buffers),
         device_(runtime.devices()[device]),
         launcher_(runtime.launcher(device)),
-        function_(std::move(function)) {
+        function_(std::move(function)),
+        counted_(device_) {
     for (const auto& [buffer, written] : buffers) {
       if (buffer->bytes() == 0 || !buffer->block()->is_spillable()) continue;
       if (hold_ == nullptr) {
@@ -114,6 +131,7 @@ class Launch final : public OrderingBarrier {
   void Finish() {
     function_ = nullptr;
     hold_ = nullptr;
+    counted_.reset();
     Release();
   }
 
@@ -129,6 +147,7 @@ class Launch final : public OrderingBarrier {
       block->AddUser();
       kept.buffers.emplace_back(block, nullptr, 0);
     }
+    counted_.reset();
     Release();
   }
 
@@ -138,6 +157,7 @@ class Launch final : public OrderingBarrier {
   const std::shared_ptr<DeviceHandle>& device_;
   Runtime::Launcher& launcher_;
   LaunchFunction function_;
+  std::optional<CountedLaunch> counted_;
   std::vector<LaunchAccess> accesses_;
   std::shared_ptr<PageHold> hold_;
   std::shared_ptr<HoldRequest> hold_request_;

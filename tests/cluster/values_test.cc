@@ -47,7 +47,7 @@ TEST(ProtocolTest, HasNotChanged) {
   EXPECT_EQ(std::variant_size_v<Header>, 12);
   EXPECT_EQ(Encode(wire::Free{0x0102}), std::string("\2\0\0\0\0\0\0\1\2", 9));
   EXPECT_EQ(Encode(wire::Allocate()).size(), 45);
-  EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 147);
+  EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 151);
 }
 
 TEST(ProtocolTest, RefusesAHeaderThatIsCutShortOrTooLong) {

@@ -431,7 +431,7 @@ TEST_F(PlacementTest, ATenantAtItsQuotaCanBeDrained) {
   buffers = {Must(moves[0].Get()), Must(moves[1].Get())};
   EXPECT_OK(drained.Get());
   EXPECT_THAT(Ask(1, {.priority = 1, .tenant = "ads"}).Get(),
-              StatusIs(Code::kResourceExhausted, HasSubstr("has 8388608")));
+              StatusIs(Code::kResourceExhausted, HasSubstr("holds 8388608")));
 }
 
 TEST_F(PlacementTest, AMigrationOverQuotaWaitsUntilTheLastSourceIsDropped) {

@@ -31,7 +31,8 @@ TEST_F(MemoryTest, PendingAllocationsAreSpreadEvenlyOverDevices) {
 }
 
 TEST_F(MemoryTest, PlacementFollowsAnotherProcessTakingAndFreeingMemory) {
-  Start({.devices = "cuda:0,cuda:1"}, {.gpu_bytes = 16 * kGiB});
+  Start({.devices = "cuda:0,cuda:1", .policy = "least-loaded"},
+        {.gpu_bytes = 16 * kGiB});
   fake_cuda::SetOutsideUse(0, 14 * kGiB);
   const DeviceRef<uint8_t> first = Must(service().Allocate<uint8_t>(4 * kGiB));
   EXPECT_EQ(first.device(), 1);

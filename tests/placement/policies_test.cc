@@ -24,8 +24,8 @@ using testing::HasSubstr;
 using testing::Lt;
 
 constexpr const char* kPolicyNames[] = {
-    "least-loaded", "round-robin",         "random",  "two-choices",
-    "best-fit",     "least-fragmentation", "affinity"};
+    "balanced",    "least-loaded", "round-robin",         "random",
+    "two-choices", "best-fit",     "least-fragmentation", "affinity"};
 
 // Devices of 100 GiB, and a policy that chooses among those with room.
 class PolicyRig {
@@ -80,6 +80,37 @@ TEST(PoliciesTest, TheErrorForAnUnknownNameListsEveryPolicy) {
     EXPECT_THAT(MakePolicy("fastest"),
                 StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(name)));
   }
+}
+
+TEST(BalancedTest, PacksOnlyWhileRoomForLargeRequestsIsScarce) {
+  PolicyRig rig("balanced", {45, 10, 50, 20});
+  rig.Observe(40, 1);
+  rig.Observe(1, 1);
+  EXPECT_EQ(rig.Choose(), 1);
+  rig.load(3).free_bytes = 40 * kGiB;
+  EXPECT_EQ(rig.Choose(), 2);
+  rig.load(3).free_bytes = 20 * kGiB;
+  rig.Observe(1, 510);
+  EXPECT_EQ(rig.Choose(), 1);
+  rig.Observe(1, 1);
+  EXPECT_EQ(rig.Choose(), 2);
+}
+
+TEST(BalancedTest, SpreadsEqualRequestsEvenlyBesideWeightsThatFitNowhereElse) {
+  PolicyRig rig("balanced", {40, 40, 40, 40});
+  rig.Observe(60, 4);
+  for (int i = 0; i < 4 * 40; ++i) {
+    rig.Observe(1, 1);
+    const int device = rig.Choose();
+    ASSERT_EQ(device, i % 4);
+    rig.load(device).free_bytes -= kGiB;
+  }
+}
+
+TEST(BalancedTest, AvoidsADeviceWithUnfinishedLaunches) {
+  PolicyRig rig("balanced", {100, 99});
+  rig.load(0).launches = 100;
+  EXPECT_EQ(rig.Choose(), 1);
 }
 
 TEST(PoliciesTest, EveryPolicyChoosesTheOnlyCandidate) {

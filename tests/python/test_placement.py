@@ -175,3 +175,10 @@ def test_a_recording_can_be_simulated(service, tmp_path):
     with berth.Recorder(service, tmp_path / "recorded.csv"):
         buffers = [service.allocate(MIB).result() for _ in range(3)]
     assert berth.simulate(tmp_path / "recorded.csv")[0]["placed"] == len(buffers)
+
+
+def test_a_hint_does_not_make_memory_look_tight():
+    with berth.Service("cpu=8x24MiB") as service:
+        large = service.allocate("10MiB", devices=7).result()
+        small = [service.allocate("1MiB", devices=[0, 1]).result() for _ in range(4)]
+        assert [one.device for one in (large, *small)] == [7, 0, 1, 0, 1]

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from support import LONG, busy_stream, download, on_cpu, pattern, upload
@@ -116,3 +118,18 @@ def test_the_generator_repeats_from_a_saved_state(service):
     generator.set_state("berth-philox4x32-10-v1 7 0")
     assert draw() == first != second
     assert generator.reserve(4) == (7, 64)
+
+
+def test_placement_avoids_a_device_with_unfinished_launches(service):
+    held = service.device(1).allocate("16MiB").result()
+    finish = threading.Event()
+    launches = [service.device(0).submit(lambda _: finish.wait()) for _ in range(100)]
+    try:
+        load = service.device(0).stats().result()
+        assert (load.launches, load.active_streams) == (100, 1)
+        assert service.allocate(4).result().device == held.device
+    finally:
+        finish.set()
+    for launch in launches:
+        launch.result()
+    assert service.device(0).stats().result().launches == 0

@@ -30,8 +30,8 @@ constexpr Duration kForever = 60s;
 
 void DrawOptions(RunContext& context) {
   constexpr std::array kPolicies = {
-      "least-loaded", "round-robin",        "random", "two-choices", "best-fit",
-      "affinity",     "least-fragmentation"};
+      "balanced",    "least-loaded", "round-robin", "random",
+      "two-choices", "best-fit",     "affinity",    "least-fragmentation"};
   World& world = context.world;
   Options& options = context.options;
   const uint64_t bytes = context.machine.layout().device_bytes;

@@ -1,6 +1,7 @@
 #include "cluster/client/cluster_client.h"
 
 #include <algorithm>
+#include <random>
 #include <utility>
 #include <variant>
 
@@ -12,7 +13,8 @@ ClusterClient::ClusterClient(Network& network, internal::TaskRunner& releaser,
                              std::shared_ptr<Policy> policy,
                              absl::Duration silence_timeout)
     : network_(network),
-      placer_(std::move(policy)),
+      // Not `policy_seed`, which clients with the same options would share.
+      placer_(std::move(policy), /*explain=*/true, std::random_device()()),
       membership_(network, placer_, silence_timeout),
       copy_scheduler_(network, releaser),
       allocator_(network, membership_, placer_, copy_scheduler_),

@@ -92,6 +92,8 @@ absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
     const PlacementClaim& claim, Test test, Policy* policy) {
   const absl::InlinedVector<size_t, 8> order = LargestFirst(claim);
   const bool must_stay_together = claim.on_one_node && order.size() > 1;
+  const bool samples = sampler_.has_value() && policy != nullptr &&
+                       ledger_.device_count() > kSampleSize;
 
   Devices devices(order.size());
   absl::InlinedVector<int, 8> gpus;
@@ -100,15 +102,24 @@ absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
   std::span<const ClusterLedger::Node> nodes = ledger_.nodes();
   for (const size_t index : order) {
     const uint64_t part = claim.parts[index];
+    const bool chooses_node = must_stay_together && gpus.empty();
     candidates_.clear();
-    for (const ClusterLedger::Node& node : nodes) {
-      if (must_stay_together && gpus.empty() &&
-          !HoldsAll(claim, order, node, test)) {
-        continue;
-      }
-      Gather(claim, part, node, test, gpus);
+    full_devices_ = 0;
+    // A sample would seldom have the few devices that the hints ask for.
+    if (samples && nodes.size() > 1 && claim.near_device < 0 &&
+        AllowsAll(claim)) {
+      GatherSample(claim, part, test, gpus,
+                   chooses_node ? order : std::span<const size_t>());
+      DropNodesAtTheirLimit(claim, hosts);
     }
-    DropNodesAtTheirLimit(claim, hosts);
+    if (candidates_.empty()) {
+      full_devices_ = 0;
+      for (const ClusterLedger::Node& node : nodes) {
+        if (!chooses_node || HoldsAll(claim, order, node, test))
+          Gather(claim, part, node, test, gpus);
+      }
+      DropNodesAtTheirLimit(claim, hosts);
+    }
     if (candidates_.empty()) return Devices();
     if (test == Test::kFits) KeepNearest(claim.near_device);
     BERTH_ASSIGN_OR_RETURN(const int device, Pick(claim, part, policy));
@@ -121,17 +132,45 @@ absl::StatusOr<ClusterMatcher::Devices> ClusterMatcher::Find(
   return devices;
 }
 
+inline bool ClusterMatcher::IsFull(const PlacementClaim& claim, uint64_t part,
+                                   int device) const {
+  const DeviceLoad& load = ledger_.load(device);
+  return load.free_bytes < part && load.health == Health::kHealthy &&
+         load.compute_capability >= claim.min_compute_capability;
+}
+
 void ClusterMatcher::Gather(const PlacementClaim& claim, uint64_t part,
                             const ClusterLedger::Node& node, Test test,
                             std::span<const int> taken) {
   // Comparing DeviceSets inside the loop would take half of a placement's time.
   const bool allows_all = AllowsAll(claim);
   for (int device = node.first; device < node.end; ++device) {
-    if ((allows_all || claim.devices.contains(device)) &&
-        PassesIfAllowed(claim, part, device, test) &&
+    if (!allows_all && !claim.devices.contains(device)) continue;
+    full_devices_ += IsFull(claim, part, device) ? 1 : 0;
+    if (PassesIfAllowed(claim, part, device, test) &&
         (taken.empty() ||
          std::ranges::count(taken, ledger_.gpu_of(device)) == 0)) {
       candidates_.push_back({device, &ledger_.load(device)});
+    }
+  }
+}
+
+void ClusterMatcher::GatherSample(const PlacementClaim& claim, uint64_t part,
+                                  Test test, std::span<const int> taken,
+                                  std::span<const size_t> together) {
+  const int devices = ledger_.device_count();
+  for (int drawn = 0; candidates_.empty() && drawn < devices;
+       drawn += kSampleSize) {
+    for (int i = 0; i < kSampleSize; ++i) {
+      const auto device = static_cast<int>(sampler_->Below(devices));
+      full_devices_ += IsFull(claim, part, device) ? 1 : 0;
+      if (PassesIfAllowed(claim, part, device, test) &&
+          std::ranges::count(taken, ledger_.gpu_of(device)) == 0 &&
+          std::ranges::count(candidates_, device, &Candidate::device) == 0 &&
+          HoldsAll(claim, together, ledger_.nodes()[ledger_.node_of(device)],
+                   test)) {
+        candidates_.push_back({device, &ledger_.load(device)});
+      }
     }
   }
 }
@@ -183,10 +222,12 @@ absl::StatusOr<int> ClusterMatcher::Pick(const PlacementClaim& claim,
   if (!std::ranges::is_sorted(candidates_, {}, &Candidate::device)) {
     std::ranges::sort(candidates_, {}, &Candidate::device);
   }
-  BERTH_ASSIGN_OR_RETURN(
-      const int device, internal::CallPolicy([&]() -> absl::StatusOr<int> {
-        return policy->Choose(internal::RequestFor(claim, part), candidates_);
-      }));
+  PlacementRequest request = internal::RequestFor(claim, part);
+  if (claim.near_device < 0) request.full_devices = full_devices_;
+  BERTH_ASSIGN_OR_RETURN(const int device,
+                         internal::CallPolicy([&]() -> absl::StatusOr<int> {
+                           return policy->Choose(request, candidates_);
+                         }));
   if (std::ranges::binary_search(candidates_, device, {}, &Candidate::device)) {
     return device;
   }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "cluster/client/cluster_backfill.h"
 #include "cluster/client/cluster_ledger.h"
 #include "placement/claim.h"
+#include "placement/policies/seeded_rng.h"
 
 namespace berth::cluster {
 
@@ -49,9 +51,16 @@ class ClusterMatcher {
     kFits,
   };
 
+  // How many devices a sampling matcher looks at for each buffer.
+  static constexpr int kSampleSize = 16;
+
   // The arguments must outlive this object.
   ClusterMatcher(const ClusterLedger& ledger, const ClusterBackfill& backfill)
       : ledger_(ledger), backfill_(backfill) {}
+
+  // Makes Find show its policy a random sample of a large cluster. A placement
+  // then takes constant time, and clients with different seeds seldom collide.
+  void SampleDevices(uint64_t seed) { sampler_.emplace(seed); }
 
   bool Passes(const PlacementClaim& claim, uint64_t part, int device,
               Test test) const;
@@ -78,11 +87,19 @@ class ClusterMatcher {
   // Like Passes, but assumes that the claim's `devices` include `device`.
   bool PassesIfAllowed(const PlacementClaim& claim, uint64_t part, int device,
                        Test test) const;
+  // Whether `device` counts toward PlacementRequest::full_devices.
+  bool IsFull(const PlacementClaim& claim, uint64_t part, int device) const;
   // Adds the node's devices that pass `test` to `candidates_`, except those on
   // the GPUs in `taken`.
   void Gather(const PlacementClaim& claim, uint64_t part,
               const ClusterLedger::Node& node, Test test,
               std::span<const int> taken);
+  // As Gather over every node, but for kSampleSize devices drawn at random. It
+  // draws again if none passes, and gives up when a scan would be as quick. If
+  // `together` is not empty, it is the `order` that HoldsAll must pass.
+  void GatherSample(const PlacementClaim& claim, uint64_t part, Test test,
+                    std::span<const int> taken,
+                    std::span<const size_t> together);
   // Removes the candidates on nodes that can take no more of the claim's parts.
   // `hosts` has the node of each part placed so far.
   void DropNodesAtTheirLimit(const PlacementClaim& claim,
@@ -99,8 +116,11 @@ class ClusterMatcher {
 
   const ClusterLedger& ledger_;
   const ClusterBackfill& backfill_;
+  std::optional<internal::SeededRng> sampler_;
   // Scratch space, a member so that each search need not allocate.
   std::vector<Candidate> candidates_;
+  // How many devices were full among those looked at for `candidates_`.
+  int full_devices_ = 0;
 };
 
 }  // namespace berth::cluster

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "placement/matcher.h"
+#include "placement/policies/balanced.h"
 
 namespace berth::cluster {
 namespace {
@@ -31,8 +32,13 @@ void ForgetLimit(PlacementClaim& claim, int node) {
 
 }  // namespace
 
-ClusterPlacer::ClusterPlacer(std::shared_ptr<Policy> policy, bool explain)
-    : policy_(std::move(policy)), explain_(explain) {}
+ClusterPlacer::ClusterPlacer(std::shared_ptr<Policy> policy, bool explain,
+                             uint64_t seed)
+    : policy_(std::move(policy)), explain_(explain) {
+  // The other policies are defined over all devices.
+  if (dynamic_cast<const internal::Balanced*>(policy_.get()) != nullptr)
+    matcher_.SampleDevices(seed);
+}
 
 void ClusterPlacer::AddNode(int node, std::string name,
                             std::span<const DeviceProperties> devices,

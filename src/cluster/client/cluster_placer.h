@@ -43,8 +43,10 @@ class ClusterPlacer {
   // look full: another client may have freed memory since the last report.
   static constexpr size_t kMostSpeculativeOffers = 4;
 
-  // If `explain` is set, a refusal's message gives each device's reason.
-  explicit ClusterPlacer(std::shared_ptr<Policy> policy, bool explain = true);
+  // If `explain` is set, a refusal's message gives each device's reason. With
+  // `balanced`, `seed` draws the devices to compare, and must differ by client.
+  explicit ClusterPlacer(std::shared_ptr<Policy> policy, bool explain = true,
+                         uint64_t seed = 1);
   ClusterPlacer(const ClusterPlacer&) = delete;
   ClusterPlacer& operator=(const ClusterPlacer&) = delete;
 

@@ -24,7 +24,7 @@ absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
   const auto refuse = [text](absl::string_view why) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "\"%s\" is not an address such as node7:7411, :7411 or [::1]:7411: %s",
-        absl::CHexEscape(text.substr(0, kLongestHost)), why));
+        absl::Utf8SafeCHexEscape(text.substr(0, kLongestHost)), why));
   };
   absl::string_view rest = absl::StripAsciiWhitespace(text);
   if (rest.empty()) return refuse("it is empty");

@@ -36,7 +36,7 @@ auto Fields(DeviceProperties& x) {
 auto Fields(DeviceLoad& x) {
   return std::tie(x.free_bytes, x.total_bytes, x.active_streams, x.queue_depth,
                   x.compute_capability, x.bytes_in_flight, x.health, x.taken_at,
-                  x.spillable_bytes, x.spilled_bytes);
+                  x.spillable_bytes, x.spilled_bytes, x.launches);
 }
 auto Fields(SpillStats& x) {
   return std::tie(x.spillable_bytes, x.spilled_bytes, x.host_bytes, x.moves_out,
