@@ -1,5 +1,8 @@
 // The speed of placement's decisions, and of the simulator.
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <deque>
@@ -27,7 +30,7 @@ using internal::Placer;
 
 constexpr int kPlacerDevices = 8;
 constexpr uint64_t kPlacerDeviceBytes = 24 * internal::kGiB;
-constexpr char kDefaultPolicy[] = "least-loaded";
+constexpr char kDefaultPolicy[] = "balanced";
 
 // A Placer in a steady state: each request that is placed is replaced by a new
 // one, so the number of waiters stays constant.
@@ -189,9 +192,11 @@ absl::Status WaitingCost(const Settings& settings, const RowSink& report) {
   return absl::OkStatus();
 }
 
-absl::Status ReadAndSimulate(std::string& text) {
-  std::FILE* file = fmemopen(text.data(), text.size(), "r");
-  if (file == nullptr) return absl::ResourceExhaustedError("fmemopen failed");
+absl::Status ReadAndSimulate(const std::string& text) {
+  std::FILE* file = fdopen(memfd_create("trace", MFD_CLOEXEC), "w+");
+  BERTH_CHECK(file != nullptr);
+  BERTH_CHECK(pwrite(fileno(file), text.data(), text.size(), 0) ==
+              std::ssize(text));
   const absl::StatusOr<workload::Trace> trace =
       workload::ReadTrace(file, "generated");
   std::fclose(file);

@@ -20,6 +20,9 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS
 if(TARGET berth::cluster)
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libssl-dev")
 endif()
+if(TARGET berth::simulate)
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libarchive-dev, zlib1g-dev")
+endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libdlpack-dev)
 
 include(CPack)

@@ -46,6 +46,7 @@ nanobind_add_module(berth_python
   bindings/policy.cc
   bindings/process.cc
   bindings/service.cc
+  bindings/simulate.cc
   bindings/spill.cc
   bindings/statistics.cc
   bindings/streams.cc)

@@ -38,7 +38,10 @@ absl::StatusOr<workload::TableLayout> FindColumns(absl::string_view header,
   for (std::string& field : fields) field = workload::CanonicalName(field);
   for (const absl::string_view name : names) {
     const std::string wanted = workload::CanonicalName(name);
-    if (std::count(fields.begin(), fields.end(), wanted) != 1) {
+    const auto count = std::count(fields.begin(), fields.end(), wanted);
+    // Some of the authors' pod lists have no demands for GPU models.
+    if (count == 0 && name == "gpu_spec") continue;
+    if (count != 1) {
       return absl::InvalidArgumentError(
           absl::StrCat("the header needs one column named ", name));
     }

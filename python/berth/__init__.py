@@ -77,6 +77,7 @@ from berth._errors import (
     UnimplementedError,
 )
 from berth._simulate import simulate
+from berth._snapshot import convert_snapshot
 from berth.typing import Shard
 
 __version__ = _core.VERSION
@@ -145,6 +146,7 @@ __all__ = [
     "save_checkpoint",
     "set_log_sink",
     "simulate",
+    "convert_snapshot",
     "typing",
 ]
 

@@ -23,6 +23,7 @@ NB_MODULE(_core, module) {
   python::BindLaunches(module, classes);
   python::BindStatistics(module, classes);
   python::BindPolicies(module);
+  python::BindSimulate(module);
   python::BindCluster(module);
   python::BindProcess(module);
 }

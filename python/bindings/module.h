@@ -23,6 +23,7 @@ void BindCopies(nb::module_& module, SharedClasses& classes);
 void BindFuture(nb::module_& module);
 void BindLaunches(nb::module_& module, SharedClasses& classes);
 void BindPolicies(nb::module_& module);
+void BindSimulate(nb::module_& module);
 void BindProcess(nb::module_& module);
 SharedClasses BindService(nb::module_& module);
 void BindSpilling(nb::module_& module, SharedClasses& classes);

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "berth/simulate.h"
 #include "bindings/future.h"
 #include "bindings/module.h"
 #include "bindings/record.h"
@@ -114,23 +113,6 @@ class PythonPolicy final : public Policy {
   bool observes_ = false;
 };
 
-SimulateResult SimulateOne(const std::filesystem::path& trace,
-                           nb::handle policy, const std::string& devices,
-                           double load_factor, double snapshot_delay,
-                           double wait, uint64_t seed) {
-  std::string name;
-  std::shared_ptr<Policy> chosen;
-  const std::shared_ptr<Callback> callback = ReadPolicy(policy, name, chosen);
-  if (chosen == nullptr) chosen = ValueOrRaise(MakePolicy(name, seed));
-  const SimulateOptions options = {devices, load_factor,
-                                   ToDuration("snapshot_delay", snapshot_delay),
-                                   ToDuration("wait", wait)};
-  const absl::StatusOr<SimulateResult> result =
-      WithoutGil([&] { return Simulate(trace, *chosen, options); });
-  if (callback != nullptr) callback->Reraise();
-  return ValueOrRaise(result, Subject::kFile);
-}
-
 }  // namespace
 
 std::shared_ptr<Callback> ReadPolicy(nb::handle policy, std::string& name,
@@ -153,28 +135,6 @@ void BindPolicies(nb::module_& module) {
       "A device that meets a request's hints and seems to have room.")
       .def_ro("device", &PyCandidate::device)
       .def_ro("load", &PyCandidate::load);
-
-  const auto seconds = [](absl::Duration SimulateResult::*member) {
-    return [member](const SimulateResult& self) {
-      return absl::ToDoubleSeconds(self.*member);
-    };
-  };
-  BindRecord<SimulateResult>(module, "SimulateResult",
-                             "The figures in a row of berth.simulate.")
-      .def_ro("placed", &SimulateResult::placed)
-      .def_ro("rejected", &SimulateResult::rejected)
-      .def_ro("left_out", &SimulateResult::left_out)
-      .def_ro("first_choice_refused", &SimulateResult::first_choice_refused)
-      .def_prop_ro("median_wait", seconds(&SimulateResult::median_wait))
-      .def_prop_ro("p99_wait", seconds(&SimulateResult::p99_wait))
-      .def_ro("utilisation", &SimulateResult::utilisation)
-      .def_ro("imbalance", &SimulateResult::imbalance)
-      .def_ro("affinity_repeats", &SimulateResult::affinity_repeats)
-      .def_ro("affinity_hits", &SimulateResult::affinity_hits)
-      .def_ro("incomplete", &SimulateResult::incomplete);
-  module.def("simulate_one", SimulateOne, "trace"_a, "policy"_a.none(),
-             "devices"_a, "load_factor"_a, "snapshot_delay"_a, "wait"_a,
-             "seed"_a, "One run of berth.simulate.");
 }
 
 }  // namespace berth::python

@@ -70,7 +70,7 @@ class Registry {
       return absl::InvalidArgumentError(
           absl::StrFormat("\"%s\" cannot name a back end: use lower-case "
                           "letters, digits and underscores, and not auto",
-                          absl::CHexEscape(name)));
+                          absl::Utf8SafeCHexEscape(name)));
     }
     const std::lock_guard lock(mutex_);
     if (std::ranges::any_of(entries_, [&](const RegisteredBackend* other) {
@@ -140,9 +140,9 @@ absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name) {
     if (entry->identity.name == name) return entry;
     known.emplace_back(entry->identity.name);
   }
-  return absl::InvalidArgumentError(
-      absl::StrFormat("there is no back end \"%s\"; there are %s",
-                      absl::CHexEscape(name), absl::StrJoin(known, ", ")));
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "there is no back end \"%s\"; there are %s",
+      absl::Utf8SafeCHexEscape(name), absl::StrJoin(known, ", ")));
 }
 
 absl::StatusOr<Detection> DetectBackend() {

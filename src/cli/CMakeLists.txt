@@ -9,13 +9,10 @@ add_executable(berth_cli
   cluster_commands.cc
   commands.cc
   console.cc
-  csv_output.cc
-  figures.cc
-  html_output.cc
   json_output.cc
   load_command.cc
   main.cc
-  replace_file.cc
+  simulate_command.cc
   text_output.cc
   text_table.cc
   top_output.cc)

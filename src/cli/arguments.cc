@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -91,14 +92,19 @@ absl::StatusOr<absl::Duration> Interval(absl::string_view name,
       "%s must be from 10ms to 24h, not %s", name, workload::Quote(text)));
 }
 
-absl::StatusOr<std::vector<uint64_t>> Counts(absl::string_view name,
-                                             absl::string_view text) {
-  std::vector<uint64_t> counts;
-  for (const absl::string_view one : absl::StrSplit(text, ',')) {
-    BERTH_ASSIGN_OR_RETURN(counts.emplace_back(),
-                           CountBetween(1, kMaxNodesOrPlacers)(name, one));
-  }
-  return counts;
+// Parses values that are separated by commas.
+template <typename T>
+Parser<std::vector<T>> ListOf(Parser<T> parse) {
+  return [parse = std::move(parse)](
+             absl::string_view name,
+             absl::string_view text) -> absl::StatusOr<std::vector<T>> {
+    std::vector<T> values;
+    for (const absl::string_view one : absl::StrSplit(text, ',')) {
+      BERTH_ASSIGN_OR_RETURN(values.emplace_back(),
+                             parse(name, absl::StripAsciiWhitespace(one)));
+    }
+    return values;
+  };
 }
 
 absl::StatusOr<ShardFlag> RankWorldAndAxis(absl::string_view name,
@@ -208,7 +214,7 @@ void AddSharedFlags(CLI::App& app, SharedFlags& flags) {
 }
 
 void AddTokenFlags(CLI::App& app, workload::TokenModel& tokens) {
-  const std::string group = "Assumptions for Azure and Mooncake traces";
+  const std::string group = "Assumptions for traces that count tokens";
   AddSize(app, "--bytes-per-token", tokens.bytes_per_token,
           "Memory for each token")
       ->group(group);
@@ -227,23 +233,47 @@ void AddTokenFlags(CLI::App& app, workload::TokenModel& tokens) {
       ->group(group);
 }
 
-void AddTrace(CLI::App& app, std::string& path) {
+void AddTrace(CLI::App& app, std::string& path, std::string& columns) {
   app.add_option(
          "TRACE", path,
-         "A berth, Alibaba, Azure, Mooncake or minimalloc trace; - is stdin")
+         "A trace in a known format, or a table with --columns; - is stdin")
       ->type_name("")
       ->required();
-}
-
-CLI::Option* AddWait(CLI::App& app, absl::Duration& wait) {
-  return AddTime(app, "--wait", wait,
-                 "How long a request may wait, in trace time");
+  app.add_option("--columns", columns,
+                 "Which columns a table has, as "
+                 "in\narrival=start:ms,size=memory:MiB,duration=held:s")
+      ->type_name("FIELD=COLUMN[:UNIT],...");
 }
 
 void AddSeed(CLI::App& app, uint64_t& seed, const std::string& help) {
   AddFlag<uint64_t>(app, "--seed", seed, workload::ParseCount, help)
       ->type_name("S")
       ->default_str(absl::StrCat(seed));
+}
+
+void AddSweepFlags(CLI::App& app, SweepOptions& options) {
+  const std::string group = "Settings; lists give a run for each combination";
+  AddFlag(app, "--load-factor", options.load_factors, ListOf<double>(Factor),
+          "Requests arrive this many times as fast")
+      ->type_name("X,...")
+      ->default_str("1")
+      ->group(group);
+  AddFlag(app, "--snapshot-delay", options.snapshot_delays,
+          ListOf<absl::Duration>(Duration),
+          "How late the devices' reports reach placement")
+      ->type_name("TIME,...")
+      ->default_str("0")
+      ->group(group);
+  AddFlag(app, "--wait", options.waits, ListOf<absl::Duration>(Duration),
+          "How long a request may wait, in trace time")
+      ->type_name("TIME,...")
+      ->default_str("0")
+      ->group(group);
+  AddFlag(app, "--seed", options.seeds, ListOf<uint64_t>(workload::ParseCount),
+          "For policies that draw random numbers")
+      ->type_name("S,...")
+      ->default_str("1")
+      ->group(group);
 }
 
 // Adds the flags for simulating a cluster. Returns the --nodes option.
@@ -255,7 +285,8 @@ CLI::Option* AddClusterFlags(CLI::App& app, SimulateCommand& command) {
                         "How many machines, each with --devices")
           ->type_name("N")
           ->group(group);
-  AddFlag<std::vector<uint64_t>>(app, "--placers", command.placers, Counts,
+  AddFlag<std::vector<uint64_t>>(app, "--placers", command.placers,
+                                 ListOf(CountBetween(1, kMaxNodesOrPlacers)),
                                  "Independent clients; a run for each number")
       ->type_name("N,...")
       ->default_str("1")
@@ -280,7 +311,7 @@ CLI::App* AddReplay(CLI::App& program, ReplayCommand& command) {
       "replay", "Run a trace through the service, and check its data");
   app->footer(
       "Example:\n  berth replay trace.csv --devices cpu=8x4GiB --payload 1MiB");
-  AddTrace(*app, command.path);
+  AddTrace(*app, command.path, command.columns);
   AddSharedFlags(*app, command.shared);
   AddFlag<uint64_t>(*app, "--payload", command.options.payload_bytes, SizeOrAll,
                     "Bytes to check in each buffer, half at each end")
@@ -292,7 +323,9 @@ CLI::App* AddReplay(CLI::App& program, ReplayCommand& command) {
                            ->type_name("X");
   AddCount(*app, "--clients", command.options.clients, workload::kMaxClients,
            "Threads that share the requests");
-  AddWait(*app, command.options.wait)->needs(speed);
+  AddTime(*app, "--wait", command.options.wait,
+          "How long a request may wait, in trace time")
+      ->needs(speed);
   AddSeed(*app, command.shared.service.policy_seed,
           "For policies that draw random numbers");
   AddTokenFlags(*app, command.tokens);
@@ -305,8 +338,8 @@ CLI::App* AddSimulate(CLI::App& program, SimulateCommand& command) {
   app->footer(
       "Example:\n  berth simulate trace.csv --devices cpu=4x192MiB --report "
       "out.html");
-  SimulateOptions& options = command.options;
-  AddTrace(*app, command.path);
+  SweepOptions& options = command.options;
+  AddTrace(*app, command.path, options.columns);
   app->add_option("--devices", options.devices,
                   "A list with sizes; no hardware is opened")
       ->type_name("LIST")
@@ -316,21 +349,26 @@ CLI::App* AddSimulate(CLI::App& program, SimulateCommand& command) {
                        SimulateCommand::kAllPolicies, "\nWith --nodes it is ",
                        SimulateCommand::kClusterPolicies))
       ->type_name("NAME,...");
-  AddFlag<double>(*app, "--load-factor", options.load_factor, Factor,
-                  "Requests arrive this many times as fast")
-      ->type_name("X")
-      ->default_str(absl::StrCat(options.load_factor));
-  AddTime(*app, "--snapshot-delay", options.snapshot_delay,
-          "How late the devices' reports reach placement");
-  AddWait(*app, options.wait);
-  AddSeed(*app, command.seed, "For policies that draw random numbers");
+  AddSweepFlags(*app, options);
   CLI::Option* json = AddJsonFlag(*app, command.json);
-  app->add_flag("--csv", command.csv, "Print a row for each policy")
+  app->add_flag("--csv", command.csv, "Print a row for each run")
       ->excludes(json);
-  CLI::Option* report = AddText(*app, "--report", command.report_path,
-                                "Also write a page with charts")
-                            ->type_name("FILE.html");
-  AddClusterFlags(*app, command)->excludes(report);
+  CLI::Option* nodes = AddClusterFlags(*app, command);
+  const auto add_output = [&](const char* name, std::string& path,
+                              const char* type, const char* help) {
+    app->add_option(name, path, help)
+        ->type_name(type)
+        ->excludes(nodes)
+        ->check([](const std::string& given) {
+          return given.empty() ? "the path is empty" : "";
+        });
+  };
+  add_output("--report", options.report_path, "FILE.html",
+             "Also write a page with charts");
+  add_output("--timeline", options.timeline_path, "FILE.csv",
+             "Also write each device's load over time");
+  add_output("--decisions", options.decisions_path, "FILE.csv",
+             "Also write each request's device and wait");
   AddTokenFlags(*app, command.tokens);
   return app;
 }

@@ -18,6 +18,7 @@
 #include "workload/generate.h"
 #include "workload/replay.h"
 #include "workload/traces/token_model.h"
+#include "workload/traces/trace.h"
 
 namespace berth::cli {
 
@@ -48,25 +49,25 @@ struct DevicesCommand {
 struct ReplayCommand {
   SharedFlags shared;
   std::string path;
+  std::string columns;
   workload::TokenModel tokens;
   workload::ReplayOptions options;
 };
 
 struct SimulateCommand {
   static constexpr char kAllPolicies[] =
-      "least-loaded,round-robin,random,two-choices,best-fit,"
+      "balanced,least-loaded,round-robin,random,two-choices,best-fit,"
       "least-fragmentation,affinity,polling";
-  static constexpr char kClusterPolicies[] = "least-loaded,two-choices";
+  static constexpr char kClusterPolicies[] =
+      "balanced,least-loaded,two-choices";
 
   std::string path;
   workload::TokenModel tokens;
   // Policy names, separated by commas.
   std::optional<std::string> policies;
-  SimulateOptions options;
-  uint64_t seed = 1;
+  SweepOptions options;
   bool json = false;
   bool csv = false;
-  std::optional<std::string> report_path;
 
   // Simulated cluster nodes, each with `options.devices`. 0 means no cluster.
   uint64_t nodes = 0;
@@ -139,6 +140,9 @@ absl::Status Run(const LoadCommand& command);
 absl::Status Run(const CertsCommand& command);
 absl::Status Run(const ServeCommand& command);
 absl::Status Run(const TopCommand& command);
+
+// Warns on standard error if the trace is incomplete or lines were skipped.
+void ReportOmissions(absl::string_view name, const workload::Trace& trace);
 
 // Connects to the nodes, with the policy, seed and queue limit of `placement`.
 absl::StatusOr<Cluster> Connect(const ConnectFlags& flags,

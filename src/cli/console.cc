@@ -12,18 +12,6 @@
 
 namespace berth::cli {
 
-std::string Printable(absl::string_view text) {
-  std::string printable;
-  for (const char c : text) {
-    if (absl::ascii_iscntrl(c)) {
-      absl::StrAppendFormat(&printable, "\\x%02x", c);
-    } else {
-      printable += c;
-    }
-  }
-  return printable;
-}
-
 void PrintMessage(absl::string_view message) {
   std::cerr << absl::StrCat("berth: ", Printable(message), "\n");
 }

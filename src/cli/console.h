@@ -8,12 +8,11 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "workload/traces/text.h"
 
 namespace berth::cli {
 
-// Escapes control characters, so that printing `text` can neither start a new
-// line nor send escape sequences to the terminal.
-std::string Printable(absl::string_view text);
+using workload::Printable;
 
 // Writes "berth: message" to standard error, always as one line.
 void PrintMessage(absl::string_view message);

@@ -6,14 +6,16 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_join.h"
-#include "cli/figures.h"
 #include "cli/output.h"
+#include "workload/report/figures.h"
 #include "workload/schedule.h"
 
 namespace berth::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using workload::Figure;
+using workload::Seconds;
 
 constexpr int kOneLine = -1;
 
@@ -45,31 +47,36 @@ void AddLoad(const DeviceLoad& load, Json& device) {
   device["spillable_bytes"] = load.spillable_bytes;
   device["spilled_bytes"] = load.spilled_bytes;
   device["active_streams"] = load.active_streams;
+  device["launches"] = load.launches;
   device["queue_depth"] = load.queue_depth;
   device["bytes_in_flight"] = load.bytes_in_flight;
   device["health"] = HealthName(load.health);
-}
-
-// The trace and the options of a simulation.
-Json Settings(const std::string& name, const workload::Trace& trace,
-              const SimulateOptions& options, uint64_t seed) {
-  return {
-      {"trace", name},
-      {"format", trace.format},
-      {"requests", trace.requests.size()},
-      {"left_out", trace.left_out},
-      {"incomplete", trace.incomplete},
-      {"devices", options.devices},
-      {"load_factor", options.load_factor},
-      {"snapshot_delay_seconds", absl::ToDoubleSeconds(options.snapshot_delay)},
-      {"wait_seconds", absl::ToDoubleSeconds(options.wait)},
-      {"seed", seed}};
 }
 
 void AddFigures(const std::vector<Figure>& figures, Json& object) {
   for (const Figure& figure : figures) {
     std::visit([&](auto value) { object[figure.key] = value; }, figure.value);
   }
+}
+
+void AddReading(const workload::Trace& trace, Json& object) {
+  object["format"] = trace.format;
+  object["time_unit"] = trace.time_unit;
+  object["trace_span_seconds"] = Seconds(trace.span());
+}
+
+// The trace of a simulation, and the settings of its first run.
+template <typename Report>
+Json Settings(const Report& report, const workload::RunSettings& first) {
+  const workload::Trace& trace = report.trace;
+  Json json = {{"trace", report.name}};
+  AddReading(trace, json);
+  json["requests"] = trace.requests.size();
+  json["left_out"] = trace.left_out;
+  json["incomplete"] = trace.incomplete;
+  json["devices"] = report.sweep.devices;
+  AddFigures(SettingFigures(first, report.sweep), json);
+  return json;
 }
 
 Json TransferJson(const TransferResult& result) {
@@ -140,7 +147,6 @@ std::string ToJson(const ReplayResult& result) {
     devices.push_back(device);
   }
   Json json = {{"trace", result.name},
-               {"format", trace.format},
                {"backend", Backends(report)},
                {"policy", result.policy},
                {"requests", trace.requests.size()},
@@ -160,6 +166,7 @@ std::string ToJson(const ReplayResult& result) {
                  {"p99", Seconds(report.latency.p99)},
                  {"max", Seconds(report.latency.max)}}},
                {"most_lag_seconds", Seconds(report.most_lag)}};
+  AddReading(trace, json);
   AddFigures(BalanceFigures(report), json);
   json["devices"] = devices;
   return Dump(json);
@@ -167,25 +174,26 @@ std::string ToJson(const ReplayResult& result) {
 
 std::string ToJson(const SimulateReport& report) {
   Json policies = Json::array();
-  for (const auto& [name, simulation] : report.runs) {
+  for (const auto& [name, settings, simulation] : report.runs) {
     Json policy = {{"policy", name}};
+    AddFigures(SettingFigures(settings, report.sweep), policy);
     AddFigures(Figures(simulation), policy);
     policy["placed_per_device"] = simulation.buffers_on;
     policies.push_back(policy);
   }
-  Json json = Settings(report.name, report.trace, report.options, report.seed);
+  Json json = Settings(report, report.runs.front().settings);
   json["policies"] = policies;
   return Dump(json);
 }
 
 std::string ToJson(const ClusterReport& report) {
   const workload::ClusterScenario& scenario = report.runs.front().scenario;
-  Json json =
-      Settings(report.name, report.trace, scenario.options, scenario.seed);
+  Json json = Settings(report, report.runs.front().settings());
   json["nodes"] = scenario.nodes;
   json["latency_seconds"] = absl::ToDoubleSeconds(scenario.latency);
   for (const ClusterReport::Run& run : report.runs) {
     Json row = {{"policy", run.scenario.policy}};
+    AddFigures(SettingFigures(run.settings(), report.sweep), row);
     AddFigures(ClusterFigures(run), row);
     json["runs"].push_back(row);
   }

@@ -36,16 +36,6 @@ std::string ToJson(const LoadResult& result);
 std::string ToJson(const ServeResult& result);
 std::string ToJson(const std::vector<NodeStats>& nodes);
 
-// A header, and a row for each run. Columns may be added at the end.
-std::string ToCsv(const SimulateReport& report);
-std::string ToCsv(const ClusterReport& report);
-
-// Points in each chart. This keeps a page under 2 MiB for any trace and fleet.
-inline constexpr size_t kChartPoints = 2048;
-
-// A self-contained page, with no script and no external resources.
-std::string ToHtml(const SimulateReport& report);
-
 }  // namespace berth::cli
 
 #endif  // BERTH_CLI_OUTPUT_H_

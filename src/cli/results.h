@@ -1,4 +1,4 @@
-// The commands' results, before they are formatted as text, JSON, CSV or HTML.
+// The commands' results, before they are formatted as text or JSON.
 
 #ifndef BERTH_CLI_RESULTS_H_
 #define BERTH_CLI_RESULTS_H_
@@ -10,13 +10,11 @@
 
 #include "berth/properties.h"
 #include "berth/registry.h"
-#include "berth/simulate.h"
 #include "berth/stats.h"
 #include "berth/tensor_map.h"
 #include "cli/bench_transfers.h"
-#include "workload/cluster_simulator.h"
 #include "workload/replay.h"
-#include "workload/simulator.h"
+#include "workload/report/results.h"
 #include "workload/traces/trace.h"
 
 namespace berth::cli {
@@ -64,31 +62,8 @@ struct ReplayResult {
   workload::ReplayReport report = {};
 };
 
-struct SimulateReport {
-  struct Run {
-    std::string policy;
-    workload::Simulation simulation;
-  };
-
-  std::string name = {};
-  SimulateOptions options = {};
-  uint64_t seed = 0;
-  workload::Trace trace = {};
-  // Never empty.
-  std::vector<Run> runs = {};
-};
-
-struct ClusterReport {
-  struct Run {
-    workload::ClusterScenario scenario;
-    workload::ClusterSimulation simulation = {};
-  };
-
-  std::string name = {};
-  workload::Trace trace = {};
-  // Never empty. The runs differ only in policy and number of placers.
-  std::vector<Run> runs = {};
-};
+using workload::ClusterReport;
+using workload::SimulateReport;
 
 struct BenchReport {
   struct Entry {

@@ -9,16 +9,18 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/console.h"
-#include "cli/figures.h"
 #include "cli/output.h"
 #include "cli/text_table.h"
 #include "core/size.h"
+#include "workload/report/figures.h"
 #include "workload/schedule.h"
 
 namespace berth::cli {
 namespace {
 
 using internal::FormatSize;
+using workload::Figure;
+using workload::TimeText;
 
 // "cuda:0", or "NODE/cuda:0" for a device of a cluster node.
 std::string HardwareName(const DeviceProperties& properties,
@@ -153,8 +155,8 @@ std::string ReplaySummary(const ReplayResult& result) {
   const workload::Trace& trace = result.trace;
   const workload::ReplayReport& report = result.report;
   std::string text;
-  absl::StrAppendFormat(&text, "trace      %s (%s format)\n",
-                        Printable(result.name), trace.format);
+  absl::StrAppendFormat(&text, "trace      %s (%s)\n", Printable(result.name),
+                        DescribeReading(trace));
   absl::StrAppendFormat(&text, "policy     %s\n", Printable(result.policy));
   absl::StrAppendFormat(&text, "requests   %d: %d placed, %d rejected\n",
                         trace.requests.size(), report.placed, report.rejected);
@@ -231,6 +233,12 @@ std::string TransferTable(const BenchReport::Entry& device) {
 // A policy's name and figures.
 using PolicyRow = std::pair<std::string, std::vector<Figure>>;
 
+std::vector<Figure> Joined(std::vector<Figure> first,
+                           const std::vector<Figure>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 std::string SimulationText(
     const std::vector<std::pair<std::string, std::string>>& conditions,
     const std::vector<PolicyRow>& rows) {
@@ -269,8 +277,9 @@ std::string ToText(const ReplayResult& result) {
 std::string ToText(const SimulateReport& report) {
   std::vector<PolicyRow> rows;
   rows.reserve(report.runs.size());
-  for (const auto& [policy, simulation] : report.runs) {
-    rows.emplace_back(policy, Figures(simulation));
+  for (const auto& [policy, settings, simulation] : report.runs) {
+    rows.emplace_back(policy, Joined(SettingFigures(settings, report.sweep),
+                                     Figures(simulation)));
   }
   return SimulationText(Conditions(report), rows);
 }
@@ -279,7 +288,9 @@ std::string ToText(const ClusterReport& report) {
   std::vector<PolicyRow> rows;
   rows.reserve(report.runs.size());
   for (const ClusterReport::Run& run : report.runs) {
-    rows.emplace_back(run.scenario.policy, ClusterFigures(run));
+    rows.emplace_back(run.scenario.policy,
+                      Joined(SettingFigures(run.settings(), report.sweep),
+                             ClusterFigures(run)));
   }
   return SimulationText(Conditions(report), rows);
 }

@@ -30,7 +30,7 @@ std::optional<uint64_t> UnitBytes(absl::string_view text) {
 absl::StatusOr<uint64_t> ParseSize(absl::string_view text) {
   const auto error = [text](absl::string_view cause) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "size \"%s\" %s", absl::CHexEscape(text.substr(0, 40)), cause));
+        "size \"%s\" %s", absl::Utf8SafeCHexEscape(text.substr(0, 40)), cause));
   };
   const absl::string_view trimmed = absl::StripAsciiWhitespace(text);
   const absl::string_view number =

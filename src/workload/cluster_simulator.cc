@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "cluster/client/cluster_placer.h"
 #include "core/status_macros.h"
+#include "placement/policies/seeded_rng.h"
 #include "workload/model_fleet.h"
 #include "workload/simulator.h"
 
@@ -56,7 +57,8 @@ class ClusterSimulator {
     }
     for (uint64_t i = 0; i < scenario.placers; ++i) {
       Client& client = clients_.emplace_back(
-          *MakePolicy(scenario.policy, scenario.seed + i), loads_.size());
+          *MakePolicy(scenario.policy, scenario.seed + i), loads_.size(),
+          internal::HashPair(scenario.seed, i));
       for (int n = 0; std::cmp_less(n, scenario.nodes); ++n) {
         client.placer.AddNode(n, "", properties, empty);
       }
@@ -79,8 +81,8 @@ class ClusterSimulator {
 
  private:
   struct Client {
-    Client(std::shared_ptr<Policy> policy, size_t devices)
-        : placer(std::move(policy), /*explain=*/false), counts(devices) {}
+    Client(std::shared_ptr<Policy> policy, size_t devices, uint64_t seed)
+        : placer(std::move(policy), /*explain=*/false, seed), counts(devices) {}
 
     cluster::ClusterPlacer placer;
     // By device, running totals of the bytes that this client deducted from its

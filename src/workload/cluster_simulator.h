@@ -24,7 +24,7 @@ struct ClusterScenario {
   // The one-way latency of a message between a client and a node.
   absl::Duration latency = absl::Microseconds(100);
   // A built-in policy. Each placer has its own instance, seeded differently.
-  std::string policy = "least-loaded";
+  std::string policy = "balanced";
   uint64_t seed = 1;
 };
 

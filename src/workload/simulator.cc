@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -25,10 +27,40 @@ using internal::Instant;
 using internal::PlacementClaim;
 using internal::Placer;
 
-size_t MostSamples(size_t points, size_t devices) {
-  return points == 0 ? 0
-                     : 2 * std::clamp<size_t>(points / devices / 2, 32, 256);
-}
+// Gives the loads that a policy sees a simulated `taken_at`. A device reports
+// every change, so its last report still held at the time that has reached the
+// placer.
+class TimedPolicy final : public Policy {
+ public:
+  TimedPolicy(Policy& policy, std::function<Nanos()> time_of_loads)
+      : policy_(policy), time_of_loads_(std::move(time_of_loads)) {}
+
+  void Observe(const PlacementRequest& request) override {
+    policy_.Observe(request);
+  }
+  double Score(const PlacementRequest& request,
+               const Candidate& candidate) const override {
+    return policy_.Score(request, candidate);
+  }
+  int Choose(const PlacementRequest& request,
+             std::span<const Candidate> candidates) override {
+    const absl::Time time = absl::FromUnixNanos(time_of_loads_().count());
+    loads_.resize(candidates.size());
+    timed_.resize(candidates.size());
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      loads_[i] = *candidates[i].load;
+      loads_[i].taken_at = time;
+      timed_[i] = {candidates[i].device, &loads_[i]};
+    }
+    return policy_.Choose(request, timed_);
+  }
+
+ private:
+  Policy& policy_;
+  std::function<Nanos()> time_of_loads_;
+  std::vector<DeviceLoad> loads_;
+  std::vector<Candidate> timed_;
+};
 
 // A request that has been neither placed nor rejected.
 struct SimulatedClaim : PlacementClaim {
@@ -48,11 +80,13 @@ class Simulator {
               absl::ToChronoNanoseconds(scenario.options.snapshot_delay),
               scenario.polling ? std::optional(kPollPeriod) : std::nullopt),
         placer_({.topologies = fleet_.topologies,
-                 .policy = std::shared_ptr<Policy>(&policy, [](Policy*) {}),
+                 .policy = std::make_shared<TimedPolicy>(
+                     policy, [this] { return feed_.TimeOfLoads(now_); }),
                  .count_own_placements = !scenario.polling,
                  .explain_refusals = false}),
         counter_(trace, fleet_.Capacities(),
-                 MostSamples(scenario.timeline_points, fleet_.devices.size())) {
+                 scenario.keep_timeline ? kTimelineSamples : 0),
+        decisions_(scenario.keep_decisions ? trace.requests.size() : 0) {
     for (int device = 0; device < std::ssize(fleet_.devices); ++device) {
       placer_.Update(device, fleet_.devices[device].Measure());
     }
@@ -96,7 +130,7 @@ class Simulator {
       return TimeOverflowError();
     }
     return Simulation{std::move(counter_).Finish(), first_choice_refused_,
-                      PercentilesOf(std::move(waits_))};
+                      PercentilesOf(std::move(waits_)), std::move(decisions_)};
   }
 
  private:
@@ -187,6 +221,9 @@ class Simulator {
     if (granted) {
       counter_.Place(now_, claim.request, devices);
       waits_.push_back(now_ - ArrivalOf(claim.request));
+      if (!decisions_.empty())
+        decisions_[claim.request] = {{devices.begin(), devices.end()},
+                                     waits_.back()};
     }
     for (const int device : devices) feed_.NoteChange(device, now_);
     return granted;
@@ -215,6 +252,7 @@ class Simulator {
   std::map<Departure, Live> live_;
   Nanos now_ = {};
   OutcomeCounter counter_;
+  std::vector<RequestDecision> decisions_;
   std::vector<Nanos> waits_;
   uint64_t first_choice_refused_ = 0;
 };

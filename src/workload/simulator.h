@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "berth/policy.h"
@@ -19,20 +21,30 @@ namespace berth::workload {
 
 inline constexpr Nanos kPollPeriod = std::chrono::milliseconds(250);
 
+// A timeline has from half of this many samples to this many.
+inline constexpr size_t kTimelineSamples = 1024;
+
 struct Scenario {
   SimulateOptions options = {};
   // Simulates the usual design, as a baseline: load is polled every
   // kPollPeriod, and placement ignores its own decisions since the last poll.
   bool polling = false;
-  // The most points in the timeline, summed over devices, though each device
-  // gets at least 32. 0 means no timeline.
-  size_t timeline_points = 0;
+  bool keep_timeline = false;
+  bool keep_decisions = false;
+};
+
+// What became of a request. It has no devices if it was rejected.
+struct RequestDecision {
+  absl::InlinedVector<int, 2> devices = {};
+  Nanos wait = {};
 };
 
 struct Simulation : PlacementOutcome {
   uint64_t first_choice_refused = 0;
   // How long the placed requests waited for memory.
   Percentiles wait = {};
+  // For each request of the trace, if the scenario keeps them.
+  std::vector<RequestDecision> decisions = {};
 };
 
 // Both simulators' InvalidArgument errors: bad options, and time overflow.
@@ -45,7 +57,7 @@ absl::StatusOr<Simulation> RunSimulation(const Trace& trace, Policy& policy,
 
 // What a name in `berth simulate --policy` selects.
 struct PolicySetup {
-  std::unique_ptr<Policy> policy;
+  std::shared_ptr<Policy> policy;
   bool polling = false;
 };
 

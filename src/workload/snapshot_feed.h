@@ -1,6 +1,7 @@
 #ifndef BERTH_WORKLOAD_SNAPSHOT_FEED_H_
 #define BERTH_WORKLOAD_SNAPSHOT_FEED_H_
 
+#include <algorithm>
 #include <deque>
 #include <iterator>
 #include <optional>
@@ -28,6 +29,12 @@ class SnapshotFeed {
     if (!poll_period_) return Send(device, now);
     changed_.Add(device);
     next_poll_ = CappedSum(now - now % *poll_period_, *poll_period_);
+  }
+
+  // The time at which the devices had the loads that are delivered by `now`.
+  Nanos TimeOfLoads(Nanos now) const {
+    const Nanos sent = std::max(now - delay_, Nanos());
+    return poll_period_ ? sent - sent % *poll_period_ : sent;
   }
 
   Nanos next_poll() const { return next_poll_; }

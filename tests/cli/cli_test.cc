@@ -356,6 +356,28 @@ TEST(SimulateTest, TheSeedDecidesTheResult) {
   EXPECT_LE(result.at("p99_wait_seconds"), 0.005);
 }
 
+TEST(SimulateTest, ListsGiveARowForEachCombination) {
+  const std::vector<std::string> words = {
+      "simulate",          "-",
+      "--policy=balanced", "--load-factor=1,2",
+      "--wait=0,1s",       "--columns=arrival=a:ms,size=b:KiB,duration=c:s"};
+  const auto run = [&](const char* flag) {
+    std::vector<std::string> all = words;
+    all.emplace_back(flag);
+    return RunBerth(all, {.input = "a,b,c\n0,1,1\n1500,1,1\n"});
+  };
+  EXPECT_THAT(
+      run("--seed=1").out,
+      ContainsRegex(
+          "custom format, times in milliseconds, spanning 1.5 s.*"
+          "policy +load factor +wait +rejected.*\nbalanced +2 +1s +0 "));
+  EXPECT_THAT(
+      run("--csv").out,
+      HasSubstr("\"cpu=8x24GiB\",2,0,1,1,\"custom\",\"milliseconds\",1.5\n"));
+  EXPECT_EQ(JsonOf(run("--json")).at("policies").at(2).at("load_factor"), 2);
+  EXPECT_THAT(run("--nodes=2").out, ContainsRegex("\nbalanced +2 +1s +1 +0 "));
+}
+
 TEST(SimulateTest, SaysThatItLeftRowsOut) {
   const ProgramResult outcome =
       RunBerth({"simulate", "-", "--json"},
@@ -427,7 +449,7 @@ TEST(SimulateTest, ReplacingAReportKeepsItsSymlinkAndPermissions) {
         0);
   }
   EXPECT_TRUE(fs::is_symlink(link));
-  EXPECT_THAT(ReadFile(page), HasSubstr("<polyline"));
+  EXPECT_THAT(ReadFile(page), HasSubstr("<svg"));
   EXPECT_EQ(fs::status(page).permissions(), secret);
 }
 
@@ -465,9 +487,9 @@ TEST(SimulateTest, EscapesThePathInCsvAndHtml) {
               HasSubstr("\n\"'=1+1,\"\"<script>&\\x0a.csv\",\"random\",2,0,"));
   std::ifstream file(page);
   const std::string html(std::istreambuf_iterator<char>(file), {});
-  EXPECT_THAT(html, AllOf(HasSubstr("&quot;&lt;script&gt;&amp;"),
-                          HasSubstr("<polyline"), Not(HasSubstr("<script")),
-                          Not(HasSubstr("http"))));
+  EXPECT_THAT(html,
+              AllOf(HasSubstr("&quot;&lt;script&gt;&amp;"), HasSubstr("<svg"),
+                    Not(HasSubstr("<script")), Not(HasSubstr("\"http"))));
 }
 
 TEST(SimulateTest, CsvKeepsEveryDigit) {

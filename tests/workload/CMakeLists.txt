@@ -7,7 +7,9 @@ add_executable(workload_test
   read_trace_test.cc
   replay_test.cc
   schedule_test.cc
-  simulator_test.cc)
+  simulator_test.cc
+  sweep_test.cc
+  trace_formats_test.cc)
 berth_configure_target(workload_test)
 target_compile_options(workload_test PRIVATE -O0)
 target_include_directories(workload_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)

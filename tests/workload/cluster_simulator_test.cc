@@ -1,6 +1,7 @@
 #include "workload/cluster_simulator.h"
 
 #include <chrono>
+#include <string>
 
 #include "support/matchers.h"
 #include "workload/read_text.h"
@@ -32,6 +33,29 @@ TEST(ClusterSimulatorTest, OnlyIndependentPlacersCollide) {
   EXPECT_EQ(rivals.retried, 1);
   EXPECT_EQ(rivals.wait.max, microseconds(40));
   EXPECT_EQ(rivals.peak_utilisation, 1);
+}
+
+TEST(ClusterSimulatorTest, BalancedClientsOfALargeClusterSeldomCollide) {
+  std::string rows;
+  for (int i = 0; i < 32; ++i) rows += "0,4096,1000\n";
+  const auto retried = [&](const char* policy) {
+    return SimulateCluster(TraceOf(rows), {.options = {"cpu=4KiB"},
+                                           .nodes = 1000,
+                                           .placers = 32,
+                                           .policy = policy})
+        .value()
+        .retried;
+  };
+  EXPECT_EQ(retried("least-loaded"), 31);
+  EXPECT_LE(retried("balanced"), 4);
+}
+
+TEST(ClusterSimulatorTest, SamplingStillFindsTheLastDeviceWithRoom) {
+  std::string rows;
+  for (int i = 0; i < 201; ++i) rows += "0,4096,1000\n";
+  const ClusterSimulation run = SimulateOrDie(rows.c_str(), 200, 1);
+  EXPECT_EQ(run.placed, 200);
+  EXPECT_EQ(run.rejected, 1);
 }
 
 TEST(ClusterSimulatorTest, ANodeIsNeverOvercommitted) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "support/matchers.h"
+#include "workload/traces/notation.h"
 
 namespace berth::workload {
 namespace {
@@ -61,23 +62,23 @@ TEST(ParseTimeTest, KeepsEveryNanosecond) {
   EXPECT_THAT(ParseTime("t", "-0.5", kUnit), Refused("negative"));
 }
 
-TEST(ParseTimestampTest, ReadsUnambiguousSpellings) {
+TEST(TimestampTest, ReadsUnambiguousSpellings) {
   for (const char* text :
        {"2024-02-01 00:00:07.1234567", "2024-02-01T00:00:07.1234567Z",
         "2024-02-01 00:00:07,1234567", "2024/02/01 00:00:07.123456700",
         "2024-2-1 0:00:07.1234567 UTC", "2024-02-01T05:30:07.1234567+05:30",
         "2024-01-31 19:00:07.1234567 -0500", "1 Feb 2024 00:00:07.1234567"}) {
-    ASSERT_OK_AND_ASSIGN(const Nanos time, ParseTimestamp("t", text));
+    ASSERT_OK_AND_ASSIGN(const Nanos time, Notation().Timestamp("t", text));
     EXPECT_EQ(time, Nanos(1706745607123456700)) << text;
   }
 }
 
-TEST(ParseTimestampTest, RefusesAmbiguousOrInvalidSpellings) {
+TEST(TimestampTest, RefusesInvalidSpellings) {
   for (const char* text :
-       {"01/02/2024 00:00:07", "01/02/24 00:00:07", "01.02.2024 00:00:07",
-        "2024-02-30 00:00:07", "2024-02-01 00:00", "2024-02-01 01:00:07 PM",
-        "9999-01-01 00:00:00", "45323.5", "infinite-future"}) {
-    EXPECT_THAT(ParseTimestamp("t", text), Refused("year")) << text;
+       {"01/02/24 00:00:07", "13/13/2024 00:00:07", "2024-02-30 00:00:07",
+        "2024-02-01 00:00", "2024-02-01 13:00:07 PM", "9999-01-01 00:00:00",
+        "45323.5", "infinite-future"}) {
+    EXPECT_THAT(Notation().Timestamp("t", text), Refused(text)) << text;
   }
 }
 

@@ -1,6 +1,9 @@
 #ifndef BERTH_TESTS_WORKLOAD_READ_TEXT_H_
 #define BERTH_TESTS_WORKLOAD_READ_TEXT_H_
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <string>
 
@@ -11,11 +14,14 @@
 namespace berth::workload {
 
 // Reads `text` as a file named "t".
-inline absl::StatusOr<Trace> ReadText(std::string text,
-                                      const TokenModel& tokens = {}) {
-  std::FILE* file = fmemopen(text.data(), text.size(), "r");
+inline absl::StatusOr<Trace> ReadText(const std::string& text,
+                                      const TokenModel& tokens = {},
+                                      absl::string_view columns = {}) {
+  std::FILE* file = fdopen(memfd_create("t", MFD_CLOEXEC), "w+");
   BERTH_CHECK(file != nullptr);
-  absl::StatusOr<Trace> trace = ReadTrace(file, "t", tokens);
+  BERTH_CHECK(pwrite(fileno(file), text.data(), text.size(), 0) ==
+              std::ssize(text));
+  absl::StatusOr<Trace> trace = ReadTrace(file, "t", tokens, columns);
   std::fclose(file);
   return trace;
 }

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "support/matchers.h"
 #include "workload/read_text.h"
+#include "workload/traces/json_record.h"
 #include "workload/traces/line_reader.h"
-#include "workload/traces/mooncake_reader.h"
 
 namespace berth::workload {
 namespace {
@@ -182,14 +182,14 @@ TEST(ReadTraceTest, NamesWhatIsWrongWithARow) {
 
 TEST(ReadTraceTest, ADecimalPointIsAmbiguousOnlyInSemicolonFiles) {
   EXPECT_OK(ReadText(Berth("1.500,1,1")));
-  EXPECT_THAT(ReadText("arrival_us;bytes;duration_us\n1.500;1;1"),
+  EXPECT_THAT(ReadText("arrival_us;bytes;duration_us\n0;1;1.500"),
               FailsAt(2, "ambiguous"));
 }
 
 TEST(ReadTraceTest, NamesWhatIsWrongWithJson) {
   EXPECT_THAT(ReadText(absl::StrCat("[", Mooncake())),
-              FailsAt(1, "one JSON object"));
-  EXPECT_THAT(ReadText(Mooncake() + "7"), FailsAt(2, "one JSON object"));
+              FailsAt(2, "ends inside the JSON array"));
+  EXPECT_THAT(ReadText(Mooncake() + "7"), FailsAt(2, "a JSON object"));
   EXPECT_THAT(ReadText("{\n"), FailsAt(1, "ends inside"));
   EXPECT_THAT(ReadText(Mooncake("} {")), FailsAt(1, "not valid JSON"));
   EXPECT_THAT(ReadText(R"({"timestamp":1})"),

@@ -30,10 +30,10 @@ constexpr char kAlibaba[] =
 
 absl::StatusOr<Simulation> TrySimulate(const Trace& trace, const char* name,
                                        const SimulateOptions& options,
-                                       size_t timeline_points = 0) {
+                                       bool keep_timeline = false) {
   const PolicySetup setup = MakePolicySetup(name, 1).value();
   return RunSimulation(trace, *setup.policy,
-                       {options, setup.polling, timeline_points});
+                       {options, setup.polling, keep_timeline});
 }
 
 Simulation SimulateOrDie(const Trace& trace, const char* name,
@@ -133,10 +133,10 @@ TEST(SimulatorTest, TheTimelineStaysSmallAndSpansTheRun) {
   ASSERT_OK_AND_ASSIGN(
       const Simulation run,
       TrySimulate(TraceOf("0,1024,4e15\n4e15,2048,4e15\n"), "random",
-                  {"cpu=4KiB"}, /*timeline_points=*/100));
+                  {"cpu=4KiB"}, /*keep_timeline=*/true));
   const auto& [step, samples] = run.timeline;
-  ASSERT_GE(samples.size(), 50);
-  ASSERT_LE(samples.size(), 100);
+  ASSERT_GE(samples.size(), kTimelineSamples / 2);
+  ASSERT_LE(samples.size(), kTimelineSamples);
   EXPECT_GE(step * std::ssize(samples), run.span);
   for (int i = 0; i < std::ssize(samples); ++i) {
     EXPECT_THAT(samples[i], ElementsAre(step * i < run.span / 2 ? 0.25 : 0.5));
@@ -220,6 +220,15 @@ class MooncakeTest : public testing::Test {
 
 TEST_F(MooncakeTest, SimulationDecidesAsTheServiceDoes) {
   ExpectReplayAgrees(trace, "cpu=8x24GiB");
+}
+
+TEST_F(MooncakeTest, BalancedRefusesAsBestFitAndSpreadsAsLeastLoaded) {
+  const SimulateOptions tight = {"cpu=8x16GiB"};
+  EXPECT_LE(SimulateOrDie(trace, "balanced", tight).rejected,
+            SimulateOrDie(trace, "best-fit", tight).rejected * 6 / 5 + 5);
+  const SimulateOptions roomy = {"cpu=8x48GiB"};
+  EXPECT_LE(SimulateOrDie(trace, "balanced", roomy).imbalance,
+            1.05 * SimulateOrDie(trace, "least-loaded", roomy).imbalance);
 }
 
 TEST_F(MooncakeTest, LeastLoadedBeatsPolling) {

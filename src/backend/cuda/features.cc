@@ -32,7 +32,7 @@ absl::StatusOr<FeatureNames> ReadDisabledFeatures() {
       return absl::InvalidArgumentError(absl::StrFormat(
           "BERTH_CUDA_DISABLE has \"%s\", which is no feature; there are %s, "
           "and all",
-          absl::CHexEscape(item), absl::StrJoin(known, ", ")));
+          absl::Utf8SafeCHexEscape(item), absl::StrJoin(known, ", ")));
     }
   }
   return disabled;

@@ -1,14 +1,15 @@
-#include "cli/figures.h"
+#include "workload/report/figures.h"
 
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "core/size.h"
 #include "workload/schedule.h"
 
-namespace berth::cli {
+namespace berth::workload {
 namespace {
 
 std::string Percent(double share) {
@@ -23,43 +24,46 @@ Figure Share(const char* key, double share) {
   return {key, share, key, Percent(share)};
 }
 
-Figure Time(const char* key, const char* heading, workload::Nanos time) {
+Figure Time(const char* key, const char* heading, Nanos time) {
   return {key, Seconds(time), heading, TimeText(time)};
 }
 
-std::string HitRate(const workload::PlacementOutcome& outcome) {
+std::string HitRate(const PlacementOutcome& outcome) {
   if (outcome.affinity_repeats == 0) return "-";
   return Percent(static_cast<double>(outcome.affinity_hits) /
                  static_cast<double>(outcome.affinity_repeats));
 }
 
 std::vector<std::pair<std::string, std::string>> Describe(
-    const std::string& name, const workload::Trace& trace,
-    const SimulateOptions& options, uint64_t seed) {
+    const std::string& name, const Trace& trace, const SweepOptions& sweep) {
+  const auto times = [](const std::vector<absl::Duration>& list) {
+    return absl::StrJoin(list, ",", [](std::string* out, absl::Duration time) {
+      *out += absl::FormatDuration(time);
+    });
+  };
   const uint64_t left_out = trace.left_out;
   const std::string aside =
       left_out == 0
           ? ""
           : absl::StrFormat("; %d rows with no GPU left out", left_out);
   return {
-      {"trace", absl::StrFormat("%s (%s format%s)", name, trace.format,
-                                trace.incomplete ? ", incomplete" : "")},
+      {"trace", absl::StrFormat("%s (%s)", name, DescribeReading(trace))},
       {"requests",
-       absl::StrFormat(
-           "%d, at most %s at once at load factor 1%s", trace.requests.size(),
-           internal::FormatSize(workload::PeakDemand(trace)), aside)},
-      {"devices", options.devices},
+       absl::StrFormat("%d, at most %s at once at load factor 1%s",
+                       trace.requests.size(),
+                       internal::FormatSize(PeakDemand(trace)), aside)},
+      {"devices", sweep.devices},
       {"settings",
-       absl::StrFormat("load factor %g, snapshot delay %s, wait %s, seed %d",
-                       options.load_factor,
-                       absl::FormatDuration(options.snapshot_delay),
-                       absl::FormatDuration(options.wait), seed)},
+       absl::StrFormat("load factor %s, snapshot delay %s, wait %s, seed %s",
+                       absl::StrJoin(sweep.load_factors, ","),
+                       times(sweep.snapshot_delays), times(sweep.waits),
+                       absl::StrJoin(sweep.seeds, ","))},
   };
 }
 
 }  // namespace
 
-std::vector<Figure> BalanceFigures(const workload::PlacementOutcome& outcome) {
+std::vector<Figure> BalanceFigures(const PlacementOutcome& outcome) {
   return {
       Share("utilisation", outcome.utilisation),
       Share("imbalance", outcome.imbalance),
@@ -69,7 +73,7 @@ std::vector<Figure> BalanceFigures(const workload::PlacementOutcome& outcome) {
   };
 }
 
-std::vector<Figure> Figures(const workload::Simulation& simulation) {
+std::vector<Figure> Figures(const Simulation& simulation) {
   std::vector<Figure> figures = {
       {"placed", simulation.placed},
       Count("rejected", "rejected", simulation.rejected),
@@ -86,7 +90,7 @@ std::vector<Figure> Figures(const workload::Simulation& simulation) {
 }
 
 std::vector<Figure> ClusterFigures(const ClusterReport::Run& run) {
-  const workload::ClusterSimulation& simulation = run.simulation;
+  const ClusterSimulation& simulation = run.simulation;
   return {
       Count("placers", "placers", run.scenario.placers),
       {"placed", simulation.placed},
@@ -103,16 +107,45 @@ std::vector<Figure> ClusterFigures(const ClusterReport::Run& run) {
   };
 }
 
+std::vector<Figure> SettingFigures(const RunSettings& settings,
+                                   const SweepOptions& sweep) {
+  const auto if_varied = [](const auto& list, const char* heading) {
+    return list.size() > 1 ? heading : nullptr;
+  };
+  const SimulateOptions& options = settings.options;
+  return {
+      {"load_factor", options.load_factor,
+       if_varied(sweep.load_factors, "load factor"),
+       absl::StrCat(options.load_factor)},
+      {"snapshot_delay_seconds", absl::ToDoubleSeconds(options.snapshot_delay),
+       if_varied(sweep.snapshot_delays, "snapshot delay"),
+       absl::FormatDuration(options.snapshot_delay)},
+      {"wait_seconds", absl::ToDoubleSeconds(options.wait),
+       if_varied(sweep.waits, "wait"), absl::FormatDuration(options.wait)},
+      Count("seed", if_varied(sweep.seeds, "seed"), settings.seed),
+  };
+}
+
+double Magnitude(const Figure& figure) {
+  return std::visit([](auto value) { return static_cast<double>(value); },
+                    figure.value);
+}
+
+std::string DescribeReading(const Trace& trace) {
+  return absl::StrFormat("%s format, times in %s, spanning %s%s", trace.format,
+                         trace.time_unit, TimeText(trace.span()),
+                         trace.incomplete ? ", incomplete" : "");
+}
+
 std::vector<std::pair<std::string, std::string>> Conditions(
     const SimulateReport& report) {
-  return Describe(report.name, report.trace, report.options, report.seed);
+  return Describe(report.name, report.trace, report.sweep);
 }
 
 std::vector<std::pair<std::string, std::string>> Conditions(
     const ClusterReport& report) {
-  const workload::ClusterScenario& scenario = report.runs.front().scenario;
-  auto conditions =
-      Describe(report.name, report.trace, scenario.options, scenario.seed);
+  const ClusterScenario& scenario = report.runs.front().scenario;
+  auto conditions = Describe(report.name, report.trace, report.sweep);
   conditions.emplace_back(
       "cluster",
       absl::StrFormat("%d nodes with those devices, %s away", scenario.nodes,
@@ -120,11 +153,11 @@ std::vector<std::pair<std::string, std::string>> Conditions(
   return conditions;
 }
 
-double Seconds(workload::Nanos time) {
+double Seconds(Nanos time) {
   return std::chrono::duration<double>(time).count();
 }
 
-std::string TimeText(workload::Nanos time) {
+std::string TimeText(Nanos time) {
   struct Unit {
     const char* name;
     double seconds;
@@ -142,4 +175,4 @@ std::string TimeText(workload::Nanos time) {
   return absl::StrFormat("%.0f days", seconds / 86400);
 }
 
-}  // namespace berth::cli
+}  // namespace berth::workload

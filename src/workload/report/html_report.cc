@@ -1,15 +1,16 @@
+#include "workload/report/html_report.h"
+
 #include <algorithm>
-#include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "cli/console.h"
-#include "cli/figures.h"
-#include "cli/output.h"
+#include "workload/report/charts.h"
+#include "workload/report/figures.h"
+#include "workload/report/svg_plot.h"
 
-namespace berth::cli {
+namespace berth::workload {
 namespace {
 
 constexpr char kHead[] = R"(<!DOCTYPE html>
@@ -25,12 +26,11 @@ table { border-collapse: collapse }
 th, td { padding: 4px 12px; text-align: left }
 td { overflow-wrap: anywhere }
 .figures th, .figures td { text-align: right; border-bottom: 1px solid #ddd }
-.figures th:first-child { text-align: left }
+.figures th:first-child { text-align: left; white-space: nowrap }
 .figures td { min-width: 84px }
 .bar { height: 4px; background: #4878b0; margin-left: auto }
-.key { display: inline-block; margin-right: 14px }
 figure { display: inline-block; width: 620px; max-width: 100%; margin: 8px 8px 8px 0 }
-figcaption { font-weight: bold }
+figcaption { font-size: 13px; padding-left: 10% }
 svg { width: 100% }
 </style>
 </head>
@@ -46,23 +46,10 @@ emptiest's. <b>Affinity hits</b>: of the requests whose key had been placed
 before, those that went where it last did.</p>
 )";
 
-std::string Escape(absl::string_view text) {
-  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},
-                                               {"<", "&lt;"},
-                                               {">", "&gt;"},
-                                               {"\"", "&quot;"},
-                                               {"'", "&#39;"}});
-}
-
-double Magnitude(const Figure& figure) {
-  return std::visit([](auto value) { return static_cast<double>(value); },
-                    figure.value);
-}
-
 std::string ConditionTable(const SimulateReport& report) {
   std::string html = "<table>\n";
   for (const auto& [label, value] : Conditions(report)) {
-    absl::StrAppend(&html, "<tr><th>", label, "</th><td>", Escape(value),
+    absl::StrAppend(&html, "<tr><th>", label, "</th><td>", EscapeMarkup(value),
                     "</td></tr>\n");
   }
   return html + "</table>\n";
@@ -79,11 +66,19 @@ std::string FigureTable(const SimulateReport& report) {
     }
   }
   std::string html = "<table class=\"figures\">\n<tr><th>policy</th>";
+  for (const Figure& setting : SettingFigures({}, report.sweep)) {
+    if (setting.heading)
+      absl::StrAppend(&html, "<th>", setting.heading, "</th>");
+  }
   for (const Figure& column : columns) {
     if (column.heading) absl::StrAppend(&html, "<th>", column.heading, "</th>");
   }
-  for (const auto& [policy, simulation] : report.runs) {
-    absl::StrAppend(&html, "</tr>\n<tr><th>", Escape(policy), "</th>");
+  for (const auto& [policy, settings, simulation] : report.runs) {
+    absl::StrAppend(&html, "</tr>\n<tr><th>", EscapeMarkup(policy), "</th>");
+    for (const Figure& setting : SettingFigures(settings, report.sweep)) {
+      if (setting.heading)
+        absl::StrAppend(&html, "<td>", setting.text, "</td>");
+    }
     const std::vector<Figure> figures = Figures(simulation);
     for (size_t i = 0; i < columns.size(); ++i) {
       if (!columns[i].heading) continue;
@@ -96,88 +91,21 @@ std::string FigureTable(const SimulateReport& report) {
   return html + "</tr>\n</table>\n";
 }
 
-// The plot area, inside an SVG view box of 620 by 230.
-constexpr double kPlotLeft = 44;
-constexpr double kPlotTop = 10;
-constexpr double kPlotWidth = 544;
-constexpr double kPlotHeight = 194;
-constexpr int kDivisions = 4;
-
-// X and Y map a fraction of an axis, from 0 to 1, to an SVG coordinate.
-double X(double share) { return kPlotLeft + share * kPlotWidth; }
-double Y(double share) { return kPlotTop + (1 - share) * kPlotHeight; }
-
-std::string Axes(workload::Nanos span) {
-  std::string svg;
-  for (int i = 0; i <= kDivisions; ++i) {
-    const double share = static_cast<double>(i) / kDivisions;
-    absl::StrAppendFormat(
-        &svg, R"(<path d="M%g %gh%gM%g %gv%g" stroke="#ddd"/>)", kPlotLeft,
-        Y(share), kPlotWidth, X(share), kPlotTop, kPlotHeight);
-    absl::StrAppendFormat(
-        &svg, R"(<text x="%g" y="%g" text-anchor="end">%g%%</text>)",
-        kPlotLeft - 6, Y(share) + 4, 100 * share);
-    absl::StrAppendFormat(
-        &svg, R"(<text x="%g" y="%g" text-anchor="middle">%s</text>)", X(share),
-        Y(0) + 18, TimeText(span / kDivisions * i));
-  }
-  return svg;
-}
-
-// The colour of the device's line, in CSS syntax. Steps of the golden angle
-// keep any number of hues apart.
-std::string DeviceColour(size_t device) {
-  return absl::StrFormat("hsl(%d,70%%,42%%)", (210 + device * 137) % 360);
-}
-
-// An SVG element with a line for each device. Its time axis runs to `span`,
-// which is above zero.
-std::string LoadChart(const workload::Timeline& timeline,
-                      workload::Nanos span) {
-  std::string svg = absl::StrFormat(
-      R"(<svg viewBox="0 0 620 230" role="img" font-size="12" fill="#555">%s)",
-      Axes(span));
-  const double step = Seconds(timeline.step) / Seconds(span);
-  const size_t devices =
-      timeline.samples.empty() ? 0 : timeline.samples.front().size();
-  for (size_t device = 0; device < devices; ++device) {
-    absl::StrAppendFormat(
-        &svg,
-        "\n<polyline fill=\"none\" stroke=\"%s\" opacity=\".75\" points=\"",
-        DeviceColour(device));
-    double time = 0;
-    for (const std::vector<double>& shares : timeline.samples) {
-      absl::StrAppendFormat(&svg, "%.1f,%.1f ", X(time), Y(shares[device]));
-      time += step;
-    }
-    absl::StrAppendFormat(&svg, "\"><title>device %d</title></polyline>",
-                          device);
-  }
-  return svg + "</svg>";
-}
-
-std::string Charts(const SimulateReport& report) {
-  // Above this many devices, colours look alike, so the legend is omitted.
-  constexpr size_t kMostKeys = 16;
-  const size_t devices = report.runs.front().simulation.buffers_on.size();
+std::string ChartSection(absl::string_view heading, absl::string_view text,
+                         const std::vector<Chart>& charts) {
+  if (charts.empty()) return "";
   std::string html =
-      "<p>The share of each device's memory that is in use, sampled at even "
-      "steps. The narrower the band, the better the balance.</p>\n<p>";
-  for (size_t i = 0; i < devices && devices <= kMostKeys; ++i) {
-    absl::StrAppendFormat(
-        &html,
-        R"(<span class="key"><span style="color:%s">&#9632;</span> device %d</span>)",
-        DeviceColour(i), i);
-  }
-  html += "</p>\n";
-  workload::Nanos span(1);
-  for (const SimulateReport::Run& run : report.runs) {
-    span = std::max(span, run.simulation.span);
-  }
-  for (const auto& [policy, simulation] : report.runs) {
-    absl::StrAppend(&html, "<figure><figcaption>", Escape(policy),
-                    "</figcaption>\n", LoadChart(simulation.timeline, span),
-                    "</figure>\n");
+      absl::StrCat("<h2>", heading, "</h2>\n<p>", text, "</p>\n");
+  for (const auto& [name, svg] : charts) {
+    const std::string url = absl::StrReplaceAll(svg, {{"%", "%25"},
+                                                      {"#", "%23"},
+                                                      {"&", "%26"},
+                                                      {"<", "%3C"},
+                                                      {">", "%3E"},
+                                                      {"\"", "%22"}});
+    absl::StrAppend(&html, "<figure>", svg, "<figcaption><a download=\"",
+                    EscapeMarkup(name), ".svg\" href=\"data:image/svg+xml,",
+                    url, "\">Save as SVG</a></figcaption></figure>\n");
   }
   return html;
 }
@@ -185,10 +113,28 @@ std::string Charts(const SimulateReport& report) {
 }  // namespace
 
 std::string ToHtml(const SimulateReport& report) {
+  const bool is_sweep =
+      std::ranges::any_of(SettingFigures({}, report.sweep), &Figure::heading);
+  const char* const first =
+      is_sweep ? " Any setting that is not shown has its first value." : "";
+  const char* const spread = report.sweep.seeds.size() > 1
+                                 ? " Points are means over the seeds, and bars "
+                                   "and bands run from the least to the most."
+                                 : "";
   return absl::StrCat(
-      kHead, ConditionTable(report), "<h2>The policies side by side</h2>\n",
-      FigureTable(report), kMeanings, "<h2>Load per device over time</h2>\n",
-      Charts(report), "</body>\n</html>\n");
+      kHead, ConditionTable(report),
+      ChartSection("The policies side by side",
+                   absl::StrCat("Nearer the origin is better.", spread, first),
+                   {TradeOffChart(report)}),
+      ChartSection("The sweep", absl::StrCat("Lower is better.", spread, first),
+                   SweepCharts(report)),
+      ChartSection("Memory of each device over time",
+                   absl::StrCat("Each row is a device. The more alike the "
+                                "rows, the better the balance.",
+                                first),
+                   HeatMaps(report)),
+      "<h2>Every run</h2>\n", FigureTable(report), kMeanings,
+      "</body>\n</html>\n");
 }
 
-}  // namespace berth::cli
+}  // namespace berth::workload

@@ -1,4 +1,4 @@
-#include "cli/replace_file.h"
+#include "workload/report/replace_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -14,7 +14,7 @@
 #include "core/status_macros.h"
 #include "core/temporary_file.h"
 
-namespace berth::cli {
+namespace berth::workload {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,4 +71,4 @@ absl::Status ReplaceFile(const std::string& path, absl::string_view text) {
   return status.ok() ? status : absl::DataLossError(status.message());
 }
 
-}  // namespace berth::cli
+}  // namespace berth::workload

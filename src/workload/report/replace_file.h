@@ -1,18 +1,18 @@
-#ifndef BERTH_CLI_REPLACE_FILE_H_
-#define BERTH_CLI_REPLACE_FILE_H_
+#ifndef BERTH_WORKLOAD_REPORT_REPLACE_FILE_H_
+#define BERTH_WORKLOAD_REPORT_REPLACE_FILE_H_
 
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
-namespace berth::cli {
+namespace berth::workload {
 
 // Atomically replaces the file at `path` with `text`, following symlinks and
 // keeping its permissions. A device, a pipe, or the file behind standard output
 // or error is written in place instead.
 absl::Status ReplaceFile(const std::string& path, absl::string_view text);
 
-}  // namespace berth::cli
+}  // namespace berth::workload
 
-#endif  // BERTH_CLI_REPLACE_FILE_H_
+#endif  // BERTH_WORKLOAD_REPORT_REPLACE_FILE_H_

@@ -1,50 +1,32 @@
-#include "workload/traces/mooncake_reader.h"
+#include "workload/traces/json_record.h"
 
-#include <chrono>
 #include <cstddef>
-#include <cstdint>
+#include <iterator>
 #include <nlohmann/json.hpp>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/status_macros.h"
-#include "workload/traces/number.h"
 #include "workload/traces/text.h"
-#include "workload/traces/trace_builder.h"
 
 namespace berth::workload {
 namespace {
 
-// The values of one JSON key, as text.
-struct JsonField {
-  absl::string_view name;
-  bool is_list = false;
-  bool present = false;
-  std::vector<std::string> values = {};
-};
-
-struct MooncakeRecord {
-  JsonField timestamp = {"timestamp"};
-  JsonField input_length = {"input_length"};
-  JsonField output_length = {"output_length"};
-  JsonField hash_ids = {"hash_ids", /*is_list=*/true};
-};
-
-// Fills a MooncakeRecord from SAX events. Unlike a parsed document, events give
-// a number's exact digits, show repeated keys, and allow a depth limit.
+// Fills JsonRecords from SAX events. Unlike a parsed document, events give a
+// number's exact digits, show repeated keys, and allow a depth limit.
 class RecordParser final : public nlohmann::json::json_sax_t {
  public:
-  static absl::StatusOr<MooncakeRecord> Parse(absl::string_view line) {
-    RecordParser parser(line);
-    nlohmann::json::sax_parse(line.begin(), line.end(), &parser);
-    BERTH_RETURN_IF_ERROR(parser.status_);
-    return std::move(parser.record_);
-  }
+  // Parses one object, which is all of `line`.
+  RecordParser(JsonRecordHandler handle, absl::string_view line)
+      : handle_(handle), line_(line) {}
+  // Parses an array of objects.
+  explicit RecordParser(JsonRecordHandler handle)
+      : handle_(handle), depth_(-1) {}
+
+  const absl::Status& status() const { return status_; }
 
   bool null() override {
     const bool is_absent_list = field_ && field_->is_list && depth_ == 1;
@@ -71,21 +53,27 @@ class RecordParser final : public nlohmann::json::json_sax_t {
     return Fail(absl::StrCat("the key ", field_->name, " appears twice"));
   }
 
-  bool parse_error(size_t position, const std::string&,
-                   const nlohmann::json::exception&) override {
+  bool parse_error(size_t position, const std::string& token,
+                   const nlohmann::json::exception& error) override {
+    if (line_.empty()) {
+      return Fail(absl::StrContains(error.what(), "unexpected end of input")
+                      ? "the file ends inside the JSON array"
+                      : absl::StrCat("not valid JSON at ", Quote(token)));
+    }
     if (position > line_.size()) {
-      return Fail("the line ends inside a JSON object; each takes one line");
+      return Fail(
+          "the line ends inside a JSON object; each takes one line, unless "
+          "they are in an array");
     }
     return Fail(absl::StrCat("not valid JSON at byte ", position, ": ",
                              Quote(line_.substr(position - 1))));
   }
 
  private:
-  explicit RecordParser(absl::string_view line) : line_(line) {}
-
   JsonField* FieldFor(const std::string& key) {
-    for (JsonField* field : {&record_.timestamp, &record_.input_length,
-                             &record_.output_length, &record_.hash_ids}) {
+    for (JsonField* field :
+         {&record_.timestamp, &record_.input_length, &record_.output_length,
+          &record_.hash_ids, &record_.chat_id, &record_.parent_chat_id}) {
       if (key == CanonicalName(field->name)) return field;
     }
     return nullptr;
@@ -95,13 +83,15 @@ class RecordParser final : public nlohmann::json::json_sax_t {
     if (depth_ == 0) return NotAnObject();
     if (!field_) return true;
     if (field_->is_list && depth_ == 1) return WrongShape();
-    // Only the first two elements of a list are used.
     if (field_->values.size() < 2) field_->values.emplace_back(value.Piece());
     return true;
   }
 
   bool Open(bool is_list) {
     if (depth_ == 0 && is_list) return NotAnObject();
+    // Other formats may use these names for anything.
+    if (field_ == &record_.chat_id || field_ == &record_.parent_chat_id)
+      std::exchange(field_, nullptr)->present = false;
     if (field_ && !(field_->is_list && is_list && depth_ == 1)) {
       return WrongShape();
     }
@@ -111,15 +101,13 @@ class RecordParser final : public nlohmann::json::json_sax_t {
   }
 
   bool Close() {
-    --depth_;
-    return true;
+    if (--depth_ != 0) return true;
+    field_ = nullptr;
+    status_ = handle_(std::exchange(record_, {}));
+    return status_.ok();
   }
 
-  bool NotAnObject() {
-    return Fail(
-        "expected one JSON object on each line; `jq -c '.[]'` makes that of "
-        "an array");
-  }
+  bool NotAnObject() { return Fail("expected a JSON object for each request"); }
 
   bool WrongShape() {
     return Fail(absl::StrCat(field_->name, field_->is_list
@@ -132,44 +120,49 @@ class RecordParser final : public nlohmann::json::json_sax_t {
     return false;
   }
 
+  JsonRecordHandler handle_;
+  // Empty for an array.
   absl::string_view line_;
-  MooncakeRecord record_;
+  JsonRecord record_;
   // The field whose value is being parsed. Null for a key that is ignored.
   JsonField* field_ = nullptr;
+  // 1 within a record.
   int depth_ = 0;
   absl::Status status_;
 };
 
-absl::StatusOr<uint64_t> LastCount(const JsonField& field) {
-  return ParseCount(field.name, field.values.back());
-}
+// Iterates over the bytes after a LineReader's current line, and counts lines.
+// A default-constructed iterator is the end.
+class RestOfFile {
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names.
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = ptrdiff_t;
+  using pointer = const char*;
+  using reference = char;
+  // NOLINTEND(readability-identifier-naming)
 
-absl::StatusOr<TraceRequest> ReadRequest(absl::string_view line,
-                                         const TokenModel& tokens) {
-  BERTH_ASSIGN_OR_RETURN(const MooncakeRecord record,
-                         RecordParser::Parse(line));
-  for (const JsonField* field :
-       {&record.timestamp, &record.input_length, &record.output_length}) {
-    if (field->present) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("the object has no key ", field->name,
-                     ", which the mooncake format needs"));
+  RestOfFile() = default;
+  explicit RestOfFile(LineReader& lines) : lines_(&lines) {}
+
+  char operator*() const { return lines_->rest().Peek().front(); }
+  RestOfFile& operator++() {
+    if (**this == '\n') lines_->set_number(lines_->number() + 1);
+    lines_->rest().Skip(1);
+    return *this;
   }
-  BERTH_ASSIGN_OR_RETURN(
-      const Nanos arrival,
-      ParseTime(record.timestamp.name, record.timestamp.values.back(),
-                std::chrono::milliseconds(1)));
-  BERTH_ASSIGN_OR_RETURN(const uint64_t input, LastCount(record.input_length));
-  BERTH_ASSIGN_OR_RETURN(const uint64_t output,
-                         LastCount(record.output_length));
-  BERTH_ASSIGN_OR_RETURN(TraceRequest request,
-                         RequestForTokens(tokens, arrival, input, output));
-  // Take the affinity key from the second hash, as all prompts share the first.
-  if (!record.hash_ids.values.empty()) {
-    BERTH_ASSIGN_OR_RETURN(request.affinity_key, LastCount(record.hash_ids));
+  bool operator==(const RestOfFile& other) const {
+    return at_end() == other.at_end();
   }
-  return request;
-}
+
+ private:
+  bool at_end() const {
+    return lines_ == nullptr || lines_->rest().Peek().empty();
+  }
+
+  LineReader* lines_ = nullptr;
+};
 
 }  // namespace
 
@@ -182,17 +175,34 @@ bool LooksLikeJson(absl::string_view line) {
   return absl::StartsWith(line, "{") || absl::EndsWith(line, "}");
 }
 
-absl::StatusOr<Trace> ReadMooncake(LineReader& lines,
-                                   const TokenModel& tokens) {
-  TraceBuilder builder("mooncake");
+bool JsonArrayFollows(LineReader& lines) {
+  constexpr size_t kLookAhead = 4096;
+  absl::string_view text = absl::StripLeadingAsciiWhitespace(
+      absl::StripPrefix(lines.rest().Peek(kLookAhead), kByteOrderMark));
+  if (!absl::ConsumePrefix(&text, "[")) return false;
+  text = absl::StripLeadingAsciiWhitespace(text);
+  return absl::StartsWith(text, "{");
+}
+
+absl::Status ReadJsonLines(LineReader& lines, JsonRecordHandler handle) {
   do {
-    BERTH_ASSIGN_OR_RETURN(TraceRequest request,
-                           ReadRequest(lines.line(), tokens));
-    request.line = lines.number();
-    BERTH_RETURN_IF_ERROR(builder.Add(request));
+    const absl::string_view line = lines.line();
+    RecordParser parser(handle, line);
+    nlohmann::json::sax_parse(line.begin(), line.end(), &parser);
+    BERTH_RETURN_IF_ERROR(parser.status());
   } while (lines.Next());
-  BERTH_RETURN_IF_ERROR(lines.status());
-  return std::move(builder).Finish();
+  return lines.status();
+}
+
+absl::Status ReadJsonArray(LineReader& lines, JsonRecordHandler handle) {
+  lines.set_number(lines.number() + 1);
+  RecordParser parser(handle);
+  nlohmann::json::sax_parse(RestOfFile(lines), RestOfFile(), &parser);
+  BERTH_RETURN_IF_ERROR(lines.rest().status());
+  // nlohmann/json takes a zero byte for the end of its input.
+  if (parser.status().ok() && !lines.rest().Peek().empty())
+    return absl::InvalidArgumentError("a zero byte follows the JSON array");
+  return parser.status();
 }
 
 }  // namespace berth::workload

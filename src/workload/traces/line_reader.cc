@@ -1,18 +1,13 @@
 #include "workload/traces/line_reader.h"
 
-#include <cerrno>
-#include <cstring>
+#include <algorithm>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/status_macros.h"
 
 namespace berth::workload {
-namespace {
-
-constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-}  // namespace
 
 bool LineReader::Next() {
   while (status_.ok() && !at_end_) {
@@ -25,26 +20,29 @@ bool LineReader::Next() {
 absl::Status LineReader::ReadLine() {
   ++number_;
   line_.clear();
-  int c = getc_unlocked(file_);
-  for (; c != EOF && c != '\n' && c != '\r'; c = getc_unlocked(file_)) {
-    if (c == '\0') {
-      return absl::InvalidArgumentError(
-          "a zero byte: this is UTF-16, compressed or binary, not UTF-8 text");
+  while (true) {
+    const absl::string_view bytes = bytes_.Peek();
+    at_end_ = bytes.empty();
+    if (at_end_) {
+      BERTH_RETURN_IF_ERROR(bytes_.status());
+      break;
     }
-    if (line_.size() == kMaxLineBytes) {
+    const auto* const end = std::ranges::find_if(
+        bytes, [](char c) { return c == '\n' || c == '\r' || c == '\0'; });
+    line_.append(bytes.begin(), end);
+    bytes_.Skip(end - bytes.begin());
+    if (line_.size() > kMaxLineBytes) {
       return absl::InvalidArgumentError(absl::StrCat(
           "the line is longer than the limit of ", kMaxLineBytes, " bytes"));
     }
-    line_ += static_cast<char>(c);
-  }
-  if (c == '\r') {
-    c = getc_unlocked(file_);
-    if (c != '\n') std::ungetc(c, file_);
-  }
-  at_end_ = c == EOF;
-  if (at_end_ && std::ferror(file_)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read: ", std::strerror(errno)));
+    if (end == bytes.end()) continue;
+    if (*end == '\0') {
+      return absl::InvalidArgumentError(
+          "a zero byte: this is UTF-16 or binary, not UTF-8 text, gzip or "
+          "zstd");
+    }
+    bytes_.Skip(absl::StartsWith(bytes_.Peek(2), "\r\n") ? 2 : 1);
+    break;
   }
   if (absl::StartsWith(line_, kByteOrderMark)) {
     line_.erase(0, kByteOrderMark.size());

@@ -8,17 +8,20 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "workload/traces/byte_reader.h"
 
 namespace berth::workload {
 
 // Far above any real row, but low enough to refuse a non-trace file quickly.
 inline constexpr size_t kMaxLineBytes = size_t{1} << 20;
 
+inline constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 // Iterates over the non-blank lines of a text file. Lines end in LF, CRLF or
-// CR. The reader does not own the file, and reads it without locking.
+// CR. The file may be compressed, and the reader does not own it.
 class LineReader {
  public:
-  explicit LineReader(std::FILE* file) : file_(file) {}
+  explicit LineReader(std::FILE* file) : bytes_(file) {}
 
   // Moves to the next line. False at the end, or if status() is an error.
   bool Next();
@@ -31,10 +34,15 @@ class LineReader {
   bool at_end() const { return at_end_; }
   const absl::Status& status() const { return status_; }
 
+  // What follows the current line.
+  ByteReader& rest() { return bytes_; }
+  // Sets the line that an error is reported on.
+  void set_number(uint64_t number) { number_ = number; }
+
  private:
   absl::Status ReadLine();
 
-  std::FILE* file_;
+  ByteReader bytes_;
   std::string line_;
   uint64_t number_ = 0;
   bool at_end_ = false;

@@ -1,29 +1,17 @@
 #include "workload/traces/number.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "absl/time/time.h"
 #include "core/status_macros.h"
 #include "workload/traces/text.h"
 
 namespace berth::workload {
 namespace {
-
-absl::Status Invalid(absl::string_view name, absl::string_view text,
-                     absl::string_view cause) {
-  if (text.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(name, " is empty"));
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " ", Quote(text), " ", cause));
-}
 
 absl::string_view ConsumeDigits(absl::string_view& text) {
   const absl::string_view digits =
@@ -78,10 +66,9 @@ absl::StatusOr<Rounded> ParseRounded(absl::string_view name,
                                      absl::string_view text, int64_t scale) {
   std::optional<Decimal> number = ScanDecimal(text);
   if (!number) {
-    return Invalid(
+    return InvalidValue(
         name, text,
-        "is not a plain number, such as 1234 or 1234.5, without units "
-        "or thousands separators");
+        "is not a plain number, such as 1234 or 1234.5, without a unit");
   }
   for (; scale > 1; scale /= 10) ++number->exponent;
 
@@ -97,7 +84,7 @@ absl::StatusOr<Rounded> ParseRounded(absl::string_view name,
     overflow |= __builtin_add_overflow(value, digit(i), &value);
   }
   if (digit(point) >= 5) overflow |= __builtin_add_overflow(value, 1, &value);
-  if (overflow) return Invalid(name, text, "is too large");
+  if (overflow) return InvalidValue(name, text, "is too large");
   return Rounded{
       .negative = number->negative && value != 0,
       .magnitude = value,
@@ -105,73 +92,7 @@ absl::StatusOr<Rounded> ParseRounded(absl::string_view name,
                    '0', std::max<int64_t>(point, 0)) == std::string::npos};
 }
 
-absl::StatusOr<Rounded> ParseWhole(absl::string_view name,
-                                   absl::string_view text) {
-  BERTH_RETURN_IF_ERROR(CheckMarkIsDecimal(name, text));
-  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseRounded(name, text, 1));
-  if (!number.exact) return Invalid(name, text, "is not a whole number");
-  return number;
-}
-
-std::optional<absl::Time> ScanTimestamp(absl::string_view text) {
-  // A space in a format matches any number of them, or none.
-  static constexpr std::array kDates = {"%Y-%m-%d ", "%Y-%m-%d%ET", "%Y/%m/%d ",
-                                        "%Y/%m/%d%ET", "%d %b %Y "};
-  static constexpr std::array kZones = {"", " %Ez", " UTC"};
-  const std::string pointed = absl::StrReplaceAll(text, {{",", "."}});
-  for (const char* date : kDates) {
-    for (const char* zone : kZones) {
-      absl::Time time;
-      if (absl::ParseTime(absl::StrCat(date, "%H:%M:%E*S", zone), pointed,
-                          &time, nullptr)) {
-        return time;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-absl::StatusOr<uint64_t> ParseCount(absl::string_view name,
-                                    absl::string_view text) {
-  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
-  if (number.negative) return Invalid(name, text, "is negative");
-  return number.magnitude;
-}
-
-absl::StatusOr<int32_t> ParseInteger(absl::string_view name,
-                                     absl::string_view text) {
-  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
-  if (number.magnitude > INT32_MAX) return Invalid(name, text, "is too large");
-  const auto magnitude = static_cast<int32_t>(number.magnitude);
-  return number.negative ? -magnitude : magnitude;
-}
-
-absl::StatusOr<Nanos> ParseTime(absl::string_view name, absl::string_view text,
-                                Nanos unit) {
-  BERTH_ASSIGN_OR_RETURN(const Rounded number,
-                         ParseRounded(name, text, unit.count()));
-  if (number.negative) return Invalid(name, text, "is negative");
-  if (number.magnitude > INT64_MAX) return Invalid(name, text, "is too large");
-  return Nanos(number.magnitude);
-}
-
-absl::StatusOr<Nanos> ParseTimestamp(absl::string_view name,
-                                     absl::string_view text) {
-  const std::optional<absl::Time> time = ScanTimestamp(text);
-  if (!time) {
-    return Invalid(
-        name, text,
-        "is not a date and time with the year first and with seconds, "
-        "such as 2024-01-31 18:15:46.68");
-  }
-  if (*time < absl::UnixEpoch() || *time >= absl::FromUnixNanos(INT64_MAX)) {
-    return Invalid(name, text, "does not start with a year from 1970 to 2261");
-  }
-  return Nanos(absl::ToUnixNanos(*time));
-}
-
+// Fails for "12.345" and "12,345", where the mark may be a thousands separator.
 absl::Status CheckMarkIsDecimal(absl::string_view name,
                                 absl::string_view text) {
   absl::string_view rest = text;
@@ -180,12 +101,57 @@ absl::Status CheckMarkIsDecimal(absl::string_view name,
   if (!whole.empty() && whole.size() <= 3 && whole.front() != '0' &&
       (absl::ConsumePrefix(&rest, ".") || absl::ConsumePrefix(&rest, ",")) &&
       ConsumeDigits(rest).size() == 3 && rest.empty()) {
-    return Invalid(
+    return InvalidValue(
         name, text,
         "is ambiguous: remove the mark if it separates thousands, or "
         "add a trailing zero if it is a decimal point");
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Rounded> ParseWhole(absl::string_view name,
+                                   absl::string_view text) {
+  BERTH_RETURN_IF_ERROR(CheckMarkIsDecimal(name, text));
+  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseRounded(name, text, 1));
+  if (!number.exact) return InvalidValue(name, text, "is not a whole number");
+  return number;
+}
+
+}  // namespace
+
+absl::Status InvalidValue(absl::string_view name, absl::string_view text,
+                          absl::string_view cause) {
+  if (text.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(name, " is empty"));
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " ", Quote(text), " ", cause));
+}
+
+absl::StatusOr<uint64_t> ParseCount(absl::string_view name,
+                                    absl::string_view text) {
+  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
+  if (number.negative) return InvalidValue(name, text, "is negative");
+  return number.magnitude;
+}
+
+absl::StatusOr<int32_t> ParseInteger(absl::string_view name,
+                                     absl::string_view text) {
+  BERTH_ASSIGN_OR_RETURN(const Rounded number, ParseWhole(name, text));
+  if (number.magnitude > INT32_MAX)
+    return InvalidValue(name, text, "is too large");
+  const auto magnitude = static_cast<int32_t>(number.magnitude);
+  return number.negative ? -magnitude : magnitude;
+}
+
+absl::StatusOr<Nanos> ParseTime(absl::string_view name, absl::string_view text,
+                                Nanos unit) {
+  BERTH_ASSIGN_OR_RETURN(const Rounded number,
+                         ParseRounded(name, text, unit.count()));
+  if (number.negative) return InvalidValue(name, text, "is negative");
+  if (number.magnitude > INT64_MAX)
+    return InvalidValue(name, text, "is too large");
+  return Nanos(number.magnitude);
 }
 
 }  // namespace berth::workload

@@ -18,13 +18,16 @@ namespace berth::workload {
 inline constexpr size_t kMaxTitleLines = 32;
 
 // No bad row is skipped: the result is InvalidArgument with the message
-// "NAME:LINE: cause". A trace without requests is an error too.
+// "NAME:LINE: cause". A trace without requests is an error too. Unless it is
+// empty, `columns` describes the file, as for ParseColumnMap.
 absl::StatusOr<Trace> ReadTrace(std::FILE* file, absl::string_view name,
-                                const TokenModel& tokens = {});
+                                const TokenModel& tokens = {},
+                                absl::string_view columns = {});
 
 // As ReadTrace, by path. "-" is standard input.
 absl::StatusOr<Trace> ReadTraceFile(const std::string& path,
-                                    const TokenModel& tokens = {});
+                                    const TokenModel& tokens = {},
+                                    absl::string_view columns = {});
 
 // The warning for a trace in which Trace::incomplete is set.
 std::string IncompleteWarning(absl::string_view name);

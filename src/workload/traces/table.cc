@@ -51,8 +51,37 @@ absl::string_view TableRow::Text(absl::string_view column) const {
   return "";
 }
 
+template <typename Parser>
+auto TableRow::Number(absl::string_view column, bool prefer_point,
+                      Parser parse) const -> decltype(parse(column, column)) {
+  const absl::string_view text = Text(column);
+  if (notation_ == nullptr) return parse(column, text);
+  const absl::StatusOr<std::string> plain =
+      notation_->PlainNumber(column, text, prefer_point);
+  auto number = plain.ok() ? parse(column, *plain) : plain.status();
+  if (number.ok()) return number;
+  notation_->RuleOut();
+  return absl::InvalidArgumentError(absl::StrReplaceAll(
+      number.status().message(),
+      {{Quote(plain.value_or(std::string{text})), Quote(text)}}));
+}
+
 absl::StatusOr<uint64_t> TableRow::Count(absl::string_view column) const {
-  return ParseCount(column, Text(column));
+  return Number(column, /*prefer_point=*/false, ParseCount);
+}
+
+absl::StatusOr<int32_t> TableRow::Integer(absl::string_view column) const {
+  return Number(column, /*prefer_point=*/false, ParseInteger);
+}
+
+absl::StatusOr<uint64_t> TableRow::Billionths(absl::string_view column) const {
+  BERTH_ASSIGN_OR_RETURN(
+      const Nanos number,
+      Number(column, /*prefer_point=*/layout_->separator == ',',
+             [](absl::string_view name, absl::string_view text) {
+               return ParseTime(name, text, std::chrono::seconds(1));
+             }));
+  return number.count();
 }
 
 absl::StatusOr<Nanos> TableRow::Microseconds(absl::string_view column) const {
@@ -65,19 +94,17 @@ absl::StatusOr<Nanos> TableRow::Seconds(absl::string_view column) const {
 
 absl::StatusOr<Nanos> TableRow::Time(absl::string_view column,
                                      Nanos unit) const {
-  const absl::string_view text = Text(column);
   // Spreadsheets write semicolons where the decimal mark is a comma.
-  if (layout_->separator == ';') {
-    BERTH_RETURN_IF_ERROR(CheckMarkIsDecimal(column, text));
-    absl::StatusOr<Nanos> time =
-        ParseTime(column, absl::StrReplaceAll(text, {{",", "."}}), unit);
-    if (time.ok()) return time;
-  }
-  return ParseTime(column, text, unit);
+  return Number(column, /*prefer_point=*/layout_->separator != ';',
+                [unit](absl::string_view name, absl::string_view text) {
+                  return ParseTime(name, text, unit);
+                });
 }
 
 absl::StatusOr<Nanos> TableRow::Timestamp(absl::string_view column) const {
-  return ParseTimestamp(column, Text(column));
+  absl::StatusOr<Nanos> time = notation_->Timestamp(column, Text(column));
+  if (!time.ok()) notation_->RuleOut();
+  return time;
 }
 
 size_t UsedWidth(const std::vector<std::string>& fields) {

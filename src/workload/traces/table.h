@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "workload/traces/notation.h"
 #include "workload/traces/trace.h"
 
 namespace berth::workload {
@@ -37,12 +38,21 @@ class TableRow {
   static absl::StatusOr<TableRow> Parse(const TableLayout& layout,
                                         absl::string_view line);
 
+  // Reads numbers and dates in `notation`, which must outlive the row. Without
+  // one, numbers must be plain, and Timestamp must not be called.
+  void set_notation(Notation& notation) { notation_ = &notation; }
+
   // Whether the row has only separators, as spreadsheets write an empty row.
   bool blank() const { return blank_; }
 
   // The cell in `column`, or "" if there is no such column. Requires !blank().
   absl::string_view Text(absl::string_view column) const;
   absl::StatusOr<uint64_t> Count(absl::string_view column) const;
+  absl::StatusOr<int32_t> Integer(absl::string_view column) const;
+  // Reads a number that may have a fraction, times 10^9.
+  absl::StatusOr<uint64_t> Billionths(absl::string_view column) const;
+  // `unit` is a power of ten.
+  absl::StatusOr<Nanos> Time(absl::string_view column, Nanos unit) const;
   absl::StatusOr<Nanos> Microseconds(absl::string_view column) const;
   absl::StatusOr<Nanos> Seconds(absl::string_view column) const;
   absl::StatusOr<Nanos> Timestamp(absl::string_view column) const;
@@ -52,9 +62,13 @@ class TableRow {
            bool blank)
       : layout_(&layout), fields_(std::move(fields)), blank_(blank) {}
 
-  absl::StatusOr<Nanos> Time(absl::string_view column, Nanos unit) const;
+  // Calls `parse(column, text)` with the cell as a plain number.
+  template <typename Parser>
+  auto Number(absl::string_view column, bool prefer_point, Parser parse) const
+      -> decltype(parse(column, column));
 
   const TableLayout* layout_;
+  Notation* notation_ = nullptr;
   std::vector<std::string> fields_;
   bool blank_;
 };

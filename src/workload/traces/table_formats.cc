@@ -1,43 +1,24 @@
 #include "workload/traces/table_formats.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstdint>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "berth/device_set.h"
 #include "core/size.h"
 #include "core/status_macros.h"
-#include "workload/traces/number.h"
 #include "workload/traces/text.h"
 
 namespace berth::workload {
 namespace {
-
-// An integer is used as the key directly. Other text is hashed with FNV-1a,
-// which unlike absl::Hash gives the same value in every run.
-uint64_t AffinityKeyOf(absl::string_view text) {
-  if (uint64_t number = 0; absl::SimpleAtoi(text, &number)) return number;
-  uint64_t hash = 0xCBF29CE484222325;
-  for (const char c : text) {
-    hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001B3;
-  }
-  return hash;
-}
 
 absl::StatusOr<TraceRequest> ReadBerth(const TableRow& row, const TokenModel&) {
   TraceRequest request;
   BERTH_ASSIGN_OR_RETURN(request.arrival, row.Microseconds("arrival_us"));
   BERTH_ASSIGN_OR_RETURN(request.bytes, row.Count("bytes"));
   BERTH_ASSIGN_OR_RETURN(request.duration, row.Microseconds("duration_us"));
-  if (const absl::string_view key = row.Text("affinity_key"); !key.empty()) {
-    request.affinity_key = AffinityKeyOf(key);
-  }
-  if (const absl::string_view text = row.Text("priority"); !text.empty()) {
-    BERTH_ASSIGN_OR_RETURN(request.priority, ParseInteger("priority", text));
-  }
+  BERTH_RETURN_IF_ERROR(ReadHints(row, "affinity_key", "priority", request));
   return request;
 }
 
@@ -46,6 +27,25 @@ absl::StatusOr<TraceRequest> ReadAzure(const TableRow& row,
   BERTH_ASSIGN_OR_RETURN(const Nanos arrival, row.Timestamp("TIMESTAMP"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t input, row.Count("ContextTokens"));
   BERTH_ASSIGN_OR_RETURN(const uint64_t output, row.Count("GeneratedTokens"));
+  return RequestForTokens(tokens, arrival, input, output);
+}
+
+absl::StatusOr<TraceRequest> ReadBurstGpt(const TableRow& row,
+                                          const TokenModel& tokens) {
+  BERTH_ASSIGN_OR_RETURN(const Nanos arrival, row.Seconds("Timestamp"));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t input, row.Count("Request tokens"));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t output, row.Count("Response tokens"));
+  BERTH_ASSIGN_OR_RETURN(TraceRequest request,
+                         RequestForTokens(tokens, arrival, input, output));
+  BERTH_RETURN_IF_ERROR(ReadHints(row, "Session ID", "", request));
+  return request;
+}
+
+absl::StatusOr<TraceRequest> ReadVidur(const TableRow& row,
+                                       const TokenModel& tokens) {
+  BERTH_ASSIGN_OR_RETURN(const Nanos arrival, row.Seconds("arrived_at"));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t input, row.Count("num_prefill_tokens"));
+  BERTH_ASSIGN_OR_RETURN(const uint64_t output, row.Count("num_decode_tokens"));
   return RequestForTokens(tokens, arrival, input, output);
 }
 
@@ -90,25 +90,53 @@ absl::StatusOr<TraceRequest> ReadAlibaba(const TableRow& row,
                       .parts = static_cast<uint32_t>(gpus)};
 }
 
-using Names = std::array<absl::string_view, 3>;
-constexpr Names kBerth = {"arrival_us", "bytes", "duration_us"};
-constexpr std::array<absl::string_view, 4> kBerthOptional = {
-    "affinity_key", "tenant", "priority", kCompleteColumn};
-constexpr Names kAzure = {"TIMESTAMP", "ContextTokens", "GeneratedTokens"};
-constexpr Names kMinimalloc = {"lower", "upper", "size"};
-constexpr std::array<absl::string_view, 4> kAlibaba = {
-    "num_gpu", "gpu_milli", "creation_time", "deletion_time"};
-constexpr std::array<absl::string_view, 1> kAlibabaOptional = {"qos"};
-
-constexpr std::array kFormats = {
-    TableFormat{"berth", kBerth, kBerthOptional, ReadBerth, "tenant"},
-    TableFormat{"azure", kAzure, {}, ReadAzure},
-    TableFormat{"minimalloc", kMinimalloc, {}, ReadMinimalloc},
-    TableFormat{"alibaba", kAlibaba, kAlibabaOptional, ReadAlibaba, "qos"},
-};
-
 }  // namespace
 
-std::span<const TableFormat> TableFormats() { return kFormats; }
+absl::Status ReadHints(const TableRow& row, absl::string_view key_column,
+                       absl::string_view priority_column,
+                       TraceRequest& request) {
+  if (const absl::string_view key = row.Text(key_column); !key.empty()) {
+    request.affinity_key = AffinityKeyOf(key);
+  }
+  if (!row.Text(priority_column).empty()) {
+    BERTH_ASSIGN_OR_RETURN(request.priority, row.Integer(priority_column));
+  }
+  return absl::OkStatus();
+}
+
+std::span<const TableFormat> TableFormats() {
+  static const auto* const formats = new std::vector<TableFormat>{
+      {"berth",
+       "microseconds",
+       {"arrival_us", "bytes", "duration_us"},
+       {"affinity_key", "tenant", "priority", std::string{kCompleteColumn}},
+       ReadBerth,
+       "tenant"},
+      {"azure",
+       "dates",
+       {"TIMESTAMP", "ContextTokens", "GeneratedTokens"},
+       {},
+       ReadAzure},
+      {"minimalloc", "steps", {"lower", "upper", "size"}, {}, ReadMinimalloc},
+      {"alibaba",
+       "seconds",
+       {"num_gpu", "gpu_milli", "creation_time", "deletion_time"},
+       {"qos"},
+       ReadAlibaba,
+       "qos"},
+      {"burstgpt",
+       "seconds",
+       {"Timestamp", "Request tokens", "Response tokens"},
+       {"Session ID"},
+       ReadBurstGpt},
+      {"vidur",
+       "seconds",
+       {"arrived_at", "num_prefill_tokens", "num_decode_tokens"},
+       {},
+       ReadVidur},
+      {"rmm", "times of day", {"Thread", "Time", "Action", "Pointer", "Size"}},
+  };
+  return *formats;
+}
 
 }  // namespace berth::workload

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "core/status_macros.h"
 #include "workload/traces/csv.h"
+#include "workload/traces/rmm_log.h"
 #include "workload/traces/text.h"
 #include "workload/traces/trace_builder.h"
 
@@ -27,7 +28,8 @@ struct HeaderMatch {
 
 // Finds the format whose required columns `line` lacks fewest of. At least half
 // must be present, because a title line could match one column by chance.
-std::optional<HeaderMatch> ClosestHeader(absl::string_view line) {
+std::optional<HeaderMatch> ClosestHeader(absl::string_view line,
+                                         std::span<const TableFormat> formats) {
   std::optional<HeaderMatch> best;
   for (const char separator : {',', ';', '\t'}) {
     absl::StatusOr<std::vector<std::string>> names =
@@ -36,7 +38,7 @@ std::optional<HeaderMatch> ClosestHeader(absl::string_view line) {
     names->resize(UsedWidth(*names));
     for (std::string& name : *names) name = CanonicalName(name);
 
-    for (const TableFormat& format : TableFormats()) {
+    for (const TableFormat& format : formats) {
       std::vector<absl::string_view> missing;
       for (const absl::string_view name : format.required) {
         if (std::count(names->begin(), names->end(), CanonicalName(name)) ==
@@ -54,7 +56,7 @@ std::optional<HeaderMatch> ClosestHeader(absl::string_view line) {
 
 // Adds to `layout` each column of `wanted` that the header has.
 absl::Status AddColumns(const HeaderMatch& header,
-                        std::span<const absl::string_view> wanted,
+                        std::span<const std::string> wanted,
                         TableLayout& layout) {
   const std::vector<std::string>& names = header.names;
   for (const absl::string_view name : wanted) {
@@ -78,8 +80,9 @@ TableReader::TableReader(const TableFormat& format, TableLayout layout,
     : format_(&format), layout_(std::move(layout)), tokens_(tokens) {}
 
 absl::StatusOr<std::optional<TableReader>> TableReader::ForHeader(
-    absl::string_view line, const TokenModel& tokens) {
-  const std::optional<HeaderMatch> header = ClosestHeader(line);
+    absl::string_view line, std::span<const TableFormat> formats,
+    const TokenModel& tokens) {
+  const std::optional<HeaderMatch> header = ClosestHeader(line, formats);
   if (!header) return std::nullopt;
   const TableFormat& format = *header->format;
   if (!header->missing.empty()) {
@@ -95,34 +98,77 @@ absl::StatusOr<std::optional<TableReader>> TableReader::ForHeader(
 }
 
 bool TableReader::Accepts(absl::string_view line) const {
-  const absl::StatusOr<TableRow> row = TableRow::Parse(layout_, line);
-  return row.ok() && !row->blank() && format_->read(*row, tokens_).ok();
+  absl::StatusOr<TableRow> row = TableRow::Parse(layout_, line);
+  if (!row.ok() || row->blank()) return false;
+  if (format_->read == nullptr) return row->Count("Size").ok();
+  std::vector<Reading> readings = {{{}, {"", ""}}};
+  return AddRow(*row, 0, readings).ok();
+}
+
+absl::Status TableReader::AddRow(TableRow& row, uint64_t line,
+                                 std::vector<Reading>& readings) const {
+  absl::Status first_error;
+  for (size_t i = 0; i < readings.size();) {
+    readings[i].notation.set_line(line);
+    row.set_notation(readings[i].notation);
+    absl::StatusOr<TraceRequest> request = format_->read(row, tokens_);
+    for (Notation& other : readings[i].notation.TakeAlternatives())
+      readings.push_back(
+          {std::move(other), readings[i].builder, readings[i].wrong_row});
+
+    absl::Status status = request.status();
+    if (status.ok()) {
+      request->line = line;
+      status =
+          readings[i].builder.Add(*request, row.Text(format_->tenant_column));
+    }
+    first_error.Update(status);
+    if (readings[i].notation.is_ruled_out()) {
+      readings.erase(readings.begin() + static_cast<ptrdiff_t>(i));
+      continue;
+    }
+    if (!status.ok() && !readings[i].wrong_row)
+      readings[i].wrong_row = {line, status};
+    ++i;
+  }
+  const bool is_hopeless = std::ranges::all_of(
+      readings, [](const Reading& one) { return one.wrong_row.has_value(); });
+  return is_hopeless ? first_error : absl::OkStatus();
 }
 
 absl::StatusOr<Trace> TableReader::ReadRows(LineReader& lines) const {
-  TraceBuilder builder(format_->name);
+  if (format_->read == nullptr) return ReadRmmLog(*format_, layout_, lines);
+  std::vector<Reading> readings = {{{}, {format_->name, format_->time_unit}}};
   bool incomplete = std::ranges::count(layout_.columns, kCompleteColumn,
                                        &TableLayout::Column::name) > 0;
   while (lines.Next()) {
-    const absl::StatusOr<TableRow> parsed =
-        TableRow::Parse(layout_, lines.line());
+    absl::StatusOr<TableRow> parsed = TableRow::Parse(layout_, lines.line());
     if (!parsed.ok() && incomplete && lines.at_end()) {
       return absl::InvalidArgumentError(
           "the recording is incomplete, and ends within this row: remove it to "
           "read the others");
     }
     BERTH_RETURN_IF_ERROR(parsed.status());
-    const TableRow& row = *parsed;
+    TableRow& row = *parsed;
     if (row.blank()) continue;
     // Any row may have the completion mark, as the user may have sorted them.
     if (incomplete) incomplete = row.Text(kCompleteColumn).empty();
-    BERTH_ASSIGN_OR_RETURN(TraceRequest request, format_->read(row, tokens_));
-    request.line = lines.number();
-    BERTH_RETURN_IF_ERROR(
-        builder.Add(request, row.Text(format_->tenant_column)));
+    BERTH_RETURN_IF_ERROR(AddRow(row, lines.number(), readings));
   }
   BERTH_RETURN_IF_ERROR(lines.status());
-  Trace trace = std::move(builder).Finish();
+  const auto fail = [&lines](const Notation::Doubt& doubt) {
+    lines.set_number(doubt.line);
+    return doubt.error;
+  };
+  for (const Reading& reading : readings) {
+    if (reading.wrong_row) return fail(*reading.wrong_row);
+  }
+  Trace trace = std::move(readings.front().builder).Finish();
+  // Times count from the first request, so two readings can well be the same.
+  for (Reading& other : std::span(readings).subspan(1)) {
+    if (std::move(other.builder).Finish().requests != trace.requests)
+      return fail(readings.front().notation.DoubtBetween(other.notation));
+  }
   trace.incomplete = incomplete;
   return trace;
 }

@@ -46,11 +46,15 @@ struct TraceRequest {
 
   Nanos departure() const { return arrival + duration; }
   uint64_t total_bytes() const { return bytes * parts; }
+
+  friend bool operator==(const TraceRequest&, const TraceRequest&) = default;
 };
 
 struct Trace {
-  // "alibaba", "azure", "mooncake", "minimalloc" or "berth".
+  // Such as "berth" or "mooncake".
   std::string format = {};
+  // What the file's times were read as, such as "seconds" or "dates".
+  std::string time_unit = {};
   // Sorted by arrival, then in file order. The first arrives at time zero, and
   // no `arrival + duration` overflows.
   std::vector<TraceRequest> requests = {};
@@ -64,6 +68,11 @@ struct Trace {
   uint64_t left_out = 0;
   // Whether the recording was never stopped, or lost rows. Callers must warn.
   bool incomplete = false;
+
+  // From the first arrival to the last.
+  Nanos span() const {
+    return requests.empty() ? Nanos() : requests.back().arrival;
+  }
 };
 
 }  // namespace berth::workload

@@ -8,8 +8,10 @@
 
 namespace berth::workload {
 
-TraceBuilder::TraceBuilder(absl::string_view format)
-    : trace_{.format = std::string{format}} {}
+TraceBuilder::TraceBuilder(absl::string_view format,
+                           absl::string_view time_unit)
+    : trace_{.format = std::string{format},
+             .time_unit = std::string{time_unit}} {}
 
 absl::Status TraceBuilder::Add(TraceRequest request, absl::string_view tenant) {
   if (request.parts == 0) {

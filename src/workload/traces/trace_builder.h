@@ -14,7 +14,7 @@ namespace berth::workload {
 // Collects requests in file order, and establishes the invariants of Trace.
 class TraceBuilder {
  public:
-  explicit TraceBuilder(absl::string_view format);
+  TraceBuilder(absl::string_view format, absl::string_view time_unit);
 
   // Times must not be negative. InvalidArgument if the request's end time or
   // the trace's total overflows. A request of no parts only adds to `left_out`.

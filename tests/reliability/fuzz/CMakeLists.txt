@@ -51,15 +51,21 @@ berth_add_fuzzer(checkpoint berth
   core/view.cc)
 if(BERTH_BUILD_CLI)
   berth_add_fuzzer(trace berth_workload
+    workload/traces/byte_reader.cc
+    workload/traces/column_map.cc
     workload/traces/csv.cc
+    workload/traces/json_formats.cc
+    workload/traces/json_record.cc
     workload/traces/line_reader.cc
-    workload/traces/mooncake_reader.cc
+    workload/traces/notation.cc
     workload/traces/number.cc
     workload/traces/read_trace.cc
+    workload/traces/rmm_log.cc
     workload/traces/table.cc
     workload/traces/table_formats.cc
     workload/traces/table_reader.cc
     workload/traces/text.cc
+    workload/traces/timestamp.cc
     workload/traces/token_model.cc
     workload/traces/trace_builder.cc)
 endif()
