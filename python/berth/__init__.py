@@ -141,12 +141,12 @@ __all__ = [
     "Verdict",
     "__version__",
     "accelerator",
+    "convert_snapshot",
     "make_credentials",
     "prometheus_metrics",
     "save_checkpoint",
     "set_log_sink",
     "simulate",
-    "convert_snapshot",
     "typing",
 ]
 

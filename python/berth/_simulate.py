@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -19,7 +18,7 @@ T = TypeVar("T")
 def _as_list(values: T | Iterable[T]) -> list[T]:
     if isinstance(values, Iterable) and not isinstance(values, str):
         return list(values)
-    return [values]  # type: ignore[list-item]
+    return [values]
 
 
 def _prepare(policy: Policy, reuse: bool, seed: int) -> object:
@@ -91,7 +90,7 @@ def simulate(
     """
     factors, delays = _as_list(load_factor), _as_list(snapshot_delay)
     waits, seeds = _as_list(wait), _as_list(seed)
-    once = math.prod(map(len, (factors, delays, waits, seeds))) == 1
+    once = len(factors) * len(delays) * len(waits) * len(seeds) == 1
     makers = _makers(_as_list(policy), reuse=once)
     outputs = report, timeline, decisions
 

@@ -23,8 +23,9 @@ const Block& BlockOf(const PyBuffer& buffer) {
   return *ViewOf(buffer.array.bytes).block();
 }
 
-PyBuffer WithBytes(const ServiceRef& service, const Array& array, Bytes bytes) {
-  PyBuffer buffer(service, std::move(bytes), *array.type, array.shape);
+PyBuffer WithBytes(const ServiceRef& service, const Array& array,
+                   const Bytes& bytes) {
+  PyBuffer buffer(service, bytes, *array.type, array.shape);
   buffer.array.read_only = array.read_only;
   return buffer;
 }

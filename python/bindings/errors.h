@@ -50,8 +50,8 @@ T ValueOrRaise(absl::StatusOr<T> result, Subject subject = Subject::kOther) {
 
 // Calls `function` without the GIL, and returns its value or raises its status.
 template <typename Function>
-auto CallBlocking(Function function, Subject subject = Subject::kOther) {
-  return ValueOrRaise(WithoutGil(std::move(function)), subject);
+auto CallBlocking(const Function& function, Subject subject = Subject::kOther) {
+  return ValueOrRaise(WithoutGil(function), subject);
 }
 
 // Converts text that came from a file or a driver, and so may not be UTF-8.

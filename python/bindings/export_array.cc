@@ -93,7 +93,7 @@ PyBuffer Duplicate(const PyBuffer& buffer, bool in_host_memory) {
     }
     return to;
   });
-  return {buffer.service, std::move(copy), *array.type, array.shape};
+  return {buffer.service, copy, *array.type, array.shape};
 }
 
 // Berth's own requests have finished by now. This covers the kernels that the

@@ -11,7 +11,7 @@
 #include "absl/strings/string_view.h"
 
 struct archive;
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace berth::workload {
 
