@@ -45,6 +45,8 @@ class ProgramTest : public ClusterTest {
     Words words = {"replay", trace, "--json"};
     words.insert(words.end(), flags.begin(), flags.end());
     Child clients[] = {Child(Command(words)), Child(Command(words))};
+    // On a full cluster, one client may never get a turn on some device.
+    std::vector<int> placed(6);
     for (Child& client : clients) {
       const Json result = Json::parse(Output(std::move(client)));
       EXPECT_EQ(result["placed"], requests);
@@ -53,9 +55,10 @@ class ProgramTest : public ClusterTest {
       ASSERT_EQ(result["devices"].size(), 6);
       for (size_t i = 0; i < 6; ++i) {
         EXPECT_EQ(result["devices"][i]["node"], addresses_[i / 2]);
-        EXPECT_GT(result["devices"][i]["placed"], 0);
+        placed[i] += result["devices"][i]["placed"].get<int>();
       }
     }
+    EXPECT_THAT(placed, testing::Each(testing::Gt(0)));
     const Cluster observer = Connect();
     EXPECT_TRUE(Eventually([&] { return BytesInUse(observer) == 0; }));
   }
