@@ -46,6 +46,9 @@ def read_groups(build: Path, prefixes: tuple[str, ...]) -> list[Group]:
         # A few sources have definitions of their own.
         key = " ".join([target, *(flag for flag in flags if flag.startswith("-D"))])
         for source in map(Path.resolve, sources_in(Path(entry["file"]))):
+            # The build compiles nanobind's sources, which are not ours to fix.
+            if "site-packages" in source.parts:
+                continue
             if str(source.relative_to(ROOT)).startswith(prefixes):
                 group = groups.setdefault(key, Group(flags, []))
                 group.sources.append(source)
