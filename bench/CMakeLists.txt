@@ -76,6 +76,12 @@ else()
   target_sources(berth_bench PRIVATE no_gpu.cc)
 endif()
 
+if(BERTH_HAS_OPENCL)
+  target_sources(berth_bench PRIVATE opencl_experiments.cc)
+  target_compile_definitions(berth_bench PRIVATE
+    BERTH_HAS_OPENCL CL_TARGET_OPENCL_VERSION=300)
+endif()
+
 add_subdirectory(published)
 
 # These check that the benchmark runs and copies correctly, not its speed.
@@ -89,6 +95,11 @@ if(BERTH_BUILD_TESTS)
     FAIL_REGULAR_EXPRESSION "heap/model: not measured")
   add_test(NAME bench.RunsTheOrderingScenarios
            COMMAND berth_bench --quick --filter ordering/)
+endif()
+if(BERTH_BUILD_TESTS AND BERTH_HAS_OPENCL)
+  add_test(NAME opencl.BenchmarkRuns COMMAND berth_bench --quick --filter opencl/)
+  set_tests_properties(opencl.BenchmarkRuns PROPERTIES
+    FAIL_REGULAR_EXPRESSION "not measured")
 endif()
 if(BERTH_BUILD_TESTS AND TARGET berth_null_driver)
   add_test(NAME bench.RunsOverTheNullDriver

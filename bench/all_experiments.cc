@@ -7,9 +7,14 @@
 namespace berth::bench {
 
 std::vector<ExperimentGroup> ExperimentGroups() {
-  return {GpuExperiments,      CpuExperiments,        HostCostExperiments,
-          OrderingExperiments, CheckpointExperiments, SpillExperiments,
-          HeapExperiments,     PlacementExperiments};
+  std::vector<ExperimentGroup> groups = {
+      GpuExperiments,      CpuExperiments,        HostCostExperiments,
+      OrderingExperiments, CheckpointExperiments, SpillExperiments,
+      HeapExperiments,     PlacementExperiments};
+#ifdef BERTH_HAS_OPENCL
+  groups.push_back(OpenClExperiments);
+#endif
+  return groups;
 }
 
 }  // namespace berth::bench

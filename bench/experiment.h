@@ -63,6 +63,8 @@ std::vector<Experiment> SpillExperiments();
 std::vector<Experiment> HeapExperiments();
 // On placement alone, with devices that have no memory.
 std::vector<Experiment> PlacementExperiments();
+// On the opencl back end, beside direct calls to the same driver.
+std::vector<Experiment> OpenClExperiments();
 std::vector<Experiment> GpuExperiments();
 
 // The GPU's name and its driver's version, or NotFound. It loads the driver.

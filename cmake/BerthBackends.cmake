@@ -19,6 +19,8 @@ endmacro()
 
 file(GLOB backend_files CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/src/backend/*/backend.cmake)
+# Of equal ranks the first is preferred, and opencl must come before cpu.
+list(SORT backend_files ORDER DESCENDING)
 foreach(backend_file ${backend_files})
   include(${backend_file})
 endforeach()

@@ -151,8 +151,8 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   get_target_property(sources berth SOURCES)
   string(REPLACE "${CMAKE_CURRENT_SOURCE_DIR}/" "" sources "${sources}")
   foreach(batch "actors/spill|memory/spill|service/(residency|spill)"
-                actors "service|transfer/planner" transfer "backend|core"
-                "host|memory|placement" "accelerator|allocators|interop"
+                actors "service|transfer/planner" transfer backend/opencl
+                "backend|core" "host|memory|placement" "accelerator|allocators|interop"
                 checkpoint)
     set(members ${sources})
     list(FILTER members INCLUDE REGEX "^(${batch}).*\\.cc$")

@@ -9,6 +9,10 @@
 #include <cstdint>
 #include <span>
 
+namespace berth {
+class Device;
+}  // namespace berth
+
 #ifdef __CUDACC__
 #define HOST_AND_DEVICE __host__ __device__
 #else
@@ -23,9 +27,12 @@ HOST_AND_DEVICE inline uint32_t CollatzSteps(uint64_t number) {
   return steps;
 }
 
-// Starts the kernel on a GPU's memory, and returns the stream that it runs on,
-// which lasts as long as the process. Thread-safe.
+// Starts the kernel on a CUDA GPU's memory, and returns the stream that it runs
+// on, which lasts as long as the process. Thread-safe.
 absl::StatusOr<berth::StreamView> LaunchCollatz(int ordinal,
                                                 std::span<uint32_t> numbers);
+// The same, on a device of the opencl back end.
+absl::StatusOr<berth::StreamView> LaunchCollatzOnOpenCl(
+    const berth::Device& device, std::span<uint32_t> numbers);
 
 #endif  // BERTH_EXAMPLES_SCHEDULER_COLLATZ_H_

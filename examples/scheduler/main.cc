@@ -77,7 +77,10 @@ class CollatzJob final : public caf::event_based_actor {
     if (device.properties().capabilities.host_addressable) {
       for (uint32_t& number : data) number = CollatzSteps(number);
     } else {
-      const auto stream = LaunchCollatz(device.properties().ordinal, data);
+      const auto stream =
+          device.properties().backend == "opencl"
+              ? LaunchCollatzOnOpenCl(device, data)
+              : LaunchCollatz(device.properties().ordinal, data);
       if (!stream.ok()) return Finish(stream.status());
       options.after = *stream;
     }

@@ -11,6 +11,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -33,6 +34,9 @@ struct QueueOptions {
   // Creating such a queue pins memory, which can block, so Berth never creates
   // one on a thread that handles requests (an actor's thread).
   bool kernel = false;
+  // If set, the queue may call this on any thread when a batch has finished.
+  // Berth then calls Retire at once, rather than at its next poll.
+  std::function<void()> wake = nullptr;
 };
 
 // Which kind of memory an address is in, according to the driver.
@@ -52,13 +56,18 @@ class Processor {
 
   virtual const DeviceProperties& properties() const = 0;
 
+  // Whether copies run on engines of their own, as on a GPU. If so, Berth sizes
+  // batches for PCIe, and avoids its copy kernel while other kernels delay it.
+  virtual bool has_copy_engines() const { return true; }
+
   // Makes this processor current on the calling thread permanently, so that
   // later calls are cheaper. Berth calls this only on threads that it owns.
   virtual void BindThisThread() {}
 
   virtual std::shared_ptr<MemorySource> device_memory() = 0;
   // Pinned host memory near this processor. Every processor from the same
-  // Backend::Open call can use it.
+  // Backend::Open call can use it. If a service's GPUs are of several back
+  // ends, its pinned pool comes from the one of highest rank.
   virtual std::shared_ptr<MemorySource> pinned_memory() = 0;
 
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> CreateQueue(
@@ -94,6 +103,9 @@ class Processor {
   virtual absl::StatusOr<std::unique_ptr<Fence>> CaptureAll() {
     return Lacks("fence for all streams");
   }
+  // For a back end whose fences take a moment to pass even on an idle stream:
+  // blocks for that moment, for the latest fence from Capture.
+  virtual void AwaitIdleFence() {}
   // Returns InvalidArgument if the stream is capturing a graph. A back end that
   // reports Capabilities::graphs must implement this. An Arena calls this at
   // each allocation and free, so it must be fast.
@@ -152,8 +164,24 @@ struct Identity {
   std::string torch_device_type = "privateuseone";
   std::string nixl_memory_type = "VRAM";
   // Automatic detection picks the available back end of highest rank. cuda has
-  // 100 and cpu 0, so a back end of negative rank is used only when named.
+  // 100, and opencl and cpu have 0, so a back end of negative rank is used only
+  // when named.
   int rank = 1;
+  // A second name, if not empty, for the processors with
+  // Description::has_alias. They are numbered from 0 under it.
+  std::string alias = {};
+};
+
+// What is known of a processor before it is opened.
+struct Description {
+  // The product's name. May be empty.
+  std::string name = {};
+  // Why the processor cannot be opened: Unimplemented if it lacks a feature
+  // that the back end needs, and another error if its driver is broken.
+  absl::Status usable = absl::OkStatus();
+  // Whether automatic detection may pick it.
+  bool automatic = true;
+  bool has_alias = false;
 };
 
 // How Backend::Bind treats the processor's driver context.
@@ -178,6 +206,9 @@ class Backend {
   // Each processor's memory size in bytes, by ordinal. Creates no context.
   // NotFound means no processors; any other error means a broken driver.
   virtual absl::StatusOr<std::vector<uint64_t>> Enumerate() = 0;
+
+  // Describes a processor that Enumerate has listed. Creates no context.
+  virtual Description Describe(int /*ordinal*/) { return {}; }
 
   // Whether the sizes of the Berth devices that share a processor may add up to
   // more than the size from Enumerate, because memory is committed only when

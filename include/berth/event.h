@@ -32,10 +32,10 @@ class Event {
   Event(const Event&) = default;
   Event& operator=(const Event&) = default;
 
-  // The driver's handle: a cudaEvent_t on a GPU. Berth cannot tell when the
-  // application records the event through this handle. So after this call, a
-  // request that waits for the event treats it as a raw cudaEvent_t, and may
-  // wait longer than needed; see class After.
+  // The driver's handle: a cudaEvent_t on CUDA, and opaque elsewhere. Berth
+  // cannot tell when the application records the event through this handle. So
+  // after this call, a request that waits for the event treats it as a raw
+  // cudaEvent_t, and may wait longer than needed; see class After.
   void* handle() const;
   // NOLINTNEXTLINE(google-explicit-constructor): `{.after = event}` reads best.
   operator After() const { return mark_; }

@@ -38,7 +38,7 @@ struct Pressure {
 
 struct Options {
   // `auto`, or a comma-separated list of BACKEND[:INDEX][=[COUNTx]SIZE], such
-  // as `cuda`, `cuda:0,cuda:2`, `cuda:0=4x8GiB` or `cpu=4x2GiB`.
+  // as `cuda`, `cuda:0,cuda:2`, `cuda:0=4x8GiB`, `opencl:1` or `cpu=4x2GiB`.
   std::string devices = "cuda";
 
   // How a device is chosen: `balanced`, `least-loaded`, `round-robin`,

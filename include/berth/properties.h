@@ -97,7 +97,7 @@ struct Capabilities {
 };
 
 struct DeviceProperties {
-  // "cuda", "cpu", or the name of a back end that the application registered.
+  // "cuda", "opencl", "cpu", or a back end that the application registered.
   std::string backend = {};
   // The driver's device number, for cudaSetDevice. When one GPU is split into
   // several devices, those devices share `ordinal` and all the members below.

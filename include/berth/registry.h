@@ -26,11 +26,12 @@ class Accelerator {
   // build left them out, and those that the application registered.
   static std::vector<Accelerator> All();
   // Looks up a name such as "cuda" or "cuda:1". InvalidArgument if the back end
-  // is unknown, or is available but has no device with that ordinal.
+  // is unknown, or is available but has no device with that ordinal. "xpu" and
+  // "xpu:1" give opencl with the ordinal of that Intel GPU, or NotFound.
   static absl::StatusOr<Accelerator> Find(std::string_view name);
   // The back end that Options::devices = "auto" selects: the most preferred
-  // available one, or else cpu. A driver that is installed but broken is an
-  // error.
+  // one that has a usable GPU, or else cpu. A driver that is installed but
+  // broken is an error.
   static absl::StatusOr<Accelerator> Detect();
 
   const std::string& name() const;
@@ -47,6 +48,15 @@ class Accelerator {
   absl::Status availability() const;
   // The number of devices that the driver reports; 0 if it is unavailable.
   int device_count() const;
+
+  struct ListedDevice {
+    // The product's name. Empty unless the back end knows it without a context.
+    std::string name;
+    // OK, or why Berth cannot use the device.
+    absl::Status usable;
+  };
+  // The devices that the driver reports, by ordinal.
+  std::vector<ListedDevice> ListDevices() const;
 
  private:
   friend struct internal::Access;

@@ -47,7 +47,8 @@ class Stream {
 
   // The index for Service::device().
   int device() const;
-  // The driver's handle. On a GPU, cuda() returns it as a cudaStream_t.
+  // The driver's handle. On CUDA, cuda() returns it as a cudaStream_t. For
+  // OpenCL, see <berth/opencl.h>.
   void* handle() const { return view_.handle(); }
   CUstream_st* cuda() const { return static_cast<CUstream_st*>(handle()); }
 
@@ -56,7 +57,8 @@ class Stream {
   operator After() const { return view_; }
   // NOLINTEND(google-explicit-constructor)
 
-  // Whether all work queued on the stream has finished.
+  // Whether all work queued on the stream has finished. On OpenCL the answer
+  // can take 10 ms, and is false if the driver gives none by then.
   absl::StatusOr<bool> Query() const;
   // Blocks until all work queued on the stream has finished.
   absl::Status Synchronize() const;

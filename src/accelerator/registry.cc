@@ -18,6 +18,11 @@ absl::StatusOr<Accelerator> Accelerator::Find(std::string_view name) {
                          internal::ParseDeviceName({name.data(), name.size()}));
   BERTH_ASSIGN_OR_RETURN(const internal::RegisteredBackend* entry,
                          internal::FindBackend(parsed.backend));
+  if (parsed.backend != entry->identity.name) {
+    BERTH_ASSIGN_OR_RETURN(const std::vector<int> ordinals,
+                           entry->Select(parsed.backend, parsed.ordinal));
+    return Accelerator(entry, ordinals.front());
+  }
   if (parsed.ordinal && entry->Enumerate().ok())
     BERTH_RETURN_IF_ERROR(entry->CheckOrdinal(*parsed.ordinal));
   return Accelerator(entry, parsed.ordinal);
@@ -46,6 +51,15 @@ absl::Status Accelerator::availability() const {
 int Accelerator::device_count() const {
   const auto sizes = entry_->Enumerate();
   return sizes.ok() ? static_cast<int>(sizes->size()) : 0;
+}
+
+std::vector<Accelerator::ListedDevice> Accelerator::ListDevices() const {
+  std::vector<ListedDevice> devices;
+  for (int ordinal = 0, count = device_count(); ordinal < count; ++ordinal) {
+    const backend::Description found = entry_->backend->Describe(ordinal);
+    devices.push_back({found.name, found.usable});
+  }
+  return devices;
 }
 
 }  // namespace berth

@@ -69,8 +69,8 @@ absl::Status Stream::Wait(const Future<void>& copy) const {
         "a launch cannot wait for a request, which may be waiting for it: list "
         "the buffer instead");
   }
-  // Refuse a stream that is capturing a graph: Query fails on such a stream.
-  BERTH_RETURN_IF_ERROR(Query().status());
+  BERTH_RETURN_IF_ERROR(device_->CallDriver(
+      [&] { return device_->info.processor->CheckNotCapturing(view_); }));
   const internal::StatePtr<void>& state = Access::StateOf(copy);
   if (device_->info.processor->properties().capabilities.host_addressable) {
     return Call([state] { state->WaitFor(absl::InfiniteDuration()); });

@@ -337,6 +337,7 @@ void Arena::State::BeforeStreamIsDestroyed(void* handle) {
 }
 
 void Arena::State::ReleaseUnused() {
+  bool recorded_use = false;
   for (StreamCache* cache : caches_.All()) {
     const SpinLockHolder lock(cache->mutex);
     if (cache->slab_cache.empty()) continue;
@@ -347,10 +348,13 @@ void Arena::State::ReleaseUnused() {
     std::vector<View> idle = TakeIdleSlabs(*cache);
     if (RecordUse(*cache->stream, idle).ok()) {
       cache->returned_slabs = cache->returned_slabs || !idle.empty();
+      recorded_use = recorded_use || !idle.empty();
     } else {
       for (View& slab : idle) caches_.AddSlab(*cache, std::move(slab));
     }
   }
+  // The caller may be about to refuse an allocation that needs those slabs.
+  if (recorded_use) handle_->info.processor->AwaitIdleFence();
 }
 
 // Unlocks each cache while waiting, since ReleaseUnused may need the lock.

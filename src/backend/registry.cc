@@ -111,6 +111,59 @@ class Registry {
   std::vector<const RegisteredBackend*> entries_;
 };
 
+absl::Status NoSuchIndex(absl::string_view name, int index, size_t count) {
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "there is no %s:%d; the last is %s:%d", name, index, name, count - 1));
+}
+
+// The ordinals of the processors whose description has `flag`, or of all.
+absl::StatusOr<std::vector<int>> OrdinalsWith(
+    const RegisteredBackend& entry, bool backend::Description::*flag) {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes, entry.Enumerate());
+  std::vector<int> ordinals;
+  for (int ordinal = 0; std::cmp_less(ordinal, sizes.size()); ++ordinal) {
+    if (flag == nullptr || entry.backend->Describe(ordinal).*flag)
+      ordinals.push_back(ordinal);
+  }
+  return ordinals;
+}
+
+// The usable processors among `ordinals`. If there is none, the error gives
+// every reason, and is Unimplemented unless a driver is broken.
+absl::StatusOr<std::vector<int>> KeepUsable(const RegisteredBackend& entry,
+                                            std::span<const int> ordinals) {
+  std::vector<int> usable;
+  std::vector<std::string> reasons;
+  absl::StatusCode code = absl::StatusCode::kUnimplemented;
+  for (const int ordinal : ordinals) {
+    const backend::Description found = entry.backend->Describe(ordinal);
+    if (found.usable.ok()) {
+      usable.push_back(ordinal);
+      continue;
+    }
+    if (!absl::IsUnimplemented(found.usable)) code = found.usable.code();
+    reasons.push_back(absl::StrFormat("%s:%d (%s) cannot be used: %s",
+                                      entry.identity.name, ordinal, found.name,
+                                      found.usable.message()));
+  }
+  if (usable.empty()) return absl::Status(code, absl::StrJoin(reasons, "; "));
+  return usable;
+}
+
+// NotFound if the back end has nothing for automatic detection.
+absl::StatusOr<std::vector<int>> DetectProcessors(
+    const RegisteredBackend& entry) {
+  BERTH_ASSIGN_OR_RETURN(const std::vector<int> ordinals,
+                         OrdinalsWith(entry, &backend::Description::automatic));
+  if (ordinals.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("no ", entry.identity.name, " device is a GPU"));
+  }
+  absl::StatusOr<std::vector<int>> usable = KeepUsable(entry, ordinals);
+  if (!absl::IsUnimplemented(usable.status())) return usable;
+  return absl::NotFoundError(usable.status().message());
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<uint64_t>> RegisteredBackend::Enumerate() const {
@@ -125,9 +178,25 @@ absl::Status RegisteredBackend::CheckOrdinal(int ordinal) const {
   if (ordinal < known_count) return absl::OkStatus();
   BERTH_ASSIGN_OR_RETURN(const std::vector<uint64_t> sizes, Enumerate());
   if (std::cmp_less(ordinal, sizes.size())) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("there is no %s:%d; the last is %s:%d", identity.name,
-                      ordinal, identity.name, sizes.size() - 1));
+  return NoSuchIndex(identity.name, ordinal, sizes.size());
+}
+
+absl::StatusOr<std::vector<int>> RegisteredBackend::Select(
+    absl::string_view name, std::optional<int> index) const {
+  BERTH_ASSIGN_OR_RETURN(
+      const std::vector<int> ordinals,
+      OrdinalsWith(*this, name == identity.name
+                              ? nullptr
+                              : &backend::Description::has_alias));
+  if (ordinals.empty()) {
+    return absl::NotFoundError(
+        absl::StrFormat("none of the %d %s devices is an %s device",
+                        known_count.load(), identity.name, name));
+  }
+  if (!index) return KeepUsable(*this, ordinals);
+  if (std::cmp_greater_equal(*index, ordinals.size()))
+    return NoSuchIndex(name, *index, ordinals.size());
+  return KeepUsable(*this, {&ordinals[*index], 1});
 }
 
 std::vector<const RegisteredBackend*> AllBackends() {
@@ -140,6 +209,12 @@ absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name) {
     if (entry->identity.name == name) return entry;
     known.emplace_back(entry->identity.name);
   }
+  // A name comes before another back end's alias.
+  for (const RegisteredBackend* entry : AllBackends()) {
+    if (entry->identity.alias.empty()) continue;
+    if (entry->identity.alias == name) return entry;
+    known.emplace_back(entry->identity.alias);
+  }
   return absl::InvalidArgumentError(absl::StrFormat(
       "there is no back end \"%s\"; there are %s",
       absl::Utf8SafeCHexEscape(name), absl::StrJoin(known, ", ")));
@@ -148,11 +223,12 @@ absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name) {
 absl::StatusOr<Detection> DetectBackend() {
   std::vector<std::string> reasons;
   for (const RegisteredBackend* entry : AllBackends()) {
-    absl::Status available = entry->Enumerate().status();
-    if (available.ok()) return Detection{entry, absl::StrJoin(reasons, "; ")};
+    const absl::StatusOr<std::vector<int>> found = DetectProcessors(*entry);
+    if (found.ok())
+      return Detection{entry, *found, absl::StrJoin(reasons, "; ")};
     // Report a broken driver, rather than fall back as if there were no GPU.
-    if (!absl::IsNotFound(available)) return available;
-    reasons.emplace_back(available.message());
+    if (!absl::IsNotFound(found.status())) return found.status();
+    reasons.emplace_back(found.status().message());
   }
   return absl::NotFoundError(absl::StrJoin(reasons, "; "));
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,16 +30,23 @@ struct RegisteredBackend {
   absl::StatusOr<std::vector<uint64_t>> Enumerate() const;
   // InvalidArgument for a bad ordinal. Skips Enumerate if below `known_count`.
   absl::Status CheckOrdinal(int ordinal) const;
+  // The ordinals that NAME:INDEX stands for, where `name` is the back end's
+  // name or alias. With no index, those of all its usable processors. Never
+  // empty.
+  absl::StatusOr<std::vector<int>> Select(absl::string_view name,
+                                          std::optional<int> index) const;
 };
 
 // All registered back ends, highest rank first.
 std::vector<const RegisteredBackend*> AllBackends();
 
-// InvalidArgument for an unknown name.
+// Finds a back end by its name or alias. InvalidArgument if there is none.
 absl::StatusOr<const RegisteredBackend*> FindBackend(absl::string_view name);
 
 struct Detection {
   const RegisteredBackend* best = nullptr;
+  // The processors of `best` that automatic detection picks.
+  std::vector<int> ordinals = {};
   // Why each back end of higher rank than `best` is unavailable.
   std::string passed_over = {};
 };

@@ -120,12 +120,19 @@ std::string ToJson(const DevicesResult& result) {
   Json backends = Json::array();
   for (const Accelerator& backend : result.backends) {
     const absl::Status available = backend.availability();
+    Json listed = Json::array();
+    for (const auto& [name, usable] : backend.ListDevices()) {
+      listed.push_back({{"name", name},
+                        {"usable", usable.ok()},
+                        {"reason", std::string{usable.message()}}});
+    }
     backends.push_back({{"name", backend.name()},
                         {"torch_device_type", backend.torch_device_type()},
                         {"nixl_memory_type", backend.nixl_memory_type()},
                         {"available", available.ok()},
                         {"reason", std::string{available.message()}},
-                        {"device_count", backend.device_count()}});
+                        {"device_count", backend.device_count()},
+                        {"listed", listed}});
   }
   return Dump({{"policy", result.policy},
                {"fallback_reason", result.fallback_reason},

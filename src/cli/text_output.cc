@@ -74,6 +74,24 @@ std::string BackendTable(const DevicesResult& result) {
   return absl::StrCat("\n", table.ToString());
 }
 
+// The devices that the drivers name, opened or not. Starts with a blank line.
+std::string ListedDeviceTable(const DevicesResult& result) {
+  TextTable table({{"listed", kLeft}, {"name", kLeft}, {"usable", kLeft}});
+  bool any = false;
+  for (const Accelerator& backend : result.backends) {
+    int ordinal = 0;
+    for (const auto& [name, usable] : backend.ListDevices()) {
+      const std::string hardware = absl::StrCat(backend.name(), ":", ordinal++);
+      if (name.empty() && usable.ok()) continue;
+      any = true;
+      table.AddRow(
+          {hardware, Printable(name),
+           usable.ok() ? "yes" : "no: " + Printable(usable.message())});
+    }
+  }
+  return any ? absl::StrCat("\n", table.ToString()) : "";
+}
+
 // A row for each physical GPU or CPU, however many devices it is split into.
 std::string HardwareTable(const DevicesResult& result) {
   TextTable table({{"hardware", kLeft},
@@ -266,7 +284,7 @@ std::string SimulationText(
 std::string ToText(const DevicesResult& result) {
   return absl::StrCat(LoadTable(result), "\n", HardwareTable(result), "\n",
                       CapabilityTable(result), OffReasonTable(result),
-                      BackendTable(result));
+                      BackendTable(result), ListedDeviceTable(result));
 }
 
 std::string ToText(const ReplayResult& result) {

@@ -7,12 +7,9 @@
 #include "absl/status/status.h"
 #include "berth/internal/piece.h"
 #include "berth/internal/view.h"
+#include "core/extent.h"
 
 namespace berth::internal {
-
-inline uintptr_t AddressOf(const void* pointer) {
-  return reinterpret_cast<uintptr_t>(pointer);
-}
 
 inline bool OverlapsItself(const Piece& piece) {
   return AddressOf(piece.to) < AddressOf(piece.from) + piece.bytes &&

@@ -8,14 +8,17 @@
 
 namespace berth::internal {
 
+inline uintptr_t AddressOf(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
 // The half-open address range [begin, end).
 struct Extent {
   uintptr_t begin = 0;
   uintptr_t end = 0;
 
   static Extent Of(const void* data, uint64_t bytes) {
-    const auto start = reinterpret_cast<uintptr_t>(data);
-    return {start, start + bytes};
+    return {AddressOf(data), AddressOf(data) + bytes};
   }
 
   uint64_t bytes() const { return end - begin; }

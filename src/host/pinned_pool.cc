@@ -19,19 +19,25 @@ absl::StatusOr<uint64_t> PinnedCap(uint64_t asked_bytes,
 
 absl::StatusOr<PinnedPool> MakePinnedPool(
     std::span<const std::shared_ptr<Processor>> processors,
-    uint64_t cap_bytes) {
-  const auto needs_pinning = [](const std::shared_ptr<Processor>& processor) {
-    return !processor->properties().capabilities.host_addressable;
+    std::span<const RegisteredBackend* const> backends, uint64_t cap_bytes) {
+  // A cpu device can use a GPU's pinned memory, and an OpenCL device can use
+  // CUDA's, but not the other way round. So one back end supplies it all.
+  const auto preference = [&](size_t device) {
+    return std::pair(
+        !processors[device]->properties().capabilities.host_addressable,
+        backends[device]->identity.rank);
   };
-  // A cpu device can use a GPU's pinned memory, but not the other way round.
-  const auto gpu = std::ranges::find_if(processors, needs_pinning);
-  const auto& fallback = gpu == processors.end() ? processors.front() : *gpu;
+  size_t supplier = 0;
+  for (size_t device = 1; device < processors.size(); ++device) {
+    if (preference(device) > preference(supplier)) supplier = device;
+  }
 
   std::vector<std::shared_ptr<MemorySource>> sources;
   std::vector<size_t> source_near;
   absl::flat_hash_map<int, size_t> source_on_node;
-  for (const std::shared_ptr<Processor>& processor : processors) {
-    Processor& owner = needs_pinning(processor) ? *processor : *fallback;
+  for (size_t device = 0; device < processors.size(); ++device) {
+    Processor& owner =
+        *processors[backends[device] == backends[supplier] ? device : supplier];
     const auto [entry, added] =
         source_on_node.emplace(owner.properties().numa_node, sources.size());
     if (added) sources.push_back(owner.pinned_memory());

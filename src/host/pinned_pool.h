@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
+#include "backend/registry.h"
 #include "core/host_limits.h"
 #include "memory/synchronized_pool.h"
 
@@ -30,9 +31,10 @@ struct PinnedPool {
   std::vector<size_t> source_near;
 };
 
-// `processors` has an entry for each device.
+// `processors` and `backends` have an entry for each device.
 absl::StatusOr<PinnedPool> MakePinnedPool(
-    std::span<const std::shared_ptr<Processor>> processors, uint64_t cap_bytes);
+    std::span<const std::shared_ptr<Processor>> processors,
+    std::span<const RegisteredBackend* const> backends, uint64_t cap_bytes);
 
 // Allocates from the pool's cache on the caller's thread, and zeroes bytes last
 // used by a tenant other than `tenant` (may be null). Returns nullopt if the

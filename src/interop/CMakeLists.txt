@@ -7,6 +7,9 @@ target_sources(berth PRIVATE
   prometheus_writer.cc
   recorder.cc
   tensor.cc)
+if(BERTH_HAS_OPENCL)
+  target_sources(berth PRIVATE opencl.cc)
+endif()
 
 # For users of <berth/caf.h>, who need CAF's headers too.
 add_library(berth_caf INTERFACE)

@@ -151,6 +151,12 @@ absl::StatusOr<TensorPlace> PlaceOf(const Device& device) {
     return TensorPlace{TensorMemory::kCuda, properties.ordinal};
   }
   if (properties.capabilities.host_addressable) return TensorPlace{};
+  if (properties.backend == "opencl") {
+    return absl::UnimplementedError(
+        "DLPack cannot describe OpenCL memory that is a pointer: its consumers "
+        "expect a cl_mem or a SYCL context. Copy to a pinned buffer, and "
+        "export that");
+  }
   return absl::UnimplementedError(absl::StrCat(
       "DLPack has no name for the ", properties.backend, " back end"));
 }

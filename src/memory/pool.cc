@@ -327,6 +327,8 @@ absl::Status Pool::Refuse(const AllocationSpec& spec) {
   if (spec.kind == AllocationKind::kSpillable && !supports_spilling())
     return absl::UnimplementedError("it has no virtual memory to spill with");
   ++stats_.refusals;
+  if (!spec.booking && spec.bytes > sources_[spec.source]->max_slab_bytes())
+    return absl::ResourceExhaustedError("it has " + DescribeSize());
   const uint64_t free =
       SaturatingSub(limit_bytes(), stats_.allocated_bytes.current);
   std::string why =
@@ -356,7 +358,18 @@ bool Pool::CouldEverFit(const AllocationSpec& spec) const {
     return spec.alignment <=
            std::max(capacity_bytes(), MemorySource::kBaseAlignment);
   }
-  return OwnRegionBytes(spec, source.granule()) <= capacity_bytes();
+  return OwnRegionBytes(spec, source.granule()) <=
+         std::min(capacity_bytes(), source.max_slab_bytes());
+}
+
+std::string Pool::DescribeSize() const {
+  const uint64_t largest = sources_.front()->max_slab_bytes();
+  std::string text = absl::StrFormat("%d bytes in all", capacity_bytes());
+  if (largest < capacity_bytes()) {
+    absl::StrAppendFormat(
+        &text, ", and its driver allows at most %d in one allocation", largest);
+  }
+  return text;
 }
 
 uint64_t Pool::BytesTakenBy(const AllocationSpec& spec) const {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -144,7 +145,7 @@ class Pool {
   // Counts a refusal, and says why there is no room.
   absl::Status Refuse(const AllocationSpec& spec);
 
-  // The next five functions read only constants, so they are thread-safe.
+  // The next six functions read only constants, so they are thread-safe.
   const absl::Status& reservation_status(size_t source) const {
     return reservations_[source];
   }
@@ -153,6 +154,8 @@ class Pool {
     return sources_.front()->has_virtual_memory() && reservation_status(0).ok();
   }
   bool CouldEverFit(const AllocationSpec& spec) const;
+  // The limits that CouldEverFit applies, for an error message.
+  std::string DescribeSize() const;
   // The size of `spec` with the padding for its kind and alignment. `spec` must
   // be for a whole device, or for at most kMaxCapacity.
   uint64_t BytesTakenBy(const AllocationSpec& spec) const;

@@ -98,8 +98,9 @@ std::unique_ptr<Heap::Growth> SlabHeap::Grow(uint64_t bytes, uint64_t alignment,
                           SaturatingSub(alignment, RangeAllocator::kQuantum);
   // Sizes tend to repeat, so make the slab a multiple of this request's size.
   const uint64_t copies = std::max<uint64_t>(slab_bytes_ / needed, 1);
-  const uint64_t slab_bytes = std::min(RoundUp(copies * needed, unit_bytes()),
-                                       RoundDown(room, unit_bytes()));
+  const uint64_t slab_bytes =
+      std::min({RoundUp(copies * needed, unit_bytes()),
+                RoundDown(room, unit_bytes()), source_->max_slab_bytes()});
   if (slab_bytes < needed) return nullptr;
   return std::make_unique<SlabGrowth>(*this, slab_bytes, bytes, alignment);
 }

@@ -66,6 +66,7 @@ class SynchronizedPool {
 
   // The functions from here to needs_upkeep take no lock.
   uint64_t capacity_bytes() const { return unlocked().capacity_bytes(); }
+  std::string DescribeSize() const { return unlocked().DescribeSize(); }
   bool CouldEverFit(const AllocationSpec& spec) const {
     return unlocked().CouldEverFit(spec);
   }

@@ -105,8 +105,8 @@ absl::Status CheckCouldEverFit(DeviceHandles all, const DeviceSet& allowed,
     if (!allowed.contains(device->info.slot())) continue;
     any_allowed = true;
     if (!SupportsKind(*device, spec.kind)) continue;
-    sizes.push_back(absl::StrFormat("%s: %d bytes in all", device->info.name,
-                                    device->pool.capacity_bytes()));
+    sizes.push_back(
+        absl::StrCat(device->info.name, ": ", device->pool.DescribeSize()));
   }
   if (!any_allowed) {
     return absl::InvalidArgumentError(absl::StrFormat(

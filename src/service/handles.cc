@@ -1,5 +1,6 @@
 // The methods of Service and Device that send no request.
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,23 @@
 #include "service/runtime.h"
 
 namespace berth {
+namespace {
+
+// The service's first device that a name such as "xpu:1" stands for, or null.
+const internal::DeviceHandle* FindDeviceByAlias(
+    const internal::Runtime& runtime, const internal::DeviceEntry& entry) {
+  for (const auto& device : runtime.devices()) {
+    const internal::RegisteredBackend& backend = *device->info.backend;
+    if (backend.identity.alias != entry.backend) continue;
+    const auto ordinals = backend.Select(entry.backend, entry.ordinal);
+    const int ordinal = device->info.processor->properties().ordinal;
+    if (ordinals.ok() && std::ranges::count(*ordinals, ordinal) != 0)
+      return device.get();
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 internal::DeviceHandle* internal::Runtime::FindDevice(
     absl::string_view backend, std::optional<int> ordinal) const {
@@ -35,6 +53,7 @@ absl::StatusOr<Device> Service::FindDevice(std::string_view name) const {
                          internal::ParseDeviceName(text));
   const internal::DeviceHandle* found =
       runtime_->FindDevice(entry.backend, entry.ordinal);
+  if (found == nullptr) found = FindDeviceByAlias(*runtime_, entry);
   if (found != nullptr) return device(found->info.index);
   return absl::NotFoundError(
       absl::StrFormat("none of the service's %d devices is on \"%s\"",

@@ -1,6 +1,7 @@
 #include "service/opened_devices.h"
 
 #include <map>
+#include <span>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -32,12 +33,7 @@ struct PlannedDevice {
 absl::Status AddDevices(const DeviceEntry& entry, int ordinal,
                         BackendUsage& usage,
                         std::vector<PlannedDevice>& planned) {
-  if (std::cmp_greater_equal(ordinal, usage.sizes.size())) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("there is no %s:%d; the last is %s:%d", entry.backend,
-                        ordinal, entry.backend, usage.sizes.size() - 1));
-  }
-  const uint64_t size = usage.sizes[ordinal];
+  const uint64_t size = usage.sizes.at(ordinal);
   const uint64_t bytes = entry.bytes.value_or(size);
   for (int i = 0; i < entry.count; ++i) {
     uint64_t& taken = usage.taken_bytes[ordinal];
@@ -45,7 +41,8 @@ absl::Status AddDevices(const DeviceEntry& entry, int ordinal,
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s:%d has %d bytes (%s), too few for a device of %d beside the %d "
           "that come before it",
-          entry.backend, ordinal, size, FormatSize(size), bytes, taken));
+          usage.entry->identity.name, ordinal, size, FormatSize(size), bytes,
+          taken));
     }
     if (planned.size() == kMaxDevices) {
       return absl::InvalidArgumentError(
@@ -76,23 +73,22 @@ absl::Status OpenProcessors(BackendUsage& usage, const OpenOptions& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<OpenedDevices> OpenList(absl::string_view list,
+absl::StatusOr<OpenedDevices> OpenList(std::span<const DeviceEntry> entries,
                                        const OpenOptions& options) {
-  BERTH_ASSIGN_OR_RETURN(const std::vector<DeviceEntry> entries,
-                         ParseDeviceList(list));
   std::map<std::string, BackendUsage> usages;
   std::vector<PlannedDevice> planned;
   for (const DeviceEntry& entry : entries) {
-    BackendUsage& usage = usages[entry.backend];
+    BERTH_ASSIGN_OR_RETURN(const RegisteredBackend* const backend,
+                           FindBackend(entry.backend));
+    BackendUsage& usage = usages[backend->identity.name];
     if (usage.entry == nullptr) {
-      BERTH_ASSIGN_OR_RETURN(usage.entry, FindBackend(entry.backend));
-      BERTH_ASSIGN_OR_RETURN(usage.sizes, usage.entry->Enumerate());
+      usage.entry = backend;
+      BERTH_ASSIGN_OR_RETURN(usage.sizes, backend->Enumerate());
     }
-    const int last =
-        entry.ordinal.value_or(static_cast<int>(usage.sizes.size()) - 1);
-    for (int ordinal = entry.ordinal.value_or(0); ordinal <= last; ++ordinal) {
+    BERTH_ASSIGN_OR_RETURN(const std::vector<int> ordinals,
+                           backend->Select(entry.backend, entry.ordinal));
+    for (const int ordinal : ordinals)
       BERTH_RETURN_IF_ERROR(AddDevices(entry, ordinal, usage, planned));
-    }
   }
   for (auto& [name, usage] : usages) {
     BERTH_RETURN_IF_ERROR(OpenProcessors(usage, options));
@@ -111,11 +107,17 @@ absl::StatusOr<OpenedDevices> OpenList(absl::string_view list,
 absl::StatusOr<OpenedDevices> OpenDeviceList(absl::string_view devices,
                                              const OpenOptions& options) {
   if (!absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(devices), "auto")) {
-    return OpenList(devices, options);
+    BERTH_ASSIGN_OR_RETURN(const std::vector<DeviceEntry> entries,
+                           ParseDeviceList(devices));
+    return OpenList(entries, options);
   }
   BERTH_ASSIGN_OR_RETURN(Detection detection, DetectBackend());
   const std::string& name = detection.best->identity.name;
-  BERTH_ASSIGN_OR_RETURN(OpenedDevices opened, OpenList(name, options));
+  std::vector<DeviceEntry> entries;
+  entries.reserve(detection.ordinals.size());
+  for (const int ordinal : detection.ordinals)
+    entries.push_back({name, ordinal});
+  BERTH_ASSIGN_OR_RETURN(OpenedDevices opened, OpenList(entries, options));
   if (name == "cpu") opened.fallback_reason = std::move(detection.passed_over);
   return opened;
 }

@@ -248,8 +248,9 @@ void Runtime::OnDeviceFailed(int device, const absl::Status& cause) const {
 }
 
 absl::Status Runtime::OpenHost(const Options& options, uint64_t cap_bytes) {
-  BERTH_ASSIGN_OR_RETURN(PinnedPool pinned,
-                         MakePinnedPool(opened_.processors, cap_bytes));
+  BERTH_ASSIGN_OR_RETURN(
+      PinnedPool pinned,
+      MakePinnedPool(opened_.processors, opened_.backends, cap_bytes));
   for (size_t i = 0; i < properties_.size(); ++i) {
     const absl::Status& reserved =
         pinned.pool.reservation_status(pinned.source_near[i]);

@@ -41,7 +41,8 @@ absl::StatusOr<std::unique_ptr<CopyEngine>> CopyEngine::Create(Setup setup) {
 
 CopyEngine::CopyEngine(Setup setup)
     : setup_(std::move(setup)),
-      streams_(*setup_.processors[setup_.device], *setup_.counters),
+      streams_(*setup_.processors[setup_.device], *setup_.counters,
+               setup_.wake),
       graph_([this](OpNode& node, bool blocked) {
         OnBlockedChanged(node, blocked);
       }) {}

@@ -24,12 +24,14 @@ constexpr uint64_t kLocalBatchBytes = 512 * kMiB;
 
 RouteChooser::Limits RouteChooser::LimitsFor(Direction direction,
                                              uint64_t first_bytes,
-                                             bool kernel) {
+                                             bool kernel) const {
   if (kernel && first_bytes <= kKernelPieceBytes) {
     return {Batch::kMaxKernelPieces, Batch::kMaxKernelBytes};
   }
+  // A CPU has no link, and its memcpy bypasses the cache only for large copies.
   const bool crosses_link =
-      direction == Direction::kUp || direction == Direction::kDown;
+      has_copy_engines_ &&
+      (direction == Direction::kUp || direction == Direction::kDown);
   return {kMostDmaPieces, crosses_link ? kLinkBatchBytes : kLocalBatchBytes};
 }
 

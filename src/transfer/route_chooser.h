@@ -22,18 +22,22 @@ class RouteChooser {
     uint64_t bytes;
   };
 
-  explicit RouteChooser(const Capabilities& capabilities)
+  explicit RouteChooser(const Capabilities& capabilities,
+                        bool has_copy_engines = true)
       : has_kernel_(capabilities.copy_kernel),
-        has_batch_call_(capabilities.batch_copy) {}
+        has_batch_call_(capabilities.batch_copy),
+        has_copy_engines_(has_copy_engines) {}
 
+  // Without copy engines, nothing is faster than a late kernel.
   bool kernel_ready(Instant now) const {
-    return has_kernel_ && late_batchers_ == 0 && now >= backoff_until_;
+    return has_kernel_ && ((late_batchers_ == 0 && now >= backoff_until_) ||
+                           !has_copy_engines_);
   }
 
   // The limits for a batch whose first piece has `first_bytes`. `kernel` says
   // whether the copy kernel may be used.
-  static Limits LimitsFor(Direction direction, uint64_t first_bytes,
-                          bool kernel);
+  Limits LimitsFor(Direction direction, uint64_t first_bytes,
+                   bool kernel) const;
   Route Choose(Direction direction, size_t pieces, uint64_t bytes,
                bool kernel) const;
 
@@ -48,6 +52,7 @@ class RouteChooser {
  private:
   const bool has_kernel_;
   const bool has_batch_call_;
+  const bool has_copy_engines_;
   Instant backoff_until_ = Instant::min();
   int late_batchers_ = 0;
   int late_in_a_row_ = 0;

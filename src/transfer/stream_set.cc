@@ -106,9 +106,10 @@ PeerWaits::List StreamSet::peer_waits() const {
 
 absl::StatusOr<StreamBatcher*> StreamSet::Add(Processor& owner,
                                               StreamBatcher::Setup setup) {
-  BERTH_ASSIGN_OR_RETURN(setup.queue, CallBackend([&] {
-                           return owner.CreateQueue({.kernel = setup.kernel});
-                         }));
+  BERTH_ASSIGN_OR_RETURN(
+      setup.queue, CallBackend([&] {
+        return owner.CreateQueue({.kernel = setup.kernel, .wake = wake_});
+      }));
   members_.push_back(std::make_unique<Member>(
       Member{StreamBatcher(std::move(setup), routes_, counters_),
              &owner != &processor_ ? &owner : nullptr}));

@@ -20,11 +20,14 @@ namespace berth::internal {
 // uploads overlap downloads. Not thread-safe.
 class StreamSet {
  public:
-  // The arguments must outlive this object.
-  StreamSet(Processor& processor, EngineCounters& counters)
+  // The first two arguments must outlive this object.
+  StreamSet(Processor& processor, EngineCounters& counters,
+            std::function<void()> wake)
       : processor_(processor),
         counters_(counters),
-        routes_(processor.properties().capabilities) {}
+        wake_(std::move(wake)),
+        routes_(processor.properties().capabilities,
+                processor.has_copy_engines()) {}
 
   // Creates the device's own streams. That pins memory, and so blocks.
   absl::Status Open();
@@ -62,6 +65,7 @@ class StreamSet {
 
   Processor& processor_;
   EngineCounters& counters_;
+  const std::function<void()> wake_;
   RouteChooser routes_;
   std::vector<std::unique_ptr<Member>> members_;
   StreamBatcher* urgent_up_ = nullptr;

@@ -18,4 +18,11 @@ if(BERTH_HAS_CUDA)
   add_dependencies(cli_test fake_cuda)
 endif()
 
+if(BERTH_HAS_OPENCL)
+  target_sources(cli_test PRIVATE opencl_test.cc)
+  target_compile_definitions(cli_test PRIVATE
+    BERTH_OPENCL_LAYER="$<TARGET_FILE:opencl_test_layer>")
+  add_dependencies(cli_test opencl_test_layer)
+endif()
+
 gtest_discover_tests(cli_test)

@@ -21,7 +21,9 @@ uintptr_t Address(const void* pointer) {
 TEST_F(AllocationTest, SmallBuffersDoNotKeepAFreedLargeRangeFromReuse) {
   if (!HasRoomFor(16 * kGiB)) GTEST_SKIP() << "the GPU is too small";
   Start(1, 16 * kGiB);
-  OnDevice(11 * kGiB);
+  if (ReasonOf(device().Allocate<uint8_t>(11 * kGiB).Get().status()) ==
+      Reason::kNeverFits)
+    GTEST_SKIP() << "the driver allows no allocation so large";
   std::vector<DeviceRef<uint8_t>> kept(30);
   for (auto& buffer : kept) buffer = OnDevice(16 * kMiB);
   EXPECT_OK(device().Allocate<uint8_t>(11 * kGiB).Get());
@@ -104,6 +106,7 @@ TEST_F(AllocationTest, StatsFollowAllocationsInOrderWithoutWaiting) {
 
 TEST_F(AllocationTest, ALargeBufferFitsInFragmentedFreeMemory) {
   Start(1, 64 * kMiB);
+  if (!can().virtual_memory) GTEST_SKIP() << "no virtual memory";
   std::vector<DeviceRef<uint8_t>> buffers(16);
   for (auto& buffer : buffers) buffer = OnDevice(4 * kMiB);
   for (size_t i = 0; i < buffers.size(); i += 2) buffers[i] = {};
@@ -272,7 +275,8 @@ TEST_F(AllocationTest, ArenaHandsOutDisjointMemoryOnManyThreads) {
   }
   EXPECT_EQ(arena.allocated_bytes(), 0);
   arena.Trim();
-  EXPECT_EQ(DeviceStats().allocated_bytes.current, 0);
+  EXPECT_TRUE(OnceStreamsAreSeenIdle(
+      [&] { return DeviceStats().allocated_bytes.current == 0; }));
 }
 
 TEST_F(AllocationTest, ArenaReleasesIdleSlabsToAWaitingAllocation) {
@@ -287,7 +291,11 @@ TEST_F(AllocationTest, ArenaReleasesIdleSlabsToAWaitingAllocation) {
   EXPECT_OK(waiter.Get());
 
   EXPECT_OK(arena.Free(Must(arena.Allocate(kMiB))));
-  const DeviceRef<uint8_t> most = OnDevice(30 * kMiB);
+  DeviceRef<uint8_t> most;
+  EXPECT_TRUE(OnceStreamsAreSeenIdle([&] {
+    most = device().Allocate<uint8_t>(30 * kMiB).Get().value_or(most);
+    return !most.empty();
+  }));
   EXPECT_OK(arena.Allocate(kMiB));  // Less than a whole slab is left.
 }
 

@@ -21,12 +21,17 @@ class BackendTest : public Conformance,
 
   void Open() {
     processor_ = Must(backend().Open(std::array{0}, {})).front();
-    // The copy kernel must work on every CUDA GPU, unless it was switched off.
+    // The copy kernel must work on every CUDA GPU, unless it was switched off,
+    // and wherever OpenCL kernels can access host memory.
     const Capabilities& can = processor_->properties().capabilities;
     const auto off = can.off_reasons.find("copy_kernel");
-    if (off == can.off_reasons.end() ||
-        off->second.find("BERTH_CUDA_DISABLE lists") == std::string::npos) {
-      EXPECT_EQ(can.copy_kernel, BackendName() == "cuda");
+    if (off != can.off_reasons.end()) {
+      EXPECT_THAT(off->second,
+                  testing::AnyOf(HasSubstr("BERTH_CUDA_DISABLE lists"),
+                                 HasSubstr("no host memory that kernels")));
+    } else {
+      EXPECT_EQ(can.copy_kernel,
+                BackendName() == "cuda" || BackendName() == "opencl");
     }
     queue_ = Must(processor_->CreateQueue({.kernel = true}));
     host_ = Must(processor_->pinned_memory()->AllocateSlab(kBytes));

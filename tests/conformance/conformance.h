@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <future>
 #include <memory>
 #include <string>
@@ -108,6 +109,13 @@ class Conformance : public ServiceTest {
   void Start(int count, uint64_t bytes, Options options = {}) {
     options.devices = Devices(count, bytes);
     StartWith(options);
+  }
+
+  // Checks a condition that needs the back end to see that a stream is idle.
+  // OpenCL learns that only from a marker, and on a busy machine the driver can
+  // take longer over it than Berth waits.
+  static bool OnceStreamsAreSeenIdle(const std::function<bool()>& condition) {
+    return BackendName() == "opencl" ? Eventually(condition) : condition();
   }
 
   const Capabilities& can() { return device().properties().capabilities; }

@@ -21,7 +21,9 @@ TEST_F(PinnedTest, SizesJustOverAPowerOfTwoLoseLittleToRounding) {
       if (!buffer.ok()) break;
       held.push_back(*buffer);
     }
-    EXPECT_GT(static_cast<double>((held.size() + 1) * bytes), 0.98 * kCap)
+    // Without virtual memory, the end of each slab may be lost too.
+    EXPECT_GT(static_cast<double>((held.size() + 1) * bytes),
+              (can().pinned_virtual_memory ? 0.98 : 0.9) * kCap)
         << bytes;
   }
 }

@@ -570,7 +570,7 @@ TEST_F(PlacementTest, TheReasonIsNeverFitsOnlyIfNoFreeOrResumeCouldHelp) {
   ASSERT_OK(service().Drain(1).Get());
   EXPECT_EQ(reason(service().AllocateGroup<char>(std::array{kMiB, kMiB},
                                                  Spread::kDistinctGpus)),
-            Reason::kDraining);
+            HasTwoGpus() ? Reason::kDraining : Reason::kNeverFits);
 }
 
 TEST_F(PlacementTest, AGroupReportsDrainingIfOnlyItsSmallerMemberIsAffected) {

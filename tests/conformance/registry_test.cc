@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,7 +28,8 @@ TEST_F(RegistryTest, DescribesTheBackEnd) {
   EXPECT_TRUE(own.is_available());
   EXPECT_EQ(own.device_count(), Must(backend().Enumerate()).size());
   EXPECT_EQ(own.nixl_memory_type(), BackendName() == "cpu" ? "DRAM" : "VRAM");
-  const bool built_in = BackendName() == "cpu" || BackendName() == "cuda";
+  const bool built_in = BackendName() == "cpu" || BackendName() == "cuda" ||
+                        BackendName() == "opencl";
   EXPECT_EQ(own.torch_device_type(),
             built_in ? BackendName() : "privateuseone");
   EXPECT_EQ(own.ordinal(), std::nullopt);
@@ -45,10 +45,11 @@ TEST_F(RegistryTest, DetectReturnsTheFirstAvailableBackEnd) {
   const std::vector<Accelerator> all = Accelerator::All();
   EXPECT_EQ(all.front().name(), "cuda");
   EXPECT_EQ(all.back().name(), "cpu");
-  const auto best = std::find_if(all.begin(), all.end(),
-                                 std::mem_fn(&Accelerator::is_available));
-  EXPECT_EQ(Must(Accelerator::Detect()).name(), best->name());
-  for (auto absent = all.begin(); absent != best; ++absent) {
+  const std::string best = Must(Accelerator::Detect()).name();
+  EXPECT_TRUE(Must(Accelerator::Find(best)).is_available());
+  for (auto absent = all.begin(); absent->name() != best; ++absent) {
+    // Its devices may all be CPUs, which tests/opencl covers.
+    if (absent->name() == "opencl") continue;
     EXPECT_THAT(absent->availability(),
                 StatusIs(Code::kNotFound, testing::Not("")));
     EXPECT_EQ(absent->device_count(), 0);

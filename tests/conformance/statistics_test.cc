@@ -65,6 +65,7 @@ TEST_F(StatisticsTest, ThePinnedPoolHasStatsResetsAndASnapshot) {
 
 TEST_F(StatisticsTest, TheLargestFreeRangeIsTheLargestHoleInTheCache) {
   Start(1, 256 * kMiB);
+  if (!can().virtual_memory) GTEST_SKIP() << "no virtual memory";
   EXPECT_EQ(DeviceStats().largest_free_range_bytes, 0);
   std::vector<DeviceRef<uint8_t>> buffers;
   for (const size_t mebibytes : {4, 2, 8, 2})

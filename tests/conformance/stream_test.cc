@@ -24,6 +24,9 @@ class StreamTest : public Conformance {
                           [](const Stream&) { return absl::OkStatus(); })
         .status();
   }
+  static bool IsIdle(const Stream& stream) {
+    return OnceStreamsAreSeenIdle([&] { return Must(stream.Query()); });
+  }
   Event NewTimer() { return Must(Event::Create(device(), {.timing = true})); }
 };
 
@@ -41,10 +44,10 @@ TEST_F(StreamTest, RunsFunctionsInOrderAndSaysWhenItIsDone) {
   ASSERT_OK(stream.Call([] { throw std::runtime_error("on purpose"); }));
   ASSERT_OK(wrapped.Call([&] { order.push_back(2); }));
   EXPECT_FALSE(Must(wrapped.Query()));
-  EXPECT_TRUE(Must(Must(Stream::Wrap(device())).Query()));
+  EXPECT_TRUE(IsIdle(Must(Stream::Wrap(device()))));
   blocker.Release();
   ASSERT_OK(stream.Synchronize());
-  EXPECT_TRUE(Must(stream.Query()));
+  EXPECT_TRUE(IsIdle(stream));
   EXPECT_THAT(order, testing::ElementsAre(1, 2));
 
   DestroyService();

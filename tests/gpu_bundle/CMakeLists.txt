@@ -4,6 +4,7 @@ if(BERTH_SANITIZE)
 endif()
 foreach(name
     RunsEveryStepAndSharesOneProcessAmongTests
+    RunsOnOpenClWhereThereIsADriver
     GoesOnAfterAFailureAndNamesTheFeature
     FailsIfAFilterSelectsNoTest
     ReportsAFailureAtExit

@@ -35,6 +35,17 @@ TEST(RouteChooserTest, ChoosesTheRouteByPieceCountAndSize) {
             Route::kLoop);
 }
 
+TEST(RouteChooserTest, ACpuKeepsALateKernelAndTakesLargeBatches) {
+  RouteChooser gpu(Everything());
+  RouteChooser cpu(Everything(), /*has_copy_engines=*/false);
+  gpu.KernelIsLate();
+  cpu.KernelIsLate();
+  EXPECT_FALSE(gpu.kernel_ready(Instant()));
+  EXPECT_TRUE(cpu.kernel_ready(Instant()));
+  EXPECT_LT(gpu.LimitsFor(Direction::kUp, kGiB, /*kernel=*/true).bytes,
+            cpu.LimitsFor(Direction::kUp, kGiB, /*kernel=*/true).bytes);
+}
+
 class BatcherTest : public testing::Test {
  protected:
   struct Sent {

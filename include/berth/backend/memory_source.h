@@ -86,6 +86,8 @@ class MemorySource {
   // A plain allocation, aligned to at least 256 bytes.
   virtual absl::StatusOr<std::unique_ptr<Region>> AllocateSlab(
       uint64_t bytes) = 0;
+  // The largest slab that the driver allows, a multiple of granule().
+  virtual uint64_t max_slab_bytes() const { return kUnlimited; }
 
   // Allocates memory that Region::Export can share with another process.
   virtual absl::StatusOr<std::unique_ptr<Region>> AllocateShareable(

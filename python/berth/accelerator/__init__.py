@@ -1,6 +1,6 @@
 """The functions of torch.accelerator and tensorplay.accelerator, without either.
 
-The accelerator is the back end that Service("auto") selects: cuda, or else cpu.
+The accelerator is cuda, or else cpu. It is never opencl, which PyTorch cannot use.
 Devices are numbered as the driver numbers them. The current device is the
 driver's, and so is shared with PyTorch and CuPy. The current stream is Berth's own.
 """

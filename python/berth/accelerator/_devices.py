@@ -20,7 +20,9 @@ _deferred: dict[int, Callable[[Device], object]] = {}
 
 @functools.cache
 def backend() -> Accelerator:
-    return Accelerator.detect()
+    best = Accelerator.detect()
+    # No framework can keep a tensor in OpenCL memory.
+    return Accelerator.find("cpu") if best.name == "opencl" else best
 
 
 def index_of(device: DeviceLike, *, optional: bool = True) -> int:

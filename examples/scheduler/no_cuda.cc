@@ -1,5 +1,4 @@
-// Stands in for collatz.cu in a build without the CUDA Toolkit, where every
-// device is a cpu one.
+// Stands in for collatz.cu in a build without the CUDA Toolkit.
 
 #include "collatz.h"
 
