@@ -17,7 +17,6 @@
 namespace berth::python {
 namespace {
 
-using internal::TensorMemory;
 using internal::TensorPlace;
 
 [[noreturn]] void RaiseExportError(const PyBuffer& buffer,
@@ -28,6 +27,16 @@ using internal::TensorPlace;
 TensorPlace PlaceOf(const PyBuffer& buffer) {
   if (buffer.array.place == Array::Place::kHost) return {};
   return ValueOrRaise(internal::PlaceOf(buffer.device()));
+}
+
+// Unlike PlaceOf, these do not raise for memory that DLPack cannot describe.
+bool IsInHostMemory(const PyBuffer& buffer) {
+  return buffer.array.place == Array::Place::kHost ||
+         buffer.device().properties().capabilities.host_addressable;
+}
+bool IsInCudaMemory(const PyBuffer& buffer) {
+  return !IsInHostMemory(buffer) &&
+         buffer.device().properties().backend == "cuda";
 }
 
 std::vector<int64_t> ElementStrides(const Array& array) {
@@ -141,7 +150,7 @@ internal::DLPackPtr<Managed> ToTensor(const PyBuffer& buffer, Owner owner) {
 
 nb::object ExportCapsule(const PyBuffer& buffer, std::optional<intptr_t> stream,
                          bool versioned, uint64_t flags) {
-  const bool on_gpu = PlaceOf(buffer).memory == TensorMemory::kCuda;
+  const bool on_gpu = IsInCudaMemory(buffer);
   const bool synchronize = stream != -1;
   if (synchronize && stream && (!on_gpu || *stream <= 0)) {
     RaiseInvalid(
@@ -177,7 +186,7 @@ void FillBufferView(nb::handle self, Py_buffer& view, int flags) {
   const auto& buffer = nb::cast<const PyBuffer&>(self);
   const Array& array = buffer.array;
   const auto asks = [flags](int flag) { return (flags & flag) == flag; };
-  if (PlaceOf(buffer).memory != TensorMemory::kHost)
+  if (!IsInHostMemory(buffer))
     RaiseExportError(buffer,
                      "is in GPU memory. Copy it to an array with Service.copy");
   if (array.type->bytes == 0 ||
@@ -216,6 +225,10 @@ void FillBufferView(nb::handle self, Py_buffer& view, int flags) {
 }  // namespace
 
 IntPair DLPackDeviceOf(const PyBuffer& buffer) {
+  // Only a copy to the host can be exported, and consumers ask for this first.
+  if (!IsInHostMemory(buffer) &&
+      buffer.device().properties().backend == "opencl")
+    return {kDLOpenCL, buffer.device().properties().ordinal};
   const TensorPlace place = PlaceOf(buffer);
   return {static_cast<int>(place.memory), place.ordinal};
 }
@@ -254,9 +267,9 @@ nb::dict ExportCudaArrayInterface(PyBuffer& buffer) {
   const Array& array = buffer.array;
   const std::optional<std::string> type = TypeString(*array.type);
   // Consumers probe with hasattr, so these must be AttributeErrors.
-  if (PlaceOf(buffer).memory != TensorMemory::kCuda)
+  if (!IsInCudaMemory(buffer))
     throw nb::attribute_error(
-        "only a GPU's buffer has __cuda_array_interface__");
+        "only a CUDA GPU's buffer has __cuda_array_interface__");
   if (!type)
     throw nb::attribute_error(
         "__cuda_array_interface__ has no such dtype; use DLPack");

@@ -71,6 +71,21 @@ void BindAccelerator(nb::module_& module) {
       .def("__repr__", [](const Accelerator& self) {
         return "<berth.Accelerator " + self.name() + ">";
       });
+  module.def(
+      "framework_accelerator",
+      [] {
+        return CallBlocking([]() -> absl::StatusOr<Accelerator> {
+          for (const Accelerator& backend : Accelerator::All()) {
+            if (backend.name() == "opencl") continue;
+            const absl::Status status = backend.availability();
+            if (status.ok()) return backend;
+            if (!absl::IsNotFound(status)) return status;
+          }
+          return Accelerator::Find("cpu");
+        });
+      },
+      "As Accelerator.detect, but never opencl, where no framework can keep a "
+      "tensor.");
 }
 
 absl::Status SynchronizeStreams(const Device& device) {

@@ -1,6 +1,7 @@
 #include "berth/opencl.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "backend/opencl/opencl_processor.h"
 #include "core/status_macros.h"
 #include "service/access.h"
@@ -44,7 +45,19 @@ absl::StatusOr<cl_command_queue> QueueOf(const Stream& stream) {
 absl::Status SetKernelArg(const Device& device, cl_kernel kernel, cl_uint index,
                           const void* pointer) {
   BERTH_ASSIGN_OR_RETURN(const OpenClDevice* hardware, HardwareOf(device));
-  return hardware->context().SetPointerArgument(kernel, index, pointer);
+  // A GPU would fault on any other address, long after this call. OpenCL cannot
+  // look up the application's own SVM.
+  const internal::opencl::Context& context = hardware->context();
+  if (pointer != nullptr && !context.Find(pointer) &&
+      (context.has_usm() || internal::opencl::Context::FindInAny(pointer))) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%p is not memory of the context of opencl:%d", pointer,
+                        device.properties().ordinal));
+  }
+  absl::Status status = context.SetPointerArgument(kernel, index, pointer);
+  if (!absl::IsInternal(status)) return status;
+  return absl::InvalidArgumentError(
+      absl::StrCat("argument ", index, ": ", status.message()));
 }
 
 }  // namespace berth::opencl

@@ -26,10 +26,11 @@ absl::Status NeedsSizeError() {
 }
 
 absl::Status CheckEntry(const internal::DeviceEntry& entry) {
-  if (entry.backend != "cpu" && entry.backend != "cuda") {
+  if (entry.backend != "cpu" && entry.backend != "cuda" &&
+      entry.backend != "opencl" && entry.backend != "xpu") {
     return absl::InvalidArgumentError(
         absl::StrCat("there is no back end ", Quote(entry.backend),
-                     "; a simulation has cpu, cuda"));
+                     "; a simulation has cpu, cuda, opencl, xpu"));
   }
   return entry.bytes ? absl::OkStatus() : NeedsSizeError();
 }

@@ -21,9 +21,12 @@ uintptr_t Address(const void* pointer) {
 TEST_F(AllocationTest, SmallBuffersDoNotKeepAFreedLargeRangeFromReuse) {
   if (!HasRoomFor(16 * kGiB)) GTEST_SKIP() << "the GPU is too small";
   Start(1, 16 * kGiB);
-  if (ReasonOf(device().Allocate<uint8_t>(11 * kGiB).Get().status()) ==
-      Reason::kNeverFits)
+  const absl::Status first =
+      device().Allocate<uint8_t>(11 * kGiB).Get().status();
+  if (ReasonOf(first) == Reason::kNeverFits &&
+      device().properties().backend == "opencl")
     GTEST_SKIP() << "the driver allows no allocation so large";
+  ASSERT_OK(first);
   std::vector<DeviceRef<uint8_t>> kept(30);
   for (auto& buffer : kept) buffer = OnDevice(16 * kMiB);
   EXPECT_OK(device().Allocate<uint8_t>(11 * kGiB).Get());

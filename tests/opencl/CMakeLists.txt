@@ -31,6 +31,10 @@ set(discrete ${two_devices} ${layer}
              "BERTH_TEST_OPENCL_DEVICES=discrete discrete")
 add_opencl_test(ConformanceOnDiscreteGpus conformance_test ${discrete})
 add_opencl_test(ApplicationOnADiscreteGpu "${application}" ${discrete})
+# With the copy kernel as it is built for a GPU.
+add_opencl_test(CopiesOnIntegratedGpus
+  "conformance_test;--gtest_filter=*Backend*:*Copy*:*List*" ${two_devices} ${layer}
+  "BERTH_TEST_OPENCL_DEVICES=intel intel")
 add_opencl_test(HardwareAndFaults "opencl_test;--gtest_filter=OpenClLayerTest.*"
   "POCL_DEVICES=pthread pthread pthread pthread" ${layer}
   "BERTH_TEST_OPENCL_DEVICES=cpu old discrete intel")

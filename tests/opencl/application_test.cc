@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -112,6 +113,51 @@ TEST_F(OpenClTest, ACopyAfterAFailedEventFailsAndTheDeviceGoesOn) {
   clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES);
   EXPECT_THAT(copy.Get(), StatusIs(Code::kDataLoss));
   EXPECT_TRUE(HasPattern(buffer, 1));
+}
+
+TEST_F(OpenClTest, AStreamReportsAFailedEventOnceAndGoesOn) {
+  const Stream stream = Must(Stream::Create(device()));
+  const auto gate = NewUserEvent();
+  ASSERT_OK(stream.Wait(opencl::AfterEvent(gate.get())));
+  bool called = false;
+  ASSERT_OK(stream.Call([&] { called = true; }));
+  clSetUserEventStatus(gate.get(), CL_OUT_OF_RESOURCES);
+  EXPECT_THAT(stream.Synchronize(), StatusIs(Code::kDataLoss));
+  EXPECT_TRUE(called);
+  EXPECT_OK(stream.Synchronize());
+}
+
+TEST_F(OpenClTest, ALaunchThatWaitedForAFailedEventEndsAfterItsKernel) {
+  const DeviceRef<uint8_t> buffer = DevicePattern(64, 1);
+  const auto kernel_gate = NewUserEvent();
+  const auto failing = NewUserEvent();
+  Future<void> launch = device().Submit(
+      [&](const Stream& stream) {
+        Increment(Must(opencl::QueueOf(stream)), buffer, kernel_gate.get());
+        absl::Status status = stream.Wait(opencl::AfterEvent(failing.get()));
+        clSetUserEventStatus(failing.get(), CL_OUT_OF_RESOURCES);
+        return status;
+      },
+      {}, {buffer});
+  EXPECT_FALSE(launch.WaitFor(absl::Milliseconds(50)));
+  clSetUserEventStatus(kernel_gate.get(), CL_COMPLETE);
+  EXPECT_THAT(launch.Get(), StatusIs(Code::kDataLoss));
+  EXPECT_OK(
+      device()
+          .Submit([](const Stream&) { return absl::OkStatus(); }, {}, {buffer})
+          .Get());
+}
+
+TEST_F(OpenClTest, TheDriversLeaveNoSignalHandler) {
+  const DeviceRef<uint8_t> buffer = DevicePattern(64, 1);
+  const auto queue = NewQueue();
+  Increment(queue.get(), buffer);
+  clFinish(queue.get());
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    EXPECT_THAT(action.sa_handler, testing::AnyOf(SIG_DFL, SIG_IGN)) << signal;
+  }
 }
 
 TEST_F(OpenClTest, CopiesBetweenOpenClAndCpuDevices) {

@@ -20,9 +20,7 @@ _deferred: dict[int, Callable[[Device], object]] = {}
 
 @functools.cache
 def backend() -> Accelerator:
-    best = Accelerator.detect()
-    # No framework can keep a tensor in OpenCL memory.
-    return Accelerator.find("cpu") if best.name == "opencl" else best
+    return _core.framework_accelerator()
 
 
 def index_of(device: DeviceLike, *, optional: bool = True) -> int:

@@ -4,9 +4,9 @@ if(NOT BERTH_HAS_OPENCL)
 endif()
 
 berth_add_backend(opencl
-  allocation_table.cc api.cc context.cc device_facts.cc kernels.cc
-  opencl_backend.cc opencl_device.cc opencl_event.cc opencl_memory.cc
-  opencl_processor.cc opencl_queue.cc opencl_stream.cc)
+  allocation_table.cc api.cc awaited_events.cc context.cc device_facts.cc
+  kernels.cc opencl_backend.cc opencl_device.cc opencl_event.cc
+  opencl_memory.cc opencl_processor.cc opencl_queue.cc opencl_stream.cc)
 target_include_directories(berth SYSTEM PRIVATE ${BERTH_OPENCL_INCLUDE_DIR})
 target_compile_definitions(berth PRIVATE CL_TARGET_OPENCL_VERSION=300)
 target_link_libraries(berth PRIVATE ${CMAKE_DL_LIBS})

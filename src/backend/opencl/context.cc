@@ -20,20 +20,39 @@ bool ShareContext(const DeviceFacts& a, const DeviceFacts& b) {
          (a.has_usm || (a.is_integrated && b.is_integrated));
 }
 
+struct ContextRegistry {
+  static ContextRegistry& Get() {
+    static auto* const registry = new ContextRegistry();
+    return *registry;
+  }
+
+  std::mutex mutex;
+  std::map<const DeviceFacts*, Context*> by_device;
+};
+
 }  // namespace
 
 absl::StatusOr<Context*> Context::Of(const DeviceFacts& device) {
-  static constinit std::mutex mutex;
-  static auto* const by_device = new std::map<const DeviceFacts*, Context*>();
+  auto& [mutex, by_device] = ContextRegistry::Get();
   const std::lock_guard lock(mutex);
-  if (!by_device->contains(&device)) {
+  if (!by_device.contains(&device)) {
     std::unique_ptr<Context> made(new Context());
     BERTH_RETURN_IF_ERROR(made->Create(device));
     Context* const context = made.release();
     for (const DeviceFacts* member : context->devices_)
-      (*by_device)[member] = context;
+      by_device[member] = context;
   }
-  return (*by_device)[&device];
+  return by_device[&device];
+}
+
+std::optional<AllocationTable::Allocation> Context::FindInAny(
+    const void* pointer) {
+  auto& [mutex, by_device] = ContextRegistry::Get();
+  const std::lock_guard lock(mutex);
+  for (const auto& [device, context] : by_device) {
+    if (const auto found = context->Find(pointer)) return found;
+  }
+  return std::nullopt;
 }
 
 absl::Status Context::Create(const DeviceFacts& device) {

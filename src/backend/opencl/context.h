@@ -27,6 +27,9 @@ class Context {
  public:
   // The context of a usable device from ListDevices.
   static absl::StatusOr<Context*> Of(const DeviceFacts& device);
+  // Like Find, in every context of the process.
+  static std::optional<AllocationTable::Allocation> FindInAny(
+      const void* pointer);
 
   cl_context handle() const { return handle_; }
   size_t device_count() const { return devices_.size(); }

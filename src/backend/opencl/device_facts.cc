@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "backend/dtypes.h"
+#include "backend/opencl/signal_handlers.h"
 #include "core/fork.h"
 #include "core/status_macros.h"
 #include "core/thread.h"
@@ -131,12 +132,15 @@ DeviceFacts BrokenPlatform(cl_platform_id platform, absl::Status error) {
 absl::StatusOr<std::vector<DeviceFacts>> ReadAllDevices() {
   // Block signals, so that the drivers' new threads never handle any.
   const SignalsBlocked blocked;
+  const SignalHandlersKept kept;
   BERTH_RETURN_IF_ERROR(LoadApi());
   cl_uint count = 0;
   const cl_int result = Cl().clGetPlatformIDs(0, nullptr, &count);
   if (result != CL_PLATFORM_NOT_FOUND_KHR)
     BERTH_RETURN_IF_ERROR(Check(result, "clGetPlatformIDs"));
-  if (count == 0) return absl::NotFoundError("no OpenCL driver is installed");
+  if (count == 0)
+    return absl::NotFoundError(
+        "no OpenCL driver is installed, or none could be loaded");
   std::vector<cl_platform_id> platforms(count);
   BERTH_RETURN_IF_ERROR(
       Check(Cl().clGetPlatformIDs(count, platforms.data(), nullptr),

@@ -38,10 +38,23 @@ class OpenClBackend final : public Backend {
 
   backend::Description Describe(int ordinal) override {
     const DeviceFacts& device = (*ListDevices())[ordinal];
+    // Two drivers can offer one GPU, which must not count twice.
+    const auto is_same = [&own = device.properties](const DeviceFacts& other) {
+      return (!own.uuid.empty() && own.uuid == other.properties.uuid) ||
+             (!own.pci_address.empty() &&
+              own.pci_address == other.properties.pci_address);
+    };
+    const bool is_gpu =
+        device.is_gpu &&
+        std::none_of(ListDevices()->begin(), ListDevices()->begin() + ordinal,
+                     [&](const DeviceFacts& other) {
+                       return other.platform != device.platform &&
+                              is_same(other);
+                     });
     return {.name = device.properties.name,
             .usable = device.usable,
-            .automatic = device.is_gpu,
-            .has_alias = device.is_gpu && device.is_intel};
+            .automatic = is_gpu,
+            .has_alias = is_gpu && device.is_intel};
   }
 
   absl::StatusOr<std::vector<std::shared_ptr<Processor>>> Open(

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "backend/joint_fence.h"
 #include "backend/opencl/opencl_event.h"
+#include "backend/opencl/signal_handlers.h"
 #include "core/status_macros.h"
 #include "core/thread.h"
 
@@ -28,6 +29,7 @@ absl::StatusOr<OpenClDevice*> OpenClDevice::Get(int ordinal) {
     return found->second;
   // Block signals, so that the driver's new threads never handle any.
   const SignalsBlocked blocked;
+  const SignalHandlersKept kept;
   BERTH_ASSIGN_OR_RETURN(Context* const context, Context::Of(facts));
   std::unique_ptr<OpenClDevice> device(new OpenClDevice(facts, *context));
   BERTH_ASSIGN_OR_RETURN(device->default_queue_,
@@ -88,6 +90,7 @@ void OpenClDevice::Untrack(cl_command_queue queue) {
   absl::StatusOr<OwnedEvent> end = EnqueueMarker(queue);
   const std::lock_guard lock(mutex_);
   tracked_.erase(tracked_.find(queue));
+  if (!tracked_.contains(queue)) awaited_.Forget(queue);
   std::erase_if(untracked_ends_, [](const std::shared_ptr<Fence>& fence) {
     return HasStopped(fence->Passed());
   });

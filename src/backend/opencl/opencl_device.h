@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "backend/backend.h"
 #include "backend/opencl/api.h"
+#include "backend/opencl/awaited_events.h"
 #include "backend/opencl/context.h"
 #include "backend/opencl/device_facts.h"
 #include "backend/opencl/kernels.h"
@@ -33,6 +34,7 @@ class OpenClDevice {
   Context& context() const { return context_; }
   // The error says why the kernels could not be built.
   absl::StatusOr<Kernels*> kernels() const;
+  AwaitedEvents& awaited() { return awaited_; }
   // A queue that never waits for anything.
   cl_command_queue idle_queue() const { return idle_queue_.get(); }
 
@@ -61,6 +63,7 @@ class OpenClDevice {
   OwnedQueue default_queue_;
   OwnedQueue idle_queue_;
   absl::StatusOr<std::unique_ptr<Kernels>> kernels_;
+  AwaitedEvents awaited_;
 
   std::mutex mutex_;
   std::multiset<cl_command_queue> tracked_;

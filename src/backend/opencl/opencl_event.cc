@@ -19,15 +19,23 @@ constexpr uintptr_t kOwnEventBit = 1;
 
 class OpenClFence final : public Fence {
  public:
-  OpenClFence(OwnedEvent event, Position position)
-      : event_(std::move(event)), position_(position) {}
+  OpenClFence(OwnedEvent event, Position position,
+              std::vector<OwnedEvent> awaited)
+      : event_(std::move(event)),
+        position_(position),
+        awaited_(std::move(awaited)) {}
 
-  absl::StatusOr<bool> Passed() override { return IsComplete(event_.get()); }
+  absl::StatusOr<bool> Passed() override {
+    BERTH_ASSIGN_OR_RETURN(const bool complete, IsComplete(event_.get()));
+    if (complete) BERTH_RETURN_IF_ERROR(CheckNoneFailed(awaited_));
+    return complete;
+  }
   Position position() const override { return position_; }
 
  private:
   const OwnedEvent event_;
   const Position position_;
+  const std::vector<OwnedEvent> awaited_;
 };
 
 absl::StatusOr<cl_int> ExecutionStatus(cl_event event) {
@@ -71,6 +79,12 @@ absl::StatusOr<bool> CompletesSoon(cl_event event) {
   return complete;
 }
 
+absl::Status CheckNoneFailed(const std::vector<OwnedEvent>& events) {
+  for (const OwnedEvent& event : events)
+    BERTH_RETURN_IF_ERROR(IsComplete(event.get()).status());
+  return absl::OkStatus();
+}
+
 OwnedEvent Retain(cl_event event) {
   if (event != nullptr) Cl().clRetainEvent(event);
   return OwnedEvent(event);
@@ -107,10 +121,11 @@ absl::StatusOr<OwnedEvent> EventFor(OpenClDevice& device, After after) {
   return EnqueueMarker(owner->QueueFor(after.handle()));
 }
 
-std::unique_ptr<Fence> MakeFence(OwnedEvent event, cl_command_queue queue) {
+std::unique_ptr<Fence> MakeFence(OwnedEvent event, cl_command_queue queue,
+                                 std::vector<OwnedEvent> awaited) {
   static constinit std::atomic<uint64_t> fences = 0;
-  return std::make_unique<OpenClFence>(std::move(event),
-                                       Fence::Position{queue, ++fences});
+  return std::make_unique<OpenClFence>(
+      std::move(event), Fence::Position{queue, ++fences}, std::move(awaited));
 }
 
 OpenClEvent* OpenClEvent::FromHandle(void* handle) {

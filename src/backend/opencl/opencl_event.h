@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -26,6 +27,9 @@ absl::StatusOr<bool> IsComplete(cl_event event);
 absl::StatusOr<bool> CompletesSoon(cl_event event);
 // Blocks until the command has ended.
 absl::Status AwaitEvent(cl_event event);
+
+// DataLoss if one of the events ended abnormally.
+absl::Status CheckNoneFailed(const std::vector<OwnedEvent>& events);
 
 // A new reference to `event`, which may be null.
 OwnedEvent Retain(cl_event event);
@@ -55,9 +59,11 @@ absl::StatusOr<OwnedEvent> EnqueueMarker(cl_command_queue queue);
 // default stream with no ordinal means that of `device`.
 absl::StatusOr<OwnedEvent> EventFor(OpenClDevice& device, After after);
 
-// `queue` is the in-order queue of `event`, or null if that is not known.
+// `queue` is the in-order queue of `event`, or null if that is not known. Once
+// `event` is complete, the fence fails if one of `awaited` has.
 std::unique_ptr<Fence> MakeFence(OwnedEvent event,
-                                 cl_command_queue queue = nullptr);
+                                 cl_command_queue queue = nullptr,
+                                 std::vector<OwnedEvent> awaited = {});
 
 // A cl_event cannot be recorded again, so this holds the latest record's.
 class OpenClEvent final : public backend::Event {

@@ -156,14 +156,16 @@ absl::StatusOr<std::shared_ptr<backend::Event>> OpenClProcessor::CreateEvent(
 
 absl::StatusOr<std::unique_ptr<Fence>> OpenClProcessor::Capture(After after) {
   BERTH_ASSIGN_OR_RETURN(OwnedEvent event, EventFor(device_, after));
-  if (event == nullptr || IsComplete(event.get()).value_or(false))
-    return nullptr;
+  if (event == nullptr) return nullptr;
   // A marker follows all that is before it, even in an out-of-order queue.
   cl_command_queue queue = nullptr;
   if (after.kind() == After::Kind::kStream)
     ReadInfo(queue, Cl().clGetEventInfo, event.get(), CL_EVENT_COMMAND_QUEUE);
+  std::vector<OwnedEvent> awaited = device_.awaited().Take(queue);
+  if (awaited.empty() && IsComplete(event.get()).value_or(false))
+    return nullptr;
   latest_fence_.Set(Retain(event.get()));
-  return MakeFence(std::move(event), queue);
+  return MakeFence(std::move(event), queue, std::move(awaited));
 }
 
 void OpenClProcessor::AwaitIdleFence() {
@@ -172,14 +174,14 @@ void OpenClProcessor::AwaitIdleFence() {
 }
 
 absl::StatusOr<backend::Location> OpenClProcessor::Locate(const void* pointer) {
-  const auto found = device_.context().Find(pointer);
+  const auto found = Context::FindInAny(pointer);
   if (!found) return backend::Location();
   if (found->ordinal < 0) return backend::Location{MemoryKind::kPinned};
   return backend::Location{MemoryKind::kDevice, found->ordinal};
 }
 
 absl::Status OpenClProcessor::CheckRange(const void* data, uint64_t bytes) {
-  const auto found = device_.context().Find(data);
+  const auto found = Context::FindInAny(data);
   // OpenCL cannot look up the application's own SVM, so the caller is trusted.
   if (!found && !device_.context().has_usm()) return absl::OkStatus();
   if (!found || found->ordinal != properties_.ordinal) {
@@ -196,7 +198,8 @@ bool OpenClProcessor::Reaches(const Processor& other) const {
   return ShareSvm(device_, static_cast<const OpenClProcessor&>(other).device_);
 }
 
-// One copy command may name any two allocations of its context.
+// A copy command can name two devices of one context. USM does not promise that
+// this works, so the link is used only once it has passed its self-test.
 absl::Status OpenClProcessor::OpenLinkFrom(Processor& source) {
   if (&static_cast<OpenClProcessor&>(source).device_.context() ==
       &device_.context())

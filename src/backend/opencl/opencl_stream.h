@@ -30,9 +30,12 @@ class OpenClStream final : public backend::Stream {
  private:
   // Makes later commands wait for `event`, which is of this queue's context.
   absl::Status EnqueueBarrier(cl_event event);
-  // Makes later commands wait until `event`, of any context, has completed, and
-  // `function` has then run on the host.
-  absl::Status EnqueueHostStep(OwnedEvent event, Task function);
+  // Makes later commands wait for a new user event, which the caller must
+  // complete once `start` has ended.
+  absl::StatusOr<OwnedEvent> EnqueueHostStep(cl_event start);
+  // The application can add commands that Berth does not see, so only a marker
+  // tells when the queue is idle. DataLoss if the driver refuses it.
+  absl::StatusOr<OwnedEvent> MarkEnd();
 
   OpenClDevice& device_;
   const OwnedQueue owned_;
