@@ -25,4 +25,18 @@ if(TARGET berth::simulate)
 endif()
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libdlpack-dev)
 
+# The files of the system service. Only the package has them, as their paths are
+# fixed, whatever the prefix of `cmake --install`.
+if(TARGET berth_cli)
+  set(packaging ${PROJECT_SOURCE_DIR}/packaging)
+  set(service COMPONENT service EXCLUDE_FROM_ALL)
+  install(FILES ${packaging}/berth.service DESTINATION /lib/systemd/system ${service})
+  install(FILES ${packaging}/berth.sysusers DESTINATION /usr/lib/sysusers.d
+          RENAME berth.conf ${service})
+  install(FILES ${packaging}/serve.conf DESTINATION /etc/berth ${service})
+  set(CPACK_INSTALL_CMAKE_PROJECTS
+      ${PROJECT_BINARY_DIR} berth ALL / ${PROJECT_BINARY_DIR} berth service /)
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${packaging}/conffiles ${packaging}/postinst)
+endif()
+
 include(CPack)

@@ -1,6 +1,7 @@
 # Finds the C++ Actor Framework 0.17, which ships no package file, as the target
 # CAF::core. Where its networking and OpenSSL are installed too, there is also
-# CAF::openssl, which the component `openssl` insists on.
+# CAF::io, and for the tests' stock peers, CAF::openssl. The components `io` and
+# `openssl` insist on them.
 
 find_path(CAF_INCLUDE_DIR caf/config.hpp)
 find_library(CAF_CORE_LIBRARY caf_core)
@@ -23,8 +24,11 @@ if(CAF_INCLUDE_DIR)
 endif()
 
 find_package(OpenSSL 3 QUIET)
-if(CAF_IO_LIBRARY AND CAF_OPENSSL_LIBRARY AND OPENSSL_FOUND)
-  set(CAF_openssl_FOUND TRUE)
+if(CAF_IO_LIBRARY AND OPENSSL_FOUND)
+  set(CAF_io_FOUND TRUE)
+  if(CAF_OPENSSL_LIBRARY)
+    set(CAF_openssl_FOUND TRUE)
+  endif()
 endif()
 
 include(FindPackageHandleStandardArgs)
@@ -32,7 +36,7 @@ find_package_handle_standard_args(CAF
   REQUIRED_VARS CAF_CORE_LIBRARY CAF_INCLUDE_DIR CAF_VERSION
   VERSION_VAR CAF_VERSION HANDLE_VERSION_RANGE HANDLE_COMPONENTS
   REASON_FAILURE_MESSAGE
-    "On Debian, install libcaf-dev, and libssl-dev for the component openssl.")
+    "On Debian, install libcaf-dev, and libssl-dev for its networking.")
 
 if(CAF_FOUND AND NOT TARGET CAF::core)
   add_library(CAF::core UNKNOWN IMPORTED)
@@ -41,9 +45,16 @@ if(CAF_FOUND AND NOT TARGET CAF::core)
     INTERFACE_INCLUDE_DIRECTORIES ${CAF_INCLUDE_DIR})
 endif()
 
+if(CAF_FOUND AND CAF_io_FOUND AND NOT TARGET CAF::io)
+  add_library(CAF::io UNKNOWN IMPORTED)
+  set_target_properties(CAF::io PROPERTIES
+    IMPORTED_LOCATION ${CAF_IO_LIBRARY}
+    INTERFACE_LINK_LIBRARIES "CAF::core;OpenSSL::SSL")
+endif()
+
 if(CAF_FOUND AND CAF_openssl_FOUND AND NOT TARGET CAF::openssl)
   add_library(CAF::openssl UNKNOWN IMPORTED)
   set_target_properties(CAF::openssl PROPERTIES
     IMPORTED_LOCATION ${CAF_OPENSSL_LIBRARY}
-    INTERFACE_LINK_LIBRARIES "${CAF_IO_LIBRARY};CAF::core;OpenSSL::SSL")
+    INTERFACE_LINK_LIBRARIES CAF::io)
 endif()

@@ -1,5 +1,4 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(Httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+find_package(Httplib REQUIRED)
 
 function(berth_add_example name)
   add_executable(${name} ${ARGN})
@@ -18,7 +17,7 @@ berth_add_example(readme readme.cc)
 berth_add_example(kv_offload kv_offload.cc)
 
 berth_add_example(tensor_server tensor_server/main.cc)
-target_link_libraries(tensor_server PRIVATE PkgConfig::Httplib)
+target_link_libraries(tensor_server PRIVATE Httplib::Httplib)
 
 berth_add_example(scheduler scheduler/main.cc)
 target_link_libraries(scheduler PRIVATE berth::caf)

@@ -28,6 +28,7 @@ add_library(berth STATIC
   actors/spill/spillable_copy.cc
   actors/subscriber.cc
   actors/supervisor.cc
+  actors/tenant_counters.cc
   allocators/arena.cc
   allocators/block_table.cc
   allocators/pending_frees.cc
@@ -53,6 +54,7 @@ add_library(berth STATIC
   core/half.cc
   core/host_limits.cc
   core/log.cc
+  core/printable.cc
   core/profile_range.cc
   core/size.cc
   core/temporary_file.cc
@@ -63,6 +65,7 @@ add_library(berth STATIC
   host/pinned_pool.cc
   host/staging_buffers.cc
   memory/gauges.cc
+  memory/holder_table.cc
   memory/paged_heap.cc
   memory/pool.cc
   memory/range_allocator.cc
@@ -163,7 +166,7 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 
 # The library alone does without OpenSSL.
-if(BERTH_BUILD_CLI OR TARGET CAF::openssl)
+if(BERTH_BUILD_CLI OR TARGET CAF::io)
   add_subdirectory(cluster)
 endif()
 

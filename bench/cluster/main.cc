@@ -18,6 +18,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "bench/cluster/bare_caf.h"
 #include "berth/cluster.h"
 #include "cluster/transport/address.h"
@@ -190,31 +191,68 @@ void CompareRate(BareCafClient& bare, const Cluster& cluster) {
   BERTH_CHECK(std::ranges::count(host, 'b') == kBulkBytes);
 }
 
+// A field of /proc/PID/status that is a size, such as "VmRSS:".
+double StatusMebibytes(pid_t process, std::string_view field) {
+  std::ifstream status(absl::StrFormat("/proc/%d/status", process));
+  for (std::string word; status >> word && word != field;) {
+  }
+  double kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes / 1024;
+}
+
 // How far a process's resident memory rises above what it is now.
 class Growth {
  public:
-  explicit Growth(pid_t process)
-      : folder_(absl::StrFormat("/proc/%d/", process)) {
+  explicit Growth(pid_t process) : process_(process) {
     // Resets the peak.
-    std::ofstream(folder_ + "clear_refs") << 5;
-    start_ = PeakKiB();
+    std::ofstream(absl::StrFormat("/proc/%d/clear_refs", process)) << 5;
+    start_ = StatusMebibytes(process, "VmHWM:");
   }
 
-  double mebibytes() const { return (PeakKiB() - start_) / 1024; }
+  double mebibytes() const {
+    return StatusMebibytes(process_, "VmHWM:") - start_;
+  }
+  double kept_mebibytes() const {
+    return StatusMebibytes(process_, "VmRSS:") - start_;
+  }
 
  private:
-  double PeakKiB() const {
-    std::ifstream status(folder_ + "status");
-    for (std::string word; status >> word && word != "VmHWM:";) {
-    }
-    double peak = 0;
-    status >> peak;
-    return peak;
-  }
-
-  const std::string folder_;
+  const pid_t process_;
   double start_ = 0;
 };
+
+// Each client uploads and downloads a buffer, all at once, and then they leave.
+// `node` must not have been used, and is the second node of `observer`.
+void MeasureDepartures(const Cluster& observer, const Server& node,
+                       const Credentials& credentials) {
+  constexpr int kClients = 100;
+  const HostBuf<char> source(8 * kMiB);
+  const Growth growth(node.process());
+  {
+    std::vector<Cluster> clients;
+    std::vector<Future<void>> copies;
+    clients.reserve(kClients);
+    for (int i = 0; i < kClients; ++i)
+      clients.push_back(
+          Value(Cluster::Connect({{node.address()}, credentials})));
+    for (const Cluster& client : clients) {
+      const auto buffer = Value(client.Allocate<char>(source.size()).Get());
+      copies.push_back(client.Copy(buffer, source));
+      copies.push_back(client.Copy(HostBuf<char>(source.size()), buffer));
+    }
+    for (Future<void>& copy : copies) BERTH_CHECK(copy.Get().ok());
+  }
+  absl::SleepFor(absl::Seconds(3));
+  double cached = 0;
+  const std::vector<NodeStats> nodes = Value(observer.Stats().Get());
+  for (const RemoteDevice& device : nodes[1].devices)
+    cached += static_cast<double>(device.memory.reserved_bytes.current) / kMiB;
+  absl::PrintF(
+      "%d clients grew a node by %.0f MiB; 3 s after they left, it kept %.0f "
+      "MiB, of which its devices' cache is %.0f MiB\n",
+      kClients, growth.mebibytes(), growth.kept_mebibytes(), cached);
+}
 
 // Must run first, while malloc has no memory cached from other copies.
 void MeasureHugeUpload(const Cluster& cluster, const Server& node) {
@@ -254,7 +292,10 @@ void Main(std::string_view part) {
   BareCafClient bare(credentials, sink.port());
   const Cluster cluster = Value(
       Cluster::Connect({{first.address(), second.address()}, credentials}));
-  if (wants("memory")) MeasureHugeUpload(cluster, first);
+  if (wants("memory")) {
+    MeasureHugeUpload(cluster, first);
+    MeasureDepartures(cluster, second, credentials);
+  }
   if (wants("latency")) CompareLatency(bare, cluster);
   if (wants("rate")) CompareRate(bare, cluster);
 }

@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,6 +20,7 @@
 #include "absl/time/time.h"
 #include "berth/berth.h"
 #include "berth/cluster/credentials.h"
+#include "berth/cluster/holder.h"
 #include "berth/cluster/node.h"
 #include "berth/cluster/remote_ref.h"
 
@@ -36,6 +38,14 @@ template <typename H, typename T>
 concept HostDestinationOf = HostSourceOf<H, std::remove_const_t<T>> &&
     !std::is_const_v<typename H::element_type>;
 }  // namespace internal
+
+// Tells a client to move its buffers off some devices of one node.
+struct DrainNotice {
+  // As HOST:PORT.
+  std::string address = {};
+  // The node's devices that are draining, by RemoteDevice::index.
+  std::vector<int> devices = {};
+};
 
 struct ClusterOptions {
   // The nodes' addresses, each in the format of NodeOptions::address.
@@ -58,6 +68,12 @@ struct ClusterOptions {
   // requests.
   size_t max_queued_requests = 65536;
   size_t max_waiting_requests = 65536;
+
+  // Called when devices start to drain, so that the application can Migrate or
+  // drop its buffers there before the node stops. The call is repeated about
+  // every second while this client has a buffer on them. Calls come one at a
+  // time, on a dedicated thread, and may use the cluster and block.
+  std::function<void(const DrainNotice&)> on_drain = nullptr;
 };
 
 // Whether the members of a group may be on different machines. Locality matters
@@ -85,6 +101,9 @@ struct NodeStats {
   // The clients connected to the node, this one included.
   uint64_t clients = 0;
   std::vector<RemoteDevice> devices = {};
+  // Who holds the devices' memory: the largest 1,024 entries, in descending
+  // order. An operator sees every client's, and a client only its tenant's.
+  std::vector<Holder> holders = {};
 };
 
 // A client that allocates buffers on the devices of several nodes (machines
@@ -119,7 +138,8 @@ class Cluster {
   // DeviceSet::kCapacity or more are used only if that set is left at its
   // default. Unavailable if only lost nodes could serve the request.
   // `options.wait` also limits the wait for a node's reply, but not to less
-  // than 250 ms.
+  // than 250 ms. Unless the client's certificate is a shared one, its name is
+  // the tenant, and any other `options.tenant` gives PermissionDenied.
   template <typename T>
   Future<RemoteRef<T>> Allocate(size_t count,
                                 AllocateOptions options = {}) const {
@@ -160,6 +180,31 @@ class Cluster {
     return CopyBytes(to.view_, from.view_, sizeof(T), options);
   }
 
+  // Copies `buffer` to a new buffer on another device, of any node. The copy
+  // includes the writes requested before this call, and later copies from or to
+  // `buffer` wait for it. Handles on the old buffer stay valid, so drop them to
+  // free it. The new buffer inherits options, and may exceed a quota within one
+  // node, as with Service::Migrate. Fails as Allocate and Copy do.
+  template <typename T>
+  Future<RemoteRef<T>> Migrate(const RemoteRef<T>& buffer,
+                               AllocateOptions options = {}) const {
+    return Future<RemoteRef<T>>(
+        MigrateBytes(buffer.view_, alignof(T), options));
+  }
+
+  // Like Service::Drain and Service::Resume, for all the devices of the node at
+  // `address`, or for the one with a RemoteDevice::index. The node tells its
+  // clients of a drain, which lasts until Resume or a restart, even if this
+  // client leaves or cancels. PermissionDenied unless this is an operator,
+  // NotFound for an unknown node or device, and Unavailable if the node is
+  // down.
+  Future<void> Drain(const std::string& address,
+                     absl::Duration timeout = absl::InfiniteDuration()) const;
+  Future<void> Drain(int device,
+                     absl::Duration timeout = absl::InfiniteDuration()) const;
+  Future<void> Resume(const std::string& address) const;
+  Future<void> Resume(int device) const;
+
   // Asks each node for its statistics, and lists them in the order that the
   // nodes were added. A node that does not reply within `timeout` is listed
   // with the status DeadlineExceeded.
@@ -174,10 +219,10 @@ class Cluster {
   // nodes.
   Future<void> Leave(const std::string& address) const;
 
-  // Refuses new requests, cancels those that wait for memory, finishes the rest
-  // and their callbacks, and disconnects, which frees every buffer. Shutdown
-  // may be called more than once. Called from a callback, it returns without
-  // waiting.
+  // Refuses new requests, cancels those that wait for memory or a drain,
+  // finishes the rest and their callbacks, and disconnects, which frees every
+  // buffer. Shutdown may be called more than once. Called from a callback, it
+  // returns without waiting.
   void Shutdown();
 
  private:
@@ -189,6 +234,9 @@ class Cluster {
   internal::StatePtr<std::vector<internal::View>> AllocateGroupBytes(
       std::span<const size_t> counts, internal::Elements element, Spread spread,
       Locality locality, const AllocateOptions& options) const;
+  internal::StatePtr<internal::View> MigrateBytes(
+      const internal::View& buffer, size_t alignment,
+      const AllocateOptions& options) const;
   Future<void> CopyBytes(const internal::View& to, const internal::View& from,
                          size_t element_bytes,
                          const CopyOptions& options) const;

@@ -16,6 +16,7 @@ from berth._core import (
     Buffer,
     Candidate,
     Device,
+    DrainNotice,
     Event,
     PlacementRequest,
     Pressure,
@@ -45,8 +46,8 @@ Priority: TypeAlias = Literal["normal", "urgent"]
 Spread: TypeAlias = Literal["one_device", "distinct_gpus", "linked_gpus"]
 Locality: TypeAlias = Literal["any_nodes", "one_node"]
 
-Credentials: TypeAlias = Path | tuple[Path, Path, Path]
-"""A folder from `berth certs`, or the files (authority, certificate, key)."""
+Credentials: TypeAlias = Path | tuple[Path, Path, Path] | tuple[Path, Path, Path, Path]
+"""A folder from `berth certs`, or (authority, certificate, key[, revocations])."""
 
 StreamLike: TypeAlias = Stream | int | Any
 """A Stream, a cudaStream_t, or the CUDA stream of PyTorch, CuPy or cuda.core."""
@@ -141,3 +142,5 @@ class ClusterOptions(_SharedOptions, total=False):
 
     node_timeout: float
     """A node that sends nothing for this long counts as lost."""
+    on_drain: Callable[[DrainNotice], object] | None
+    """Called, on a thread of its own, while draining devices hold our buffers."""

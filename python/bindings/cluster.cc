@@ -2,9 +2,12 @@
 
 #include "berth/cluster.h"
 
+#include <nanobind/stl/variant.h>
+
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -21,16 +24,18 @@ namespace {
 
 using RemoteBytes = RemoteRef<std::byte>;
 
-// A folder that `berth certs` wrote, or the three files.
+// A folder that `berth certs` wrote, or the files.
 Credentials ToCredentials(nb::handle credentials) {
   if (std::filesystem::path folder; nb::try_cast(credentials, folder))
     return Credentials::In(folder);
   std::vector<std::filesystem::path> files;
-  if (!nb::try_cast(credentials, files) || files.size() != 3)
-    RaiseWrongType("credentials",
-                   "a folder, or the paths (authority, certificate, key)",
-                   credentials);
-  return {files[0], files[1], files[2]};
+  if (!nb::try_cast(credentials, files) || files.size() < 3 || files.size() > 4)
+    RaiseWrongType(
+        "credentials",
+        "a folder, or the paths (authority, certificate, key[, revocations])",
+        credentials);
+  files.resize(4);
+  return {files[0], files[1], files[2], files[3]};
 }
 
 class PyCluster {
@@ -47,6 +52,7 @@ class PyCluster {
           absl::FailedPreconditionError("a policy cannot shut a cluster down"));
     WithoutGil([this] { cluster_->Shutdown(); });
     if (policy_ != nullptr) policy_->Clear();
+    if (on_drain_ != nullptr) on_drain_->Clear();
     ReleasePending();
   }
 
@@ -63,6 +69,13 @@ class PyCluster {
     }
     if (const nb::handle policy = keywords.Find("policy"))
       policy_ = ReadPolicy(policy, options.policy, options.custom_policy);
+    if (const nb::handle function = keywords.Find("on_drain")) {
+      on_drain_ = Callback::Of("on_drain", function);
+      options.on_drain = [callback = on_drain_](const DrainNotice& notice) {
+        callback->RunAndReport(
+            [&](nb::handle call) { call(DrainNotice(notice)); });
+      };
+    }
     keywords.Read("policy_seed", options.policy_seed);
     keywords.Read("node_timeout", options.node_timeout);
     keywords.Read("max_queued_requests", options.max_queued_requests);
@@ -72,6 +85,7 @@ class PyCluster {
   }
 
   std::shared_ptr<Callback> policy_;
+  std::shared_ptr<Callback> on_drain_;
   BlockingHandle<Cluster> cluster_;
 };
 
@@ -132,6 +146,43 @@ FutureOf<std::vector<PyRemoteBuffer>> AllocateRemoteGroup(
                   });
 }
 
+FutureOf<PyRemoteBuffer> MigrateRemote(ClusterRef cluster,
+                                       const PyRemoteBuffer& buffer,
+                                       nb::kwargs keywords) {
+  const AllocateKeywords options(cluster.h, std::move(keywords));
+  const Layout layout(ToTuple(buffer.array.shape),
+                      nb::str(buffer.array.type->name));
+  return ToPython(WithoutGil([&] {
+                    return cluster.p->get().Migrate(
+                        RemoteBytes(ViewOf(buffer.array.bytes)), *options);
+                  }),
+                  cluster.h,
+                  [client = cluster.h, layout](const RemoteBytes& remote) {
+                    return PyRemoteBuffer(client, remote, layout);
+                  });
+}
+
+// A node's address, or a device's number.
+using DrainTarget = std::variant<std::string, int>;
+
+FutureOfNone DrainRemote(ClusterRef cluster, const DrainTarget& target,
+                         std::optional<double> timeout) {
+  const absl::Duration limit = ToTimeout("timeout", timeout);
+  const auto drain = [&](const auto& named) {
+    return cluster.p->get().Drain(named, limit);
+  };
+  return ToPython(WithoutGil([&] { return std::visit(drain, target); }),
+                  cluster.h);
+}
+
+FutureOfNone ResumeRemote(ClusterRef cluster, const DrainTarget& target) {
+  const auto resume = [&](const auto& named) {
+    return cluster.p->get().Resume(named);
+  };
+  return ToPython(WithoutGil([&] { return std::visit(resume, target); }),
+                  cluster.h);
+}
+
 FutureOfNone CopyRemote(ClusterRef cluster, const ArrayArgument& destination,
                         const ArrayArgument& source,
                         const PriorityArgument& priority,
@@ -186,6 +237,22 @@ void BindClient(nb::module_& module) {
       .def_ro("properties", &RemoteDevice::properties)
       .def_ro("load", &RemoteDevice::load)
       .def_ro("memory", &RemoteDevice::memory);
+  BindRecord<Holder>(
+      module, "Holder",
+      "One client's buffers on one device, for one tenant and label.")
+      .def_ro("device", &Holder::device)
+      .def_ro("client", &Holder::client)
+      .def_prop_ro("tenant",
+                   [](const Holder& self) { return ToText(self.tenant); })
+      .def_prop_ro("label",
+                   [](const Holder& self) { return ToText(self.label); })
+      .def_ro("bytes", &Holder::bytes)
+      .def_ro("buffers", &Holder::buffers);
+  BindRecord<DrainNotice>(
+      module, "DrainNotice",
+      "Asks the client to move its buffers off some devices of a node.")
+      .def_ro("address", &DrainNotice::address)
+      .def_ro("devices", &DrainNotice::devices);
   BindRecord<NodeStats>(module, "NodeStats", "What one node reports.")
       .def_ro("address", &NodeStats::address)
       .def_prop_ro(
@@ -193,7 +260,9 @@ void BindClient(nb::module_& module) {
           [](const NodeStats& self) { return ErrorOrNone(self.status); },
           "Why the node gave no statistics, or None.")
       .def_ro("clients", &NodeStats::clients)
-      .def_ro("devices", &NodeStats::devices);
+      .def_ro("devices", &NodeStats::devices)
+      .def_ro("holders", &NodeStats::holders,
+              "The largest 1,024. A client sees only its tenant's.");
 
   const auto by_address =
       [](Future<void> (Cluster::*request)(const std::string&) const) {
@@ -246,6 +315,14 @@ void BindClient(nb::module_& module) {
           },
           "timeout"_a = nb::none(),
           "Each node's statistics, in the order in which the nodes were added.")
+      .def("migrate", MigrateRemote, "buffer"_a, "options"_a,
+           AllocateSignature("migrate", "buffer: RemoteBuffer", "RemoteBuffer"),
+           "Copies `buffer` to a new buffer on another device, of any node.")
+      .def("drain", DrainRemote, "target"_a, "timeout"_a = nb::none(),
+           "As Service.drain, for a node's address or a device's number. Needs "
+           "an operator's certificate.")
+      .def("resume", ResumeRemote, "target"_a,
+           "Lets a drained node or device take allocations again.")
       .def("join", by_address(&Cluster::Join), "address"_a,
            "Connects to another node.")
       .def("leave", by_address(&Cluster::Leave), "address"_a,

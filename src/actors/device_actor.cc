@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "actors/device_blocks.h"
+#include "core/errors.h"
 #include "core/leak.h"
 #include "transfer/planner.h"
 
@@ -37,7 +38,7 @@ class ZeroingTransfer final : public Transfer {
  private:
   void Answer(absl::Status status) override {
     if (status.ok()) {
-      NoteZeroed(buffer_);
+      NoteZeroed(*buffer_.block());
       return request_->Answer(std::move(buffer_));
     }
     buffer_ = {};
@@ -51,6 +52,35 @@ class ZeroingTransfer final : public Transfer {
 
   const RefPtr<AllocateRequest> request_;
   View buffer_;
+};
+
+// Zeroes a buffer that has been granted already. If that fails, a later copy
+// could read another tenant's bytes, so the whole device fails.
+class BackgroundZeroing final : public Transfer {
+ public:
+  BackgroundZeroing(CopyEngine& engine, DeviceHandle& device, Block& block,
+                    std::span<const std::span<std::byte>> ranges)
+      : Transfer(nullptr), engine_(engine), device_(device), block_(&block) {
+    ++device_.background_zeroings;
+    Planner::PlanZero(block, ranges, *this);
+  }
+
+ private:
+  // Runs on the actor, before any copy that waits for the zeroing has started.
+  void Answer(absl::Status status) override {
+    if (status.ok()) {
+      NoteZeroed(*block_.block());
+    } else if (!absl::IsCancelled(status)) {
+      engine_.FailAfterThisPoll(Annotate(status, "cannot zero a new buffer"));
+    }
+    block_ = {};
+    --device_.background_zeroings;
+  }
+  void AnswerEarly(const absl::Status& /*why*/) override {}
+
+  CopyEngine& engine_;
+  DeviceHandle& device_;
+  Hold block_;
 };
 
 }  // namespace
@@ -143,8 +173,20 @@ void DeviceActor::Close() {
 
 void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
                                AllocationQueue::Parts parts) {
-  engine_->Admit(
-      MakeRef<ZeroingTransfer>(RefPtr(&request), std::move(buffer), parts));
+  // Zeroing a spillable buffer can fail for lack of room, which must fail only
+  // the allocation. The queue slot makes shutdown wait for the zeroing.
+  AdmissionLimiter::Permit permit;
+  if (request.grant_before_zeroing && !buffer.block()->is_spillable())
+    permit = device_->inbox.copies.Enter();
+  if (!permit) {
+    return engine_->Admit(
+        MakeRef<ZeroingTransfer>(RefPtr(&request), std::move(buffer), parts));
+  }
+  auto zeroing =
+      MakeRef<BackgroundZeroing>(*engine_, *device_, *buffer.block(), parts);
+  zeroing->parts.front().permit = std::move(permit);
+  engine_->Admit(std::move(zeroing));
+  request.Answer(std::move(buffer));
 }
 
 void DeviceActor::Synchronize(Request<void>& request) {

@@ -218,8 +218,8 @@ View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,
           start, bytes};
 }
 
-void NoteZeroed(const View& leased) {
-  static_cast<LeasedBlock*>(leased.block())->NoteZeroed();
+void NoteZeroed(Block& leased) {
+  static_cast<LeasedBlock&>(leased).NoteZeroed();
 }
 
 AllocateOptions InheritOptions(const View& buffer, AllocateOptions options) {

@@ -38,8 +38,8 @@ struct BufferTags {
 
 View MakeLeasedView(std::shared_ptr<DeviceHandle> device, Lease lease,
                     BufferTags&& tags);
-// Clears `has_foreign_bytes`. Call it before the buffer is handed out.
-void NoteZeroed(const View& leased);
+// Clears `has_foreign_bytes`. The caller must hold a reference to the block.
+void NoteZeroed(Block& leased);
 
 // Wraps device or pinned memory that `owner`, which may be null, keeps alive.
 View MakeWrappedView(std::shared_ptr<DeviceHandle> device, const void* data,

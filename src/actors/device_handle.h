@@ -86,6 +86,8 @@ class DeviceHandle {
   // Null for the pinned pool.
   const std::shared_ptr<SpillHandle> spill;
   DeviceHealth health;
+  // The buffers that have been granted, and are still being zeroed.
+  std::atomic<int> background_zeroings = 0;
   // Counts the running Stream::Call host functions. A device fault does not
   // stop them, so after a fault Berth refuses new ones and waits for these. A
   // separate shared_ptr, so that a driver's thread never destroys this handle.

@@ -33,7 +33,7 @@ class HostActor final : private AllocationQueue::Delegate {
     mapper_.Post([waiting = RefPtr(&request), buffer = std::move(buffer),
                   parts = std::move(parts)]() mutable {
       ZeroPinned(parts);
-      NoteZeroed(buffer);
+      NoteZeroed(*buffer.block());
       waiting->Answer(std::move(buffer));
     });
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 
@@ -160,7 +161,7 @@ Instant PlacementActor::Advance(Instant now) {
   handle_->SetWaiters(true);
   ReadLoads(now);
   while (PlacementClaim* claim = placer_.TakeExpired(now)) {
-    absl::Status why = WithHolds(placer_.TimedOut(*claim), claim->devices);
+    absl::Status why = placer_.TimedOut(*claim);
     Deny(*TakeWaiter(claim), std::move(why));
   }
   // An expired request may have been blocking later requests in the queue.
@@ -192,12 +193,15 @@ void PlacementActor::ReadLoads(Instant now) {
 
 void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
+  const bool had_waited = request->has_waited;
   Placer::Decision decision = placer_.Place(*request, now);
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
     return NotifyOrDeny(request, std::move(decision.refusal), now);
   }
-  if (decision.kind == Placer::Decision::Kind::kWait)
+  if (decision.kind == Placer::Decision::Kind::kWait) {
+    if (!had_waited) handle_->tenants.CountWait(request->tenant_name());
     return Enqueue(request, now);
+  }
   if (request->group != nullptr) return OfferMembers(request, decision);
   const Placer::Offer& offer = decision.offers.front();
   devices_[offer.device]->Offer(std::move(request), offer.booked_bytes,
@@ -218,20 +222,36 @@ void PlacementActor::NotifyOrDeny(const RefPtr<AllocateRequest>& request,
   });
 }
 
-absl::Status PlacementActor::WithHolds(const absl::Status& why,
-                                       const DeviceSet& allowed) const {
+absl::Status PlacementActor::WithHolders(const absl::Status& why,
+                                         const AllocateRequest& request) const {
+  constexpr int kMostDevices = 8;
+  const std::string_view viewer = request.tenant_name();
   std::string text(why.message());
+  int described = 0;
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {
-    if (device->spill == nullptr || !allowed.contains(device->info.index))
-      continue;
-    const std::string holds = device->spill->DescribeHolds(device->info.index);
-    if (!holds.empty())
-      absl::StrAppend(&text, "; on ", device->info.name, ", ", holds);
+    if (!request.devices.contains(device->info.slot())) continue;
+    std::string holders = device->pool.ReadHolders(
+        [&](const HolderTable& table) { return table.Describe(viewer); });
+    // A device's own refusal already says what residencies hold.
+    if (device->spill != nullptr && absl::IsDeadlineExceeded(why)) {
+      const std::string holds = device->spill->DescribeHolds(
+          device->info.index, /*with_names=*/viewer.empty());
+      absl::StrAppend(&holders,
+                      holders.empty() || holds.empty() ? "" : ", and ", holds);
+    }
+    if (holders.empty()) continue;
+    absl::StrAppend(&text, "; ", device->info.is_host() ? "in " : "on ",
+                    device->info.name, ", ", holders);
+    if (++described == kMostDevices) break;
   }
-  return {why.code(), text};
+  return WithReason({why.code(), text}, ReasonOf(why));
 }
 
 void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {
+  if (absl::IsResourceExhausted(why) || absl::IsDeadlineExceeded(why)) {
+    handle_->tenants.CountRefusal(request.tenant_name());
+    if (ReasonOf(why) != Reason::kNeverFits) why = WithHolders(why, request);
+  }
   if (const auto recording = handle_->recording.Get())
     recording->AddRefused(request);
   request.Answer(std::move(why));
@@ -284,6 +304,7 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->spec = request->spec;
     member->spec.bytes = bytes;
     member->zeroed = request->zeroed;
+    member->grant_before_zeroing = request->grant_before_zeroing;
     member->label = request->label;
     member->sent = request->sent;
     member->min_compute_capability = request->min_compute_capability;

@@ -45,9 +45,9 @@ class PlacementActor {
   void Place(RefPtr<AllocateRequest> request, Instant now);
   void NotifyOrDeny(const RefPtr<AllocateRequest>& request, absl::Status why,
                     Instant now);
-  // `why`, with what residencies hold on the `allowed` devices.
-  absl::Status WithHolds(const absl::Status& why,
-                         const DeviceSet& allowed) const;
+  // `why`, with who holds the memory of the devices that `request` allows.
+  absl::Status WithHolders(const absl::Status& why,
+                           const AllocateRequest& request) const;
   void Deny(AllocateRequest& request, absl::Status why);
   void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
   // Calls on_pressure for the waiting request that was notified longest ago.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "actors/recording.h"
+#include "actors/tenant_counters.h"
 #include "core/admission_limiter.h"
 #include "messages/actor_ref.h"
 #include "messages/placement_messages.h"
@@ -24,6 +25,7 @@ class PlacementHandle {
   AdmissionLimiter waiting;
 
   RecordingSlot recording;
+  TenantCounters tenants;
 
   // Sends `message` to the actor. is_routing() is then true until NoteRouted.
   void Route(PlacementMessage message) {

@@ -14,7 +14,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "cli/cluster_arguments.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 #include "workload/payload.h"
@@ -26,29 +28,6 @@ namespace {
 
 // The limit on --nodes and on --placers. The simulator limits their product.
 constexpr uint64_t kMaxNodesOrPlacers = 100'000;
-
-// Parses a flag's value. Takes the flag's name, for errors, and the text.
-template <typename T>
-using Parser =
-    std::function<absl::StatusOr<T>(absl::string_view, absl::string_view)>;
-
-Parser<uint64_t> CountBetween(uint64_t least, uint64_t most) {
-  return [=](absl::string_view name,
-             absl::string_view text) -> absl::StatusOr<uint64_t> {
-    BERTH_ASSIGN_OR_RETURN(const uint64_t count,
-                           workload::ParseCount(name, text));
-    if (count >= least && count <= most) return count;
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s must be from %d to %d, not %d", name, least, most, count));
-  };
-}
-
-absl::StatusOr<uint64_t> Size(absl::string_view name, absl::string_view text) {
-  absl::StatusOr<uint64_t> bytes = internal::ParseSize(text);
-  if (bytes.ok()) return bytes;
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, ": ", bytes.status().message()));
-}
 
 absl::StatusOr<uint64_t> SizeOrAll(absl::string_view name,
                                    absl::string_view text) {
@@ -69,42 +48,6 @@ absl::StatusOr<double> Factor(absl::string_view name, absl::string_view text) {
   return absl::InvalidArgumentError(
       absl::StrFormat("%s must be a number from 1e-6 to 1e12, not %s", name,
                       workload::Quote(text)));
-}
-
-absl::StatusOr<absl::Duration> Duration(absl::string_view name,
-                                        absl::string_view text) {
-  absl::Duration duration;
-  if (absl::ParseDuration(text, &duration) &&
-      duration >= absl::ZeroDuration()) {
-    return duration;
-  }
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s must be a time such as 0, 250ms, 1.5s, 2h or inf, not %s", name,
-      workload::Quote(text)));
-}
-
-absl::StatusOr<absl::Duration> Interval(absl::string_view name,
-                                        absl::string_view text) {
-  BERTH_ASSIGN_OR_RETURN(const absl::Duration interval, Duration(name, text));
-  if (interval >= absl::Milliseconds(10) && interval <= absl::Hours(24))
-    return interval;
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s must be from 10ms to 24h, not %s", name, workload::Quote(text)));
-}
-
-// Parses values that are separated by commas.
-template <typename T>
-Parser<std::vector<T>> ListOf(Parser<T> parse) {
-  return [parse = std::move(parse)](
-             absl::string_view name,
-             absl::string_view text) -> absl::StatusOr<std::vector<T>> {
-    std::vector<T> values;
-    for (const absl::string_view one : absl::StrSplit(text, ',')) {
-      BERTH_ASSIGN_OR_RETURN(values.emplace_back(),
-                             parse(name, absl::StripAsciiWhitespace(one)));
-    }
-    return values;
-  };
 }
 
 absl::StatusOr<ShardFlag> RankWorldAndAxis(absl::string_view name,
@@ -128,80 +71,6 @@ absl::StatusOr<ShardFlag> RankWorldAndAxis(absl::string_view name,
 
 std::string MicrosecondsText(workload::Nanos time) {
   return absl::StrCat(std::chrono::duration<double, std::micro>(time).count());
-}
-
-// Adds a flag that is parsed by `parse`, since CLI11 would read "010" as 8.
-template <typename T>
-CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value,
-                     const Parser<T>& parse, const std::string& help) {
-  const auto store = [name, &value, parse](const std::string& text) {
-    const absl::StatusOr<T> parsed = parse(name, text);
-    if (!parsed.ok()) {
-      const std::string cause(parsed.status().message());
-      throw CLI::ValidationError{cause};
-    }
-    value = *parsed;
-  };
-  return app.add_option_function<std::string>(name, store, help);
-}
-
-CLI::Option* AddCount(CLI::App& app, const std::string& name, uint64_t& count,
-                      uint64_t most, const std::string& help) {
-  return AddFlag<uint64_t>(app, name, count, CountBetween(1, most), help)
-      ->type_name("N")
-      ->default_str(absl::StrCat(count));
-}
-
-CLI::Option* AddSize(CLI::App& app, const std::string& name, uint64_t& bytes,
-                     const std::string& help) {
-  return AddFlag<uint64_t>(app, name, bytes, Size, help)
-      ->type_name("SIZE")
-      ->default_str(internal::FormatSize(bytes));
-}
-
-CLI::Option* AddJsonFlag(CLI::App& app, bool& json) {
-  return app.add_flag("--json", json, "Print the result as one JSON object");
-}
-
-CLI::Option* AddDevicesFlag(CLI::App& app, Options& service) {
-  return app
-      .add_option("--devices", service.devices,
-                  "auto, or a list such as cuda:0,cuda:2 or cpu=4x2GiB")
-      ->type_name("LIST")
-      ->capture_default_str();
-}
-
-CLI::Option* AddTime(CLI::App& app, const std::string& name,
-                     absl::Duration& time, const std::string& help,
-                     const Parser<absl::Duration>& parse = Duration) {
-  return AddFlag(app, name, time, parse, help)
-      ->type_name("TIME")
-      ->default_str(absl::FormatDuration(time));
-}
-
-// Adds a string flag. `text` stays unset unless the flag is given.
-CLI::Option* AddText(CLI::App& app, const std::string& name,
-                     std::optional<std::string>& text,
-                     const std::string& help) {
-  return app.add_option_function<std::string>(
-      name, [&text](const std::string& given) { text = given; }, help);
-}
-
-CLI::Option* AddCertsFlag(CLI::App& app, std::string& folder) {
-  return app.add_option("--certs", folder, "A folder that `berth certs` made")
-      ->type_name("FOLDER");
-}
-
-// Adds the flags for connecting to a cluster. Returns the --connect option.
-CLI::Option* AddConnectFlags(CLI::App& app, ConnectFlags& flags) {
-  CLI::Option* connect = AddText(app, "--connect", flags.addresses,
-                                 "Use the devices of these nodes")
-                             ->type_name("HOST:PORT,...");
-  connect->needs(AddCertsFlag(app, flags.certs)->needs(connect));
-  AddTime(app, "--timeout", flags.timeout,
-          "Give up a node that is silent for this long")
-      ->needs(connect);
-  return connect;
 }
 
 void AddSharedFlags(CLI::App& app, SharedFlags& flags) {
@@ -418,49 +287,6 @@ CLI::App* AddLoadCommand(CLI::App& program, LoadCommand& command) {
   return app;
 }
 
-CLI::App* AddCerts(CLI::App& program, CertsCommand& command) {
-  CLI::App* app =
-      program.add_subcommand("certs", "Make the certificates of a new cluster");
-  app->footer("Example:\n  berth certs certs --days 90");
-  app->add_option("FOLDER", command.folder,
-                  "Where to write them; no file is replaced")
-      ->type_name("")
-      ->required();
-  AddCount(*app, "--days", command.days, 36500, "How long they are valid");
-  return app;
-}
-
-CLI::App* AddServe(CLI::App& program, ServeCommand& command) {
-  CLI::App* app = program.add_subcommand(
-      "serve", "Offer this machine's devices to clients");
-  app->footer(
-      "Example:\n  berth serve --certs certs --devices cpu=4x2GiB --listen "
-      ":7411");
-  NodeOptions& options = command.options;
-  AddCertsFlag(*app, command.certs)->required();
-  AddDevicesFlag(*app, options.service);
-  app->add_option("--listen", options.address,
-                  "Without a host, loopback; port 0 takes a free one")
-      ->type_name("[HOST]:PORT")
-      ->capture_default_str();
-  AddTime(*app, "--lease", options.lease,
-          "Free the buffers of a client that is silent for this long");
-  AddJsonFlag(*app, command.json);
-  return app;
-}
-
-CLI::App* AddTop(CLI::App& program, TopCommand& command) {
-  CLI::App* app = program.add_subcommand("top", "Watch the load on some nodes");
-  app->footer("Example:\n  berth top --connect gpu1,gpu2 --certs certs");
-  AddConnectFlags(*app, command.connect)->required();
-  AddTime(*app, "--interval", command.interval, "Between views", Interval);
-  AddFlag<uint64_t>(*app, "--count", command.count, CountBetween(1, INT64_MAX),
-                    "Stop after this many views")
-      ->type_name("N");
-  app->add_flag("--json", command.json, "Print each view as a line of JSON");
-  return app;
-}
-
 absl::Status UsageError(const CLI::App& program, absl::string_view cause) {
   std::string invocation = program.get_name();
   for (const CLI::App* app : program.get_subcommands()) {
@@ -485,18 +311,13 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   GenerateCommand generate;
   BenchCommand bench;
   LoadCommand load;
-  CertsCommand certs;
-  ServeCommand serve;
-  TopCommand top;
   const CLI::App* devices_app = AddDevices(program, devices);
   const CLI::App* replay_app = AddReplay(program, replay);
   const CLI::App* simulate_app = AddSimulate(program, simulate);
   const CLI::App* generate_app = AddGenerate(program, generate);
   const CLI::App* bench_app = AddBench(program, bench);
   const CLI::App* load_app = AddLoadCommand(program, load);
-  const CLI::App* certs_app = AddCerts(program, certs);
-  const CLI::App* serve_app = AddServe(program, serve);
-  const CLI::App* top_app = AddTop(program, top);
+  ClusterArguments cluster(program);
   program.footer("Example:\n  berth generate | berth replay -");
 
   try {
@@ -522,9 +343,8 @@ absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
   if (generate_app->parsed()) return generate;
   if (bench_app->parsed()) return bench;
   if (load_app->parsed()) return load;
-  if (certs_app->parsed()) return certs;
-  if (serve_app->parsed()) return serve;
-  if (top_app->parsed()) return top;
+  if (std::optional<Command> command = cluster.Parsed())
+    return *std::move(command);
   return UsageError(program, "a command is required");
 }
 

@@ -1,14 +1,16 @@
-// The commands for clusters: `berth certs`, `berth serve` and `berth top`.
+// The commands that watch and drain nodes: `berth top`, `berth holders`,
+// `berth drain` and `berth resume`.
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "cli/commands.h"
@@ -22,17 +24,6 @@ namespace {
 
 using internal::Clock;
 
-// Blocks SIGINT and SIGTERM, also in threads started later, so that only
-// sigwait receives them.
-sigset_t BlockStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 // One refresh of `berth top`. On a terminal, clears the screen and crops to it.
 std::string TopView(const std::vector<NodeStats>& nodes) {
   if (isatty(STDOUT_FILENO) != 1) return ToText(nodes) + "\n";
@@ -41,6 +32,25 @@ std::string TopView(const std::vector<NodeStats>& nodes) {
       ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0;
   constexpr char kClearScreen[] = "\x1b[H\x1b[J";
   return kClearScreen + ToText(nodes, has_size ? size.ws_row - 1 : SIZE_MAX);
+}
+
+absl::StatusOr<Cluster> ConnectToTarget(const TargetFlags& target) {
+  const std::string addresses = target.connect.addresses.value_or("");
+  if (!target.device && absl::StrContains(addresses, ',')) {
+    return absl::InvalidArgumentError(
+        "--connect must name one node, unless --device names one device");
+  }
+  BERTH_ASSIGN_OR_RETURN(Cluster cluster, Connect(target.connect));
+  // A node that is down has no numbers, so later nodes' devices would take
+  // them.
+  BERTH_ASSIGN_OR_RETURN(const auto nodes, cluster.Stats().Get());
+  BERTH_RETURN_IF_ERROR(CheckAllAnswered(nodes));
+  return cluster;
+}
+
+std::string NameOf(const TargetFlags& target) {
+  return target.device ? absl::StrCat("device ", *target.device)
+                       : Printable(target.connect.addresses.value_or(""));
 }
 
 }  // namespace
@@ -58,38 +68,15 @@ absl::StatusOr<Cluster> Connect(const ConnectFlags& flags,
   return absl::InvalidArgumentError(cluster.status().message());
 }
 
-absl::Status Run(const CertsCommand& command) {
-  BERTH_ASSIGN_OR_RETURN(
-      const Credentials made,
-      MakeCredentials(command.folder, command.days * absl::Hours(24)));
-  PrintMessage(absl::StrFormat(
-      "valid for %d days; give the folder to each node and client, and to "
-      "nobody else",
-      command.days));
-  return PrintResult(absl::StrCat(Printable(made.authority), "\n",
-                                  Printable(made.certificate), "\n",
-                                  Printable(made.key), "\n"));
-}
-
-absl::Status Run(const ServeCommand& command) {
-  NodeOptions options = command.options;
-  options.credentials = Credentials::In(command.certs);
-  options.on_event = [](const std::string& event) { PrintMessage(event); };
-  // The node must survive when the pipe that it logs to is closed.
-  std::signal(SIGPIPE, SIG_IGN);
-  const sigset_t stop_signals = BlockStopSignals();
-
-  BERTH_ASSIGN_OR_RETURN(const ClusterNode node, ClusterNode::Start(options));
-  ReportFallback(node.service().fallback_reason());
-  const ServeResult result = {node.address(), node.service().device_count()};
-  BERTH_RETURN_IF_ERROR(PrintResult(
-      command.json
-          ? ToJson(result)
-          : absl::StrFormat("%d device%s, listening on %s\n", result.devices,
-                            result.devices == 1 ? "" : "s", result.address)));
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
-  return absl::OkStatus();
+absl::Status CheckAllAnswered(const std::vector<NodeStats>& nodes) {
+  std::vector<std::string> failures;
+  for (const NodeStats& node : nodes) {
+    if (node.status.ok()) continue;
+    failures.push_back(
+        absl::StrCat("node ", node.address, ": ", node.status.message()));
+  }
+  if (failures.empty()) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrJoin(failures, "; "));
 }
 
 absl::Status Run(const TopCommand& command) {
@@ -107,6 +94,40 @@ absl::Status Run(const TopCommand& command) {
     if (shown == command.count) return absl::OkStatus();
     absl::SleepFor(command.interval - absl::FromChrono(Clock::now() - start));
   }
+}
+
+absl::Status Run(const HoldersCommand& command) {
+  BERTH_ASSIGN_OR_RETURN(const Cluster cluster, Connect(command.connect));
+  BERTH_ASSIGN_OR_RETURN(const auto nodes, cluster.Stats().Get());
+  const HoldersResult result = SumHolders(nodes, command.by);
+  BERTH_RETURN_IF_ERROR(
+      PrintResult(command.json ? ToJson(result) : ToText(result)));
+  return CheckAllAnswered(nodes);
+}
+
+absl::Status Run(const DrainCommand& command) {
+  const auto& [connect, device] = command.target;
+  BERTH_ASSIGN_OR_RETURN(const Cluster cluster,
+                         ConnectToTarget(command.target));
+  const absl::Status status =
+      (device ? cluster.Drain(static_cast<int>(*device), command.wait)
+              : cluster.Drain(connect.addresses.value_or(""), command.wait))
+          .Get();
+  if (command.wait == absl::ZeroDuration() && absl::IsDeadlineExceeded(status))
+    return PrintResult(NameOf(command.target) + " is draining\n");
+  BERTH_RETURN_IF_ERROR(status);
+  return PrintResult(NameOf(command.target) + " is drained\n");
+}
+
+absl::Status Run(const ResumeCommand& command) {
+  const auto& [connect, device] = command.target;
+  BERTH_ASSIGN_OR_RETURN(const Cluster cluster,
+                         ConnectToTarget(command.target));
+  BERTH_RETURN_IF_ERROR((device
+                             ? cluster.Resume(static_cast<int>(*device))
+                             : cluster.Resume(connect.addresses.value_or("")))
+                            .Get());
+  return PrintResult(NameOf(command.target) + " takes allocations\n");
 }
 
 }  // namespace berth::cli

@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "berth/berth.h"
 #include "cli/console.h"
 #include "cli/output.h"
@@ -32,20 +31,14 @@ absl::Status ListNodesDevices(const SharedFlags& flags) {
                          Connect(flags.connect, flags.service));
   BERTH_ASSIGN_OR_RETURN(const auto nodes, cluster.Stats().Get());
   DevicesResult result = {.policy = flags.service.policy};
-  std::vector<std::string> failures;
   for (const NodeStats& node : nodes) {
-    if (!node.status.ok()) {
-      failures.push_back(
-          absl::StrCat("node ", node.address, ": ", node.status.message()));
-    }
     for (const RemoteDevice& device : node.devices) {
       result.devices.push_back({device.properties, device.load, node.address});
     }
   }
   BERTH_RETURN_IF_ERROR(
       PrintResult(flags.json ? ToJson(result) : ToText(result)));
-  if (failures.empty()) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrJoin(failures, "; "));
+  return CheckAllAnswered(nodes);
 }
 
 template <typename Fleet>

@@ -14,6 +14,8 @@
 #include "berth/cluster.h"
 #include "berth/simulate.h"
 #include "cli/bench_transfers.h"
+#include "cli/holders.h"
+#include "cluster/identity/authority.h"
 #include "workload/cluster_simulator.h"
 #include "workload/generate.h"
 #include "workload/replay.h"
@@ -101,14 +103,26 @@ struct LoadCommand {
   bool json = false;
 };
 
+// With neither `new_authority` nor `applicant`, makes a shared certificate.
 struct CertsCommand {
   std::string folder;
-  uint64_t days = 365;
+  bool new_authority = false;
+  std::string authority;
+  std::optional<cluster::Applicant> applicant;
+  std::optional<uint64_t> days;
+};
+
+struct RevokeCommand {
+  std::string name;
+  std::string authority;
 };
 
 struct ServeCommand {
   NodeOptions options = {.service = {.devices = "auto"}};
   std::string certs;
+  // An address, or "off".
+  std::optional<std::string> metrics;
+  absl::Duration grace = absl::Seconds(30);
   bool json = false;
 };
 
@@ -120,10 +134,33 @@ struct TopCommand {
   bool json = false;
 };
 
+struct HoldersCommand {
+  ConnectFlags connect;
+  // Empty for a row for each device, client, tenant and label.
+  std::vector<HolderColumn> by;
+  bool json = false;
+};
+
+// A node, or one device.
+struct TargetFlags {
+  ConnectFlags connect;
+  std::optional<uint64_t> device;
+};
+
+struct DrainCommand {
+  TargetFlags target;
+  absl::Duration wait = absl::InfiniteDuration();
+};
+
+struct ResumeCommand {
+  TargetFlags target;
+};
+
 using Command =
     std::variant<PrintCommand, DevicesCommand, ReplayCommand, SimulateCommand,
                  GenerateCommand, BenchCommand, LoadCommand, CertsCommand,
-                 ServeCommand, TopCommand>;
+                 RevokeCommand, ServeCommand, TopCommand, HoldersCommand,
+                 DrainCommand, ResumeCommand>;
 
 // Takes main's arguments. InvalidArgument for bad usage.
 absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv);
@@ -138,11 +175,18 @@ absl::Status Run(const GenerateCommand& command);
 absl::Status Run(const BenchCommand& command);
 absl::Status Run(const LoadCommand& command);
 absl::Status Run(const CertsCommand& command);
+absl::Status Run(const RevokeCommand& command);
 absl::Status Run(const ServeCommand& command);
 absl::Status Run(const TopCommand& command);
+absl::Status Run(const HoldersCommand& command);
+absl::Status Run(const DrainCommand& command);
+absl::Status Run(const ResumeCommand& command);
 
 // Warns on standard error if the trace is incomplete or lines were skipped.
 void ReportOmissions(absl::string_view name, const workload::Trace& trace);
+
+// Unavailable, with each node's reason, if any node gave no statistics.
+absl::Status CheckAllAnswered(const std::vector<NodeStats>& nodes);
 
 // Connects to the nodes, with the policy, seed and queue limit of `placement`.
 absl::StatusOr<Cluster> Connect(const ConnectFlags& flags,

@@ -53,6 +53,23 @@ void AddLoad(const DeviceLoad& load, Json& device) {
   device["health"] = HealthName(load.health);
 }
 
+Json HolderRows(const HoldersResult& result) {
+  Json rows = Json::array();
+  for (const Holder& holder : result.rows) {
+    Json row = Json::object();
+    if (result.by.empty()) {
+      row["device"] = holder.device;
+      for (const auto& [name, member] : kHolderColumns)
+        row[name] = holder.*member;
+    }
+    for (const auto& [name, member] : result.by) row[name] = holder.*member;
+    row["bytes"] = holder.bytes;
+    row["buffers"] = holder.buffers;
+    rows.push_back(row);
+  }
+  return rows;
+}
+
 void AddFigures(const std::vector<Figure>& figures, Json& object) {
   for (const Figure& figure : figures) {
     std::visit([&](auto value) { object[figure.key] = value; }, figure.value);
@@ -245,8 +262,14 @@ std::string ToJson(const LoadResult& result) {
                {"tensors", std::move(tensors)}});
 }
 
+std::string ToJson(const HoldersResult& result) {
+  return Dump({{"holders", HolderRows(result)}});
+}
+
 std::string ToJson(const ServeResult& result) {
-  return Dump({{"address", result.address}, {"devices", result.devices}},
+  return Dump({{"address", result.address},
+               {"devices", result.devices},
+               {"metrics", result.metrics}},
               kOneLine);
 }
 
@@ -269,7 +292,8 @@ std::string ToJson(const std::vector<NodeStats>& nodes) {
                     {"up", node.status.ok()},
                     {"reason", std::string{node.status.message()}},
                     {"clients", node.clients},
-                    {"devices", devices}});
+                    {"devices", devices},
+                    {"holders", HolderRows({{}, node.holders})}});
   }
   return Dump({{"nodes", rows}}, kOneLine);
 }

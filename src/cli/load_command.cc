@@ -15,7 +15,7 @@
 #include "cli/console.h"
 #include "cli/output.h"
 #include "cli/results.h"
-#include "cluster/transport/openssl.h"
+#include "cluster/identity/openssl.h"
 #include "core/clock.h"
 #include "core/size.h"
 #include "core/status_macros.h"

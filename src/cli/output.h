@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "berth/cluster.h"
+#include "cli/holders.h"
 #include "cli/results.h"
 
 namespace berth::cli {
@@ -19,6 +20,7 @@ std::string ToText(const SimulateReport& report);
 std::string ToText(const ClusterReport& report);
 std::string ToText(const BenchReport& report);
 std::string ToText(const LoadResult& result);
+std::string ToText(const HoldersResult& result);
 // One view of `berth top`, truncated to `most_lines`. The totals and the nodes
 // that are down come first, so that they survive truncation.
 std::string ToText(const std::vector<NodeStats>& nodes,
@@ -32,6 +34,7 @@ std::string ToJson(const SimulateReport& report);
 std::string ToJson(const ClusterReport& report);
 std::string ToJson(const BenchReport& report);
 std::string ToJson(const LoadResult& result);
+std::string ToJson(const HoldersResult& result);
 // These overloads give one line, so that a script can parse it before we exit.
 std::string ToJson(const ServeResult& result);
 std::string ToJson(const std::vector<NodeStats>& nodes);

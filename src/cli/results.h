@@ -79,6 +79,8 @@ struct BenchReport {
 struct ServeResult {
   std::string address = {};
   int devices = 0;
+  // The address of /metrics and /healthz. Empty if they are off.
+  std::string metrics = {};
 };
 
 struct NamedCapability {

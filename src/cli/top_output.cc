@@ -57,6 +57,18 @@ std::string SpillingToText(const std::vector<NodeStats>& nodes) {
   return any ? absl::StrCat("\n", table.ToString()) : "";
 }
 
+// A table of the largest holders, or nothing.
+std::string LargestHoldersToText(const std::vector<NodeStats>& nodes) {
+  constexpr size_t kShown = 10;
+  HoldersResult holders =
+      SumHolders(nodes, {kHolderColumns.begin(), kHolderColumns.end()});
+  if (holders.rows.empty()) return "";
+  if (holders.rows.size() <= kShown) return absl::StrCat("\n", ToText(holders));
+  holders.rows.resize(kShown);
+  return absl::StrCat("\n", ToText(holders),
+                      "(`berth holders` shows the rest)\n");
+}
+
 std::string TruncateLines(const std::string& text, size_t most_lines) {
   std::vector<absl::string_view> lines = absl::StrSplit(text, '\n');
   lines.pop_back();
@@ -100,9 +112,10 @@ std::string ToText(const std::vector<NodeStats>& nodes, size_t most_lines) {
     }
   }
   return TruncateLines(
-      absl::StrFormat("%d of %d nodes are up, with %s of %s in use\n%s\n%s%s",
+      absl::StrFormat("%d of %d nodes are up, with %s of %s in use\n%s\n%s%s%s",
                       up, nodes.size(), FormatSize(used), FormatSize(total),
-                      down, table.ToString(), SpillingToText(nodes)),
+                      down, table.ToString(), SpillingToText(nodes),
+                      LargestHoldersToText(nodes)),
       most_lines);
 }
 

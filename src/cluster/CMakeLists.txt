@@ -1,5 +1,5 @@
 # The transport uses undocumented CAF classes, so it needs this exact version.
-find_package(CAF 0.17.6 EXACT REQUIRED COMPONENTS openssl)
+find_package(CAF 0.17.6 EXACT REQUIRED COMPONENTS io)
 
 add_library(berth_cluster STATIC
   client/cluster.cc
@@ -9,17 +9,24 @@ add_library(berth_cluster STATIC
   client/cluster_matcher.cc
   client/cluster_placer.cc
   client/copy_scheduler.cc
+  client/drain_notifier.cc
+  client/drain_requests.cc
   client/frontend.cc
   client/host_conflicts.cc
   client/membership.cc
+  client/renumber.cc
   client/stats_collector.cc
+  identity/authority.cc
+  identity/certificates.cc
+  identity/credentials.cc
+  identity/identity.cc
+  identity/revocation_watcher.cc
+  identity/tls.cc
   node/node.cc
   node/node_server.cc
   node/session.cc
   transport/address.cc
   transport/connection_manager.cc
-  transport/credentials.cc
-  transport/credentials_check.cc
   transport/network.cc
   transport/node_id.cc
   transport/protocol.cc
@@ -40,7 +47,7 @@ endif()
 target_link_libraries(berth_cluster
   PUBLIC berth::berth
   PRIVATE absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector
-          absl::str_format absl::strings CAF::openssl Threads::Threads)
+          absl::str_format absl::strings CAF::io Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
 
 install(TARGETS berth_cluster EXPORT berth-targets)
 

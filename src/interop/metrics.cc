@@ -1,12 +1,16 @@
 #include "berth/metrics.h"
 
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/printable.h"
 #include "interop/prometheus_writer.h"
 #include "service/access.h"
 
@@ -209,6 +213,68 @@ void AddQueues(PrometheusWriter& page, const internal::Runtime& runtime) {
   page.Add({}, callbacks.refusals->unread());
 }
 
+// Escapes bytes that are not UTF-8, which would make Prometheus reject the
+// page. Backslashes are escaped too, so that no two names give the same label.
+std::string TenantLabel(const std::string& name) {
+  return internal::Printable(absl::StrReplaceAll(name, {{"\\", "\\\\"}}));
+}
+
+void AddTenants(PrometheusWriter& page, const internal::Runtime& runtime) {
+  using internal::HolderTable;
+  using internal::TenantCounters;
+  TenantCounters& counters = runtime.device(0).placement->tenants;
+  for (const std::shared_ptr<DeviceHandle>& device : runtime.devices()) {
+    const auto largest = device->pool.ReadHolders([](const HolderTable& table) {
+      return table.LargestTenants(TenantCounters::kMostTenants);
+    });
+    for (const internal::NamedBytes& tenant : largest)
+      counters.List(tenant.name);
+  }
+  const TenantCounters::Table tenants = counters.Read();
+  std::map<std::string_view, uint64_t> bytes;
+  for (const auto& [name, counts] : tenants.listed) bytes[name] = 0;
+  uint64_t unlisted_bytes = 0;
+  for (const std::shared_ptr<DeviceHandle>& device : runtime.devices()) {
+    unlisted_bytes += device->pool.ReadHolders([&](const HolderTable& table) {
+      uint64_t rest = table.total_bytes();
+      for (auto& [name, sum] : bytes) {
+        const uint64_t held = table.BytesOf(name);
+        sum += held;
+        rest -= held;
+      }
+      return rest;
+    });
+  }
+  const auto add_unlisted = [&](uint64_t value) {
+    if (tenants.listed.size() == TenantCounters::kMostTenants)
+      page.Add({{"unlisted", "true"}}, value);
+  };
+
+  page.Begin("tenant_bytes", "gauge",
+             "The device memory of a tenant's buffers and reservations.");
+  for (const auto& [name, counts] : tenants.listed)
+    page.Add({{"tenant", TenantLabel(name)}}, bytes[name]);
+  add_unlisted(unlisted_bytes);
+  page.Begin("tenant_quota_bytes", "gauge", "A tenant's quota, if it has one.");
+  for (const auto& [name, counts] : tenants.listed) {
+    if (const auto tenant = runtime.TenantWithQuota(name))
+      page.Add({{"tenant", TenantLabel(name)}}, *tenant->quota_bytes);
+  }
+  const auto add_counter = [&](const char* metric, const char* help,
+                               uint64_t TenantCounters::Counts::*count) {
+    page.Begin(metric, "counter", help);
+    for (const auto& [name, counts] : tenants.listed)
+      page.Add({{"tenant", TenantLabel(name)}}, counts.*count);
+    add_unlisted(tenants.unlisted.*count);
+  };
+  add_counter("tenant_refusals_total",
+              "A tenant's allocations that found no room or were over quota.",
+              &TenantCounters::Counts::refusals);
+  add_counter("tenant_waits_total",
+              "A tenant's allocations that had to wait for memory.",
+              &TenantCounters::Counts::waits);
+}
+
 }  // namespace
 
 std::string PrometheusMetrics(const Service& service) {
@@ -223,6 +289,7 @@ std::string PrometheusMetrics(const Service& service) {
   AddTraffic(page, runtime->devices());
   AddSpilling(page, runtime->devices());
   AddQueues(page, *runtime);
+  AddTenants(page, *runtime);
   return std::move(page).Take();
 }
 

@@ -162,6 +162,7 @@ bool SynchronizedPool::Contains(const void* pointer) const {
 void SynchronizedPool::Add(LeaseRecord& record) {
   const SpinLockHolder lock(mutex_);
   leases_.push_front(record);
+  holders_.Add(record.tenant(), record.label, record.held_bytes());
   Publish();
 }
 
@@ -196,6 +197,7 @@ void SynchronizedPool::Free(Lease lease, LeaseRecord& record) {
     MarkInUse(record);
     --counts_.leases_in_use;
     record.unlink();
+    holders_.Subtract(record.tenant(), record.label, record.held_bytes());
     if (tracks_tenants_ && record.has_foreign_bytes) {
       history_.SetUnknown(lease.memory());
     } else if (tracks_tenants_) {

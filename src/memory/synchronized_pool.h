@@ -1,6 +1,7 @@
 #ifndef BERTH_MEMORY_SYNCHRONIZED_POOL_H_
 #define BERTH_MEMORY_SYNCHRONIZED_POOL_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -17,6 +18,7 @@
 #include "core/intrusive_list.h"
 #include "core/seq_lock.h"
 #include "core/spin.h"
+#include "memory/holder_table.h"
 #include "memory/pool.h"
 #include "memory/tenant.h"
 
@@ -49,6 +51,13 @@ class SynchronizedPool {
     struct Drop : ListHook {
       uint64_t number = 0;
     } drop;
+
+    std::string_view tenant() const {
+      return charge.tenant() == nullptr ? std::string_view()
+                                        : charge.tenant()->name;
+    }
+    // A reservation or a spillable buffer has no `bytes` of its own.
+    uint64_t held_bytes() const { return std::max(bytes, requested_bytes); }
   };
 
   struct Load {
@@ -142,6 +151,13 @@ class SynchronizedPool {
   // Whether other processes' use, as last sampled, is what limits the pool.
   bool IsLimitedFromOutside() const;
 
+  // Returns `read(const HolderTable&)`, which is called under the lock.
+  template <typename Read>
+  auto ReadHolders(Read read) const {
+    const SpinLockHolder lock(mutex_);
+    return read(holders_);
+  }
+
   // Whether the pool has no lease and no queued request.
   bool empty() const;
   // Only the pool's actor may call Snapshot and DescribeHolders.
@@ -213,6 +229,7 @@ class SynchronizedPool {
   IntrusiveList<LeaseRecord::Drop> dropped_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_drop_ ABSL_GUARDED_BY(mutex_) = 0;
   TenantHistory history_ ABSL_GUARDED_BY(mutex_);
+  HolderTable holders_ ABSL_GUARDED_BY(mutex_);
 
   alignas(64) SeqLock<Counts> published_;
   std::atomic<uint64_t> room_version_ = 0;

@@ -81,6 +81,10 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
 
   AllocationSpec spec;
   bool zeroed = false;
+  // Whether the reply may come while the buffer is still being zeroed. Berth
+  // orders its own requests after the zeroing, but not a kernel that uses
+  // data().
+  bool grant_before_zeroing = false;
   std::string label;
   Instant sent;
   // Whether Options::on_pressure may be called for this request, and the time

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,6 +49,9 @@ struct PlacementClaim {
   std::vector<int> preferred_devices = {};
   // In a cluster: whether all parts must be on one machine.
   bool on_one_node = false;
+  // In a cluster: the device that a buffer is migrating from, or -1. `devices`
+  // cannot exclude one device of thousands.
+  int excluded_device = -1;
 
   // As in AllocateOptions.
   DeviceSet devices = {};
@@ -85,6 +89,9 @@ struct PlacementClaim {
   }
 
   Rank rank() const { return {-int64_t{priority}, number}; }
+  std::string_view tenant_name() const {
+    return tenant == nullptr ? std::string_view() : tenant->name;
+  }
   bool has_quota() const { return tenant != nullptr && tenant->quota_bytes; }
   // Requires has_quota().
   uint64_t quota_bytes() const {

@@ -58,7 +58,7 @@ std::string Describe(const PlacementClaim& claim) {
 
 PlacementRequest RequestFor(const PlacementClaim& claim, uint64_t bytes) {
   return {bytes == kWholeDevice ? 0 : bytes, claim.affinity_key, claim.priority,
-          claim.tenant ? std::string_view{claim.tenant->name} : ""};
+          claim.tenant_name()};
 }
 
 Matcher::Matcher(std::vector<DeviceTopology> topologies, const Ledger& ledger,
@@ -115,8 +115,7 @@ std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
     if (needed > backfill_.QuotaLeftFor(claim)) {
       return absl::StrFormat(
           "tenant \"%s\" holds %d bytes of its quota of %d, this would take "
-          "%d, "
-          "and %d are kept for an earlier request",
+          "%d, and %d are kept for an earlier request",
           absl::Utf8SafeCHexEscape(claim.tenant->name),
           claim.tenant->used_bytes(), *claim.tenant->quota_bytes, needed,
           backfill_.QuotaKeptFrom(claim));
@@ -142,6 +141,7 @@ std::string Matcher::Explain(const PlacementClaim& claim) const {
   const uint64_t largest = claim.largest_part();
   std::vector<std::string> reasons;
   for (int device = 0; device < ledger_.size(); ++device) {
+    if (!claim.devices.contains(device)) continue;
     const std::string why = WhyNot(claim, largest, device);
     reasons.push_back(
         absl::StrCat(topologies_[device].name, ": ",

@@ -149,6 +149,20 @@ absl::Status CheckSpillableSize(const Runtime& runtime,
       spec.bytes, FormatSize(spec.bytes), on_device, on_host));
 }
 
+// Checks the members of a group, and returns a spec that suits each of them.
+absl::StatusOr<AllocationSpec> MakeGroupSpec(const Runtime& runtime,
+                                             std::span<const uint64_t> sizes,
+                                             size_t element_alignment,
+                                             const AllocateOptions& options) {
+  AllocationSpec each;
+  for (const uint64_t bytes : sizes) {
+    BERTH_ASSIGN_OR_RETURN(each, MakeSpec({bytes, 1, element_alignment},
+                                          options.alignment, options.kind));
+    BERTH_RETURN_IF_ERROR(CheckSpillableSize(runtime, each, options.devices));
+  }
+  return each;
+}
+
 // A spillable part that is larger than any device is allocated with no device
 // memory. So placement looks for none, but the part counts against the quota.
 void ExemptOversizeParts(const Runtime& runtime, PlacementClaim& claim) {
@@ -272,7 +286,8 @@ absl::StatusOr<StatePtr<View>> SendWithDeadline(
 absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     const Runtime& runtime, std::vector<uint64_t> sizes, AllocationSpec spec,
     Spread spread, const AllocateOptions& options,
-    std::vector<int> preferred_devices = {}) {
+    std::vector<int> preferred_devices = {},
+    bool grant_before_zeroing = false) {
   if (sizes.empty() || sizes.size() > kMaxGroupSize) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the group has %d members, and must have from 1 to %d",
@@ -306,6 +321,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
   if (spec.kind == AllocationKind::kSpillable)
     ExemptOversizeParts(runtime, *request);
   request->linked = spread == Spread::kLinkedGpus;
+  request->grant_before_zeroing = grant_before_zeroing;
   request->preferred_devices = std::move(preferred_devices);
   request->group = std::make_unique<AllocateRequest::Group>();
   request->group->sizes = std::move(sizes);
@@ -374,6 +390,37 @@ absl::StatusOr<StatePtr<std::vector<View>>> AllocateOnDevices(
       MakeSpec(Elements::Of<std::byte>(0), options.alignment, options.kind));
   return SendGroup(runtime, std::move(sizes), spec, Spread::kDistinctGpus,
                    options, std::move(preferred));
+}
+
+StatePtr<View> AllocateForCopies(const Runtime& runtime, int device,
+                                 uint64_t bytes, AllocateOptions options,
+                                 const View& replaced) {
+  options.devices = {device};
+  options.zeroed = true;
+  absl::StatusOr<RefPtr<AllocateRequest>> request =
+      AdmitAllocation(runtime, Elements::Of<char>(bytes), options);
+  if (!request.ok()) return runtime.admission().Answer<View>(request.status());
+  (*request)->grant_before_zeroing = true;
+  if (replaced.ok() && (*request)->has_quota())
+    (*request)->allowance = AllowanceFor(replaced, (*request)->tenant);
+  return *SendWithDeadline(runtime, std::move(request),
+                           &runtime.device(device));
+}
+
+StatePtr<std::vector<View>> AllocateGroupForCopies(const Runtime& runtime,
+                                                   std::vector<uint64_t> sizes,
+                                                   Spread spread,
+                                                   AllocateOptions options) {
+  options.zeroed = true;
+  const auto send = [&]() -> absl::StatusOr<StatePtr<std::vector<View>>> {
+    BERTH_ASSIGN_OR_RETURN(const AllocationSpec spec,
+                           MakeGroupSpec(runtime, sizes, 1, options));
+    return SendGroup(runtime, std::move(sizes), spec, spread, options,
+                     /*preferred_devices=*/{}, /*grant_before_zeroing=*/true);
+  };
+  absl::StatusOr<StatePtr<std::vector<View>>> sent = send();
+  if (sent.ok()) return *std::move(sent);
+  return runtime.admission().Answer<std::vector<View>>(sent.status());
 }
 
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
@@ -460,15 +507,13 @@ StatePtr<std::vector<View>> Service::AllocateGroupBytes(
   const auto send = [&](const Runtime& runtime)
       -> absl::StatusOr<StatePtr<std::vector<View>>> {
     std::vector<uint64_t> sizes;
-    AllocationSpec each;
     for (const size_t count : counts) {
-      element.count = count;
-      BERTH_ASSIGN_OR_RETURN(
-          each, internal::MakeSpec(element, options.alignment, options.kind));
-      BERTH_RETURN_IF_ERROR(
-          internal::CheckSpillableSize(runtime, each, options.devices));
-      sizes.push_back(each.bytes);
+      BERTH_ASSIGN_OR_RETURN(sizes.emplace_back(),
+                             internal::BytesOf(count, element.element_bytes));
     }
+    BERTH_ASSIGN_OR_RETURN(
+        const AllocationSpec each,
+        internal::MakeGroupSpec(runtime, sizes, element.alignment, options));
     return internal::SendGroup(runtime, std::move(sizes), each, spread,
                                options);
   };

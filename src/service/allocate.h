@@ -25,6 +25,18 @@ absl::StatusOr<StatePtr<std::vector<View>>> AllocateOnDevices(
     const Runtime& runtime, std::vector<uint64_t> sizes,
     std::vector<int> preferred, const AllocateOptions& options);
 
+// Device::Allocate and Service::AllocateGroup for a cluster node, whose clients
+// reach their buffers only by copies. The memory is zeroed, but the reply does
+// not wait for that. If `replaced` is valid, the new buffer may exceed the
+// quota as a migration of `replaced` would.
+StatePtr<View> AllocateForCopies(const Runtime& runtime, int device,
+                                 uint64_t bytes, AllocateOptions options,
+                                 const View& replaced);
+StatePtr<std::vector<View>> AllocateGroupForCopies(const Runtime& runtime,
+                                                   std::vector<uint64_t> sizes,
+                                                   Spread spread,
+                                                   AllocateOptions options);
+
 // Implements Service::AllocatePinned. Cached memory is allocated inline.
 absl::StatusOr<StatePtr<View>> AllocatePinned(const Runtime& runtime,
                                               Elements elements,

@@ -146,6 +146,9 @@ absl::Status Runtime::OpenDevices(const Options& options,
                                   std::shared_ptr<Policy> policy) {
   const std::shared_ptr<PlacementHandle> placement =
       MakePlacementHandle(options);
+  placement->tenants.List("");
+  for (const auto& [name, quota] : options.tenant_quotas)
+    placement->tenants.List(name);
   BERTH_ASSIGN_OR_RETURN(
       const uint64_t spilled_cap,
       WithContext("max_spilled_bytes", SpilledCap(options.max_spilled_bytes)));

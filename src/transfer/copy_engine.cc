@@ -118,6 +118,14 @@ void CopyEngine::Fail(const absl::Status& why) {
   }
 }
 
+void CopyEngine::FailAfterThisPoll(const absl::Status& why) {
+  if (!failure_.ok()) return;
+  pending_failure_.Update(why);
+  for (DevicePart& part : parts_) {
+    if (!part.only_waits) part.transfer->Fail(DeviceFailed(setup_.device, why));
+  }
+}
+
 void CopyEngine::Abandon(const absl::Status& why, Instant now) {
   abandoned_ = why;
   for (DevicePart& part : parts_) SetAlarm(part, std::min(part.alarm, now));
@@ -137,6 +145,8 @@ bool CopyEngine::Poll(Instant now) {
     ProcessProgress();
     streams_.Submit(now, progress_);
   } while (!progress_.submitted.empty());
+  if (!pending_failure_.ok()) [[unlikely]]
+    Fail(pending_failure_);
   CompleteSyncPoints();
   return progress_.moved;
 }

@@ -80,6 +80,9 @@ class CopyEngine {
   void AddSyncPoint(uint64_t ticket, SyncDone done);
   // Marks the device as failed: fails all unsubmitted work and all later work.
   void Fail(const absl::Status& why);
+  // Fail, for a Transfer::Answer that runs inside Poll. No op that has not
+  // started yet will copy anything.
+  void FailAfterThisPoll(const absl::Status& why);
   // For a shutdown: fails all unsubmitted and later work. Submitted work gets
   // an early reply, as if its deadline had passed.
   void Abandon(const absl::Status& why, Instant now);
@@ -166,6 +169,7 @@ class CopyEngine {
   Instant now_;
   // DataLoss, once the device has failed.
   absl::Status failure_;
+  absl::Status pending_failure_;
   absl::Status abandoned_;
 };
 

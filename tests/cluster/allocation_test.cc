@@ -147,6 +147,13 @@ TEST_F(AllocationTest, WaitsForAnotherClientsMemory) {
   EXPECT_OK(waiter.Get());
 }
 
+TEST_F(AllocationTest, MemoryThatIsFreedBeforeItIsZeroedCanBeAllocatedAtOnce) {
+  AddNode("cpu=64MiB");
+  const Cluster cluster = Connect();
+  for (int i = 0; i < 10; ++i)
+    ASSERT_OK(cluster.Allocate<char>(64 * kMiB).Get());
+}
+
 TEST_F(AllocationTest, GroupsGoWhereTheyAskOrNowhere) {
   AddNode("cpu=2x8MiB");
   AddNode("cpu=3x4MiB");

@@ -106,15 +106,12 @@ TEST_F(NodeServerTest, HangsUpOnAMessageOverTheLimit) {
   ExpectServes(cluster_);
 }
 
-TEST_F(NodeServerTest, ComesBackWhenItIsKilled) {
-  const Remote old = Allocate(cluster_, 3);
+TEST_F(NodeServerTest, CannotBeKilledByAClient) {
+  const Remote buffer = Allocate(cluster_, 3);
   peer_.KillGateway();
   peer_.AwaitEndOfGateway();
-  EXPECT_THAT(Upload(cluster_, old, {1, 2, 3}).Get(),
-              StatusIs(Code::kDataLoss));
-  ASSERT_TRUE(Eventually([&] { return NodesUp(cluster_) == 1; }));
-  EXPECT_EQ(BytesInUse(cluster_), 0);
-  ExpectServes(cluster_);
+  EXPECT_OK(Upload(cluster_, buffer, {1, 2, 3}).Get());
+  EXPECT_THAT(Download(cluster_, buffer), ElementsAre(1, 2, 3));
 }
 
 TEST_F(NodeServerTest, OffersNoneOfCafsOwnServers) {
@@ -139,8 +136,9 @@ TEST_F(NodeServerTest, AnswersAnotherVersionWithItsOwn) {
 class SilentNodeTest : public ClusterTest, cluster::NetworkHandler {
  protected:
   void Start(uint32_t version) {
-    network_ = cluster::Network::Create(
-                   {authority_.credentials(), kLongTimeout, version}, "lease")
+    network_ = cluster::Network::Create({authority_.credentials(), kLongTimeout,
+                                         cluster::TlsSide::kNode, version},
+                                        "lease")
                    .value();
     ASSERT_OK(network_->Start(*this));
     addresses_.push_back(network_->Listen({.port = 0}).value().ToString());

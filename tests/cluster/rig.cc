@@ -29,8 +29,9 @@ std::string ClusterTest::AddNode(const std::string& devices,
                                  NodeOptions options) {
   options.service.devices = devices;
   if (options.address == NodeOptions().address) options.address = ":0";
-  options.credentials = authority_.credentials();
-  options.lease = kLongTimeout;
+  if (options.credentials.key.empty())
+    options.credentials = authority_.credentials();
+  if (options.lease == NodeOptions().lease) options.lease = kLongTimeout;
   nodes_.push_back(ClusterNode::Start(options).value());
   return addresses_.emplace_back(nodes_.back().address());
 }

@@ -14,10 +14,10 @@
 #include <string>
 #include <vector>
 
+#include "cluster/identity/openssl.h"
 #include "cluster/logged_node.h"
 #include "cluster/rig.h"
 #include "cluster/transport/address.h"
-#include "cluster/transport/openssl.h"
 #include "cluster/transport/socket.h"
 #include "limits/process.h"
 
@@ -146,7 +146,8 @@ void WriteExpired(const std::string& key_path, const std::string& path) {
 
 TEST_F(CredentialsTest, UnusableFilesAreNamedBeforeAnythingStarts) {
   const Authority other;
-  const auto [authority, certificate, key] = authority_.credentials();
+  const auto [authority, certificate, key, revocations] =
+      authority_.credentials();
   const std::string folder = authority_.folder();
   const std::string junk = folder + "/junk";
   std::ofstream(junk) << "junk";

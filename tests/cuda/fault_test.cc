@@ -19,6 +19,8 @@
 #include "berth/log.h"
 #include "berth/metrics.h"
 #include "cuda/fake_test.h"
+#include "service/access.h"
+#include "service/allocate.h"
 #include "support/no_new_threads.h"
 
 namespace berth::test {
@@ -37,6 +39,38 @@ class FaultTest : public FakeTest {
     SetLogSink(nullptr);
   }
 };
+
+class LateZeroingTest : public FaultTest {
+ protected:
+  void SetUp() override {
+    FaultTest::SetUp();
+    Start({.devices = "cuda:0=16MiB"});
+    ASSERT_OK(service().Fill(OnDevice(16 * kMiB), 7).Get());
+  }
+  // Allocates as a cluster node does.
+  DeviceRef<uint8_t> Grant() {
+    return Must(Future<DeviceRef<uint8_t>>(internal::AllocateForCopies(
+        *internal::Access::RuntimeOf(service()), 0, 16 * kMiB, {}, {})));
+  }
+};
+
+TEST_F(LateZeroingTest, TheGrantDoesNotWaitButTheFirstCopyDoes) {
+  fake_cuda::PausedGpu paused(0);
+  const DeviceRef<uint8_t> buffer = Grant();
+  const PinnedBuf<uint8_t> host = PinnedPattern(4096, 1);
+  Future<void> download = service().Copy(host, buffer.Slice(15 * kMiB, 4096),
+                                         {.priority = Priority::kUrgent});
+  paused.Resume();
+  ASSERT_OK(download.Get());
+  EXPECT_THAT(host, testing::Each(0));
+}
+
+TEST_F(LateZeroingTest, AFailureLetsNoCopyReadTheOldBytes) {
+  fake_cuda::FailCalls("cuMemsetD8Async", CUDA_ERROR_INVALID_VALUE);
+  const DeviceRef<uint8_t> buffer = Grant();
+  EXPECT_FALSE(service().Copy(Pinned(4096), buffer.Slice(0, 4096)).Get().ok());
+  EXPECT_TRUE(Becomes(Health::kFailed));
+}
 
 TEST_F(FaultTest, AFaultFailsEveryDeviceOnItsGpuAndNoOther) {
   std::promise<std::string> logged;

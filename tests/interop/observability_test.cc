@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "berth/log.h"
 #include "berth/metrics.h"
@@ -44,6 +45,49 @@ class ObservabilityTest : public ServiceTest {
   const std::string path_ =
       absl::StrCat(testing::TempDir(), "berth-trace-", getpid(), ".csv");
 };
+
+TEST_F(ObservabilityTest, EachTenantHasSeriesUpToALimit) {
+  StartWith({.devices = "cpu=2x16MiB", .tenant_quotas = {{"search", kMiB}}});
+  std::vector<DeviceRef<char>> held = {
+      Must(service().Allocate<char>(kMiB, {.tenant = "search"}))};
+  EXPECT_FALSE(service()
+                   .Allocate<char>(
+                       1, {.wait = absl::Milliseconds(1), .tenant = "search"})
+                   .Get()
+                   .ok());
+  held.push_back(Must(service().Allocate<char>(256, {.tenant = "a\"\n\xFF"})));
+  EXPECT_EQ(Sample(R"(tenant_bytes{tenant="search"})"), kMiB);
+  EXPECT_EQ(Sample(R"(tenant_quota_bytes{tenant="search"})"), kMiB);
+  EXPECT_EQ(Sample(R"(tenant_waits_total{tenant="search"})"), 1);
+  EXPECT_EQ(Sample(R"(tenant_refusals_total{tenant="search"})"), 1);
+  EXPECT_EQ(PrometheusMetrics(service()).find('\xFF'), std::string::npos);
+
+  for (int i = 0; i < 1500; ++i)
+    held.push_back(
+        Must(service().Allocate<char>(256, {.tenant = absl::StrCat(i)})));
+  const std::vector<std::string> parts = absl::StrSplit(
+      PrometheusMetrics(service()), "\nberth_tenant_bytes{tenant=");
+  EXPECT_EQ(parts.size(), 1 + 1000);
+  EXPECT_GE(Sample(R"(tenant_bytes{unlisted="true"})"), 500 * 256);
+}
+
+TEST_F(ObservabilityTest, OutOfMemoryNamesTheHoldersThatTheCallerMayKnowOf) {
+  StartWith({.devices = "cpu=8MiB"});
+  const auto index = Must(service().Allocate<char>(
+      4 * kMiB, {.tenant = "search", .label = "index"}));
+  const auto model = Must(
+      service().Allocate<char>(3 * kMiB, {.tenant = "ads", .label = "model"}));
+  EXPECT_THAT(
+      service().Allocate<char>(2 * kMiB).Get(),
+      StatusIs(
+          Code::kResourceExhausted,
+          HasSubstr(
+              R"(tenant "search" holds 4 MiB (4 MiB in "index"), tenant "ads")")));
+  EXPECT_THAT(device().Allocate<char>(2 * kMiB, {.tenant = "ads"}).Get(),
+              StatusIs(Code::kResourceExhausted,
+                       testing::AllOf(HasSubstr("other tenants hold 4 MiB"),
+                                      testing::Not(HasSubstr("search")))));
+}
 
 TEST_F(ObservabilityTest, MetricsCountWhatWasDone) {
   StartWith({.devices = "cpu=2x16MiB"});

@@ -2,7 +2,7 @@ import asyncio
 
 import numpy as np
 import pytest
-from support import devices, download, pattern, upload
+from support import LONG, devices, download, pattern, upload
 
 import berth
 
@@ -85,3 +85,21 @@ def test_a_remote_buffer_is_not_a_local_one(cluster, service):
         service.allocate(4, near=remote)
     with pytest.raises(ValueError, match="belongs to another service"):
         cluster.allocate(4, near=service.allocate(4).result())
+
+
+def test_a_client_migrates_when_told_of_a_drain(nodes, credentials):
+    array = pattern((6, 4))
+    held = {}
+
+    def move(notice):
+        if held and held["buffer"].device in notice.devices:
+            held["buffer"] = cluster.migrate(held["buffer"]).result()
+
+    addresses = [node.address for node in nodes]
+    with berth.Cluster(addresses, credentials, on_drain=move) as cluster:
+        held["buffer"] = upload(cluster, array, devices=0, label="model")
+        cluster.drain(addresses[0], timeout=LONG).result()
+        cluster.resume(0).result()
+        (holder,) = cluster.stats().result()[1].holders
+        assert (holder.device, holder.label, holder.bytes) == (1, "model", array.nbytes)
+        assert np.array_equal(download(cluster, held["buffer"]), array)

@@ -8,24 +8,28 @@
 
 namespace berth {
 
-// The paths of three PEM files for mutual TLS. Nodes and clients accept any
-// peer whose certificate the authority has signed, whatever its name, and trust
-// that peer not to attack them. The files are reread for each connection.
+// The paths of the PEM files for mutual TLS, which are reread for each
+// connection. A node's certificate must name the host that clients dial, and a
+// client's certificate names its tenant. See docs/operations.md.
 struct Credentials {
-  // Returns the paths of ca.pem, cert.pem and key.pem in `folder`.
+  // Returns the paths of ca.pem, cert.pem, key.pem and crl.pem in `folder`.
   static Credentials In(const std::string& folder);
 
+  // One or more authorities.
   std::string authority = {};
   std::string certificate = {};
   // The private key, which must have no passphrase.
   std::string key = {};
+  // The authorities' revocation lists. The file need not exist. When it
+  // changes, connections to the peers that it revokes are closed.
+  std::string revocations = {};
 };
 
-// Writes the files of Credentials::In(folder) for a new cluster, as `berth
-// certs` does. The certificate authority's private key is discarded, so no
-// further certificates can be signed with it. Thread-safe. InvalidArgument if a
-// file exists already or cannot be written, or if `lifetime` is not between a
-// second and 100 years.
+// Writes one set of files for all the nodes and clients of a new cluster to
+// share, as plain `berth certs FOLDER` does. Whoever has them can act as any
+// node, tenant or operator, and cannot be revoked, as the authority's key is
+// discarded. Thread-safe. InvalidArgument if a file exists already or cannot be
+// written, or if `lifetime` is not between a second and 100 years.
 absl::StatusOr<Credentials> MakeCredentials(
     const std::string& folder, absl::Duration lifetime = absl::Hours(24 * 365));
 

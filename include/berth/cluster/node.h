@@ -24,7 +24,8 @@ struct NodeOptions {
   // The node frees the buffers of a client that has sent nothing for this long.
   // Must be at least a second.
   absl::Duration lease = absl::Seconds(10);
-  // Called with a log line when a client connects, disconnects or is refused.
+  // Called with a log line when a client connects, disconnects, is refused, or
+  // asks for a drain.
   // Calls come one at a time, on a dedicated thread, and must not shut the node
   // down. Events are dropped while the callback is far behind. The text can
   // hold any bytes that a client sent.
@@ -50,8 +51,9 @@ class ClusterNode {
   // given.
   std::string address() const;
 
-  // Lets the node's own process use or drain the devices. Clients see the
-  // effect within about a second. The reference is valid as long as the node.
+  // Lets the node's own process use or drain the devices. Clients are told
+  // of a drain, as of one by an operator. The reference is valid as long as the
+  // node.
   const Service& service() const;
 
   // Closes every connection, frees the clients' buffers and shuts the service

@@ -99,7 +99,10 @@ absl::Status HoldQueue::NoRoom(const PendingHold& entry,
   } else if (verdict == HoldArbiter::Verdict::kBehindWaiter) {
     why = "an earlier request is waiting for the memory";
   }
-  if (const std::string holds = context_.handle->DescribeHolds(device);
+  // The error of an allocation or a copy may go to another tenant.
+  const bool with_names = entry.hold().holder() != PageHold::Holder::kInternal;
+  if (const std::string holds =
+          context_.handle->DescribeHolds(device, with_names);
       !holds.empty()) {
     absl::StrAppend(&why, why.empty() ? "" : ", and ", holds);
   }

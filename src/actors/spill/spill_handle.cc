@@ -52,7 +52,7 @@ void SpillHandle::ExpireWaitsBehind(uint64_t number,
   for (const OrderedWait::GiveUp& give_up : expired) (*give_up)();
 }
 
-std::string SpillHandle::DescribeHolds(int device) {
+std::string SpillHandle::DescribeHolds(int device, bool with_names) {
   constexpr size_t kMostRunsRead = 256;
   constexpr size_t kMostNamed = 8;
   // Tenant and label.
@@ -78,6 +78,7 @@ std::string SpillHandle::DescribeHolds(int device) {
         &text, " and launches %d more",
         totals.held_by_application - totals.held_by_residencies);
   }
+  if (!with_names) return text;
   std::vector<std::pair<Name, uint64_t>> largest(by_name.begin(),
                                                  by_name.end());
   std::ranges::stable_sort(largest, std::greater(),

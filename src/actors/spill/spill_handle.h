@@ -88,7 +88,7 @@ class SpillHandle {
   void Describe(const SpillableBuffer& buffer, LiveBuffer& live);
   // Says how much of `device` residencies and launches hold, and in whose
   // buffers. Empty if they hold nothing.
-  std::string DescribeHolds(int device);
+  std::string DescribeHolds(int device, bool with_names = true);
 
   // The actor asks to be woken, once, by the next NoteChange. It calls this
   // before it reads the state, so that it misses no change.

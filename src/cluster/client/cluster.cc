@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -153,6 +154,49 @@ absl::Status CheckCopy(const std::shared_ptr<ClusterFrontend>& frontend,
   return internal::CheckCopy(to, from, element_bytes);
 }
 
+// Replaces each default in `options` with what `block` was allocated with.
+AllocateOptions InheritFrom(const RemoteBlock& block, AllocateOptions options) {
+  const RemoteBlock::InheritedOptions* const own = block.inherited();
+  if (own == nullptr) return options;
+  const auto inherit = [&options](auto option, const auto& value) {
+    if (options.*option == AllocateOptions().*option) options.*option = value;
+  };
+  inherit(&AllocateOptions::alignment, own->alignment);
+  inherit(&AllocateOptions::kind, own->kind);
+  inherit(&AllocateOptions::min_compute_capability,
+          own->min_compute_capability);
+  inherit(&AllocateOptions::affinity_key, own->affinity_key);
+  inherit(&AllocateOptions::priority, own->priority);
+  inherit(&AllocateOptions::tenant, own->tenant);
+  inherit(&AllocateOptions::label, own->label);
+  return options;
+}
+
+absl::StatusOr<cluster::RemoteAllocationRequest> MakeMigrationRequest(
+    const std::shared_ptr<ClusterFrontend>& frontend, const View& buffer,
+    size_t alignment, const AllocateOptions& options) {
+  BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
+  BERTH_RETURN_IF_ERROR(buffer.status());
+  const RemoteBlock* const block = RemoteBlock::Of(buffer);
+  if (block == nullptr || !frontend->Owns(*block))
+    return absl::InvalidArgumentError("the buffer is not this cluster's");
+  const size_t bytes = buffer.bytes();
+  return MakeAllocationRequest(frontend, {&bytes, 1}, {bytes, 1, alignment},
+                               Spread::kOneDevice,
+                               InheritFrom(*block, options));
+}
+
+// `timeout` is unset for a resume.
+template <typename Target>
+Future<void> SendDrain(const std::shared_ptr<ClusterFrontend>& frontend,
+                       const absl::StatusOr<Target>& target,
+                       std::optional<absl::Duration> timeout) {
+  absl::Status status = CheckUsable(frontend);
+  status.Update(target.status());
+  return Future<void>(status.ok() ? frontend->Drain({*target, timeout})
+                                  : Ready<void>(status));
+}
+
 }  // namespace
 
 absl::StatusOr<Cluster> Cluster::Connect(const ClusterOptions& options) {
@@ -198,6 +242,23 @@ Future<std::vector<NodeStats>> Cluster::Stats(absl::Duration timeout) const {
                   : Ready<Rows>(usable));
 }
 
+Future<void> Cluster::Drain(const std::string& address,
+                            absl::Duration timeout) const {
+  return SendDrain(frontend_, HostPort::Parse(address), timeout);
+}
+
+Future<void> Cluster::Drain(int device, absl::Duration timeout) const {
+  return SendDrain<int>(frontend_, device, timeout);
+}
+
+Future<void> Cluster::Resume(const std::string& address) const {
+  return SendDrain(frontend_, HostPort::Parse(address), std::nullopt);
+}
+
+Future<void> Cluster::Resume(int device) const {
+  return SendDrain<int>(frontend_, device, std::nullopt);
+}
+
 Future<void> Cluster::Join(const std::string& address) const {
   absl::StatusOr<HostPort> node = NodeAddress(frontend_, address);
   return Future<void>(node.ok() ? frontend_->Join(*std::move(node))
@@ -226,6 +287,14 @@ internal::StatePtr<std::vector<View>> Cluster::AllocateGroupBytes(
   if (!request.ok()) return Ready<std::vector<View>>(request.status());
   request->on_one_node = request->linked || locality == Locality::kOneNode;
   return frontend_->AllocateGroup(*std::move(request), options.wait_for_room);
+}
+
+internal::StatePtr<View> Cluster::MigrateBytes(
+    const View& buffer, size_t alignment,
+    const AllocateOptions& options) const {
+  auto request = MakeMigrationRequest(frontend_, buffer, alignment, options);
+  if (!request.ok()) return Ready<View>(request.status());
+  return frontend_->Migrate(buffer, *std::move(request), options.wait_for_room);
 }
 
 Future<void> Cluster::CopyBytes(const View& to, const View& from,

@@ -22,6 +22,19 @@ absl::Status AsTemporary(const absl::Status& refusal) {
   return absl::ResourceExhaustedError(refusal.message());
 }
 
+std::shared_ptr<const RemoteBlock::InheritedOptions> OptionsToInherit(
+    const RemoteAllocationRequest& request) {
+  RemoteBlock::InheritedOptions options = {request.alignment,
+                                           request.kind,
+                                           request.min_compute_capability,
+                                           request.affinity_key,
+                                           request.priority,
+                                           std::string(request.tenant_name()),
+                                           request.label};
+  if (options == RemoteBlock::InheritedOptions()) return nullptr;
+  return std::make_shared<RemoteBlock::InheritedOptions>(std::move(options));
+}
+
 }  // namespace
 
 void ClusterAllocator::Start(Ticket ticket, RemoteAllocationRequest request) {
@@ -82,6 +95,7 @@ bool ClusterAllocator::OnGranted(PeerId peer, const wire::Granted& granted) {
     return true;
   }
   if (granted.status.ok()) {
+    const auto inherited = OptionsToInherit(allocation);
     for (size_t i = 0; i < offer.members.size(); ++i) {
       const size_t member = offer.members[i];
       const uint64_t bytes = allocation.sizes[member];
@@ -91,10 +105,11 @@ bool ClusterAllocator::OnGranted(PeerId peer, const wire::Granted& granted) {
       }
       allocation.buffers[member] =
           RemoteBlock::Make({offer.session, granted.id + i, device, bytes,
-                             std::move(offer.charges[i])},
+                             std::move(offer.charges[i]), inherited},
                             *this, network_.tasks());
     }
-  } else if (absl::IsInvalidArgument(granted.status)) {
+  } else if (absl::IsInvalidArgument(granted.status) ||
+             absl::IsPermissionDenied(granted.status)) {
     allocation.failure.Update(granted.status);
   } else if (ReasonOf(granted.status) == Reason::kNeverFits &&
              offer.parts.size() > 1 && !allocation.on_one_node) {
@@ -210,8 +225,12 @@ void ClusterAllocator::Send(NodeOffer offer, bool is_booked) {
       .kind = allocation.kind,
       .min_free_bytes = allocation.min_free_bytes,
       .priority = allocation.priority,
-      .tenant = allocation.tenant ? allocation.tenant->name : "",
-      .label = allocation.label};
+      .tenant = std::string(allocation.tenant_name()),
+      .label = allocation.label,
+      .has_waited = allocation.has_waited};
+  if (const RemoteBlock* old = allocation.replaces;
+      old != nullptr && &old->session() == offer.session.get())
+    request.replaces = old->id();
   for (const size_t member : offer.members) {
     request.sizes.push_back(allocation.sizes[member]);
   }

@@ -8,6 +8,8 @@
 #include "cluster/client/cluster_allocator.h"
 #include "cluster/client/cluster_placer.h"
 #include "cluster/client/copy_scheduler.h"
+#include "cluster/client/drain_notifier.h"
+#include "cluster/client/drain_requests.h"
 #include "cluster/client/membership.h"
 #include "cluster/client/stats_collector.h"
 #include "cluster/transport/network.h"
@@ -19,14 +21,20 @@ namespace berth::cluster {
 // each message from a node to one of them. For the network thread only.
 class ClusterClient final : public NetworkHandler {
  public:
-  // `network` and `releaser` must outlive this object.
+  // The first three arguments must outlive this object.
   ClusterClient(Network& network, internal::TaskRunner& releaser,
-                std::shared_ptr<Policy> policy, absl::Duration silence_timeout);
+                DrainNotifier& drain_notifier, std::shared_ptr<Policy> policy,
+                absl::Duration silence_timeout);
 
   Membership& membership() { return membership_; }
   CopyScheduler& copy_scheduler() { return copy_scheduler_; }
   ClusterAllocator& allocator() { return allocator_; }
   StatsCollector& stats_collector() { return stats_collector_; }
+  DrainRequests& drain_requests() { return drain_requests_; }
+
+  // Allocates as `request` says, and copies `source` there, under one ticket.
+  void Migrate(Ticket ticket, internal::View source,
+               RemoteAllocationRequest request, Answer<internal::View> answer);
 
   void OnConnected(PeerId peer) override { membership_.OnConnected(peer); }
   void OnMessage(PeerId peer, Message message) override;
@@ -37,11 +45,13 @@ class ClusterClient final : public NetworkHandler {
   bool Deliver(PeerId peer, Message& message);
 
   Network& network_;
+  DrainNotifier& drain_notifier_;
   ClusterPlacer placer_;
   Membership membership_;
   CopyScheduler copy_scheduler_;
   ClusterAllocator allocator_;
   StatsCollector stats_collector_;
+  DrainRequests drain_requests_;
 };
 
 }  // namespace berth::cluster

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -46,6 +47,17 @@ const PlacementClaim::NodePartLimit* LimitOf(const PlacementClaim& claim,
   return found == claim.node_part_limits.end() ? nullptr : &*found;
 }
 
+// A node's refusal restates the request, and then gives a reason for each
+// device that it was asked for. If that was only `device`, returns just the
+// reason.
+absl::string_view ReasonAlone(absl::string_view refusal, int device) {
+  const std::string heading = absl::StrCat(". device ", device, ": ");
+  const size_t start = refusal.find(heading);
+  if (start == refusal.npos || absl::StrContains(refusal, "; device "))
+    return refusal;
+  return refusal.substr(start + heading.size());
+}
+
 absl::InlinedVector<size_t, 8> LargestFirst(const PlacementClaim& claim) {
   absl::InlinedVector<size_t, 8> order(claim.parts.size());
   std::iota(order.begin(), order.end(), 0);
@@ -67,7 +79,8 @@ inline bool ClusterMatcher::PassesIfAllowed(const PlacementClaim& claim,
   const DeviceLoad& load = ledger_.load(device);
   if (claim.NeedFor(part) >
           (test == Test::kFits ? load.free_bytes : load.total_bytes) ||
-      load.compute_capability < claim.min_compute_capability) {
+      load.compute_capability < claim.min_compute_capability ||
+      device == claim.excluded_device) {
     return false;
   }
   const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device);
@@ -301,6 +314,8 @@ std::string ClusterMatcher::WhyNot(const PlacementClaim& claim, uint64_t part,
       !absence.ok()) {
     return std::string{absence.message()};
   }
+  if (device == claim.excluded_device) return "the buffer is there already";
+  if (load.health == Health::kDraining) return "it is draining";
   if (load.health != Health::kHealthy) return "it is out of use";
   if (load.compute_capability < claim.min_compute_capability) {
     return absl::StrFormat("its compute capability is only %d.%d",
@@ -308,7 +323,7 @@ std::string ClusterMatcher::WhyNot(const PlacementClaim& claim, uint64_t part,
                            load.compute_capability.minor);
   }
   if (const PlacementClaim::Refusal* refusal = RefusalOf(claim, part, device)) {
-    return std::string{refusal->why.message()};
+    return std::string{ReasonAlone(refusal->why.message(), device)};
   }
   if (const PlacementClaim::NodePartLimit* limit =
           LimitOf(claim, ledger_.node_of(device))) {

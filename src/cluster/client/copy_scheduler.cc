@@ -119,7 +119,10 @@ std::optional<Ticket> CopyScheduler::FindCopyOfDroppedBuffer(
 }
 
 void CopyScheduler::MakeReadyIfFirst(Ticket ticket) {
-  ScheduledCopy& copy = copies_.at(ticket);
+  const auto started = copies_.find(ticket);
+  // The ticket may only be reserved so far.
+  if (started == copies_.end()) return;
+  ScheduledCopy& copy = started->second;
   for (const RemoteBlock* block : {copy.to.remote, copy.from.remote}) {
     if (block != nullptr && *unsent_.at(block).begin() != ticket) return;
   }
@@ -135,9 +138,10 @@ void CopyScheduler::TakeTurn(Ticket ticket, const ScheduledCopy& copy) {
       .push_back(ticket);
 }
 
-void CopyScheduler::LeaveQueues(Ticket ticket, const ScheduledCopy& copy) {
+void CopyScheduler::LeaveQueues(
+    Ticket ticket, std::initializer_list<const RemoteBlock*> blocks) {
   std::vector<Ticket> next;
-  for (const RemoteBlock* block : {copy.to.remote, copy.from.remote}) {
+  for (const RemoteBlock* block : blocks) {
     const auto queue = unsent_.find(block);
     if (queue == unsent_.end() || queue->second.erase(ticket) == 0) continue;
     if (queue->second.empty()) {
@@ -214,7 +218,7 @@ void CopyScheduler::NoteSent(Ticket ticket, ScheduledCopy& copy,
                              uint64_t bytes) {
   copy.sent += bytes;
   if (copy.sent != copy.bytes) return;
-  LeaveQueues(ticket, copy);
+  LeaveQueues(ticket, {copy.to.remote, copy.from.remote});
   if (copy.from.remote == nullptr) LeaveHostMemory(ticket);
 }
 
@@ -236,7 +240,7 @@ void CopyScheduler::Finish(Ticket ticket, absl::Status status) {
   ScheduledCopy copy = std::move(copies_.extract(ticket).mapped());
   ++ended_;
   deadlines_.erase({copy.deadline, ticket});
-  LeaveQueues(ticket, copy);
+  LeaveQueues(ticket, {copy.to.remote, copy.from.remote});
   LeaveHostMemory(ticket);
   const bool to_is_released = copy.to.hold.TryRelease();
   const bool from_is_released = copy.from.hold.TryRelease();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <set>
@@ -43,6 +44,14 @@ class CopyScheduler {
 
   void Start(Ticket ticket, RemoteCopyRequest request);
   void Cancel(Ticket ticket);
+  // Makes later copies on `block` wait for the copy with `ticket`, which has
+  // yet to be started. Follow it with Start or Unreserve.
+  void Reserve(Ticket ticket, const RemoteBlock* block) {
+    unsent_[block].insert(ticket);
+  }
+  void Unreserve(Ticket ticket, const RemoteBlock* block) {
+    LeaveQueues(ticket, {block});
+  }
   // Returns false if the reply is malformed.
   bool OnDone(PeerId peer, const wire::Done& done, std::string data);
   void OnLost(const NodeSession& session);
@@ -95,7 +104,8 @@ class CopyScheduler {
 
   void MakeReadyIfFirst(Ticket ticket);
   void TakeTurn(Ticket ticket, const ScheduledCopy& copy);
-  void LeaveQueues(Ticket ticket, const ScheduledCopy& copy);
+  void LeaveQueues(Ticket ticket,
+                   std::initializer_list<const RemoteBlock*> blocks);
   void LeaveHostMemory(Ticket ticket);
   void Pump(Route route);
   void Begin(Ticket ticket, ScheduledCopy& copy, RouteQueue& queue);

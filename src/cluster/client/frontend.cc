@@ -23,6 +23,7 @@ class ClusterFrontend::Request final : public internal::FutureState<T> {
     frontend_.tasks_->Post([&client = frontend_.client_, ticket = ticket_] {
       client.allocator().Cancel(ticket);
       client.copy_scheduler().Cancel(ticket);
+      client.drain_requests().Cancel(ticket);
     });
   }
 
@@ -66,12 +67,15 @@ ClusterFrontend::ClusterFrontend(const ClusterOptions& options,
                                  std::shared_ptr<Policy> policy)
     : immediate_(options.max_queued_requests),
       waiting_(options.max_waiting_requests),
+      drain_notifier_(options.on_drain),
       network_(std::move(network)),
       tasks_(network_->tasks()),
-      client_(*network_, releaser_, std::move(policy), options.node_timeout) {}
+      client_(*network_, releaser_, drain_notifier_, std::move(policy),
+              options.node_timeout) {}
 
 absl::Status ClusterFrontend::Start() {
-  if (!callbacks_.Prepare() || !releaser_.Prepare())
+  if (!callbacks_.Prepare() || !releaser_.Prepare() ||
+      !drain_notifier_.Prepare())
     return internal::NoThread("callbacks");
   return network_->Start(client_);
 }
@@ -113,6 +117,26 @@ ClusterFrontend::State<void> ClusterFrontend::Copy(
       /*may_wait=*/false, wait_for_room);
 }
 
+ClusterFrontend::State<View> ClusterFrontend::Migrate(
+    View source, RemoteAllocationRequest request,
+    absl::Duration wait_for_room) {
+  const bool may_wait = request.deadline.has_value();
+  return Admit<View>(
+      [this, source = std::move(source), request = std::move(request)](
+          Ticket ticket, auto answer) mutable {
+        client_.Migrate(ticket, std::move(source), std::move(request),
+                        std::move(answer));
+      },
+      may_wait, wait_for_room);
+}
+
+ClusterFrontend::State<void> ClusterFrontend::Drain(DrainRequest request) {
+  return Admit<void>(
+      [this, request = std::move(request)](Ticket ticket, auto answer) {
+        client_.drain_requests().Start(ticket, request, std::move(answer));
+      });
+}
+
 ClusterFrontend::State<std::vector<NodeStats>> ClusterFrontend::Stats(
     Instant deadline) {
   return Admit<std::vector<NodeStats>>([this, deadline](Ticket, auto answer) {
@@ -142,17 +166,22 @@ ClusterFrontend::State<void> ClusterFrontend::Leave(HostPort address) {
 void ClusterFrontend::Shutdown() {
   immediate_.Close();
   waiting_.Close();
-  if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread())
+  if (!callbacks_.OwnsThisThread() && !releaser_.OwnsThisThread() &&
+      !drain_notifier_.OwnsThisThread())
     return Stop();
-  // Stop joins the callback and release threads, so it cannot run on either.
+  // Stop joins those threads, so it cannot run on one of them.
   internal::StopOnAnotherThread([self = shared_from_this()] { self->Stop(); });
 }
 
 void ClusterFrontend::Stop() {
   std::call_once(stopped_, [this] {
-    tasks_->Post([this] { client_.allocator().EndWaits(); });
+    tasks_->Post([this] {
+      client_.allocator().EndWaits();
+      client_.drain_requests().EndWaits();
+    });
     waiting_.Drain();
     immediate_.Drain();
+    drain_notifier_.Stop();
     network_->Stop();
     releaser_.Stop();
     callbacks_.Stop();

@@ -35,13 +35,17 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
   bool Owns(const RemoteBlock& block) const { return block.BelongsTo(*tasks_); }
   bool is_forked() const { return tasks_->is_forked(); }
 
-  // Allocate, AllocateGroup and Copy overwrite `request.answer`.
+  // These four overwrite `request.answer`.
   State<internal::View> Allocate(RemoteAllocationRequest request,
                                  absl::Duration wait_for_room);
   State<std::vector<internal::View>> AllocateGroup(
       RemoteAllocationRequest request, absl::Duration wait_for_room);
   State<void> Copy(RemoteCopyRequest request, absl::Duration wait_for_room);
+  State<internal::View> Migrate(internal::View source,
+                                RemoteAllocationRequest request,
+                                absl::Duration wait_for_room);
 
+  State<void> Drain(DrainRequest request);
   State<std::vector<NodeStats>> Stats(Instant deadline);
   State<void> Connect(std::vector<HostPort> addresses);
   State<void> Join(HostPort address);
@@ -66,6 +70,7 @@ class ClusterFrontend : public std::enable_shared_from_this<ClusterFrontend> {
   internal::Environment environment_;
   internal::CallbackRunner callbacks_{environment_};
   internal::WorkerPool releaser_{"berth-release", 1};
+  DrainNotifier drain_notifier_;
   const std::unique_ptr<Network> network_;
   const std::shared_ptr<TaskQueue> tasks_;
   ClusterClient client_;

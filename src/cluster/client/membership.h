@@ -53,6 +53,8 @@ class Membership {
                                             const absl::Status& why);
   Instant Advance(Instant now);
 
+  std::optional<int> Find(const HostPort& address) const;
+  int NodeOf(PeerId peer) const { return node_of_.at(peer); }
   int size() const { return static_cast<int>(entries_.size()); }
   const Member& member(int node) const { return entries_[node]; }
   // Whether every current node has reported its devices at least once.
@@ -76,7 +78,6 @@ class Membership {
     bool is_leaving = false;
   };
 
-  std::optional<int> Find(const HostPort& address) const;
   void Dial(int node);
   void AddNode(int node);
   void SetAlarm(int node, absl::Duration delay);

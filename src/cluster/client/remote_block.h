@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "berth/internal/view.h"
+#include "berth/options.h"
 #include "cluster/transport/network.h"
 #include "cluster/transport/protocol.h"
 #include "cluster/transport/task_queue.h"
@@ -29,6 +32,19 @@ struct NodeSession {
 // The shared state behind RemoteRefs. The last release frees the node's buffer.
 class RemoteBlock final : public internal::Block {
  public:
+  // What a migration keeps of the options that a buffer was allocated with.
+  struct InheritedOptions {
+    bool operator==(const InheritedOptions&) const = default;
+
+    uint64_t alignment = AllocateOptions().alignment;
+    AllocationKind kind = AllocationKind::kPooled;
+    ComputeCapability min_compute_capability = {};
+    std::optional<uint64_t> affinity_key = std::nullopt;
+    int priority = 0;
+    std::string tenant = {};
+    std::string label = {};
+  };
+
   struct Buffer {
     std::shared_ptr<const NodeSession> session;
     Id id = 0;
@@ -37,6 +53,8 @@ class RemoteBlock final : public internal::Block {
     uint64_t bytes = 0;
     // Counts the bytes against the waiting requests that this buffer overtook.
     internal::Charge charge = {};
+    // Null if the buffer was allocated with the default of each.
+    std::shared_ptr<const InheritedOptions> inherited = nullptr;
   };
 
   // Frees released buffers, on the network thread.
@@ -59,6 +77,8 @@ class RemoteBlock final : public internal::Block {
     return dynamic_cast<const RemoteBlock*>(view.block());
   }
 
+  Id id() const { return buffer_.id; }
+  const InheritedOptions* inherited() const { return buffer_.inherited.get(); }
   const NodeSession& session() const { return *buffer_.session; }
   bool BelongsTo(const TaskQueue& tasks) const {
     return tasks_.get() == &tasks;

@@ -33,6 +33,8 @@ struct RemoteAllocationRequest : PlacementClaim {
   uint64_t alignment = 0;
   AllocationKind kind = AllocationKind::kPooled;
   std::string label = {};
+  // For a migration, the old buffer, which the migration keeps alive.
+  const RemoteBlock* replaces = nullptr;
   Answer<std::vector<internal::View>> answer = nullptr;
 };
 

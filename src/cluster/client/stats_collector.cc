@@ -44,6 +44,12 @@ bool StatsCollector::OnStatsReply(PeerId peer, const wire::StatsReply& reply) {
           {index++, devices[i], reply.loads[i], reply.memory[i]});
     }
     stats.clients = reply.clients;
+    stats.holders = reply.holders;
+    for (Holder& holder : stats.holders) {
+      if (holder.device < 0 || holder.device >= std::ssize(devices))
+        return false;
+      holder.device += ledger_.nodes()[node].first;
+    }
   }
   stats.status = reply.status;
   pending.awaited.erase(awaited);

@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -40,6 +41,17 @@ class ClusterNode::Parts {
     BERTH_RETURN_IF_ERROR(network_->Start(
         server_.emplace(service_, *network_, std::move(loads),
                         [this](std::string event) { Log(std::move(event)); })));
+    // Clients must hear of a drain at once, whoever began it.
+    BERTH_ASSIGN_OR_RETURN(
+        health_changes_,
+        service_.Subscribe([this, last = std::vector<Health>()](
+                               std::span<const DeviceState> states) mutable {
+          std::vector<Health> now;
+          for (const DeviceState& state : states)
+            now.push_back(state.load.health);
+          if (std::exchange(last, now) != now)
+            network_->tasks()->Post([this] { server_->NoteChange(); });
+        }));
     BERTH_ASSIGN_OR_RETURN(address_, network_->Listen(address));
     return absl::OkStatus();
   }
@@ -47,6 +59,7 @@ class ClusterNode::Parts {
   void Shutdown() {
     if (network_->tasks()->is_forked()) return;
     std::call_once(stopped_, [this] {
+      health_changes_.reset();
       network_->Stop();
       server_.reset();
       service_.Shutdown();
@@ -70,6 +83,7 @@ class ClusterNode::Parts {
   Service service_;
   const std::unique_ptr<cluster::Network> network_;
   std::optional<cluster::NodeServer> server_;
+  std::optional<Subscription> health_changes_;
   cluster::HostPort address_;
   std::once_flag stopped_;
 };
@@ -77,9 +91,10 @@ class ClusterNode::Parts {
 absl::StatusOr<ClusterNode> ClusterNode::Start(const NodeOptions& options) {
   BERTH_ASSIGN_OR_RETURN(const auto address,
                          cluster::HostPort::Parse(options.address));
-  BERTH_ASSIGN_OR_RETURN(
-      auto network,
-      cluster::Network::Create({options.credentials, options.lease}, "lease"));
+  BERTH_ASSIGN_OR_RETURN(auto network, cluster::Network::Create(
+                                           {options.credentials, options.lease,
+                                            cluster::TlsSide::kNode},
+                                           "lease"));
   BERTH_ASSIGN_OR_RETURN(Service service, Service::Start(options.service));
   auto parts = std::make_shared<Parts>(std::move(service), std::move(network),
                                        options.on_event);

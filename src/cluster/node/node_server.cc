@@ -1,15 +1,22 @@
 #include "cluster/node/node_server.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <utility>
 #include <variant>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "berth/host_buf.h"
 #include "berth/when_all.h"
+#include "service/access.h"
+#include "service/allocate.h"
 
 namespace berth::cluster {
 namespace {
@@ -18,11 +25,12 @@ namespace {
 // processes' memory use, and devices that are draining or have failed.
 constexpr std::chrono::seconds kIdleReportPeriod(1);
 
-// A device zeroes a buffer of up to kQuickBytes in about the time that a
-// callback takes to reach the network thread. So the network thread blocks on
-// an allocation that small, for at most kQuickTime.
-constexpr uint64_t kQuickBytes = kPieceBytes;
+// A device serves an allocation from its cache in less time than a callback
+// takes to reach the network thread. So that thread blocks for this long first.
 constexpr absl::Duration kQuickTime = absl::Microseconds(50);
+
+// The most rows in NodeStats::holders, which keeps the reply under 1 MiB.
+constexpr size_t kMostHolders = 1024;
 
 template <typename T>
 using AllCallback = absl::AnyInvocable<void(absl::StatusOr<std::vector<T>>)>;
@@ -56,22 +64,6 @@ std::vector<ReportedLoad> ReportedLoadsOf(
   return counts;
 }
 
-// A staging buffer for one chunk of a copy: pinned if available at once, which
-// saves a memcpy, else pageable. Waiting for pinned would reorder the chunks.
-HostBuf<char> StagingFor(const Service& service, const DeviceRef<char>& piece) {
-  if (piece.empty()) return HostBuf<char>(0);
-  auto pinned = service.AllocatePinned<char>(piece.size(),
-                                             {.near_device = piece.device()});
-  if (pinned.ready()) {
-    if (const auto buffer = pinned.Get(); buffer.ok()) return *buffer;
-  }
-  return HostBuf<char>(piece.size());
-}
-
-// Zeroes a staging buffer after use. The pinned pool is shared with the node's
-// own application, and does not know which client or tenant a piece was for.
-void Wipe(const HostBuf<char>& staging) { std::ranges::fill(staging, 0); }
-
 CopyOptions WithPriority(Priority priority) {
   return {priority == Priority::kUrgent ? priority : Priority::kNormal};
 }
@@ -99,12 +91,31 @@ auto NodeServer::InSession(const SessionPtr& session, Next next) {
   });
 }
 
+auto NodeServer::AnswerPiece(const SessionPtr& session, Id id, uint64_t bytes,
+                             const PieceStaging::Buffer& staging) {
+  return OnNetworkThread(
+      [this, weak = std::weak_ptr(session), id, bytes,
+       pinned_bytes = staging.pinned_bytes](absl::StatusOr<std::string> data) {
+        staging_.Release(pinned_bytes);
+        has_changed_ = true;
+        const SessionPtr owner = weak.lock();
+        if (owner == nullptr) return;
+        owner->Release(bytes);
+        if (!data.ok()) return Finish(*owner, id, data.status());
+        Finish(*owner, id, absl::OkStatus(), *std::move(data));
+      });
+}
+
 NodeServer::NodeServer(const Service& service, Network& network,
                        std::vector<DeviceLoad> loads, Log log)
     : service_(service),
       network_(network),
       log_(std::move(log)),
       loads_(std::move(loads)) {}
+
+const internal::Runtime& NodeServer::runtime() const {
+  return *internal::Access::RuntimeOf(service_);
+}
 
 void NodeServer::OnMessage(PeerId peer, Message message) {
   if (std::holds_alternative<wire::Hello>(message.header)) return Open(peer);
@@ -134,13 +145,18 @@ void NodeServer::OnLost(PeerId peer, const absl::Status& why) {
   log_(absl::StrFormat("client %s has gone (%s); buffers freed: %d",
                        session.name(), why.message(), session.buffer_count()));
   has_changed_ = true;
+  // Not at once, as its copies are still ending, and others may follow it.
+  trim_at_ = std::min<Instant>(
+      trim_at_, internal::Clock::now() + std::chrono::seconds(1));
 }
 
 void NodeServer::OnRefused(const absl::Status& why) {
   log_(absl::StrCat("refused ", why.message()));
 }
 
+// The heartbeat calls Advance often enough for `trim_at_`.
 Instant NodeServer::Advance(Instant now) {
+  TrimHeapIfDue(now);
   if (is_sampling_ || (sessions_.empty() && !has_changed_)) {
     return internal::kNever;
   }
@@ -152,9 +168,17 @@ Instant NodeServer::Advance(Instant now) {
   return internal::kNever;
 }
 
+// malloc keeps the freed megabytes of each connection's buffers otherwise.
+void NodeServer::TrimHeapIfDue(Instant now) {
+  if (now < trim_at_) return;
+  trim_at_ = internal::kNever;
+  trimmer_.TryPost([] { malloc_trim(0); });
+}
+
 void NodeServer::Open(PeerId peer) {
-  const auto session = std::make_shared<Session>(peer, network_.NameOf(peer),
-                                                 service_.device_count());
+  const auto session =
+      std::make_shared<Session>(peer, network_.IdentityOf(peer),
+                                network_.NameOf(peer), service_.device_count());
   sessions_[peer] = session;
   wire::Welcome welcome = {.readings =
                                ReportedLoadsOf(session->counts(), loads_)};
@@ -168,12 +192,17 @@ void NodeServer::Open(PeerId peer) {
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
-  if (absl::Status status = Check(request); !status.ok()) {
+  if (absl::Status status = Check(*session, request); !status.ok()) {
     return Grant(*session, request, std::move(status));
   }
+  if (request.tenant.empty()) request.tenant = session->identity().name;
+  Allocate(session, std::move(request), SettlingDevices());
+}
+
+void NodeServer::Allocate(const SessionPtr& session, wire::Allocate request,
+                          std::vector<int> settling) {
   // Never wait for memory here: the client waits, as it can use other nodes.
   AllocateOptions options = {.alignment = request.alignment,
-                             .zeroed = true,
                              .kind = request.kind,
                              .devices = DeviceSet::None(),
                              .min_free_bytes = request.min_free_bytes,
@@ -182,30 +211,65 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
                              .label = request.label};
   for (const int device : request.devices) options.devices.Add(device);
 
-  if (request.sizes.size() == 1 && request.devices.size() == 1) {
-    auto buffer = service_.device(request.devices.front())
-                      .Allocate<char>(request.sizes.front(), options);
-    if (request.sizes.front() <= kQuickBytes && buffer.WaitFor(kQuickTime)) {
-      return Grant(*session, request, AsList(buffer.Get()));
-    }
-    return Then(std::move(buffer),
-                InSession(session, [this, request = std::move(request)](
-                                       Session& owner,
-                                       absl::StatusOr<Session::Buffer> one) {
-                  Grant(owner, request, AsList(std::move(one)));
-                }));
+  const auto make_answer = [&] {
+    return [this, request = std::move(request), settling = std::move(settling)](
+               Session& owner, absl::StatusOr<Buffers> buffers) {
+      if (settling.empty() || !absl::IsResourceExhausted(buffers.status()))
+        return Grant(owner, request, std::move(buffers));
+      AfterSettling(settling, sessions_.at(owner.peer()),
+                    [this, request](const SessionPtr& live) {
+                      Allocate(live, request, {});
+                    });
+    };
+  };
+  if (request.sizes.size() != 1 || request.devices.size() != 1) {
+    Future<Buffers> group(internal::AllocateGroupForCopies(
+        runtime(), request.sizes, request.spread, options));
+    return Then(std::move(group), InSession(session, make_answer()));
   }
-  auto group =
-      service_.AllocateGroup<char>(request.sizes, request.spread, options);
-  Then(std::move(group),
-       InSession(session, [this, request = std::move(request)](
-                              Session& owner, absl::StatusOr<Buffers> all) {
-         Grant(owner, request, std::move(all));
-       }));
+  const Session::Buffer replaced =
+      request.replaces == 0 ? Session::Buffer()
+                            : session->Find({request.replaces, 0}, 0);
+  Future<Session::Buffer> buffer(internal::AllocateForCopies(
+      runtime(), request.devices.front(), request.sizes.front(), options,
+      ViewOf(replaced)));
+  auto answer = [answer = make_answer()](Session& owner,
+                                         absl::StatusOr<Session::Buffer> one) {
+    answer(owner, AsList(std::move(one)));
+  };
+  if (buffer.WaitFor(kQuickTime)) return answer(*session, buffer.Get());
+  Then(std::move(buffer), InSession(session, std::move(answer)));
+}
+
+std::vector<int> NodeServer::SettlingDevices() {
+  std::erase_if(freed_while_zeroing_, [this](int device) {
+    return runtime().device(device).background_zeroings == 0 ||
+           service_.device(device).Health().load.health == Health::kStalled;
+  });
+  return {freed_while_zeroing_.begin(), freed_while_zeroing_.end()};
+}
+
+void NodeServer::AfterSettling(
+    const std::vector<int>& devices, const SessionPtr& session,
+    absl::AnyInvocable<void(const SessionPtr&)> next) {
+  if (devices.empty()) return next(session);
+  std::vector<Future<void>> barriers;
+  barriers.reserve(devices.size());
+  for (const int device : devices)
+    barriers.push_back(service_.device(device).Synchronize());
+  Then(WhenAll(std::move(barriers)),
+       InSession(session,
+                 [this, next = std::move(next)](
+                     Session& owner, const absl::Status& /*status*/) mutable {
+                   next(sessions_.at(owner.peer()));
+                 }));
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Free& request) {
-  session->Free(request.buffer);
+  const int device = session->Free(request.buffer);
+  if (device >= 0 && runtime().device(device).background_zeroings != 0) {
+    freed_while_zeroing_.insert(device);
+  }
   has_changed_ = true;
 }
 
@@ -216,17 +280,13 @@ void NodeServer::Handle(const SessionPtr& session, wire::Write& request,
     return Finish(*session, request.id, std::move(held));
   }
   const Session::Buffer to = session->Find(request.to, bytes);
-  const HostBuf<char> staging = StagingFor(service_, to);
-  std::copy_n(data.data(), staging.size(), staging.data());
-  auto answer = InSession(session, [this, id = request.id, bytes](
-                                       Session& owner, absl::Status status) {
-    owner.Release(bytes);
-    Finish(owner, id, std::move(status));
-  });
-  Then(service_.Copy(to, staging, WithPriority(request.priority)),
-       [staging, answer](const absl::Status& status) mutable {
-         Wipe(staging);
-         answer(status);
+  const PieceStaging::Buffer staging = staging_.Take(to);
+  std::copy_n(data.data(), staging.bytes.size(), staging.bytes.data());
+  Then(service_.Copy(to, staging.bytes, WithPriority(request.priority)),
+       [staging, answer = AnswerPiece(session, request.id, bytes, staging)](
+           const absl::Status& status) mutable {
+         staging.Wipe();
+         answer(status.ok() ? absl::StatusOr<std::string>("") : status);
        });
 }
 
@@ -235,22 +295,17 @@ void NodeServer::Handle(const SessionPtr& session, wire::Read& request) {
     return Finish(*session, request.id, std::move(held));
   }
   const Session::Buffer from = session->Find(request.from, request.bytes);
-  const HostBuf<char> staging = StagingFor(service_, from);
-  auto answer =
-      InSession(session, [this, id = request.id, bytes = request.bytes](
-                             Session& owner, absl::StatusOr<std::string> data) {
-        owner.Release(bytes);
-        if (!data.ok()) return Finish(owner, id, data.status());
-        Finish(owner, id, absl::OkStatus(), *std::move(data));
-      });
-  Then(service_.Copy(staging, from, WithPriority(request.priority)),
-       [staging, answer](const absl::Status& status) mutable {
+  const PieceStaging::Buffer staging = staging_.Take(from);
+  Then(service_.Copy(staging.bytes, from, WithPriority(request.priority)),
+       [staging,
+        answer = AnswerPiece(session, request.id, request.bytes, staging)](
+           const absl::Status& status) mutable {
          // Copy the data on this thread, to spare the network thread.
-         auto data = status.ok()
-                         ? absl::StatusOr<std::string>(
-                               absl::in_place, staging.data(), staging.size())
-                         : status;
-         Wipe(staging);
+         auto data = status.ok() ? absl::StatusOr<std::string>(
+                                       absl::in_place, staging.bytes.data(),
+                                       staging.bytes.size())
+                                 : status;
+         staging.Wipe();
          answer(std::move(data));
        });
 }
@@ -267,16 +322,22 @@ void NodeServer::Handle(const SessionPtr& session, wire::Move& request) {
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
+  AfterSettling(
+      SettlingDevices(), session,
+      [this, id = request.id](const SessionPtr& live) { SendStats(live, id); });
+}
+
+void NodeServer::SendStats(const SessionPtr& session, Id id) {
   using Loads = absl::StatusOr<std::vector<DeviceLoad>>;
   using Memory = absl::StatusOr<std::vector<MemoryStats>>;
   auto answer =
       InSession(session, [this](Session& owner, wire::StatsReply reply) {
         reply.clients = sessions_.size();
+        reply.holders = HoldersFor(owner.identity());
         network_.Send(owner.peer(), {std::move(reply)});
       });
   // Capturing `service_` by reference is safe, as it outlives its callbacks.
-  auto ask_loads = [&service = service_, id = request.id,
-                    answer](Memory memory) {
+  auto ask_loads = [&service = service_, id, answer](Memory memory) {
     AskDevices<DeviceLoad>(
         service, &Device::Stats,
         [id, answer, memory = std::move(memory)](Loads loads) mutable {
@@ -291,8 +352,84 @@ void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
   AskDevices<MemoryStats>(service_, &Device::MemoryStats, std::move(ask_loads));
 }
 
-// Checks the enum values and device numbers. The service checks the rest.
-absl::Status NodeServer::Check(const wire::Allocate& request) const {
+void NodeServer::Handle(const SessionPtr& session, wire::Drain& request) {
+  const auto devices = DevicesToOperate(*session, request.device, "drain");
+  if (!devices.ok()) {
+    return network_.Send(session->peer(),
+                         {wire::DrainReply{request.id, devices.status()}});
+  }
+  const absl::Duration timeout =
+      request.timeout_nanoseconds == INT64_MAX
+          ? absl::InfiniteDuration()
+          : absl::Nanoseconds(request.timeout_nanoseconds);
+  std::vector<Future<void>> drains;
+  for (const int device : *devices)
+    drains.push_back(service_.Drain(device, timeout));
+  Then(WhenAll(std::move(drains)),
+       InSession(session, [this, id = request.id](Session& owner,
+                                                  absl::Status status) {
+         network_.Send(owner.peer(), {wire::DrainReply{id, std::move(status)}});
+       }));
+}
+
+void NodeServer::Handle(const SessionPtr& session, wire::Resume& request) {
+  const auto devices = DevicesToOperate(*session, request.device, "resume");
+  absl::Status status = devices.status();
+  for (const int device : devices.value_or(std::vector<int>()))
+    status.Update(service_.Resume(device));
+  // Until a client has the new loads, it offers the devices nothing.
+  after_report_.emplace_back([this, weak = std::weak_ptr(session),
+                              reply = wire::DrainReply{request.id, status}] {
+    if (const SessionPtr live = weak.lock())
+      network_.Send(live->peer(), {reply});
+  });
+  has_changed_ = true;
+}
+
+std::vector<Holder> NodeServer::HoldersFor(const ClientIdentity& viewer) const {
+  std::vector<Holder> holders;
+  for (const auto& [peer, session] : sessions_) {
+    if (!viewer.is_operator() && session->identity().name != viewer.name)
+      continue;
+    session->AddHolders(kMostHolders, holders);
+    if (holders.size() > 2 * kMostHolders)
+      KeepLargest(holders, kMostHolders, &Holder::bytes);
+  }
+  KeepLargest(holders, kMostHolders, &Holder::bytes);
+  return holders;
+}
+
+absl::StatusOr<std::vector<int>> NodeServer::DevicesToOperate(
+    const Session& session, int device, const char* verb) {
+  const bool is_all = device == wire::kAllDevices;
+  const bool allowed = session.identity().is_operator();
+  log_(absl::StrFormat("client %s %s %s %s", session.name(),
+                       allowed ? "asked to" : "is no operator, and may not",
+                       verb,
+                       is_all ? "the node" : absl::StrCat("device ", device)));
+  if (!allowed) {
+    return absl::PermissionDeniedError(absl::StrFormat(
+        "only an operator may %s, and \"%s\" has a client's certificate", verb,
+        absl::Utf8SafeCHexEscape(session.identity().name)));
+  }
+  if (!is_all) return std::vector{device};
+  std::vector<int> devices(service_.device_count());
+  std::iota(devices.begin(), devices.end(), 0);
+  return devices;
+}
+
+// Checks the tenant, enum values and device numbers. The service checks the
+// rest.
+absl::Status NodeServer::Check(const Session& session,
+                               const wire::Allocate& request) const {
+  if (const std::string& own = session.identity().name;
+      !own.empty() && !request.tenant.empty() && request.tenant != own) {
+    return absl::PermissionDeniedError(absl::StrFormat(
+        "the request names the tenant \"%s\", and this client's certificate "
+        "makes it \"%s\"",
+        absl::Utf8SafeCHexEscape(request.tenant.substr(0, 256)),
+        absl::Utf8SafeCHexEscape(own)));
+  }
   if (request.spread > Spread::kLinkedGpus ||
       request.kind > AllocationKind::kSpillable) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -314,7 +451,10 @@ void NodeServer::Grant(Session& session, const wire::Allocate& request,
     for (const Session::Buffer& buffer : *buffers) {
       reply.devices.push_back(buffer.device());
     }
-    reply.status = session.Keep(request.id, *std::exchange(buffers, Buffers()));
+    reply.status = session.Keep(request.id, *std::exchange(buffers, Buffers()),
+                                request.tenant, request.label);
+    if (request.has_waited)
+      runtime().device(0).placement->tenants.CountWait(request.tenant);
   }
   session.CountBookings(request.bookings);
   has_changed_ = true;
@@ -342,21 +482,27 @@ void NodeServer::Sample() {
   }
   AskDevices<DeviceLoad>(
       service_, &Device::Stats,
-      OnNetworkThread([this, counts = std::move(counts)](
-                          absl::StatusOr<std::vector<DeviceLoad>> loads) {
-        is_sampling_ = false;
-        if (!loads.ok()) {
-          has_changed_ = true;
-          return;
-        }
-        loads_ = *std::move(loads);
-        for (const auto& [weak, count] : counts) {
-          if (const SessionPtr session = weak.lock()) {
-            network_.Send(session->peer(),
-                          {wire::LoadReport{ReportedLoadsOf(count, loads_)}});
-          }
-        }
-      }));
+      OnNetworkThread(
+          [this, counts = std::move(counts),
+           tasks = std::exchange(after_report_, {})](
+              absl::StatusOr<std::vector<DeviceLoad>> loads) mutable {
+            is_sampling_ = false;
+            const absl::Cleanup run_tasks = [&tasks] {
+              for (internal::Task& task : tasks) task();
+            };
+            if (!loads.ok()) {
+              has_changed_ = true;
+              return;
+            }
+            loads_ = *std::move(loads);
+            for (const auto& [weak, count] : counts) {
+              if (const SessionPtr session = weak.lock()) {
+                network_.Send(
+                    session->peer(),
+                    {wire::LoadReport{ReportedLoadsOf(count, loads_)}});
+              }
+            }
+          }));
 }
 
 }  // namespace berth::cluster

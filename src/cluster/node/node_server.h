@@ -4,14 +4,18 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "berth/service.h"
 #include "cluster/node/session.h"
+#include "cluster/node/staging.h"
 #include "cluster/transport/network.h"
 #include "cluster/transport/protocol.h"
+#include "core/worker_pool.h"
 
 namespace berth::cluster {
 
@@ -25,6 +29,9 @@ class NodeServer final : public NetworkHandler {
   NodeServer(const Service& service, Network& network,
              std::vector<DeviceLoad> loads, Log log);
 
+  // Reports the loads soon, as when a device's health has changed.
+  void NoteChange() { has_changed_ = true; }
+
   void OnMessage(PeerId peer, Message message) override;
   void OnLost(PeerId peer, const absl::Status& why) override;
   void OnRefused(const absl::Status& why) override;
@@ -34,6 +41,7 @@ class NodeServer final : public NetworkHandler {
   using Buffers = std::vector<Session::Buffer>;
   using SessionPtr = std::shared_ptr<Session>;
 
+  const internal::Runtime& runtime() const;
   void Open(PeerId peer);
   void Handle(const SessionPtr& session, wire::Allocate& request);
   void Handle(const SessionPtr& session, wire::Free& request);
@@ -42,8 +50,30 @@ class NodeServer final : public NetworkHandler {
   void Handle(const SessionPtr& session, wire::Read& request);
   void Handle(const SessionPtr& session, wire::Move& request);
   void Handle(const SessionPtr& session, wire::GetStats& request);
+  void Handle(const SessionPtr& session, wire::Drain& request);
+  void Handle(const SessionPtr& session, wire::Resume& request);
 
-  absl::Status Check(const wire::Allocate& request) const;
+  // The holdings that `viewer` may know of.
+  std::vector<Holder> HoldersFor(const ClientIdentity& viewer) const;
+  // The devices that a Drain or Resume is for, if `session` is an operator's.
+  absl::StatusOr<std::vector<int>> DevicesToOperate(const Session& session,
+                                                    int device,
+                                                    const char* verb);
+  // Allocates, and if that finds no room, once more after `settling` have
+  // finished their zeroing.
+  void Allocate(const SessionPtr& session, wire::Allocate request,
+                std::vector<int> settling);
+  // The devices on which a freed buffer may still be held by its zeroing. A
+  // client has no way to wait for that, so its requests must.
+  std::vector<int> SettlingDevices();
+  // Runs `next` on the network thread once `devices` have finished their
+  // copies.
+  void AfterSettling(const std::vector<int>& devices, const SessionPtr& session,
+                     absl::AnyInvocable<void(const SessionPtr&)> next);
+  void SendStats(const SessionPtr& session, Id id);
+  void TrimHeapIfDue(Instant now);
+  absl::Status Check(const Session& session,
+                     const wire::Allocate& request) const;
   void Grant(Session& session, const wire::Allocate& request,
              absl::StatusOr<Buffers> buffers);
   void Finish(Session& session, Id id, absl::Status status,
@@ -58,15 +88,25 @@ class NodeServer final : public NetworkHandler {
   // session has ended by then.
   template <typename Next>
   auto InSession(const SessionPtr& session, Next next);
+  // A callback for any thread, which ends a Write or a Read with its data.
+  auto AnswerPiece(const SessionPtr& session, Id id, uint64_t bytes,
+                   const PieceStaging::Buffer& staging);
 
   const Service& service_;
   Network& network_;
   const Log log_;
   std::map<PeerId, SessionPtr> sessions_;
+  PieceStaging staging_{service_};
+  std::set<int> freed_while_zeroing_;
+  // When to return the heap memory of clients that have gone to the system.
+  Instant trim_at_ = internal::kNever;
+  internal::WorkerPool trimmer_{"berth-trim", 1};
 
   // The devices' loads at the last Sample.
   std::vector<DeviceLoad> loads_;
   Instant sampled_at_ = {};
+  // To run once the clients have been sent the next Sample's loads.
+  std::vector<internal::Task> after_report_;
   bool is_sampling_ = false;
   bool has_changed_ = false;
 };

@@ -15,7 +15,16 @@ constexpr uint64_t kMostHeldBytes = 512 * kPieceBytes;
 
 }  // namespace
 
-absl::Status Session::Keep(Id first, std::span<const Buffer> buffers) {
+Session::Session(PeerId peer, ClientIdentity identity,
+                 const std::string& address, int devices)
+    : peer_(peer),
+      identity_(std::move(identity)),
+      name_(identity_.name.empty() ? address : identity_.name + "@" + address),
+      counts_(devices) {}
+
+absl::Status Session::Keep(Id first, std::span<const Buffer> buffers,
+                           const std::string& tenant,
+                           const std::string& label) {
   if (buffers_.size() + buffers.size() > kMostBuffers) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "a client may have at most %d buffers on a node", kMostBuffers));
@@ -25,20 +34,45 @@ absl::Status Session::Keep(Id first, std::span<const Buffer> buffers) {
     return absl::InvalidArgumentError(
         absl::StrFormat("this client has a buffer %d already", first + i));
   }
-  for (const Buffer& buffer : buffers) buffers_.emplace(first++, buffer);
+  for (const Buffer& buffer : buffers) {
+    const auto total =
+        totals_.try_emplace({buffer.device(), tenant, label}).first;
+    total->second.bytes += buffer.size();
+    ++total->second.buffers;
+    ++counts_[buffer.device()].buffers;
+    buffers_.emplace(first++, KeptBuffer{buffer, total});
+  }
   return absl::OkStatus();
 }
 
-void Session::Free(Id buffer) {
+int Session::Free(Id buffer) {
   const auto entry = buffers_.extract(buffer);
-  if (!entry) return;
-  counts_[entry.mapped().device()].freed_bytes += entry.mapped().size();
+  if (!entry) return -1;
+  const auto& [freed, total] = entry.mapped();
+  counts_[freed.device()].freed_bytes += freed.size();
+  --counts_[freed.device()].buffers;
+  total->second.bytes -= freed.size();
+  if (--total->second.buffers == 0) totals_.erase(total);
+  return freed.device();
+}
+
+void Session::AddHolders(size_t count, std::vector<Holder>& holders) const {
+  std::vector<const Totals::value_type*> all;
+  all.reserve(totals_.size());
+  for (const Totals::value_type& entry : totals_) all.push_back(&entry);
+  KeepLargest(all, count,
+              [](const auto* entry) { return entry->second.bytes; });
+  for (const Totals::value_type* entry : all) {
+    const auto& [device, tenant, label] = entry->first;
+    holders.push_back({device, name_, tenant, label, entry->second.bytes,
+                       entry->second.buffers});
+  }
 }
 
 Session::Buffer Session::Find(BufferPosition position, uint64_t bytes) const {
   const auto entry = buffers_.find(position.buffer);
   if (entry != buffers_.end())
-    return entry->second.Slice(position.offset, bytes);
+    return entry->second.buffer.Slice(position.offset, bytes);
   return Buffer(internal::View::Invalid(absl::InvalidArgumentError(
       absl::StrFormat("this client has no buffer %d", position.buffer))));
 }

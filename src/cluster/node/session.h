@@ -1,10 +1,14 @@
 #ifndef BERTH_CLUSTER_NODE_SESSION_H_
 #define BERTH_CLUSTER_NODE_SESSION_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -16,29 +20,45 @@
 
 namespace berth::cluster {
 
+// Keeps the `count` elements with the most `bytes_of`, in descending order.
+template <typename T, typename BytesOf>
+void KeepLargest(std::vector<T>& all, size_t count, BytesOf bytes_of) {
+  count = std::min(count, all.size());
+  std::ranges::partial_sort(all, all.begin() + static_cast<ptrdiff_t>(count),
+                            std::greater(), bytes_of);
+  all.resize(count);
+}
+
 // One client's buffers on a node, which the destructor frees. Not thread-safe.
 class Session {
  public:
   using Buffer = DeviceRef<char>;
 
-  Session(PeerId peer, std::string name, int devices)
-      : peer_(peer), name_(std::move(name)), counts_(devices) {}
+  // `address` is the client's end of the connection.
+  Session(PeerId peer, ClientIdentity identity, const std::string& address,
+          int devices);
 
   PeerId peer() const { return peer_; }
+  const ClientIdentity& identity() const { return identity_; }
+  // As Holder::client.
   const std::string& name() const { return name_; }
   size_t buffer_count() const { return buffers_.size(); }
 
   // Stores `buffers` under consecutive ids from `first`: all of them, or none.
-  absl::Status Keep(Id first, std::span<const Buffer> buffers);
+  absl::Status Keep(Id first, std::span<const Buffer> buffers,
+                    const std::string& tenant, const std::string& label);
   // An unknown buffer is ignored.
-  void Free(Id buffer);
+  // Returns the buffer's device, or -1 if there is no such buffer.
+  int Free(Id buffer);
   // Returns `bytes` of the buffer at `position`, or an invalid handle.
   Buffer Find(BufferPosition position, uint64_t bytes) const;
+  // Adds this client's `count` largest holdings to `holders`.
+  void AddHolders(size_t count, std::vector<Holder>& holders) const;
 
   // Adds the bytes of an answered Allocate to counts(). The next load report
   // then tells the client to stop deducting them. Ignores unknown devices.
   void CountBookings(std::span<const Booking> bookings);
-  // By device, the bytes from CountBookings and Free. `load` is not filled in.
+  // By device, all of a ReportedLoad but its `load`.
   const std::vector<ReportedLoad>& counts() const { return counts_; }
 
   // Adds `bytes` to the client's staging memory in use, until Release. Fails if
@@ -47,9 +67,22 @@ class Session {
   void Release(uint64_t bytes) { held_bytes_ -= bytes; }
 
  private:
+  struct Total {
+    uint64_t bytes = 0;
+    uint64_t buffers = 0;
+  };
+  // By device, tenant and label.
+  using Totals = std::map<std::tuple<int, std::string, std::string>, Total>;
+  struct KeptBuffer {
+    Buffer buffer;
+    Totals::iterator total;
+  };
+
   const PeerId peer_;
+  const ClientIdentity identity_;
   const std::string name_;
-  absl::flat_hash_map<Id, Buffer> buffers_;
+  absl::flat_hash_map<Id, KeptBuffer> buffers_;
+  Totals totals_;
   std::vector<ReportedLoad> counts_;
   uint64_t held_bytes_ = 0;
 };

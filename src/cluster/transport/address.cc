@@ -20,7 +20,8 @@ bool IsHostCharacter(char c) {
 
 }  // namespace
 
-absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
+absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text,
+                                         uint16_t default_port) {
   const auto refuse = [text](absl::string_view why) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "\"%s\" is not an address such as node7:7411, :7411 or [::1]:7411: %s",
@@ -44,7 +45,7 @@ absl::StatusOr<HostPort> HostPort::Parse(absl::string_view text) {
     return refuse("a port needs a colon before it");
   }
 
-  HostPort address;
+  HostPort address = {.port = default_port};
   if (!host.empty()) address.host = absl::AsciiStrToLower(host);
   if (rest.empty()) return address;
   if (absl::ConsumePrefix(&rest, ":")) {

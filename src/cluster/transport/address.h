@@ -11,8 +11,11 @@ namespace berth::cluster {
 
 // Where a node listens.
 struct HostPort {
+  static constexpr uint16_t kNodePort = 7411;
+
   // Parses the formats of NodeOptions::address, or gives InvalidArgument.
-  static absl::StatusOr<HostPort> Parse(absl::string_view text);
+  static absl::StatusOr<HostPort> Parse(absl::string_view text,
+                                        uint16_t default_port = kNodePort);
 
   std::string ToString() const;
 
@@ -20,7 +23,7 @@ struct HostPort {
 
   // Printable, and never empty.
   std::string host = "127.0.0.1";
-  uint16_t port = 7411;
+  uint16_t port = kNodePort;
 };
 
 }  // namespace berth::cluster

@@ -57,10 +57,11 @@ class ConnectionManager::Doorman final : public net::doorman_impl {
 
 ConnectionManager::ConnectionManager(caf::actor_system& system,
                                      NetworkHandler& handler,
-                                     absl::Duration silence_timeout)
+                                     const Network::Setup& setup)
     : system_(system),
       handler_(handler),
-      silence_timeout_(silence_timeout),
+      silence_timeout_(setup.silence_timeout),
+      credentials_(setup.credentials),
       broker_(system.middleman().named_broker<caf::io::basp_broker>(
           caf::atom("BASP"))) {}
 
@@ -78,25 +79,27 @@ void ConnectionManager::Listen(FileDescriptor socket) {
 
 void ConnectionManager::Publish(const caf::actor& actor) {
   const auto published = caf::actor_cast<caf::strong_actor_ptr>(actor);
+  published_ = actor.id();
   system_.registry().put(actor.id(), published);
   if (!doorman_) return;
   protocol().instance.add_published_actor(doorman_->port(), published, {});
 }
 
 absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(
-    FileDescriptor socket, Role role) {
-  absl::StatusOr<TlsConnection::Ptr> connection =
-      TlsConnection::Create(system_, std::move(socket), role);
+    FileDescriptor socket, Role role, const std::string& host) {
+  absl::StatusOr<TlsConnection::Ptr> connection = TlsConnection::Create(
+      system_, std::move(socket), credentials_, role, host);
   if (!connection.ok()) return connection;
   (*connection)
-      ->set_filter([this, filter = SourceFilter(protocol().instance, role),
-                    name = (*connection)->peer().ToString()](
-                       std::span<char> bytes) mutable {
-        absl::Status verdict = filter(bytes);
-        if (!verdict.ok())
-          handler_.OnRefused(internal::Annotate(verdict, name));
-        return verdict;
-      });
+      ->set_filter(
+          [this, filter = SourceFilter(protocol().instance, role, published_),
+           name = (*connection)->peer().ToString()](
+              std::span<char> bytes) mutable {
+            absl::Status verdict = filter(bytes);
+            if (!verdict.ok())
+              handler_.OnRefused(internal::Annotate(verdict, name));
+            return verdict;
+          });
   connections_.push_back({*connection, role});
   return connection;
 }
@@ -129,11 +132,29 @@ void ConnectionManager::Send(const caf::actor& from, const caf::actor& to,
 
 void ConnectionManager::Sweep(Instant now) {
   ForgetFinished();
+  CloseRevoked();
   const Instant long_ago = now - absl::ToChronoNanoseconds(silence_timeout_);
   for (const Connection& live : connections_) {
     if (!live.connection->IsSilentSince(long_ago)) continue;
     live.connection->Abort(absl::UnavailableError(absl::StrCat(
         "nothing was heard for ", absl::FormatDuration(silence_timeout_))));
+  }
+}
+
+// Also checks each new connection once, as its handshake may have begun before
+// the list changed.
+void ConnectionManager::CloseRevoked() {
+  if (const absl::Status read = revocations_.Refresh(); !read.ok())
+    handler_.OnRefused(internal::Annotate(read, "all new connections"));
+  const uint64_t version = revocations_.version();
+  for (Connection& live : connections_) {
+    TlsConnection& connection = *live.connection;
+    if (connection.is_authenticated() && connection.is_open() &&
+        std::exchange(live.checked_version, version) != version &&
+        revocations_.Revokes(connection.tls())) {
+      connection.Abort(
+          absl::UnauthenticatedError("its certificate has been revoked"));
+    }
   }
 }
 

@@ -8,7 +8,6 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/io/broker.hpp>
 #include <caf/io/middleman.hpp>
-#include <caf/openssl/manager.hpp>
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <functional>
@@ -22,7 +21,6 @@
 #include "absl/strings/str_format.h"
 #include "actors/runtime/caf_scheduler.h"
 #include "cluster/transport/connection_manager.h"
-#include "cluster/transport/credentials_check.h"
 #include "cluster/transport/node_id.h"
 #include "cluster/transport/socket.h"
 #include "core/descriptors.h"
@@ -80,15 +78,9 @@ ProxyKey KeyOf(const Handle& actor) {
   return caf::actor_cast<caf::actor_control_block*>(actor);
 }
 
-caf::actor_system_config& Configure(caf::actor_system_config& config,
-                                    const Credentials& credentials) {
-  config.load<caf::io::middleman>().load<caf::openssl::manager>();
+caf::actor_system_config& Configure(caf::actor_system_config& config) {
+  config.load<caf::io::middleman>();
   SetNodeId(config, RandomNodeId());
-  config.openssl_cafile = credentials.authority;
-  config.openssl_certificate = credentials.certificate;
-  config.openssl_key = credentials.key;
-  // Otherwise OpenSSL prompts at the terminal if the key gains a passphrase.
-  config.openssl_passphrase = "none";
   // CAF must start no threads, since it cannot recover if one fails to start.
   return config.set("middleman.manual-multiplexing", true)
       .set("middleman.attach-utility-actors", true)
@@ -96,9 +88,9 @@ caf::actor_system_config& Configure(caf::actor_system_config& config,
       .set("middleman.heartbeat-interval", caf::timespan(kHeartbeat));
 }
 
-// A Network of two CAF actors. The gateway receives peers' messages, so a peer
-// can kill it. The supervisor, whose id peers never learn, restarts the
-// gateway, and runs posted tasks and timers.
+// A Network of two CAF actors. The gateway receives peers' messages. The
+// supervisor, whose id peers never learn, runs posted tasks and timers, and
+// restarts the gateway if an exception ends it.
 class CafNetwork final : public Network {
  public:
   explicit CafNetwork(Setup setup) : setup_(std::move(setup)) {}
@@ -106,7 +98,7 @@ class CafNetwork final : public Network {
 
   absl::Status Start(NetworkHandler& handler) override {
     handler_ = &handler;
-    if (!internal::LoadScheduler(Configure(config_, setup_.credentials))) {
+    if (!internal::LoadScheduler(Configure(config_))) {
       return internal::NoThread("the network");
     }
     BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(kLeastDescriptors));
@@ -120,7 +112,7 @@ class CafNetwork final : public Network {
       caf::anon_send(supervisor, caf::get_atom::value);
     });
     RunAndWait([this] {
-      connections_.emplace(*system_, *handler_, setup_.silence_timeout);
+      connections_.emplace(*system_, *handler_, setup_);
       SpawnGateway();
     });
     return absl::OkStatus();
@@ -175,11 +167,11 @@ class CafNetwork final : public Network {
           internal::Later(Clock::now(), setup_.silence_timeout);
       absl::StatusOr<FileDescriptor> socket = ConnectTo(
           address, [&] { return stopped_ || Clock::now() >= deadline; });
-      tasks_->Post([this, id, socket = std::move(socket)]() mutable {
+      tasks_->Post([this, id, address, socket = std::move(socket)]() mutable {
         if (!peers_.contains(id)) return;
-        const absl::Status status = socket.ok()
-                                        ? StartHandshake(id, *std::move(socket))
-                                        : socket.status();
+        const absl::Status status =
+            socket.ok() ? StartHandshake(id, *std::move(socket), address.host)
+                        : socket.status();
         if (!status.ok()) RemovePeer(id, status);
       });
     });
@@ -209,6 +201,10 @@ class CafNetwork final : public Network {
 
   std::string NameOf(PeerId id) const override {
     return peers_.at(id).connection->peer().ToString();
+  }
+
+  ClientIdentity IdentityOf(PeerId id) const override {
+    return peers_.at(id).connection->identity();
   }
 
  private:
@@ -326,10 +322,12 @@ class CafNetwork final : public Network {
   }
 
   // Starts CAF's handshake on a dialled socket, to learn the node's gateway.
-  absl::Status StartHandshake(PeerId id, FileDescriptor socket) {
+  absl::Status StartHandshake(PeerId id, FileDescriptor socket,
+                              const std::string& host) {
     BERTH_ASSIGN_OR_RETURN(
         const TlsConnection::Ptr connection,
-        connections_->Adopt(std::move(socket), TlsConnection::Role::kDialler));
+        connections_->Adopt(std::move(socket), TlsConnection::Role::kDialler,
+                            host));
     peers_[id].connection = connection;
     BrokerOf(supervisor_)
         .request(connections_->broker(), caf::infinite,
@@ -401,9 +399,8 @@ class CafNetwork final : public Network {
     if (actor == gateway_) {
       // CAF has told the peers that the gateway is gone, ending their sessions.
       while (!ids_.empty()) {
-        RemovePeer(
-            ids_.begin()->second,
-            absl::UnavailableError("the gateway was killed, and restarted"));
+        RemovePeer(ids_.begin()->second,
+                   absl::UnavailableError("the gateway failed, and restarted"));
       }
       SpawnGateway();
     } else if (const auto known = ids_.find(KeyOf(actor));
@@ -485,7 +482,7 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(
                         absl::FormatDuration(kShortestTimeout),
                         absl::FormatDuration(kLongestTimeout)));
   }
-  BERTH_RETURN_IF_ERROR(CheckCredentials(setup.credentials));
+  BERTH_RETURN_IF_ERROR(CheckCredentials(setup.credentials, setup.side));
   internal::WatchForks();
   return std::make_unique<CafNetwork>(setup);
 }

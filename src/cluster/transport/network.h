@@ -10,6 +10,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "berth/cluster/credentials.h"
+#include "cluster/identity/identity.h"
+#include "cluster/identity/tls.h"
 #include "cluster/transport/address.h"
 #include "cluster/transport/protocol.h"
 #include "cluster/transport/task_queue.h"
@@ -53,6 +55,7 @@ class Network {
     Credentials credentials = {};
     // A peer that is silent for this long is lost.
     absl::Duration silence_timeout = absl::Seconds(10);
+    TlsSide side = TlsSide::kClient;
     uint32_t version = kProtocolVersion;
   };
 
@@ -83,6 +86,8 @@ class Network {
   virtual void Drop(PeerId peer, absl::Status why) = 0;
   // The HOST:PORT of a connected peer.
   virtual std::string NameOf(PeerId peer) const = 0;
+  // Who a node's connected peer is, by its certificate.
+  virtual ClientIdentity IdentityOf(PeerId peer) const = 0;
 };
 
 }  // namespace berth::cluster

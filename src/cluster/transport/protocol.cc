@@ -53,14 +53,18 @@ auto Fields(MemoryStats& x) {
                   x.spill);
 }
 auto Fields(ReportedLoad& x) {
-  return std::tie(x.load, x.booked_bytes, x.freed_bytes);
+  return std::tie(x.load, x.booked_bytes, x.freed_bytes, x.buffers);
+}
+auto Fields(Holder& x) {
+  return std::tie(x.device, x.client, x.tenant, x.label, x.bytes, x.buffers);
 }
 auto Fields(Booking& x) { return std::tie(x.device, x.bytes); }
 auto Fields(BufferPosition& x) { return std::tie(x.buffer, x.offset); }
 auto Fields(wire::Hello& /*x*/) { return std::tie(); }
 auto Fields(wire::Allocate& x) {
   return std::tie(x.id, x.sizes, x.spread, x.devices, x.bookings, x.alignment,
-                  x.kind, x.min_free_bytes, x.priority, x.tenant, x.label);
+                  x.kind, x.min_free_bytes, x.priority, x.tenant, x.label,
+                  x.replaces, x.has_waited);
 }
 auto Fields(wire::Free& x) { return std::tie(x.buffer); }
 auto Fields(wire::Write& x) { return std::tie(x.id, x.to, x.priority); }
@@ -76,8 +80,13 @@ auto Fields(wire::LoadReport& x) { return std::tie(x.readings); }
 auto Fields(wire::Granted& x) { return std::tie(x.id, x.status, x.devices); }
 auto Fields(wire::Done& x) { return std::tie(x.id, x.status); }
 auto Fields(wire::StatsReply& x) {
-  return std::tie(x.id, x.status, x.clients, x.loads, x.memory);
+  return std::tie(x.id, x.status, x.clients, x.loads, x.memory, x.holders);
 }
+auto Fields(wire::Drain& x) {
+  return std::tie(x.id, x.device, x.timeout_nanoseconds);
+}
+auto Fields(wire::Resume& x) { return std::tie(x.id, x.device); }
+auto Fields(wire::DrainReply& x) { return std::tie(x.id, x.status); }
 
 template <size_t... kIndices>
 Header BlankHeader(size_t index, std::index_sequence<kIndices...> /*all*/) {

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "berth/cluster/holder.h"
 #include "berth/options.h"
 #include "berth/placement.h"
 #include "berth/properties.h"
@@ -20,7 +21,7 @@
 namespace berth::cluster {
 
 // Raise the version with any change to this file or to the encoding.
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
@@ -39,6 +40,8 @@ struct ReportedLoad {
   // and freed on the device, as far as `load` already includes them.
   uint64_t booked_bytes = 0;
   uint64_t freed_bytes = 0;
+  // How many buffers this client has on the device.
+  uint64_t buffers = 0;
 };
 
 // Bytes that a client subtracts from its estimate of a device's free memory,
@@ -75,6 +78,10 @@ struct Allocate {
   int32_t priority = 0;
   std::string tenant = {};
   std::string label = {};
+  // For a migration from another device of this node, the old buffer, or 0.
+  Id replaces = 0;
+  // Whether the request has waited for memory in the client, for the metrics.
+  bool has_waited = false;
 };
 
 struct Free {
@@ -104,6 +111,20 @@ struct Move {
 // Answered by StatsReply.
 struct GetStats {
   Id id = 0;
+};
+
+// For operators only. A `device` of kAllDevices means the whole node. Both are
+// answered by DrainReply, and Drain only once the devices are empty.
+inline constexpr int32_t kAllDevices = -1;
+struct Drain {
+  Id id = 0;
+  int32_t device = kAllDevices;
+  // The largest value means no limit.
+  int64_t timeout_nanoseconds = 0;
+};
+struct Resume {
+  Id id = 0;
+  int32_t device = kAllDevices;
 };
 
 // Messages from a node. Lists of readings and statistics are indexed by device.
@@ -137,6 +158,12 @@ struct StatsReply {
   uint64_t clients = 0;
   std::vector<DeviceLoad> loads = {};
   std::vector<MemoryStats> memory = {};
+  std::vector<Holder> holders = {};
+};
+
+struct DrainReply {
+  Id id = 0;
+  absl::Status status = {};
 };
 
 }  // namespace wire
@@ -144,7 +171,8 @@ struct StatsReply {
 using Header =
     std::variant<wire::Hello, wire::Allocate, wire::Free, wire::Write,
                  wire::Read, wire::Move, wire::GetStats, wire::Welcome,
-                 wire::LoadReport, wire::Granted, wire::Done, wire::StatsReply>;
+                 wire::LoadReport, wire::Granted, wire::Done, wire::StatsReply,
+                 wire::Drain, wire::Resume, wire::DrainReply>;
 
 struct Message {
   Header header = {};

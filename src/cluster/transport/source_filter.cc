@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <caf/binary_deserializer.hpp>
 #include <caf/binary_serializer.hpp>
+#include <caf/make_message.hpp>
+#include <cstdint>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,6 +17,22 @@
 namespace berth::cluster {
 
 namespace basp = caf::io::basp;
+
+SourceFilter::SourceFilter(basp::instance& basp, TlsConnection::Role role,
+                           const caf::actor_id& gateway)
+    : basp_(basp), role_(role), gateway_(gateway) {
+  // A payload has a forwarding stack, the names of its types, and their values.
+  std::vector<caf::strong_actor_ptr> no_stack;
+  uint32_t version = 0;
+  std::string text;
+  caf::message sample = caf::make_message(version, text, text);
+  std::vector<char> values;
+  caf::binary_serializer whole_sink(basp.system(), gateway_prefix_);
+  caf::binary_serializer value_sink(basp.system(), values);
+  BERTH_CHECK(!whole_sink(no_stack, sample) &&
+              !value_sink(version, text, text));
+  gateway_prefix_.resize(gateway_prefix_.size() - values.size());
+}
 
 absl::Status SourceFilter::operator()(std::span<char> bytes) {
   if (!header_) return CheckHeader(bytes);
@@ -25,6 +45,13 @@ absl::Status SourceFilter::operator()(std::span<char> bytes) {
       header.operation == basp::message_type::down_message) {
     // These payloads start with a source and a destination node id.
     return Overwrite(bytes, {peer_, basp_.this_node()});
+  }
+  if (header.operation == basp::message_type::direct_message &&
+      header.dest_actor == gateway_ &&
+      !std::string_view(bytes.data(), bytes.size())
+           .starts_with({gateway_prefix_.data(), gateway_prefix_.size()})) {
+    return absl::PermissionDeniedError(
+        "it sent the gateway a CAF message that is not one of Berth's");
   }
   // Other messages name no node: BASP takes their source from the connection.
   return absl::OkStatus();

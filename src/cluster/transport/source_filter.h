@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "cluster/transport/tls_connection.h"
@@ -21,11 +22,14 @@ namespace berth::cluster {
 // An incoming peer whose id is in use gets a random id, known only to this
 // side. An outgoing connection to an id in use is refused, since that is most
 // likely one node under two addresses.
+//
+// It also lets only Berth's own type of message reach the gateway. CAF would
+// otherwise let any peer kill that actor, and so end every client's session.
 class SourceFilter {
  public:
-  // `basp` must stay alive for as long as the filter is called.
-  SourceFilter(caf::io::basp::instance& basp, TlsConnection::Role role)
-      : basp_(basp), role_(role) {}
+  // `basp` and `gateway` must stay alive for as long as the filter is called.
+  SourceFilter(caf::io::basp::instance& basp, TlsConnection::Role role,
+               const caf::actor_id& gateway);
 
   // Takes each header and each payload in turn, and may rewrite it. After an
   // error the connection must end.
@@ -40,6 +44,9 @@ class SourceFilter {
 
   caf::io::basp::instance& basp_;
   TlsConnection::Role role_;
+  const caf::actor_id& gateway_;
+  // How the payload of every message to the gateway must begin.
+  std::vector<char> gateway_prefix_;
   // The last header, while its payload has yet to arrive.
   std::optional<caf::io::basp::header> header_;
   // The id that this side uses for the peer. Empty until the handshake.

@@ -3,15 +3,13 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <caf/actor_system_config.hpp>
 #include <caf/io/middleman.hpp>
-#include <exception>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "cluster/transport/credentials_check.h"
-#include "cluster/transport/openssl.h"
+#include "cluster/identity/openssl.h"
+#include "cluster/identity/tls.h"
 #include "cluster/transport/protocol.h"
 #include "core/errors.h"
 
@@ -24,11 +22,15 @@ namespace net = caf::io::network;
 constexpr size_t kLargestFrame = 4 * kPieceBytes;
 
 // Converts and clears the OpenSSL error of a TLS call that has just failed.
-absl::Status TakeFailure() {
+absl::Status TakeFailure(const SSL* tls) {
   const int reason = ERR_GET_REASON(ERR_peek_error());
   const std::string text = TakeOpenSslError();
   if (reason == 0 || reason == SSL_R_UNEXPECTED_EOF_WHILE_READING) {
     return absl::UnavailableError("the connection was closed");
+  }
+  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+    return absl::UnauthenticatedError(absl::StrCat(
+        text, ": ", X509_verify_cert_error_string(SSL_get_verify_result(tls))));
   }
   if (reason == SSL_R_TLSV1_ALERT_UNKNOWN_CA ||
       absl::StrContains(text, "certificate")) {
@@ -37,31 +39,6 @@ absl::Status TakeFailure() {
         text, ")"));
   }
   return absl::UnavailableError(absl::StrCat("TLS failed: ", text));
-}
-
-absl::StatusOr<caf::openssl::session_ptr> StartSession(
-    caf::actor_system& system, const FileDescriptor& socket,
-    TlsConnection::Role role) {
-  const auto changed = [](absl::string_view how) {
-    ERR_clear_error();
-    return absl::UnavailableError(
-        absl::StrCat("this side's credentials have changed: ", how));
-  };
-  // CAF would detect bad credentials too, but leaks an SSL context each time.
-  const caf::actor_system_config& config = system.config();
-  absl::Status usable = CheckCredentials(
-      {config.openssl_cafile, config.openssl_certificate, config.openssl_key});
-  if (absl::IsResourceExhausted(usable)) return usable;
-  if (!usable.ok()) return changed(usable.message());
-  try {
-    ERR_clear_error();
-    caf::openssl::session_ptr session = caf::openssl::make_session(
-        system, socket.get(), role == TlsConnection::Role::kListener);
-    if (session) return session;
-    return TakeFailure();
-  } catch (const std::exception& error) {
-    return changed(error.what());
-  }
 }
 
 HostPort PeerOf(const FileDescriptor& socket) {
@@ -73,28 +50,38 @@ HostPort PeerOf(const FileDescriptor& socket) {
 }  // namespace
 
 absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
-    caf::actor_system& system, FileDescriptor socket, Role role) {
+    caf::actor_system& system, FileDescriptor socket,
+    const Credentials& credentials, Role role, const std::string& host) {
   HostPort peer = PeerOf(socket);
-  absl::StatusOr<caf::openssl::session_ptr> session =
-      StartSession(system, socket, role);
-  if (session.ok()) {
+  absl::StatusOr<OwnedSsl> tls = PrepareTls(
+      credentials, role == Role::kListener ? TlsSide::kNode : TlsSide::kClient,
+      socket.get(), host);
+  if (tls.ok()) {
     return Ptr(new TlsConnection(system, std::move(socket), std::move(peer),
-                                 *std::move(session)),
+                                 *std::move(tls)),
                /*add_ref=*/false);
   }
-  return role == Role::kListener
-             ? internal::Annotate(session.status(), peer.ToString())
-             : session.status();
+  const absl::Status why = absl::IsResourceExhausted(tls.status())
+                               ? tls.status()
+                               : absl::UnavailableError(absl::StrCat(
+                                     "this side's credentials have changed: ",
+                                     tls.status().message()));
+  return role == Role::kListener ? internal::Annotate(why, peer.ToString())
+                                 : why;
 }
 
 TlsConnection::TlsConnection(caf::actor_system& system, FileDescriptor socket,
-                             HostPort peer, caf::openssl::session_ptr session)
+                             HostPort peer, OwnedSsl tls)
     : scribe(caf::io::connection_handle::from_int(socket.get())),
       peer_(std::move(peer)),
-      session_(std::move(session)),
+      tls_(std::move(tls)),
       stream_(
           static_cast<net::default_multiplexer&>(system.middleman().backend()),
           socket.release(), Transport{this}) {}
+
+ClientIdentity TlsConnection::identity() const {
+  return ClientIdentityOf(SSL_get0_peer_certificate(tls())).value();
+}
 
 // shutdown() wakes the event loop, whose next read or write then fails.
 void TlsConnection::Abort(const absl::Status& why) {
@@ -147,8 +134,8 @@ TlsConnection::State TlsConnection::Read(size_t& done, void* out, size_t size) {
   if (!is_authenticated_) ContinueHandshake();
   if (!failure_.ok()) return State::failure;
   if (!is_authenticated_) return State::success;
-  const State state =
-      Checked(session_->read_some(done, stream_.fd(), out, size));
+  if (size == 0) return State::indeterminate;
+  const State state = Checked(SSL_read_ex(tls_.get(), out, size, &done));
   if (done > 0) last_heard_ = internal::Clock::now();
   return state;
 }
@@ -157,24 +144,27 @@ TlsConnection::State TlsConnection::Write(size_t& done, const void* in,
                                           size_t size) {
   done = 0;
   if (!failure_.ok()) return State::failure;
-  return Checked(session_->write_some(done, stream_.fd(), in, size));
+  if (size == 0) return State::indeterminate;
+  return Checked(SSL_write_ex(tls_.get(), in, size, &done));
 }
 
-// A zero-length read gives `success` while the handshake waits for the peer,
-// and `indeterminate` once the handshake is complete.
 void TlsConnection::ContinueHandshake() {
-  size_t done = 0;
-  is_authenticated_ =
-      failure_.ok() && Checked(session_->read_some(done, stream_.fd(), nullptr,
-                                                   0)) == State::indeterminate;
+  if (!failure_.ok()) return;
+  const int result = SSL_do_handshake(tls_.get());
+  Checked(result);
+  is_authenticated_ = result == 1;
   flush();
 }
 
 // On failure, aborts and clears OpenSSL's error queue. The queue is per thread,
 // so a stale error would make other connections' "try again" look like failure.
-TlsConnection::State TlsConnection::Checked(State state) {
-  if (state == State::failure) Abort(TakeFailure());
-  return state;
+TlsConnection::State TlsConnection::Checked(int result) {
+  const int error = SSL_get_error(tls(), result);
+  if (error == SSL_ERROR_NONE || error == SSL_ERROR_WANT_READ ||
+      error == SSL_ERROR_WANT_WRITE)
+    return State::success;
+  Abort(TakeFailure(tls()));
+  return State::failure;
 }
 
 }  // namespace berth::cluster

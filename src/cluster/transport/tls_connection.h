@@ -3,7 +3,6 @@
 
 #include <caf/io/network/stream_impl.hpp>
 #include <caf/io/scribe.hpp>
-#include <caf/openssl/session.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -14,14 +13,17 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "berth/cluster/credentials.h"
 #include "berth/sharing.h"
+#include "cluster/identity/identity.h"
+#include "cluster/identity/openssl.h"
 #include "cluster/transport/address.h"
 #include "core/clock.h"
 
 namespace berth::cluster {
 
-// Joins CAF's stream to CAF's TLS session, in place of the private class that
-// does so in caf::openssl 0.17. Unlike that one, it
+// Runs CAF's stream over TLS, in place of caf::openssl 0.17. Unlike that, it
+//   - checks the peer's host, purpose and revocation, and says who the peer is;
 //   - keeps one connection's OpenSSL error from failing the thread's others;
 //   - survives a certificate file that has gone, and leaks no refused socket;
 //   - sleeps while a handshake is pending;
@@ -37,9 +39,11 @@ class TlsConnection final : public caf::io::scribe {
   // bytes and ends the connection. Not called once the connection has failed.
   using Filter = std::function<absl::Status(std::span<char>)>;
 
-  // Begins the handshake.
+  // `host` is the name that a dialler expects in the peer's certificate.
   static absl::StatusOr<Ptr> Create(caf::actor_system& system,
-                                    FileDescriptor socket, Role role);
+                                    FileDescriptor socket,
+                                    const Credentials& credentials, Role role,
+                                    const std::string& host);
 
   // Must be called before CAF is given the connection.
   void set_filter(Filter filter) { filter_ = std::move(filter); }
@@ -53,6 +57,9 @@ class TlsConnection final : public caf::io::scribe {
   bool is_open() const { return failure_.ok() && !detached(); }
   bool is_finished() const { return !failure_.ok() && detached(); }
   const HostPort& peer() const { return peer_; }
+  const SSL* tls() const { return tls_.get(); }
+  // Who the peer of a listener is, once it is authenticated.
+  ClientIdentity identity() const;
   // Whether nothing has arrived since `then`. Handshake bytes do not count.
   bool IsSilentSince(internal::Instant then) const;
 
@@ -83,23 +90,24 @@ class TlsConnection final : public caf::io::scribe {
                      size_t size) const {
       return self->Write(done, in, size);
     }
-    bool must_read_more(int socket, size_t threshold) const {
-      return self->session_->must_read_more(socket, threshold);
+    bool must_read_more(int /*socket*/, size_t threshold) const {
+      return std::cmp_greater_equal(SSL_pending(self->tls()), threshold);
     }
 
     TlsConnection* self;
   };
 
   TlsConnection(caf::actor_system& system, FileDescriptor socket, HostPort peer,
-                caf::openssl::session_ptr session);
+                OwnedSsl tls);
 
   State Read(size_t& done, void* out, size_t size);
   State Write(size_t& done, const void* in, size_t size);
   void ContinueHandshake();
-  State Checked(State state);
+  // The state after a TLS call that returned `result`.
+  State Checked(int result);
 
   const HostPort peer_;
-  const caf::openssl::session_ptr session_;
+  const OwnedSsl tls_;
   caf::io::network::stream_impl<Transport> stream_;
   Filter filter_;
   bool is_started_ = false;

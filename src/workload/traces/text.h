@@ -5,12 +5,11 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "core/printable.h"
 
 namespace berth::workload {
 
-// Escapes control characters and bytes that are not UTF-8, so that printing
-// `text` can neither start a new line nor send escape sequences to a terminal.
-std::string Printable(absl::string_view text);
+using internal::Printable;
 
 bool IsUtf8(absl::string_view text);
 

@@ -1,0 +1,44 @@
+#ifndef BERTH_CLUSTER_IDENTITY_REVOCATION_WATCHER_H_
+#define BERTH_CLUSTER_IDENTITY_REVOCATION_WATCHER_H_
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cluster/identity/openssl.h"
+
+namespace berth::cluster {
+
+// Follows a file of revocation lists, to check connections that are open
+// already. Not thread-safe.
+class RevocationWatcher {
+ public:
+  explicit RevocationWatcher(std::string path) : path_(std::move(path)) {}
+
+  // Reads the file if it has changed. After an error, which is returned once
+  // for each change, the last good lists stay in force.
+  absl::Status Refresh();
+  // Rises each time that the lists are read, from 0.
+  uint64_t version() const { return version_; }
+
+  // Whether the lists revoke the peer, or an authority above it. Expiry does
+  // not count, and nor does removal of the authority: either would take a
+  // working client's buffers with no operator having asked for that.
+  bool Revokes(const SSL* connection) const;
+
+ private:
+  // The inode, size and status-change time of the file.
+  using Stamp = std::tuple<uint64_t, int64_t, int64_t, int64_t>;
+
+  const std::string path_;
+  Stamp stamp_;
+  uint64_t version_ = 0;
+  std::vector<OwnedCrl> lists_;
+};
+
+}  // namespace berth::cluster
+
+#endif  // BERTH_CLUSTER_IDENTITY_REVOCATION_WATCHER_H_

@@ -1,0 +1,144 @@
+#include "cluster/identity/tls.h"
+
+#include <openssl/x509v3.h>
+
+#include <vector>
+
+#include "cluster/identity/certificates.h"
+#include "cluster/identity/identity.h"
+#include "core/descriptors.h"
+#include "core/status_macros.h"
+
+namespace berth::cluster {
+namespace {
+
+using OwnedTlsContext = Owned<SSL_CTX, SSL_CTX_free>;
+
+// OpenSSL's verdict on one step of a chain, with two exceptions: an authority
+// need not have a revocation list, and the shared certificate names no host.
+int VerifyNode(int ok, X509_STORE_CTX* check) {
+  if (ok == 1) return 1;
+  const int error = X509_STORE_CTX_get_error(check);
+  const bool is_other_host = error == X509_V_ERR_HOSTNAME_MISMATCH ||
+                             error == X509_V_ERR_IP_ADDRESS_MISMATCH;
+  if (error != X509_V_ERR_UNABLE_TO_GET_CRL &&
+      !(is_other_host && IsShared(X509_STORE_CTX_get0_cert(check))))
+    return 0;
+  X509_STORE_CTX_set_error(check, X509_V_OK);
+  return 1;
+}
+
+// Also requires Berth's mark, as the authority may sign clients of other
+// things.
+int VerifyClient(int ok, X509_STORE_CTX* check) {
+  if (VerifyNode(ok, check) != 1) return 0;
+  if (ClientIdentityOf(X509_STORE_CTX_get0_cert(check))) return 1;
+  X509_STORE_CTX_set_error(check, X509_V_ERR_INVALID_PURPOSE);
+  return 0;
+}
+
+// Verifies the context's own certificate, as a peer would.
+absl::Status CheckOwnCertificate(SSL_CTX* context, TlsSide side,
+                                 const std::string& path) {
+  const bool is_node = side == TlsSide::kNode;
+  X509* const own = SSL_CTX_get0_certificate(context);
+  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
+  STACK_OF(X509)* chain = nullptr;
+  SSL_CTX_get0_chain_certs(context, &chain);
+  if (check == nullptr ||
+      X509_STORE_CTX_init(check.get(), SSL_CTX_get_cert_store(context), own,
+                          chain) != 1 ||
+      X509_STORE_CTX_set_default(check.get(),
+                                 is_node ? "ssl_server" : "ssl_client") != 1)
+    return absl::InternalError(TakeOpenSslError());
+  X509_STORE_CTX_set_verify_cb(check.get(), VerifyNode);
+  const bool verified = X509_verify_cert(check.get()) == 1;
+  ERR_clear_error();
+  const int error = X509_STORE_CTX_get_error(check.get());
+  if (!verified && error != X509_V_ERR_INVALID_PURPOSE) {
+    return UnusableFile("certificate", path,
+                        std::string("the authority does not vouch for it: ") +
+                            X509_verify_cert_error_string(error));
+  }
+  if (verified && (is_node || ClientIdentityOf(own))) return absl::OkStatus();
+  return UnusableFile(
+      "certificate", path,
+      is_node ? "it is not a node's, which needs the purpose serverAuth"
+              : "it is not a client's or an operator's, which needs the "
+                "purpose clientAuth, one common name, and the unit (OU) "
+                "berth-client or berth-operator");
+}
+
+absl::StatusOr<OwnedTlsContext> LoadTlsContext(const Credentials& credentials,
+                                               TlsSide side) {
+  const auto& [authority, certificate, key, revocations] = credentials;
+  BERTH_RETURN_IF_ERROR(CheckReadable("authority", authority));
+  BERTH_RETURN_IF_ERROR(CheckReadable("certificate", certificate));
+  BERTH_RETURN_IF_ERROR(CheckReadable("key", key));
+  // With no file descriptor left, OpenSSL would report a good file as unusable.
+  BERTH_RETURN_IF_ERROR(internal::CheckDescriptorsLeft(1));
+
+  OwnedTlsContext owned(SSL_CTX_new(TLS_method()));
+  SSL_CTX* const context = owned.get();
+  if (context == nullptr) return absl::InternalError(TakeOpenSslError());
+  SSL_CTX_set_default_passwd_cb(context, GiveNoPassphrase);
+  if (SSL_CTX_load_verify_file(context, authority.c_str()) != 1)
+    return UnusableFile("authority", authority, TakeOpenSslError());
+  if (SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1)
+    return UnusableFile("certificate", certificate, TakeOpenSslError());
+  if (SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) !=
+          1 ||
+      SSL_CTX_check_private_key(context) != 1) {
+    return UnusableFile(
+        "key", key,
+        "it must be the certificate's key, in PEM, with no passphrase (" +
+            TakeOpenSslError() + ")");
+  }
+  BERTH_ASSIGN_OR_RETURN(const std::vector<OwnedCrl> lists,
+                         ReadRevocationLists(revocations));
+  X509_STORE* const store = SSL_CTX_get_cert_store(context);
+  for (const OwnedCrl& list : lists) {
+    if (X509_STORE_add_crl(store, list.get()) != 1)
+      return UnusableFile("revocation list", revocations, TakeOpenSslError());
+  }
+  X509_STORE_set_flags(store,
+                       X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
+  BERTH_RETURN_IF_ERROR(CheckOwnCertificate(context, side, certificate));
+
+  SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  // A peer is verified once for each connection, and keeps that identity.
+  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+  SSL_CTX_set_num_tickets(context, 0);
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+                     side == TlsSide::kNode ? VerifyClient : VerifyNode);
+  return owned;
+}
+
+}  // namespace
+
+absl::Status CheckCredentials(const Credentials& credentials, TlsSide side) {
+  return LoadTlsContext(credentials, side).status();
+}
+
+absl::StatusOr<OwnedSsl> PrepareTls(const Credentials& credentials,
+                                    TlsSide side, int socket,
+                                    const std::string& host) {
+  BERTH_ASSIGN_OR_RETURN(const OwnedTlsContext context,
+                         LoadTlsContext(credentials, side));
+  OwnedSsl tls(SSL_new(context.get()));
+  if (tls == nullptr || SSL_set_fd(tls.get(), socket) != 1)
+    return absl::InternalError(TakeOpenSslError());
+  if (side == TlsSide::kNode) {
+    SSL_set_accept_state(tls.get());
+    return tls;
+  }
+  // A common name is a client's own name, and must not pass for a host.
+  SSL_set_hostflags(tls.get(), X509_CHECK_FLAG_NEVER_CHECK_SUBJECT |
+                                   X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  if (SSL_set1_host(tls.get(), host.c_str()) != 1)
+    return absl::InternalError(TakeOpenSslError());
+  SSL_set_connect_state(tls.get());
+  return tls;
+}
+
+}  // namespace berth::cluster

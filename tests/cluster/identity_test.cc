@@ -1,0 +1,112 @@
+// Certificates of nodes, clients and operators, their revocation, and the
+// rotation of an authority.
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include "cluster/identities.h"
+
+namespace berth::test {
+namespace {
+
+using IdentityTest = IdentitiesTest;
+
+TEST_F(IdentityTest, AClientsNameIsItsTenant) {
+  AddNamedNode("node", "cpu=8MiB",
+               {.service = {.tenant_quotas = {{"search", kMiB}}}});
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  const Remote held = Allocate(search, kMiB, {.tenant = "search"});
+  EXPECT_THAT(search.Allocate<uint8_t>(1).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("quota")));
+  EXPECT_THAT(search.Allocate<uint8_t>(1, {.tenant = "ads"}).Get(),
+              StatusIs(Code::kPermissionDenied, HasSubstr("search")));
+}
+
+TEST_F(IdentityTest, OnlyAnOperatorDrains) {
+  AddNamedNode("node", "cpu=8MiB");
+  const Cluster client = ConnectAs(Role::kClient, "search");
+  EXPECT_THAT(client.Drain(addresses_[0]).Get(),
+              StatusIs(Code::kPermissionDenied));
+  ExpectServes(client);
+  EXPECT_OK(ConnectAs(Role::kOperator, "ops").Drain(0).Get());
+  EXPECT_THAT(client.Resume(0).Get(), StatusIs(Code::kPermissionDenied));
+  EXPECT_EQ(nodes_[0].service().Health()[0].load.health, Health::kDraining);
+}
+
+TEST_F(IdentityTest, ACertificateServesOnlyItsPurpose) {
+  AddNamedNode("node", "cpu=8MiB");
+  EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("node"))}),
+              StatusIs(Code::kInvalidArgument, HasSubstr("not a client's")));
+  EXPECT_THAT(
+      ClusterNode::Start({.service = {.devices = "cpu=1MiB"},
+                          .address = ":0",
+                          .credentials = Issue(Role::kClient, "127.0.0.1")}),
+      StatusIs(Code::kInvalidArgument, HasSubstr("not a node's")));
+}
+
+TEST_F(IdentityTest, ANodesCertificateMustNameTheHost) {
+  AddNode("cpu=8MiB",
+          {.credentials = Issue(Role::kNode, "node", "gpu7.example")});
+  EXPECT_THAT(TryConnect({.credentials = Issue(Role::kClient, "search")}),
+              StatusIs(Code::kUnauthenticated, HasSubstr("mismatch")));
+}
+
+TEST_F(IdentityTest, RevokingAClientEndsItsConnectionsAndNoOthers) {
+  AddNamedNode("node", "cpu=8MiB");
+  const Cluster ads = ConnectAs(Role::kClient, "ads");
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  const Remote lost = Allocate(ads, 1000);
+  const Remote kept = Allocate(search, 3);
+  ASSERT_OK(Upload(search, kept, {1, 2, 3}).Get());
+
+  EXPECT_THAT(cluster::Revoke(Path("ca"), "nobody"),
+              StatusIs(Code::kInvalidArgument));
+  ASSERT_OK(cluster::Revoke(Path("ca"), "ads"));
+  Distribute("node");
+  EXPECT_TRUE(Eventually([&] { return BytesInUse(search) == 3; }));
+  EXPECT_THAT(Upload(ads, lost.Slice(0, 1), {1}).Get(),
+              StatusIs(Code::kDataLoss));
+  EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
+              StatusIs(Code::kUnauthenticated));
+  EXPECT_THAT(Download(search, kept), ElementsAre(1, 2, 3));
+}
+
+TEST_F(IdentityTest, ADamagedRevocationListEndsNoConnection) {
+  AddNamedNode("node", "cpu=8MiB");
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  std::ofstream(Path("node/crl.pem")) << "-----BEGIN X509 CRL-----\nAAAA";
+  EXPECT_FALSE(TryConnect({.credentials = Issue(Role::kClient, "late")}).ok());
+  ExpectServes(search);
+}
+
+TEST_F(IdentityTest, TwoAuthoritiesOverlapWithNoRestart) {
+  AddNamedNode("node", "cpu=8MiB");
+  const Cluster old_client = ConnectAs(Role::kClient, "old");
+  ASSERT_OK(cluster::MakeAuthority(Path("next"), 2 * kDay));
+  const Credentials fresh = Issue(Role::kClient, "new", "", "next");
+  const auto trust = [&](const std::string& folder, const std::string& issuer) {
+    std::ofstream(Path(folder + "/ca.pem"), std::ios::app)
+        << std::ifstream(Path(issuer + "/ca.pem")).rdbuf();
+  };
+  trust("new", "ca");
+  EXPECT_THAT(TryConnect({.credentials = fresh}),
+              StatusIs(Code::kUnauthenticated));
+  trust("node", "next");
+  ExpectServes(Connect({.credentials = fresh}));
+  ExpectServes(Connect({.credentials = Credentials::In(Path("old"))}));
+  ExpectServes(old_client);
+}
+
+TEST_F(IdentityTest, OnlyTheAuthoritysFolderHasItsKey) {
+  namespace fs = std::filesystem;
+  Issue(Role::kNode, "node");
+  EXPECT_FALSE(fs::exists(Path("node/ca-key.pem")));
+  EXPECT_EQ(fs::status(Path("ca/ca-key.pem")).permissions(),
+            fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_THAT(cluster::MakeAuthority(Path("ca"), kDay),
+              StatusIs(Code::kInvalidArgument));
+}
+
+}  // namespace
+}  // namespace berth::test
