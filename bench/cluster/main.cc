@@ -260,6 +260,8 @@ void MeasureHugeUpload(const Cluster& cluster, const Server& node) {
   const HostBuf<char> zeros(kHugeBytes);
   const auto buffer =
       Value(cluster.Allocate<char>(kHugeBytes, {.devices = {0}}).Get());
+  // Waits for the zeroing, which commits the cpu device's memory.
+  BERTH_CHECK(cluster.Copy(buffer.Slice(0, 1), zeros.Slice(0, 1)).Get().ok());
   const Growth client_growth(getpid());
   const Growth node_growth(node.process());
   Future<void> upload = cluster.Copy(buffer, zeros);
