@@ -66,7 +66,13 @@ class BackgroundZeroing final : public Transfer {
   }
 
  private:
-  // Runs on the actor, before any copy that waits for the zeroing has started.
+  // These run on the actor, before any copy that waits for the op has started.
+  // Only the last op's Answer has the status.
+  void OnOpDone(const CopyOp& /*op*/) override {
+    if (failed() && pieces.size() > 1)
+      engine_.FailAfterThisPoll(
+          absl::InternalError("cannot zero a new buffer"));
+  }
   void Answer(absl::Status status) override {
     if (status.ok()) {
       NoteZeroed(*block_.block());
@@ -176,7 +182,7 @@ void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
   // Zeroing a spillable buffer can fail for lack of room, which must fail only
   // the allocation. The queue slot makes shutdown wait for the zeroing.
   AdmissionLimiter::Permit permit;
-  if (request.grant_before_zeroing && !buffer.block()->is_spillable())
+  if (request.for_node && !buffer.block()->is_spillable())
     permit = device_->inbox.copies.Enter();
   if (!permit) {
     return engine_->Admit(

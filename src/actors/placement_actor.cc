@@ -249,7 +249,7 @@ absl::Status PlacementActor::WithHolders(const absl::Status& why,
 
 void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {
   if (absl::IsResourceExhausted(why) || absl::IsDeadlineExceeded(why)) {
-    handle_->tenants.CountRefusal(request.tenant_name());
+    if (!request.for_node) handle_->tenants.CountRefusal(request.tenant_name());
     if (ReasonOf(why) != Reason::kNeverFits) why = WithHolders(why, request);
   }
   if (const auto recording = handle_->recording.Get())
@@ -304,7 +304,7 @@ void PlacementActor::OfferMembers(const RefPtr<AllocateRequest>& request,
     member->spec = request->spec;
     member->spec.bytes = bytes;
     member->zeroed = request->zeroed;
-    member->grant_before_zeroing = request->grant_before_zeroing;
+    member->for_node = request->for_node;
     member->label = request->label;
     member->sent = request->sent;
     member->min_compute_capability = request->min_compute_capability;

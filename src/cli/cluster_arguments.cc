@@ -60,6 +60,13 @@ void ApplyConfig(const std::string& path, const std::vector<Setting>& settings,
   Quotas quotas;
   std::set<std::string> seen;
   for (const auto& [section, name, value] : settings) {
+    CLI::Option* const flag = app.get_option_no_throw(absl::StrCat("--", name));
+    if (section == "quota" && flag != nullptr) {
+      throw CLI::ValidationError{
+          absl::StrFormat("the setting %s must come before [quota]; for a "
+                          "tenant of that name, write `quota = %s=SIZE` there",
+                          name, name)};
+    }
     if (section == "quota" || (section.empty() && name == "quota")) {
       AddQuota(section.empty() ? value : absl::StrCat(name, "=", value),
                quotas);
@@ -69,10 +76,10 @@ void ApplyConfig(const std::string& path, const std::vector<Setting>& settings,
       throw CLI::ValidationError{absl::StrCat(
           "the only section is [quota], not ", workload::Quote(section))};
     }
-    CLI::Option* const flag = app.get_option_no_throw(absl::StrCat("--", name));
     if (flag == nullptr || !flag->get_configurable()) {
-      throw CLI::ValidationError{
-          absl::StrCat("there is no setting ", workload::Quote(name))};
+      throw CLI::ValidationError{absl::StrCat("there is no setting ",
+                                              workload::Quote(name),
+                                              "; each line is NAME = VALUE")};
     }
     if (!seen.insert(name).second)
       throw CLI::ValidationError{absl::StrCat(name, " is given twice")};

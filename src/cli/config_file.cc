@@ -23,7 +23,9 @@ absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path) {
   // LineReader drops a byte-order mark, and takes every kind of line end.
   std::stringstream text;
   workload::LineReader lines(file.get());
-  while (lines.Next()) text << lines.line() << '\n';
+  // CLI11 would keep a comment that follows a [section].
+  while (lines.Next())
+    text << lines.line().substr(0, lines.line().find('#')) << '\n';
   if (!lines.status().ok()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s:%d: %s", path, lines.number(), lines.status().message()));

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "berth/metrics.h"
 #include "cli/results.h"
+#include "cluster/identity/tls.h"
 #include "core/errors.h"
 
 namespace berth::cli {
@@ -33,8 +34,10 @@ class WorkerPoolQueue final : public httplib::TaskQueue {
   internal::WorkerPool& workers_;
 };
 
-// The node is healthy while some device takes allocations.
-void AnswerHealth(const Service& service, httplib::Response& response) {
+// The node is healthy while clients can connect, and some device takes
+// allocations.
+void AnswerHealth(const Service& service, const Credentials& credentials,
+                  httplib::Response& response) {
   response.status = 503;
   std::string lines;
   const std::vector<DeviceState> states = service.Health();
@@ -43,12 +46,19 @@ void AnswerHealth(const Service& service, httplib::Response& response) {
     if (health == Health::kHealthy) response.status = 200;
     absl::StrAppendFormat(&lines, "device %d: %s\n", i, HealthName(health));
   }
+  if (const absl::Status usable =
+          cluster::CheckCredentials(credentials, cluster::TlsSide::kNode);
+      !usable.ok()) {
+    response.status = 503;
+    absl::StrAppendFormat(&lines, "%s\n", usable.message());
+  }
   response.set_content(lines, "text/plain");
 }
 
 }  // namespace
 
-MetricsServer::MetricsServer(const Service& service)
+MetricsServer::MetricsServer(const Service& service,
+                             const Credentials& credentials)
     : http_(std::make_unique<httplib::Server>()) {
   http_->new_task_queue = [this] { return new WorkerPoolQueue(workers_); };
   // The default adds SO_REUSEPORT, with which two nodes would share a port.
@@ -65,15 +75,16 @@ MetricsServer::MetricsServer(const Service& service)
                                     httplib::Response& response) {
     response.set_content(PrometheusMetrics(service), kPrometheusContentType);
   });
-  http_->Get("/healthz",
-             [&service](const httplib::Request&, httplib::Response& response) {
-               AnswerHealth(service, response);
-             });
+  http_->Get("/healthz", [&service, credentials](const httplib::Request&,
+                                                 httplib::Response& response) {
+    AnswerHealth(service, credentials, response);
+  });
 }
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
-    const Service& service, cluster::HostPort address) {
-  auto server = std::make_unique<MetricsServer>(service);
+    const Service& service, const Credentials& credentials,
+    cluster::HostPort address) {
+  auto server = std::make_unique<MetricsServer>(service, credentials);
   if (!server->workers_.Prepare()) return internal::NoThread("/metrics");
   httplib::Server& http = *server->http_;
   errno = EADDRNOTAVAIL;  // Stays if the host has no address.

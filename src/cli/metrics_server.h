@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "berth/cluster/credentials.h"
 #include "berth/service.h"
 #include "cluster/transport/address.h"
 #include "core/worker_pool.h"
@@ -21,9 +22,10 @@ class MetricsServer {
   // `service` must outlive the server. Port 0 takes a free port. Unavailable if
   // it cannot listen on `address`.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(
-      const Service& service, cluster::HostPort address);
+      const Service& service, const Credentials& credentials,
+      cluster::HostPort address);
 
-  explicit MetricsServer(const Service& service);
+  MetricsServer(const Service& service, const Credentials& credentials);
   MetricsServer(const MetricsServer&) = delete;
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();

@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -14,7 +13,6 @@
 #include "cli/console.h"
 #include "cli/metrics_server.h"
 #include "cli/output.h"
-#include "core/clock.h"
 #include "core/status_macros.h"
 
 namespace berth::cli {
@@ -51,42 +49,32 @@ absl::StatusOr<std::optional<HostPort>> MetricsAddress(
 }
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> StartMetrics(
-    const Service& service, const HostPort& address, bool is_default) {
-  auto server = MetricsServer::Start(service, address);
+    const Service& service, const Credentials& credentials,
+    const HostPort& address, bool is_default) {
+  auto server = MetricsServer::Start(service, credentials, address);
   if (server.ok() || !is_default) return server;
   // A port that the user did not choose must not keep the node from starting.
   PrintMessage(server.status().message());
-  return MetricsServer::Start(service, {.port = 0});
+  return MetricsServer::Start(service, credentials, {.port = 0});
 }
 
 // Returns once the clients have moved away, the grace period has passed, or
 // another of `signals` has come.
-void DrainBeforeStopping(const Service& service, absl::Duration grace,
+void DrainBeforeStopping(ClusterNode& node, absl::Duration grace,
                          const sigset_t& signals) {
   PrintMessage(absl::StrCat("draining for up to ", absl::FormatDuration(grace),
                             "; another signal stops the node at once"));
-  const internal::Instant start = internal::Clock::now();
-  const auto drain = [&](int device) {
-    return service.Drain(
-        device, grace - absl::FromChrono(internal::Clock::now() - start));
-  };
-  std::vector<Future<void>> drains(service.device_count());
-  for (int i = 0; i < service.device_count(); ++i) drains[i] = drain(i);
+  JoinedList<void> drain = node.Drain(grace);
   const timespec period = absl::ToTimespec(absl::Milliseconds(10));
-  for (int i = 0; i < service.device_count();) {
-    if (!drains[i].WaitFor(absl::ZeroDuration())) {
-      if (sigtimedwait(&signals, nullptr, &period) > 0) return;
-      continue;
-    }
-    const absl::Status status = drains[i].Get();
-    if (absl::IsCancelled(status)) {
-      // `berth resume` cannot call off the stop.
-      drains[i] = drain(i);
-      continue;
-    }
-    if (!status.ok()) PrintMessage(status.message());
-    ++i;
+  while (!drain.ready()) {
+    if (sigtimedwait(&signals, nullptr, &period) > 0) return;
   }
+  const absl::Status status = drain.Get();
+  PrintMessage(
+      status.ok()
+          ? "drained, and stopping"
+          : absl::StrCat("stopping, which loses the buffers that remain: ",
+                         status.message()));
 }
 
 }  // namespace
@@ -99,16 +87,18 @@ absl::Status Run(const ServeCommand& command) {
                          MetricsAddress(command));
   // The node must survive when the pipe that it logs to is closed.
   std::signal(SIGPIPE, SIG_IGN);
+  // Operators send this to reload files, and it must not lose every buffer.
+  std::signal(SIGHUP, SIG_IGN);
   const sigset_t stop_signals = BlockStopSignals();
 
-  BERTH_ASSIGN_OR_RETURN(const ClusterNode node, ClusterNode::Start(options));
+  BERTH_ASSIGN_OR_RETURN(ClusterNode node, ClusterNode::Start(options));
   ReportFallback(node.service().fallback_reason());
   ServeResult result = {node.address(), node.service().device_count()};
   std::unique_ptr<MetricsServer> metrics;
   if (metrics_address) {
-    BERTH_ASSIGN_OR_RETURN(
-        metrics,
-        StartMetrics(node.service(), *metrics_address, !command.metrics));
+    BERTH_ASSIGN_OR_RETURN(metrics,
+                           StartMetrics(node.service(), options.credentials,
+                                        *metrics_address, !command.metrics));
     result.metrics = metrics->address().ToString();
     if (!command.json)
       PrintMessage(
@@ -122,7 +112,7 @@ absl::Status Run(const ServeCommand& command) {
   int signal = 0;
   sigwait(&stop_signals, &signal);
   if (signal == SIGTERM && command.grace > absl::ZeroDuration())
-    DrainBeforeStopping(node.service(), command.grace, stop_signals);
+    DrainBeforeStopping(node, command.grace, stop_signals);
   return absl::OkStatus();
 }
 

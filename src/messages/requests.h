@@ -81,10 +81,11 @@ class AllocateRequest : public Request<View>, public PlacementClaim {
 
   AllocationSpec spec;
   bool zeroed = false;
-  // Whether the reply may come while the buffer is still being zeroed. Berth
-  // orders its own requests after the zeroing, but not a kernel that uses
-  // data().
-  bool grant_before_zeroing = false;
+  // Whether it is for a cluster node's client, which runs no kernels. The reply
+  // may then come while the buffer is being zeroed, as Berth orders copies
+  // after that. The node counts the tenant's refusals, as only it knows of
+  // retries.
+  bool for_node = false;
   std::string label;
   Instant sent;
   // Whether Options::on_pressure may be called for this request, and the time

@@ -286,8 +286,7 @@ absl::StatusOr<StatePtr<View>> SendWithDeadline(
 absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
     const Runtime& runtime, std::vector<uint64_t> sizes, AllocationSpec spec,
     Spread spread, const AllocateOptions& options,
-    std::vector<int> preferred_devices = {},
-    bool grant_before_zeroing = false) {
+    std::vector<int> preferred_devices = {}, bool for_node = false) {
   if (sizes.empty() || sizes.size() > kMaxGroupSize) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the group has %d members, and must have from 1 to %d",
@@ -321,7 +320,7 @@ absl::StatusOr<StatePtr<std::vector<View>>> SendGroup(
   if (spec.kind == AllocationKind::kSpillable)
     ExemptOversizeParts(runtime, *request);
   request->linked = spread == Spread::kLinkedGpus;
-  request->grant_before_zeroing = grant_before_zeroing;
+  request->for_node = for_node;
   request->preferred_devices = std::move(preferred_devices);
   request->group = std::make_unique<AllocateRequest::Group>();
   request->group->sizes = std::move(sizes);
@@ -400,7 +399,7 @@ StatePtr<View> AllocateForCopies(const Runtime& runtime, int device,
   absl::StatusOr<RefPtr<AllocateRequest>> request =
       AdmitAllocation(runtime, Elements::Of<char>(bytes), options);
   if (!request.ok()) return runtime.admission().Answer<View>(request.status());
-  (*request)->grant_before_zeroing = true;
+  (*request)->for_node = true;
   if (replaced.ok() && (*request)->has_quota())
     (*request)->allowance = AllowanceFor(replaced, (*request)->tenant);
   return *SendWithDeadline(runtime, std::move(request),
@@ -416,7 +415,7 @@ StatePtr<std::vector<View>> AllocateGroupForCopies(const Runtime& runtime,
     BERTH_ASSIGN_OR_RETURN(const AllocationSpec spec,
                            MakeGroupSpec(runtime, sizes, 1, options));
     return SendGroup(runtime, std::move(sizes), spec, spread, options,
-                     /*preferred_devices=*/{}, /*grant_before_zeroing=*/true);
+                     /*preferred_devices=*/{}, /*for_node=*/true);
   };
   absl::StatusOr<StatePtr<std::vector<View>>> sent = send();
   if (sent.ok()) return *std::move(sent);

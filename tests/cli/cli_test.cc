@@ -112,8 +112,9 @@ TEST(DevicesTest, AutoSaysWhyItTookTheCpu) {
       {"devices", "--json"}, {.environment = {"CUDA_VISIBLE_DEVICES="}});
   const Json result = JsonOf(outcome);
   EXPECT_EQ(result.at("devices").at(0).at("backend"), "cpu");
-  EXPECT_EQ(result.at("backends").at(0).at("reason"),
-            result.at("fallback_reason"));
+  EXPECT_THAT(result.at("fallback_reason").get<std::string>(),
+              testing::StartsWith(
+                  result.at("backends").at(0).at("reason").get<std::string>()));
   EXPECT_EQ(outcome.err, "berth: using the cpu back end: " +
                              result.at("fallback_reason").get<std::string>() +
                              "\n");

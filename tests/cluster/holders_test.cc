@@ -50,6 +50,13 @@ TEST_F(HoldersTest, OutOfMemoryNamesOwnBuffersByTheCallersDeviceNumbers) {
             HasSubstr("other tenants hold 3 MiB"), Not(HasSubstr("device 0")),
             Not(HasSubstr("ads")), Not(HasSubstr("model"))));
 
+  EXPECT_THAT(
+      search.Allocate<uint8_t>(2 * kMiB, {.wait = absl::Milliseconds(100)})
+          .Get(),
+      StatusIs(Code::kDeadlineExceeded,
+               testing::AnyOf(HasSubstr("other tenants hold 3 MiB"),
+                              HasSubstr("before a node had answered"))));
+
   auto waiter = search.Allocate<uint8_t>(2 * kMiB, {.wait = kLongTimeout});
   EXPECT_EQ(BytesInUse(search), 7 * kMiB);
   index = {};
@@ -59,7 +66,7 @@ TEST_F(HoldersTest, OutOfMemoryNamesOwnBuffersByTheCallersDeviceNumbers) {
       AllOf(HasSubstr("berth_tenant_bytes{tenant=\"ads\"} 3145728"),
             testing::ContainsRegex(
                 "berth_tenant_refusals_total.tenant=.search.. [1-9]"),
-            HasSubstr("berth_tenant_waits_total{tenant=\"search\"} 1")));
+            HasSubstr("berth_tenant_waits_total{tenant=\"search\"} 2")));
 }
 
 }  // namespace

@@ -45,6 +45,52 @@ TEST_F(IdentityTest, ACertificateServesOnlyItsPurpose) {
       StatusIs(Code::kInvalidArgument, HasSubstr("not a node's")));
 }
 
+TEST_F(IdentityTest, TheUsersOwnCertificatesNeedTheRightUnitAndPurpose) {
+  const auto sign = [&](const std::string& subject,
+                        const std::string& purposes) {
+    Credentials files = {Path("ca/ca.pem"), Path("own.pem"), Path("own.key")};
+    EXPECT_EQ(Child({"/usr/bin/env",
+                     "openssl",
+                     "req",
+                     "-x509",
+                     "-config",
+                     "/dev/null",
+                     "-CA",
+                     files.authority,
+                     "-CAkey",
+                     Path("ca/ca-key.pem"),
+                     "-newkey",
+                     "ed25519",
+                     "-noenc",
+                     "-keyout",
+                     files.key,
+                     "-out",
+                     files.certificate,
+                     "-subj",
+                     subject,
+                     "-addext",
+                     "subjectAltName=IP:127.0.0.1",
+                     "-addext",
+                     "extendedKeyUsage=" + purposes},
+                    /*with_errors=*/true)
+                  .Wait(),
+              0);
+    return files;
+  };
+  const auto refused =
+      StatusIs(Code::kInvalidArgument, HasSubstr("it is not a"));
+  AddNamedNode("node", "cpu=8MiB");
+  const Credentials both =
+      sign("/OU=berth-client/CN=search", "clientAuth,serverAuth");
+  ExpectServes(Connect({.credentials = both}));
+  EXPECT_THAT(ClusterNode::Start({.service = {.devices = "cpu=1MiB"},
+                                  .address = ":0",
+                                  .credentials = both}),
+              refused);
+  EXPECT_THAT(TryConnect({.credentials = sign("/CN=mail", "clientAuth")}),
+              refused);
+}
+
 TEST_F(IdentityTest, ANodesCertificateMustNameTheHost) {
   AddNode("cpu=8MiB",
           {.credentials = Issue(Role::kNode, "node", "gpu7.example")});
@@ -86,8 +132,9 @@ TEST_F(IdentityTest, TwoAuthoritiesOverlapWithNoRestart) {
   ASSERT_OK(cluster::MakeAuthority(Path("next"), 2 * kDay));
   const Credentials fresh = Issue(Role::kClient, "new", "", "next");
   const auto trust = [&](const std::string& folder, const std::string& issuer) {
-    std::ofstream(Path(folder + "/ca.pem"), std::ios::app)
-        << std::ifstream(Path(issuer + "/ca.pem")).rdbuf();
+    for (const char* file : {"/ca.pem", "/crl.pem"})
+      std::ofstream(Path(folder + file), std::ios::app)
+          << std::ifstream(Path(issuer + file)).rdbuf();
   };
   trust("new", "ca");
   EXPECT_THAT(TryConnect({.credentials = fresh}),
@@ -96,6 +143,21 @@ TEST_F(IdentityTest, TwoAuthoritiesOverlapWithNoRestart) {
   ExpectServes(Connect({.credentials = fresh}));
   ExpectServes(Connect({.credentials = Credentials::In(Path("old"))}));
   ExpectServes(old_client);
+
+  // A list that covers only one authority lets none of the other's clients in.
+  Distribute("node");
+  EXPECT_THAT(TryConnect({.credentials = fresh}),
+              StatusIs(Code::kUnauthenticated));
+}
+
+TEST_F(IdentityTest, ARevokedNodeCountsAsDown) {
+  AddNamedNode("stolen", "cpu=8MiB");
+  ASSERT_OK(cluster::Revoke(Path("ca"), "127.0.0.1"));
+  AddNamedNode("sound", "cpu=8MiB");
+  const Cluster cluster = ConnectAs(Role::kClient, "search");
+  EXPECT_THAT(cluster.Stats().Get().value()[0].status,
+              StatusIs(Code::kUnavailable, HasSubstr("revoked")));
+  ExpectServes(cluster);
 }
 
 TEST_F(IdentityTest, OnlyTheAuthoritysFolderHasItsKey) {

@@ -48,7 +48,7 @@ TEST_F(ServeTest, TakesAFileAsAnEditorSavesItAndFlagsOverrideIt) {
       "\xEF\xBB\xBF# A node\r\ncerts = .\r\nlisten = \":0\"\r\n\r\n"
       "devices = cpu=8MiB,cpu=16MiB  # Two\r\nheadroom = "
       "2MiB\r\npolicy=best-fit\r\n"
-      "[quota]\r\nsearch = 1MiB\r\nads.eu = 2 MiB\r\n",
+      "[quota]  # For each\r\nsearch = 1MiB\r\nads.eu = 2 MiB\r\n",
       {"--headroom", "1MiB", "--quota", "search=3MiB", "--quota",
        "a\"b\n=1KiB"});
   EXPECT_THAT(metrics_, testing::StartsWith("127.0.0.1:"));
@@ -71,6 +71,7 @@ TEST_F(ServeTest, NamesWhatIsWrongInAFile) {
       {"headroom = lots", "--headroom"},
       {"[quota]\nsearch = lots", "the quota of \"search\""},
       {"[quota]\nads = 1MiB\nads = 2MiB", "given twice"},
+      {"[quota]\nads = 1MiB\ngrace = 2m", "must come before [quota]"},
       {"[quotas]\nads = 1MiB", "the only section"},
       {"listen = :0", "--certs is required"},
       {"certs = .\nmetrics = 9100", "--metrics"}};
@@ -89,6 +90,15 @@ TEST_F(ServeTest, DoesNotShareItsMetricsPort) {
   EXPECT_EQ(second.Wait(), 1);
 }
 
+TEST_F(ServeTest, SurvivesSighupAndIsUnhealthyWithoutItsKey) {
+  Start(kSmallNode);
+  servers_[0].Signal(SIGHUP);
+  ExpectServes(Connect());
+  std::ofstream(authority_.credentials().key) << "junk";
+  EXPECT_THAT(Fetch("/healthz"),
+              testing::AllOf(HasSubstr(" 503 "), HasSubstr("key file")));
+}
+
 TEST_F(ServeTest, SigtermWaitsForTheClientsBuffers) {
   Start(kSmallNode, {"--grace", "inf"});
   const Cluster cluster = Connect();
@@ -97,6 +107,7 @@ TEST_F(ServeTest, SigtermWaitsForTheClientsBuffers) {
   servers_[0].Signal(SIGTERM);
   EXPECT_TRUE(Eventually(
       [&] { return Fetch("/healthz").find(" 503 ") != std::string::npos; }));
+  EXPECT_THAT(cluster.Resume(0).Get(), StatusIs(Code::kFailedPrecondition));
   EXPECT_OK(Upload(cluster, buffer, {1, 2, 3}).Get());
   EXPECT_THAT(Download(cluster, buffer), ElementsAre(1, 2, 3));
   buffer = {};

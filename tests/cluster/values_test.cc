@@ -46,7 +46,7 @@ TEST(ProtocolTest, HasNotChanged) {
   EXPECT_EQ(kProtocolVersion, 3);
   EXPECT_EQ(std::variant_size_v<Header>, 15);
   EXPECT_EQ(Encode(wire::Free{0x0102}), std::string("\2\0\0\0\0\0\0\1\2", 9));
-  EXPECT_EQ(Encode(wire::Allocate()).size(), 54);
+  EXPECT_EQ(Encode(wire::Allocate()).size(), 55);
   EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 159);
 }
 

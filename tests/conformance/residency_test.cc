@@ -67,8 +67,11 @@ TEST_F(ResidencyTest, HeldPagesAreNeverSpilledAndARefusalSaysWhoseTheyAre) {
   Residency resident = Hold(model);
   const auto names_it = HasSubstr(
       R"(residencies hold 6291456 bytes (6291456 of tenant "a\"b" in "gpt"))");
-  EXPECT_THAT(service().Allocate<uint8_t>(4 * kMiB).Get(),
-              StatusIs(Code::kResourceExhausted, names_it));
+  EXPECT_THAT(
+      service().Allocate<uint8_t>(4 * kMiB).Get(),
+      StatusIs(Code::kResourceExhausted,
+               testing::AllOf(HasSubstr("residencies hold 6291456 bytes"),
+                              HasSubstr(R"(6 MiB in "gpt")"))));
   EXPECT_THAT(service().Allocate<uint8_t>(4 * kMiB, {.wait = kMoment}).Get(),
               StatusIs(Code::kDeadlineExceeded, names_it));
   EXPECT_THAT(service().MakeResident({waiting}, {}).Get(),

@@ -13,6 +13,7 @@ def test_events_order_streams_and_measure_time(service):
     second = berth.Stream(device, high_priority=True)
     order = []
     start.record(second)
+    start.synchronize()
     with busy_stream(device) as first:
         first.call(lambda: order.append("first"))
         end.record(first)

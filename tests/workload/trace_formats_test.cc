@@ -153,6 +153,8 @@ TEST(TraceFormatsTest, ReadsGzipAndZstdButNotIfDamaged) {
                 ElementsAre(Holds({}, 4096, microseconds(5))));
     EXPECT_EQ(ReadText(packed + packed.substr(0, 30)).status().code(),
               absl::StatusCode::kInvalidArgument);
+    EXPECT_THAT(ReadText(packed + "1,4096,5\n").status().message(),
+                HasSubstr("cannot read"));
     std::string damaged = packed;
     damaged[hex == gzip ? damaged.size() - 8 : damaged.size() - 1] ^= 1;
     EXPECT_THAT(ReadText(damaged).status().message(), HasSubstr("cannot read"))

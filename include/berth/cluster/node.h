@@ -10,6 +10,7 @@
 #include "berth/cluster/credentials.h"
 #include "berth/options.h"
 #include "berth/service.h"
+#include "berth/when_all.h"
 
 namespace berth {
 
@@ -55,6 +56,10 @@ class ClusterNode {
   // of a drain, as of one by an operator. The reference is valid as long as the
   // node.
   const Service& service() const;
+
+  // Drains every device before a Shutdown, as Service::Drain does. Operators
+  // can no longer resume them.
+  JoinedList<void> Drain(absl::Duration timeout = absl::InfiniteDuration());
 
   // Closes every connection, frees the clients' buffers and shuts the service
   // down. Blocks until that is done. May be called more than once, and does

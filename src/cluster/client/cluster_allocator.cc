@@ -147,7 +147,10 @@ void ClusterAllocator::OnLost(const NodeSession& session) {
 
 Instant ClusterAllocator::Advance(Instant now) {
   while (PlacementClaim* claim = placer_.TakeExpired(now)) {
-    Finish(static_cast<Allocation&>(*claim), placer_.TimedOut(*claim));
+    Act(static_cast<Allocation&>(*claim),
+        {.kind = ClusterPlacer::Decision::Kind::kRefuse,
+         .refusal = placer_.TimedOut(*claim)},
+        now);
   }
   while (PlacementClaim* claim = placer_.TakeServable(now)) {
     Place(static_cast<Allocation&>(*claim), now);
@@ -162,7 +165,15 @@ Instant ClusterAllocator::Advance(Instant now) {
 }
 
 void ClusterAllocator::Place(Allocation& allocation, Instant now) {
-  ClusterPlacer::Decision decision = placer_.Place(allocation, now);
+  Act(allocation, placer_.Place(allocation, now), now);
+}
+
+void ClusterAllocator::Act(Allocation& allocation,
+                           ClusterPlacer::Decision decision, Instant now) {
+  // Only a node can say who holds its memory, and count the refusal.
+  if (absl::IsDeadlineExceeded(decision.refusal) &&
+      !std::exchange(allocation.has_timed_out, true))
+    decision = placer_.LastOffer(allocation);
   allocation.is_waiting = decision.kind == ClusterPlacer::Decision::Kind::kWait;
   if (decision.kind == ClusterPlacer::Decision::Kind::kOffer) {
     Offer(allocation, decision);
@@ -227,7 +238,8 @@ void ClusterAllocator::Send(NodeOffer offer, bool is_booked) {
       .priority = allocation.priority,
       .tenant = std::string(allocation.tenant_name()),
       .label = allocation.label,
-      .has_waited = allocation.has_waited};
+      .has_waited = allocation.has_waited,
+      .will_retry = allocation.deadline && !allocation.has_timed_out};
   if (const RemoteBlock* old = allocation.replaces;
       old != nullptr && &old->session() == offer.session.get())
     request.replaces = old->id();

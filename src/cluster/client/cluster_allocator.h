@@ -49,6 +49,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     Ticket ticket = 0;
     uint64_t releases_at_start = 0;
     bool is_last_try = false;
+    // Whether its wait has ended.
+    bool has_timed_out = false;
     bool is_waiting = false;
     // The current attempt's granted buffers, and the replies that it awaits.
     std::vector<internal::View> buffers = {};
@@ -75,6 +77,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   };
 
   void Place(Allocation& allocation, Instant now);
+  void Act(Allocation& allocation, ClusterPlacer::Decision decision,
+           internal::Instant now);
   void Offer(Allocation& allocation, const ClusterPlacer::Decision& decision);
   void Send(NodeOffer offer, bool is_booked);
   // The devices that a node may choose among, in the node's own numbering.

@@ -185,6 +185,14 @@ Instant ClusterPlacer::next_alarm() const {
   return std::min(next_round_, *waiting_.soonest_deadline().deadline);
 }
 
+ClusterPlacer::Decision ClusterPlacer::LastOffer(PlacementClaim& claim) {
+  std::erase_if(claim.refusals, std::not_fn(IsPermanent));
+  ClusterMatcher::Devices devices =
+      *matcher_.Find(claim, Test::kWorthAsking, nullptr);
+  if (devices.empty()) return Refuse(TimedOut(claim));
+  return {Kind::kOffer, std::move(devices), false};
+}
+
 absl::Status ClusterPlacer::TimedOut(const PlacementClaim& claim) const {
   return absl::DeadlineExceededError(
       explain_ ? "the wait ended with " + matcher_.Explain(claim) : "");

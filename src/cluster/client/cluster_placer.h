@@ -90,6 +90,9 @@ class ClusterPlacer {
   void Withdraw(PlacementClaim& claim) { Take(claim); }
   internal::Instant next_alarm() const;
 
+  // For a claim whose deadline has passed: offers it to devices even if they
+  // look full, or else refuses it.
+  Decision LastOffer(PlacementClaim& claim);
   // The error for a claim whose deadline has passed.
   absl::Status TimedOut(const PlacementClaim& claim) const;
 

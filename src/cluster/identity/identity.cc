@@ -1,5 +1,7 @@
 #include "cluster/identity/identity.h"
 
+#include <openssl/x509v3.h>
+
 #include "memory/tenant.h"
 
 namespace berth::cluster {
@@ -24,6 +26,13 @@ bool IsShared(X509* certificate) {
          FieldOf(subject, NID_commonName).starts_with(kSharedNamePrefix) &&
          FieldOf(X509_get_issuer_name(certificate), NID_commonName)
              .starts_with(kAuthorityNamePrefix);
+}
+
+// OpenSSL's own check of the purpose passes a certificate that states none.
+bool CanBeNode(X509* certificate) {
+  return IsShared(certificate) ||
+         ((X509_get_extension_flags(certificate) & EXFLAG_XKUSAGE) != 0 &&
+          !ClientIdentityOf(certificate));
 }
 
 std::optional<ClientIdentity> ClientIdentityOf(X509* certificate) {

@@ -37,6 +37,8 @@ struct ClientIdentity {
 };
 
 bool IsShared(X509* certificate);
+// Whether the certificate states its purposes, and is no client's.
+bool CanBeNode(X509* certificate);
 // Unset unless the certificate is a client's, an operator's, or shared. It does
 // not verify the certificate.
 std::optional<ClientIdentity> ClientIdentityOf(X509* certificate);

@@ -14,24 +14,35 @@ namespace {
 
 using OwnedTlsContext = Owned<SSL_CTX, SSL_CTX_free>;
 
-// OpenSSL's verdict on one step of a chain, with two exceptions: an authority
-// need not have a revocation list, and the shared certificate names no host.
-int VerifyNode(int ok, X509_STORE_CTX* check) {
+// OpenSSL's verdict on one step of a chain, with two exceptions: the shared
+// certificate has no host or revocation list, and an authority need not be
+// covered by a list.
+int VerifyChain(int ok, X509_STORE_CTX* check) {
   if (ok == 1) return 1;
   const int error = X509_STORE_CTX_get_error(check);
+  const bool has_no_list = error == X509_V_ERR_UNABLE_TO_GET_CRL;
   const bool is_other_host = error == X509_V_ERR_HOSTNAME_MISMATCH ||
                              error == X509_V_ERR_IP_ADDRESS_MISMATCH;
-  if (error != X509_V_ERR_UNABLE_TO_GET_CRL &&
-      !(is_other_host && IsShared(X509_STORE_CTX_get0_cert(check))))
-    return 0;
+  const bool is_allowed =
+      (has_no_list && X509_STORE_CTX_get_error_depth(check) > 0) ||
+      ((has_no_list || is_other_host) &&
+       IsShared(X509_STORE_CTX_get0_cert(check)));
+  if (!is_allowed) return 0;
   X509_STORE_CTX_set_error(check, X509_V_OK);
   return 1;
+}
+
+int VerifyNode(int ok, X509_STORE_CTX* check) {
+  if (VerifyChain(ok, check) != 1) return 0;
+  if (CanBeNode(X509_STORE_CTX_get0_cert(check))) return 1;
+  X509_STORE_CTX_set_error(check, X509_V_ERR_INVALID_PURPOSE);
+  return 0;
 }
 
 // Also requires Berth's mark, as the authority may sign clients of other
 // things.
 int VerifyClient(int ok, X509_STORE_CTX* check) {
-  if (VerifyNode(ok, check) != 1) return 0;
+  if (VerifyChain(ok, check) != 1) return 0;
   if (ClientIdentityOf(X509_STORE_CTX_get0_cert(check))) return 1;
   X509_STORE_CTX_set_error(check, X509_V_ERR_INVALID_PURPOSE);
   return 0;
@@ -51,7 +62,7 @@ absl::Status CheckOwnCertificate(SSL_CTX* context, TlsSide side,
       X509_STORE_CTX_set_default(check.get(),
                                  is_node ? "ssl_server" : "ssl_client") != 1)
     return absl::InternalError(TakeOpenSslError());
-  X509_STORE_CTX_set_verify_cb(check.get(), VerifyNode);
+  X509_STORE_CTX_set_verify_cb(check.get(), VerifyChain);
   const bool verified = X509_verify_cert(check.get()) == 1;
   ERR_clear_error();
   const int error = X509_STORE_CTX_get_error(check.get());
@@ -60,10 +71,13 @@ absl::Status CheckOwnCertificate(SSL_CTX* context, TlsSide side,
                         std::string("the authority does not vouch for it: ") +
                             X509_verify_cert_error_string(error));
   }
-  if (verified && (is_node || ClientIdentityOf(own))) return absl::OkStatus();
+  if (verified &&
+      (is_node ? CanBeNode(own) : ClientIdentityOf(own).has_value()))
+    return absl::OkStatus();
   return UnusableFile(
       "certificate", path,
-      is_node ? "it is not a node's, which needs the purpose serverAuth"
+      is_node ? "it is not a node's, which needs the purpose serverAuth, and "
+                "no client's unit (OU)"
               : "it is not a client's or an operator's, which needs the "
                 "purpose clientAuth, one common name, and the unit (OU) "
                 "berth-client or berth-operator");
@@ -101,8 +115,9 @@ absl::StatusOr<OwnedTlsContext> LoadTlsContext(const Credentials& credentials,
     if (X509_STORE_add_crl(store, list.get()) != 1)
       return UnusableFile("revocation list", revocations, TakeOpenSslError());
   }
-  X509_STORE_set_flags(store,
-                       X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
+  if (!lists.empty())
+    X509_STORE_set_flags(store,
+                         X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
   BERTH_RETURN_IF_ERROR(CheckOwnCertificate(context, side, certificate));
 
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);

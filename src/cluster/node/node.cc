@@ -56,12 +56,26 @@ class ClusterNode::Parts {
     return absl::OkStatus();
   }
 
+  JoinedList<void> Drain(absl::Duration timeout) {
+    if (!network_->tasks()->is_forked()) {
+      const std::lock_guard lock(server_mutex_);
+      if (server_) server_->BeginStopping();
+    }
+    std::vector<Future<void>> drains(service_.device_count());
+    for (int i = 0; i < service_.device_count(); ++i)
+      drains[i] = service_.Drain(i, timeout);
+    return WhenAll(std::move(drains));
+  }
+
   void Shutdown() {
     if (network_->tasks()->is_forked()) return;
     std::call_once(stopped_, [this] {
       health_changes_.reset();
       network_->Stop();
-      server_.reset();
+      {
+        const std::lock_guard lock(server_mutex_);
+        server_.reset();
+      }
       service_.Shutdown();
       events_.Stop();
     });
@@ -82,6 +96,7 @@ class ClusterNode::Parts {
   internal::WorkerPool events_{"berth-events", 1};
   Service service_;
   const std::unique_ptr<cluster::Network> network_;
+  std::mutex server_mutex_;
   std::optional<cluster::NodeServer> server_;
   std::optional<Subscription> health_changes_;
   cluster::HostPort address_;
@@ -113,6 +128,10 @@ std::string ClusterNode::address() const {
 }
 
 const Service& ClusterNode::service() const { return parts_->service(); }
+
+JoinedList<void> ClusterNode::Drain(absl::Duration timeout) {
+  return parts_->Drain(timeout);
+}
 
 void ClusterNode::Shutdown() { parts_->Shutdown(); }
 

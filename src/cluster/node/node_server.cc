@@ -373,7 +373,11 @@ void NodeServer::Handle(const SessionPtr& session, wire::Drain& request) {
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Resume& request) {
-  const auto devices = DevicesToOperate(*session, request.device, "resume");
+  auto devices = DevicesToOperate(*session, request.device, "resume");
+  const std::lock_guard lock(stopping_mutex_);
+  if (devices.ok() && is_stopping_)
+    devices = absl::FailedPreconditionError(
+        "the node is stopping, and cannot be resumed");
   absl::Status status = devices.status();
   for (const int device : devices.value_or(std::vector<int>()))
     status.Update(service_.Resume(device));
@@ -453,9 +457,14 @@ void NodeServer::Grant(Session& session, const wire::Allocate& request,
     }
     reply.status = session.Keep(request.id, *std::exchange(buffers, Buffers()),
                                 request.tenant, request.label);
-    if (request.has_waited)
-      runtime().device(0).placement->tenants.CountWait(request.tenant);
   }
+  const bool gives_up =
+      absl::IsResourceExhausted(reply.status) &&
+      (!request.will_retry || ReasonOf(reply.status) == Reason::kNeverFits);
+  internal::TenantCounters& tenants = runtime().device(0).placement->tenants;
+  if (gives_up) tenants.CountRefusal(request.tenant);
+  if (request.has_waited && (gives_up || reply.status.ok()))
+    tenants.CountWait(request.tenant);
   session.CountBookings(request.bookings);
   has_changed_ = true;
   network_.Send(session.peer(), {std::move(reply)});

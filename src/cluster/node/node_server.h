@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -32,9 +33,16 @@ class NodeServer final : public NetworkHandler {
   // Reports the loads soon, as when a device's health has changed.
   void NoteChange() { has_changed_ = true; }
 
+  // Refuses every later Resume. Any thread may call this.
+  void BeginStopping() {
+    const std::lock_guard lock(stopping_mutex_);
+    is_stopping_ = true;
+  }
+
   void OnMessage(PeerId peer, Message message) override;
   void OnLost(PeerId peer, const absl::Status& why) override;
   void OnRefused(const absl::Status& why) override;
+  void OnRevocationListRead() override { log_("read the revocation list"); }
   Instant Advance(Instant now) override;
 
  private:
@@ -98,6 +106,8 @@ class NodeServer final : public NetworkHandler {
   std::map<PeerId, SessionPtr> sessions_;
   PieceStaging staging_{service_};
   std::set<int> freed_while_zeroing_;
+  std::mutex stopping_mutex_;
+  bool is_stopping_ = false;
   // When to return the heap memory of clients that have gone to the system.
   Instant trim_at_ = internal::kNever;
   internal::WorkerPool trimmer_{"berth-trim", 1};

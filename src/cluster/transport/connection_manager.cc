@@ -144,9 +144,11 @@ void ConnectionManager::Sweep(Instant now) {
 // Also checks each new connection once, as its handshake may have begun before
 // the list changed.
 void ConnectionManager::CloseRevoked() {
+  const uint64_t before = revocations_.version();
   if (const absl::Status read = revocations_.Refresh(); !read.ok())
     handler_.OnRefused(internal::Annotate(read, "all new connections"));
   const uint64_t version = revocations_.version();
+  if (version != before) handler_.OnRevocationListRead();
   for (Connection& live : connections_) {
     TlsConnection& connection = *live.connection;
     if (connection.is_authenticated() && connection.is_open() &&

@@ -80,8 +80,10 @@ struct Allocate {
   std::string label = {};
   // For a migration from another device of this node, the old buffer, or 0.
   Id replaces = 0;
-  // Whether the request has waited for memory in the client, for the metrics.
+  // For the metrics: whether the request has waited for memory in the client,
+  // and whether it will if it is refused.
   bool has_waited = false;
+  bool will_retry = false;
 };
 
 struct Free {

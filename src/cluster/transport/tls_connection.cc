@@ -29,13 +29,18 @@ absl::Status TakeFailure(const SSL* tls) {
     return absl::UnavailableError("the connection was closed");
   }
   if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+    // A revoked node counts as down, so that its clients can use the others.
+    if (SSL_is_server(tls) == 0 &&
+        SSL_get_verify_result(tls) == X509_V_ERR_CERT_REVOKED)
+      return absl::UnavailableError("its certificate has been revoked");
     return absl::UnauthenticatedError(absl::StrCat(
         text, ": ", X509_verify_cert_error_string(SSL_get_verify_result(tls))));
   }
   if (reason == SSL_R_TLSV1_ALERT_UNKNOWN_CA ||
       absl::StrContains(text, "certificate")) {
     return absl::UnauthenticatedError(absl::StrCat(
-        "each side needs a valid certificate from the other's authority (",
+        "each side needs a valid certificate from the other's authority, and "
+        "the node's must name the host that was dialled (",
         text, ")"));
   }
   return absl::UnavailableError(absl::StrCat("TLS failed: ", text));

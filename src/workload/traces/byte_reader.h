@@ -11,17 +11,18 @@
 #include "absl/strings/string_view.h"
 
 struct archive;
-struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name.
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace berth::workload {
 
 // Reads a file's bytes, decompressed if it is gzip or zstd. The reader does not
-// own the file, which must have a descriptor and not have been read through.
+// own the file.
 class ByteReader {
  public:
   explicit ByteReader(std::FILE* file);
   ByteReader(const ByteReader&) = delete;
   ByteReader& operator=(const ByteReader&) = delete;
+  ~ByteReader();
 
   // The unread bytes: at least `least`, unless the file ends or status() is an
   // error. Valid until the next call.
@@ -35,12 +36,19 @@ class ByteReader {
   const absl::Status& status() const { return status_; }
 
  private:
+  // The next bytes of the file, after gunzip. Empty at the end, or on an error.
+  absl::string_view ReadBlock();
+  absl::string_view ReadInput();
   void Fill(size_t least);
   void Fail();
 
-  // gzip is left to zlib, because libarchive does not verify its checksum. Both
-  // libraries pass on unchanged what is not in their format.
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzip_;
+  std::FILE* const file_;
+  std::vector<char> input_ = std::vector<char>(size_t{64} << 10);
+  // What is left of `input_`.
+  absl::string_view unread_;
+  // Null unless the file is gzip. libarchive does not verify gzip's checksum,
+  // and both it and gzread drop in silence whatever follows a gzip stream.
+  std::unique_ptr<z_stream_s> gzip_;
   std::vector<char> block_ = std::vector<char>(size_t{64} << 10);
   // Null once the file has ended or failed.
   std::unique_ptr<archive, int (*)(archive*)> archive_;
