@@ -77,7 +77,7 @@ void BindAccelerator(nb::module_& module) {
         return CallBlocking([]() -> absl::StatusOr<Accelerator> {
           for (const Accelerator& backend : Accelerator::All()) {
             if (backend.name() == "opencl") continue;
-            const absl::Status status = backend.availability();
+            absl::Status status = backend.availability();
             if (status.ok()) return backend;
             if (!absl::IsNotFound(status)) return status;
           }

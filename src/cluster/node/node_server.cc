@@ -83,9 +83,9 @@ auto NodeServer::OnNetworkThread(Next next) {
 template <typename Next>
 auto NodeServer::InSession(const SessionPtr& session, Next next) {
   return OnNetworkThread([this, weak = std::weak_ptr(session),
-                          next = std::move(next)](auto result) mutable {
+                          next = std::move(next)](auto&& result) mutable {
     if (const SessionPtr live = weak.lock())
-      return next(*live, std::move(result));
+      return next(*live, std::forward<decltype(result)>(result));
     // The operation may have held the last reference to a buffer, now freed.
     has_changed_ = true;
   });
