@@ -16,6 +16,12 @@ function(berth_configure_target target)
   if(BERTH_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE}
       -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # These checks are over a quarter of the time to compile, so only the product
+    # has them.
+    if(CMAKE_CURRENT_SOURCE_DIR MATCHES "/tests(/[a-z_]+)?$")
+      target_compile_options(${target} PRIVATE
+        -fno-sanitize=null,vptr,alignment,pointer-overflow)
+    endif()
     target_link_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE})
   endif()
 endfunction()
