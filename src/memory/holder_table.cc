@@ -13,7 +13,7 @@ namespace {
 // How many tenants an error names, and how many labels of each.
 constexpr size_t kMostHoldersNamed = 3;
 
-std::string QuoteName(const std::string& name) {
+std::string QuoteHolder(const std::string& name) {
   return absl::StrCat("\"", absl::Utf8SafeCHexEscape(name), "\"");
 }
 
@@ -107,13 +107,13 @@ std::string HolderTable::Describe(std::string_view viewer) const {
 std::string HolderTable::DescribeTenant(const NamedBytes& tenant) const {
   std::string text = absl::StrCat(
       tenant.name.empty() ? "buffers with no tenant hold "
-                          : "tenant " + QuoteName(tenant.name) + " holds ",
+                          : "tenant " + QuoteHolder(tenant.name) + " holds ",
       FormatSize(tenant.bytes));
   const auto labels = labels_by_tenant_.find(tenant.name);
   if (labels == labels_by_tenant_.end()) return text;
   const auto append = [](std::string* out, const NamedBytes& label) {
     absl::StrAppend(out, FormatSize(label.bytes), " in ",
-                    QuoteName(label.name));
+                    QuoteHolder(label.name));
   };
   return absl::StrCat(
       text, " (",
