@@ -241,12 +241,24 @@ void NodeServer::Allocate(const SessionPtr& session, wire::Allocate request,
   Then(std::move(buffer), InSession(session, std::move(answer)));
 }
 
+std::vector<uint64_t> NodeServer::SettlingBytes() {
+  std::vector<uint64_t> bytes(service_.device_count());
+  for (auto& [device, sizes] : freed_while_zeroing_) {
+    const int zeroings = runtime().device(device).background_zeroings;
+    while (std::ssize(sizes) > zeroings) sizes.pop_front();
+    bytes[device] = std::reduce(sizes.begin(), sizes.end());
+  }
+  return bytes;
+}
+
 std::vector<int> NodeServer::SettlingDevices() {
-  std::erase_if(freed_while_zeroing_, [this](int device) {
-    return runtime().device(device).background_zeroings == 0 ||
-           service_.device(device).Health().load.health == Health::kStalled;
-  });
-  return {freed_while_zeroing_.begin(), freed_while_zeroing_.end()};
+  std::vector<int> devices;
+  for (const auto& [device, sizes] : freed_while_zeroing_) {
+    if (!sizes.empty() && runtime().device(device).background_zeroings != 0 &&
+        service_.device(device).Health().load.health != Health::kStalled)
+      devices.push_back(device);
+  }
+  return devices;
 }
 
 void NodeServer::AfterSettling(
@@ -266,10 +278,9 @@ void NodeServer::AfterSettling(
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Free& request) {
-  const int device = session->Free(request.buffer);
-  if (device >= 0 && runtime().device(device).background_zeroings != 0) {
-    freed_while_zeroing_.insert(device);
-  }
+  const auto [device, bytes] = session->Free(request.buffer);
+  if (bytes != 0 && runtime().device(device).background_zeroings != 0)
+    freed_while_zeroing_[device].push_back(bytes);
   has_changed_ = true;
 }
 
@@ -492,7 +503,7 @@ void NodeServer::Sample() {
   AskDevices<DeviceLoad>(
       service_, &Device::Stats,
       OnNetworkThread(
-          [this, counts = std::move(counts),
+          [this, counts = std::move(counts), settling = SettlingBytes(),
            tasks = std::exchange(after_report_, {})](
               absl::StatusOr<std::vector<DeviceLoad>> loads) mutable {
             is_sampling_ = false;
@@ -504,6 +515,15 @@ void NodeServer::Sample() {
               return;
             }
             loads_ = *std::move(loads);
+            // Memory that only its zeroing holds is free, as Allocate waits for
+            // it.
+            const std::vector<uint64_t> settling_now = SettlingBytes();
+            for (size_t i = 0; i < loads_.size(); ++i) {
+              const uint64_t bytes = std::max(settling[i], settling_now[i]);
+              loads_[i].free_bytes =
+                  std::min(loads_[i].total_bytes, loads_[i].free_bytes + bytes);
+              has_changed_ |= bytes != 0;
+            }
             for (const auto& [weak, count] : counts) {
               if (const SessionPtr session = weak.lock()) {
                 network_.Send(

@@ -1,11 +1,11 @@
 #ifndef BERTH_CLUSTER_NODE_NODE_SERVER_H_
 #define BERTH_CLUSTER_NODE_NODE_SERVER_H_
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -74,6 +74,8 @@ class NodeServer final : public NetworkHandler {
   // The devices on which a freed buffer may still be held by its zeroing. A
   // client has no way to wait for that, so its requests must.
   std::vector<int> SettlingDevices();
+  // An upper bound on the bytes of those buffers, for each device.
+  std::vector<uint64_t> SettlingBytes();
   // Runs `next` on the network thread once `devices` have finished their
   // copies.
   void AfterSettling(const std::vector<int>& devices, const SessionPtr& session,
@@ -105,7 +107,9 @@ class NodeServer final : public NetworkHandler {
   const Log log_;
   std::map<PeerId, SessionPtr> sessions_;
   PieceStaging staging_{service_};
-  std::set<int> freed_while_zeroing_;
+  // By device, the sizes of the latest buffers that were freed during a
+  // zeroing.
+  std::map<int, std::deque<uint64_t>> freed_while_zeroing_;
   std::mutex stopping_mutex_;
   bool is_stopping_ = false;
   // When to return the heap memory of clients that have gone to the system.
