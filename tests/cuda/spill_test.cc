@@ -77,6 +77,16 @@ TEST_F(FakeSpillTest, AnotherProcessCanTakeTheMemoryOfASleepingModel) {
   ExpectComesBack(model, 1);
 }
 
+TEST_F(FakeSpillTest, AWriteGoesToTheHostIfTheDevicesFreeMemoryHasJustGone) {
+  const DeviceRef<uint8_t> model = Model(1);
+  ASSERT_OK(service().Discard({model}).Get());
+  // Berth learns of this only when it tries to map a page.
+  fake_cuda::SetOutsideUse(0, 64 * kMiB);
+  EXPECT_OK(service().Copy(model, HostBuf(Pattern(kModelBytes, 2))).Get());
+  EXPECT_EQ(DeviceStats().spill.spilled_bytes, kModelBytes);
+  EXPECT_TRUE(HasPattern(model, 2));
+}
+
 TEST_F(FakeSpillTest, AWakeThatIsCancelledHalfwayLosesNothing) {
   const DeviceRef<uint8_t> first = Model(1);
   const DeviceRef<uint8_t> second = Model(2);

@@ -287,11 +287,12 @@ bool SpillActor::FindMemory(const std::shared_ptr<SpillableCopy>& copy,
   {
     const SpillHandle::Lock lock(*context_.handle);
     context_.ReadBudget(buffer.device, lock);
-    on_device = RoundDown(
-        SaturatingSub(RoundUp(most, buffer.page_bytes),
-                      lock.arbiter.Shortfall(buffer.device,
-                                             RoundUp(most, buffer.page_bytes))),
-        buffer.page_bytes);
+    if (!copy->prefers_host()) {
+      const uint64_t wanted = RoundUp(most, buffer.page_bytes);
+      on_device = RoundDown(
+          SaturatingSub(wanted, lock.arbiter.Shortfall(buffer.device, wanted)),
+          buffer.page_bytes);
+    }
     if (on_device == 0)
       on_host = lock.table.StartMoveToHost(buffer, pages.range, most, moves);
   }
@@ -299,6 +300,7 @@ bool SpillActor::FindMemory(const std::shared_ptr<SpillableCopy>& copy,
   if (on_host != 0) return false;
 
   // At the cap on host memory, one page may still fit in place of a clean one.
+  const bool host_is_full = on_device == 0;
   auto request = std::make_shared<HoldRequest>();
   request->hold =
       std::make_shared<PageHold>(context_.handle, PageHold::Holder::kInternal);
@@ -308,11 +310,16 @@ bool SpillActor::FindMemory(const std::shared_ptr<SpillableCopy>& copy,
        pages.range.begin + std::max(on_device, buffer.page_bytes)},
       /*written=*/true);
   request->number = context_.handle->NextNumber();
-  request->done = [copy, &spill = *context_.handle](
+  request->done = [copy, host_is_full, &spill = *context_.handle](
                       absl::StatusOr<std::shared_ptr<PageHold>> hold) {
     if (hold.ok()) {
       copy->Keep(*std::move(hold));
-    } else if (absl::IsResourceExhausted(hold.status())) {
+    } else if (!absl::IsResourceExhausted(hold.status())) {
+      copy->Fail(hold.status());
+    } else if (!host_is_full) {
+      // Another request or process has taken the room since it was measured.
+      copy->PreferHost();
+    } else {
       copy->Fail(
           Annotate(hold.status(),
                    absl::StrFormat(
@@ -320,8 +327,6 @@ bool SpillActor::FindMemory(const std::shared_ptr<SpillableCopy>& copy,
                        "written in, since host copies are limited to "
                        "max_spilled_bytes, which is %d",
                        spill.max_host_bytes())));
-    } else {
-      copy->Fail(hold.status());
     }
     spill.actor.Send(message::AwaitPage{copy});
   };

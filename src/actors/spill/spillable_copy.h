@@ -48,6 +48,10 @@ class SpillableCopy : public std::enable_shared_from_this<SpillableCopy> {
   void Fail(const absl::Status& why) { transfer_->Fail(why); }
   // Keeps `hold` until the next part has ended.
   void Keep(std::shared_ptr<PageHold> hold) { hold_ = std::move(hold); }
+  // From now on, absent pages get host memory even if the device seems to have
+  // room for them.
+  void PreferHost() { prefers_host_ = true; }
+  bool prefers_host() const { return prefers_host_; }
 
  private:
   // Pages in one state, which this copy keeps from moving.
@@ -85,6 +89,7 @@ class SpillableCopy : public std::enable_shared_from_this<SpillableCopy> {
   End to_;
   Obstacle obstacle_;
   std::shared_ptr<PageHold> hold_;
+  bool prefers_host_ = false;
 };
 
 }  // namespace berth::internal
