@@ -59,20 +59,15 @@ class ZeroingTransfer final : public Transfer {
 class BackgroundZeroing final : public Transfer {
  public:
   BackgroundZeroing(CopyEngine& engine, DeviceHandle& device, Block& block,
-                    std::span<const std::span<std::byte>> ranges)
+                    std::span<std::byte> range)
       : Transfer(nullptr), engine_(engine), device_(device), block_(&block) {
     ++device_.background_zeroings;
-    Planner::PlanZero(block, ranges, *this);
+    Planner::PlanZero(block, {&range, 1}, *this);
   }
 
  private:
-  // These run on the actor, before any copy that waits for the op has started.
-  // Only the last op's Answer has the status.
-  void OnOpDone(const CopyOp& /*op*/) override {
-    if (failed() && pieces.size() > 1)
-      engine_.FailAfterThisPoll(
-          absl::InternalError("cannot zero a new buffer"));
-  }
+  // One range is one op, so this runs on the actor before any copy that waits
+  // for the zeroing has started.
   void Answer(absl::Status status) override {
     if (status.ok()) {
       NoteZeroed(*block_.block());
@@ -182,14 +177,14 @@ void DeviceActor::ZeroAndGrant(AllocateRequest& request, View buffer,
   // Zeroing a spillable buffer can fail for lack of room, which must fail only
   // the allocation. The queue slot makes shutdown wait for the zeroing.
   AdmissionLimiter::Permit permit;
-  if (request.for_node && !buffer.block()->is_spillable())
+  if (request.for_node && parts.size() == 1 && !buffer.block()->is_spillable())
     permit = device_->inbox.copies.Enter();
   if (!permit) {
     return engine_->Admit(
         MakeRef<ZeroingTransfer>(RefPtr(&request), std::move(buffer), parts));
   }
   auto zeroing =
-      MakeRef<BackgroundZeroing>(*engine_, *device_, *buffer.block(), parts);
+      MakeRef<BackgroundZeroing>(*engine_, *device_, *buffer.block(), parts[0]);
   zeroing->parts.front().permit = std::move(permit);
   engine_->Admit(std::move(zeroing));
   request.Answer(std::move(buffer));

@@ -21,6 +21,7 @@
 #include "checkpoint/safetensors.h"
 #include "checkpoint/shard_index.h"
 #include "core/errors.h"
+#include "core/printable.h"
 #include "core/status_macros.h"
 
 namespace berth::internal {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "checkpoint/element_types.h"
 #include "core/errors.h"
+#include "core/printable.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 

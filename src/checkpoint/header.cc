@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/errors.h"
+#include "core/printable.h"
 
 namespace berth::internal {
 
@@ -43,13 +43,6 @@ absl::Status CutShortError(absl::string_view what, uint64_t needed_bytes,
       "the file is cut short, as by an unfinished download: it has %d bytes, "
       "and needs at least %d for %s",
       file_bytes, needed_bytes, what));
-}
-
-std::string QuoteName(absl::string_view name) {
-  constexpr size_t kMostBytes = 200;
-  return absl::StrCat("\"",
-                      absl::Utf8SafeCHexEscape(name.substr(0, kMostBytes)),
-                      name.size() > kMostBytes ? "...\"" : "\"");
 }
 
 absl::Status AboutTensor(absl::string_view name, const absl::Status& status) {

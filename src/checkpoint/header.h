@@ -71,9 +71,6 @@ absl::Status SortAndCheckTensors(std::vector<StoredTensor>& tensors,
 absl::Status CutShortError(absl::string_view what, uint64_t needed_bytes,
                            uint64_t file_bytes);
 
-// Quotes a name from a file for a message, escaped and limited in length.
-std::string QuoteName(absl::string_view name);
-
 // `status`, with the tensor's name before its message.
 absl::Status AboutTensor(absl::string_view name, const absl::Status& status);
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "checkpoint/element_types.h"
+#include "core/printable.h"
 #include "core/status_macros.h"
 
 namespace berth::internal {

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/printable.h"
 #include "core/status_macros.h"
 
 namespace berth::internal {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "checkpoint/element_types.h"
 #include "checkpoint/header.h"
+#include "core/printable.h"
 #include "core/status_macros.h"
 
 namespace berth {

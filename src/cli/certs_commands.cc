@@ -54,7 +54,8 @@ absl::Status Run(const RevokeCommand& command) {
   }
   PrintMessage(
       absl::StrFormat("copy %s into each node's folder, and each client's if a "
-                      "node was revoked",
+                      "node was revoked; while another authority is in use, "
+                      "keep its list in the file too",
                       Credentials::In(command.authority).revocations));
   return PrintResult(lines);
 }

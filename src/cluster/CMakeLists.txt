@@ -22,8 +22,10 @@ add_library(berth_cluster STATIC
   identity/identity.cc
   identity/revocation_watcher.cc
   identity/tls.cc
+  node/drain_control.cc
   node/node.cc
   node/node_server.cc
+  node/node_stats.cc
   node/session.cc
   transport/address.cc
   transport/connection_manager.cc

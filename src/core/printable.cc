@@ -3,6 +3,8 @@
 #include <boost/nowide/utf/utf.hpp>
 #include <cstdint>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace berth::internal {
@@ -24,6 +26,13 @@ std::string Printable(absl::string_view text) {
     }
   }
   return printable;
+}
+
+std::string QuoteName(absl::string_view name) {
+  constexpr size_t kMostBytes = 256;
+  return absl::StrCat("\"",
+                      absl::Utf8SafeCHexEscape(name.substr(0, kMostBytes)),
+                      name.size() > kMostBytes ? "...\"" : "\"");
 }
 
 }  // namespace berth::internal

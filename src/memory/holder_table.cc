@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/printable.h"
 #include "core/size.h"
 
 namespace berth::internal {
@@ -12,10 +12,6 @@ namespace {
 
 // How many tenants an error names, and how many labels of each.
 constexpr size_t kMostHoldersNamed = 3;
-
-std::string QuoteHolder(const std::string& name) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(name), "\"");
-}
 
 }  // namespace
 
@@ -107,13 +103,13 @@ std::string HolderTable::Describe(std::string_view viewer) const {
 std::string HolderTable::DescribeTenant(const NamedBytes& tenant) const {
   std::string text = absl::StrCat(
       tenant.name.empty() ? "buffers with no tenant hold "
-                          : "tenant " + QuoteHolder(tenant.name) + " holds ",
+                          : "tenant " + QuoteName(tenant.name) + " holds ",
       FormatSize(tenant.bytes));
   const auto labels = labels_by_tenant_.find(tenant.name);
   if (labels == labels_by_tenant_.end()) return text;
   const auto append = [](std::string* out, const NamedBytes& label) {
     absl::StrAppend(out, FormatSize(label.bytes), " in ",
-                    QuoteHolder(label.name));
+                    QuoteName(label.name));
   };
   return absl::StrCat(
       text, " (",

@@ -4,10 +4,10 @@
 #include <functional>
 #include <map>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/printable.h"
 #include "core/size.h"
 
 namespace berth::internal {
@@ -288,9 +288,8 @@ std::string SynchronizedPool::DescribeHolders() {
     holders.push_back(absl::StrFormat(
         "%d %s of %d bytes in all, held by %s", sum.count,
         holder.second ? "reservation(s)" : "buffer(s)", sum.bytes,
-        name.empty()
-            ? "no named tenant"
-            : absl::StrCat("tenant \"", absl::Utf8SafeCHexEscape(name), "\"")));
+        name.empty() ? "no named tenant"
+                     : absl::StrCat("tenant ", QuoteName(name))));
   }
   if (const Counts counts = published_.Load();
       any_dropped || counts.queued_requests != 0) {

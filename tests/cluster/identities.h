@@ -39,9 +39,11 @@ class IdentitiesTest : public ClusterTest {
     options.credentials = Issue(Role::kNode, name);
     AddNode(devices, options);
   }
-  // Gives the folder `name` the authority's revocation list.
-  void Distribute(const std::string& name) const {
-    std::filesystem::copy_file(Path("ca/crl.pem"), Path(name + "/crl.new"));
+  // Gives the folder `name` the revocation list of the folder `from`.
+  void Distribute(const std::string& name,
+                  const std::string& from = "ca") const {
+    std::filesystem::copy_file(Path(from + "/crl.pem"),
+                               Path(name + "/crl.new"));
     std::filesystem::rename(Path(name + "/crl.new"), Path(name + "/crl.pem"));
   }
 

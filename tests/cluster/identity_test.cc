@@ -1,10 +1,12 @@
 // Certificates of nodes, clients and operators, their revocation, and the
 // rotation of an authority.
 
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "cluster/identities.h"
 
 namespace berth::test {
@@ -116,6 +118,38 @@ TEST_F(IdentityTest, RevokingAClientEndsItsConnectionsAndNoOthers) {
   EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
               StatusIs(Code::kUnauthenticated));
   EXPECT_THAT(Download(search, kept), ElementsAre(1, 2, 3));
+}
+
+TEST_F(IdentityTest, AnOlderRevocationListLetsNobodyBackIn) {
+  std::atomic<bool> warned = false;
+  AddNamedNode("node", "cpu=8MiB", {.on_event = [&](const std::string& event) {
+                 if (absl::StrContains(event, "lacks earlier revocations"))
+                   warned = true;
+               }});
+  const Cluster ads = ConnectAs(Role::kClient, "ads");
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  const Remote lost = Allocate(ads, 1000);
+  ASSERT_OK(cluster::Revoke(Path("ca"), "ads"));
+  Distribute("node");
+  EXPECT_TRUE(Eventually([&] { return BytesInUse(search) == 0; }));
+  EXPECT_FALSE(warned);
+
+  Distribute("node", /*from=*/"search");
+  EXPECT_TRUE(Eventually([&] { return warned.load(); }));
+  EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
+              StatusIs(Code::kUnauthenticated));
+  ExpectServes(Connect({.credentials = Credentials::In(Path("search"))}));
+  nodes_.clear();
+}
+
+TEST_F(IdentityTest, ANodeDoesNotStartWithoutTheListThatItWasIssued) {
+  const Credentials node = Issue(Role::kNode, "node");
+  std::filesystem::remove(node.revocations);
+  EXPECT_THAT(ClusterNode::Start({.service = {.devices = "cpu=8MiB"},
+                                  .address = "127.0.0.1:0",
+                                  .credentials = node}),
+              StatusIs(Code::kInvalidArgument,
+                       HasSubstr("revoked clients could connect")));
 }
 
 TEST_F(IdentityTest, ADamagedRevocationListEndsNoConnection) {

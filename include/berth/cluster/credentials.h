@@ -20,8 +20,9 @@ struct Credentials {
   std::string certificate = {};
   // The private key, which must have no passphrase.
   std::string key = {};
-  // The authorities' revocation lists. The file need not exist. When it
-  // changes, connections to the peers that it revokes are closed.
+  // The authorities' revocation lists. The file need not exist, unless this is
+  // a node whose certificate `berth certs` issued. When it changes, connections
+  // to the peers that it revokes are closed.
   std::string revocations = {};
 };
 

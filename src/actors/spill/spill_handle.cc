@@ -4,9 +4,9 @@
 #include <map>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "core/printable.h"
 
 namespace berth::internal {
 
@@ -88,7 +88,7 @@ std::string SpillHandle::DescribeHolds(int device, bool with_names) {
   const char* separator = " (";
   for (const auto& [name, bytes] : largest) {
     const auto quoted = [](const char* what, const std::string& value) {
-      return absl::StrCat(what, " \"", absl::Utf8SafeCHexEscape(value), "\"");
+      return absl::StrCat(what, " ", QuoteName(value));
     };
     const auto& [tenant, label] = name;
     absl::StrAppend(

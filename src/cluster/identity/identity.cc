@@ -5,6 +5,14 @@
 #include "memory/tenant.h"
 
 namespace berth::cluster {
+namespace {
+
+bool IsFromBerthAuthority(X509* certificate) {
+  return FieldOf(X509_get_issuer_name(certificate), NID_commonName)
+      .starts_with(kAuthorityNamePrefix);
+}
+
+}  // namespace
 
 std::string FieldOf(const X509_NAME* name, int nid) {
   const int index = X509_NAME_get_index_by_NID(name, nid, -1);
@@ -24,8 +32,13 @@ bool IsShared(X509* certificate) {
   const X509_NAME* const subject = X509_get_subject_name(certificate);
   return X509_NAME_entry_count(subject) == 1 &&
          FieldOf(subject, NID_commonName).starts_with(kSharedNamePrefix) &&
-         FieldOf(X509_get_issuer_name(certificate), NID_commonName)
-             .starts_with(kAuthorityNamePrefix);
+         IsFromBerthAuthority(certificate);
+}
+
+bool IsIssuedNode(X509* certificate) {
+  return FieldOf(X509_get_subject_name(certificate),
+                 NID_organizationalUnitName) == kNodeUnit &&
+         IsFromBerthAuthority(certificate);
 }
 
 // OpenSSL's own check of the purpose passes a certificate that states none.

@@ -37,6 +37,8 @@ struct ClientIdentity {
 };
 
 bool IsShared(X509* certificate);
+// Whether `berth certs` issued it to a node, and so with a revocation list.
+bool IsIssuedNode(X509* certificate);
 // Whether the certificate states its purposes, and is no client's.
 bool CanBeNode(X509* certificate);
 // Unset unless the certificate is a client's, an operator's, or shared. It does

@@ -2,14 +2,23 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "cluster/identity/certificates.h"
-#include "core/status_macros.h"
 
 namespace berth::cluster {
 namespace {
 
-int FailOnlyIfRevoked(int /*ok*/, X509_STORE_CTX* check) {
-  return X509_STORE_CTX_get_error(check) != X509_V_ERR_CERT_REVOKED;
+bool HasEveryEntryOf(X509_CRL* list, X509_CRL* other) {
+  const bool same_issuer = X509_CRL_cmp(list, other) == 0;
+  const STACK_OF(X509_REVOKED)* const entries = X509_CRL_get_REVOKED(other);
+  for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
+    const ASN1_INTEGER* const serial =
+        X509_REVOKED_get0_serialNumber(sk_X509_REVOKED_value(entries, i));
+    if (!same_issuer || X509_CRL_get0_by_serial(list, nullptr, serial) == 0)
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -24,28 +33,29 @@ absl::Status RevocationWatcher::Refresh() {
   // With no descriptor left, the same file must be tried again.
   if (absl::IsResourceExhausted(lists.status())) return absl::OkStatus();
   stamp_ = stamp;
-  BERTH_ASSIGN_OR_RETURN(lists_, std::move(lists));
+  if (!lists.ok()) return lists.status();
+  for (OwnedCrl& list : std::exchange(lists_, *std::move(lists)))
+    earlier_.push_back(std::move(list));
+  std::erase_if(earlier_, [this](const OwnedCrl& earlier) {
+    return std::ranges::any_of(lists_, [&](const OwnedCrl& list) {
+      return HasEveryEntryOf(list.get(), earlier.get());
+    });
+  });
   ++version_;
   return absl::OkStatus();
 }
 
-bool RevocationWatcher::Revokes(const SSL* connection) const {
-  STACK_OF(X509)* const chain = SSL_get0_verified_chain(connection);
-  const Owned<X509_STORE, X509_STORE_free> store(X509_STORE_new());
-  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
-  BERTH_CHECK(chain != nullptr && store != nullptr && check != nullptr);
-  X509_STORE_add_cert(store.get(),
-                      sk_X509_value(chain, sk_X509_num(chain) - 1));
-  for (const OwnedCrl& list : lists_)
-    X509_STORE_add_crl(store.get(), list.get());
-  X509_STORE_set_flags(store.get(), X509_V_FLAG_CRL_CHECK |
-                                        X509_V_FLAG_CRL_CHECK_ALL |
-                                        X509_V_FLAG_NO_CHECK_TIME);
-  X509_STORE_set_verify_cb(store.get(), FailOnlyIfRevoked);
-  X509_STORE_CTX_init(check.get(), store.get(), sk_X509_value(chain, 0), chain);
-  X509_verify_cert(check.get());
-  ERR_clear_error();
-  return X509_STORE_CTX_get_error(check.get()) == X509_V_ERR_CERT_REVOKED;
+bool RevocationWatcher::Revokes(const STACK_OF(X509) * chain) const {
+  for (int i = 0; i < sk_X509_num(chain); ++i) {
+    const auto names_it = [&](const OwnedCrl& list) {
+      return X509_CRL_get0_by_cert(list.get(), nullptr,
+                                   sk_X509_value(chain, i)) == 1;
+    };
+    if (std::ranges::any_of(lists_, names_it) ||
+        std::ranges::any_of(earlier_, names_it))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace berth::cluster

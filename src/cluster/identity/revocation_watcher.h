@@ -12,8 +12,9 @@
 
 namespace berth::cluster {
 
-// Follows a file of revocation lists, to check connections that are open
-// already. Not thread-safe.
+// Follows a file of revocation lists, and remembers every revocation that it
+// has read, so that an older copy of the file lets nobody back in. Not
+// thread-safe.
 class RevocationWatcher {
  public:
   explicit RevocationWatcher(std::string path) : path_(std::move(path)) {}
@@ -23,11 +24,13 @@ class RevocationWatcher {
   absl::Status Refresh();
   // Rises each time that the lists are read, from 0.
   uint64_t version() const { return version_; }
+  // Whether the file, as last read, lacks a revocation that it once had.
+  bool lacks_earlier_entries() const { return !earlier_.empty(); }
 
-  // Whether the lists revoke the peer, or an authority above it. Expiry does
+  // Whether any certificate of a peer's `chain` has been revoked. Expiry does
   // not count, and nor does removal of the authority: either would take a
   // working client's buffers with no operator having asked for that.
-  bool Revokes(const SSL* connection) const;
+  bool Revokes(const STACK_OF(X509) * chain) const;
 
  private:
   // The inode, size and status-change time of the file.
@@ -37,6 +40,8 @@ class RevocationWatcher {
   Stamp stamp_;
   uint64_t version_ = 0;
   std::vector<OwnedCrl> lists_;
+  // The lists from earlier reads that have entries which `lists_` lacks.
+  std::vector<OwnedCrl> earlier_;
 };
 
 }  // namespace berth::cluster

@@ -32,8 +32,20 @@ int VerifyChain(int ok, X509_STORE_CTX* check) {
   return 1;
 }
 
-int VerifyNode(int ok, X509_STORE_CTX* check) {
+// Also refuses a peer that only an earlier revocation list named.
+int VerifyPeer(int ok, X509_STORE_CTX* check) {
   if (VerifyChain(ok, check) != 1) return 0;
+  const auto* const tls = static_cast<SSL*>(
+      X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  if (!static_cast<const RevocationWatcher*>(SSL_get_app_data(tls))
+           ->Revokes(X509_STORE_CTX_get0_chain(check)))
+    return 1;
+  X509_STORE_CTX_set_error(check, X509_V_ERR_CERT_REVOKED);
+  return 0;
+}
+
+int VerifyNode(int ok, X509_STORE_CTX* check) {
+  if (VerifyPeer(ok, check) != 1) return 0;
   if (CanBeNode(X509_STORE_CTX_get0_cert(check))) return 1;
   X509_STORE_CTX_set_error(check, X509_V_ERR_INVALID_PURPOSE);
   return 0;
@@ -42,7 +54,7 @@ int VerifyNode(int ok, X509_STORE_CTX* check) {
 // Also requires Berth's mark, as the authority may sign clients of other
 // things.
 int VerifyClient(int ok, X509_STORE_CTX* check) {
-  if (VerifyChain(ok, check) != 1) return 0;
+  if (VerifyPeer(ok, check) != 1) return 0;
   if (ClientIdentityOf(X509_STORE_CTX_get0_cert(check))) return 1;
   X509_STORE_CTX_set_error(check, X509_V_ERR_INVALID_PURPOSE);
   return 0;
@@ -110,6 +122,12 @@ absl::StatusOr<OwnedTlsContext> LoadTlsContext(const Credentials& credentials,
   }
   BERTH_ASSIGN_OR_RETURN(const std::vector<OwnedCrl> lists,
                          ReadRevocationLists(revocations));
+  if (lists.empty() && !revocations.empty() &&
+      IsIssuedNode(SSL_CTX_get0_certificate(context))) {
+    return UnusableFile("revocation list", revocations,
+                        "it does not exist, so revoked clients could connect; "
+                        "copy crl.pem from the authority's folder");
+  }
   X509_STORE* const store = SSL_CTX_get_cert_store(context);
   for (const OwnedCrl& list : lists) {
     if (X509_STORE_add_crl(store, list.get()) != 1)
@@ -136,12 +154,15 @@ absl::Status CheckCredentials(const Credentials& credentials, TlsSide side) {
 }
 
 absl::StatusOr<OwnedSsl> PrepareTls(const Credentials& credentials,
+                                    const RevocationWatcher& revocations,
                                     TlsSide side, int socket,
                                     const std::string& host) {
   BERTH_ASSIGN_OR_RETURN(const OwnedTlsContext context,
                          LoadTlsContext(credentials, side));
   OwnedSsl tls(SSL_new(context.get()));
-  if (tls == nullptr || SSL_set_fd(tls.get(), socket) != 1)
+  if (tls == nullptr || SSL_set_fd(tls.get(), socket) != 1 ||
+      SSL_set_app_data(tls.get(),
+                       const_cast<RevocationWatcher*>(&revocations)) != 1)
     return absl::InternalError(TakeOpenSslError());
   if (side == TlsSide::kNode) {
     SSL_set_accept_state(tls.get());

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "berth/cluster/credentials.h"
 #include "cluster/identity/openssl.h"
+#include "cluster/identity/revocation_watcher.h"
 
 namespace berth::cluster {
 
@@ -22,8 +23,11 @@ enum class TlsSide : uint8_t { kClient, kNode };
 absl::Status CheckCredentials(const Credentials& credentials, TlsSide side);
 
 // Reads the files anew, and prepares a handshake on `socket`. A client passes
-// the `host` that it dialled. Fails as CheckCredentials does.
+// the `host` that it dialled. The handshake also refuses a peer that
+// `revocations` revokes, so that must last until the handshake has ended. Fails
+// as CheckCredentials does.
 absl::StatusOr<OwnedSsl> PrepareTls(const Credentials& credentials,
+                                    const RevocationWatcher& revocations,
                                     TlsSide side, int socket,
                                     const std::string& host);
 

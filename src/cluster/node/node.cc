@@ -34,13 +34,8 @@ class ClusterNode::Parts {
 
   absl::Status Listen(const cluster::HostPort& address) {
     if (on_event_ && !events_.Prepare()) return internal::NoThread("on_event");
-    std::vector<DeviceLoad> loads(service_.device_count());
-    for (int i = 0; i < service_.device_count(); ++i) {
-      BERTH_ASSIGN_OR_RETURN(loads[i], service_.device(i).Stats().Get());
-    }
-    BERTH_RETURN_IF_ERROR(network_->Start(
-        server_.emplace(service_, *network_, std::move(loads),
-                        [this](std::string event) { Log(std::move(event)); })));
+    BERTH_RETURN_IF_ERROR(
+        network_->Start(server_.emplace(service_, *network_, drains_, log_)));
     // Clients must hear of a drain at once, whoever began it.
     BERTH_ASSIGN_OR_RETURN(
         health_changes_,
@@ -57,14 +52,7 @@ class ClusterNode::Parts {
   }
 
   JoinedList<void> Drain(absl::Duration timeout) {
-    if (!network_->tasks()->is_forked()) {
-      const std::lock_guard lock(server_mutex_);
-      if (server_) server_->BeginStopping();
-    }
-    std::vector<Future<void>> drains(service_.device_count());
-    for (int i = 0; i < service_.device_count(); ++i)
-      drains[i] = service_.Drain(i, timeout);
-    return WhenAll(std::move(drains));
+    return drains_.DrainToStop(timeout);
   }
 
   void Shutdown() {
@@ -72,10 +60,7 @@ class ClusterNode::Parts {
     std::call_once(stopped_, [this] {
       health_changes_.reset();
       network_->Stop();
-      {
-        const std::lock_guard lock(server_mutex_);
-        server_.reset();
-      }
+      server_.reset();
       service_.Shutdown();
       events_.Stop();
     });
@@ -96,7 +81,10 @@ class ClusterNode::Parts {
   internal::WorkerPool events_{"berth-events", 1};
   Service service_;
   const std::unique_ptr<cluster::Network> network_;
-  std::mutex server_mutex_;
+  const cluster::NodeServer::Log log_ = [this](std::string event) {
+    Log(std::move(event));
+  };
+  cluster::DrainControl drains_{service_, log_};
   std::optional<cluster::NodeServer> server_;
   std::optional<Subscription> health_changes_;
   cluster::HostPort address_;

@@ -4,17 +4,15 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 #include <utility>
 #include <variant>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/functional/any_invocable.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "berth/host_buf.h"
 #include "berth/when_all.h"
+#include "cluster/node/node_stats.h"
+#include "core/printable.h"
 #include "service/access.h"
 #include "service/allocate.h"
 
@@ -32,24 +30,11 @@ constexpr absl::Duration kQuickTime = absl::Microseconds(50);
 // The most rows in NodeStats::holders, which keeps the reply under 1 MiB.
 constexpr size_t kMostHolders = 1024;
 
-template <typename T>
-using AllCallback = absl::AnyInvocable<void(absl::StatusOr<std::vector<T>>)>;
-
 // Runs `callback` on the completing thread, so that no reply waits behind the
 // callbacks of the node's own application.
 template <typename Pending, typename Callback>
 void Then(Pending pending, Callback callback) {
   pending.Then(std::move(callback), internal::RunDirectly);
-}
-
-template <typename T>
-void AskDevices(const Service& service, Future<T> (Device::*ask)() const,
-                AllCallback<T> done) {
-  std::vector<Future<T>> futures(service.device_count());
-  for (int i = 0; i < service.device_count(); ++i) {
-    futures[i] = (service.device(i).*ask)();
-  }
-  Then(WhenAll(std::move(futures)), std::move(done));
 }
 
 template <typename T>
@@ -107,11 +92,11 @@ auto NodeServer::AnswerPiece(const SessionPtr& session, Id id, uint64_t bytes,
 }
 
 NodeServer::NodeServer(const Service& service, Network& network,
-                       std::vector<DeviceLoad> loads, Log log)
+                       DrainControl& drains, Log log)
     : service_(service),
       network_(network),
-      log_(std::move(log)),
-      loads_(std::move(loads)) {}
+      drains_(drains),
+      log_(std::move(log)) {}
 
 const internal::Runtime& NodeServer::runtime() const {
   return *internal::Access::RuntimeOf(service_);
@@ -154,18 +139,22 @@ void NodeServer::OnRefused(const absl::Status& why) {
   log_(absl::StrCat("refused ", why.message()));
 }
 
+void NodeServer::OnRevocationListRead(bool lacks_earlier_entries) {
+  log_(lacks_earlier_entries
+           ? "read the revocation list, which lacks earlier revocations; they "
+             "stay in force until this node restarts"
+           : "read the revocation list");
+}
+
 // The heartbeat calls Advance often enough for `trim_at_`.
 Instant NodeServer::Advance(Instant now) {
   TrimHeapIfDue(now);
-  if (is_sampling_ || (sessions_.empty() && !has_changed_)) {
-    return internal::kNever;
-  }
-  const Instant due =
-      sampled_at_ + (has_changed_ ? kReportPeriod : kIdleReportPeriod);
-  if (now < due) return due;
-  sampled_at_ = now;
-  Sample();
-  return internal::kNever;
+  if (sessions_.empty()) return internal::kNever;
+  const auto due = [this] {
+    return reported_at_ + (has_changed_ ? kReportPeriod : kIdleReportPeriod);
+  };
+  if (now >= due()) ReportLoads(now);
+  return due();
 }
 
 // malloc keeps the freed megabytes of each connection's buffers otherwise.
@@ -180,14 +169,15 @@ void NodeServer::Open(PeerId peer) {
       std::make_shared<Session>(peer, network_.IdentityOf(peer),
                                 network_.NameOf(peer), service_.device_count());
   sessions_[peer] = session;
-  wire::Welcome welcome = {.readings =
-                               ReportedLoadsOf(session->counts(), loads_)};
+  wire::Welcome welcome = {
+      .readings =
+          ReportedLoadsOf(session->counts(), ReadPlacementLoads(service_))};
   for (int i = 0; i < service_.device_count(); ++i) {
     welcome.devices.push_back(service_.device(i).properties());
   }
   network_.Send(peer, {std::move(welcome)});
   log_(absl::StrCat("client ", session->name(), " has connected"));
-  // A node without clients is not sampled, so `loads_` may be stale.
+  // A node without clients has no fresh reading of other processes' memory.
   has_changed_ = true;
 }
 
@@ -196,11 +186,6 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
     return Grant(*session, request, std::move(status));
   }
   if (request.tenant.empty()) request.tenant = session->identity().name;
-  Allocate(session, std::move(request), SettlingDevices());
-}
-
-void NodeServer::Allocate(const SessionPtr& session, wire::Allocate request,
-                          std::vector<int> settling) {
   // Never wait for memory here: the client waits, as it can use other nodes.
   AllocateOptions options = {.alignment = request.alignment,
                              .kind = request.kind,
@@ -212,14 +197,9 @@ void NodeServer::Allocate(const SessionPtr& session, wire::Allocate request,
   for (const int device : request.devices) options.devices.Add(device);
 
   const auto make_answer = [&] {
-    return [this, request = std::move(request), settling = std::move(settling)](
+    return [this, request = std::move(request)](
                Session& owner, absl::StatusOr<Buffers> buffers) {
-      if (settling.empty() || !absl::IsResourceExhausted(buffers.status()))
-        return Grant(owner, request, std::move(buffers));
-      AfterSettling(settling, sessions_.at(owner.peer()),
-                    [this, request](const SessionPtr& live) {
-                      Allocate(live, request, {});
-                    });
+      Grant(owner, request, std::move(buffers));
     };
   };
   if (request.sizes.size() != 1 || request.devices.size() != 1) {
@@ -241,46 +221,8 @@ void NodeServer::Allocate(const SessionPtr& session, wire::Allocate request,
   Then(std::move(buffer), InSession(session, std::move(answer)));
 }
 
-std::vector<uint64_t> NodeServer::SettlingBytes() {
-  std::vector<uint64_t> bytes(service_.device_count());
-  for (auto& [device, sizes] : freed_while_zeroing_) {
-    const int zeroings = runtime().device(device).background_zeroings;
-    while (std::ssize(sizes) > zeroings) sizes.pop_front();
-    bytes[device] = std::reduce(sizes.begin(), sizes.end());
-  }
-  return bytes;
-}
-
-std::vector<int> NodeServer::SettlingDevices() {
-  std::vector<int> devices;
-  for (const auto& [device, sizes] : freed_while_zeroing_) {
-    if (!sizes.empty() && runtime().device(device).background_zeroings != 0 &&
-        service_.device(device).Health().load.health != Health::kStalled)
-      devices.push_back(device);
-  }
-  return devices;
-}
-
-void NodeServer::AfterSettling(
-    const std::vector<int>& devices, const SessionPtr& session,
-    absl::AnyInvocable<void(const SessionPtr&)> next) {
-  if (devices.empty()) return next(session);
-  std::vector<Future<void>> barriers;
-  barriers.reserve(devices.size());
-  for (const int device : devices)
-    barriers.push_back(service_.device(device).Synchronize());
-  Then(WhenAll(std::move(barriers)),
-       InSession(session,
-                 [this, next = std::move(next)](
-                     Session& owner, const absl::Status& /*status*/) mutable {
-                   next(sessions_.at(owner.peer()));
-                 }));
-}
-
 void NodeServer::Handle(const SessionPtr& session, wire::Free& request) {
-  const auto [device, bytes] = session->Free(request.buffer);
-  if (bytes != 0 && runtime().device(device).background_zeroings != 0)
-    freed_while_zeroing_[device].push_back(bytes);
+  session->Free(request.buffer);
   has_changed_ = true;
 }
 
@@ -333,72 +275,36 @@ void NodeServer::Handle(const SessionPtr& session, wire::Move& request) {
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::GetStats& request) {
-  AfterSettling(
-      SettlingDevices(), session,
-      [this, id = request.id](const SessionPtr& live) { SendStats(live, id); });
-}
-
-void NodeServer::SendStats(const SessionPtr& session, Id id) {
-  using Loads = absl::StatusOr<std::vector<DeviceLoad>>;
-  using Memory = absl::StatusOr<std::vector<MemoryStats>>;
-  auto answer =
-      InSession(session, [this](Session& owner, wire::StatsReply reply) {
-        reply.clients = sessions_.size();
-        reply.holders = HoldersFor(owner.identity());
-        network_.Send(owner.peer(), {std::move(reply)});
-      });
-  // Capturing `service_` by reference is safe, as it outlives its callbacks.
-  auto ask_loads = [&service = service_, id, answer](Memory memory) {
-    AskDevices<DeviceLoad>(
-        service, &Device::Stats,
-        [id, answer, memory = std::move(memory)](Loads loads) mutable {
-          if (!memory.ok())
-            return answer(wire::StatsReply{id, memory.status()});
-          if (!loads.ok()) return answer(wire::StatsReply{id, loads.status()});
-          answer(wire::StatsReply{.id = id,
-                                  .loads = *std::move(loads),
-                                  .memory = *std::move(memory)});
-        });
-  };
-  AskDevices<MemoryStats>(service_, &Device::MemoryStats, std::move(ask_loads));
+  CollectStats(service_,
+               InSession(session, [this, id = request.id](
+                                      Session& owner, wire::StatsReply reply) {
+                 reply.id = id;
+                 reply.clients = sessions_.size();
+                 reply.holders = HoldersFor(owner.identity());
+                 network_.Send(owner.peer(), {std::move(reply)});
+               }));
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Drain& request) {
-  const auto devices = DevicesToOperate(*session, request.device, "drain");
-  if (!devices.ok()) {
-    return network_.Send(session->peer(),
-                         {wire::DrainReply{request.id, devices.status()}});
-  }
-  const absl::Duration timeout =
-      request.timeout_nanoseconds == INT64_MAX
-          ? absl::InfiniteDuration()
-          : absl::Nanoseconds(request.timeout_nanoseconds);
-  std::vector<Future<void>> drains;
-  for (const int device : *devices)
-    drains.push_back(service_.Drain(device, timeout));
-  Then(WhenAll(std::move(drains)),
-       InSession(session, [this, id = request.id](Session& owner,
-                                                  absl::Status status) {
-         network_.Send(owner.peer(), {wire::DrainReply{id, std::move(status)}});
-       }));
+  const auto answer = [this, id = request.id](Session& owner,
+                                              absl::Status status) {
+    network_.Send(owner.peer(), {wire::DrainReply{id, std::move(status)}});
+  };
+  absl::StatusOr<JoinedList<void>> drain =
+      drains_.Drain(*session, request.device,
+                    request.timeout_nanoseconds == INT64_MAX
+                        ? absl::InfiniteDuration()
+                        : absl::Nanoseconds(request.timeout_nanoseconds));
+  if (!drain.ok()) return answer(*session, drain.status());
+  Then(*std::move(drain), InSession(session, answer));
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Resume& request) {
-  auto devices = DevicesToOperate(*session, request.device, "resume");
-  const std::lock_guard lock(stopping_mutex_);
-  if (devices.ok() && is_stopping_)
-    devices = absl::FailedPreconditionError(
-        "the node is stopping, and cannot be resumed");
-  absl::Status status = devices.status();
-  for (const int device : devices.value_or(std::vector<int>()))
-    status.Update(service_.Resume(device));
+  absl::Status status = drains_.Resume(*session, request.device);
   // Until a client has the new loads, it offers the devices nothing.
-  after_report_.emplace_back([this, weak = std::weak_ptr(session),
-                              reply = wire::DrainReply{request.id, status}] {
-    if (const SessionPtr live = weak.lock())
-      network_.Send(live->peer(), {reply});
-  });
-  has_changed_ = true;
+  if (status.ok()) ReportLoads(internal::Clock::now());
+  network_.Send(session->peer(),
+                {wire::DrainReply{request.id, std::move(status)}});
 }
 
 std::vector<Holder> NodeServer::HoldersFor(const ClientIdentity& viewer) const {
@@ -414,25 +320,6 @@ std::vector<Holder> NodeServer::HoldersFor(const ClientIdentity& viewer) const {
   return holders;
 }
 
-absl::StatusOr<std::vector<int>> NodeServer::DevicesToOperate(
-    const Session& session, int device, const char* verb) {
-  const bool is_all = device == wire::kAllDevices;
-  const bool allowed = session.identity().is_operator();
-  log_(absl::StrFormat("client %s %s %s %s", session.name(),
-                       allowed ? "asked to" : "is no operator, and may not",
-                       verb,
-                       is_all ? "the node" : absl::StrCat("device ", device)));
-  if (!allowed) {
-    return absl::PermissionDeniedError(absl::StrFormat(
-        "only an operator may %s, and \"%s\" has a client's certificate", verb,
-        absl::Utf8SafeCHexEscape(session.identity().name)));
-  }
-  if (!is_all) return std::vector{device};
-  std::vector<int> devices(service_.device_count());
-  std::iota(devices.begin(), devices.end(), 0);
-  return devices;
-}
-
 // Checks the tenant, enum values and device numbers. The service checks the
 // rest.
 absl::Status NodeServer::Check(const Session& session,
@@ -440,10 +327,9 @@ absl::Status NodeServer::Check(const Session& session,
   if (const std::string& own = session.identity().name;
       !own.empty() && !request.tenant.empty() && request.tenant != own) {
     return absl::PermissionDeniedError(absl::StrFormat(
-        "the request names the tenant \"%s\", and this client's certificate "
-        "makes it \"%s\"",
-        absl::Utf8SafeCHexEscape(request.tenant.substr(0, 256)),
-        absl::Utf8SafeCHexEscape(own)));
+        "the request names the tenant %s, and this client's certificate makes "
+        "it %s",
+        internal::QuoteName(request.tenant), internal::QuoteName(own)));
   }
   if (request.spread > Spread::kLinkedGpus ||
       request.kind > AllocationKind::kSpillable) {
@@ -488,50 +374,17 @@ void NodeServer::Finish(Session& session, Id id, absl::Status status,
                 {wire::Done{id, std::move(status)}, std::move(data)});
 }
 
-// Sends every client the devices' loads. The sessions' byte counts are read
-// first, so the loads include at least the counted bytes. A change between the
-// two reads is counted twice until the next report, which the change triggers.
-void NodeServer::Sample() {
-  is_sampling_ = true;
-  has_changed_ = false;
-  std::vector<std::pair<std::weak_ptr<Session>, std::vector<ReportedLoad>>>
-      counts;
-  counts.reserve(sessions_.size());
+void NodeServer::ReportLoads(Instant now) {
+  const std::vector<DeviceLoad> loads = ReadPlacementLoads(service_);
+  reported_at_ = now;
+  // Not all work ends with a call to this thread: zeroing does not.
+  has_changed_ = std::ranges::any_of(loads, [](const DeviceLoad& load) {
+    return load.queue_depth != 0 || load.bytes_in_flight != 0;
+  });
   for (const auto& [peer, session] : sessions_) {
-    counts.emplace_back(session, session->counts());
+    network_.Send(
+        peer, {wire::LoadReport{ReportedLoadsOf(session->counts(), loads)}});
   }
-  AskDevices<DeviceLoad>(
-      service_, &Device::Stats,
-      OnNetworkThread(
-          [this, counts = std::move(counts), settling = SettlingBytes(),
-           tasks = std::exchange(after_report_, {})](
-              absl::StatusOr<std::vector<DeviceLoad>> loads) mutable {
-            is_sampling_ = false;
-            const absl::Cleanup run_tasks = [&tasks] {
-              for (internal::Task& task : tasks) task();
-            };
-            if (!loads.ok()) {
-              has_changed_ = true;
-              return;
-            }
-            loads_ = *std::move(loads);
-            // Memory that only its zeroing holds is free, as Allocate waits for
-            // it.
-            const std::vector<uint64_t> settling_now = SettlingBytes();
-            for (size_t i = 0; i < loads_.size(); ++i) {
-              const uint64_t bytes = std::max(settling[i], settling_now[i]);
-              loads_[i].free_bytes =
-                  std::min(loads_[i].total_bytes, loads_[i].free_bytes + bytes);
-              has_changed_ |= bytes != 0;
-            }
-            for (const auto& [weak, count] : counts) {
-              if (const SessionPtr session = weak.lock()) {
-                network_.Send(
-                    session->peer(),
-                    {wire::LoadReport{ReportedLoadsOf(count, loads_)}});
-              }
-            }
-          }));
 }
 
 }  // namespace berth::cluster

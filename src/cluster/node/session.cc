@@ -45,15 +45,14 @@ absl::Status Session::Keep(Id first, std::span<const Buffer> buffers,
   return absl::OkStatus();
 }
 
-std::pair<int, uint64_t> Session::Free(Id buffer) {
+void Session::Free(Id buffer) {
   const auto entry = buffers_.extract(buffer);
-  if (!entry) return {};
+  if (!entry) return;
   const auto& [freed, total] = entry.mapped();
   counts_[freed.device()].freed_bytes += freed.size();
   --counts_[freed.device()].buffers;
   total->second.bytes -= freed.size();
   if (--total->second.buffers == 0) totals_.erase(total);
-  return {freed.device(), freed.size()};
 }
 
 void Session::AddHolders(size_t count, std::vector<Holder>& holders) const {

@@ -48,8 +48,7 @@ class Session {
   absl::Status Keep(Id first, std::span<const Buffer> buffers,
                     const std::string& tenant, const std::string& label);
   // An unknown buffer is ignored.
-  // Returns the buffer's device and size, or zeros if there is no such buffer.
-  std::pair<int, uint64_t> Free(Id buffer);
+  void Free(Id buffer);
   // Returns `bytes` of the buffer at `position`, or an invalid handle.
   Buffer Find(BufferPosition position, uint64_t bytes) const;
   // Adds this client's `count` largest holdings to `holders`.

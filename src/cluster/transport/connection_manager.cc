@@ -88,7 +88,7 @@ void ConnectionManager::Publish(const caf::actor& actor) {
 absl::StatusOr<TlsConnection::Ptr> ConnectionManager::Adopt(
     FileDescriptor socket, Role role, const std::string& host) {
   absl::StatusOr<TlsConnection::Ptr> connection = TlsConnection::Create(
-      system_, std::move(socket), credentials_, role, host);
+      system_, std::move(socket), credentials_, revocations_, role, host);
   if (!connection.ok()) return connection;
   (*connection)
       ->set_filter(
@@ -148,12 +148,13 @@ void ConnectionManager::CloseRevoked() {
   if (const absl::Status read = revocations_.Refresh(); !read.ok())
     handler_.OnRefused(internal::Annotate(read, "all new connections"));
   const uint64_t version = revocations_.version();
-  if (version != before) handler_.OnRevocationListRead();
+  if (version != before)
+    handler_.OnRevocationListRead(revocations_.lacks_earlier_entries());
   for (Connection& live : connections_) {
     TlsConnection& connection = *live.connection;
     if (connection.is_authenticated() && connection.is_open() &&
         std::exchange(live.checked_version, version) != version &&
-        revocations_.Revokes(connection.tls())) {
+        revocations_.Revokes(SSL_get0_verified_chain(connection.tls()))) {
       connection.Abort(
           absl::UnauthenticatedError("its certificate has been revoked"));
     }

@@ -41,8 +41,9 @@ class NetworkHandler {
   virtual void OnLost(PeerId peer, const absl::Status& why) = 0;
   // An incoming connection was rejected, as for a bad certificate or message.
   virtual void OnRefused(const absl::Status& /*why*/) {}
-  // A new or changed revocation list is in force.
-  virtual void OnRevocationListRead() {}
+  // A new or changed revocation list is in force, along with any earlier
+  // revocations that it lacks.
+  virtual void OnRevocationListRead(bool /*lacks_earlier_entries*/) {}
   // Does any work that is due. Called after each handler above, and after
   // posted tasks. Returns the latest time at which to call Advance again.
   virtual Instant Advance(Instant now) = 0;

@@ -56,11 +56,13 @@ HostPort PeerOf(const FileDescriptor& socket) {
 
 absl::StatusOr<TlsConnection::Ptr> TlsConnection::Create(
     caf::actor_system& system, FileDescriptor socket,
-    const Credentials& credentials, Role role, const std::string& host) {
+    const Credentials& credentials, const RevocationWatcher& revocations,
+    Role role, const std::string& host) {
   HostPort peer = PeerOf(socket);
-  absl::StatusOr<OwnedSsl> tls = PrepareTls(
-      credentials, role == Role::kListener ? TlsSide::kNode : TlsSide::kClient,
-      socket.get(), host);
+  absl::StatusOr<OwnedSsl> tls =
+      PrepareTls(credentials, revocations,
+                 role == Role::kListener ? TlsSide::kNode : TlsSide::kClient,
+                 socket.get(), host);
   if (tls.ok()) {
     return Ptr(new TlsConnection(system, std::move(socket), std::move(peer),
                                  *std::move(tls)),

@@ -17,6 +17,7 @@
 #include "berth/sharing.h"
 #include "cluster/identity/identity.h"
 #include "cluster/identity/openssl.h"
+#include "cluster/identity/revocation_watcher.h"
 #include "cluster/transport/address.h"
 #include "core/clock.h"
 
@@ -42,8 +43,9 @@ class TlsConnection final : public caf::io::scribe {
   // `host` is the name that a dialler expects in the peer's certificate.
   static absl::StatusOr<Ptr> Create(caf::actor_system& system,
                                     FileDescriptor socket,
-                                    const Credentials& credentials, Role role,
-                                    const std::string& host);
+                                    const Credentials& credentials,
+                                    const RevocationWatcher& revocations,
+                                    Role role, const std::string& host);
 
   // Must be called before CAF is given the connection.
   void set_filter(Filter filter) { filter_ = std::move(filter); }
