@@ -146,6 +146,7 @@ void BindBuffer(nb::module_& module, SharedClasses& classes) {
   static PyType_Slot slots[] = {
       {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)},
       {Py_bf_releasebuffer, reinterpret_cast<void*>(ReleaseBuffer)},
+      TraverseSlot<PyBuffer>(),
       {0, nullptr}};
   nb::class_<PyBuffer, PyArray> type(
       module, "Buffer", nb::type_slots(slots), nb::is_weak_referenceable(),

@@ -23,6 +23,7 @@ struct PyBuffer : PyArray {
 
   // Invalid for host memory.
   Device device() const;
+  void Traverse(GcVisitor& visit) const { visit(service); }
 
   ServiceRef service;
   // Whether an export of a spillable buffer keeps it resident.

@@ -5,9 +5,11 @@
 
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "bindings/gc.h"
 #include "bindings/interpreter.h"
 
 namespace berth::python {
@@ -43,8 +45,12 @@ class Callback final : public PythonResource {
   const std::shared_ptr<RaisedException>& raised() const { return raised_; }
   // Raises that exception, if there is one.
   void Reraise() const;
-  // Drops the function, which the garbage collector cannot see in here. Later
-  // calls fail.
+  // Only one Python object may report these references as its own.
+  void Traverse(GcVisitor& visit) const {
+    visit(function_);
+    visit(raised_->value);
+  }
+  // Drops the function. Later calls fail.
   void Clear() {
     const nb::object function = std::move(function_);
     const nb::object exception = std::move(raised_->value);
@@ -56,6 +62,25 @@ class Callback final : public PythonResource {
   nb::object function_;
   const std::shared_ptr<RaisedException> raised_ =
       Retain(std::make_unique<RaisedException>());
+};
+
+// The long-lived callbacks of a service or a cluster.
+class Callbacks {
+ public:
+  // Returns `callback`, which may be null.
+  std::shared_ptr<Callback> Add(std::shared_ptr<Callback> callback) {
+    if (callback != nullptr) all_.push_back(callback);
+    return callback;
+  }
+  void Traverse(GcVisitor& visit) const {
+    for (const auto& callback : all_) callback->Traverse(visit);
+  }
+  void Clear() {
+    for (const auto& callback : all_) callback->Clear();
+  }
+
+ private:
+  std::vector<std::shared_ptr<Callback>> all_;
 };
 
 }  // namespace berth::python

@@ -51,10 +51,12 @@ class PyCluster {
       RaiseStatus(
           absl::FailedPreconditionError("a policy cannot shut a cluster down"));
     WithoutGil([this] { cluster_->Shutdown(); });
-    if (policy_ != nullptr) policy_->Clear();
-    if (on_drain_ != nullptr) on_drain_->Clear();
+    DropCallbacks();
     ReleasePending();
   }
+
+  void Traverse(GcVisitor& visit) const { callbacks_.Traverse(visit); }
+  void DropCallbacks() { callbacks_.Clear(); }
 
  private:
   Cluster Connect(nb::handle addresses, nb::handle credentials,
@@ -68,13 +70,14 @@ class PyCluster {
                      addresses);
     }
     if (const nb::handle policy = keywords.Find("policy"))
-      policy_ = ReadPolicy(policy, options.policy, options.custom_policy);
+      callbacks_.Add(ReadPolicy(policy, options.policy, options.custom_policy));
     if (const nb::handle function = keywords.Find("on_drain")) {
-      on_drain_ = Callback::Of("on_drain", function);
-      options.on_drain = [callback = on_drain_](const DrainNotice& notice) {
-        callback->RunAndReport(
-            [&](nb::handle call) { call(DrainNotice(notice)); });
-      };
+      options.on_drain =
+          [callback = callbacks_.Add(Callback::Of("on_drain", function))](
+              const DrainNotice& notice) {
+            callback->RunAndReport(
+                [&](nb::handle call) { call(DrainNotice(notice)); });
+          };
     }
     keywords.Read("policy_seed", options.policy_seed);
     keywords.Read("node_timeout", options.node_timeout);
@@ -84,8 +87,7 @@ class PyCluster {
     return CallBlocking([&] { return Cluster::Connect(options); });
   }
 
-  std::shared_ptr<Callback> policy_;
-  std::shared_ptr<Callback> on_drain_;
+  Callbacks callbacks_;
   BlockingHandle<Cluster> cluster_;
 };
 
@@ -102,6 +104,8 @@ struct PyRemoteBuffer : PyArray {
         cluster(nb::borrow(client)) {}
   PyRemoteBuffer(const PyRemoteBuffer& whole, Array part)
       : PyArray{std::move(part)}, cluster(whole.cluster) {}
+
+  void Traverse(GcVisitor& visit) const { visit(cluster); }
 
   // Disconnecting would free the memory.
   nb::object cluster;
@@ -205,7 +209,7 @@ FutureOfNone CopyRemote(ClusterRef cluster, const ArrayArgument& destination,
 
 void BindClient(nb::module_& module) {
   nb::class_<PyRemoteBuffer, PyArray> buffer(
-      module, "RemoteBuffer",
+      module, "RemoteBuffer", GcSlots<PyRemoteBuffer>(),
       "A row-major array in the device memory of a cluster's node.");
   BindViews<PyRemoteBuffer>(buffer);
   buffer
@@ -272,7 +276,8 @@ void BindClient(nb::module_& module) {
               self.h);
         };
       };
-  nb::class_<PyCluster>(module, "Cluster", nb::is_weak_referenceable(),
+  nb::class_<PyCluster>(module, "Cluster", GcSlots<PyCluster>(),
+                        nb::is_weak_referenceable(),
                         "A client that allocates and copies memory on the "
                         "devices of several machines.")
       .def(
@@ -358,18 +363,21 @@ class PyClusterNode {
 
   void Shutdown() {
     WithoutGil([this] { node_->Shutdown(); });
-    for (const std::shared_ptr<Callback>& callback : callbacks_)
-      callback->Clear();
+    DropCallbacks();
   }
 
+  void Traverse(GcVisitor& visit) const { callbacks_.Traverse(visit); }
+  void DropCallbacks() { callbacks_.Clear(); }
+
  private:
-  std::vector<std::shared_ptr<Callback>> callbacks_;
+  Callbacks callbacks_;
   BlockingHandle<ClusterNode> node_;
 };
 
 void BindNode(nb::module_& module) {
   using NodeRef = nb::pointer_and_handle<PyClusterNode>;
-  nb::class_<PyClusterNode>(module, "ClusterNode", nb::is_weak_referenceable(),
+  nb::class_<PyClusterNode>(module, "ClusterNode", GcSlots<PyClusterNode>(),
+                            nb::is_weak_referenceable(),
                             "Offers this machine's devices to Cluster clients, "
                             "as `berth serve` does.")
       .def(

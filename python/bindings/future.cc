@@ -89,12 +89,10 @@ void PyFuture::Withdraw() {
   Abandon();
 }
 
-int PyFuture::Traverse(PyObject* self, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(self));
-  if (!nb::inst_ready(self)) return 0;
-  if (const auto& raised = nb::inst_ptr<PyFuture>(self)->raised_)
-    Py_VISIT(raised->value.ptr());
-  return 0;
+void PyFuture::Traverse(GcVisitor& visit) const {
+  visit(sender_);
+  if (reply_ && reply_->ok()) visit(**reply_);
+  if (raised_ != nullptr) visit(raised_->value);
 }
 
 int PyFuture::Clear(PyObject* self) {
@@ -219,7 +217,7 @@ void BindFuture(nb::module_& module) {
     };
   };
   static PyType_Slot slots[] = {
-      {Py_tp_traverse, reinterpret_cast<void*>(PyFuture::Traverse)},
+      TraverseSlot<PyFuture>(),
       {Py_tp_clear, reinterpret_cast<void*>(PyFuture::Clear)},
       {0, nullptr}};
   module.def(

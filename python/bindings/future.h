@@ -68,9 +68,8 @@ class PyFuture {
   // As Stream::Wait, or else a blocking wait. Call without the GIL.
   absl::Status MakeStreamWait(const Stream& stream) const;
 
-  // The garbage collector's slots. A kept exception's traceback can refer to
-  // the future.
-  static int Traverse(PyObject* self, visitproc visit, void* arg);
+  void Traverse(GcVisitor& visit) const;
+  // The tp_clear slot. A kept exception's traceback can refer to the future.
   static int Clear(PyObject* self);
 
  private:

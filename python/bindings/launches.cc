@@ -103,6 +103,7 @@ class PyGraphCapture {
 
 struct PyGenerator {
   Generator get() const { return Generator(device.get()); }
+  void Traverse(GcVisitor& visit) const { device.Traverse(visit); }
 
   PyDevice device;
 };
@@ -126,7 +127,7 @@ FutureOfNone Uniform(const PyGenerator& self, const PyBuffer& buffer) {
 }
 
 void BindGenerator(nb::module_& module) {
-  nb::class_<PyGenerator>(module, "Generator",
+  nb::class_<PyGenerator>(module, "Generator", GcSlots<PyGenerator>(),
                           "A device's Philox4x32-10 random state.")
       .def(nb::init<PyDevice>(), "device"_a)
       .def(

@@ -65,21 +65,17 @@ void ReadQuotas(nb::handle quotas, Options& options) {
 
 }  // namespace
 
-Options ReadServiceOptions(Keywords& keywords,
-                           std::vector<std::shared_ptr<Callback>>& callbacks) {
+Options ReadServiceOptions(Keywords& keywords, Callbacks& callbacks) {
   Options options;
-  if (const nb::handle policy = keywords.Find("policy")) {
-    if (auto callback =
-            ReadPolicy(policy, options.policy, options.custom_policy))
-      callbacks.push_back(std::move(callback));
-  }
+  if (const nb::handle policy = keywords.Find("policy"))
+    callbacks.Add(ReadPolicy(policy, options.policy, options.custom_policy));
   keywords.Read("policy_seed", options.policy_seed);
   if (const nb::handle quotas = keywords.Find("tenant_quotas"))
     ReadQuotas(quotas, options);
   if (const nb::handle function = keywords.Find("on_pressure")) {
     options.on_pressure =
-        [callback = callbacks.emplace_back(
-             Callback::Of("on_pressure", function))](const Pressure& pressure) {
+        [callback = callbacks.Add(Callback::Of("on_pressure", function))](
+            const Pressure& pressure) {
           callback->RunAndReport(
               [&](nb::handle call) { call(Pressure(pressure)); });
         };

@@ -17,8 +17,7 @@
 namespace berth::python {
 
 // Adds the Python functions in the options to `callbacks`.
-Options ReadServiceOptions(Keywords& keywords,
-                           std::vector<std::shared_ptr<Callback>>& callbacks);
+Options ReadServiceOptions(Keywords& keywords, Callbacks& callbacks);
 
 // AllocateOptions, and the Python strings that they refer to.
 class AllocateKeywords {

@@ -67,8 +67,7 @@ void PyService::Shutdown(std::optional<double> deadline) {
     // As in C++, only a call with a deadline reports on the shutdown.
     return deadline ? stopped : absl::OkStatus();
   });
-  for (const std::shared_ptr<Callback>& callback : callbacks_)
-    callback->Clear();
+  DropCallbacks();
   ReleasePending();
 }
 
@@ -99,12 +98,13 @@ void ShutDownServicesForExit() {
 SharedClasses BindService(nb::module_& module) {
   SharedClasses classes = {
       nb::class_<PyService>(
-          module, "Service", nb::is_weak_referenceable(),
+          module, "Service", nb::is_weak_referenceable(), GcSlots<PyService>(),
           "Allocates, places and copies memory on a set of devices.\n\n"
           "Any thread may use a service. It runs until shutdown(), the end of "
           "its `with` block, or until it and its buffers and futures are "
           "gone."),
-      nb::class_<PyDevice>(module, "Device", "One device of a service.")};
+      nb::class_<PyDevice>(module, "Device", GcSlots<PyDevice>(),
+                           "One device of a service.")};
 
   classes.service
       .def(nb::init<const std::string&, nb::kwargs>(), "devices"_a = "cuda",

@@ -26,8 +26,14 @@ class PyService {
   bool is_borrowed() const { return own_.get() == nullptr; }
   void Shutdown(std::optional<double> deadline);
 
+  void Traverse(GcVisitor& visit) const {
+    callbacks_.Traverse(visit);
+    visit(owner_);
+  }
+  void DropCallbacks() { callbacks_.Clear(); }
+
  private:
-  std::vector<std::shared_ptr<Callback>> callbacks_;
+  Callbacks callbacks_;
   BlockingHandle<Service> own_;
   const Service* service_ = nullptr;
   nb::object owner_;
@@ -53,6 +59,7 @@ class ServiceRef : public nb::object {
 // The Python class Device.
 struct PyDevice {
   Device get() const { return service.get().device(index); }
+  void Traverse(GcVisitor& visit) const { visit(service); }
 
   ServiceRef service;
   int index = 0;

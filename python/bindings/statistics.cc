@@ -219,7 +219,14 @@ auto Query(Future<T> (Device::*request)() const) {
 }
 
 struct PySubscription {
+  void Traverse(GcVisitor& visit) const {
+    visit(service);
+    callback->Traverse(visit);
+  }
+  void DropCallbacks() const { callback->Clear(); }
+
   ServiceRef service;
+  std::shared_ptr<Callback> callback;
   BlockingHandle<Subscription> subscription;
 };
 
@@ -228,7 +235,7 @@ PySubscription Subscribe(
     const Annotated<"collections.abc.Callable[[list[DeviceState]], object]">&
         function) {
   const auto callback = Callback::Of("callback", function);
-  return {service, BlockingHandle<Subscription>(CallBlocking([&] {
+  return {service, callback, BlockingHandle<Subscription>(CallBlocking([&] {
             return service.get().Subscribe(
                 [callback](std::span<const DeviceState> states) {
                   callback->RunAndReport([&](nb::handle call) {
@@ -260,7 +267,7 @@ void BindObservers(nb::module_& module, SharedClasses& classes) {
   const nb::sig enter_signature("def __enter__(self) -> typing.Self");
   const nb::sig exit_signature(
       "def __exit__(self, *exception: object) -> None");
-  nb::class_<PySubscription>(module, "Subscription",
+  nb::class_<PySubscription>(module, "Subscription", GcSlots<PySubscription>(),
                              "Keeps the callbacks of Service.subscribe coming.")
       .def(
           "close", [](PySubscription& self) { self.subscription.reset(); },
