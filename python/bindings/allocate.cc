@@ -18,11 +18,12 @@ template <typename Request>
 FutureOf<PyBuffer> RequestBuffer(const ServiceRef& service,
                                  const ElementType& type, const Shape& shape,
                                  Request request) {
-  return ToPython(WithoutGil(request), service,
-                  [service, &type, shape](const auto& handle) {
-                    return PyBuffer(service, Bytes(ViewOf(handle)), type,
-                                    shape);
-                  });
+  return ToPython(
+      WithoutGil(request), service,
+      [sender = nb::handle(service), &type, shape](const auto& handle) {
+        return PyBuffer(nb::borrow<ServiceRef>(sender), Bytes(ViewOf(handle)),
+                        type, shape);
+      });
 }
 
 // `Allocator` is Service or Device.
@@ -52,13 +53,13 @@ FutureOf<std::vector<PyBuffer>> AllocateGroup(const ServiceRef& service,
         return service.get().AllocateGroup<std::byte>(bytes, how, *options);
       }),
       service,
-      [service,
+      [sender = nb::handle(service),
        layouts = std::move(layouts)](const std::vector<Bytes>& members) {
         std::vector<PyBuffer> buffers;
         buffers.reserve(members.size());
         for (size_t i = 0; i < members.size(); ++i)
-          buffers.emplace_back(service, members[i], *layouts[i].type,
-                               layouts[i].shape);
+          buffers.emplace_back(nb::borrow<ServiceRef>(sender), members[i],
+                               *layouts[i].type, layouts[i].shape);
         return buffers;
       });
 }

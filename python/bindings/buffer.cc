@@ -140,12 +140,12 @@ std::vector<Bytes> ToBufferList(const char* what, nb::handle buffers,
 }
 
 void BindBuffer(nb::module_& module, SharedClasses& classes) {
+  BindBufferExport(module);
   const nb::class_<PyArray> base(
       module, "BaseArray",
       "What Buffer, RemoteBuffer and FileRange derive from.");
   static PyType_Slot slots[] = {
       {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)},
-      {Py_bf_releasebuffer, reinterpret_cast<void*>(ReleaseBuffer)},
       TraverseSlot<PyBuffer>(),
       {0, nullptr}};
   nb::class_<PyBuffer, PyArray> type(

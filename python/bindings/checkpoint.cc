@@ -96,16 +96,18 @@ FutureOf<TensorDict> Load(const ServiceRef& service, nb::handle source,
     callback->Reraise();
     throw;
   }
-  auto future = ToPython(
-      std::move(loading), service, [service](const TensorMap& tensors) {
-        nb::dict buffers;
-        for (const auto& [name, tensor] : tensors) {
-          buffers[ToText(name)] = PyBuffer(
-              service, tensor.As<std::byte>(), TypeOfTensor(tensor.dtype()),
-              Shape(tensor.shape().begin(), tensor.shape().end()));
-        }
-        return TensorDict(std::move(buffers));
-      });
+  auto future =
+      ToPython(std::move(loading), service,
+               [sender = nb::handle(service)](const TensorMap& tensors) {
+                 nb::dict buffers;
+                 for (const auto& [name, tensor] : tensors) {
+                   buffers[ToText(name)] = PyBuffer(
+                       nb::borrow<ServiceRef>(sender), tensor.As<std::byte>(),
+                       TypeOfTensor(tensor.dtype()),
+                       Shape(tensor.shape().begin(), tensor.shape().end()));
+                 }
+                 return TensorDict(std::move(buffers));
+               });
   future.set_callback(*callback);
   return future;
 }

@@ -19,9 +19,8 @@ namespace {
 
 using internal::TensorPlace;
 
-[[noreturn]] void RaiseExportError(const PyBuffer& buffer,
-                                   const std::string& why) {
-  RaiseNamed("ExportError", absl::StrCat(buffer.array.Describe(), " ", why));
+[[noreturn]] void RaiseExportError(const Array& array, const std::string& why) {
+  RaiseNamed("ExportError", absl::StrCat(array.Describe(), " ", why));
 }
 
 TensorPlace PlaceOf(const PyBuffer& buffer) {
@@ -160,7 +159,8 @@ nb::object ExportCapsule(const PyBuffer& buffer, std::optional<intptr_t> stream,
   }
   if (buffer.array.read_only && !versioned)
     RaiseExportError(
-        buffer, "is read-only, which only DLPack 1.0 or later can express");
+        buffer.array,
+        "is read-only, which only DLPack 1.0 or later can express");
   Owner owner = Hold(buffer, synchronize);
   if (on_gpu && synchronize)
     CallBlocking([&] {
@@ -176,50 +176,76 @@ nb::object ExportCapsule(const PyBuffer& buffer, std::optional<intptr_t> stream,
 }
 
 // What a Py_buffer points to.
+// What a memoryview or a NumPy array refers to in place of the Buffer. Like a
+// DLPack tensor, it keeps the memory and not the service: the garbage collector
+// cannot see through a NumPy array, so a cycle that had one would never end.
 struct BufferExport {
+  explicit BufferExport(const PyBuffer& buffer)
+      : owner(Hold(buffer)),
+        data(buffer.array.bytes.data()),
+        layout{.type = buffer.array.type,
+               .shape = buffer.array.shape,
+               .nbytes = buffer.array.nbytes,
+               .read_only = buffer.array.read_only},
+        shape(layout.shape.begin(), layout.shape.end()),
+        strides(ElementStrides(layout)) {
+    for (Py_ssize_t& stride : strides)
+      stride *= static_cast<Py_ssize_t>(layout.type->bytes);
+  }
+
   Owner owner;
+  std::byte* data;
+  Array layout;
   std::vector<Py_ssize_t> shape;
   std::vector<Py_ssize_t> strides;
 };
 
-void FillBufferView(nb::handle self, Py_buffer& view, int flags) {
-  const auto& buffer = nb::cast<const PyBuffer&>(self);
-  const Array& array = buffer.array;
-  const auto asks = [flags](int flag) { return (flags & flag) == flag; };
-  if (!IsInHostMemory(buffer))
-    RaiseExportError(buffer,
-                     "is in GPU memory. Copy it to an array with Service.copy");
-  if (array.type->bytes == 0 ||
-      (asks(PyBUF_FORMAT) && array.type->buffer_format == nullptr))
-    RaiseExportError(
-        buffer,
-        "has no format in the buffer protocol. Use DLPack, or view(\"uint8\")");
-  if (asks(PyBUF_WRITABLE) && array.read_only)
-    RaiseExportError(buffer, "is read-only");
-  if (asks(PyBUF_F_CONTIGUOUS) && array.shape.size() > 1)
-    RaiseExportError(buffer, "is not in Fortran order");
+bool Asks(int flags, int flag) { return (flags & flag) == flag; }
 
-  auto held = std::make_unique<BufferExport>(
-      BufferExport{Hold(buffer),
-                   {array.shape.begin(), array.shape.end()},
-                   ElementStrides(array)});
-  const auto itemsize = static_cast<Py_ssize_t>(array.type->bytes);
-  for (Py_ssize_t& stride : held->strides) stride *= itemsize;
+void CheckBufferRequest(const Array& array, int flags) {
+  if (array.type->bytes == 0 ||
+      (Asks(flags, PyBUF_FORMAT) && array.type->buffer_format == nullptr))
+    RaiseExportError(
+        array,
+        "has no format in the buffer protocol. Use DLPack, or view(\"uint8\")");
+  if (Asks(flags, PyBUF_WRITABLE) && array.read_only)
+    RaiseExportError(array, "is read-only");
+  if (Asks(flags, PyBUF_F_CONTIGUOUS) && array.shape.size() > 1)
+    RaiseExportError(array, "is not in Fortran order");
+}
+
+// `exporter` is a Buffer or a BufferExport.
+nb::object ExportFor(nb::handle exporter, int flags) {
+  if (nb::isinstance<BufferExport>(exporter)) {
+    CheckBufferRequest(nb::cast<const BufferExport&>(exporter).layout, flags);
+    return nb::borrow(exporter);
+  }
+  const auto& buffer = nb::cast<const PyBuffer&>(exporter);
+  if (!IsInHostMemory(buffer))
+    RaiseExportError(buffer.array,
+                     "is in GPU memory. Copy it to an array with Service.copy");
+  CheckBufferRequest(buffer.array, flags);
+  return nb::cast(BufferExport(buffer));
+}
+
+void FillBufferView(nb::handle exporter, Py_buffer& view, int flags) {
+  nb::object object = ExportFor(exporter, flags);
+  auto& held = nb::cast<BufferExport&>(object);
+  const Array& array = held.layout;
   // NumPy takes a null address to mean that it should allocate.
-  view.buf =
-      array.nbytes == 0 ? static_cast<void*>(held.get()) : array.bytes.data();
+  view.buf = array.nbytes == 0 ? static_cast<void*>(&held) : held.data;
   view.len = static_cast<Py_ssize_t>(array.nbytes);
-  view.itemsize = itemsize;
+  view.itemsize = static_cast<Py_ssize_t>(array.type->bytes);
   view.readonly = array.read_only ? 1 : 0;
-  view.ndim = asks(PyBUF_ND) ? static_cast<int>(array.shape.size()) : 1;
-  view.format = asks(PyBUF_FORMAT)
+  view.ndim = Asks(flags, PyBUF_ND) ? static_cast<int>(array.shape.size()) : 1;
+  view.format = Asks(flags, PyBUF_FORMAT)
                     ? const_cast<char*>(array.type->buffer_format)
                     : nullptr;
-  view.shape = asks(PyBUF_ND) ? held->shape.data() : nullptr;
-  view.strides = asks(PyBUF_STRIDES) ? held->strides.data() : nullptr;
+  view.shape = Asks(flags, PyBUF_ND) ? held.shape.data() : nullptr;
+  view.strides = Asks(flags, PyBUF_STRIDES) ? held.strides.data() : nullptr;
   view.suboffsets = nullptr;
-  view.internal = held.release();
-  view.obj = self.inc_ref().ptr();
+  view.internal = nullptr;
+  view.obj = object.release().ptr();
 }
 
 }  // namespace
@@ -238,7 +264,7 @@ nb::object ExportDLPack(const PyBuffer& buffer, std::optional<intptr_t> stream,
                         const std::optional<nb::tuple>& dl_device,
                         std::optional<bool> copy) {
   if (buffer.array.type->bytes == 0)
-    RaiseExportError(buffer,
+    RaiseExportError(buffer.array,
                      "is packed in blocks, which DLPack cannot describe. "
                      "Export its view(\"uint8\")");
   const bool versioned = max_version && max_version->first >= 1;
@@ -255,7 +281,7 @@ nb::object ExportDLPack(const PyBuffer& buffer, std::optional<intptr_t> stream,
   const bool to_host = wanted.first == kDLCPU;
   if (copy == false || (wanted != own && !to_host)) {
     RaiseExportError(
-        buffer,
+        buffer.array,
         absl::StrFormat("is on DLPack device (%d, %d), not (%d, %d)", own.first,
                         own.second, wanted.first, wanted.second));
   }
@@ -328,8 +354,12 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   return -1;
 }
 
-void ReleaseBuffer(PyObject* /*self*/, Py_buffer* view) {
-  delete static_cast<BufferExport*>(view->internal);
+void BindBufferExport(nb::module_& module) {
+  static PyType_Slot slots[] = {
+      {Py_bf_getbuffer, reinterpret_cast<void*>(GetBuffer)}, {0, nullptr}};
+  const nb::class_<BufferExport> type(
+      module, "_BufferExport", nb::type_slots(slots),
+      "Keeps a Buffer's memory for a memoryview or a NumPy array.");
 }
 
 }  // namespace berth::python

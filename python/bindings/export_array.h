@@ -27,9 +27,9 @@ nb::dict ExportCudaArrayInterface(PyBuffer& buffer);
 // __array__, which NumPy calls if the buffer protocol has failed.
 nb::object ExportNumPy(nb::handle buffer, nb::handle dtype, nb::handle copy);
 
-// The slots of the buffer protocol.
+// The buffer protocol's slot, and the class of the views' owners.
 int GetBuffer(PyObject* self, Py_buffer* view, int flags);
-void ReleaseBuffer(PyObject* self, Py_buffer* view);
+void BindBufferExport(nb::module_& module);
 
 }  // namespace berth::python
 

@@ -25,6 +25,8 @@ class PyFuture {
  public:
   // `convert` turns the reply's value into one that nanobind can return.
   // `sender` is the service or cluster, which the future keeps running.
+  // `convert` must own no Python object, as the garbage collector cannot see
+  // into it.
   template <typename T, typename Convert>
   PyFuture(Future<T> future, nb::handle sender, Convert convert)
       : core_(internal::Access::TakeState(future)),

@@ -40,16 +40,22 @@ PyType_Slot TraverseSlot() {
 }
 
 // The slots of a class that has Traverse, and `void DropCallbacks()` if Berth's
-// threads call its functions. That runs as the finalizer, and not as tp_clear,
-// so that no thread calls a function that the collector has begun to clear.
+// threads call its functions. That runs as the finalizer, so that no thread
+// calls a function that the collector has begun to clear. It is tp_clear too,
+// since a subclass's __del__ replaces the finalizer.
 template <typename T>
 nb::type_slots GcSlots() {
-  static PyType_Slot slots[3] = {TraverseSlot<T>()};
+  static PyType_Slot slots[4] = {TraverseSlot<T>()};
   if constexpr (requires(T & object) { object.DropCallbacks(); }) {
-    const destructor finalize = [](PyObject* self) {
+    static constexpr destructor kFinalize = [](PyObject* self) {
       if (nb::inst_ready(self)) nb::inst_ptr<T>(self)->DropCallbacks();
     };
-    slots[1] = {Py_tp_finalize, reinterpret_cast<void*>(finalize)};
+    const inquiry clear = [](PyObject* self) {
+      kFinalize(self);
+      return 0;
+    };
+    slots[1] = {Py_tp_finalize, reinterpret_cast<void*>(kFinalize)};
+    slots[2] = {Py_tp_clear, reinterpret_cast<void*>(clear)};
   }
   return nb::type_slots(slots);
 }

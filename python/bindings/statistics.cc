@@ -224,6 +224,10 @@ struct PySubscription {
     callback->Traverse(visit);
   }
   void DropCallbacks() const { callback->Clear(); }
+  void Close() {
+    subscription.reset();
+    DropCallbacks();
+  }
 
   ServiceRef service;
   std::shared_ptr<Callback> callback;
@@ -269,15 +273,14 @@ void BindObservers(nb::module_& module, SharedClasses& classes) {
       "def __exit__(self, *exception: object) -> None");
   nb::class_<PySubscription>(module, "Subscription", GcSlots<PySubscription>(),
                              "Keeps the callbacks of Service.subscribe coming.")
-      .def(
-          "close", [](PySubscription& self) { self.subscription.reset(); },
-          "Stops the callbacks, as dropping the subscription or leaving its "
-          "`with` block does.")
+      .def("close", &PySubscription::Close,
+           "Stops the callbacks, as dropping the subscription or leaving its "
+           "`with` block does.")
       .def("__enter__", enter, enter_signature)
       .def(
           "__exit__",
           [](PySubscription& self, const nb::args& /*exception*/) {
-            self.subscription.reset();
+            self.Close();
           },
           exit_signature);
   classes.service.def("subscribe", Subscribe, "callback"_a,

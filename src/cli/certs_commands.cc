@@ -39,9 +39,10 @@ absl::Status Run(const CertsCommand& command) {
         "nobody else. For a certificate each, see `berth certs --help`",
         days));
   }
-  return PrintResult(absl::StrCat(Printable(files.authority), "\n",
-                                  Printable(files.certificate), "\n",
-                                  Printable(files.key), "\n"));
+  return PrintResult(absl::StrCat(
+      Printable(files.authority), "\n", Printable(files.certificate), "\n",
+      Printable(files.key), "\n",
+      command.applicant ? Printable(files.revocations) + "\n" : ""));
 }
 
 absl::Status Run(const RevokeCommand& command) {

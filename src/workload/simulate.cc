@@ -1,5 +1,6 @@
 #include "berth/simulate.h"
 
+#include <filesystem>
 #include <utility>
 
 #include "core/log.h"
@@ -58,10 +59,12 @@ absl::StatusOr<std::vector<SweepRow>> Sweep(
   BERTH_RETURN_IF_ERROR(workload::CheckSweep(trace_path, policies, options));
   BERTH_ASSIGN_OR_RETURN(workload::Trace trace,
                          ReadAndWarn(trace_path, options.columns));
+  // The folder means nothing to a report's readers, and may be a temporary one.
+  const std::string name =
+      workload::TraceName(std::filesystem::path(trace_path).filename());
   BERTH_ASSIGN_OR_RETURN(
       const workload::SimulateReport report,
-      workload::RunSweep(workload::TraceName(trace_path), std::move(trace),
-                         policies, options));
+      workload::RunSweep(name, std::move(trace), policies, options));
   std::vector<SweepRow> rows;
   rows.reserve(report.runs.size());
   for (const auto& [policy, settings, simulation] : report.runs)

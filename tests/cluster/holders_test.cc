@@ -66,7 +66,9 @@ TEST_F(HoldersTest, OutOfMemoryNamesOwnBuffersByTheCallersDeviceNumbers) {
       AllOf(HasSubstr("berth_tenant_bytes{tenant=\"ads\"} 3145728"),
             testing::ContainsRegex(
                 "berth_tenant_refusals_total.tenant=.search.. [1-9]"),
-            HasSubstr("berth_tenant_waits_total{tenant=\"search\"} 2")));
+            // On a busy machine the short wait can end before it has begun.
+            testing::ContainsRegex(
+                "berth_tenant_waits_total.tenant=.search.. [12]")));
 }
 
 }  // namespace

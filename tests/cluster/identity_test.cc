@@ -1,13 +1,17 @@
 // Certificates of nodes, clients and operators, their revocation, and the
 // rotation of an authority.
 
+#include <array>
 #include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "cluster/identities.h"
+#include "cluster/identity/certificates.h"
+#include "cluster/identity/revocation_watcher.h"
 
 namespace berth::test {
 namespace {
@@ -116,7 +120,7 @@ TEST_F(IdentityTest, RevokingAClientEndsItsConnectionsAndNoOthers) {
   EXPECT_THAT(Upload(ads, lost.Slice(0, 1), {1}).Get(),
               StatusIs(Code::kDataLoss));
   EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
-              StatusIs(Code::kUnauthenticated));
+              StatusIs(Code::kUnauthenticated, HasSubstr("has been revoked")));
   EXPECT_THAT(Download(search, kept), ElementsAre(1, 2, 3));
 }
 
@@ -137,19 +141,63 @@ TEST_F(IdentityTest, AnOlderRevocationListLetsNobodyBackIn) {
   Distribute("node", /*from=*/"search");
   EXPECT_TRUE(Eventually([&] { return warned.load(); }));
   EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
-              StatusIs(Code::kUnauthenticated));
+              StatusIs(Code::kUnauthenticated, HasSubstr("has been revoked")));
   ExpectServes(Connect({.credentials = Credentials::In(Path("search"))}));
   nodes_.clear();
 }
 
 TEST_F(IdentityTest, ANodeDoesNotStartWithoutTheListThatItWasIssued) {
-  const Credentials node = Issue(Role::kNode, "node");
+  Credentials node = Issue(Role::kNode, "node");
   std::filesystem::remove(node.revocations);
-  EXPECT_THAT(ClusterNode::Start({.service = {.devices = "cpu=8MiB"},
-                                  .address = "127.0.0.1:0",
-                                  .credentials = node}),
-              StatusIs(Code::kInvalidArgument,
-                       HasSubstr("revoked clients could connect")));
+  for (const std::string& list : {node.revocations, std::string()}) {
+    node.revocations = list;
+    EXPECT_THAT(ClusterNode::Start({.service = {.devices = "cpu=8MiB"},
+                                    .address = "127.0.0.1:0",
+                                    .credentials = node}),
+                StatusIs(Code::kInvalidArgument,
+                         HasSubstr("revoked clients could connect")));
+  }
+}
+
+TEST_F(IdentityTest, AListThatIsRotatedAwayIsNotOutOfDate) {
+  Issue(Role::kClient, "ads");
+  ASSERT_OK(cluster::Revoke(Path("ca"), "ads"));
+  cluster::RevocationWatcher watcher(Path("ads/crl.pem"));
+  Distribute("ads");
+  ASSERT_OK(watcher.Refresh());
+  ASSERT_OK(cluster::MakeAuthority(Path("next"), kDay));
+  Distribute("ads", /*from=*/"next");
+  ASSERT_OK(watcher.Refresh());
+  EXPECT_EQ(watcher.version(), 2);
+  EXPECT_FALSE(watcher.lacks_earlier_entries());
+}
+
+TEST_F(IdentityTest, AListRevokesOnlyWhatItsOwnKeySigned) {
+  const auto make = [](const cluster::KeyAndCertificate* issuer) {
+    return cluster::MakeCertificate(
+               {.common_name = issuer == nullptr ? "authority" : "client",
+                .lifetime = kDay},
+               issuer)
+        .value();
+  };
+  const cluster::KeyAndCertificate authority = make(nullptr);
+  const cluster::KeyAndCertificate namesake = make(nullptr);
+  const cluster::KeyAndCertificate client = make(&authority);
+  const auto free_stack = [](STACK_OF(X509) * stack) { sk_X509_free(stack); };
+  const std::unique_ptr<STACK_OF(X509), decltype(free_stack)> chain(
+      sk_X509_new_null(), free_stack);
+  sk_X509_push(chain.get(), client.certificate.get());
+  sk_X509_push(chain.get(), authority.certificate.get());
+
+  for (const auto* signer : {&namesake, &authority}) {
+    const cluster::OwnedCrl list(X509_CRL_new());
+    ASSERT_OK(cluster::SignRevocationList(
+        list.get(), *signer, std::array{client.certificate.get()}));
+    std::ofstream(Path("list.pem")) << cluster::ToPem(list.get());
+    cluster::RevocationWatcher watcher(Path("list.pem"));
+    ASSERT_OK(watcher.Refresh());
+    EXPECT_EQ(watcher.Revokes(chain.get()), signer == &authority);
+  }
 }
 
 TEST_F(IdentityTest, ADamagedRevocationListEndsNoConnection) {

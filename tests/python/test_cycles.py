@@ -1,7 +1,9 @@
 """Objects whose callbacks refer back to them are freed by the garbage collector."""
 
 import gc
+import pickle
 
+import numpy as np
 import pytest
 from support import devices, eventually
 
@@ -20,6 +22,11 @@ class Server:
         self.generator = berth.Generator(self.device)
         self.future = self.service.allocate(1024)
         self.half = self.future.result()[:512]
+        self.unread = (
+            self.service.allocate(8),
+            self.service.allocate_group([8], spread="one_device"),
+        )
+        self.staging = np.asarray(self.service.allocate_pinned(8).result())
         self.subscription = self.service.subscribe(self.callback)
 
     def callback(self, *_):
@@ -34,6 +41,28 @@ def test_a_service_that_its_callbacks_refer_to_is_freed(option):
     del server
     # The subscriber's first call may still be running.
     assert eventually(lambda: count_live(berth.Service) == before)
+
+
+def test_a_subclass_with_its_own_finalizer_is_freed():
+    class Mine(berth.Service):
+        def __init__(self):
+            super().__init__(devices(1, "16MiB"), on_pressure=self.__eq__)
+
+        def __del__(self):
+            pass
+
+    Mine()
+    assert count_live(Mine) == 0
+
+
+def test_an_array_outlives_its_service_and_can_be_exported_again():
+    before = count_live(berth.Service)
+    service = berth.Service(devices(1, "16MiB"))
+    view = memoryview(service.allocate_pinned((2, 3), "int16").result())
+    del service
+    assert count_live(berth.Service) == before
+    np.asarray(view)[:] = 7
+    assert np.asarray(pickle.PickleBuffer(view.obj)).tolist() == [[7] * 3] * 2
 
 
 def test_a_handle_outside_the_cycle_keeps_the_callbacks_working():

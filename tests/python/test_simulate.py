@@ -106,7 +106,10 @@ def test_reads_a_pytorch_snapshot(tmp_path):
     ]
     with pytest.raises(berth.AlreadyExistsError):
         berth.convert_snapshot(snapshot, converted)
-    (row,) = berth.simulate(snapshot)
+    (row,) = berth.simulate(snapshot, report=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "run.pickle" in page
+    assert "/run.pickle" not in page
     assert (row["format"], row["placed"]) == ("pytorch", 4)
     with pytest.raises(ValueError, match="overwrite"):
         berth.simulate(snapshot, report=snapshot)

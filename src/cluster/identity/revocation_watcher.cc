@@ -21,6 +21,16 @@ bool HasEveryEntryOf(X509_CRL* list, X509_CRL* other) {
   return true;
 }
 
+// An authority that is given a new key can keep its name and reuse serial
+// numbers, so the signature must match too.
+bool IsRevokedBy(X509_CRL* list, X509* certificate, X509* issuer) {
+  if (X509_CRL_get0_by_cert(list, nullptr, certificate) != 1) return false;
+  ERR_set_mark();
+  const bool is_signed = X509_CRL_verify(list, X509_get0_pubkey(issuer)) == 1;
+  ERR_pop_to_mark();
+  return is_signed;
+}
+
 }  // namespace
 
 absl::Status RevocationWatcher::Refresh() {
@@ -45,11 +55,20 @@ absl::Status RevocationWatcher::Refresh() {
   return absl::OkStatus();
 }
 
+bool RevocationWatcher::lacks_earlier_entries() const {
+  return std::ranges::any_of(earlier_, [this](const OwnedCrl& earlier) {
+    return std::ranges::any_of(lists_, [&](const OwnedCrl& list) {
+      return X509_CRL_cmp(list.get(), earlier.get()) == 0;
+    });
+  });
+}
+
 bool RevocationWatcher::Revokes(const STACK_OF(X509) * chain) const {
-  for (int i = 0; i < sk_X509_num(chain); ++i) {
+  const int count = sk_X509_num(chain);
+  for (int i = 0; i < count; ++i) {
+    X509* const issuer = sk_X509_value(chain, std::min(i + 1, count - 1));
     const auto names_it = [&](const OwnedCrl& list) {
-      return X509_CRL_get0_by_cert(list.get(), nullptr,
-                                   sk_X509_value(chain, i)) == 1;
+      return IsRevokedBy(list.get(), sk_X509_value(chain, i), issuer);
     };
     if (std::ranges::any_of(lists_, names_it) ||
         std::ranges::any_of(earlier_, names_it))

@@ -24,8 +24,9 @@ class RevocationWatcher {
   absl::Status Refresh();
   // Rises each time that the lists are read, from 0.
   uint64_t version() const { return version_; }
-  // Whether the file, as last read, lacks a revocation that it once had.
-  bool lacks_earlier_entries() const { return !earlier_.empty(); }
+  // Whether an authority's list, as last read, lacks a revocation that it once
+  // had. False for a list that has gone, as after a rotation.
+  bool lacks_earlier_entries() const;
 
   // Whether any certificate of a peer's `chain` has been revoked. Expiry does
   // not count, and nor does removal of the authority: either would take a

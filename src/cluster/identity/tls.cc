@@ -62,7 +62,8 @@ int VerifyClient(int ok, X509_STORE_CTX* check) {
 
 // Verifies the context's own certificate, as a peer would.
 absl::Status CheckOwnCertificate(SSL_CTX* context, TlsSide side,
-                                 const std::string& path) {
+                                 const Credentials& credentials) {
+  const std::string& path = credentials.certificate;
   const bool is_node = side == TlsSide::kNode;
   X509* const own = SSL_CTX_get0_certificate(context);
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
@@ -78,6 +79,10 @@ absl::Status CheckOwnCertificate(SSL_CTX* context, TlsSide side,
   const bool verified = X509_verify_cert(check.get()) == 1;
   ERR_clear_error();
   const int error = X509_STORE_CTX_get_error(check.get());
+  if (!verified && error == X509_V_ERR_UNABLE_TO_GET_CRL) {
+    return UnusableFile("revocation list", credentials.revocations,
+                        "it has no list from the certificate's authority");
+  }
   if (!verified && error != X509_V_ERR_INVALID_PURPOSE) {
     return UnusableFile("certificate", path,
                         std::string("the authority does not vouch for it: ") +
@@ -122,11 +127,11 @@ absl::StatusOr<OwnedTlsContext> LoadTlsContext(const Credentials& credentials,
   }
   BERTH_ASSIGN_OR_RETURN(const std::vector<OwnedCrl> lists,
                          ReadRevocationLists(revocations));
-  if (lists.empty() && !revocations.empty() &&
-      IsIssuedNode(SSL_CTX_get0_certificate(context))) {
-    return UnusableFile("revocation list", revocations,
-                        "it does not exist, so revoked clients could connect; "
-                        "copy crl.pem from the authority's folder");
+  if (lists.empty() && IsIssuedNode(SSL_CTX_get0_certificate(context))) {
+    return UnusableFile(
+        "revocation list", revocations,
+        "without one, revoked clients could connect; a node that `berth certs` "
+        "issued needs the crl.pem from its authority's folder");
   }
   X509_STORE* const store = SSL_CTX_get_cert_store(context);
   for (const OwnedCrl& list : lists) {
@@ -136,7 +141,7 @@ absl::StatusOr<OwnedTlsContext> LoadTlsContext(const Credentials& credentials,
   if (!lists.empty())
     X509_STORE_set_flags(store,
                          X509_V_FLAG_CRL_CHECK | X509_V_FLAG_CRL_CHECK_ALL);
-  BERTH_RETURN_IF_ERROR(CheckOwnCertificate(context, side, certificate));
+  BERTH_RETURN_IF_ERROR(CheckOwnCertificate(context, side, credentials));
 
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   // A peer is verified once for each connection, and keeps that identity.

@@ -177,13 +177,15 @@ void NodeServer::Open(PeerId peer) {
   }
   network_.Send(peer, {std::move(welcome)});
   log_(absl::StrCat("client ", session->name(), " has connected"));
-  // A node without clients has no fresh reading of other processes' memory.
+  // A node without clients has no fresh reading of other processes' memory. The
+  // one that has just been started will be in the next report.
+  if (sessions_.size() == 1) reported_at_ = internal::Clock::now();
   has_changed_ = true;
 }
 
 void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
   if (absl::Status status = Check(*session, request); !status.ok()) {
-    return Grant(*session, request, std::move(status));
+    return Grant(*session, request, std::move(status), /*was_reported=*/false);
   }
   if (request.tenant.empty()) request.tenant = session->identity().name;
   // Never wait for memory here: the client waits, as it can use other nodes.
@@ -197,9 +199,10 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
   for (const int device : request.devices) options.devices.Add(device);
 
   const auto make_answer = [&] {
-    return [this, request = std::move(request)](
+    return [this, request = std::move(request), last_report = reported_at_](
                Session& owner, absl::StatusOr<Buffers> buffers) {
-      Grant(owner, request, std::move(buffers));
+      Grant(owner, request, std::move(buffers),
+            /*was_reported=*/reported_at_ != last_report);
     };
   };
   if (request.sizes.size() != 1 || request.devices.size() != 1) {
@@ -302,7 +305,7 @@ void NodeServer::Handle(const SessionPtr& session, wire::Drain& request) {
 void NodeServer::Handle(const SessionPtr& session, wire::Resume& request) {
   absl::Status status = drains_.Resume(*session, request.device);
   // Until a client has the new loads, it offers the devices nothing.
-  if (status.ok()) ReportLoads(internal::Clock::now());
+  if (!absl::IsPermissionDenied(status)) ReportLoads(internal::Clock::now());
   network_.Send(session->peer(),
                 {wire::DrainReply{request.id, std::move(status)}});
 }
@@ -346,7 +349,10 @@ absl::Status NodeServer::Check(const Session& session,
 }
 
 void NodeServer::Grant(Session& session, const wire::Allocate& request,
-                       absl::StatusOr<Buffers> buffers) {
+                       absl::StatusOr<Buffers> buffers, bool was_reported) {
+  session.CountBookings(request.bookings);
+  // That report had the bytes, which the client also deducts as booked.
+  if (was_reported) SendLoads(session, ReadPlacementLoads(service_));
   wire::Granted reply = {request.id, buffers.status()};
   if (buffers.ok()) {
     for (const Session::Buffer& buffer : *buffers) {
@@ -362,7 +368,6 @@ void NodeServer::Grant(Session& session, const wire::Allocate& request,
   if (gives_up) tenants.CountRefusal(request.tenant);
   if (request.has_waited && (gives_up || reply.status.ok()))
     tenants.CountWait(request.tenant);
-  session.CountBookings(request.bookings);
   has_changed_ = true;
   network_.Send(session.peer(), {std::move(reply)});
 }
@@ -381,10 +386,13 @@ void NodeServer::ReportLoads(Instant now) {
   has_changed_ = std::ranges::any_of(loads, [](const DeviceLoad& load) {
     return load.queue_depth != 0 || load.bytes_in_flight != 0;
   });
-  for (const auto& [peer, session] : sessions_) {
-    network_.Send(
-        peer, {wire::LoadReport{ReportedLoadsOf(session->counts(), loads)}});
-  }
+  for (const auto& [peer, session] : sessions_) SendLoads(*session, loads);
+}
+
+void NodeServer::SendLoads(const Session& session,
+                           const std::vector<DeviceLoad>& loads) {
+  network_.Send(session.peer(),
+                {wire::LoadReport{ReportedLoadsOf(session.counts(), loads)}});
 }
 
 }  // namespace berth::cluster

@@ -58,11 +58,13 @@ class NodeServer final : public NetworkHandler {
   void TrimHeapIfDue(Instant now);
   absl::Status Check(const Session& session,
                      const wire::Allocate& request) const;
+  // `was_reported` is whether a load report went out while the request ran.
   void Grant(Session& session, const wire::Allocate& request,
-             absl::StatusOr<Buffers> buffers);
+             absl::StatusOr<Buffers> buffers, bool was_reported);
   void Finish(Session& session, Id id, absl::Status status,
               std::string data = {});
   void ReportLoads(Instant now);
+  void SendLoads(const Session& session, const std::vector<DeviceLoad>& loads);
 
   // Wraps `next(Result)` in a callback that any thread may call, and that runs
   // `next` on the network thread.

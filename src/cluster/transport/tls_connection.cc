@@ -33,9 +33,15 @@ absl::Status TakeFailure(const SSL* tls) {
     if (SSL_is_server(tls) == 0 &&
         SSL_get_verify_result(tls) == X509_V_ERR_CERT_REVOKED)
       return absl::UnavailableError("its certificate has been revoked");
+    if (SSL_get_verify_result(tls) == X509_V_ERR_UNABLE_TO_GET_CRL)
+      return absl::UnauthenticatedError(
+          "this side's crl.pem has no list from the peer's authority");
     return absl::UnauthenticatedError(absl::StrCat(
         text, ": ", X509_verify_cert_error_string(SSL_get_verify_result(tls))));
   }
+  if (reason == SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED)
+    return absl::UnauthenticatedError(
+        "this side's certificate has been revoked");
   if (reason == SSL_R_TLSV1_ALERT_UNKNOWN_CA ||
       absl::StrContains(text, "certificate")) {
     return absl::UnauthenticatedError(absl::StrCat(
