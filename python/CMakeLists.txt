@@ -79,6 +79,7 @@ nanobind_add_stub(berth_python_stub
   MODULE berth._core
   OUTPUT ${package}/_core.pyi
   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR}
+  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt
   DEPENDS berth_python)
 
 if(SKBUILD)
