@@ -175,10 +175,10 @@ nb::object ExportCapsule(const PyBuffer& buffer, std::optional<intptr_t> stream,
   return ToCapsule(std::move(tensor));
 }
 
-// What a Py_buffer points to.
 // What a memoryview or a NumPy array refers to in place of the Buffer. Like a
 // DLPack tensor, it keeps the memory and not the service: the garbage collector
-// cannot see through a NumPy array, so a cycle that had one would never end.
+// cannot see through a NumPy array, so it could never free a reference cycle
+// through one.
 struct BufferExport {
   explicit BufferExport(const PyBuffer& buffer)
       : owner(Hold(buffer)),

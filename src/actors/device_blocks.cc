@@ -82,18 +82,7 @@ class LeasedBlock final : public DeviceBlock {
   }
 
   void InheritInto(AllocateOptions& options) const {
-    const auto inherit = [&options](auto option, const auto& own) {
-      if (options.*option == AllocateOptions().*option) options.*option = own;
-    };
-    inherit(&AllocateOptions::alignment, inherited_.alignment);
-    inherit(&AllocateOptions::affinity_key, inherited_.affinity_key);
-    inherit(&AllocateOptions::min_compute_capability,
-            inherited_.min_compute_capability);
-    inherit(&AllocateOptions::priority, inherited_.priority);
-    inherit(&AllocateOptions::kind, inherited_.kind);
-    inherit(&AllocateOptions::label, record_.label);
-    if (const Tenant* const tenant = record_.charge.tenant())
-      inherit(&AllocateOptions::tenant, tenant->name);
+    inherited_.ApplyTo(options, record_.tenant(), record_.label);
   }
 
   // The caller must hold a handle, so the buffer still counts against a quota.
@@ -131,8 +120,7 @@ class LeasedBlock final : public DeviceBlock {
     buffer.Attach(*this);
     buffer.priority = inherited_.priority;
     buffer.label = record_.label;
-    if (const Tenant* const tenant = record_.charge.tenant())
-      buffer.tenant = tenant->name;
+    buffer.tenant = record_.tenant();
     Processor& processor = *device()->info.processor;
     const Capabilities& can = processor.properties().capabilities;
     const std::shared_ptr<MemorySource> pinned = processor.pinned_memory();

@@ -12,18 +12,10 @@
 #include "actors/device_handle.h"
 #include "berth/internal/view.h"
 #include "berth/options.h"
+#include "core/inherited_options.h"
 #include "memory/pool.h"
 
 namespace berth::internal {
-
-// The options that Migrate copies from its source, besides tenant and label.
-struct InheritedOptions {
-  uint64_t alignment = 0;
-  std::optional<uint64_t> affinity_key = std::nullopt;
-  ComputeCapability min_compute_capability = {};
-  int priority = 0;
-  AllocationKind kind = AllocationKind::kPooled;
-};
 
 // The properties of the allocation request that are stored with its buffer.
 struct BufferTags {

@@ -364,13 +364,11 @@ void SynchronizedPool::ForEachLease(absl::FunctionRef<void(LeaseCopy&)> visit) {
       auto next = place.is_linked() ? leases_.erase(leases_.iterator_to(place))
                                     : leases_.begin();
       for (; next != leases_.end() && copied.size() < kLeasesPerLock; ++next) {
-        const Tenant* const tenant = next->charge.tenant();
         const SpillableBuffer* const spillable = next->spillable;
         copied.push_back(
             {{next->data, next->requested_bytes,
               spillable == nullptr ? next->bytes : spillable->bytes(),
-              next->label, tenant == nullptr ? "" : tenant->name,
-              next->drop.is_linked()},
+              next->label, std::string(next->tenant()), next->drop.is_linked()},
              next->booked_bytes,
              spillable});
       }

@@ -5,10 +5,10 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "core/printable.h"
 #include "core/size.h"
 #include "core/status_macros.h"
 
@@ -114,11 +114,10 @@ std::string Matcher::WhyNot(const PlacementClaim& claim, uint64_t part,
         std::max(backfill_.QuotaNeededBy(claim), SizeOn(part, device));
     if (needed > backfill_.QuotaLeftFor(claim)) {
       return absl::StrFormat(
-          "tenant \"%s\" holds %d bytes of its quota of %d, this would take "
+          "tenant %s holds %d bytes of its quota of %d, this would take "
           "%d, and %d are kept for an earlier request",
-          absl::Utf8SafeCHexEscape(claim.tenant->name),
-          claim.tenant->used_bytes(), *claim.tenant->quota_bytes, needed,
-          backfill_.QuotaKeptFrom(claim));
+          QuoteName(claim.tenant->name), claim.tenant->used_bytes(),
+          *claim.tenant->quota_bytes, needed, backfill_.QuotaKeptFrom(claim));
     }
   }
   if (Passes(claim, part, device, Test::kFits)) return "";

@@ -154,36 +154,19 @@ absl::Status CheckCopy(const std::shared_ptr<ClusterFrontend>& frontend,
   return internal::CheckCopy(to, from, element_bytes);
 }
 
-// Replaces each default in `options` with what `block` was allocated with.
-AllocateOptions InheritFrom(const RemoteBlock& block, AllocateOptions options) {
-  const RemoteBlock::InheritedOptions* const own = block.inherited();
-  if (own == nullptr) return options;
-  const auto inherit = [&options](auto option, const auto& value) {
-    if (options.*option == AllocateOptions().*option) options.*option = value;
-  };
-  inherit(&AllocateOptions::alignment, own->alignment);
-  inherit(&AllocateOptions::kind, own->kind);
-  inherit(&AllocateOptions::min_compute_capability,
-          own->min_compute_capability);
-  inherit(&AllocateOptions::affinity_key, own->affinity_key);
-  inherit(&AllocateOptions::priority, own->priority);
-  inherit(&AllocateOptions::tenant, own->tenant);
-  inherit(&AllocateOptions::label, own->label);
-  return options;
-}
-
 absl::StatusOr<cluster::RemoteAllocationRequest> MakeMigrationRequest(
     const std::shared_ptr<ClusterFrontend>& frontend, const View& buffer,
-    size_t alignment, const AllocateOptions& options) {
+    size_t alignment, AllocateOptions options) {
   BERTH_RETURN_IF_ERROR(CheckUsable(frontend));
   BERTH_RETURN_IF_ERROR(buffer.status());
   const RemoteBlock* const block = RemoteBlock::Of(buffer);
   if (block == nullptr || !frontend->Owns(*block))
     return absl::InvalidArgumentError("the buffer is not this cluster's");
+  if (const RemoteBlock::Inherited* const own = block->inherited())
+    own->options.ApplyTo(options, own->tenant, own->label);
   const size_t bytes = buffer.bytes();
   return MakeAllocationRequest(frontend, {&bytes, 1}, {bytes, 1, alignment},
-                               Spread::kOneDevice,
-                               InheritFrom(*block, options));
+                               Spread::kOneDevice, options);
 }
 
 // `timeout` is unset for a resume.

@@ -22,17 +22,15 @@ absl::Status AsTemporary(const absl::Status& refusal) {
   return absl::ResourceExhaustedError(refusal.message());
 }
 
-std::shared_ptr<const RemoteBlock::InheritedOptions> OptionsToInherit(
+std::shared_ptr<const RemoteBlock::Inherited> OptionsToInherit(
     const RemoteAllocationRequest& request) {
-  RemoteBlock::InheritedOptions options = {request.alignment,
-                                           request.kind,
-                                           request.min_compute_capability,
-                                           request.affinity_key,
-                                           request.priority,
-                                           std::string(request.tenant_name()),
-                                           request.label};
-  if (options == RemoteBlock::InheritedOptions()) return nullptr;
-  return std::make_shared<RemoteBlock::InheritedOptions>(std::move(options));
+  RemoteBlock::Inherited inherited = {
+      {request.alignment, request.affinity_key, request.min_compute_capability,
+       request.priority, request.kind},
+      std::string(request.tenant_name()),
+      request.label};
+  if (inherited == RemoteBlock::Inherited()) return nullptr;
+  return std::make_shared<RemoteBlock::Inherited>(std::move(inherited));
 }
 
 }  // namespace

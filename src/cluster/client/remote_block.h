@@ -4,17 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "berth/internal/view.h"
-#include "berth/options.h"
 #include "cluster/transport/network.h"
 #include "cluster/transport/protocol.h"
 #include "cluster/transport/task_queue.h"
 #include "core/block.h"
+#include "core/inherited_options.h"
 #include "core/size.h"
 #include "memory/tenant.h"
 
@@ -33,14 +32,10 @@ struct NodeSession {
 class RemoteBlock final : public internal::Block {
  public:
   // What a migration keeps of the options that a buffer was allocated with.
-  struct InheritedOptions {
-    bool operator==(const InheritedOptions&) const = default;
+  struct Inherited {
+    bool operator==(const Inherited&) const = default;
 
-    uint64_t alignment = AllocateOptions().alignment;
-    AllocationKind kind = AllocationKind::kPooled;
-    ComputeCapability min_compute_capability = {};
-    std::optional<uint64_t> affinity_key = std::nullopt;
-    int priority = 0;
+    internal::InheritedOptions options = {};
     std::string tenant = {};
     std::string label = {};
   };
@@ -54,7 +49,7 @@ class RemoteBlock final : public internal::Block {
     // Counts the bytes against the waiting requests that this buffer overtook.
     internal::Charge charge = {};
     // Null if the buffer was allocated with the default of each.
-    std::shared_ptr<const InheritedOptions> inherited = nullptr;
+    std::shared_ptr<const Inherited> inherited = nullptr;
   };
 
   // Frees released buffers, on the network thread.
@@ -78,7 +73,7 @@ class RemoteBlock final : public internal::Block {
   }
 
   Id id() const { return buffer_.id; }
-  const InheritedOptions* inherited() const { return buffer_.inherited.get(); }
+  const Inherited* inherited() const { return buffer_.inherited.get(); }
   const NodeSession& session() const { return *buffer_.session; }
   bool BelongsTo(const TaskQueue& tasks) const {
     return tasks_.get() == &tasks;

@@ -177,8 +177,8 @@ void NodeServer::Open(PeerId peer) {
   }
   network_.Send(peer, {std::move(welcome)});
   log_(absl::StrCat("client ", session->name(), " has connected"));
-  // A node without clients has no fresh reading of other processes' memory. The
-  // one that has just been started will be in the next report.
+  // A node without clients does not measure other processes' memory use. The
+  // welcome has just started a measurement, so delay the next report for it.
   if (sessions_.size() == 1) reported_at_ = internal::Clock::now();
   has_changed_ = true;
 }
@@ -351,7 +351,9 @@ absl::Status NodeServer::Check(const Session& session,
 void NodeServer::Grant(Session& session, const wire::Allocate& request,
                        absl::StatusOr<Buffers> buffers, bool was_reported) {
   session.CountBookings(request.bookings);
-  // That report had the bytes, which the client also deducts as booked.
+  // A report sent during the request counted its bytes as used, and the client
+  // subtracts its booking as well. Correct that before the client can act on
+  // it.
   if (was_reported) SendLoads(session, ReadPlacementLoads(service_));
   wire::Granted reply = {request.id, buffers.status()};
   if (buffers.ok()) {
@@ -382,7 +384,8 @@ void NodeServer::Finish(Session& session, Id id, absl::Status status,
 void NodeServer::ReportLoads(Instant now) {
   const std::vector<DeviceLoad> loads = ReadPlacementLoads(service_);
   reported_at_ = now;
-  // Not all work ends with a call to this thread: zeroing does not.
+  // Nothing tells this thread when a zeroing ends, so keep reporting while any
+  // device is busy.
   has_changed_ = std::ranges::any_of(loads, [](const DeviceLoad& load) {
     return load.queue_depth != 0 || load.bytes_in_flight != 0;
   });

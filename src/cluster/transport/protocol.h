@@ -26,7 +26,7 @@ inline constexpr uint32_t kProtocolVersion = 3;
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
 inline constexpr size_t kLargestGroup = 4096;
-// The shortest interval between two load reports from one node.
+// The shortest interval between a node's periodic load reports.
 inline constexpr std::chrono::milliseconds kReportPeriod(20);
 
 // Identifies a request or a buffer. Each client picks its own ids, and never
