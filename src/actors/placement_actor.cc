@@ -195,12 +195,13 @@ void PlacementActor::Place(RefPtr<AllocateRequest> request, Instant now) {
   if (request->cancelled()) return request->Answer(AllocationCancelled());
   const bool had_waited = request->has_waited;
   Placer::Decision decision = placer_.Place(*request, now);
+  const bool waits = decision.kind == Placer::Decision::Kind::kWait;
+  // A short wait can run out before the request reaches the queue.
+  if (!had_waited && (waits || absl::IsDeadlineExceeded(decision.refusal)))
+    handle_->tenants.CountWait(request->tenant_name());
+  if (waits) return Enqueue(request, now);
   if (decision.kind == Placer::Decision::Kind::kRefuse) {
     return NotifyOrDeny(request, std::move(decision.refusal), now);
-  }
-  if (decision.kind == Placer::Decision::Kind::kWait) {
-    if (!had_waited) handle_->tenants.CountWait(request->tenant_name());
-    return Enqueue(request, now);
   }
   if (request->group != nullptr) return OfferMembers(request, decision);
   const Placer::Offer& offer = decision.offers.front();

@@ -52,7 +52,7 @@ TEST_F(ObservabilityTest, EachTenantHasSeriesUpToALimit) {
       Must(service().Allocate<char>(kMiB, {.tenant = "search"}))};
   EXPECT_FALSE(service()
                    .Allocate<char>(
-                       1, {.wait = absl::Milliseconds(1), .tenant = "search"})
+                       1, {.wait = absl::Nanoseconds(1), .tenant = "search"})
                    .Get()
                    .ok());
   held.push_back(Must(service().Allocate<char>(256, {.tenant = "a\"\n\xFF"})));
