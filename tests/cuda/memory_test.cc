@@ -83,10 +83,12 @@ TEST_F(MemoryTest, GroupsKnowWhichDevicesShareAGpuOrALink) {
 
 TEST_F(MemoryTest, AGroupThatOneDeviceRefusesGivesBackTheRestAndMovesOn) {
   Start(
-      {.devices = "cuda:0,cuda:1,cuda:2", .tenant_quotas = {{"t", 8 * kGiB}}});
-  fake_cuda::SetOutsideUse(1, 7 * kGiB);
-  const auto group = Must(service().AllocateGroup<char>(
-      std::array{4 * kGiB, 4 * kGiB}, Spread::kDistinctGpus, {.tenant = "t"}));
+      {.devices = "cuda:0,cuda:1,cuda:2", .tenant_quotas = {{"t", 64 * kMiB}}});
+  fake_cuda::SetOutsideUse(1, 8 * kGiB - 8 * kMiB);
+  const auto group = Must(
+      service().AllocateGroup<char>(std::array{32 * kMiB, 32 * kMiB},
+                                    Spread::kDistinctGpus, {.tenant = "t"}));
+  EXPECT_EQ(DeviceStats(1).refusals, 1);
   EXPECT_EQ(group[0].device() + group[1].device(), 2);
   EXPECT_NE(group[0].device(), 1);
   EXPECT_EQ(DeviceStats(0).buffers.current, 1);
