@@ -72,7 +72,8 @@ class Admission {
   }
   static absl::Status WaitEndedError() {
     return absl::DeadlineExceededError(
-        "the wait ended while a device was blocked in the driver");
+        "the wait ended before the device answered: it is blocked in the "
+        "driver, or the host is overloaded");
   }
   // The supervisor waits this long past a deadline, so that an actor that is
   // not blocked answers first, with a more exact error.

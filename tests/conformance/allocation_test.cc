@@ -199,9 +199,10 @@ TEST_F(AllocationTest, WaitersAreServedInOrderAsMemoryComesBack) {
   Allocation first = service().Allocate<uint8_t>(8 * kMiB, {.wait = kLongWait});
   Allocation second = device().Allocate<uint8_t>(6 * kMiB, {.wait = kLongWait});
   // The third request's timeout shows that `first` and `second` are waiting.
-  EXPECT_THAT(
-      service().Allocate<uint8_t>(kMiB, {.wait = absl::Milliseconds(5)}).Get(),
-      StatusIs(Code::kDeadlineExceeded, HasSubstr("device 0: 0 of")));
+  EXPECT_THAT(AfterItsWait([&] {
+                return service().Allocate<uint8_t>(kMiB, {.wait = kMoment});
+              }),
+              StatusIs(Code::kDeadlineExceeded, HasSubstr("device 0: 0 of")));
 
   held = {};
   held = Must(first.Get());

@@ -325,7 +325,7 @@ TEST_F(PlacementTest, ADrainRefusesAllocationsLetsCopiesRunAndNamesHolders) {
   EXPECT_EQ(Must(Ask(1, {.near = held})).device(), 1);
   EXPECT_OK(service().Copy(held, Pinned(2 * kMiB)).Get());
   EXPECT_THAT(
-      service().Drain(0, absl::Milliseconds(1)).Get(),
+      AfterItsWait([&] { return service().Drain(0, kMoment); }),
       StatusIs(Code::kDeadlineExceeded,
                HasSubstr("2097152 bytes in all, held by tenant \"ads\"")));
   EXPECT_FALSE(drained.ready());

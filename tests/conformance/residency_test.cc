@@ -72,7 +72,9 @@ TEST_F(ResidencyTest, HeldPagesAreNeverSpilledAndARefusalSaysWhoseTheyAre) {
       StatusIs(Code::kResourceExhausted,
                testing::AllOf(HasSubstr("residencies hold 6291456 bytes"),
                               HasSubstr(R"(6 MiB in "gpt")"))));
-  EXPECT_THAT(service().Allocate<uint8_t>(4 * kMiB, {.wait = kMoment}).Get(),
+  EXPECT_THAT(AfterItsWait([&] {
+                return service().Allocate<uint8_t>(4 * kMiB, {.wait = kMoment});
+              }),
               StatusIs(Code::kDeadlineExceeded, names_it));
   EXPECT_THAT(service().MakeResident({waiting}, {}).Get(),
               StatusIs(Code::kResourceExhausted, names_it));

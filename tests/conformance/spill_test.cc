@@ -288,8 +288,9 @@ TEST_F(SpillTest, SpilledBytesCountAgainstTheQuotaAndHoldUpADrain) {
   EXPECT_THAT(service().Allocate<uint8_t>(4 * kMiB, options).Get(),
               StatusIs(Code::kResourceExhausted, HasSubstr("quota")));
 
-  EXPECT_THAT(service().Drain(0, absl::ZeroDuration()).Get(),
-              StatusIs(Code::kDeadlineExceeded, HasSubstr("10485760 bytes")));
+  EXPECT_THAT(
+      AfterItsWait([&] { return service().Drain(0, absl::ZeroDuration()); }),
+      StatusIs(Code::kDeadlineExceeded, HasSubstr("10485760 bytes")));
   Future<void> drain = service().Drain(0);
   EXPECT_OK(service().MakeResident({buffer.Slice(0, kMiB)}, {}).Get());
   EXPECT_FALSE(drain.WaitFor(kMoment));

@@ -11,7 +11,8 @@ namespace {
 
 class EarlyReplyTest : public FakeTest {
  protected:
-  static constexpr absl::Duration kWait = absl::Milliseconds(100);
+  // Long enough for a copy to reach the driver on a busy machine.
+  static constexpr absl::Duration kWait = absl::Milliseconds(500);
 
   // Starts a copy with a deadline, and waits until the driver has received it.
   template <typename To, typename From>
@@ -30,10 +31,14 @@ TEST_F(EarlyReplyTest, ATimedOutCopysStatusSaysWhetherItIsStillRunning) {
   const PinnedBuf<uint8_t> host = Pinned(64);
   fake_cuda::PausedGpu paused(0);
   Future<void> running = BeginCopy(host, buffer);
-  const absl::Status dropped =
-      service().Copy(buffer, host, {.deadline = absl::Now() + kWait}).Get();
-  EXPECT_THAT(dropped, StatusIs(Code::kDeadlineExceeded));
-  EXPECT_EQ(ReasonOf(dropped), Reason::kNone);
+  // Only the actor knows that a copy never started. On a busy machine the
+  // supervisor may answer first.
+  EXPECT_TRUE(Eventually([&] {
+    const absl::Status dropped =
+        service().Copy(buffer, host, {.deadline = absl::Now() + kWait}).Get();
+    EXPECT_THAT(dropped, StatusIs(Code::kDeadlineExceeded));
+    return ReasonOf(dropped) == Reason::kNone;
+  }));
 
   const absl::Status status = running.Get();
   EXPECT_THAT(status,

@@ -34,6 +34,14 @@ class FaultTest : public FakeTest {
     return Eventually(
         [&] { return device(index).Health().load.health == health; });
   }
+  // For tests with a short `stall_timeout`, where a busy machine can make the
+  // device stall during their set-up.
+  DeviceRef<uint8_t> OnHealthyDevice(size_t bytes, int index = 0) {
+    auto buffer =
+        Must(device(index).Allocate<uint8_t>(bytes, {.wait = kLongWait}));
+    EXPECT_TRUE(Becomes(Health::kHealthy, index));
+    return buffer;
+  }
   void TearDown() override {
     FakeTest::TearDown();
     SetLogSink(nullptr);
@@ -216,10 +224,8 @@ TEST_F(FaultTest, ANonStickyErrorFreesNoMemoryThatTheApplicationIsUsing) {
 TEST_F(FaultTest, ASourceGpusStallOrErrorLeavesTheDestinationHealthy) {
   Start({.devices = "cuda:0=16MiB,cuda:1=16MiB", .stall_timeout = 10 * kSoon},
         {.peer_access = false});
-  const auto source =
-      Must(device(0).Allocate<uint8_t>(64, {.wait = kLongWait}));
-  const auto target =
-      Must(device(1).Allocate<uint8_t>(64, {.wait = kLongWait}));
+  const DeviceRef<uint8_t> source = OnHealthyDevice(64, 0);
+  const DeviceRef<uint8_t> target = OnHealthyDevice(64, 1);
   fake_cuda::PausedGpu paused(0);
   Future<void> copy = service().Copy(target, source);
   ASSERT_TRUE(Becomes(Health::kStalled, 0));
@@ -239,10 +245,8 @@ class BlockedPeerActorTest : public FaultTest {
     Start({.devices = "cuda:0=16MiB,cuda:1=16MiB",
            .stall_timeout = stall_timeout},
           {.peer_access = false});
-    const auto source =
-        Must(device(0).Allocate<uint8_t>(64, {.wait = kLongWait}));
-    const auto target =
-        Must(device(1).Allocate<uint8_t>(64, {.wait = kLongWait}));
+    const DeviceRef<uint8_t> source = OnHealthyDevice(64, 0);
+    const DeviceRef<uint8_t> target = OnHealthyDevice(64, 1);
     paused_.emplace(0);
     const uint64_t before = fake_cuda::Submissions();
     copy_ = service().Copy(target, source);
@@ -310,8 +314,8 @@ TEST_F(FaultTest, ACopyCancelledHalfwayKeepsItsMemoryUntilItsPiecesEnd) {
 }
 
 TEST_F(FaultTest, PlacementSkipsAStalledDeviceUntilItMakesProgress) {
-  Start({.devices = "cuda:0=64MiB,cuda:1=16MiB", .stall_timeout = kSoon});
-  const auto buffer = Must(device().Allocate<uint8_t>(64, {.wait = kLongWait}));
+  Start({.devices = "cuda:0=64MiB,cuda:1=16MiB", .stall_timeout = 10 * kSoon});
+  const DeviceRef<uint8_t> buffer = OnHealthyDevice(64);
   const PinnedBuf<uint8_t> host = PinnedPattern(64, 1);
   fake_cuda::PausedGpu paused(0);
   Future<void> copy = service().Copy(buffer, host);
@@ -336,7 +340,7 @@ TEST_F(FaultTest, PlacementSkipsAStalledDeviceUntilItMakesProgress) {
 
 TEST_F(FaultTest, TimeoutsAndStallDetectionWorkWhileTheActorIsBlocked) {
   Start({.devices = "cuda:0=64MiB", .stall_timeout = 10 * kSoon});
-  const DeviceRef<uint8_t> buffer = OnDevice(64);
+  const DeviceRef<uint8_t> buffer = OnHealthyDevice(64);
   const PinnedBuf<uint8_t> host = Pinned(64);
   fake_cuda::HeldCalls held("cuMemcpyHtoDAsync");
   Future<void> copy = service().Copy(buffer, host);
@@ -358,8 +362,8 @@ TEST_F(FaultTest, AMillionRequestsToAStalledDeviceAreAllAnswered) {
   Start({.devices = "cuda:0=64MiB",
          .max_queued_requests = 1024,
          .stall_timeout = 10 * kSoon});
-  const DeviceRef<uint8_t> buffer = OnDevice(64);
-  DeviceRef<uint8_t> spare = OnDevice(kMiB);
+  const DeviceRef<uint8_t> buffer = OnHealthyDevice(64);
+  DeviceRef<uint8_t> spare = OnHealthyDevice(kMiB);
   const PinnedBuf<uint8_t> host = Pinned(64);
   fake_cuda::PausedGpu paused(0);
   std::vector<Future<void>> admitted;

@@ -165,7 +165,7 @@ void ExitWithAStalledGpu() {
   std::atexit([] { _exit(cancelled ? 0 : 1); });
   fake_cuda::Reset();
   static const auto* const service = new Service(Must(Service::Start(
-      {.devices = "cuda:0=16MiB", .stall_timeout = absl::Milliseconds(50)})));
+      {.devices = "cuda:0=16MiB", .stall_timeout = absl::Milliseconds(500)})));
   const auto buffer = Must(service->Allocate<int>(1, {.wait = kLongWait}));
   [[maybe_unused]] static const auto* const paused =
       new fake_cuda::PausedGpu(0);

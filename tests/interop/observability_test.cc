@@ -50,11 +50,11 @@ TEST_F(ObservabilityTest, EachTenantHasSeriesUpToALimit) {
   StartWith({.devices = "cpu=2x16MiB", .tenant_quotas = {{"search", kMiB}}});
   std::vector<DeviceRef<char>> held = {
       Must(service().Allocate<char>(kMiB, {.tenant = "search"}))};
-  EXPECT_FALSE(service()
-                   .Allocate<char>(
-                       1, {.wait = absl::Nanoseconds(1), .tenant = "search"})
-                   .Get()
-                   .ok());
+  EXPECT_FALSE(
+      service()
+          .Allocate<char>(1, {.wait = absl::Nanoseconds(1), .tenant = "search"})
+          .Get()
+          .ok());
   held.push_back(Must(service().Allocate<char>(256, {.tenant = "a\"\n\xFF"})));
   EXPECT_EQ(Sample(R"(tenant_bytes{tenant="search"})"), kMiB);
   EXPECT_EQ(Sample(R"(tenant_quota_bytes{tenant="search"})"), kMiB);

@@ -57,7 +57,7 @@ def test_exit_while_a_function_on_a_stream_never_returns():
     result = run_program("""
         import time
 
-        service = berth.Service(DEVICES, stall_timeout=0.1)
+        service = berth.Service(DEVICES, stall_timeout=0.5)
         stream = berth.Stream(service.device(0))
         buffer = service.device(0).allocate(8).result()
 

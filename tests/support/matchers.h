@@ -32,7 +32,9 @@ MATCHER_P(StatusIs, code, "") {
 }
 
 // `text` is a string matcher.
-MATCHER_P2(StatusIs, code, text, "") {
+MATCHER_P2(StatusIs, code, text,
+           absl::StatusCodeToString(code) + ", with a message that " +
+               testing::DescribeMatcher<std::string>(text)) {
   const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return status.code() == code &&

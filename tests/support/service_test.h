@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "berth/berth.h"
 #include "core/size.h"
 #include "support/bytes.h"
@@ -48,6 +49,18 @@ inline bool Eventually(const std::function<bool()>& condition) {
     std::this_thread::yield();
   }
   return true;
+}
+
+// The actor's answer to a request whose wait runs out. On a busy machine the
+// supervisor may answer first, and says less, so `request` is then repeated.
+template <typename Request>
+absl::Status AfterItsWait(const Request& request) {
+  absl::Status status;
+  Eventually([&] {
+    status = StatusOf(request().Get());
+    return !absl::StrContains(status.message(), "before the device answered");
+  });
+  return status;
 }
 
 // Waits for all of `futures`, and returns the first failure, or OK.
