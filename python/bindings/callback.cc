@@ -3,11 +3,27 @@
 #include <exception>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "bindings/errors.h"
+#include "bindings/module.h"
 
 namespace berth::python {
+namespace {
+
+struct CallbackList {
+  void Traverse(GcVisitor& visit) const {
+    for (const auto& callback : all) callback->Traverse(visit);
+  }
+  void DropCallbacks() const {
+    for (const auto& callback : all) callback->Clear();
+  }
+
+  std::vector<std::shared_ptr<Callback>> all;
+};
+
+}  // namespace
 
 std::shared_ptr<Callback> Callback::Of(const char* what, nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0)
@@ -64,6 +80,22 @@ void Callback::RunAndReport(Invoke invoke) {
       error.discard_as_unraisable(function);
     }
   }).IgnoreError();
+}
+
+std::shared_ptr<Callback> Callbacks::Add(std::shared_ptr<Callback> callback) {
+  if (callback == nullptr) return nullptr;
+  if (!list_.is_valid()) list_ = nb::cast(CallbackList());
+  nb::cast<CallbackList&>(list_).all.push_back(callback);
+  return callback;
+}
+
+void Callbacks::Clear() {
+  if (list_.is_valid()) nb::cast<const CallbackList&>(list_).DropCallbacks();
+}
+
+void BindCallbacks(nb::module_& module) {
+  const nb::class_<CallbackList> list(module, "_CallbackList",
+                                      GcSlots<CallbackList>());
 }
 
 }  // namespace berth::python

@@ -5,7 +5,6 @@
 
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -64,23 +63,18 @@ class Callback final : public PythonResource {
       Retain(std::make_unique<RaisedException>());
 };
 
-// The long-lived callbacks of a service or a cluster.
+// The long-lived callbacks of a service or a cluster. Needs the GIL.
 class Callbacks {
  public:
   // Returns `callback`, which may be null.
-  std::shared_ptr<Callback> Add(std::shared_ptr<Callback> callback) {
-    if (callback != nullptr) all_.push_back(callback);
-    return callback;
-  }
-  void Traverse(GcVisitor& visit) const {
-    for (const auto& callback : all_) callback->Traverse(visit);
-  }
-  void Clear() {
-    for (const auto& callback : all_) callback->Clear();
-  }
+  std::shared_ptr<Callback> Add(std::shared_ptr<Callback> callback);
+  void Traverse(GcVisitor& visit) const { visit(list_); }
+  void Clear();
 
  private:
-  std::vector<std::shared_ptr<Callback>> all_;
+  // A Python object with a finalizer of its own, because a subclass's __del__
+  // would replace the service's. Null until the first callback is added.
+  nb::object list_;
 };
 
 }  // namespace berth::python

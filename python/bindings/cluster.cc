@@ -51,12 +51,11 @@ class PyCluster {
       RaiseStatus(
           absl::FailedPreconditionError("a policy cannot shut a cluster down"));
     WithoutGil([this] { cluster_->Shutdown(); });
-    DropCallbacks();
+    callbacks_.Clear();
     ReleasePending();
   }
 
   void Traverse(GcVisitor& visit) const { callbacks_.Traverse(visit); }
-  void DropCallbacks() { callbacks_.Clear(); }
 
  private:
   Cluster Connect(nb::handle addresses, nb::handle credentials,
@@ -363,11 +362,10 @@ class PyClusterNode {
 
   void Shutdown() {
     WithoutGil([this] { node_->Shutdown(); });
-    DropCallbacks();
+    callbacks_.Clear();
   }
 
   void Traverse(GcVisitor& visit) const { callbacks_.Traverse(visit); }
-  void DropCallbacks() { callbacks_.Clear(); }
 
  private:
   Callbacks callbacks_;

@@ -41,21 +41,15 @@ PyType_Slot TraverseSlot() {
 
 // The slots of a class that has Traverse, and `void DropCallbacks()` if Berth's
 // threads call its functions. That runs as the finalizer, so that no thread
-// calls a function that the collector has begun to clear. It is tp_clear too,
-// since a subclass's __del__ replaces the finalizer.
+// calls a function that the collector has begun to clear.
 template <typename T>
 nb::type_slots GcSlots() {
-  static PyType_Slot slots[4] = {TraverseSlot<T>()};
+  static PyType_Slot slots[3] = {TraverseSlot<T>()};
   if constexpr (requires(T & object) { object.DropCallbacks(); }) {
-    static constexpr destructor kFinalize = [](PyObject* self) {
+    const destructor finalize = [](PyObject* self) {
       if (nb::inst_ready(self)) nb::inst_ptr<T>(self)->DropCallbacks();
     };
-    const inquiry clear = [](PyObject* self) {
-      kFinalize(self);
-      return 0;
-    };
-    slots[1] = {Py_tp_finalize, reinterpret_cast<void*>(kFinalize)};
-    slots[2] = {Py_tp_clear, reinterpret_cast<void*>(clear)};
+    slots[1] = {Py_tp_finalize, reinterpret_cast<void*>(finalize)};
   }
   return nb::type_slots(slots);
 }

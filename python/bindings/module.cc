@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   berth::internal::WatchForks();
 
+  python::BindCallbacks(module);
   python::BindFuture(module);
   python::SharedClasses classes = python::BindService(module);
   python::BindBuffer(module, classes);

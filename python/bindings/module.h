@@ -20,6 +20,7 @@ void BindBuffer(nb::module_& module, SharedClasses& classes);
 void BindCheckpoints(nb::module_& module, SharedClasses& classes);
 void BindCluster(nb::module_& module);
 void BindCopies(nb::module_& module, SharedClasses& classes);
+void BindCallbacks(nb::module_& module);
 void BindFuture(nb::module_& module);
 void BindLaunches(nb::module_& module, SharedClasses& classes);
 void BindPolicies(nb::module_& module);

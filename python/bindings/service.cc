@@ -67,7 +67,7 @@ void PyService::Shutdown(std::optional<double> deadline) {
     // As in C++, only a call with a deadline reports on the shutdown.
     return deadline ? stopped : absl::OkStatus();
   });
-  DropCallbacks();
+  callbacks_.Clear();
   ReleasePending();
 }
 

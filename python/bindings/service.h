@@ -30,7 +30,6 @@ class PyService {
     callbacks_.Traverse(visit);
     visit(owner_);
   }
-  void DropCallbacks() { callbacks_.Clear(); }
 
  private:
   Callbacks callbacks_;

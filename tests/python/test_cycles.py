@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import devices, eventually
+from support import devices, eventually, run_program
 
 import berth
 
@@ -53,6 +53,30 @@ def test_a_subclass_with_its_own_finalizer_is_freed():
 
     Mine()
     assert count_live(Mine) == 0
+
+
+def test_a_subclass_with_its_own_finalizer_is_freed_with_requests_in_flight():
+    result = run_program("""
+        import gc
+
+        class Mine(berth.Service):
+            def __del__(self):
+                pass
+
+        def abandon():
+            def policy(*arguments):
+                return len(arguments)
+
+            policy.service = Mine(DEVICES, policy=policy)
+            for _ in range(50):
+                policy.service.allocate(8)
+
+        for _ in range(10):
+            abandon()
+            gc.collect()
+    """)
+    # Requests that had not been placed fail, without a call of the policy.
+    assert "Traceback" not in result.stderr
 
 
 def test_an_array_outlives_its_service_and_can_be_exported_again():
