@@ -1,5 +1,7 @@
 #include "cli/cluster_arguments.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -7,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/config_file.h"
@@ -38,15 +41,26 @@ absl::StatusOr<HolderColumn> HolderColumnNamed(absl::string_view name,
                       workload::Quote(text)));
 }
 
-// Adds TENANT=SIZE to `quotas`. The tenant's name may contain "=".
+// Whether `tenant` is more likely a typing mistake than a name. Its quota would
+// apply to nobody, and leave the intended tenant without a limit.
+bool IsMistyped(absl::string_view tenant) {
+  constexpr std::array kMarks = {"=", "*", "\u00A0", "\u2018", "\u201C"};
+  return tenant.empty() || std::ranges::any_of(kMarks, [&](const char* mark) {
+           return absl::StrContains(tenant, mark);
+         });
+}
+
+// Adds TENANT=SIZE to `quotas`.
 void AddQuota(const std::string& text, Quotas& quotas) {
   const size_t equals = text.rfind('=');
-  if (equals == std::string::npos) {
-    throw CLI::ValidationError{absl::StrCat("--quota must be TENANT=SIZE, not ",
-                                            workload::Quote(text))};
-  }
   const std::string tenant(
       absl::StripAsciiWhitespace(absl::string_view(text).substr(0, equals)));
+  if (equals == std::string::npos || IsMistyped(tenant)) {
+    throw CLI::ValidationError{absl::StrCat(
+        "a quota must be one TENANT=SIZE, with no wildcard, curly quote or "
+        "no-break space, not ",
+        workload::Quote(text))};
+  }
   const std::string name =
       absl::StrCat("the quota of ", workload::Quote(tenant));
   const uint64_t bytes = ValueOrUsageError(Size(name, text.substr(equals + 1)));
@@ -61,15 +75,18 @@ void ApplyConfig(const std::string& path, const std::vector<Setting>& settings,
   std::set<std::string> seen;
   for (const auto& [section, name, value] : settings) {
     CLI::Option* const flag = app.get_option_no_throw(absl::StrCat("--", name));
+    if (name == "quota" && (section.empty() || section == "quota")) {
+      AddQuota(value, quotas);
+      continue;
+    }
     if (section == "quota" && flag != nullptr) {
       throw CLI::ValidationError{
           absl::StrFormat("the setting %s must come before [quota]; for a "
                           "tenant of that name, write `quota = %s=SIZE` there",
                           name, name)};
     }
-    if (section == "quota" || (section.empty() && name == "quota")) {
-      AddQuota(section.empty() ? value : absl::StrCat(name, "=", value),
-               quotas);
+    if (section == "quota") {
+      AddQuota(absl::StrCat(name, "=", value), quotas);
       continue;
     }
     if (!section.empty()) {
@@ -77,9 +94,8 @@ void ApplyConfig(const std::string& path, const std::vector<Setting>& settings,
           "the only section is [quota], not ", workload::Quote(section))};
     }
     if (flag == nullptr || !flag->get_configurable()) {
-      throw CLI::ValidationError{absl::StrCat("there is no setting ",
-                                              workload::Quote(name),
-                                              "; each line is NAME = VALUE")};
+      throw CLI::ValidationError{
+          absl::StrCat("there is no setting ", workload::Quote(name))};
     }
     if (!seen.insert(name).second)
       throw CLI::ValidationError{absl::StrCat(name, " is given twice")};

@@ -7,9 +7,12 @@
 #include <memory>
 #include <sstream>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "workload/traces/line_reader.h"
+#include "workload/traces/text.h"
 
 namespace berth::cli {
 
@@ -23,9 +26,19 @@ absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path) {
   // LineReader drops a byte-order mark, and takes every kind of line end.
   std::stringstream text;
   workload::LineReader lines(file.get());
-  // CLI11 would keep a comment that follows a [section].
-  while (lines.Next())
-    text << lines.line().substr(0, lines.line().find('#')) << '\n';
+  while (lines.Next()) {
+    // CLI11 would keep a comment that follows a [section].
+    const absl::string_view line = absl::StripAsciiWhitespace(
+        lines.line().substr(0, lines.line().find('#')));
+    if (line.empty() || line.front() == ';') continue;
+    // CLI11 would read such a line as a name whose value is "true".
+    if (line.front() != '[' && !absl::StrContains(line, '=')) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s:%d: expected NAME = VALUE, not %s", path,
+                          lines.number(), workload::Quote(line)));
+    }
+    text << line << '\n';
+  }
   if (!lines.status().ok()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s:%d: %s", path, lines.number(), lines.status().message()));

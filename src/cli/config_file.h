@@ -16,7 +16,8 @@ struct Setting {
 };
 
 // Reads an INI file, in which # begins a comment. A setting that is repeated is
-// listed each time. InvalidArgument if the file cannot be read.
+// listed each time. InvalidArgument if the file cannot be read, or has a line
+// that is no setting or section.
 absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path);
 
 }  // namespace berth::cli

@@ -13,6 +13,8 @@
 #include "cli/console.h"
 #include "cli/metrics_server.h"
 #include "cli/output.h"
+#include "core/printable.h"
+#include "core/size.h"
 #include "core/status_macros.h"
 
 namespace berth::cli {
@@ -93,6 +95,12 @@ absl::Status Run(const ServeCommand& command) {
 
   BERTH_ASSIGN_OR_RETURN(ClusterNode node, ClusterNode::Start(options));
   ReportFallback(node.service().fallback_reason());
+  // A misspelled tenant is valid, so show the operator what has been read.
+  for (const auto& [tenant, bytes] : options.service.tenant_quotas) {
+    PrintMessage(absl::StrFormat("tenant %s may hold %s",
+                                 internal::QuoteName(tenant),
+                                 internal::FormatSize(bytes)));
+  }
   ServeResult result = {node.address(), node.service().device_count()};
   std::unique_ptr<MetricsServer> metrics;
   if (metrics_address) {
