@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "berth/policy.h"
 #include "cluster/rig.h"
 #include "support/no_new_threads.h"
@@ -342,8 +343,17 @@ TEST_F(AllocationTest, ObeysANodesQuotasAndDrains) {
             Reason::kNeverFits);
   ASSERT_OK(nodes_[0].service().Drain(0).Get());
   EXPECT_EQ(Allocate(cluster, kMiB).device(), 1);
-  EXPECT_THAT(cluster.Allocate<char>(1, {.devices = {0}}).Get(),
-              StatusIs(Code::kUnavailable));
+  // The client refuses by itself once it has heard of the drain.
+  EXPECT_TRUE(Eventually([&] {
+    const absl::Status refusal =
+        cluster.Allocate<char>(1, {.devices = {0}}).Get().status();
+    EXPECT_THAT(refusal, StatusIs(Code::kUnavailable));
+    EXPECT_EQ(ReasonOf(refusal), Reason::kDraining);
+    return absl::StartsWith(refusal.message(), "no device is available");
+  }));
+  EXPECT_THAT(
+      cluster.Allocate<char>(1, {.devices = {2}}).Get().status().message(),
+      HasSubstr("none of the 2 devices"));
 }
 
 TEST_F(AllocationTest, RefusesBadRequestsAtTheCall) {

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "berth/metrics.h"
 #include "cluster/identities.h"
 
@@ -63,12 +65,87 @@ TEST_F(HoldersTest, OutOfMemoryNamesOwnBuffersByTheCallersDeviceNumbers) {
   EXPECT_OK(waiter.Get());
   EXPECT_THAT(
       PrometheusMetrics(nodes_[1].service()),
-      AllOf(HasSubstr("berth_tenant_bytes{tenant=\"ads\"} 3145728"),
-            testing::ContainsRegex(
-                "berth_tenant_refusals_total.tenant=.search.. [1-9]"),
-            // On a busy machine the short wait can end before it has begun.
-            testing::ContainsRegex(
-                "berth_tenant_waits_total.tenant=.search.. [12]")));
+      AllOf(
+          HasSubstr("berth_tenant_bytes{tenant=\"ads\"} 3145728"),
+          testing::ContainsRegex(
+              "berth_tenant_refusals_total.tenant=.search.. [1-9]"),
+          // On a busy machine the short wait can end before a node hears of it.
+          testing::ContainsRegex(
+              "berth_tenant_waits_total.tenant=.search.. [12]")));
+}
+
+TEST_F(HoldersTest, AWaitThatEndsBeforeItIsQueuedIsCounted) {
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  const Remote all = Allocate(search, 8 * kMiB);
+  // Only a node that answers in time hears of the wait.
+  EXPECT_TRUE(Eventually([&] {
+    const absl::Status status =
+        search.Allocate<uint8_t>(2 * kMiB, {.wait = absl::Nanoseconds(1)})
+            .Get()
+            .status();
+    EXPECT_THAT(status, StatusIs(Code::kDeadlineExceeded));
+    return !absl::StrContains(status.message(), "before a node had answered");
+  }));
+  EXPECT_THAT(PrometheusMetrics(nodes_[1].service()),
+              testing::ContainsRegex(
+                  "berth_tenant_waits_total.tenant=.search.. [1-9]"));
+}
+
+TEST_F(HoldersTest, ANodeCountsARefusalOnceAndGivesTheQuotaForEachDevice) {
+  AddNamedNode("third", "cpu=4x32MiB",
+               {.service = {.tenant_quotas = {{"ads", 16 * kMiB}}}});
+  const Cluster ads = ConnectAs(Role::kClient, "ads");
+  const Remote held = Allocate(ads, 12 * kMiB);
+  EXPECT_THAT(ads.Allocate<uint8_t>(12 * kMiB).Get(),
+              StatusIs(Code::kResourceExhausted, HasSubstr("quota")));
+  EXPECT_THAT(PrometheusMetrics(nodes_[2].service()),
+              HasSubstr("berth_tenant_refusals_total{tenant=\"ads\"} 1\n"));
+
+  int waits = 0;
+  EXPECT_TRUE(Eventually([&] {
+    ++waits;
+    const absl::Status status =
+        ads.Allocate<uint8_t>(12 * kMiB, {.wait = absl::Milliseconds(100),
+                                          .devices = {3, 4, 5, 6}})
+            .Get()
+            .status();
+    EXPECT_THAT(status, StatusIs(Code::kDeadlineExceeded,
+                                 Not(HasSubstr("bytes are free"))));
+    return absl::StrContains(status.message(), "quota");
+  }));
+  EXPECT_THAT(PrometheusMetrics(nodes_[2].service()),
+              testing::ContainsRegex(absl::StrCat(
+                  "berth_tenant_waits_total.tenant=.ads.. [1-", waits, "]\n")));
+}
+
+TEST_F(HoldersTest, OutOfMemoryNamesHoldersAmongMoreDevicesThanItLists) {
+  AddNamedNode("third", "cpu=20x2MiB");
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  std::vector<Remote> held = {Allocate(search, 8 * kMiB)};
+  // The last devices are the emptiest, so they are the ones that are asked.
+  for (int device = 3; device < 23; ++device) {
+    held.push_back(Allocate(search, device < 17 ? 2 * kMiB : kMiB,
+                            {.devices = {device}, .label = "index"}));
+  }
+  EXPECT_THAT(search.Allocate<uint8_t>(2 * kMiB).Get(),
+              StatusIs(Code::kResourceExhausted,
+                       AllOf(HasSubstr("1 MiB in \"index\""),
+                             testing::EndsWith("and 7 more"))));
+
+  DeviceSet sixteen = DeviceSet::None();
+  for (int device = 0; device < 16; ++device) sixteen.Add(device);
+  EXPECT_THAT(
+      search.Allocate<uint8_t>(2 * kMiB, {.devices = sixteen}).Get(),
+      StatusIs(Code::kResourceExhausted, Not(testing::EndsWith("more"))));
+}
+
+TEST_F(HoldersTest, ARequestThatCanNeverFitKeepsTheNodesReason) {
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  EXPECT_THAT(
+      search.Allocate<uint8_t>(1024, {.alignment = 16 * kMiB, .devices = {2}})
+          .Get(),
+      StatusIs(Code::kResourceExhausted,
+               HasSubstr("aligned to 16777216, can never fit. device 2:")));
 }
 
 }  // namespace

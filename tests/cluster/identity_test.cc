@@ -121,6 +121,10 @@ TEST_F(IdentityTest, RevokingAClientEndsItsConnectionsAndNoOthers) {
               StatusIs(Code::kDataLoss));
   EXPECT_THAT(TryConnect({.credentials = Credentials::In(Path("ads"))}),
               StatusIs(Code::kUnauthenticated, HasSubstr("has been revoked")));
+  EXPECT_TRUE(Eventually([&] {
+    return absl::StrContains(ads.Allocate<char>(1).Get().status().message(),
+                             "certificate has been revoked");
+  }));
   EXPECT_THAT(Download(search, kept), ElementsAre(1, 2, 3));
 }
 
@@ -198,6 +202,23 @@ TEST_F(IdentityTest, AListRevokesOnlyWhatItsOwnKeySigned) {
     ASSERT_OK(watcher.Refresh());
     EXPECT_EQ(watcher.Revokes(chain.get()), signer == &authority);
   }
+
+  // Nor does the namesake's list make the watcher forget the authority's.
+  cluster::RevocationWatcher watcher(Path("list.pem"));
+  ASSERT_OK(watcher.Refresh());
+  const cluster::OwnedCrl list(X509_CRL_new());
+  ASSERT_OK(cluster::SignRevocationList(list.get(), namesake,
+                                        std::array{client.certificate.get()}));
+  X509_REVOKED* const entry =
+      sk_X509_REVOKED_value(X509_CRL_get_REVOKED(list.get()), 0);
+  ASSERT_TRUE(X509_REVOKED_set_revocationDate(
+      entry, X509_getm_notAfter(client.certificate.get())));
+  ASSERT_OK(cluster::SignRevocationList(list.get(), namesake, {}));
+  std::ofstream(Path("next.pem")) << cluster::ToPem(list.get());
+  std::filesystem::rename(Path("next.pem"), Path("list.pem"));
+  ASSERT_OK(watcher.Refresh());
+  EXPECT_EQ(watcher.version(), 2);
+  EXPECT_TRUE(watcher.Revokes(chain.get()));
 }
 
 TEST_F(IdentityTest, ADamagedRevocationListEndsNoConnection) {

@@ -75,10 +75,10 @@ TEST_F(MembershipTest, LeavingFreesTheBuffersThere) {
 
 TEST_F(MembershipTest, ANodeThatIsDownAtFirstIsUsedOnceItIsUp) {
   const std::string late = AddNode("cpu=1MiB");
-  nodes_[0].Shutdown();
-  EXPECT_THAT(TryConnect(),
-              StatusIs(Code::kUnavailable, HasSubstr("Connection refused")));
   AddNode("cpu=1MiB");
+  nodes_[0].Shutdown();
+  EXPECT_THAT(TryConnect({{late}}),
+              StatusIs(Code::kUnavailable, HasSubstr("Connection refused")));
   const Cluster cluster = Connect();
   EXPECT_EQ(NodesUp(cluster), 1);
   const auto reason_for_too_much = [&] {

@@ -85,6 +85,7 @@ bool ClusterAllocator::OnGranted(PeerId peer, const wire::Granted& granted) {
 
   NodeOffer offer = std::move(offers_.extract(entry).mapped());
   Allocation& allocation = *offer.allocation;
+  if (granted.is_counted) allocation.counted_by.insert(offer.session->node);
   // One of the picked devices was full, but the node's other devices may have
   // room. Ask once more, and let the node choose.
   if (absl::IsResourceExhausted(granted.status) && offer.parts.size() > 1 &&
@@ -236,8 +237,9 @@ void ClusterAllocator::Send(NodeOffer offer, bool is_booked) {
       .priority = allocation.priority,
       .tenant = std::string(allocation.tenant_name()),
       .label = allocation.label,
-      .has_waited = allocation.has_waited,
-      .will_retry = allocation.deadline && !allocation.has_timed_out};
+      .has_waited = allocation.has_waited || allocation.has_timed_out,
+      .will_retry = allocation.deadline && !allocation.has_timed_out,
+      .was_counted = allocation.counted_by.contains(offer.session->node)};
   if (const RemoteBlock* old = allocation.replaces;
       old != nullptr && &old->session() == offer.session.get())
     request.replaces = old->id();

@@ -52,6 +52,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     // Whether its wait has ended.
     bool has_timed_out = false;
     bool is_waiting = false;
+    // The nodes whose metrics have counted its refusal.
+    std::set<int> counted_by = {};
     // The current attempt's granted buffers, and the replies that it awaits.
     std::vector<internal::View> buffers = {};
     int pending_offers = 0;

@@ -49,11 +49,12 @@ const PlacementClaim::NodePartLimit* LimitOf(const PlacementClaim& claim,
 
 // A node's refusal restates the request, and then gives a reason for each
 // device that it was asked for. If that was only `device`, returns just the
-// reason.
+// reason. Other errors are kept whole, as they begin with their cause.
 absl::string_view ReasonAlone(absl::string_view refusal, int device) {
   const std::string heading = absl::StrCat(". device ", device, ": ");
   const size_t start = refusal.find(heading);
-  if (start == refusal.npos || absl::StrContains(refusal, "; device "))
+  if (!absl::StartsWith(refusal, "no room for ") || start == refusal.npos ||
+      absl::StrContains(refusal, "; device "))
     return refusal;
   return refusal.substr(start + heading.size());
 }
@@ -283,23 +284,34 @@ int ClusterMatcher::NodesThatSuit(const PlacementClaim& claim,
 
 std::string ClusterMatcher::Explain(const PlacementClaim& claim) const {
   const uint64_t largest = claim.largest_part();
-  std::vector<std::string> reasons;
-  size_t left_out = 0;
+  std::vector<int> devices;
   for (const ClusterLedger::Node& node : ledger_.nodes()) {
     for (int device = node.first; device < node.end; ++device) {
-      if (reasons.size() == kMostReasons) {
-        ++left_out;
-      } else if (Allows(claim, device)) {
-        reasons.push_back(absl::StrFormat("device %d on %s: %s", device,
-                                          node.name,
-                                          WhyNot(claim, largest, device)));
-      }
+      if (Allows(claim, device)) devices.push_back(device);
     }
   }
-  if (reasons.empty()) reasons.emplace_back("No device is allowed");
+  // Keep the devices that were asked, as their nodes name the holders.
+  const size_t left_out =
+      devices.size() - std::min(devices.size(), kMostReasons);
+  std::ranges::stable_partition(devices, [&](int device) {
+    return RefusalOf(claim, largest, device) != nullptr;
+  });
+  devices.resize(devices.size() - left_out);
+  std::ranges::sort(devices);
+  std::vector<std::string> reasons;
+  for (const int device : devices) {
+    reasons.push_back(
+        absl::StrFormat("device %d on %s: %s", device,
+                        ledger_.nodes()[ledger_.node_of(device)].name,
+                        WhyNot(claim, largest, device)));
+  }
+  if (reasons.empty()) {
+    reasons.push_back(absl::StrFormat(
+        "The request allows none of the %d devices, which are numbered from 0",
+        ledger_.device_count()));
+  }
   if (left_out > 0) reasons.push_back(absl::StrCat("and ", left_out, " more"));
-  return absl::StrCat("no room for ", absl::StrJoin(claim.parts, " + "),
-                      " bytes",
+  return absl::StrCat(absl::StrJoin(claim.parts, " + "), " bytes",
                       claim.parts.size() == 1 ? ""
                       : claim.on_one_node     ? " on distinct GPUs of one node"
                                               : " on distinct GPUs",

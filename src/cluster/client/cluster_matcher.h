@@ -80,7 +80,7 @@ class ClusterMatcher {
   // node whose quota refused N parts might accept N smaller parts.
   bool MayHaveMissedASplit(const PlacementClaim& claim) const;
 
-  // Says why each device cannot serve the claim, for the first few devices.
+  // Gives the claim's size, and then why each of a few devices cannot serve it.
   std::string Explain(const PlacementClaim& claim) const;
 
  private:

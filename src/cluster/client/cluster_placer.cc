@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "placement/matcher.h"
 #include "placement/policies/balanced.h"
@@ -195,7 +196,8 @@ ClusterPlacer::Decision ClusterPlacer::LastOffer(PlacementClaim& claim) {
 
 absl::Status ClusterPlacer::TimedOut(const PlacementClaim& claim) const {
   return absl::DeadlineExceededError(
-      explain_ ? "the wait ended with " + matcher_.Explain(claim) : "");
+      explain_ ? "the wait ended with no room for " + matcher_.Explain(claim)
+               : "");
 }
 
 ClusterPlacer::Decision ClusterPlacer::Wait(PlacementClaim& claim,
@@ -213,17 +215,31 @@ ClusterPlacer::Decision ClusterPlacer::Wait(PlacementClaim& claim,
 // The error for a claim that cannot be placed: ResourceExhausted, unless the
 // devices were ruled out for some other reason than free memory.
 absl::Status ClusterPlacer::Refusal(const PlacementClaim& claim) {
-  const std::string why = explain_ ? matcher_.Explain(claim) : "";
+  const auto explained = [&](absl::string_view heading) {
+    return explain_ ? absl::StrCat(heading, " ", matcher_.Explain(claim)) : "";
+  };
   if (!claim.refusals.empty() &&
       std::ranges::none_of(claim.refusals, absl::IsResourceExhausted,
                            &PlacementClaim::Refusal::why)) {
     return claim.refusals.front().why;
   }
-  if (!matcher_.CanFind(claim, Test::kSuits)) return internal::NeverFits(why);
-  if (!matcher_.CanFind(claim, Test::kCouldServe)) {
-    return absl::UnavailableError(why);
+  if (!matcher_.CanFind(claim, Test::kSuits))
+    return internal::NeverFits(explained("no room for"));
+  if (matcher_.CanFind(claim, Test::kCouldServe))
+    return absl::ResourceExhaustedError(explained("no room for"));
+  return internal::Unavailable(ReasonForUnavailable(claim),
+                               explained("no device is available for"));
+}
+
+Reason ClusterPlacer::ReasonForUnavailable(const PlacementClaim& claim) const {
+  const uint64_t least = std::ranges::min(claim.parts);
+  for (int device = 0; device < ledger_.device_count(); ++device) {
+    if (!matcher_.Passes(claim, least, device, Test::kSuits)) continue;
+    const Health health = ledger_.load(device).health;
+    if (health == Health::kDraining) return Reason::kDraining;
+    if (health == Health::kStalled) return Reason::kStalled;
   }
-  return absl::ResourceExhaustedError(why);
+  return Reason::kNone;
 }
 
 // Sets aside, for the first waiter in each WaitQueue bucket, the emptiest

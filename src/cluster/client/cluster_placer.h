@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "berth/policy.h"
+#include "berth/reason.h"
 #include "cluster/client/cluster_backfill.h"
 #include "cluster/client/cluster_ledger.h"
 #include "cluster/client/cluster_matcher.h"
@@ -62,6 +63,10 @@ class ClusterPlacer {
   void MarkLost(int node, absl::Status why);
   void Update(int node, std::span<const ReportedLoad> readings);
   void Credit(int device, uint64_t bytes);
+  // Changes only what errors say of a node that is lost already.
+  void ExplainLoss(int node, absl::Status why) {
+    ledger_.MarkLost(node, std::move(why));
+  }
 
   // Call this for a new claim, for a claim whose offer was refused (after
   // NoteRefusal), and for one taken from the wait queue. After kWait the queue
@@ -99,6 +104,9 @@ class ClusterPlacer {
  private:
   Decision Wait(PlacementClaim& claim, internal::Instant now);
   absl::Status Refusal(const PlacementClaim& claim);
+  // From the first suitable device that is draining or stalled, if there is
+  // one.
+  Reason ReasonForUnavailable(const PlacementClaim& claim) const;
   // Sets devices aside for the waiters that lack them. Returns whether anything
   // may have changed. Scans every device, so runs only just before a placement.
   bool AssignDevices();

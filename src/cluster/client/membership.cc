@@ -118,6 +118,9 @@ std::shared_ptr<const NodeSession> Membership::OnLost(PeerId peer,
         absl::StrCat("node ", entry.address.ToString(),
                      " was lost, and its buffers with it: ", why.message()));
     placer_.MarkLost(node, internal::Annotate(why, "the node was lost"));
+  } else if (node < std::ssize(placer_.ledger().nodes()) && !entry.has_left) {
+    // Only the attempt to reconnect tells a client that it has been revoked.
+    placer_.ExplainLoss(node, internal::Annotate(why, "cannot connect to it"));
   }
   if (entry.answer) {
     std::exchange(entry.answer, nullptr)(CannotReach(entry.address, why));

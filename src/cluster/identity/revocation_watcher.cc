@@ -9,20 +9,25 @@
 namespace berth::cluster {
 namespace {
 
+// An authority that is given a new key can keep its name and reuse serial
+// numbers, so the dates must match too.
 bool HasEveryEntryOf(X509_CRL* list, X509_CRL* other) {
   const bool same_issuer = X509_CRL_cmp(list, other) == 0;
   const STACK_OF(X509_REVOKED)* const entries = X509_CRL_get_REVOKED(other);
   for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
-    const ASN1_INTEGER* const serial =
-        X509_REVOKED_get0_serialNumber(sk_X509_REVOKED_value(entries, i));
-    if (!same_issuer || X509_CRL_get0_by_serial(list, nullptr, serial) == 0)
+    const X509_REVOKED* const entry = sk_X509_REVOKED_value(entries, i);
+    X509_REVOKED* found = nullptr;
+    if (!same_issuer ||
+        X509_CRL_get0_by_serial(list, &found,
+                                X509_REVOKED_get0_serialNumber(entry)) == 0 ||
+        ASN1_TIME_compare(X509_REVOKED_get0_revocationDate(found),
+                          X509_REVOKED_get0_revocationDate(entry)) != 0)
       return false;
   }
   return true;
 }
 
-// An authority that is given a new key can keep its name and reuse serial
-// numbers, so the signature must match too.
+// For the same reason, the issuer's key must have signed the list.
 bool IsRevokedBy(X509_CRL* list, X509* certificate, X509* issuer) {
   if (X509_CRL_get0_by_cert(list, nullptr, certificate) != 1) return false;
   ERR_set_mark();

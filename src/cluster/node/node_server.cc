@@ -351,10 +351,11 @@ absl::Status NodeServer::Check(const Session& session,
 void NodeServer::Grant(Session& session, const wire::Allocate& request,
                        absl::StatusOr<Buffers> buffers, bool was_reported) {
   session.CountBookings(request.bookings);
-  // A report sent during the request counted its bytes as used, and the client
-  // subtracts its booking as well. Correct that before the client can act on
-  // it.
-  if (was_reported) SendLoads(session, ReadPlacementLoads(service_));
+  // The client subtracts its booking until the next report. That is wrong if
+  // the request was refused, or if a report sent during it has counted its
+  // bytes as used. Correct that before the client can act on it.
+  if (was_reported || (!buffers.ok() && !request.bookings.empty()))
+    SendLoads(session, ReadPlacementLoads(service_));
   wire::Granted reply = {request.id, buffers.status()};
   if (buffers.ok()) {
     for (const Session::Buffer& buffer : *buffers) {
@@ -363,13 +364,15 @@ void NodeServer::Grant(Session& session, const wire::Allocate& request,
     reply.status = session.Keep(request.id, *std::exchange(buffers, Buffers()),
                                 request.tenant, request.label);
   }
-  const bool gives_up =
-      absl::IsResourceExhausted(reply.status) &&
-      (!request.will_retry || ReasonOf(reply.status) == Reason::kNeverFits);
-  internal::TenantCounters& tenants = runtime().device(0).placement->tenants;
-  if (gives_up) tenants.CountRefusal(request.tenant);
-  if (request.has_waited && (gives_up || reply.status.ok()))
-    tenants.CountWait(request.tenant);
+  if (!request.was_counted) {
+    reply.is_counted =
+        absl::IsResourceExhausted(reply.status) &&
+        (!request.will_retry || ReasonOf(reply.status) == Reason::kNeverFits);
+    internal::TenantCounters& tenants = runtime().device(0).placement->tenants;
+    if (reply.is_counted) tenants.CountRefusal(request.tenant);
+    if (request.has_waited && (reply.is_counted || reply.status.ok()))
+      tenants.CountWait(request.tenant);
+  }
   has_changed_ = true;
   network_.Send(session.peer(), {std::move(reply)});
 }

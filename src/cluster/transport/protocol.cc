@@ -64,7 +64,7 @@ auto Fields(wire::Hello& /*x*/) { return std::tie(); }
 auto Fields(wire::Allocate& x) {
   return std::tie(x.id, x.sizes, x.spread, x.devices, x.bookings, x.alignment,
                   x.kind, x.min_free_bytes, x.priority, x.tenant, x.label,
-                  x.replaces, x.has_waited, x.will_retry);
+                  x.replaces, x.has_waited, x.will_retry, x.was_counted);
 }
 auto Fields(wire::Free& x) { return std::tie(x.buffer); }
 auto Fields(wire::Write& x) { return std::tie(x.id, x.to, x.priority); }
@@ -77,7 +77,9 @@ auto Fields(wire::Move& x) {
 auto Fields(wire::GetStats& x) { return std::tie(x.id); }
 auto Fields(wire::Welcome& x) { return std::tie(x.devices, x.readings); }
 auto Fields(wire::LoadReport& x) { return std::tie(x.readings); }
-auto Fields(wire::Granted& x) { return std::tie(x.id, x.status, x.devices); }
+auto Fields(wire::Granted& x) {
+  return std::tie(x.id, x.status, x.devices, x.is_counted);
+}
 auto Fields(wire::Done& x) { return std::tie(x.id, x.status); }
 auto Fields(wire::StatsReply& x) {
   return std::tie(x.id, x.status, x.clients, x.loads, x.memory, x.holders);

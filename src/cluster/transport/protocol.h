@@ -21,7 +21,7 @@
 namespace berth::cluster {
 
 // Raise the version with any change to this file or to the encoding.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
@@ -80,10 +80,12 @@ struct Allocate {
   std::string label = {};
   // For a migration from another device of this node, the old buffer, or 0.
   Id replaces = 0;
-  // For the metrics: whether the request has waited for memory in the client,
-  // and whether it will if it is refused.
+  // For the tenant's metrics: whether the request has waited for memory in the
+  // client, whether it will if it is refused, and whether this node has counted
+  // it already, when it was asked for another device.
   bool has_waited = false;
   bool will_retry = false;
+  bool was_counted = false;
 };
 
 struct Free {
@@ -146,6 +148,9 @@ struct Granted {
   absl::Status status = {};
   // The device of each buffer.
   std::vector<int32_t> devices = {};
+  // Whether the node has now counted the request as one of the tenant's
+  // refusals.
+  bool is_counted = false;
 };
 
 // The reply to a Write, Read or Move. A Read's bytes are in Message::data.
