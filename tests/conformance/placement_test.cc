@@ -324,6 +324,9 @@ TEST_F(PlacementTest, ADrainRefusesAllocationsLetsCopiesRunAndNamesHolders) {
   EXPECT_EQ(Must(device(0).Stats()).health, Health::kDraining);
   EXPECT_EQ(Must(Ask(1, {.near = held})).device(), 1);
   EXPECT_OK(service().Copy(held, Pinned(2 * kMiB)).Get());
+  // The drain takes back the arena's idle slab.
+  ASSERT_TRUE(Eventually(
+      [&] { return DeviceStats().allocated_bytes.current == 2 * kMiB; }));
   EXPECT_THAT(
       AfterItsWait([&] { return service().Drain(0, kMoment); }),
       StatusIs(Code::kDeadlineExceeded,

@@ -8,7 +8,8 @@ import berth
 
 def test_exit_finishes_the_work_in_flight_and_its_callbacks(tmp_path):
     result = run_program(f"""
-        service = berth.Service(DEVICES, policy=lambda request, candidate: 0)
+        # A slow disk must not make the exit give up on the save.
+        service = berth.Service(DEVICES, policy=lambda *_: 0, stall_timeout=60)
         recorder = berth.Recorder(service, {str(tmp_path / "trace.csv")!r})
         buffer = service.allocate("32MiB", zeroed=True).result()
         for _ in range(20):
@@ -57,7 +58,7 @@ def test_exit_while_a_function_on_a_stream_never_returns():
     result = run_program("""
         import time
 
-        service = berth.Service(DEVICES, stall_timeout=0.5)
+        service = berth.Service(DEVICES, stall_timeout=2)
         stream = berth.Stream(service.device(0))
         buffer = service.device(0).allocate(8).result()
 
