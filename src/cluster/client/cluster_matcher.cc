@@ -299,6 +299,7 @@ std::string ClusterMatcher::Explain(const PlacementClaim& claim) const {
   devices.resize(devices.size() - left_out);
   std::ranges::sort(devices);
   std::vector<std::string> reasons;
+  reasons.reserve(devices.size() + 1);
   for (const int device : devices) {
     reasons.push_back(
         absl::StrFormat("device %d on %s: %s", device,
