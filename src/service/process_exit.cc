@@ -22,11 +22,13 @@ std::atomic<bool> process_is_exiting = false;
 
 void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
-// Waits at exit for one service's requests and callbacks.
+// Shuts one service down at exit, and waits for its requests and callbacks.
 class ExitWait {
  public:
   explicit ExitWait(std::shared_ptr<Runtime> runtime)
-      : runtime_(std::move(runtime)) {}
+      : runtime_(std::move(runtime)), had_given_up_(runtime_->has_given_up()) {
+    runtime_->BeginShutdown(absl::InfiniteFuture());
+  }
 
   // Whether requests remain, and have made progress within the stall timeout.
   bool RequestsAreProgressing(Instant now) {
@@ -40,7 +42,7 @@ class ExitWait {
 
   void Finish() {
     // An earlier Shutdown timed out, so do not wait for the remaining requests.
-    if (runtime_->has_given_up()) return;
+    if (had_given_up_) return;
     if (runtime_->HasRequests()) {
       Log(LogLevel::kWarning,
           absl::StrCat("at exit, cancelling requests that have not moved for ",
@@ -56,6 +58,8 @@ class ExitWait {
 
  private:
   std::shared_ptr<Runtime> runtime_;
+  // Read first, since the supervisor also gives up on a stall during the exit.
+  bool had_given_up_;
   Runtime::Progress progress_;
   Instant give_up_ = kNever;
 };
@@ -73,7 +77,6 @@ void ShutDownForExit(const std::vector<std::weak_ptr<Runtime>>& runtimes) {
   for (const std::weak_ptr<Runtime>& weak : runtimes) {
     std::shared_ptr<Runtime> runtime = weak.lock();
     if (runtime == nullptr || runtime->forked()) continue;
-    runtime->BeginShutdown(absl::InfiniteFuture());
     waits.emplace_back(std::move(runtime));
   }
   // Wait for all services together, so several stuck ones cost one timeout.
