@@ -267,11 +267,12 @@ TEST_F(EngineTest, OnAStalledDeviceDeadlinesFireAndMemoryStaysAllocated) {
   Start({.devices = "cuda:0"});
   const DeviceRef<uint8_t> source = DevicePattern(kMiB, 1);
   Bytes borrowed(kMiB);
+  PinnedBuf<uint8_t> host = Pinned(kMiB);
   PausedGpu paused(0);
-  const CopyOptions soon{.deadline = absl::Now() + absl::Milliseconds(200)};
+  const CopyOptions soon{.deadline = absl::Now() + absl::Milliseconds(500)};
   Future<void> down =
       service().Copy(HostBuf<uint8_t>::Borrow(borrowed), source, soon);
-  Future<void> pinned = service().Copy(Pinned(kMiB), source, soon);
+  Future<void> pinned = service().Copy(std::exchange(host, {}), source, soon);
   EXPECT_THAT(down.Get(), StatusIs(Code::kDeadlineExceeded));
   EXPECT_THAT(pinned.Get(), StatusIs(Code::kDeadlineExceeded));
   EXPECT_EQ(HostStats().buffers.current, 1);
