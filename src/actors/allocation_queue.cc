@@ -208,13 +208,17 @@ bool AllocationQueue::ServeOldest() {
   if (allocations_.oldest().room) return SpillOrRefuseOldest(room_version);
   if (!last_drop) {
     delegate_.ReleaseWhatIsDone();
+    // Ask first: a device that unblocks a copy drops the copy's buffers, and
+    // then has nothing to spare. One of these two readings must see that.
+    allocations_.oldest().saw_spare =
+        !device_->reclaimables.WithSpare().empty();
     last_drop = pool.last_drop();
     return true;
   }
   if (more_to_come) return false;
 
   if (allocations_.oldest().sequence > reclaimed_after_sequence_ &&
-      (pool.IsLimitedFromOutside() ||
+      (allocations_.oldest().saw_spare || pool.IsLimitedFromOutside() ||
        !device_->reclaimables.WithSpare().empty())) {
     reclaimed_after_sequence_ = last_sequence_;
     last_drop.reset();

@@ -28,6 +28,8 @@ class PendingAllocations {
     // The pool's last_drop() when this allocation began to wait. The allocation
     // waits only for buffers whose last handle was destroyed before then.
     std::optional<uint64_t> last_drop = std::nullopt;
+    // Whether a Reclaimable had memory to spare just before that.
+    bool saw_spare = false;
     // Set once the allocation has asked for pages to be spilled.
     std::unique_ptr<RoomRequest> room = nullptr;
   };

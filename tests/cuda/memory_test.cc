@@ -1,8 +1,11 @@
 // Pools and placement over the fake driver.
 
 #include <array>
+#include <memory>
 
+#include "actors/reclaimable.h"
 #include "cuda/fake_test.h"
+#include "service/access.h"
 
 namespace berth::test {
 namespace {
@@ -92,6 +95,24 @@ TEST_F(MemoryTest, AGroupThatOneDeviceRefusesGivesBackTheRestAndMovesOn) {
   EXPECT_EQ(group[0].device() + group[1].device(), 2);
   EXPECT_NE(group[0].device(), 1);
   EXPECT_EQ(DeviceStats(0).buffers.current, 1);
+}
+
+TEST_F(MemoryTest, MemoryThatItsHolderReleasesJustBeforeARefusalIsUsed) {
+  // Like a device that unblocks a copy just as the pool asks it.
+  struct Releasing final : internal::Reclaimable {
+    bool MayHaveSpare() const override {
+      buffer = {};
+      return false;
+    }
+    void ReleaseUnused() override {}
+
+    mutable DeviceRef<uint8_t> buffer;
+  };
+  Start({.devices = "cuda:0=4MiB"});
+  const auto holder = std::make_shared<Releasing>();
+  holder->buffer = OnDevice(4 * kMiB);
+  internal::Access::RuntimeOf(service())->device(0).reclaimables.Add(holder);
+  EXPECT_OK(device().Allocate<uint8_t>(4 * kMiB).Get());
 }
 
 TEST_F(MemoryTest, AGroupThatWaitsOnFragmentedMemoryDoesNotSpin) {
