@@ -32,6 +32,11 @@ class ExitWait {
 
   // Whether requests remain, and have made progress within the stall timeout.
   bool RequestsAreProgressing(Instant now) {
+    // Syncing a large file can take minutes, and giving up would lose a save.
+    if (!had_given_up_ && runtime_->IsWaitingForDisk()) {
+      give_up_ = Later(now, runtime_->stall_timeout());
+      return true;
+    }
     if (!runtime_->HasRequests() || runtime_->has_given_up()) return false;
     if (Runtime::Progress seen = runtime_->ReadProgress(); seen != progress_) {
       progress_ = std::move(seen);

@@ -65,6 +65,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // Limits the unfinished loads and saves, whose steps run on these workers.
   AdmissionLimiter& checkpoint_requests() const { return checkpoint_requests_; }
   TaskRunner& checkpoint_workers() const { return checkpoint_workers_; }
+  // Counts the saves that are syncing and renaming their files. Has no limit.
+  AdmissionLimiter& commits() const { return commits_; }
   const PressureNotifier& pressure() const { return pressure_; }
   const SpillContext& spill() const { return spill_; }
   Launcher& launcher(int device) { return launchers_[device]; }
@@ -101,8 +103,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   absl::Duration stall_timeout() const { return stall_timeout_; }
   bool HasRequests() const;
   bool HasCallbacksToRun() const;
+  // Whether a worker is reading, writing or syncing a file.
+  bool IsWaitingForDisk() const;
   // Whether a shutdown has timed out and cancelled the unfinished requests.
   bool has_given_up() const { return supervisor_handle_->abandoned; }
+  // Whether the calling thread is one on which the service runs user code.
   bool OwnsThisThread() const;
   // A non-empty value that changes when a request, a batch or a callback ends.
   using Progress = std::vector<uint64_t>;
@@ -122,7 +127,6 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
                             const absl::Status& reservation);
   absl::Status SpawnActors(const Options& options);
   Workers& AddWorkers(const char* name, size_t threads = 1);
-  // Whether the calling thread is one on which the service runs user code.
   std::vector<AdmissionLimiter*> Limiters() const;
   void CloseAdmission();
   void Stop();
@@ -151,6 +155,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Workers& pinning_;
   Workers& checkpoint_workers_;
   mutable AdmissionLimiter checkpoint_requests_;
+  mutable AdmissionLimiter commits_;
 
   PeerLinks links_{link_self_tests_};
   const Planner planner_{number_, opened_.processors, links_};

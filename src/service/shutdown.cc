@@ -107,6 +107,10 @@ bool Runtime::HasCallbacksToRun() const {
   return !callbacks_.OwnsThisThread() && callbacks_.backlog() != 0;
 }
 
+bool Runtime::IsWaitingForDisk() const {
+  return files_.backlog() != 0 || commits_.depth() != 0;
+}
+
 Runtime::Progress Runtime::ReadProgress() const {
   Progress progress = {callbacks_.backlog(), host_->State().load.queue_depth};
   for (const std::shared_ptr<DeviceHandle>& device : devices_) {

@@ -8,6 +8,7 @@ berth_add_test_program(fake_driver_test
   early_reply_test.cc
   engine_test.cc
   event_test.cc
+  exit_test.cc
   fault_test.cc
   features_test.cc
   host_process_test.cc

@@ -1,10 +1,6 @@
-// Berth's effects on the process that uses it: contexts, threads and exit.
-
-#include <unistd.h>
+// Berth's effects on the process that uses it: contexts and threads.
 
 #include <array>
-#include <atomic>
-#include <cstdlib>
 #include <latch>
 #include <set>
 
@@ -157,36 +153,6 @@ TEST_F(HostProcessTest, AFailedStartLeavesNothingBehind) {
       EXPECT_EQ(fake_cuda::CurrentUsage(), fake_cuda::Usage{}) << call << skip;
     }
   }
-}
-
-// Exits with a live service whose GPU stays paused, before or after the
-// supervisor has found it stalled. The exit status is the request's code.
-void ExitWithAStalledGpu(bool after_the_stall) {
-  static std::atomic<int> code = -1;
-  std::atexit([] { _exit(code); });
-  fake_cuda::Reset();
-  static const auto* const service = new Service(Must(Service::Start(
-      {.devices = "cuda:0=16MiB", .stall_timeout = absl::Milliseconds(500)})));
-  const auto buffer = Must(service->Allocate<int>(1, {.wait = kLongWait}));
-  [[maybe_unused]] static const auto* const paused =
-      new fake_cuda::PausedGpu(0);
-  service->Fill(buffer, 0).Then([](const absl::Status& status) {
-    // Long enough that an exit which does not wait for callbacks comes first.
-    absl::SleepFor(absl::Milliseconds(100));
-    code = status.raw_code();
-  });
-  Eventually([&] {
-    return !after_the_stall ||
-           service->device(0).Health().load.health == Health::kStalled;
-  });
-  std::exit(0);
-}
-
-TEST(ExitDeathTest, AStalledGpusRequestsAreCancelledAndTheProcessEnds) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const testing::ExitedWithCode cancelled(static_cast<int>(Code::kCancelled));
-  EXPECT_EXIT(ExitWithAStalledGpu(/*after_the_stall=*/false), cancelled, "");
-  EXPECT_EXIT(ExitWithAStalledGpu(/*after_the_stall=*/true), cancelled, "");
 }
 
 }  // namespace

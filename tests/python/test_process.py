@@ -8,8 +8,7 @@ import berth
 
 def test_exit_finishes_the_work_in_flight_and_its_callbacks(tmp_path):
     result = run_program(f"""
-        # A slow disk must not make the exit give up on the save.
-        service = berth.Service(DEVICES, policy=lambda *_: 0, stall_timeout=60)
+        service = berth.Service(DEVICES, policy=lambda *_: 0)
         recorder = berth.Recorder(service, {str(tmp_path / "trace.csv")!r})
         buffer = service.allocate("32MiB", zeroed=True).result()
         for _ in range(20):
