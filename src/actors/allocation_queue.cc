@@ -389,13 +389,13 @@ void AllocationQueue::RefuseAllIfClosed() {
 
 void AllocationQueue::ExpireWaits(Instant now) {
   while (allocations_.first_deadline() <= now) {
-    const RefPtr<AllocateRequest> request = allocations_.TakeFirstDue().request;
-    Fail(*request,
-         absl::DeadlineExceededError(absl::StrFormat(
-             "the wait for %d bytes ended while %s of %s", request->spec.bytes,
-             running_ ? "Berth was reclaiming memory"
-                      : "unfinished copies still held dropped buffers",
-             device_->info.name)));
+    RefPtr<AllocateRequest> request = allocations_.TakeFirstDue().request;
+    absl::Status why = absl::DeadlineExceededError(absl::StrFormat(
+        "the wait for %d bytes ended while %s of %s", request->spec.bytes,
+        running_ ? "Berth was reclaiming memory"
+                 : "unfinished copies still held dropped buffers",
+        device_->info.name));
+    Refuse(std::move(request), std::move(why), device_->pool.room_version());
   }
 }
 

@@ -76,6 +76,11 @@ void PlacementActor::Handle(message::Place message, Instant now) {
 
 void PlacementActor::Handle(message::Refused message, Instant now) {
   AllocateRequest& request = *message.request;
+  if (absl::IsDeadlineExceeded(message.why)) {
+    if (!request.parent) return DenyExpired(request, std::move(message.why));
+    request.parent->group->failure.Update(message.why);
+    return OnMemberDone(request, now);
+  }
   if (request.parent) {
     request.parent->group->refusals.push_back(
         {request.member, std::move(message.why), message.room_version});
@@ -258,6 +263,11 @@ void PlacementActor::Deny(AllocateRequest& request, absl::Status why) {
   request.Answer(std::move(why));
 }
 
+void PlacementActor::DenyExpired(AllocateRequest& request, absl::Status why) {
+  if (!request.has_waited) handle_->tenants.CountWait(request.tenant_name());
+  Deny(request, std::move(why));
+}
+
 void PlacementActor::Enqueue(const RefPtr<AllocateRequest>& request,
                              Instant now) {
   if (waits_ended_) {
@@ -343,6 +353,8 @@ void PlacementActor::OnMemberDone(AllocateRequest& member, Instant now) {
   }
   group.buffers.clear();
   const bool share_a_device = request->parts.size() != group.sizes.size();
+  if (absl::IsDeadlineExceeded(group.failure))
+    return DenyExpired(*request, group.failure);
   if (!group.failure.ok()) return request->Answer(group.failure);
   for (auto& [index, why, room_version] : std::exchange(group.refusals, {})) {
     placer_.NoteRefusal(*request, share_a_device ? 0 : index, devices[index],

@@ -49,6 +49,8 @@ class PlacementActor {
   absl::Status WithHolders(const absl::Status& why,
                            const AllocateRequest& request) const;
   void Deny(AllocateRequest& request, absl::Status why);
+  // For a request whose wait ended in a device's queue.
+  void DenyExpired(AllocateRequest& request, absl::Status why);
   void Enqueue(const RefPtr<AllocateRequest>& request, Instant now);
   // Calls on_pressure for the waiting request that was notified longest ago.
   void NotifyAgain(Instant now);

@@ -16,7 +16,8 @@ namespace message {
 struct Place {
   RefPtr<AllocateRequest> request;
 };
-// A device had no room for the request, so placement must choose again.
+// A device had no room for the request, so placement must choose again. If
+// `why` is DeadlineExceeded, the request's wait has ended, and it fails.
 struct Refused {
   RefPtr<AllocateRequest> request;
   int device;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "absl/time/clock.h"
+#include "berth/metrics.h"
 #include "cuda/fake_test.h"
 
 namespace berth::test {
@@ -118,6 +119,42 @@ TEST_F(EarlyReplyTest, AMigrationsWaitEndsWhileItsDestinationIsBlocked) {
   held.Release();
   EXPECT_OK(blocked.Get());
   EXPECT_TRUE(Eventually([&] { return DeviceStats(1).buffers.current == 1; }));
+}
+
+TEST_F(EarlyReplyTest, AWaitThatEndsInADevicesQueueIsCountedAndNamesHolders) {
+  Start({.devices = "cuda:0=16MiB", .stall_timeout = kLongWait});
+  const auto kept =
+      Must(service().Allocate<char>(kMiB, {.tenant = "ads", .label = "model"}));
+  DeviceRef<uint8_t> dropped = OnDevice(12 * kMiB);
+  fake_cuda::PausedGpu paused(0);
+  Future<void> fill = service().Fill(dropped, 0);
+  dropped = {};
+  Flush();
+
+  const AllocateOptions options = {.wait = absl::Milliseconds(100),
+                                   .tenant = "ads"};
+  const auto timed_out =
+      StatusIs(Code::kDeadlineExceeded, HasSubstr("1 MiB in \"model\""));
+  // On a busy machine the supervisor may answer first, and it names no holders.
+  EXPECT_TRUE(Eventually([&] {
+    return testing::Value(service().Allocate<char>(8 * kMiB, options).Get(),
+                          timed_out);
+  }));
+  const std::vector<size_t> halves = {4 * kMiB, 4 * kMiB};
+  EXPECT_TRUE(Eventually([&] {
+    return testing::Value(
+        service()
+            .AllocateGroup<char>(halves, Spread::kOneDevice, options)
+            .Get(),
+        timed_out);
+  }));
+  using testing::ContainsRegex;
+  EXPECT_THAT(PrometheusMetrics(service()),
+              testing::AllOf(
+                  ContainsRegex("tenant_waits_total.tenant=.ads.. [2-9]"),
+                  ContainsRegex("tenant_refusals_total.tenant=.ads.. [2-9]")));
+  paused.Resume();
+  EXPECT_OK(fill.Get());
 }
 
 // The parameter is whether the GPU faults while the function given to Submit
