@@ -101,8 +101,10 @@ struct NodeStats {
   // The clients connected to the node, this one included.
   uint64_t clients = 0;
   std::vector<RemoteDevice> devices = {};
-  // Who holds the devices' memory: the largest 1,024 entries, in descending
-  // order. An operator sees every client's, and a client only its tenant's.
+  // Who holds the devices' memory, largest first. An operator sees every
+  // client's, and a client only its tenant's. Rows after the first 1,024 are
+  // added up under the label "(others)". If that makes over 1,024 sums, the
+  // smallest are likewise added up over clients, and then over tenants.
   std::vector<Holder> holders = {};
 };
 

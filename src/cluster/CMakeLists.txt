@@ -23,6 +23,7 @@ add_library(berth_cluster STATIC
   identity/revocation_watcher.cc
   identity/tls.cc
   node/drain_control.cc
+  node/largest_holders.cc
   node/node.cc
   node/node_server.cc
   node/node_stats.cc

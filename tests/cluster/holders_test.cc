@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "berth/metrics.h"
 #include "cluster/identities.h"
+#include "cluster/node/largest_holders.h"
 
 namespace berth::test {
 namespace {
@@ -72,6 +73,61 @@ TEST_F(HoldersTest, OutOfMemoryNamesOwnBuffersByTheCallersDeviceNumbers) {
           // On a busy machine the short wait can end before a node hears of it.
           testing::ContainsRegex(
               "berth_tenant_waits_total.tenant=.search.. [12]")));
+}
+
+TEST_F(HoldersTest, ATenantWithManySmallLabelsKeepsItsTotal) {
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  const Cluster ads = ConnectAs(Role::kClient, "ads");
+  std::vector<Remote> held;
+  for (int i = 0; i < 1024; ++i) {
+    const AllocateOptions options = {.devices = {2}, .label = absl::StrCat(i)};
+    held.push_back(Allocate(search, 512, options));
+    held.push_back(Allocate(ads, 256, options));
+  }
+  const std::vector<Holder> rows =
+      ConnectAs(Role::kOperator, "ops").Stats().Get().value()[1].holders;
+  ASSERT_EQ(rows.size(), 1025);
+  EXPECT_THAT(rows[0], testing::FieldsAre(2, testing::StartsWith("ads@"), "ads",
+                                          "(others)", 1024 * 256, 1024));
+}
+
+TEST(LargestHoldersTest, BoundsTheRowsAndKeepsEveryByte) {
+  std::vector<std::string> names(5000);
+  std::vector<cluster::HolderView> all;
+  for (std::string& name : names) {
+    name = absl::StrCat(all.size());
+    all.push_back({0, name, name, name, 3, 1});
+  }
+  const std::vector<Holder> rows = cluster::LargestHolders(all);
+  ASSERT_EQ(rows.size(), 3 * 1024 + 1);
+  constexpr uint64_t kRest = 5000 - 3 * 1024;
+  EXPECT_THAT(rows[0], testing::FieldsAre(0, "(others)", "(others)", "(others)",
+                                          3 * kRest, kRest));
+}
+
+TEST_F(HoldersTest, ARequestBehindAWaiterIsCountedAndNamesHolders) {
+  const Cluster search = ConnectAs(Role::kClient, "search");
+  Remote all = Allocate(search, 8 * kMiB, {.label = "index"});
+  auto waiter = search.Allocate<uint8_t>(8 * kMiB, {.wait = kLongTimeout});
+  const auto names_both = AllOf(HasSubstr("an earlier request is waiting"),
+                                HasSubstr("8 MiB in \"index\""));
+  EXPECT_THAT(search.Allocate<uint8_t>(2 * kMiB).Get(),
+              StatusIs(Code::kResourceExhausted, names_both));
+  EXPECT_THAT(PrometheusMetrics(nodes_[1].service()),
+              HasSubstr("berth_tenant_refusals_total{tenant=\"search\"} 1\n"));
+
+  // Only a node that answers in time can name the holders.
+  EXPECT_TRUE(Eventually([&] {
+    return testing::Value(
+        search.Allocate<uint8_t>(2 * kMiB, {.wait = absl::Milliseconds(50)})
+            .Get(),
+        StatusIs(Code::kDeadlineExceeded, names_both));
+  }));
+  EXPECT_THAT(PrometheusMetrics(nodes_[1].service()),
+              testing::ContainsRegex(
+                  "berth_tenant_waits_total.tenant=.search.. [1-9]"));
+  all = {};
+  EXPECT_OK(waiter.Get());
 }
 
 TEST_F(HoldersTest, AWaitThatEndsBeforeItIsQueuedIsCounted) {

@@ -43,10 +43,10 @@ TEST(ProtocolTest, KeepsAStatusAndItsReason) {
 
 // If this fails, raise kProtocolVersion.
 TEST(ProtocolTest, HasNotChanged) {
-  EXPECT_EQ(kProtocolVersion, 4);
+  EXPECT_EQ(kProtocolVersion, 5);
   EXPECT_EQ(std::variant_size_v<Header>, 15);
   EXPECT_EQ(Encode(wire::Free{0x0102}), std::string("\2\0\0\0\0\0\0\1\2", 9));
-  EXPECT_EQ(Encode(wire::Allocate()).size(), 56);
+  EXPECT_EQ(Encode(wire::Allocate()).size(), 57);
   EXPECT_EQ(Encode(wire::Welcome{{{}}, {{}}}).size(), 159);
 }
 

@@ -4,7 +4,9 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/clock.h"
+#include "core/errors.h"
 
 namespace berth::cluster {
 
@@ -93,7 +95,16 @@ bool ClusterAllocator::OnGranted(PeerId peer, const wire::Granted& granted) {
     Send(std::move(offer), /*is_booked=*/false);
     return true;
   }
-  if (granted.status.ok()) {
+  if (allocation.is_refused) {
+    if (absl::IsResourceExhausted(granted.status) &&
+        !granted.status.message().empty()) {
+      allocation.failure = internal::WithReason(
+          {allocation.failure.code(),
+           absl::StrCat(allocation.failure.message(), "; on device ",
+                        offer.devices.front(), ", ", granted.status.message())},
+          ReasonOf(allocation.failure));
+    }
+  } else if (granted.status.ok()) {
     const auto inherited = OptionsToInherit(allocation);
     for (size_t i = 0; i < offer.members.size(); ++i) {
       const size_t member = offer.members[i];
@@ -175,13 +186,9 @@ void ClusterAllocator::Act(Allocation& allocation,
     decision = placer_.LastOffer(allocation);
   allocation.is_waiting = decision.kind == ClusterPlacer::Decision::Kind::kWait;
   if (decision.kind == ClusterPlacer::Decision::Kind::kOffer) {
-    Offer(allocation, decision);
-    if (!allocation.deadline) return;
-    allocation.expiry =
-        std::max<Instant>(*allocation.deadline, now + kLeastReplyTime);
-    expiries_.emplace(allocation.expiry, allocation.ticket);
+    Offer(allocation, decision, now);
   } else if (decision.kind == ClusterPlacer::Decision::Kind::kRefuse) {
-    Refuse(allocation, std::move(decision.refusal));
+    Refuse(allocation, std::move(decision.refusal), now);
   } else if (waits_ended_) {
     placer_.Withdraw(allocation);
     Finish(allocation,
@@ -191,14 +198,15 @@ void ClusterAllocator::Act(Allocation& allocation,
 }
 
 void ClusterAllocator::Offer(Allocation& allocation,
-                             const ClusterPlacer::Decision& decision) {
+                             const ClusterPlacer::Decision& decision,
+                             Instant now) {
   std::map<int, NodeOffer> offers;
   for (size_t part = 0; part < decision.devices.size(); ++part) {
     const int node = placer_.ledger().node_of(decision.devices[part]);
     NodeOffer& offer = offers[node];
     offer.allocation = &allocation;
     // Only the node knows which of its GPUs are linked.
-    offer.node_chooses = allocation.linked;
+    offer.node_chooses = allocation.linked && !allocation.is_refused;
     offer.session = membership_.member(node).session;
     offer.members.push_back(part);
     offer.parts.push_back(part);
@@ -222,6 +230,10 @@ void ClusterAllocator::Offer(Allocation& allocation,
     }
     Send(std::move(offer), decision.is_booked);
   }
+  if (!allocation.deadline) return;
+  allocation.expiry =
+      std::max<Instant>(*allocation.deadline, now + kLeastReplyTime);
+  expiries_.emplace(allocation.expiry, allocation.ticket);
 }
 
 void ClusterAllocator::Send(NodeOffer offer, bool is_booked) {
@@ -239,7 +251,8 @@ void ClusterAllocator::Send(NodeOffer offer, bool is_booked) {
       .label = allocation.label,
       .has_waited = allocation.has_waited || allocation.has_timed_out,
       .will_retry = allocation.deadline && !allocation.has_timed_out,
-      .was_counted = allocation.counted_by.contains(offer.session->node)};
+      .was_counted = allocation.counted_by.contains(offer.session->node),
+      .is_refused = allocation.is_refused};
   if (const RemoteBlock* old = allocation.replaces;
       old != nullptr && &old->session() == offer.session.get())
     request.replaces = old->id();
@@ -312,14 +325,15 @@ void ClusterAllocator::Expire(Allocation& allocation) {
 // A buffer that the caller dropped before the request must count as free, even
 // if a copy still held it. So if a buffer was freed during the attempt, or is
 // about to be, the allocation is tried once more instead of being refused.
-void ClusterAllocator::Refuse(Allocation& allocation, absl::Status why) {
+void ClusterAllocator::Refuse(Allocation& allocation, absl::Status why,
+                              Instant now) {
   if (ReasonOf(why) == Reason::kNeverFits) {
     const bool is_certain = membership_.HasSeenAll() &&
                             !placer_.matcher().MayHaveMissedASplit(allocation);
     return Finish(allocation, is_certain ? why : AsTemporary(why));
   }
   if (!absl::IsResourceExhausted(why) || allocation.is_last_try) {
-    return Finish(allocation, std::move(why));
+    return ReportRefusal(allocation, std::move(why), now);
   }
   // If no node was asked, always retry: an earlier free may still be queued.
   if (!allocation.refusals.empty() &&
@@ -330,6 +344,18 @@ void ClusterAllocator::Refuse(Allocation& allocation, absl::Status why) {
   allocation.is_last_try = true;
   allocation.refusals.clear();
   RetryAfterDroppedBuffers(allocation.ticket);
+}
+
+void ClusterAllocator::ReportRefusal(Allocation& allocation, absl::Status why,
+                                     Instant now) {
+  std::optional<int> device;
+  if (allocation.refusals.empty() &&
+      (absl::IsResourceExhausted(why) || absl::IsDeadlineExceeded(why)))
+    device = placer_.FullestDeviceFor(allocation);
+  if (!device) return Finish(allocation, std::move(why));
+  allocation.is_refused = true;
+  allocation.failure = std::move(why);
+  Offer(allocation, {.devices = {*device}}, now);
 }
 
 std::optional<Ticket> ClusterAllocator::FindCopyOfDroppedBuffer(

@@ -52,6 +52,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     // Whether its wait has ended.
     bool has_timed_out = false;
     bool is_waiting = false;
+    // As in wire::Allocate. `failure` has the reason.
+    bool is_refused = false;
     // The nodes whose metrics have counted its refusal.
     std::set<int> counted_by = {};
     // The current attempt's granted buffers, and the replies that it awaits.
@@ -81,7 +83,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   void Place(Allocation& allocation, Instant now);
   void Act(Allocation& allocation, ClusterPlacer::Decision decision,
            internal::Instant now);
-  void Offer(Allocation& allocation, const ClusterPlacer::Decision& decision);
+  void Offer(Allocation& allocation, const ClusterPlacer::Decision& decision,
+             Instant now);
   void Send(NodeOffer offer, bool is_booked);
   // The devices that a node may choose among, in the node's own numbering.
   std::vector<int32_t> AllowedDevices(const NodeOffer& offer) const;
@@ -89,7 +92,10 @@ class ClusterAllocator final : public RemoteBlock::Owner {
   // Fails the request with DeadlineExceeded while node replies are pending. The
   // Allocation stays, with a null `answer`, to free what those replies grant.
   void Expire(Allocation& allocation);
-  void Refuse(Allocation& allocation, absl::Status why);
+  void Refuse(Allocation& allocation, absl::Status why, Instant now);
+  // Fails the request. If it found no room and no node was asked, first tells a
+  // node, which counts the refusal and says who holds its memory.
+  void ReportRefusal(Allocation& allocation, absl::Status why, Instant now);
   // An earlier copy that keeps a dropped buffer alive on a device that
   // `allocation` could use.
   std::optional<Ticket> FindCopyOfDroppedBuffer(

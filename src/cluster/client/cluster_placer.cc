@@ -194,6 +194,15 @@ ClusterPlacer::Decision ClusterPlacer::LastOffer(PlacementClaim& claim) {
   return {Kind::kOffer, std::move(devices), false};
 }
 
+std::optional<int> ClusterPlacer::FullestDeviceFor(
+    const PlacementClaim& claim) {
+  const ClusterMatcher::Devices devices =
+      *matcher_.Find(claim, Test::kCouldServe, nullptr);
+  if (devices.empty()) return std::nullopt;
+  return std::ranges::min(
+      devices, {}, [&](int device) { return ledger_.load(device).free_bytes; });
+}
+
 absl::Status ClusterPlacer::TimedOut(const PlacementClaim& claim) const {
   return absl::DeadlineExceededError(
       explain_ ? "the wait ended with no room for " + matcher_.Explain(claim)

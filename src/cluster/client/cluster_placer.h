@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -98,6 +99,10 @@ class ClusterPlacer {
   // For a claim whose deadline has passed: offers it to devices even if they
   // look full, or else refuses it.
   Decision LastOffer(PlacementClaim& claim);
+  // The fullest of the devices that `claim` would get once memory is freed,
+  // even if they are set aside for earlier requests. Empty if none could serve
+  // it.
+  std::optional<int> FullestDeviceFor(const PlacementClaim& claim);
   // The error for a claim whose deadline has passed.
   absl::Status TimedOut(const PlacementClaim& claim) const;
 

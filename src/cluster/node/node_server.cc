@@ -27,9 +27,6 @@ constexpr std::chrono::seconds kIdleReportPeriod(1);
 // takes to reach the network thread. So that thread blocks for this long first.
 constexpr absl::Duration kQuickTime = absl::Microseconds(50);
 
-// The most rows in NodeStats::holders, which keeps the reply under 1 MiB.
-constexpr size_t kMostHolders = 1024;
-
 // Runs `callback` on the completing thread, so that no reply waits behind the
 // callbacks of the node's own application.
 template <typename Pending, typename Callback>
@@ -188,6 +185,16 @@ void NodeServer::Handle(const SessionPtr& session, wire::Allocate& request) {
     return Grant(*session, request, std::move(status), /*was_reported=*/false);
   }
   if (request.tenant.empty()) request.tenant = session->identity().name;
+  if (request.is_refused && !request.devices.empty()) {
+    const std::string holders =
+        runtime()
+            .device(request.devices.front())
+            .pool.ReadHolders([&](const internal::HolderTable& table) {
+              return table.Describe(request.tenant);
+            });
+    return Grant(*session, request, absl::ResourceExhaustedError(holders),
+                 /*was_reported=*/false);
+  }
   // Never wait for memory here: the client waits, as it can use other nodes.
   AllocateOptions options = {.alignment = request.alignment,
                              .kind = request.kind,
@@ -311,16 +318,12 @@ void NodeServer::Handle(const SessionPtr& session, wire::Resume& request) {
 }
 
 std::vector<Holder> NodeServer::HoldersFor(const ClientIdentity& viewer) const {
-  std::vector<Holder> holders;
+  std::vector<HolderView> rows;
   for (const auto& [peer, session] : sessions_) {
-    if (!viewer.is_operator() && session->identity().name != viewer.name)
-      continue;
-    session->AddHolders(kMostHolders, holders);
-    if (holders.size() > 2 * kMostHolders)
-      KeepLargest(holders, kMostHolders, &Holder::bytes);
+    if (viewer.is_operator() || session->identity().name == viewer.name)
+      session->AddHolders(rows);
   }
-  KeepLargest(holders, kMostHolders, &Holder::bytes);
-  return holders;
+  return LargestHolders(std::move(rows));
 }
 
 // Checks the tenant, enum values and device numbers. The service checks the

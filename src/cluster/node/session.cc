@@ -55,16 +55,10 @@ void Session::Free(Id buffer) {
   if (--total->second.buffers == 0) totals_.erase(total);
 }
 
-void Session::AddHolders(size_t count, std::vector<Holder>& holders) const {
-  std::vector<const Totals::value_type*> all;
-  all.reserve(totals_.size());
-  for (const Totals::value_type& entry : totals_) all.push_back(&entry);
-  KeepLargest(all, count,
-              [](const auto* entry) { return entry->second.bytes; });
-  for (const Totals::value_type* entry : all) {
-    const auto& [device, tenant, label] = entry->first;
-    holders.push_back({device, name_, tenant, label, entry->second.bytes,
-                       entry->second.buffers});
+void Session::AddHolders(std::vector<HolderView>& rows) const {
+  for (const auto& [key, total] : totals_) {
+    const auto& [device, tenant, label] = key;
+    rows.push_back({device, name_, tenant, label, total.bytes, total.buffers});
   }
 }
 

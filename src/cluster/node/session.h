@@ -1,10 +1,8 @@
 #ifndef BERTH_CLUSTER_NODE_SESSION_H_
 #define BERTH_CLUSTER_NODE_SESSION_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -15,19 +13,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "berth/device_ref.h"
+#include "cluster/node/largest_holders.h"
 #include "cluster/transport/network.h"
 #include "cluster/transport/protocol.h"
 
 namespace berth::cluster {
-
-// Keeps the `count` elements with the most `bytes_of`, in descending order.
-template <typename T, typename BytesOf>
-void KeepLargest(std::vector<T>& all, size_t count, BytesOf bytes_of) {
-  count = std::min(count, all.size());
-  std::ranges::partial_sort(all, all.begin() + static_cast<ptrdiff_t>(count),
-                            std::greater(), bytes_of);
-  all.resize(count);
-}
 
 // One client's buffers on a node, which the destructor frees. Not thread-safe.
 class Session {
@@ -51,8 +41,8 @@ class Session {
   void Free(Id buffer);
   // Returns `bytes` of the buffer at `position`, or an invalid handle.
   Buffer Find(BufferPosition position, uint64_t bytes) const;
-  // Adds this client's `count` largest holdings to `holders`.
-  void AddHolders(size_t count, std::vector<Holder>& holders) const;
+  // Adds this client's rows, which are valid until its buffers change.
+  void AddHolders(std::vector<HolderView>& rows) const;
 
   // Adds the bytes of an answered Allocate to counts(). The next load report
   // then tells the client to stop deducting them. Ignores unknown devices.

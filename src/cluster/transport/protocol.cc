@@ -64,7 +64,8 @@ auto Fields(wire::Hello& /*x*/) { return std::tie(); }
 auto Fields(wire::Allocate& x) {
   return std::tie(x.id, x.sizes, x.spread, x.devices, x.bookings, x.alignment,
                   x.kind, x.min_free_bytes, x.priority, x.tenant, x.label,
-                  x.replaces, x.has_waited, x.will_retry, x.was_counted);
+                  x.replaces, x.has_waited, x.will_retry, x.was_counted,
+                  x.is_refused);
 }
 auto Fields(wire::Free& x) { return std::tie(x.buffer); }
 auto Fields(wire::Write& x) { return std::tie(x.id, x.to, x.priority); }

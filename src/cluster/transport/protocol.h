@@ -21,7 +21,7 @@
 namespace berth::cluster {
 
 // Raise the version with any change to this file or to the encoding.
-inline constexpr uint32_t kProtocolVersion = 4;
+inline constexpr uint32_t kProtocolVersion = 5;
 
 // The most data in one message, which bounds how long it delays later messages.
 inline constexpr uint64_t kPieceBytes = uint64_t{1} << 20;
@@ -86,6 +86,10 @@ struct Allocate {
   bool has_waited = false;
   bool will_retry = false;
   bool was_counted = false;
+  // The client has refused the request, to keep room for an earlier one. The
+  // node only counts it, and answers with the holders of the first of
+  // `devices`.
+  bool is_refused = false;
 };
 
 struct Free {

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <caf/io/middleman.hpp>
+#include <caf/io/network/default_multiplexer.hpp>
 #include <utility>
 
 #include "absl/strings/match.h"
