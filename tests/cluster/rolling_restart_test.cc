@@ -35,7 +35,7 @@ class RollingRestartTest : public IdentitiesTest {
             .emplace_back(std::vector<std::string>{
                 BERTH_PROGRAM, "serve", "--certs", Path(name), "--devices",
                 "cpu=2x32MiB", "--listen", address, "--metrics", "off",
-                "--lease", "100s"})
+                "--lease", "100s", "--grace", "inf"})
             .ReadLine();
     return line.substr(line.rfind(' ') + 1);
   }
@@ -76,6 +76,12 @@ TEST_F(RollingRestartTest, LosesNoByteOfAClientThatIsNotRevoked) {
     ASSERT_THAT(Operate({"drain", "--wait", "100s"}, address),
                 HasSubstr("is drained"));
     EXPECT_FALSE(Holds("search", address));
+    if (i == 1) {
+      // Refill this node, so that SIGTERM itself has to drain it.
+      Operate({"resume"}, address);
+      for (const std::string& tenant : kept)
+        ASSERT_TRUE(Eventually([&] { return Holds(tenant, address); }));
+    }
     servers_[i].Signal(SIGTERM);
     EXPECT_EQ(servers_[i].Wait(), 0);
     ASSERT_EQ(StartNode(nodes[i], address), address);
@@ -91,6 +97,7 @@ TEST_F(RollingRestartTest, LosesNoByteOfAClientThatIsNotRevoked) {
           ca + "/crl.pem", Path(node + "/crl.pem"),
           std::filesystem::copy_options::overwrite_existing);
     }
+    EXPECT_THAT(clients.back().ReadAll(), HasSubstr("connection"));
     EXPECT_EQ(clients.back().Wait(), 1);
     clients.pop_back();
   }

@@ -25,6 +25,8 @@ constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
 constexpr int16_t kRejected = PlacementOutcome::kRejected;
 constexpr char kMooncake[] =
     BERTH_SHARED_DIR "/traces/mooncake/conversation_trace.jsonl";
+constexpr char kAzure[] =
+    BERTH_SHARED_DIR "/traces/azure-llm-2023/AzureLLMInferenceTrace_conv.csv";
 constexpr char kAlibaba[] =
     BERTH_SHARED_DIR "/traces/alibaba-gpu-2023/openb_pod_list_default.csv";
 
@@ -208,6 +210,32 @@ TEST(SimulatorTest, DecidesAsTheServiceDoes) {
   ExpectReplayAgrees(Generated(), "cpu=4x128MiB");
 }
 
+TEST(SimulatorTest, BalancedRefusesAboutAsFewAsBestFit) {
+  for (const auto& [path, devices] :
+       {std::pair<const char*, const char*>{kAzure, "cpu=8x1280MiB"},
+        {kAlibaba, "cpu=48x80000MiB"},
+        {kMooncake, "cpu=8x24GiB"},
+        {kMooncake, "cpu=8x16GiB"}}) {
+    if (!std::filesystem::exists(path)) GTEST_SKIP() << "no " << path;
+    ASSERT_OK_AND_ASSIGN(const Trace trace, ReadTraceFile(path));
+    EXPECT_LE(SimulateOrDie(trace, "balanced", {devices}).rejected,
+              SimulateOrDie(trace, "best-fit", {devices}).rejected * 6 / 5 + 5)
+        << devices;
+  }
+}
+
+TEST(SimulatorTest, BalancedSpreadsAsLeastLoadedWhenThereIsRoom) {
+  for (const auto& [path, devices] :
+       {std::pair<const char*, const char*>{kAzure, "cpu=8x4GiB"},
+        {kMooncake, "cpu=8x48GiB"}}) {
+    if (!std::filesystem::exists(path)) GTEST_SKIP() << "no " << path;
+    ASSERT_OK_AND_ASSIGN(const Trace trace, ReadTraceFile(path));
+    EXPECT_LE(SimulateOrDie(trace, "balanced", {devices}).imbalance,
+              1.05 * SimulateOrDie(trace, "least-loaded", {devices}).imbalance)
+        << devices;
+  }
+}
+
 class MooncakeTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -220,15 +248,6 @@ class MooncakeTest : public testing::Test {
 
 TEST_F(MooncakeTest, SimulationDecidesAsTheServiceDoes) {
   ExpectReplayAgrees(trace, "cpu=8x24GiB");
-}
-
-TEST_F(MooncakeTest, BalancedRefusesAsBestFitAndSpreadsAsLeastLoaded) {
-  const SimulateOptions tight = {"cpu=8x16GiB"};
-  EXPECT_LE(SimulateOrDie(trace, "balanced", tight).rejected,
-            SimulateOrDie(trace, "best-fit", tight).rejected * 6 / 5 + 5);
-  const SimulateOptions roomy = {"cpu=8x48GiB"};
-  EXPECT_LE(SimulateOrDie(trace, "balanced", roomy).imbalance,
-            1.05 * SimulateOrDie(trace, "least-loaded", roomy).imbalance);
 }
 
 TEST_F(MooncakeTest, LeastLoadedBeatsPolling) {
