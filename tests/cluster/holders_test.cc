@@ -80,7 +80,8 @@ TEST_F(HoldersTest, ATenantWithManySmallLabelsKeepsItsTotal) {
   const Cluster ads = ConnectAs(Role::kClient, "ads");
   std::vector<Remote> held;
   for (int i = 0; i < 1024; ++i) {
-    const AllocateOptions options = {.devices = {2}, .label = absl::StrCat(i)};
+    const std::string label = absl::StrCat(i);
+    const AllocateOptions options = {.devices = {2}, .label = label};
     held.push_back(Allocate(search, 512, options));
     held.push_back(Allocate(ads, 256, options));
   }
