@@ -256,7 +256,8 @@ class Service {
   absl::Status Shutdown(absl::Time deadline);
   // Like Shutdown(deadline), with no deadline. It stops waiting for unfinished
   // requests only if one device is stalled, and the other devices are idle or
-  // have finished nothing for Options::stall_timeout.
+  // have finished nothing for Options::stall_timeout. It always waits for a
+  // file that is being read, written or synced.
   void Shutdown();
 
  private:

@@ -95,10 +95,14 @@ bool Supervisor::HasOnlyStalledWork(const Findings& found, Instant now) {
     if (!device->health.stalled())
       unfinished += device->State().load.queue_depth;
   }
-  if (std::exchange(unfinished_, unfinished) != unfinished || found.progressing)
+  // A slow disk is not a stall, and giving up would lose a checkpoint save.
+  const bool progressing = found.progressing || is_waiting_for_disk_();
+  if (std::exchange(unfinished_, unfinished) != unfinished || progressing)
     last_progress_ = now;
-  return found.stalled && !found.progressing &&
-         (unfinished == 0 || Later(last_progress_, stall_timeout_) <= now);
+  // With nothing queued, one tick lets a save go from its copy to its sync.
+  const absl::Duration delay =
+      unfinished == 0 ? absl::FromChrono(kTick) : stall_timeout_;
+  return found.stalled && Later(last_progress_, delay) <= now;
 }
 
 void Supervisor::MarkStalled(DeviceHandle& device, bool stalled) {

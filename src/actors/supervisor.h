@@ -2,6 +2,7 @@
 #define BERTH_ACTORS_SUPERVISOR_H_
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,12 +28,13 @@ class Supervisor {
   Supervisor(std::shared_ptr<SupervisorHandle> handle,
              std::vector<std::shared_ptr<DeviceHandle>> devices,
              std::shared_ptr<DeviceHandle> host, absl::Duration stall_timeout,
-             TaskRunner& logger)
+             TaskRunner& logger, std::function<bool()> is_waiting_for_disk)
       : handle_(std::move(handle)),
         devices_(std::move(devices)),
         host_(std::move(host)),
         stall_timeout_(stall_timeout),
-        logger_(logger) {}
+        logger_(logger),
+        is_waiting_for_disk_(std::move(is_waiting_for_disk)) {}
 
   void OnStart() {}
 
@@ -67,6 +69,7 @@ class Supervisor {
   const std::shared_ptr<DeviceHandle> host_;
   const absl::Duration stall_timeout_;
   TaskRunner& logger_;
+  const std::function<bool()> is_waiting_for_disk_;
   // The shutdown's deadline. Unset until the service is shutting down.
   std::optional<Instant> stop_by_;
   // During shutdown: the number of requests on pools that are not stalled, and

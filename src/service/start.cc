@@ -302,7 +302,8 @@ absl::Status Runtime::SpawnActors(const Options& options) {
   Workers& logger = AddWorkers("berth-log");
   if (!logger.Prepare()) return NoThread("the log");
   supervisor_ = std::make_unique<Supervisor>(
-      supervisor_handle_, devices_, host_, options.stall_timeout, logger);
+      supervisor_handle_, devices_, host_, options.stall_timeout, logger,
+      [this] { return IsWaitingForDisk(); });
   blocked_copies_ =
       std::make_shared<BlockedCopyReclaimer>(devices_, *actor_runtime_);
   host_->reclaimables.Add(blocked_copies_);

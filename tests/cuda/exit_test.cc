@@ -67,9 +67,10 @@ TEST(ExitDeathTest, AStalledGpusRequestsAreCancelledAndTheProcessEnds) {
   EXPECT_EXIT(ExitWithAStalledGpu(/*after_the_stall=*/true), cancelled, "");
 }
 
-// Exits during a save. The exit status is 0 if the slow call was made, and the
-// file was then saved.
-void ExitDuringASave(std::atomic<bool>& next_call_is_slow) {
+// Exits during a save from GPU 0, while GPU 1 is idle or stalled. The exit
+// status is 0 if the slow call was made, and the file was then saved.
+void ExitDuringASave(std::atomic<bool>& next_call_is_slow, bool with_stall,
+                     bool shuts_down_first = false) {
   static const std::string kPath =
       testing::TempDir() + "berth-exit-" + std::to_string(getpid());
   std::atexit([] {
@@ -77,19 +78,35 @@ void ExitDuringASave(std::atomic<bool>& next_call_is_slow) {
     _exit(saved && !next_write_is_slow && !next_sync_is_slow ? 0 : 1);
   });
   fake_cuda::Reset();
-  static const auto* const service = new Service(Must(Service::Start(
-      {.devices = "cuda:0=16MiB", .stall_timeout = kStallTimeout})));
-  const auto buffer = Must(service->Allocate<float>(4, {.wait = kLongWait}));
+  static auto* const service =
+      new Service(Must(Service::Start({.devices = "cuda:0=16MiB,cuda:1=16MiB",
+                                       .stall_timeout = kStallTimeout})));
+  const auto buffer =
+      Must(service->Allocate<float>(4, {.wait = kLongWait, .devices = {0}}));
+  if (with_stall) {
+    const auto other =
+        Must(service->Allocate<int>(1, {.wait = kLongWait, .devices = {1}}));
+    [[maybe_unused]] static const auto* const paused =
+        new fake_cuda::PausedGpu(1);
+    service->Fill(other, 0).Detach();
+  }
   next_call_is_slow = true;
   SaveCheckpoint(*service, kPath, {{"a", Tensor(buffer, {4})}}).Detach();
+  if (shuts_down_first) service->Shutdown();
   std::exit(0);
 }
 
 TEST(ExitDeathTest, ASaveFinishesThoughTheDiskTakesLongerThanAStall) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const testing::ExitedWithCode saved(0);
-  EXPECT_EXIT(ExitDuringASave(next_write_is_slow), saved, "");
-  EXPECT_EXIT(ExitDuringASave(next_sync_is_slow), saved, "");
+  for (const bool with_stall : {false, true}) {
+    SCOPED_TRACE(with_stall);
+    EXPECT_EXIT(ExitDuringASave(next_write_is_slow, with_stall), saved, "");
+    EXPECT_EXIT(ExitDuringASave(next_sync_is_slow, with_stall), saved, "");
+  }
+  EXPECT_EXIT(ExitDuringASave(next_sync_is_slow, /*with_stall=*/true,
+                              /*shuts_down_first=*/true),
+              saved, "");
 }
 
 }  // namespace
