@@ -107,7 +107,8 @@ class AllocationQueue {
   void RunQueries(uint64_t before_sequence);
   void StartJob(RunningJob running, bool ask_reclaimables = false);
   void FinishJob();
-  // Sends the request back to the placement actor, to try another device.
+  // Sends the request back to the placement actor, which tries another device
+  // unless `why` says that the request's wait has ended.
   void Refuse(RefPtr<AllocateRequest> request, absl::Status why,
               uint64_t room_version);
   void Fail(AllocateRequest& request, absl::Status why);

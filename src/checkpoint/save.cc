@@ -112,7 +112,8 @@ class SaveRequest final : public CheckpointRequest<void> {
   // The header goes last, so a file left by a crash cannot be read as whole.
   absl::Status Commit() {
     if (cancelled()) return absl::CancelledError("the save was cancelled");
-    const AdmissionLimiter::Permit delays_exit = runtime().commits().Enter();
+    const AdmissionLimiter::Permit delays_shutdown =
+        runtime().syncing_saves().Enter();
     BERTH_RETURN_IF_ERROR(
         file_->block().WriteAt(0, std::as_bytes(std::span(header_))));
     return file_->Commit();

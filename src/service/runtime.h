@@ -66,7 +66,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   AdmissionLimiter& checkpoint_requests() const { return checkpoint_requests_; }
   TaskRunner& checkpoint_workers() const { return checkpoint_workers_; }
   // Counts the saves that are syncing and renaming their files. Has no limit.
-  AdmissionLimiter& commits() const { return commits_; }
+  AdmissionLimiter& syncing_saves() const { return syncing_saves_; }
   const PressureNotifier& pressure() const { return pressure_; }
   const SpillContext& spill() const { return spill_; }
   Launcher& launcher(int device) { return launchers_[device]; }
@@ -155,7 +155,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Workers& pinning_;
   Workers& checkpoint_workers_;
   mutable AdmissionLimiter checkpoint_requests_;
-  mutable AdmissionLimiter commits_;
+  mutable AdmissionLimiter syncing_saves_;
 
   PeerLinks links_{link_self_tests_};
   const Planner planner_{number_, opened_.processors, links_};

@@ -108,7 +108,7 @@ bool Runtime::HasCallbacksToRun() const {
 }
 
 bool Runtime::IsWaitingForDisk() const {
-  return files_.backlog() != 0 || commits_.depth() != 0;
+  return files_.backlog() != 0 || syncing_saves_.depth() != 0;
 }
 
 Runtime::Progress Runtime::ReadProgress() const {

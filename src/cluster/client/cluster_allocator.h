@@ -52,7 +52,8 @@ class ClusterAllocator final : public RemoteBlock::Owner {
     // Whether its wait has ended.
     bool has_timed_out = false;
     bool is_waiting = false;
-    // As in wire::Allocate. `failure` has the reason.
+    // Whether this client has refused it, with `failure`, and is only reporting
+    // that to a node.
     bool is_refused = false;
     // The nodes whose metrics have counted its refusal.
     std::set<int> counted_by = {};

@@ -36,6 +36,7 @@ std::vector<HolderView> SumOver(std::span<const HolderView> rows,
 }  // namespace
 
 std::vector<Holder> LargestHolders(std::vector<HolderView> rows) {
+  // Keeps a statistics reply within a connection's largest message, 4 MiB.
   constexpr ptrdiff_t kMostRows = 1024;
   std::vector<HolderView> kept;
   for (const auto column :
